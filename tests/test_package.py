@@ -6,7 +6,7 @@ import imageio.v3 as iio
 import npe2
 import numba
 
-from mldcbp.descriptors.jit import kernel
+from mldcbp.core.jit import kernel
 from mldcbp.io.tables import read_table
 
 

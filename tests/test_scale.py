@@ -16,9 +16,9 @@ from distributed import Client, LocalCluster
 from textures import cells, image_set, mosaic
 
 import mldcbp
-from mldcbp.features.parallel import run_jobs
-from mldcbp.features.tiles import TILE_SIDE
-from mldcbp.io.batch import predict_files
+from mldcbp.batch.predict import predict_files
+from mldcbp.core.parallel import run_jobs
+from mldcbp.core.tiles import TILE_SIDE
 from mldcbp.io.tables import read_table
 
 # Discs 36 pixels apart, so that some lie across the edges of tiles and of chunks.

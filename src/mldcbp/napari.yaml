@@ -6,16 +6,16 @@ contributions:
   commands:
     - id: napari-mldcbp.classifier
       title: Classify by texture
-      python_name: mldcbp.widgets.classifier:ClassifierWidget
+      python_name: mldcbp.widgets.classifier.dock:ClassifierWidget
     - id: napari-mldcbp.code_maps
       title: Texture code maps
-      python_name: mldcbp.widgets.code_maps:CodeMapsWidget
+      python_name: mldcbp.widgets.code_maps.dock:CodeMapsWidget
     - id: napari-mldcbp.histograms
       title: Texture histograms
-      python_name: mldcbp.widgets.histograms:HistogramsWidget
+      python_name: mldcbp.widgets.histograms.dock:HistogramsWidget
     - id: napari-mldcbp.folders
       title: Classify folders by texture
-      python_name: mldcbp.widgets.folders:FoldersWidget
+      python_name: mldcbp.widgets.folders.dock:FoldersWidget
     - id: napari-mldcbp.cells
       title: Sample of annotated cells
       python_name: mldcbp.layers.samples:cells

@@ -21,9 +21,9 @@ from mldcbp import TextureClassifier
 from mldcbp.classifier import embedding, metric
 from mldcbp.classifier.examples import Examples, region_examples
 from mldcbp.classifier.svm import PairwiseSVM
+from mldcbp.core.image import to_grey
 from mldcbp.evaluation.scoring import score
 from mldcbp.evaluation.splits import Splits, choose_splits
-from mldcbp.features.image import to_grey
 from mldcbp.features.multiscale import MultiScale
 
 DATA = Path(sys.argv[1])

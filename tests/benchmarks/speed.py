@@ -19,7 +19,7 @@ from skimage.feature import local_binary_pattern, multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 
 import mldcbp
-from mldcbp.features.image import as_image
+from mldcbp.core.image import as_image
 from mldcbp.features.multiscale import MultiScale
 from mldcbp.features.recipe import image_counts
 from mldcbp.layers.samples import make_tissue

@@ -9,7 +9,7 @@ import mldcbp
 from mldcbp import TextureClassifier
 from mldcbp.classifier.examples import MAX_EXAMPLES
 from mldcbp.classifier.strokes import WINDOWS_PER_CLASS, stroke_examples
-from mldcbp.features.image import as_image
+from mldcbp.core.image import as_image
 
 IMAGES, CLASSES = image_set()
 OTHERS, TRUTH = image_set(seed=1)

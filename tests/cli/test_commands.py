@@ -14,7 +14,7 @@ from textures import cells, image_set, mosaic, texture
 
 import mldcbp
 from mldcbp.classifier.examples import MAX_EXAMPLES
-from mldcbp.io.label_images import write_labels
+from mldcbp.io.images.writing import write_labels
 from mldcbp.io.tables import read_table
 
 NUCLEI = "nuclei --regions labels --table classes.csv"

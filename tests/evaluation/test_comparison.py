@@ -17,18 +17,19 @@ from textures import image_set
 from typer.testing import CliRunner
 
 import mldcbp
+from mldcbp.batch import compare as experiments
 from mldcbp.cli import app
+from mldcbp.datasets.dataset import ImageFiles
 from mldcbp.descriptors import REGISTRY
 from mldcbp.descriptors.circular import DRLBP
-from mldcbp.evaluation import experiments, extraction
+from mldcbp.evaluation import extraction
 from mldcbp.evaluation.comparison import Comparison
 from mldcbp.evaluation.methods import DEFAULT, PAPER, choose_methods
 from mldcbp.evaluation.splits import choose_splits
 from mldcbp.evaluation.trials import inner_folds, run_trial
 from mldcbp.evaluation.wins import count_wins
-from mldcbp.io.charts import Axis, logarithmic_ticks, place_labels
 from mldcbp.io.comparison_report import write_comparison
-from mldcbp.io.datasets import ImageFiles
+from mldcbp.io.reports.charts import Axis, logarithmic_ticks, place_labels
 from mldcbp.io.tables import read_table
 
 SPLITS = 6

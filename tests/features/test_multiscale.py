@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from scipy.ndimage import correlate
 from textures import cells, texture
 
+from mldcbp.core import tiles
+from mldcbp.core.image import as_image
 from mldcbp.features import recipe as recipes
-from mldcbp.features import regions, tiles
+from mldcbp.features import regions
 from mldcbp.features.folding import folded_bins
-from mldcbp.features.image import as_image
 from mldcbp.features.multiscale import MultiScale
 from mldcbp.features.recipe import image_counts
 from mldcbp.features.regions import LabelRegions

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from mldcbp import read_image, read_rois
-from mldcbp.io.areas import class_areas
-from mldcbp.io.exports import export_regions
-from mldcbp.io.rois import trace_labels
+from mldcbp.classifier.areas import class_areas
+from mldcbp.io.regions.exports import export_regions
+from mldcbp.io.regions.reading import trace_labels
 
 VALUES = {"<b>x</b>": 3, "NA": 300}
 BIG = 2**40

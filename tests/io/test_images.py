@@ -13,7 +13,7 @@ import tifffile
 import zarr
 from numpy.testing import assert_array_equal
 
-from mldcbp.io.images import AmbiguousAxesError, is_image_file, read_image, read_labels
+from mldcbp.io.images.reading import AmbiguousAxesError, is_image_file, read_image, read_labels
 
 lazy_or_not = pytest.mark.parametrize("lazy", [False, True])
 

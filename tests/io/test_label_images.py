@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mldcbp.io.images import read_image, read_labels
-from mldcbp.io.label_images import write_label_tiles, write_labels
+from mldcbp.io.images.reading import read_image, read_labels
+from mldcbp.io.images.writing import write_label_tiles, write_labels
 
 NAMES = {1: "β-tubulin", 7: "<b>007</b>"}
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mldcbp.io.datasets import find_images, find_regions_file, load_dataset
-from mldcbp.io.images import read_image, read_labels
-from mldcbp.io.rois import read_rois
+from mldcbp.datasets.dataset import find_images, find_regions_file, load_dataset
+from mldcbp.io.images.reading import read_image, read_labels
+from mldcbp.io.regions.reading import read_rois
 from mldcbp.io.tables import read_class_table
 
 

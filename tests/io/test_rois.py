@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi, roiwrite
 
-from mldcbp.features.outlines import Outline
-from mldcbp.io.images import ImageFile
-from mldcbp.io.rois import is_roi_file, read_rois, trace_labels, write_geojson
+from mldcbp.core.outlines import Outline
+from mldcbp.io.images.reading import ImageFile
+from mldcbp.io.regions.reading import is_roi_file, read_rois, trace_labels, write_geojson
 
 BOX = ImagejRoi(roitype=ROI_TYPE.RECT, left=10, top=5, right=53, bottom=41, name="box")
 SQUARE = [[2, 1], [8, 1], [8, 7], [2, 7], [2, 1]]

@@ -3,7 +3,7 @@ from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
 
 import mldcbp
-from mldcbp.widgets import controls
+from mldcbp.widgets.common import controls
 
 
 class User:

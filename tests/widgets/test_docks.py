@@ -15,7 +15,7 @@ from textures import cells, image_set
 
 import mldcbp
 from mldcbp.io.tables import read_table
-from mldcbp.widgets.controls import ask_to_save
+from mldcbp.widgets.common.controls import ask_to_save
 
 IMAGE, LABELS, CLASSES = cells()
 

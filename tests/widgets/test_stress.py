@@ -13,7 +13,7 @@ from qtpy.QtCore import QEvent, QThreadPool
 from qtpy.QtWidgets import QApplication
 from textures import cells
 
-from mldcbp.widgets.jobs import JobBar
+from mldcbp.widgets.common.jobs import JobBar
 
 DOCKS = "Classifier", "Histograms", "Code maps"
 

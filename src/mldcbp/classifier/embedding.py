@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mldcbp.descriptors.jit import kernel
+from mldcbp.core.jit import kernel
 from mldcbp.features.multiscale import MultiScale
 from mldcbp.features.recipe import CodeCounts, Recipe
 

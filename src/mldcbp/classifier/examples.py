@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mldcbp.classifier.intake import Intake
+from mldcbp.core.image import Image, ImageSequence, PixelSize
+from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.features.brightness import brightness_statistics
-from mldcbp.features.image import Image, ImageSequence, PixelSize
-from mldcbp.features.parallel import Progress, run_jobs
 from mldcbp.features.recipe import image_counts
 from mldcbp.features.regions import Regions, regions_on
 

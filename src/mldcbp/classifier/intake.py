@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mldcbp.features.image import Image, PixelSize, check_size
+from mldcbp.core.image import Image, PixelSize, check_size
 from mldcbp.features.recipe import Recipe
 
 #: Scanners of one magnification differ by about this much; so does a texture from itself.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from mldcbp.classifier.decider import Decider
-from mldcbp.features.image import Image, is_lazy
-from mldcbp.features.parallel import Progress, one_blas_thread, run_jobs
+from mldcbp.core.image import Image, is_lazy
+from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
+from mldcbp.core.tiles import Tile
 from mldcbp.features.recipe import Recipe
-from mldcbp.features.tiles import Tile
 from mldcbp.features.windows import WindowGrid
 
 

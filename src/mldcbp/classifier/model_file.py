@@ -10,11 +10,11 @@ from mldcbp.classifier.embedding import RootShares, ScaledCounts
 from mldcbp.classifier.intake import Intake
 from mldcbp.classifier.metric import Metric
 from mldcbp.classifier.svm import PairwiseSVM
+from mldcbp.core.archive import Damaged, read_archive, write_archive
+from mldcbp.core.atomic import PathLike
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.features.multiscale import MultiScale
 from mldcbp.features.recipe import CodeCounts, Recipe
-from mldcbp.storage.archive import Damaged, read_archive, write_archive
-from mldcbp.storage.atomic import PathLike
 
 VERSION = 1
 MODEL_SUFFIX = ".mldcbp"

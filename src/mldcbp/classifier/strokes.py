@@ -7,12 +7,12 @@ import pandas as pd
 
 from mldcbp.classifier.examples import MAX_EXAMPLES, Examples
 from mldcbp.classifier.intake import Intake
+from mldcbp.core.image import Image, is_lazy, overlay
+from mldcbp.core.outlines import Box
+from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.tiles import cut, tile_at
 from mldcbp.features.brightness import brightness_statistics
-from mldcbp.features.image import Image, is_lazy, overlay
-from mldcbp.features.outlines import Box
-from mldcbp.features.parallel import Progress, run_jobs
 from mldcbp.features.recipe import Recipe
-from mldcbp.features.tiles import cut, tile_at
 from mldcbp.features.windows import WindowGrid
 
 #: Neighbouring windows overlap, so more of them would slow every map and teach little.

@@ -24,14 +24,14 @@ from mldcbp.classifier.intake import Intake
 from mldcbp.classifier.maps import Mapper
 from mldcbp.classifier.metric import REDUCTIONS
 from mldcbp.classifier.strokes import stroke_examples
+from mldcbp.core.atomic import PathLike
+from mldcbp.core.image import Image, PlaneIndex, as_array, as_image
+from mldcbp.core.parallel import Progress
 from mldcbp.descriptors import MLDCBP, Descriptor, get_descriptor
-from mldcbp.features.image import Image, PlaneIndex, as_array, as_image
 from mldcbp.features.multiscale import MultiScale
-from mldcbp.features.parallel import Progress
 from mldcbp.features.recipe import CodeCounts, Recipe
 from mldcbp.features.regions import Batch, regions_on
 from mldcbp.features.windows import DEFAULT_WINDOW, WindowGrid
-from mldcbp.storage.atomic import PathLike
 
 PRESETS = ("default", "paper")
 

@@ -11,7 +11,7 @@ from mldcbp.cli.console import progress_bars, show_csv, show_json, tell
 from mldcbp.cli.options import Running
 
 if TYPE_CHECKING:
-    from mldcbp.io.batch_runs import Batch
+    from mldcbp.batch.runs import Batch
 
 
 def run_batch(batch: "Batch", running: Running) -> None:

@@ -55,8 +55,8 @@ def compare(
     for path in targets:
         options.check_file(path, overwrite=overwrite)
 
-    from mldcbp.evaluation import experiments
-    from mldcbp.evaluation.sources import named_datasets
+    from mldcbp.batch.compare import compare as run_comparison
+    from mldcbp.datasets.sources import named_datasets
     from mldcbp.io.comparison_report import write_comparison_page
     from mldcbp.io.tables import write_table
 
@@ -64,7 +64,7 @@ def compare(
     if sample:
         datasets = {name: data.sample(sample, seed=seed) for name, data in datasets.items()}
     with progress_bars() as bar:
-        comparison = experiments.compare(
+        comparison = run_comparison(
             datasets,
             descriptors=None if descriptors is None else descriptors.replace(",", " ").split(),
             splits=splits,

@@ -12,8 +12,8 @@ from mldcbp.cli.console import progress_bars, show, show_json, tell
 from mldcbp.cli.scores import count_classes, show_scores
 
 if TYPE_CHECKING:
+    from mldcbp.datasets.training import TrainingSet
     from mldcbp.evaluation.splits import Splits
-    from mldcbp.io.training_sets import TrainingSet
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ def evaluate(
     """
     options.check_file(report, overwrite=running.overwrite)
 
+    from mldcbp.datasets.training import load_training_set
     from mldcbp.evaluation.scoring import score
-    from mldcbp.io.evaluation_report import write_evaluation_report
-    from mldcbp.io.training_sets import load_training_set
+    from mldcbp.io.reports.evaluation import write_evaluation_report
 
     model = classifier.build()
     with connected(running.scheduler), progress_bars() as bar:

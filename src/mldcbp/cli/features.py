@@ -26,11 +26,11 @@ def features(
       mldcbp features cells/ -o histograms.csv
       mldcbp features cells.tif --regions RoiSet.zip --channels 1 -o histograms.csv
     """
+    from mldcbp.batch.histograms import CountCodes
+    from mldcbp.batch.runs import Batch
+    from mldcbp.datasets.listing import list_inputs
     from mldcbp.descriptors import get_descriptor
     from mldcbp.features.recipe import CodeCounts
-    from mldcbp.io.batch_runs import Batch
-    from mldcbp.io.histogram_files import CountCodes
-    from mldcbp.io.inputs import list_inputs
 
     task = CountCodes(
         CodeCounts(descriptor=get_descriptor(descriptor)),

@@ -40,8 +40,8 @@ def map_textures(
       mldcbp map tissue.mldcbp slide.svs -o map.zarr --confidence
       mldcbp map tissue.mldcbp slides/ -o maps/ --areas areas.csv
     """
+    from mldcbp.batch.maps import map_batch
     from mldcbp.classifier.texture import load_model
-    from mldcbp.io.map_files import map_batch
 
     batch = map_batch(
         load_model(model),

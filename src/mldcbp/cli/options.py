@@ -156,7 +156,7 @@ def check_file(path: Path | None, *, overwrite: bool) -> None:
     """Refuse a file that could not be written, before the work instead of after it."""
     import tempfile
 
-    from mldcbp.storage.atomic import check_target
+    from mldcbp.core.atomic import check_target
 
     if path is None:
         return

@@ -37,8 +37,8 @@ def predict(
       mldcbp predict cells.mldcbp new_cells/ -o predictions.csv --resume
       mldcbp predict nuclei.mldcbp images/ --regions labels/ -o nuclei.csv --export qupath/
     """
+    from mldcbp.batch.predict import prediction_batch
     from mldcbp.classifier.texture import load_model
-    from mldcbp.io.batch import prediction_batch
 
     batch = prediction_batch(
         load_model(model),

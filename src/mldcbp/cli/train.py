@@ -42,9 +42,9 @@ def train(
     if window and not scribbles:
         raise ValueError("--window is for --scribbles. Give it to `mldcbp map` instead.")
 
+    from mldcbp.datasets.training import load_training_set, measure_scribbles
     from mldcbp.evaluation.scoring import cross_validate
     from mldcbp.evaluation.splits import TooLittleData
-    from mldcbp.io.training_sets import load_training_set, measure_scribbles
 
     model, values, unit = classifier.build(), None, "stroke"
     with connected(running.scheduler), progress_bars() as bar:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mldcbp.descriptors.jit import kernel
+from mldcbp.core.jit import kernel
 from mldcbp.descriptors.parameters import require_choice
 from mldcbp.descriptors.windows import Samples, Sliding, Windows
 

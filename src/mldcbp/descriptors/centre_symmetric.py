@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mldcbp.core.jit import kernel
 from mldcbp.descriptors.grey_levels import STEPS, ContrastSensitive, Survey
-from mldcbp.descriptors.jit import kernel
 from mldcbp.descriptors.windows import Samples, Windows
 
 

@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
+from mldcbp.core.jit import kernel
 from mldcbp.descriptors.binary import compare
 from mldcbp.descriptors.grey_levels import Levelled, Survey
-from mldcbp.descriptors.jit import kernel
 from mldcbp.descriptors.parameters import require_positive
 from mldcbp.descriptors.windows import RING, Samples, Windows
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.jit import kernel
 from mldcbp.descriptors.grey_levels import MOST_STEPS, Levelled, Survey, tiles_in_steps
-from mldcbp.descriptors.jit import kernel
 from mldcbp.descriptors.windows import Samples, Windows
 
 _BUCKET = 2**16

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.jit import inlined, kernel
 from mldcbp.descriptors.base import Descriptor, plain_pixels
-from mldcbp.descriptors.jit import inlined, kernel
 
 #: (row, column) of A0..A7. Bk lies twice as far out.
 DIRECTIONS = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mldcbp.core.jit import kernel
 from mldcbp.descriptors.base import plain_pixels
-from mldcbp.descriptors.jit import kernel
 from mldcbp.descriptors.parameters import require_positive
 from mldcbp.descriptors.windows import Sliding
 

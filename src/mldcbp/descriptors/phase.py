@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from mldcbp.core.jit import kernel
 from mldcbp.descriptors.grey_levels import Levelled, Survey
-from mldcbp.descriptors.jit import kernel
 from mldcbp.descriptors.windows import RING, Samples, Windows
 
 #: (vertical, horizontal), in cycles per window.

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.jit import kernel
 from mldcbp.descriptors.binary import compare
 from mldcbp.descriptors.grey_levels import Levelled, Survey, tiles_in_steps
-from mldcbp.descriptors.jit import kernel
 from mldcbp.descriptors.parameters import require_choice
 from mldcbp.descriptors.windows import Samples, Windows
 

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from mldcbp.core.jit import kernel
 from mldcbp.descriptors.grey_levels import STEPS, ContrastSensitive, Levelled, Survey
-from mldcbp.descriptors.jit import kernel
 from mldcbp.descriptors.parameters import require_positive
 from mldcbp.descriptors.windows import Samples, Windows
 

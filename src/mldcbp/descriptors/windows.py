@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.jit import kernel
 from mldcbp.descriptors.base import Descriptor
-from mldcbp.descriptors.jit import kernel
 
 #: (row, column), with rows growing downwards.
 Offset = tuple[int, int]

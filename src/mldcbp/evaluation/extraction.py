@@ -8,10 +8,10 @@ import numpy as np
 
 from mldcbp.classifier.examples import naming
 from mldcbp.classifier.intake import Intake
-from mldcbp.features.image import Image, ImageSequence
-from mldcbp.features.parallel import Progress, run_jobs
+from mldcbp.core.image import Image, ImageSequence
+from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.tiles import TILE_SIDE
 from mldcbp.features.recipe import Recipe, image_counts
-from mldcbp.features.tiles import TILE_SIDE
 
 #: The side of the image that the paper times its descriptors on.
 TIMED_SIDE = 256

@@ -19,9 +19,9 @@ from mldcbp.classifier.examples import Examples, check_classes
 from mldcbp.classifier.gamma import choose_gamma
 from mldcbp.classifier.svm import PairwiseSVM, probabilities, vote
 from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.splits import Split, Splits, choose_splits, cross_validation
-from mldcbp.features.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.features.recipe import CodeCounts, Recipe
 
 #: From the rows to learn from, their classes numbered from 0, and the rows to test on, to the

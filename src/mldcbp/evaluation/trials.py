@@ -7,9 +7,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from mldcbp.classifier.embedding import scale_to_total
+from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.evaluation.scoring import Learner
 from mldcbp.evaluation.splits import Split, TooLittleData, cross_validation
-from mldcbp.features.parallel import Progress, run_jobs
 
 _INNER_FOLDS = 3
 _ROWS_PER_JOB = 32

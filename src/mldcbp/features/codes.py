@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.image import Image, as_image, check_size, is_lazy, overlay, to_grey
+from mldcbp.core.outlines import Box
+from mldcbp.core.parallel import Progress, run_jobs, thread_count
+from mldcbp.core.tiles import TILE_SIDE, Tile, cut
 from mldcbp.descriptors import Descriptor, get_descriptor
-from mldcbp.features.image import Image, as_image, check_size, is_lazy, overlay, to_grey
-from mldcbp.features.outlines import Box
-from mldcbp.features.parallel import Progress, run_jobs, thread_count
-from mldcbp.features.tiles import TILE_SIDE, Tile, cut
 
 
 def codes(

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.outlines import Box
 from mldcbp.descriptors.base import plain_pixels
 from mldcbp.descriptors.cross_binary import fill_codes, patch_codes, tie_slack
 from mldcbp.features import multiscale_kernels as kernels
 from mldcbp.features.folding import folded_bins
-from mldcbp.features.outlines import Box
 from mldcbp.features.recipe import Recipe
 
 SCALES = (1, 2, 4, 8, 16, 32)

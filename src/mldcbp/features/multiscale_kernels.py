@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mldcbp.descriptors.jit import inlined, kernel
+from mldcbp.core.jit import inlined, kernel
 
 # Three bins to a doubling, from 2**-16 to 2**17, hold both 16-bit and 0..1 images.
 _LEVELS_PER_DOUBLING, _LOWEST_LEVEL, _LEVELS = 3, -16, 100

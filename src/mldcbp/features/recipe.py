@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.image import Image, check_size, is_lazy, to_grey
+from mldcbp.core.jit import kernel
+from mldcbp.core.outlines import Box
+from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.tiles import cut
 from mldcbp.descriptors import Descriptor
-from mldcbp.descriptors.jit import kernel
 from mldcbp.features.codes import survey_of
-from mldcbp.features.image import Image, check_size, is_lazy, to_grey
-from mldcbp.features.outlines import Box
-from mldcbp.features.parallel import Progress, run_jobs
-from mldcbp.features.tiles import cut
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mldcbp.core.image import Image, PlaneIndex, as_image, check_size, is_lazy, overlay
+from mldcbp.core.outlines import Box, Outline
+from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.runs import census, combine, relabel
+from mldcbp.core.tiles import Tile, cut
 from mldcbp.descriptors import Descriptor, get_descriptor
-from mldcbp.features.image import Image, PlaneIndex, as_image, check_size, is_lazy, overlay
-from mldcbp.features.outlines import Box, Outline
-from mldcbp.features.parallel import Progress, run_jobs
 from mldcbp.features.recipe import CodeCounts, Recipe, image_counts
-from mldcbp.features.runs import census, combine, relabel
-from mldcbp.features.tiles import Tile, cut
 
 #: Rows of a region table, and the counts of each.
 Batch = tuple[np.ndarray, np.ndarray]

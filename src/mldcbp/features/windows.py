@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mldcbp.descriptors.jit import inlined, kernel
-from mldcbp.features.outlines import Box
+from mldcbp.core.jit import inlined, kernel
+from mldcbp.core.outlines import Box
+from mldcbp.core.tiles import Tile, cut, tile_at
 from mldcbp.features.recipe import Recipe
-from mldcbp.features.tiles import Tile, cut, tile_at
 
 DEFAULT_WINDOW = 40
 WINDOW_RANGE = 10, 400

@@ -1,1 +1,1 @@
-"""Images, class folders, regions and tables, as people save them."""
+"""File formats, and nothing else."""

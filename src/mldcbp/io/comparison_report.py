@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from mldcbp.core.atomic import PathLike
 from mldcbp.evaluation.comparison import Comparison
 from mldcbp.evaluation.methods import DEFAULT, PAPER
-from mldcbp.io.charts import Axis, logarithmic_ticks, place_labels
-from mldcbp.io.html import write_html
+from mldcbp.io.reports.charts import Axis, logarithmic_ticks, place_labels
+from mldcbp.io.reports.html import write_html
 from mldcbp.io.tables import write_table
-from mldcbp.storage.atomic import PathLike
 
 _QUARTERS = (0, 0.25, 0.5, 0.75, 1)
 

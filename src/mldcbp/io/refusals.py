@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mldcbp.storage.atomic import PathLike
+from mldcbp.core.atomic import PathLike
 
 MOST_BYTES_IN_MEMORY = 4 * 2**30
 _MOST_BYTES_ON_DISK = 2**42

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mldcbp.core.atomic import PathLike, replacing
 from mldcbp.io.refusals import existing
-from mldcbp.storage.atomic import PathLike, replacing
 
 #: Where a row ends in the file, and its cells.
 Row = tuple[int, list[str]]

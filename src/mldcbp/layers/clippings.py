@@ -9,11 +9,11 @@ import numpy as np
 from mldcbp.classifier.examples import Examples, plane_examples
 from mldcbp.classifier.intake import Intake
 from mldcbp.classifier.strokes import painted_cells, stroke_examples
-from mldcbp.features.image import Image, PixelSize, PlaneIndex
-from mldcbp.features.outlines import Box, Outline
+from mldcbp.core.image import Image, PixelSize, PlaneIndex
+from mldcbp.core.outlines import Box, Outline
+from mldcbp.core.tiles import tile_at
 from mldcbp.features.recipe import CodeCounts
 from mldcbp.features.regions import LabelRegions, Regions, WholePlane
-from mldcbp.features.tiles import tile_at
 from mldcbp.features.windows import WindowGrid
 from mldcbp.layers.snapshot import Kind, Snapshot
 

@@ -11,9 +11,9 @@ import numpy as np
 from napari.components import ViewerModel
 from skimage.segmentation import find_boundaries
 
+from mldcbp.core.atomic import check_target, replacing
 from mldcbp.layers import samples
 from mldcbp.layers.workspace import workspace
-from mldcbp.storage.atomic import check_target, replacing
 
 
 def show() -> None:

@@ -10,10 +10,11 @@ from napari.layers import Labels
 from mldcbp.classifier.embedding import scale_to_total
 from mldcbp.classifier.examples import reasons_for_no_codes
 from mldcbp.classifier.texture import TextureClassifier, plane_name, region_rows
+from mldcbp.core.atomic import PathLike
+from mldcbp.core.image import PlaneIndex
+from mldcbp.core.parallel import Progress
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.codes import codes
-from mldcbp.features.image import PlaneIndex
-from mldcbp.features.parallel import Progress
 from mldcbp.io.tables import write_table
 from mldcbp.layers import training
 from mldcbp.layers.predicting import describe_rows
@@ -23,7 +24,6 @@ from mldcbp.layers.sheet import Sheet
 from mldcbp.layers.source import Source
 from mldcbp.layers.state import State
 from mldcbp.layers.steps import Steps, Task
-from mldcbp.storage.atomic import PathLike
 
 #: The table of histograms is held in memory.
 MAX_HISTOGRAMS = 50_000

@@ -8,8 +8,8 @@ import pandas as pd
 from napari.layers import Shapes
 from napari.utils.colormaps.standardize_color import transform_color
 
-from mldcbp.features.image import PlaneIndex
-from mldcbp.features.runs import relabel
+from mldcbp.core.image import PlaneIndex
+from mldcbp.core.runs import relabel
 from mldcbp.layers import feature_tables
 from mldcbp.layers.cache import digest
 from mldcbp.layers.contours import outline

@@ -9,14 +9,14 @@ import numpy as np
 
 from mldcbp.classifier.model_file import parameters_from_json, parameters_to_json
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.features.image import check_pixel_size
-from mldcbp.features.outlines import Outline
+from mldcbp.core.archive import Damaged, read_archive, write_archive
+from mldcbp.core.atomic import PathLike
+from mldcbp.core.image import check_pixel_size
+from mldcbp.core.outlines import Outline
 from mldcbp.features.windows import WindowGrid
 from mldcbp.layers.classes import TextureClass
 from mldcbp.layers.clippings import Clipping, ClosedSheet
 from mldcbp.layers.snapshot import Kind
-from mldcbp.storage.archive import Damaged, read_archive, write_archive
-from mldcbp.storage.atomic import PathLike
 
 VERSION = 1
 EXAMPLES_SUFFIX = ".mldcbp-examples"

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from napari.layers import Labels, Points, Shapes
 
-from mldcbp.features.image import PlaneIndex, as_array, is_lazy
-from mldcbp.features.outlines import Outline
+from mldcbp.core.image import PlaneIndex, as_array, is_lazy
+from mldcbp.core.outlines import Outline
 from mldcbp.layers.source import Source
 
 _CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)

@@ -12,7 +12,8 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Shapes
 
 from mldcbp.classifier.texture import TextureClassifier, load_model
-from mldcbp.features.outlines import Outline
+from mldcbp.core.atomic import PathLike, check_target
+from mldcbp.core.outlines import Outline
 from mldcbp.layers import annotating
 from mldcbp.layers.clippings import Clipping, ClosedSheet
 from mldcbp.layers.examples_file import read_examples, write_examples
@@ -22,7 +23,6 @@ from mldcbp.layers.snapshot import Kind
 from mldcbp.layers.source import Source
 from mldcbp.layers.state import State
 from mldcbp.layers.steps import Steps, Task
-from mldcbp.storage.atomic import PathLike, check_target
 
 
 def save_model(state: State, path: PathLike, *, overwrite: bool = False) -> Steps[None]:

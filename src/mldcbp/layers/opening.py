@@ -9,17 +9,17 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Shapes
 from napari.viewer import current_viewer
 
-from mldcbp.features.outlines import Outline
-from mldcbp.features.parallel import Progress, run_jobs
-from mldcbp.io.datasets import Dataset
-from mldcbp.io.images import AmbiguousAxesError, ImageFile, is_image_file, read_image
-from mldcbp.io.rois import is_roi_file, read_rois
+from mldcbp.core.atomic import PathLike
+from mldcbp.core.outlines import Outline
+from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.datasets.dataset import Dataset
+from mldcbp.io.images.reading import AmbiguousAxesError, ImageFile, is_image_file, read_image
+from mldcbp.io.regions.reading import is_roi_file, read_rois
 from mldcbp.layers.geometry import shapes_layer
 from mldcbp.layers.preparing import prepare_shapes
 from mldcbp.layers.source import Source
 from mldcbp.layers.state import State
 from mldcbp.layers.steps import Steps, Task
-from mldcbp.storage.atomic import PathLike
 
 LayerData = tuple[Any, dict[str, Any], str]
 

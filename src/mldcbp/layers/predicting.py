@@ -8,13 +8,13 @@ import pandas as pd
 from napari.layers import Image as ImageLayer
 from napari.layers import Labels
 
+from mldcbp.classifier.areas import class_areas
 from mldcbp.classifier.examples import TooFewClasses, naming
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.features.image import Image, PlaneIndex, is_lazy
-from mldcbp.features.parallel import Progress, one_blas_thread
+from mldcbp.core.image import Image, PlaneIndex, is_lazy
+from mldcbp.core.parallel import Progress, one_blas_thread
+from mldcbp.core.runs import relabel
 from mldcbp.features.regions import LabelRegions
-from mldcbp.features.runs import relabel
-from mldcbp.io.areas import class_areas
 from mldcbp.layers import display, guidance, training
 from mldcbp.layers.results import class_style, restyle
 from mldcbp.layers.sheet import Sheet

@@ -8,7 +8,7 @@ import pandas as pd
 from napari.layers import Labels, Layer
 from napari.utils.colormaps import DirectLabelColormap
 
-from mldcbp.features.image import PlaneIndex, is_lazy
+from mldcbp.core.image import PlaneIndex, is_lazy
 from mldcbp.layers.classes import Classes, default_colour
 from mldcbp.layers.source import Source
 

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from napari.utils.colormaps.standardize_color import transform_color
 
+from mldcbp.core.atomic import PathLike, check_target
 from mldcbp.evaluation import explaining
-from mldcbp.io.exports import export_regions
-from mldcbp.io.label_images import write_labels
+from mldcbp.io.images.writing import write_labels
+from mldcbp.io.regions.exports import export_regions
 from mldcbp.io.tables import write_table
 from mldcbp.layers import predicting
 from mldcbp.layers.display import UNFAMILIAR
@@ -18,7 +19,6 @@ from mldcbp.layers.snapshot import Key, Kind
 from mldcbp.layers.state import State
 from mldcbp.layers.steps import Steps, Task
 from mldcbp.layers.training import Origin
-from mldcbp.storage.atomic import PathLike, check_target
 
 
 def summary(state: State) -> pd.DataFrame:

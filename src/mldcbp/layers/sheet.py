@@ -10,7 +10,7 @@ from napari.layers import Labels, Layer, Shapes
 from skimage.util import map_array
 
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.features.image import PlaneIndex
+from mldcbp.core.image import PlaneIndex
 from mldcbp.layers import feature_tables
 from mldcbp.layers.cache import Cache
 from mldcbp.layers.classes import Classes

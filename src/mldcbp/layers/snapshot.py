@@ -11,9 +11,9 @@ import pandas as pd
 from mldcbp.classifier.examples import Examples, plane_examples
 from mldcbp.classifier.intake import Intake
 from mldcbp.classifier.strokes import stroke_examples
-from mldcbp.features.image import Image, PlaneIndex, is_lazy
-from mldcbp.features.outlines import Outline
-from mldcbp.features.parallel import Progress
+from mldcbp.core.image import Image, PlaneIndex, is_lazy
+from mldcbp.core.outlines import Outline
+from mldcbp.core.parallel import Progress
 from mldcbp.features.regions import Batch, LabelRegions, Regions, WholePlane, regions_on
 from mldcbp.layers.cache import BUDGET, Cache, digest
 

@@ -8,7 +8,7 @@ import numpy as np
 from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 
-from mldcbp.features.image import Image, PixelSize, PlaneIndex, as_array, as_image, is_lazy
+from mldcbp.core.image import Image, PixelSize, PlaneIndex, as_array, as_image, is_lazy
 
 _PLACEMENT = "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels"
 _CHANNEL_NAMES = {"c", "ch", "channel", "channels"}

@@ -13,8 +13,8 @@ from napari.layers import Labels, Layer, Shapes
 from psygnal import Signal
 
 from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.image import PlaneIndex
 from mldcbp.evaluation.report import Report
-from mldcbp.features.image import PlaneIndex
 from mldcbp.features.windows import DEFAULT_WINDOW
 from mldcbp.layers import display
 from mldcbp.layers.cache import Cache

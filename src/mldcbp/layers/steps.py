@@ -7,7 +7,7 @@ arrays, whose result or error is sent back in.
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeVar
 
-from mldcbp.features.parallel import Progress
+from mldcbp.core.parallel import Progress
 
 Result = TypeVar("Result")
 

@@ -9,8 +9,8 @@ import numpy as np
 from mldcbp.classifier.examples import TOO_SMALL, Examples, TooFewClasses, naming
 from mldcbp.classifier.strokes import spread_over_strokes
 from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.parallel import Progress, one_blas_thread
 from mldcbp.evaluation.report import Report, TooLittleData
-from mldcbp.features.parallel import Progress, one_blas_thread
 from mldcbp.layers import keeping
 from mldcbp.layers.cache import Cache
 from mldcbp.layers.clippings import ClosedSheet

@@ -10,10 +10,11 @@ import pandas as pd
 from napari.layers import Image, Labels, Layer, Shapes
 
 from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.atomic import PathLike
+from mldcbp.datasets.dataset import Dataset
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.evaluation.report import Report
 from mldcbp.features.windows import WindowGrid
-from mldcbp.io.datasets import Dataset
 from mldcbp.layers import (
     annotating,
     describing,
@@ -28,7 +29,6 @@ from mldcbp.layers.sheet import Sheet
 from mldcbp.layers.snapshot import Key
 from mldcbp.layers.state import State
 from mldcbp.layers.steps import run
-from mldcbp.storage.atomic import PathLike
 
 _WORKSPACES: WeakKeyDictionary[Any, "Workspace"] = WeakKeyDictionary()
 

@@ -1,0 +1,1 @@
+"""Images and regions, tiles and threads, and safe writing."""

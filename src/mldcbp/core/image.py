@@ -1,0 +1,189 @@
+"""An array together with what its axes mean."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+#: The position of a plane in a stack; empty for a 2D image.
+PlaneIndex = tuple[int, ...]
+#: Micrometres per pixel, as (row, column).
+PixelSize = tuple[float, float]
+#: The letter of an axis whose meaning nobody has given.
+UNNAMED = "Q"
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """Pixels as (..., channel, row, column), in numpy or dask. Build one with `as_image`."""
+
+    data: Any
+    pixel_size: PixelSize | None = None
+    #: Whether the channels are the colours of one exposure, rather than separate recordings.
+    rgb: bool = False
+    #: A letter for each leading axis: Z depth, T time, R position or UNNAMED. Empty if none is.
+    plane_axes: str = ""
+    #: One for each channel, or none.
+    channel_names: tuple[str, ...] = ()
+    #: Micrometres between planes along Z.
+    z_spacing: float | None = None
+    #: Where the first pixel lies, as (depth, row, column) in micrometres.
+    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    #: The rest of a pyramid, finest first, with axes like those of `data`.
+    coarser_levels: tuple[Any, ...] = ()
+    #: How many pixels across make one that is measured, where no model's pixel size says so.
+    downsample: float = 1.0
+
+    @property
+    def channels(self) -> int:
+        return int(self.data.shape[-3])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape without the channel axis, which is that of matching labels."""
+        return (*self.data.shape[:-3], *self.data.shape[-2:])
+
+    @property
+    def axes(self) -> str:
+        """A letter for each axis of `shape`."""
+        return (self.plane_axes or UNNAMED * (self.data.ndim - 3)) + "YX"
+
+    def plane_indices(self) -> Iterator[PlaneIndex]:
+        return np.ndindex(*self.data.shape[:-3])
+
+    def plane(self, index: PlaneIndex) -> "Image":
+        levels = tuple(level[index] for level in self.coarser_levels)
+        return replace(self, data=self.data[index], plane_axes="", coarser_levels=levels)
+
+    def pick_channels(self, channels: Sequence[int] | None) -> "Image":
+        """Only the given channels, counted from 0; all of them for None."""
+        if channels is None or list(channels) == list(range(self.channels)):
+            return self
+        if not len(channels) or not all(0 <= channel < self.channels for channel in channels):
+            raise ValueError(
+                f"channels={list(channels)} does not fit an image with {self.channels} "
+                "channel(s). Give at least one, counting from 0."
+            )
+        data, *levels = (a[..., list(channels), :, :] for a in (self.data, *self.coarser_levels))
+        names = tuple(self.channel_names[n] for n in channels) if self.channel_names else ()
+        return replace(
+            self, data=data, coarser_levels=tuple(levels), channel_names=names, rgb=False
+        )
+
+
+class ImageSequence(Sequence[Any]):
+    """Arrays that are read on demand, and whose files say what their axes and pixels mean."""
+
+    @abstractmethod
+    def image(self, index: int) -> Image:
+        """The item with its channels and pixel size."""
+
+    @abstractmethod
+    def name(self, index: int) -> str:
+        """What to call the item in a message."""
+
+
+def as_image(
+    data: Any,
+    *,
+    channel_axis: int | None = None,
+    pixel_size: float | Sequence[float] | None = None,
+) -> Image:
+    """Check an array and name its axes, without reading or copying its pixels.
+
+    Three channels on the last axis are RGB. Four are RGBA, and lose their alpha, if they are
+    8-bit or the fourth is opaque everywhere. An `Image` keeps its own axes.
+    """
+    size = check_pixel_size(pixel_size)
+    if isinstance(data, Image):
+        return data if size is None else replace(data, pixel_size=size)
+    array = as_array(data)
+    if array.dtype.kind not in "buif":
+        raise TypeError(f"An image must hold real numbers, not {array.dtype}.")
+    if array.ndim < 2 + (channel_axis is not None):
+        wanted = "rows and columns" if channel_axis is None else "rows, columns and channels"
+        raise ValueError(f"An image needs {wanted}, but its shape is {array.shape}.")
+    if channel_axis is None:
+        return Image(array[..., None, :, :], size)
+    if not -array.ndim <= channel_axis < array.ndim:
+        raise ValueError(f"An image of shape {array.shape} has no channel_axis {channel_axis}.")
+    last = channel_axis % array.ndim == array.ndim - 1
+    if last and _is_rgba(array):
+        array = array[..., :3]
+    return Image(np.moveaxis(array, channel_axis, -3), size, rgb=last and array.shape[-1] == 3)
+
+
+def check_size(image: Image, reach: int) -> None:
+    """Refuse an image that is too small for a single code."""
+    side, (rows, columns) = 2 * reach + 1, image.shape[-2:]
+    if min(rows, columns) < side or 0 in image.data.shape:
+        like_colour = len(image.shape) > 2 and columns <= 4
+        hint = " If its last axis is colour, pass channel_axis=-1." if like_colour else ""
+        raise ValueError(
+            f"An image of shape {image.shape} is too small: "
+            f"a code needs {side}×{side} pixels.{hint}"
+        )
+
+
+def overlay(data: Any, image: Image, what: str) -> Any:
+    """Labels or a mask, in the image's shape. A single plane stands for every plane."""
+    array = as_array(data)
+    if array.ndim < 2 or array.shape != image.shape[-array.ndim :]:
+        like_colour = array.shape == image.shape[:-1]
+        hint = " If the image's last axis is colour, pass channel_axis=-1." if like_colour else ""
+        raise ValueError(
+            f"The shape of the {what}, {array.shape}, is not that of the image, "
+            f"{image.shape}.{hint}"
+        )
+    if isinstance(array, np.ma.MaskedArray):
+        array = array.filled(0)
+    return array if array.shape == image.shape else np.broadcast_to(array, image.shape)
+
+
+def as_array(data: Any) -> Any:
+    """A numpy array, or a dask array for anything that is read in chunks."""
+    if is_lazy(data):
+        return data
+    if getattr(data, "chunks", None) is not None and isinstance(data.dtype, np.dtype):
+        import dask.array
+
+        if is_lazy(getattr(data, "data", None)):  # xarray
+            return data.data
+        return dask.array.from_array(data, chunks=data.chunks, name=False)
+    return np.asanyarray(data)
+
+
+def is_lazy(array: Any) -> bool:
+    return hasattr(array, "numblocks")  # a dask array, recognised without importing dask
+
+
+def to_grey(channels: Any) -> Any:
+    """(channel, row, column) to one plane: Rec. 601 for three channels, else their mean."""
+    if len(channels) == 1:
+        return channels[0]
+    # Whole weights and one division, so that equal sums of integers stay equal.
+    weights = (299, 587, 114) if len(channels) == 3 else (1,) * len(channels)
+    total: Any = sum(channels[i].astype(float) * weight for i, weight in enumerate(weights))
+    narrow = channels.dtype.kind == "f" and channels.dtype.itemsize <= 4
+    return (total / sum(weights)).astype(np.float32 if narrow else float, copy=False)
+
+
+def _is_rgba(array: Any) -> bool:
+    if array.shape[-1] != 4:
+        return False
+    opaque = np.iinfo(array.dtype).max if array.dtype.kind in "iu" else 1
+    return array.dtype == np.uint8 or (not is_lazy(array) and (array[..., 3] == opaque).all())
+
+
+def check_pixel_size(pixel_size: float | Sequence[float] | None) -> PixelSize | None:
+    if pixel_size is None:
+        return None
+    size = np.atleast_1d(np.asarray(pixel_size, float))
+    if size.shape not in {(1,), (2,)} or not (np.isfinite(size) & (size > 0)).all():
+        raise ValueError(
+            f"pixel_size is {pixel_size!r}. Give micrometres per pixel, as one positive number "
+            "or as (row, column)."
+        )
+    return float(size[0]), float(size[-1])

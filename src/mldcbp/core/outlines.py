@@ -1,0 +1,94 @@
+"""Drawn regions, and the pixels that they cover."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mldcbp.core.image import PlaneIndex
+from mldcbp.core.jit import kernel
+
+Box = tuple[slice, slice]
+
+# Vertices that went through a transform or float32 miss a pixel centre by about this much.
+_ON_EDGE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """A drawn region: the pixels whose centres lie inside it or on its edge.
+
+    `rings` are closed paths of (row, column) vertices, where whole numbers are pixel centres.
+    A ring inside another is a hole. A line or a point has no rings.
+    """
+
+    rings: Sequence[np.ndarray]
+    #: Empty for a 2D image, or for a region that stands on every plane of a stack.
+    plane: PlaneIndex = ()
+    name: str = ""
+    class_name: str = ""
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """(n, 4) edges, less the there-and-back bridges by which one path reaches its holes."""
+        ends = [np.hstack([ring, np.roll(ring, -1, axis=0)]) for ring in self.rings]
+        edges = np.concatenate([np.empty((0, 4)), *ends])
+        if not np.isfinite(edges).all():
+            raise ValueError(f"The region {self.name!r} has a vertex that is not a number.")
+        uses = Counter(min((a, b, c, d), (c, d, a, b)) for a, b, c, d in edges.tolist())
+        kept = [edge for edge, n in uses.items() if n % 2 and edge[:2] != edge[2:]]
+        return np.array(kept, float).reshape(-1, 4)
+
+    def box(self, shape: Sequence[int]) -> Box | None:
+        """The part of a plane that the region may cover, or None if there is no such part."""
+        if not len(self.edges):
+            return None
+        vertices = self.edges.reshape(-1, 2)
+        start = np.ceil(vertices.min(axis=0) - _ON_EDGE).clip(0, shape).astype(int)
+        stop = (np.floor(vertices.max(axis=0) + _ON_EDGE) + 1).clip(0, shape).astype(int)
+        if (stop <= start).any():
+            return None
+        return slice(int(start[0]), int(stop[0])), slice(int(start[1]), int(stop[1]))
+
+    def contains(self, row: float, column: float) -> bool:
+        """For a click, which must not wait for `mask` to compile."""
+        top, top_x, bottom, bottom_x = self.edges[
+            (self.edges[:, 0] <= row) & (row < self.edges[:, 2])
+        ].T
+        return bool(np.sum(top_x + (row - top) * (bottom_x - top_x) / (bottom - top) > column) % 2)
+
+    def mask(self, box: Box) -> np.ndarray:
+        """Which pixels of `box` belong to the region."""
+        rows, columns = box
+        mask = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
+        _scan(self.edges - (rows.start, columns.start, rows.start, columns.start), mask)
+        return mask
+
+
+@kernel
+def _scan(edges: np.ndarray, mask: np.ndarray) -> None:
+    """Fill by the even-odd rule, one row at a time. Each edge starts at its upper end."""
+    crossings = np.empty(len(edges))
+    for row in range(mask.shape[0]):
+        count = 0
+        for index in range(len(edges)):
+            top, top_x, bottom, bottom_x = edges[index]
+            if top <= row < bottom:
+                crossings[count] = top_x + (row - top) * (bottom_x - top_x) / (bottom - top)
+                count += 1
+            at_top, at_bottom = abs(row - top) <= _ON_EDGE, abs(row - bottom) <= _ON_EDGE
+            if at_top or at_bottom:
+                one, other = top_x if at_top else bottom_x, bottom_x if at_bottom else top_x
+                _fill_span(mask[row], min(one, other), max(one, other))
+        crossings[:count].sort()
+        for index in range(0, count - 1, 2):
+            _fill_span(mask[row], crossings[index], crossings[index + 1])
+
+
+@kernel
+def _fill_span(line: np.ndarray, left: float, right: float) -> None:
+    start = min(max(np.ceil(left - _ON_EDGE), 0), len(line))
+    stop = min(max(np.floor(right + _ON_EDGE) + 1, 0), len(line))
+    line[int(start) : int(stop)] = True

@@ -1,0 +1,144 @@
+"""Running jobs on threads or on a dask cluster, with progress and bounded memory."""
+
+import os
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from mldcbp.core.image import is_lazy
+
+#: Called with (steps done, steps in all). Whatever it raises stops the work.
+Progress = Callable[[int, int], object]
+
+Result = TypeVar("Result")
+
+_inside_job = threading.local()
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+def thread_count() -> int:
+    """MLDCBP_THREADS if it is set, else the cores that this process may use, up to 8."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, int(os.environ.get("MLDCBP_THREADS") or min(cores or 1, 8)))
+
+
+def run_jobs(
+    function: Callable[..., Result],
+    jobs: Iterable[tuple[Any, ...]],
+    total: int,
+    progress: Progress | None = None,
+    *,
+    remote: bool = False,
+) -> Iterator[Result]:
+    """Yield `function(*job)` for each job, in order, with few jobs under way at a time.
+
+    Dask arrays in a job arrive as numpy arrays. With `remote`, the jobs read their own input
+    and so are worth sending to the active dask.distributed client, if there is one.
+    """
+    nested = getattr(_inside_job, "active", False)
+    client = _active_client() if remote and not nested else None
+    if client is not None:
+        results = _on_cluster(client, function, jobs)
+    elif nested or total <= 1 or thread_count() == 1:
+        results = (function(*_read(job)) for job in jobs)
+    else:
+        results = _on_threads(function, jobs)
+    try:
+        if progress:
+            progress(0, total)
+        for done, result in enumerate(results, 1):
+            yield result
+            if progress:
+                progress(done, total)
+    finally:
+        results.close()
+
+
+def _active_client() -> Any:
+    distributed = sys.modules.get("distributed")
+    try:
+        return distributed and distributed.default_client()
+    except ValueError:
+        return None
+
+
+def _read(job: tuple[Any, ...]) -> list[Any]:
+    return [part.compute(scheduler="synchronous") if is_lazy(part) else part for part in job]
+
+
+def _run(function: Callable[..., Result], *job: Any) -> Result:
+    _inside_job.active = True
+    try:
+        return function(*_read(job))
+    finally:
+        _inside_job.active = False
+
+
+def _on_threads(function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Any:
+    # A pool per call: nothing is left running, and a forked child inherits no dead threads.
+    with ThreadPoolExecutor(thread_count(), thread_name_prefix="mldcbp") as pool:
+        futures = (pool.submit(_run, function, *job) for job in jobs)
+        yield from _in_order(futures, ahead=2 * thread_count())
+
+
+def _on_cluster(client: Any, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Any:
+    from dask import delayed
+
+    # The function may carry a model, so it travels once: as a task, because unlike scattered
+    # data a task outlives the worker that holds it.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = client.submit(partial(_same, function), pure=False)
+
+    def task(job: tuple[Any, ...]) -> Any:
+        # Left to itself, dask would search the other arguments for collections, field by field.
+        parts = [part if is_lazy(part) else delayed(part, traverse=False) for part in job]
+        return delayed(_run)(shared, *parts)
+
+    futures = (client.compute(task(job)) for job in jobs)
+    yield from _in_order(futures, ahead=2 * max(1, sum(client.nthreads().values())))
+
+
+def _same(value: Result) -> Result:
+    return value
+
+
+def _in_order(futures: Iterator[Any], ahead: int) -> Iterator[Any]:
+    pending = deque(islice(futures, ahead))
+    try:
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(islice(futures, 1))
+            yield result
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be seen.
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For work that shares the cores already: BLAS's own threads would spin and slow it down."""
+    with _blas_lock:
+        _blas_limits.append(_blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:  # jobs end in any order, and the last restores what the first found
+            _blas_limits.pop().restore_original_limits()

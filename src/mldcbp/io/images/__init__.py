@@ -1,0 +1,1 @@
+"""Images and label images in their file formats."""

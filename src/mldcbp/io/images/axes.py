@@ -1,0 +1,77 @@
+"""Settling what an image's axes mean, and putting them in the order that we work in."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mldcbp.io.images.stored import UNKNOWN, StoredImage
+
+
+class AmbiguousAxesError(ValueError):
+    """The file has an axis that may be channels, depth or time, and does not say which."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], given: str | None = None) -> None:
+        super().__init__(path, shape, given)  # so that it survives the way back from a worker
+        self.path, self.shape, self.given = path, shape, given
+
+    def __str__(self) -> str:
+        misfit = f', and axes="{self.given}" does not fit' if self.given else ""
+        return (
+            f"{self.path} has the shape {self.shape} but does not say what its axes are{misfit}. "
+            'Give axes, one letter each: for example "CYX" for channels, "ZYX" for depth, '
+            '"TCYX" for channels over time or "YXS" for RGB.'
+        )
+
+
+def check_axes(axes: str) -> str:
+    """The letters in upper case, if they can describe an image."""
+    if not isinstance(axes, str):
+        raise TypeError(f'axes must be text such as "CYX", not {axes!r}.')
+    letters = axes.strip().upper()
+    distinct = letters.isalpha() and len(set(letters)) == len(letters)
+    if not distinct or not {"Y", "X"} <= set(letters) or UNKNOWN in letters:
+        raise ValueError(
+            f"axes is {axes!r}. Give each axis its own letter: Y and X, and any of C (channels), "
+            'S (RGB), Z (depth), T (time) and R (position), as in "CYX".'
+        )
+    return letters
+
+
+def name_axes(stored: StoredImage, given: str | None) -> str:
+    """The file's own axes, or the given ones where the file leaves them open and they fit."""
+    shape = stored.levels[0].shape
+    long = [index for index, length in enumerate(shape) if length > 1]
+    is_open = stored.axes_assumed or any(stored.axes[index] == UNKNOWN for index in long)
+    if given is None or not is_open:
+        return stored.axes
+    if stored.axes.endswith("S") and not {"S", "C"} & set(given) and len(given) < len(shape):
+        given += "S"
+    if len(given) == len(shape):
+        named = given
+    elif len(given) == len(long):
+        letters = dict(zip(long, given, strict=True))
+        named = "".join(letters.get(index, UNKNOWN) for index in range(len(shape)))
+    else:
+        return stored.axes
+    return named if "S" not in named or shape[named.index("S")] in {3, 4} else stored.axes
+
+
+def arrange(levels: list[Any], axes: str) -> tuple[list[Any], str]:
+    """Drop axes of length 1 and end the rest in YX or YXS, with one channel axis at most."""
+    shape = levels[0].shape
+    kept = [axis in "YX" or length > 1 for axis, length in zip(axes, shape, strict=True)]
+    levels = [level[tuple(slice(None) if keep else 0 for keep in kept)] for level in levels]
+    axes = "".join(axis for axis, keep in zip(axes, kept, strict=True) if keep)
+
+    channels = [index for index, axis in enumerate(axes) if axis in "CS"]
+    merge = len(channels) > 1
+    last = "CSYX" if merge else "YXS"
+    order = sorted(range(len(axes)), key=lambda index: last.find(axes[index]))
+    levels = [np.transpose(level, order) for level in levels]
+    axes = "".join(axes[index] for index in order)
+    if merge:
+        planes = len(axes) - len(channels) - 2
+        levels = [level.reshape(*level.shape[:planes], -1, *level.shape[-2:]) for level in levels]
+        axes = axes[:planes] + "CYX"
+    return levels, axes

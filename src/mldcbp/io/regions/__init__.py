@@ -1,0 +1,1 @@
+"""Regions as ImageJ and QuPath store them."""

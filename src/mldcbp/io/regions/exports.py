@@ -1,0 +1,138 @@
+"""Classified regions written for other programs: as GeoJSON, or as an image of their classes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mldcbp.classifier.texture import plane_name
+from mldcbp.core.atomic import PathLike, check_target
+from mldcbp.core.image import PlaneIndex, as_array
+from mldcbp.core.outlines import Box, Outline
+from mldcbp.core.runs import relabel
+from mldcbp.core.tiles import cut
+from mldcbp.core.tracing import trace_labels
+from mldcbp.features.regions import is_outlines
+from mldcbp.io.images.writing import Tile, write_label_tiles
+from mldcbp.io.regions.geojson import write_geojson
+
+#: A plane, its rows of the table by rising label, and its label image or all the outlines.
+_Plane = tuple[PlaneIndex, pd.DataFrame, Any]
+
+
+def export_regions(
+    path: PathLike,
+    table: pd.DataFrame,
+    regions: Any,
+    *,
+    shape: Sequence[int],
+    values: Mapping[Any, int],
+    colours: Mapping[Any, tuple[int, int, int]] | None = None,
+    pixel_size: float | Sequence[float] | None = None,
+    axes: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write one image's `predict_regions` table as .geojson, or as a .tif or .zarr of classes.
+
+    `regions` are the labels or outlines that were classified. `shape` and `axes` are the
+    image's, without channels. `values` gives each class its number in a label image, where a
+    region without a class is 0, and `colours` its RGB from 0 to 255 in GeoJSON.
+    """
+    suffix = check_target(path, overwrite=overwrite).suffix.lower()
+    if suffix not in {".geojson", ".tif", ".tiff", ".zarr"}:
+        raise ValueError(f"{path} cannot hold regions. End the name in .geojson, .tif or .zarr.")
+    if unknown := set(table["predicted"].dropna()) - set(values):
+        raise ValueError(f"The classes {sorted(unknown)} have no value. Give one for each class.")
+    planes = _planes(table, regions, tuple(shape))
+    if suffix == ".geojson":
+        features = [feature for plane in planes for feature in _features(*plane)]
+        write_geojson(
+            [outline for outline, _ in features],
+            path,
+            colours={str(name): colour for name, colour in (colours or {}).items()},
+            measurements=[measurements for _, measurements in features],
+            axes=axes,
+            overwrite=overwrite,
+        )
+        return
+    write_label_tiles(
+        (tile for plane in planes for tile in _class_tiles(*plane, shape[-2:], values)),
+        path,
+        shape=shape,
+        dtype=np.min_scalar_type(max(values.values(), default=0)),
+        pixel_size=pixel_size,
+        class_names={value: name for name, value in values.items()},
+        axes=axes,
+        overwrite=overwrite,
+    )
+
+
+def _planes(table: pd.DataFrame, regions: Any, shape: tuple[int, ...]) -> Iterator[_Plane]:
+    if not (drawn := is_outlines(regions)):
+        regions = as_array(regions)
+        if regions.shape != shape[-max(regions.ndim, 2) :]:
+            raise ValueError(
+                f"The labels have the shape {regions.shape}, and the image {shape}. Give the "
+                "labels that were classified."
+            )
+    rows_on = dict(list(table.sort_values("label").groupby("plane", sort=False)))
+    for index in np.ndindex(*shape[:-2]):
+        own = regions if drawn else regions[index[len(shape) - regions.ndim :]]
+        yield index, rows_on.get(plane_name(index), table.iloc[:0]), own
+
+
+def _features(
+    index: PlaneIndex, rows: pd.DataFrame, regions: Any
+) -> Iterator[tuple[Outline, dict[str, float]]]:
+    if rows.empty:
+        return
+    outlines = dict(enumerate(regions, 1)) if is_outlines(regions) else trace_labels(regions)
+    for row in rows.itertuples():
+        if outline := outlines.get(row.label):
+            name = "" if pd.isna(row.predicted) else str(row.predicted)
+            measurements = {"label": row.label, "confidence": row.confidence}
+            yield replace(outline, plane=index, class_name=name), measurements
+
+
+def _class_tiles(
+    index: PlaneIndex,
+    rows: pd.DataFrame,
+    regions: Any,
+    shape: Sequence[int],
+    values: Mapping[Any, int],
+) -> Iterator[Tile]:
+    rows = rows.dropna(subset="predicted")
+    ids = np.array(rows["label"].tolist())
+    painted = np.array([values[name] for name in rows["predicted"]], np.int64)
+    boxes = [tile.box for tile in cut(shape, 0)]
+    if is_outlines(regions):
+        tiles = _paint([regions[label - 1] for label in ids], painted, boxes, shape)
+    else:
+        tiles = (relabel(np.asarray(regions[box]), ids, painted) for box in boxes)
+    return zip(((*index, *box) for box in boxes), tiles, strict=True)
+
+
+def _paint(
+    outlines: list[Outline], values: np.ndarray, boxes: list[Box], shape: Sequence[int]
+) -> Iterator[np.ndarray]:
+    """Where outlines overlap, the later one wins."""
+    extents = [outline.box(shape) or np.s_[0:0, 0:0] for outline in outlines]
+    corners = np.array([_corners(extent) for extent in extents], int).reshape(-1, 2, 2)
+    for box in boxes:
+        origin, end = _corners(box)
+        tile = np.zeros(end - origin, values.dtype)
+        starts, stops = np.maximum(corners[:, 0], origin), np.minimum(corners[:, 1], end)
+        for n in np.flatnonzero((starts < stops).all(axis=1)):
+            inside = outlines[n].mask(_box(starts[n], stops[n]))
+            tile[_box(starts[n] - origin, stops[n] - origin)][inside] = values[n]
+        yield tile
+
+
+def _corners(box: Box) -> np.ndarray:
+    return np.array([[span.start for span in box], [span.stop for span in box]])
+
+
+def _box(start: np.ndarray, stop: np.ndarray) -> Box:
+    return slice(start[0], stop[0]), slice(start[1], stop[1])

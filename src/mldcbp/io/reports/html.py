@@ -1,0 +1,26 @@
+"""Reports as single HTML files, in which users' text stays text."""
+
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+
+from mldcbp.core.atomic import PathLike, replacing
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("mldcbp.io.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["percent"] = lambda share: f"{share:.1%}" if share == share else "–"
+
+
+def write_html(template_name: str, path: PathLike, *, overwrite: bool, **context: Any) -> None:
+    """Render a file of `templates/`, which may use the filter `percent`."""
+    page = _TEMPLATES.get_template(template_name).render(
+        version=version("napari-mldcbp"), **context
+    )
+    with replacing(path, overwrite=overwrite) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")

@@ -1,0 +1,1 @@
+"""Classes, annotations, undo, the model and its predictions, as evented data without napari."""

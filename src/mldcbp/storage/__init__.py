@@ -1,1 +1,0 @@
-"""Writing files safely, and the archive that holds models and annotations."""

@@ -1,0 +1,48 @@
+"""Code maps as Labels layers."""
+
+from typing import Any
+
+from mldcbp.layers import describing
+from mldcbp.widgets.common.controls import Button, note
+from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
+from mldcbp.widgets.common.settings import DescriptorPicker, fold
+
+
+class CodeMapsWidget(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.picker, self.descriptor = LayerPicker(self), DescriptorPicker()
+        self.run_button = Button("Add code maps", "Add a Labels layer for each encoder.", self._run)
+        self._hint = note()
+        self.fill(
+            self.picker, self._hint, self.run_button, self.jobs, fold("Advanced", self.descriptor)
+        )
+        self.picker.picked.connect(self._refresh)
+        self.picker.follow_layers()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        waiting = "" if self.picker.source else NO_IMAGE
+        self.run_button.wait_for(waiting)
+        self._hint.setText(
+            waiting
+            or (
+                "Each of two encoders sums up the 5×5 pixels around every pixel in a code from "
+                "0 to 511."
+            )
+        )
+
+    def _run(self) -> None:
+        if source := self.picker.source:
+            self.jobs.start(
+                "codes",
+                describing.code_maps(self.state, source, self.descriptor.value),
+                self._report,
+            )
+
+    def _report(self, layers: list[Any]) -> str:
+        if layers:
+            self.state.viewer.layers.selection.active = layers[-1]
+        zoom = "Zoom in to see the codes. " if any(layer.multiscale for layer in layers) else ""
+        return f"{zoom}Select a map and hover over it: the status bar tells the code."

@@ -1,0 +1,152 @@
+"""What every dock is: a scrolling panel that hears the viewer for as long as it is open."""
+
+import weakref
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer, Signal
+from qtpy.QtWidgets import QApplication, QDockWidget, QLayout, QMainWindow, QScrollArea, QWidget
+
+from mldcbp.layers.workspace import workspace
+from mldcbp.widgets.common.controls import column
+from mldcbp.widgets.common.jobs import JobBar
+
+#: Fits beside napari's canvas on a screen of 1366×768.
+_SIZE = QSize(400, 640)
+_STEADY_HAND = 5  # screen pixels
+
+
+class ViewerSignals(QObject):
+    """The viewer's and the workspace's events as Qt signals, which end with the dock."""
+
+    changed = Signal()
+    edited = Signal()
+    layers_changed = Signal()
+    layer_selected = Signal()
+    plane_changed = Signal()
+    theme_changed = Signal()
+    #: With the world position of a left click that is no drag, while no drawing tool is in use.
+    clicked = Signal(object)
+
+    def __init__(self, dock: "Dock") -> None:
+        super().__init__(dock)
+        state, viewer, layers = dock.state, dock.state.viewer, dock.state.viewer.layers
+        self._relays = [
+            (source, _Relay(self, name))
+            for name, sources in {
+                "changed": [state.changed],
+                "edited": [state.edited],
+                "layers_changed": [
+                    layers.events.inserted,
+                    layers.events.removed,
+                    layers.events.renamed,
+                ],
+                "layer_selected": [layers.selection.events.active],
+                "plane_changed": [viewer.dims.events.current_step],
+                "theme_changed": [viewer.events.theme],
+            }.items()
+            for source in sources
+        ]
+        for source, relay in self._relays:
+            source.connect(relay.emit)
+        self.destroyed.connect(partial(_disconnect, self._relays))
+        self._callbacks = viewer.mouse_drag_callbacks
+
+    def hear_clicks(self, wanted: bool) -> None:
+        if self._on_press in self._callbacks:
+            self._callbacks.remove(self._on_press)
+        if wanted:
+            self._callbacks.append(self._on_press)
+
+    def _on_press(self, viewer: Any, event: Any) -> Iterator[None]:
+        tool = getattr(viewer.layers.selection.active, "mode", "pan_zoom")
+        docks = [getattr(callback, "__self__", None) for callback in self._callbacks]
+        latest = [dock for dock in docks if isinstance(dock, ViewerSignals)][-1]
+        if event.button != 1 or tool != "pan_zoom" or latest is not self:
+            return
+        start, position, travelled = np.array(event.pos), event.position, 0.0
+        yield
+        while event.type == "mouse_move":
+            travelled = max(travelled, float(np.hypot(*(event.pos - start))))
+            yield
+        if travelled < _STEADY_HAND:
+            self.clicked.emit(position)
+
+
+class Dock(QScrollArea):
+    closing = Signal()
+    #: Of several such docks, the one that was used last gets the clicks on the canvas.
+    takes_clicks = False
+
+    def __init__(self, viewer: Any) -> None:
+        super().__init__()
+        self.workspace = workspace(viewer)
+        self.state = self.workspace.state
+        self.signals, self.jobs = ViewerSignals(self), JobBar()
+        self._parent_timer = QTimer(self)
+        self._parent_timer.setSingleShot(True)
+        self._parent_timer.timeout.connect(self._on_new_parent)
+        QApplication.instance().focusChanged.connect(self._on_focus)
+        self.setWidgetResizable(True)
+        self.setFrameShape(QScrollArea.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setMinimumWidth(_SIZE.width())
+
+    def fill(self, *parts: QWidget | QLayout, stretch: QWidget | None = None) -> None:
+        self.setWidget(column(*parts, stretch=stretch))
+
+    def sizeHint(self) -> QSize:
+        return _SIZE
+
+    def showEvent(self, event: QEvent) -> None:
+        self.signals.hear_clicks(self.takes_clicks)
+
+    def hideEvent(self, event: QEvent) -> None:
+        self.signals.hear_clicks(False)
+
+    def changeEvent(self, event: QEvent) -> None:
+        # A closed dock gets no close event; it loses its parent.
+        if event.type() == QEvent.Type.ParentChange:
+            self.signals.blockSignals(self.parent() is None)
+            self._parent_timer.start(0)
+        super().changeEvent(event)
+
+    def _on_focus(self, _: QWidget | None, widget: QWidget | None) -> None:
+        if widget is not None and self.isVisible() and self.isAncestorOf(widget):
+            self.signals.hear_clicks(self.takes_clicks)
+
+    def _on_new_parent(self) -> None:
+        frame = self.parent()
+        if frame is None:
+            # Left to Python's collector, widgets may be deleted on a worker thread, which crashes.
+            self.closing.emit()
+            self.deleteLater()
+        elif isinstance(frame, QDockWidget) and isinstance(window := frame.parent(), QMainWindow):
+            frame.visibilityChanged.connect(self._on_tab)
+            # A laptop's screen has no room for one above another.
+            others = [dock.parent() for dock in window.findChildren(Dock) if dock is not self]
+            for other in [o for o in others if o.isVisible() and not o.isFloating()][:1]:
+                window.tabifyDockWidget(other, frame)
+                frame.show()
+                frame.raise_()
+
+    def _on_tab(self, in_front: bool) -> None:
+        self.signals.hear_clicks(in_front and self.takes_clicks)
+
+
+class _Relay:
+    """napari and psygnal hold bound methods weakly, which a Qt signal's `emit` is not."""
+
+    def __init__(self, signals: QObject, name: str) -> None:
+        self._signals, self._name = weakref.ref(signals), name
+
+    def emit(self) -> None:
+        if signals := self._signals():
+            getattr(signals, self._name).emit()
+
+
+def _disconnect(relays: list[tuple[Any, _Relay]], *_: object) -> None:
+    for source, relay in relays:
+        source.disconnect(relay.emit)

@@ -1,0 +1,195 @@
+"""The choice of method, with everything but the preset out of a newcomer's way."""
+
+from typing import Any
+
+from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+from superqt import QCollapsible
+from superqt.utils import signals_blocked
+
+from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.descriptors import REGISTRY, Descriptor, get_descriptor
+from mldcbp.widgets.common.controls import Choice, column, form, note
+
+PRESETS = (
+    ("Default: any size, turn and exposure", "default"),
+    ("Paper: 5×5 codes, exactly as published", "paper"),
+)
+
+_SCALES = (
+    ("Fine to coarse (1–8 pixels)", (1, 2, 4, 8)),
+    ("Finest only (1 pixel)", (1,)),
+    ("Fine (1–2 pixels)", (1, 2)),
+    ("Coarse (2–16 pixels)", (2, 4, 8, 16)),
+    ("Very coarse (4–32 pixels)", (4, 8, 16, 32)),
+)
+
+
+def fold(title: str, content: QWidget) -> QCollapsible:
+    folded = QCollapsible(title, expandedIcon="▼", collapsedIcon="▶")
+    folded.setDuration(0)
+    folded.toggleButton().setToolTip("Options that most images do not need.")
+    folded.layout().setContentsMargins(0, 0, 0, 0)
+    folded.content().layout().setContentsMargins(0, 0, 0, 0)
+    folded.addWidget(content)
+    return folded
+
+
+class DescriptorPicker(QWidget):
+    """MLD-CBP, or one of the rivals that the paper compares it with."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        kinds = sorted(REGISTRY.values(), key=lambda kind: kind.name != "MLD-CBP")
+        named = [
+            (kind.name + (" (reconstruction)" if kind.assumed else ""), kind) for kind in kinds
+        ]
+        self.kinds = Choice("The descriptor that turns pixels into codes.", named)
+        self._parameters = Choice(
+            "The descriptor's parameter, among the values that the paper tried."
+        )
+        self._about = note()
+        self._form = form({"Descriptor": self.kinds, "Parameter": self._parameters})
+        self._form.addRow(self._about)
+        self.setLayout(self._form)
+        self.kinds.currentIndexChanged.connect(self._on_kind)
+        self._parameters.currentIndexChanged.connect(self.changed)
+        self._on_kind()
+
+    @property
+    def value(self) -> Descriptor:
+        return self._parameters.value
+
+    def show_descriptor(self, descriptor: Descriptor) -> None:
+        kind = type(descriptor)
+        self.kinds.select(kind)
+        options = {
+            kind(**{name: value}): name
+            for name, values in kind.candidates.items()
+            for value in values
+        }
+        options.setdefault(descriptor, next(iter(kind.candidates), ""))
+        self._parameters.offer(
+            [(f"{name} = {getattr(d, name, '')}", d) for d, name in options.items()], descriptor
+        )
+        self._form.setRowVisible(self._parameters, bool(kind.candidates))
+        self._about.setText(kind.citation + (f". Assumed: {kind.assumed}" if kind.assumed else ""))
+
+    def _on_kind(self) -> None:
+        self.show_descriptor(self.kinds.value())
+        self.changed.emit()
+
+
+class MethodForm(QWidget):
+    """The parameters of a TextureClassifier, in plain words."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.preset = Choice(
+            "The default is the more accurate. The paper's sees one scale and one direction, "
+            "in grey.",
+            PRESETS,
+        )
+        self._default = Container(
+            widgets=[
+                ComboBox(
+                    name="scales",
+                    label="Detail",
+                    choices=_SCALES,
+                    tooltip="The sizes of detail that count.",
+                ),
+                CheckBox(
+                    name="orientation",
+                    text="Direction matters",
+                    tooltip="Tell a texture from the same texture turned.",
+                ),
+                CheckBox(
+                    name="brightness",
+                    text="Brightness matters",
+                    tooltip="Only if every image has the same exposure and bit depth.",
+                ),
+                ComboBox(
+                    name="colour",
+                    label="Compare channels",
+                    choices=[("In RGB images", None), ("Always", True), ("Never", False)],
+                    tooltip="Use the differences between channels, which needs a steady balance "
+                    "between them.",
+                ),
+            ]
+        )
+        self._shared = Container(
+            widgets=[
+                LineEdit(
+                    name="channels",
+                    label="Channels",
+                    tooltip="The channels to use, counted from 0, as in: 0, 2. Empty for all.",
+                ),
+                ComboBox(
+                    name="reduction",
+                    label="Reduce first",
+                    choices=[("No", None), ("By PCA", "pca"), ("By LDA", "lda")],
+                    tooltip="Project the features before the SVM, as the paper proposes. It "
+                    "seldom helps.",
+                ),
+            ]
+        )
+        self._shared.channels.native.setPlaceholderText("all")
+        self._shared.channels.native.editingFinished.connect(self.changed)
+        self._descriptor = DescriptorPicker()
+        for container in (self._default, self._shared):
+            container.margins = 0, 0, 0, 0
+        for control in (*self._default, self._shared.reduction):
+            control.changed.connect(self._on_change)
+        self._descriptor.changed.connect(self.changed)
+        self.preset.currentIndexChanged.connect(self._on_change)
+        self.advanced = column(self._default.native, self._descriptor, self._shared.native)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addLayout(form({"Method": self.preset}))
+        layout.addWidget(fold("Advanced", self.advanced))
+        self._on_change()
+
+    def parameters(self) -> dict[str, Any]:
+        text = self._shared.channels.value.replace(",", " ").replace(";", " ").split()
+        if not all(part.isdecimal() for part in text):
+            raise ValueError(
+                "Channels must be numbers counted from 0, as in: 0, 2. Leave it empty for all."
+            )
+        own = (
+            self._default.asdict()
+            if self.preset.value == "default"
+            else {"descriptor": self._descriptor.value}
+        )
+        shared = {
+            "channels": tuple(map(int, text)) or None,
+            "reduction": self._shared.reduction.value,
+        }
+        return TextureClassifier(self.preset.value, **own, **shared).get_params()
+
+    def show_settings(self, settings: TextureClassifier) -> None:
+        with signals_blocked(self):
+            self.preset.select(settings.preset)
+            scales = tuple(settings.scales)
+            if scales not in self._default.scales.choices:
+                self._default.scales.set_choice(f"Steps {scales}", scales)
+            self._default.update(
+                scales=scales,
+                orientation=settings.orientation,
+                brightness=settings.brightness,
+                colour=settings.colour,
+            )
+            self._shared.update(
+                channels=", ".join(map(str, settings.channels or ())), reduction=settings.reduction
+            )
+            self._descriptor.show_descriptor(get_descriptor(settings.descriptor or "MLD-CBP"))
+            self._on_change()
+
+    def _on_change(self) -> None:
+        self._default.native.setVisible(self.preset.value == "default")
+        self._descriptor.setVisible(self.preset.value == "paper")
+        self.changed.emit()

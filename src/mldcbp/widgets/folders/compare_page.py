@@ -1,0 +1,102 @@
+"""The paper's comparison of descriptors, on the chosen class folders."""
+
+from functools import partial
+
+from qtpy.QtWidgets import QMenu, QSpinBox, QVBoxLayout, QWidget
+
+import mldcbp
+from mldcbp.datasets.dataset import Dataset
+from mldcbp.evaluation.comparison import Comparison
+from mldcbp.io.comparison_report import write_comparison
+from mldcbp.layers.steps import single
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, column, note, row
+from mldcbp.widgets.common.jobs import JobBar
+from mldcbp.widgets.common.tables import FrameView
+
+NO_DATASET = "Waiting for a folder of class folders. Choose one under Learn."
+
+_TABLES = ("Descriptors", "ranking"), ("Rules for γ", "gamma_study"), ("PCA and LDA", "reductions")
+
+
+class ComparePage(QWidget):
+    def __init__(self, jobs: JobBar, splits: QSpinBox) -> None:
+        super().__init__()
+        self._jobs, self._splits = jobs, splits
+        self._dataset: Dataset | None = None
+        self.comparison: Comparison | None = None
+        self.run_button = Button(
+            "Compare",
+            "Score every descriptor on the same splits. This can take minutes.",
+            self._run,
+        )
+        self.save_button = MenuButton("Save", "Save all tables.", self._fill_save)
+        self.shown = Choice("The table to show.", _TABLES)
+        self.results, self._caveat = (
+            FrameView("Accuracy on images that were held out, in percent."),
+            note(),
+        )
+        buttons = row(self.run_button, self.shown, self.save_button)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(column(buttons, self.results, self._caveat, stretch=self.results))
+        self.shown.currentIndexChanged.connect(self._refresh)
+
+    def use(self, dataset: Dataset | None) -> None:
+        self._dataset, self.comparison = dataset, None
+        self._refresh()
+
+    def _refresh(self) -> None:
+        found = self.comparison
+        self.run_button.wait_for("" if self._dataset else NO_DATASET)
+        self.save_button.wait_for("" if found else "Waiting for results. Press Compare.")
+        if found is None:
+            self.results.show_frame(self.results.frame.iloc[:0])
+            self._caveat.setText(
+                "Find out which descriptor, and which rule for γ, works on your own images."
+            )
+            return
+        if self.shown.value == "ranking":
+            ranking = found.ranking.rename(columns={"milliseconds": "ms"})
+            table = ranking.assign(accuracy=100 * ranking["accuracy"])[
+                ["method", "accuracy", "wins", "ms"]
+            ]
+        else:
+            table = (
+                (100 * getattr(found, self.shown.value))
+                .set_axis(["accuracy"], axis=1)
+                .reset_index()
+            )
+        self.results.show_frame(table)
+        self._caveat.setText(found.caveat)
+
+    def _run(self) -> None:
+        if data := self._dataset:
+            splits = self._splits.value()
+            steps = single(
+                "Comparing", lambda progress: mldcbp.compare(data, splits=splits, progress=progress)
+            )
+            self._jobs.start("compare", steps, partial(self._show, data))
+
+    def _show(self, data: Dataset, comparison: Comparison) -> None:
+        if data is self._dataset:
+            self.comparison = comparison
+            self._refresh()
+
+    def _fill_save(self, menu: QMenu) -> None:
+        add_action(
+            menu,
+            "Report (HTML)…",
+            "One file with every table, the plots, and what each reconstruction assumes.",
+            partial(self._save, ".html"),
+        )
+        add_action(
+            menu, "Table (CSV)…", "A row per method and variant.", partial(self._save, ".csv")
+        )
+
+    def _save(self, suffix: str) -> None:
+        if (found := self.comparison) and (
+            path := controls.ask_to_save(self, "Save the comparison", "comparison", suffix)
+        ):
+            steps = single("Writing", lambda _: write_comparison(found, path, overwrite=True))
+            self._jobs.start("save", steps, lambda _: f"Saved {path.name}.")
