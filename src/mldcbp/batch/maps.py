@@ -19,7 +19,7 @@ from mldcbp.core.atomic import PathLike, check_target
 from mldcbp.core.parallel import Progress
 from mldcbp.datasets.listing import InputFile, list_inputs, result_paths
 from mldcbp.io.images.reading import ImageFile
-from mldcbp.io.images.writing import Tile, label_format, write_label_tiles
+from mldcbp.io.images.writing import LabelTile, label_format, write_label_tiles
 
 
 def map_batch(
@@ -94,7 +94,7 @@ class _WriteMap(Task):
         # A writer pulls its tiles, so the second one's wait on disk until the first is done.
         with tempfile.TemporaryFile(dir=map_path.parent) as waiting:
 
-            def label_tiles() -> Iterator[Tile]:
+            def label_tiles() -> Iterator[LabelTile]:
                 mapper = model.mapper(picture, self.window)
                 for place, labels, confidence in mapper.tiles(picture, progress):
                     tally[place[:-2]].update(count_values(labels))

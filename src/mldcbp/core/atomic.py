@@ -1,35 +1,85 @@
 """Writes that either finish or leave the old file as it was."""
 
+import errno
 import os
-import tempfile
+import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mldcbp.core.messages import Message, Option
+
 PathLike = str | os.PathLike[str]
+
+_FULL = "the disk is full. Free some space, or choose another disk."
+_FORBIDDEN = (
+    "it is open in another program, or you may not write there. Close it, or choose another folder."
+)
+_CAUSES: dict[int | None, str] = {
+    errno.ENOSPC: _FULL,
+    errno.EDQUOT: _FULL,
+    errno.EFBIG: "the disk cannot hold so large a file. Choose another disk.",
+    errno.EROFS: "the disk is read-only. Choose another disk.",
+    errno.EACCES: _FORBIDDEN,
+    errno.EPERM: _FORBIDDEN,
+    errno.EISDIR: "a folder has that name. Choose another name.",
+    errno.ENAMETOOLONG: "the name is too long. Choose a shorter one.",
+}
 
 
 def check_target(path: PathLike, *, overwrite: bool) -> Path:
     """Refuse a path that cannot be written, before any long work is spent on it."""
     target = Path(path).expanduser()
     if target.exists() and not overwrite:
-        raise FileExistsError(f"{target} exists. Choose another name, or ask to overwrite it.")
+        raise FileExistsError(
+            Message(
+                f"{target} exists. Choose another name, or replace it with ",
+                Option("overwrite", True),
+                ".",
+            )
+        )
     if not target.parent.is_dir():
         raise FileNotFoundError(f"The folder {target.parent} does not exist. Create it first.")
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"The folder {target.parent} is read-only. Choose another folder.")
     return target
+
+
+@contextmanager
+def explaining_write_errors(target: Path) -> Iterator[None]:
+    """Put the system's reason for a failed write into words that name the file and the cure."""
+    try:
+        yield
+    except OSError as error:
+        cause, culprit = _CAUSES.get(error.errno), str(error.filename or target)
+        # Inputs are read while a result is written, and their errors are not the result's.
+        about_input = cause is _FORBIDDEN and culprit != str(target) and ".mldcbp-" not in culprit
+        if cause is None or about_input:
+            raise
+        raise type(error)(f"{target} could not be written: {cause}") from error
 
 
 @contextmanager
 def replacing(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
     """Yield a draft path, which takes the place of `path` only if the block succeeds."""
     target = check_target(path, overwrite=overwrite)
-    # Beside the target, because a rename is atomic only within one file system.
-    with tempfile.TemporaryDirectory(prefix=".mldcbp-", dir=target.parent) as folder:
-        draft = Path(folder, target.name)
-        yield draft
-        if draft.is_file():
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-        elif target.is_dir():
-            target.rename(Path(folder, f"{target.name}.old"))
-        draft.replace(target)
+    # Beside the target, because a rename is atomic only within one file system. Not from
+    # tempfile, whose folders are private: on Windows the result would stay so.
+    folder = target.with_name(f".mldcbp-{secrets.token_hex(4)}")
+    draft, old = folder / target.name, folder / f"{target.name}.old"
+    with explaining_write_errors(target):
+        folder.mkdir()
+        try:
+            yield draft
+            check_target(target, overwrite=overwrite)  # it may have appeared in the meantime
+            if draft.is_file():
+                with draft.open("rb+") as file:
+                    os.fsync(file.fileno())
+            elif target.exists():  # no system renames a folder over another
+                target.rename(old)
+            draft.replace(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)  # should this fail too, the folder is kept
+            shutil.rmtree(folder, ignore_errors=True)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -25,10 +26,27 @@ class Outline:
     """
 
     rings: Sequence[np.ndarray]
-    #: Empty for a 2D image, or for a region that stands on every plane of a stack.
-    plane: PlaneIndex = ()
+    #: Its index on each axis of a stack, or None for every index. Empty for every plane.
+    plane: tuple[int | None, ...] = ()
     name: str = ""
     class_name: str = ""
+
+    def lies_on(self, plane_index: PlaneIndex) -> bool:
+        """Whether the region is on this plane of a stack."""
+        return all(own in {None, n} for own, n in zip(self.plane, plane_index, strict=False))
+
+    def planes(self, stack: Sequence[int]) -> list[PlaneIndex]:
+        """Those that it lies on, in a stack whose leading axes have these lengths."""
+        plane = self.plane or (None,) * len(stack)
+        if len(plane) != len(stack) or not all(
+            own is None or 0 <= own < n for own, n in zip(plane, stack, strict=True)
+        ):
+            raise ValueError(
+                f"The region {self.name!r} lies on plane {self.plane}, which an image of "
+                f"{tuple(stack)} planes does not have. Choose the image that it was drawn on."
+            )
+        spans = (range(n) if own is None else [own] for own, n in zip(plane, stack, strict=True))
+        return list(product(*spans))
 
     @cached_property
     def edges(self) -> np.ndarray:

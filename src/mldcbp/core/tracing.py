@@ -13,7 +13,8 @@ from mldcbp.core.image import as_array
 from mldcbp.core.jit import kernel
 from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import run_jobs
-from mldcbp.io.images.stored import TILE
+
+_SIDE = 1024
 
 
 def trace_labels(labels: Any) -> dict[int, Outline]:
@@ -23,9 +24,9 @@ def trace_labels(labels: Any) -> dict[int, Outline]:
         raise TypeError(f"Labels must be whole numbers, not {labels.dtype}.")
     if labels.ndim != 2:
         raise ValueError(f"Labels of shape {labels.shape} cannot be traced. Give one plane.")
-    origins = list(product(*(range(0, max(side, 1), TILE) for side in labels.shape)))
+    origins = list(product(*(range(0, max(side, 1), _SIDE) for side in labels.shape)))
     jobs = (
-        (labels[max(y - 1, 0) : y + TILE, max(x - 1, 0) : x + TILE], (y, x), labels.shape)
+        (labels[max(y - 1, 0) : y + _SIDE, max(x - 1, 0) : x + _SIDE], (y, x), labels.shape)
         for y, x in origins
     )
     parts = zip(*run_jobs(_corners, jobs, len(origins)), strict=True)
@@ -47,7 +48,7 @@ def trace_labels(labels: Any) -> dict[int, Outline]:
 
 def _corners(tile: np.ndarray, origin: tuple[int, int], shape: tuple[int, int]) -> list[np.ndarray]:
     """Each corner's label, row and column, and whether its edges lead down and right."""
-    margins = [(int(at == 0), int(at + TILE >= n)) for at, n in zip(origin, shape, strict=True)]
+    margins = [(int(at == 0), int(at + _SIDE >= n)) for at, n in zip(origin, shape, strict=True)]
     tile = np.pad(tile, margins)
     differs_across, differs_down = tile[:, 1:] != tile[:, :-1], tile[1:] != tile[:-1]
     rows, columns = np.nonzero(

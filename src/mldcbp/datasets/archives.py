@@ -8,7 +8,7 @@ import weakref
 import zipfile
 from pathlib import Path
 
-from mldcbp.io.refusals import Refusal, refusing_damage
+from mldcbp.io.refusals import BadFileError, refusing_damage
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -38,7 +38,7 @@ def _unzip(archive: Path, folder: Path) -> None:
         # macOS writes UTF-8 names without saying so.
         opened = zipfile.ZipFile(archive, metadata_encoding="utf-8")
     except UnicodeDecodeError as error:
-        raise Refusal(
+        raise BadFileError(
             f"{archive} has file names that are not UTF-8. Unpack it, and give the folder."
         ) from error
     with opened:
@@ -65,7 +65,7 @@ def _free(folder: Path) -> int:
 def _check_room(archive: Path, count: int, size: int, free: int) -> None:
     plausible = max(_HARMLESS_BYTES, _HIGHEST_RATIO * archive.stat().st_size)
     if count > _MOST_MEMBERS or size > min(plausible, free):
-        raise Refusal(
+        raise BadFileError(
             f"{archive} unpacks to at least {size / 2**30:,.1f} GiB in {count:,} files, too much "
             "for a temporary folder. If you trust it, unpack it yourself and give the folder."
         )

@@ -219,7 +219,7 @@ def regions_on(
                 f"The region {outline.name!r} lies on plane {outline.plane}, which an image of "
                 f"shape {image.shape} does not have."
             )
-    here = {n: outline for n, outline in enumerate(regions, 1) if outline.plane in {(), index}}
+    here = {n: outline for n, outline in enumerate(regions, 1) if outline.lies_on(index)}
     return OutlineRegions(here, image.shape[-2:])
 
 

@@ -25,7 +25,7 @@ _LOST_DATA = re.compile(
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
 
 
-class Refusal(ValueError):
+class BadFileError(ValueError):
     """An error that already names the file, the cause and the cure."""
 
 
@@ -45,10 +45,10 @@ def refusing_damage(path: Path, kind: str) -> Iterator[None]:
         yield
         for complaint in filter(_LOST_DATA.search, complaints):
             raise ValueError(complaint)
-    except (Refusal, PermissionError):
+    except (BadFileError, PermissionError):
         raise
     except Exception as error:  # parsers fail on bad bytes with errors of every type
-        raise Refusal(
+        raise BadFileError(
             f"{path} is damaged, or is not {kind} ({str(error)[:200] or type(error).__name__}). "
             "Copy or export it again."
         ) from error
@@ -56,14 +56,16 @@ def refusing_damage(path: Path, kind: str) -> Iterator[None]:
         _complaints.reset(token)
 
 
-def check_size(path: Path, shape: Sequence[int], dtype: np.dtype, *, in_memory: bool) -> None:
+def check_declared_size(
+    path: Path, shape: Sequence[int], dtype: np.dtype, *, in_memory: bool
+) -> None:
     """Judge an array by its header, before anything is allocated for it."""
     size = math.prod(shape) * dtype.itemsize
     declares = f"{path} declares an array of shape {tuple(shape)}, or {size / 2**30:,.1f} GiB"
     if not size or size > _MOST_BYTES_ON_DISK or max(shape, default=0) > _LONGEST_AXIS:
-        raise Refusal(f"{declares}. It is probably damaged; export it again.")
+        raise BadFileError(f"{declares}. It is probably damaged; export it again.")
     if in_memory and size > MOST_BYTES_IN_MEMORY:
-        raise Refusal(
+        raise BadFileError(
             f"{declares}, which is too much to read at once. Save it as tiled TIFF or OME-Zarr, "
             "and read it lazily."
         )

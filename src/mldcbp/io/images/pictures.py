@@ -9,7 +9,7 @@ from PIL.ImageFile import ImageFile as Picture
 
 from mldcbp.io.images.pixel_sizes import from_resolution
 from mldcbp.io.images.stored import StoredImage
-from mldcbp.io.refusals import Refusal, check_size
+from mldcbp.io.refusals import BadFileError, check_declared_size
 
 #: By a file's first two bytes. `PIL.Image.open` would turn away a large scan as a bomb.
 DECODERS: dict[bytes, type[Picture]] = {
@@ -23,12 +23,12 @@ _PNG_BIT_DEPTH = 24
 def read_picture(path: Path, header: bytes, *, as_labels: bool) -> StoredImage:
     with DECODERS[header[:2]](path) as picture:
         if as_labels and picture.format == "JPEG":
-            raise Refusal(f"{path} is a JPEG, which alters labels. Save them as TIFF or PNG.")
+            raise BadFileError(f"{path} is a JPEG, which alters labels. Save them as TIFF or PNG.")
         if getattr(picture, "n_frames", 1) > 1:
-            raise Refusal(f"{path} is an animation. Save its frames as a TIFF stack.")
+            raise BadFileError(f"{path} is an animation. Save its frames as a TIFF stack.")
         deep = picture.format == "PNG" and header[_PNG_BIT_DEPTH] == 16
         shape = (picture.height, picture.width, len(picture.getbands()))
-        check_size(path, shape, np.dtype("u2" if deep else "u1"), in_memory=True)
+        check_declared_size(path, shape, np.dtype("u2" if deep else "u1"), in_memory=True)
         if deep and len(picture.getbands()) > 1:  # Pillow would keep only 8 of the bits
             pixels = imagecodecs.png_decode(path.read_bytes())
         elif picture.mode == "P" and not as_labels:

@@ -14,7 +14,7 @@ from mldcbp.io.images.pictures import DECODERS, read_picture
 from mldcbp.io.images.stored import TILE, UNKNOWN, StoredImage
 from mldcbp.io.images.tiff import read_tiff
 from mldcbp.io.images.zarr_stores import is_zarr_store, read_zarr
-from mldcbp.io.refusals import Refusal, existing, refusing_damage
+from mldcbp.io.refusals import BadFileError, existing, refusing_damage
 
 __all__ = [
     "IMAGE_SUFFIXES",
@@ -128,7 +128,7 @@ def _read(
     with refusing_damage(path, "an image"):
         stored = _read_format(path, lazy, as_labels)
         if (dtype := stored.levels[0].dtype).kind not in "buif":
-            raise Refusal(f"{path} holds {dtype} values. Save the image as real numbers.")
+            raise BadFileError(f"{path} holds {dtype} values. Save the image as real numbers.")
         if stored.note is not None:  # comes back as it was written, even with axes of length 1
             return stored, stored.levels, stored.note["axes"]
         return stored, *arrange(stored.levels, name_axes(stored, given))
@@ -138,13 +138,13 @@ def _read_format(path: Path, lazy: bool | None, as_labels: bool) -> StoredImage:
     if is_zarr_store(path):
         return read_zarr(path, lazy=lazy is not False)
     if path.is_dir():
-        raise Refusal(f"{path} is a folder, not an image. Choose a file in it.")
+        raise BadFileError(f"{path} is a folder, not an image. Choose a file in it.")
     with path.open("rb") as file:
         header = file.read(32)
     if header[:2] in {b"II", b"MM"}:
         return read_tiff(path, lazy=lazy)
     if header[:2] not in DECODERS:
-        raise Refusal(
+        raise BadFileError(
             f"{path} is not a TIFF, PNG, JPEG, BMP or zarr image. Convert it to OME-TIFF, for "
             "example with Fiji or QuPath."
         )

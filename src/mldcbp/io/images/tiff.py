@@ -14,7 +14,7 @@ from mldcbp.core.image import PixelSize
 from mldcbp.io.images.pixel_sizes import from_lengths, from_resolution
 from mldcbp.io.images.stored import NOTE_KEY, UNKNOWN, StoredImage
 from mldcbp.io.images.tiff_chunks import TiffChunks
-from mldcbp.io.refusals import Refusal, check_size
+from mldcbp.io.refusals import BadFileError, check_declared_size
 
 _LARGE_BYTES = 256 * 2**20
 _RESOLUTION_UNITS = {unit.value: unit.name for unit in RESUNIT}
@@ -30,7 +30,7 @@ def read_tiff(path: Path, *, lazy: bool | None) -> StoredImage:
         shape = (len(numbers), *first.shape)
         if lazy is None:
             lazy = first.is_pyramidal or len(numbers) * first.nbytes > _LARGE_BYTES
-        check_size(path, shape, first.dtype, in_memory=not lazy)
+        check_declared_size(path, shape, first.dtype, in_memory=not lazy)
 
         def read(number: int, level: int) -> Any:
             series = tiff.series[number].levels[level]
@@ -68,7 +68,7 @@ def _image_series(path: Path, tiff: TiffFile) -> list[int]:
     }
     if len(kinds) > 1:
         shapes = ", ".join(str(tiff.series[number].shape) for number in numbers[:4])
-        raise Refusal(
+        raise BadFileError(
             f"{path} holds {len(numbers)} images that differ in shape, type or pixel size, such "
             f"as {shapes}. Save each series as a file of its own, for example with Fiji."
         )

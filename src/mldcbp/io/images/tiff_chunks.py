@@ -11,7 +11,7 @@ import numpy as np
 import tifffile
 
 from mldcbp.io.images.stored import TILE, whole_pieces
-from mldcbp.io.refusals import Refusal, check_size, refusing_damage
+from mldcbp.io.refusals import BadFileError, check_declared_size, refusing_damage
 
 _CACHE_BYTES = 256 * 2**20
 
@@ -41,7 +41,7 @@ class TiffChunks:
             else (1, layout.rowsperstrip, layout.imagewidth)
         )
         segment = (*self._segment_shape, layout.shaped[-1])
-        check_size(path, segment, self.dtype, in_memory=not layout.is_final)
+        check_declared_size(path, segment, self.dtype, in_memory=not layout.is_final)
         # A strip spans many chunks, and would be decoded again for each of them.
         cached = max(1, _CACHE_BYTES // (math.prod(segment) * self.dtype.itemsize))
         self._segment = lru_cache(cached)(self._decode_segment)
@@ -130,5 +130,5 @@ def _overlap(window: slice, start: int, length: int) -> tuple[slice, slice]:
 def _reopen(path: Path, modified: int, series: int, level: int) -> TiffChunks:
     with refusing_damage(path, "a TIFF image"), tifffile.TiffFile(path) as tiff:
         if path.stat().st_mtime_ns != modified:
-            raise Refusal(f"{path} has changed since it was opened. Open it again.")
+            raise BadFileError(f"{path} has changed since it was opened. Open it again.")
         return TiffChunks(path, tiff, series, level)

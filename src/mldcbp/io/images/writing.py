@@ -18,7 +18,7 @@ from mldcbp.io.images.axes import check_axes
 from mldcbp.io.images.stored import NOTE_KEY, TILE
 
 #: ((*plane, rows, columns), pixels)
-Tile = tuple[tuple[Any, ...], np.ndarray]
+LabelTile = tuple[tuple[Any, ...], np.ndarray]
 
 _DEFAULT_AXES = {2: "YX", 3: "ZYX", 4: "TZYX", 5: "TRZYX"}
 _OME_AXIS_TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
@@ -74,7 +74,7 @@ def write_labels(
 
 
 def write_label_tiles(
-    tiles: Iterable[Tile],
+    tiles: Iterable[LabelTile],
     path: PathLike,
     *,
     shape: Sequence[int],
@@ -117,14 +117,14 @@ def _even_sides(shape: Sequence[int]) -> list[list[int]]:
     return [[min(TILE, n - start) for start in range(0, n, TILE)] for n in shape[-2:]]
 
 
-def _cut(array: Any) -> Iterator[Tile]:
+def _cut(array: Any) -> Iterator[LabelTile]:
     # Along a dask array's own chunks, so that none of a plane is computed twice.
     sides = array.chunks[-2:] if is_lazy(array) else _even_sides(array.shape)
     for index in _tile_indices(array.shape, sides):
         yield index, np.asarray(array[index])
 
 
-def _checked(tiles: Iterable[Tile], header: _Header, path: PathLike) -> Iterator[Tile]:
+def _checked(tiles: Iterable[LabelTile], header: _Header, path: PathLike) -> Iterator[LabelTile]:
     """The tiles in the file's type, provided that they leave no gap and lose no value."""
     height, width = header.shape[-2:]
     planes = np.ndindex(header.shape[:-2])
@@ -153,7 +153,7 @@ def _checked(tiles: Iterable[Tile], header: _Header, path: PathLike) -> Iterator
         raise ValueError(f"{path} was not written: the tiles do not fill {header.shape}.")
 
 
-def _write_tiff(path: Path, tiles: Iterator[Tile], header: _Header) -> None:
+def _write_tiff(path: Path, tiles: Iterator[LabelTile], header: _Header) -> None:
     # Strips, because ImageJ opens no tiled TIFF.
     size = header.pixel_size
     tifffile.imwrite(
@@ -175,7 +175,7 @@ def _write_tiff(path: Path, tiles: Iterator[Tile], header: _Header) -> None:
     next(tiles, None)  # tifffile stops at the last strip; tiles beyond it are an error
 
 
-def _strips(tiles: Iterator[Tile], header: _Header) -> Iterator[np.ndarray]:
+def _strips(tiles: Iterator[LabelTile], header: _Header) -> Iterator[np.ndarray]:
     height, width = header.shape[-2:]
     left_over = np.empty((0, width), header.dtype)
     for (*_, rows, columns), pixels in tiles:
@@ -188,7 +188,7 @@ def _strips(tiles: Iterator[Tile], header: _Header) -> Iterator[np.ndarray]:
             left_over = band[ready:].copy()
 
 
-def _write_zarr(path: Path, tiles: Iterator[Tile], header: _Header) -> None:
+def _write_zarr(path: Path, tiles: Iterator[LabelTile], header: _Header) -> None:
     import zarr
 
     # Version 0.4 of OME-Zarr, which more programs read than its successor.
@@ -211,7 +211,7 @@ def _write_zarr(path: Path, tiles: Iterator[Tile], header: _Header) -> None:
     group.attrs.update(_ome_attributes(header, levels=level + 1))
 
 
-def _every_other_pixel(finer: Any, shape: Sequence[int]) -> Iterator[Tile]:
+def _every_other_pixel(finer: Any, shape: Sequence[int]) -> Iterator[LabelTile]:
     for index in _tile_indices(shape, _even_sides(shape)):
         window = (slice(2 * span.start, 2 * span.stop) for span in index[-2:])
         yield index, finer[(*index[:-2], *window)][::2, ::2]

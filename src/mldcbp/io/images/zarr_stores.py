@@ -9,7 +9,7 @@ import numpy as np
 from mldcbp.core.image import PixelSize
 from mldcbp.io.images.pixel_sizes import from_lengths
 from mldcbp.io.images.stored import NOTE_KEY, UNKNOWN, StoredImage, whole_pieces
-from mldcbp.io.refusals import Refusal, check_size
+from mldcbp.io.refusals import BadFileError, check_declared_size
 
 _LETTERS = {"channel": "C", "time": "T", "position": "R"} | {a.lower(): a for a in "TRCZYX"}
 
@@ -42,7 +42,9 @@ def _only_member(group: Path) -> Path:
     members = sorted(p for p in group.iterdir() if p.name != "OME" and is_zarr_store(p))
     if len(members) != 1:
         cure = f"Open one of them, such as {members[0]}." if members else "Export it again."
-        raise Refusal(f"{group} is a zarr group of {len(members)} members, not one image. {cure}")
+        raise BadFileError(
+            f"{group} is a zarr group of {len(members)} members, not one image. {cure}"
+        )
     return members[0]
 
 
@@ -60,9 +62,9 @@ def _letters(axes: Any, ndim: int) -> str:
 
 def _pixels(path: Path, array: Any, axes: str, lazy: bool) -> Any:
     if array.ndim < 2:
-        raise Refusal(f"{path} has the shape {array.shape}. An image needs rows and columns.")
-    check_size(path, array.shape, array.dtype, in_memory=not lazy)
-    check_size(path, array.chunks, array.dtype, in_memory=True)
+        raise BadFileError(f"{path} has the shape {array.shape}. An image needs rows and columns.")
+    check_declared_size(path, array.shape, array.dtype, in_memory=not lazy)
+    check_declared_size(path, array.chunks, array.dtype, in_memory=True)
     if not lazy:
         return array[...]
     import dask.array

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mldcbp.core.image import PlaneIndex
-from mldcbp.io.refusals import Refusal
+from mldcbp.io.refusals import BadFileError
 
 # They put a pixel's corner at whole numbers, and we its centre.
 _CENTRE = 0.5
@@ -38,7 +38,7 @@ def planes_at(position: Mapping[str, int], axes: Mapping[str, int], what: str) -
         # Programs disagree on whether a plain stack runs in depth or in time.
         position, strays = dict.fromkeys(axes, strays[0]), []
     if strays or not all(0 <= position.get(axis, 0) < length for axis, length in axes.items()):
-        raise Refusal(
+        raise BadFileError(
             f"{what} lies at {dict(position)}, counting from 0, outside a stack of {dict(axes)}. "
             "Choose the image that it was drawn on."
         )

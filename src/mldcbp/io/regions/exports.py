@@ -15,7 +15,7 @@ from mldcbp.core.runs import relabel
 from mldcbp.core.tiles import cut
 from mldcbp.core.tracing import trace_labels
 from mldcbp.features.regions import is_outlines
-from mldcbp.io.images.writing import Tile, write_label_tiles
+from mldcbp.io.images.writing import LabelTile, write_label_tiles
 from mldcbp.io.regions.geojson import write_geojson
 
 #: A plane, its rows of the table by rising label, and its label image or all the outlines.
@@ -102,7 +102,7 @@ def _class_tiles(
     regions: Any,
     shape: Sequence[int],
     values: Mapping[Any, int],
-) -> Iterator[Tile]:
+) -> Iterator[LabelTile]:
     rows = rows.dropna(subset="predicted")
     ids = np.array(rows["label"].tolist())
     painted = np.array([values[name] for name in rows["predicted"]], np.int64)

@@ -11,7 +11,7 @@ import numpy as np
 from mldcbp.core.atomic import PathLike, replacing
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.outlines import Outline
-from mldcbp.io.refusals import Refusal
+from mldcbp.io.refusals import BadFileError
 from mldcbp.io.regions.coordinates import from_xy, planes_at, to_xy
 from mldcbp.io.regions.polygons import nest
 
@@ -23,7 +23,7 @@ _PLANE_PROPERTY = "mldcbpPlane"
 
 def read_geojson(path: Path, axes: Mapping[str, int]) -> list[Outline]:
     if path.stat().st_size > _MOST_BYTES:
-        raise Refusal(
+        raise BadFileError(
             f"{path} is larger than {_MOST_BYTES >> 20} MiB. Export it without measurements, or "
             "save the regions as a label image."
         )

@@ -11,7 +11,7 @@ from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
 from mldcbp.core.outlines import Outline
 from mldcbp.io.images.reading import ImageFile
-from mldcbp.io.refusals import Refusal
+from mldcbp.io.refusals import BadFileError
 from mldcbp.io.regions.coordinates import from_xy, planes_at
 
 _MOST_BYTES = 128 * 2**20
@@ -62,7 +62,7 @@ def _contents(path: Path) -> Iterator[tuple[str, bytes]]:
     with zipfile.ZipFile(path) as archive:
         members = roi_members(archive)
         if not members:
-            raise Refusal(f"{path} holds no .roi files. Save it from ImageJ's ROI Manager.")
+            raise BadFileError(f"{path} holds no .roi files. Save it from ImageJ's ROI Manager.")
         sizes = [member.file_size for member in members]
         if sum(sizes) > _MOST_BYTES or max(sizes) > _MOST_BYTES_EACH:
             raise _too_large(path)
@@ -74,8 +74,8 @@ def _contents(path: Path) -> Iterator[tuple[str, bytes]]:
                 yield member.filename, file.read(member.file_size)
 
 
-def _too_large(path: Path) -> Refusal:
-    return Refusal(
+def _too_large(path: Path) -> BadFileError:
+    return BadFileError(
         f"{path} unpacks to more than a set of ROIs plausibly holds. If it is sound, split it or "
         "save the regions as a label image."
     )
