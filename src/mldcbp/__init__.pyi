@@ -11,6 +11,7 @@ from .evaluation.scoring import evaluate as evaluate
 from .features.codes import codes as codes
 from .features.codes import histogram as histogram
 from .features.regions import region_histograms as region_histograms
+from .io.images.reading import list_series as list_series
 from .io.images.reading import read_image as read_image
 from .io.images.reading import read_labels as read_labels
 from .io.images.writing import write_labels as write_labels

@@ -68,8 +68,8 @@ def test_planar_rgb_ends_in_samples(tif, lazy, compression):
 @pytest.mark.parametrize(
     ("dtype", "options", "channels"),
     [
-        (np.uint8, {"photometric": "rgb"}, 3),
-        (np.uint16, {"photometric": "rgb", "metadata": None}, 3),
+        (np.uint8, {"photometric": "rgb"}, 4),
+        (np.uint16, {"photometric": "rgb", "metadata": None}, 4),
         (np.uint16, {"photometric": "rgb"}, 4),
         (np.uint8, {"photometric": "minisblack", "planarconfig": "contig"}, 4),
     ],
@@ -133,7 +133,7 @@ def test_series_of_several_shapes_are_refused(tif):
     with tifffile.TiffWriter(tif, ome=True) as writer:
         writer.write(noise(20, 30))
         writer.write(noise(25, 30))
-    with pytest.raises(ValueError, match="2 images that differ"):
+    with pytest.raises(ValueError, match="holds 2 images"):
         read_image(tif)
 
 

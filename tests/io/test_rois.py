@@ -105,7 +105,7 @@ def test_a_roi_set_with_names_classes_and_lines(tmp_path):
         ({"position": 10}, stack("TZCYX", 2, 3, 2), [(1, 1)]),
         ({"z_position": 3, "t_position": 2}, stack("ZCTYX", 3, 2, 2), [(2, 1)]),
         ({"z_position": 3, "t_position": 1}, stack("TYX", 4), [(2,)]),
-        ({"t_position": 2}, stack("TZYX", 2, 2), [(1, 0), (1, 1)]),
+        ({"t_position": 2}, stack("TZYX", 2, 2), [(1, None)]),
     ],
 )
 def test_imagej_positions(through_imagej, position, image_file, planes):

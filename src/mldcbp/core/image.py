@@ -91,10 +91,10 @@ def as_image(
     channel_axis: int | None = None,
     pixel_size: float | Sequence[float] | None = None,
 ) -> Image:
-    """Check an array and name its axes, without reading or copying its pixels.
+    """Check an array and name its axes, without copying its pixels.
 
-    Three channels on the last axis are RGB. Four are RGBA, and lose their alpha, if they are
-    8-bit or the fourth is opaque everywhere. An `Image` keeps its own axes.
+    Three channels on the last axis are RGB. Four are RGBA, and lose their alpha, if the fourth
+    is constant. An `Image` keeps its own axes.
     """
     size = check_pixel_size(pixel_size)
     if isinstance(data, Image):
@@ -110,7 +110,7 @@ def as_image(
     if not -array.ndim <= channel_axis < array.ndim:
         raise ValueError(f"An image of shape {array.shape} has no channel_axis {channel_axis}.")
     last = channel_axis % array.ndim == array.ndim - 1
-    if last and _is_rgba(array):
+    if last and array.shape[-1] == 4 and is_alpha(array[..., 3]):
         array = array[..., :3]
     return Image(np.moveaxis(array, channel_axis, -3), size, rgb=last and array.shape[-1] == 3)
 
@@ -170,11 +170,10 @@ def to_grey(channels: Any) -> Any:
     return (total / sum(weights)).astype(np.float32 if narrow else float, copy=False)
 
 
-def _is_rgba(array: Any) -> bool:
-    if array.shape[-1] != 4:
-        return False
-    opaque = np.iinfo(array.dtype).max if array.dtype.kind in "iu" else 1
-    return array.dtype == np.uint8 or (not is_lazy(array) and (array[..., 3] == opaque).all())
+def is_alpha(channel: Any) -> bool:
+    """Whether a fourth channel is constant, and not merely dark. If lazy, by its first chunk."""
+    values = np.asarray(channel.blocks[(0,) * channel.ndim] if is_lazy(channel) else channel)
+    return bool(values.size and 0 < values.min() == values.max())
 
 
 def check_pixel_size(pixel_size: float | Sequence[float] | None) -> PixelSize | None:

@@ -3,10 +3,12 @@
 import logging
 import math
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -69,6 +71,13 @@ def check_declared_size(
             f"{declares}, which is too much to read at once. Save it as tiled TIFF or OME-Zarr, "
             "and read it lazily."
         )
+
+
+def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    """Only deflate stops inflating at the size that is asked for."""
+    if member.compress_type not in {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise ValueError("it is not compressed as ImageJ and QuPath do it")
+    return archive.open(member)
 
 
 def _divert_complaint(record: logging.LogRecord) -> bool:

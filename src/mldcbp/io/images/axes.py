@@ -5,23 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from mldcbp.io.images.stored import UNKNOWN, StoredImage
+from mldcbp.core.image import UNNAMED, is_alpha
+from mldcbp.core.messages import Message, Option
+from mldcbp.io.images.stored import StoredImage
 
 
 class AmbiguousAxesError(ValueError):
     """The file has an axis that may be channels, depth or time, and does not say which."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], given: str | None = None) -> None:
-        super().__init__(path, shape, given)  # so that it survives the way back from a worker
+        misfit = (", and ", Option("axes", given), " does not fit") if given else ()
+        super().__init__(
+            Message(
+                f"{path} has the shape {shape} but does not say what its axes are",
+                *misfit,
+                ". Give ",
+                Option("axes"),
+                ', one letter each: for example "CYX" for channels, "ZYX" for depth, "TCYX" for '
+                'channels over time or "YXS" for RGB.',
+            )
+        )
         self.path, self.shape, self.given = path, shape, given
 
-    def __str__(self) -> str:
-        misfit = f', and axes="{self.given}" does not fit' if self.given else ""
-        return (
-            f"{self.path} has the shape {self.shape} but does not say what its axes are{misfit}. "
-            'Give axes, one letter each: for example "CYX" for channels, "ZYX" for depth, '
-            '"TCYX" for channels over time or "YXS" for RGB.'
-        )
+    def __reduce__(self) -> tuple[Any, ...]:  # so that it survives the way back from a worker
+        return type(self), (self.path, self.shape, self.given)
 
 
 def check_axes(axes: str) -> str:
@@ -29,11 +36,14 @@ def check_axes(axes: str) -> str:
     if not isinstance(axes, str):
         raise TypeError(f'axes must be text such as "CYX", not {axes!r}.')
     letters = axes.strip().upper()
-    distinct = letters.isalpha() and len(set(letters)) == len(letters)
-    if not distinct or not {"Y", "X"} <= set(letters) or UNKNOWN in letters:
+    named = letters.replace(UNNAMED, "")
+    if not named.isalpha() or len(set(named)) < len(named) or not {"Y", "X"} <= set(named):
         raise ValueError(
-            f"axes is {axes!r}. Give each axis its own letter: Y and X, and any of C (channels), "
-            'S (RGB), Z (depth), T (time) and R (position), as in "CYX".'
+            Message(
+                Option("axes"),
+                f" is {axes!r}. Give each axis its own letter: Y and X, and any of C (channels), "
+                'S (RGB), Z (depth), T (time) and R (position), as in "CYX".',
+            )
         )
     return letters
 
@@ -42,7 +52,7 @@ def name_axes(stored: StoredImage, given: str | None) -> str:
     """The file's own axes, or the given ones where the file leaves them open and they fit."""
     shape = stored.levels[0].shape
     long = [index for index, length in enumerate(shape) if length > 1]
-    is_open = stored.axes_assumed or any(stored.axes[index] == UNKNOWN for index in long)
+    is_open = stored.axes_assumed or any(stored.axes[index] == UNNAMED for index in long)
     if given is None or not is_open:
         return stored.axes
     if stored.axes.endswith("S") and not {"S", "C"} & set(given) and len(given) < len(shape):
@@ -51,10 +61,21 @@ def name_axes(stored: StoredImage, given: str | None) -> str:
         named = given
     elif len(given) == len(long):
         letters = dict(zip(long, given, strict=True))
-        named = "".join(letters.get(index, UNKNOWN) for index in range(len(shape)))
+        named = "".join(letters.get(index, UNNAMED) for index in range(len(shape)))
     else:
         return stored.axes
     return named if "S" not in named or shape[named.index("S")] in {3, 4} else stored.axes
+
+
+def name_four_samples(stored: StoredImage, axes: str, given: str | None) -> str:
+    """Four samples are RGBA or four channels. The user's word decides, or else the fourth."""
+    pixels, axis, given = stored.levels[0], axes.find("S"), given or ""
+    if axis < 0 or pixels.shape[axis] != 4 or "S" in given:
+        return axes
+    called_channels = given.rjust(len(axes))[axis - len(axes)] == "C"
+    if not called_channels and (stored.has_alpha or is_alpha(np.moveaxis(pixels, axis, 0)[3])):
+        return axes
+    return axes.replace("S", "C")
 
 
 def arrange(levels: list[Any], axes: str) -> tuple[list[Any], str]:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin
 from PIL.ImageFile import ImageFile as Picture
 
-from mldcbp.io.images.pixel_sizes import from_resolution
+from mldcbp.io.images.calibration import calibrate, pixel_side
 from mldcbp.io.images.stored import StoredImage
 from mldcbp.io.refusals import BadFileError, check_declared_size
 
@@ -38,7 +38,8 @@ def read_picture(path: Path, header: bytes, *, as_labels: bool) -> StoredImage:
         dpi = picture.info.get("dpi", (0, 0))
     if pixels.shape[2:] == (2,):  # grey and alpha
         pixels = pixels[..., 0]
-    return StoredImage([pixels], "YXS"[: pixels.ndim], from_resolution(dpi[::-1], ["inch"] * 2))
+    calibration = calibrate([0, *(pixel_side(float(count), "inch") for count in dpi[::-1])])
+    return StoredImage([pixels], "YXS"[: pixels.ndim], calibration, has_alpha=True)
 
 
 def _palette_colours(picture: Picture) -> np.ndarray:

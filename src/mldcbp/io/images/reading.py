@@ -1,19 +1,30 @@
-"""Reading an image or a label image, with its axes and pixel size."""
+"""Reading an image or a label image, with its axes, channel names and calibration."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import Image, PixelSize, as_image, is_lazy
-from mldcbp.io.images.axes import AmbiguousAxesError, arrange, check_axes, name_axes
+from mldcbp.core.image import UNNAMED, Image, PixelSize, is_lazy
+from mldcbp.core.masks import label_objects
+from mldcbp.io.images import tiff, zarr_stores
+from mldcbp.io.images.axes import (
+    AmbiguousAxesError,
+    arrange,
+    check_axes,
+    name_axes,
+    name_four_samples,
+)
+from mldcbp.io.images.label_header import restore
 from mldcbp.io.images.pictures import DECODERS, read_picture
-from mldcbp.io.images.stored import TILE, UNKNOWN, StoredImage
-from mldcbp.io.images.tiff import read_tiff
-from mldcbp.io.images.zarr_stores import is_zarr_store, read_zarr
+from mldcbp.io.images.series import choose_series
+from mldcbp.io.images.stored import TILE, StoredImage
+from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.refusals import BadFileError, existing, refusing_damage
 
 __all__ = [
@@ -21,12 +32,18 @@ __all__ = [
     "AmbiguousAxesError",
     "ImageFile",
     "is_image_file",
+    "list_labels",
+    "list_series",
     "read_class_names",
     "read_image",
     "read_labels",
+    "read_objects",
 ]
 
-IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".svs", ".png", ".jpg", ".jpeg", ".bmp")
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
+IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".svs", ".ndpi", *_PICTURE_SUFFIXES)
+# What converters call a channel that has no name. The numbers differ from series to series.
+_PLACEHOLDER = re.compile(r"(Channel(:\d+)+)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +56,13 @@ class ImageFile:
     #: One letter per axis, ending in YX, or in YXS for RGB(A).
     axes: str
     pixel_size: PixelSize | None = None
-    #: None unless this is a label image from `write_labels`; empty if that names no classes.
+    #: None unless the file says that it holds labels; empty if it names no classes.
     class_names: dict[int, str] | None = None
+    channel_names: tuple[str, ...] = ()
+    z_spacing: float | None = None
+    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    #: Which of the file's images this is. Empty if it has only one.
+    series: str = ""
 
     @property
     def data(self) -> Any:
@@ -55,21 +77,29 @@ class ImageFile:
         return next((index for index, axis in enumerate(self.axes) if axis in "CS"), None)
 
     @property
-    def plane_axes(self) -> dict[str, int]:
-        """The letter and length of each axis that a plane index runs over."""
-        lengths = zip(self.axes, self.data.shape, strict=True)
-        return {axis: length for axis, length in lengths if axis not in "CSYX"}
-
-    @property
     def label_axes(self) -> str:
         """The axes of a label image that matches this one."""
-        return "".join(self.plane_axes) + "YX"
+        return "".join(axis for axis in self.axes if axis not in "CS")
 
     @property
     def image(self) -> Image:
-        """The finest level, without alpha."""
-        data = self.data[..., :3] if self.rgb else self.data
-        return as_image(data, channel_axis=self.channel_axis, pixel_size=self.pixel_size)
+        """The pixels without alpha, and all that is known about them."""
+        data, *coarser = map(self._channels_before_rows, self.levels)
+        return Image(
+            data,
+            self.pixel_size,
+            rgb=self.rgb,
+            plane_axes=self.label_axes[:-2],
+            channel_names=self.channel_names,
+            z_spacing=self.z_spacing,
+            origin=self.origin,
+            coarser_levels=tuple(coarser),
+        )
+
+    def _channels_before_rows(self, level: Any) -> Any:
+        if self.channel_axis is None:
+            return level[..., None, :, :]
+        return np.moveaxis(level[..., :3] if self.rgb else level, self.channel_axis, -3)
 
 
 def is_image_file(path: PathLike) -> bool:
@@ -78,82 +108,158 @@ def is_image_file(path: PathLike) -> bool:
     return is_zarr_store(path) if path.is_dir() else path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def read_image(path: PathLike, *, axes: str | None = None, lazy: bool | None = None) -> ImageFile:
-    """Read a TIFF, zarr, PNG, JPEG or BMP image.
+def list_series(path: PathLike) -> list[str]:
+    """Name the images in a file, without reading their pixels.
 
-    `axes`, such as "CYX", is used only if the file does not say what its axes are. With
-    `lazy=None`, zarr stores and large or pyramidal TIFFs come as dask arrays.
+    Returns
+    -------
+    list of str
+        What `read_image` takes as `series`. An ordinary file gives ``[""]``, and so does a
+        damaged one, whose fault is reported when it is read. A file gives nothing if it only
+        continues an image that begins in another.
     """
     path = existing(path)
-    stored, levels, letters = _read(path, axes, lazy, as_labels=False)
-    if UNKNOWN in letters:
-        raise AmbiguousAxesError(path, stored.levels[0].shape, axes)
-    if stored.note is None:
-        return ImageFile(path, levels, letters, stored.pixel_size)
-    with refusing_damage(path, "a label image"):
-        size, names = stored.note["pixel_size"], stored.note["class_names"]
-        class_names = names and {int(value): name for value, name in names.items()}
-        return ImageFile(path, levels, letters, size and (size[0], size[1]), class_names)
+    if path.suffix.lower() in _PICTURE_SUFFIXES:
+        return [""]
+    try:
+        with refusing_damage(path, "an image"):
+            return (_format_of(path) or tiff).list_series(path)
+    except (BadFileError, PermissionError):
+        return [""]
 
 
-def read_labels(path: PathLike, *, axes: str | None = None, lazy: bool | None = None) -> Any:
-    """Read a label image as integers of shape (..., row, column). Extra axes are planes."""
+def list_labels(path: PathLike, series: str = "") -> list[Path]:
+    """The label images that an OME-Zarr image keeps under ``labels/``. None for other formats."""
     path = existing(path)
-    stored, (labels, *_), letters = _read(path, axes, lazy, as_labels=True)
-    if letters.endswith("S") and stored.axes_assumed:
-        labels = np.moveaxis(labels, -1, -3)
-    elif letters.endswith("S"):
-        if (labels[..., :3] != labels[..., :1]).any():
-            raise ValueError(
-                f"{path} is a colour picture, not a label image. Save the labels with one whole "
-                "number per region, for example as 16-bit TIFF."
-            )
-        labels = labels[..., 0]
-    if labels.dtype.kind == "f":  # ImageJ has no integers wider than 16 bits
-        convert = partial(_whole_numbers, path)
-        return labels.map_blocks(convert, dtype=np.int64) if is_lazy(labels) else convert(labels)
+    with refusing_damage(path, "an image"):
+        return zarr_stores.list_labels(path, series) if is_zarr_store(path) else []
+
+
+def read_image(
+    path: PathLike, *, axes: str | None = None, lazy: bool | None = None, series: str | None = None
+) -> ImageFile:
+    """Read an image with its axes, channel names, pixel size, z spacing and origin.
+
+    Parameters
+    ----------
+    path : path
+        A TIFF, zarr, PNG, JPEG or BMP image or, with the ``formats`` extra, a maker's file.
+    axes : str, optional
+        Such as "CYX". It is used only if the file does not say what its axes are.
+    lazy : bool, optional
+        Whether to give dask arrays. By default, zarr stores and large or pyramidal images do.
+    series : str, optional
+        For a file of several images, one of the names from `list_series`.
+
+    Returns
+    -------
+    ImageFile
+        Its ``image`` can be given wherever an array is taken.
+
+    Examples
+    --------
+    >>> images = [read_image(path, series=name).image for name in list_series(path)]
+    """
+    stored, file = _read(existing(path), axes, lazy, series, as_labels=False)
+    if UNNAMED in file.axes and stored.note is None and UNNAMED not in (axes or "").upper():
+        raise AmbiguousAxesError(file.path, stored.levels[0].shape, axes)
+    return file
+
+
+def read_labels(
+    path: PathLike, *, axes: str | None = None, lazy: bool | None = None, series: str | None = None
+) -> Any:
+    """Read a label image as integers of shape (..., row, column). Extra axes are planes."""
+    labels = _label_pixels(*_read(existing(path), axes, lazy, series, as_labels=True))
     return labels.astype(np.uint8) if labels.dtype == bool else labels
+
+
+def read_objects(
+    path: PathLike, *, like: Image | None = None, axes: str | None = None, lazy: bool | None = None
+) -> tuple[Any, str]:
+    """Read a segmentation of the image `like`, and a note on it, as `label_objects` gives them."""
+    stored, file = _read(existing(path), axes, lazy, None, as_labels=True)
+    return label_objects(_label_pixels(stored, file), axes=like.axes if like else file.label_axes)
 
 
 def read_class_names(path: PathLike) -> dict[int, str]:
     """The names that `write_labels` saved with a label image; none for any other."""
-    stored, *_ = _read(existing(path), None, lazy=True, as_labels=True)
-    return (read_image(path, lazy=True).class_names or {}) if stored.note else {}
+    return _read(existing(path), None, True, None, as_labels=True)[1].class_names or {}
 
 
 def _read(
-    path: Path, axes: str | None, lazy: bool | None, *, as_labels: bool
-) -> tuple[StoredImage, list[Any], str]:
+    path: Path, axes: str | None, lazy: bool | None, series: str | None, *, as_labels: bool
+) -> tuple[StoredImage, ImageFile]:
     given = None if axes is None else check_axes(axes)
     with refusing_damage(path, "an image"):
-        stored = _read_format(path, lazy, as_labels)
+        stored = _read_format(path, series or "", lazy, as_labels)
         if (dtype := stored.levels[0].dtype).kind not in "buif":
             raise BadFileError(f"{path} holds {dtype} values. Save the image as real numbers.")
-        if stored.note is not None:  # comes back as it was written, even with axes of length 1
-            return stored, stored.levels, stored.note["axes"]
-        return stored, *arrange(stored.levels, name_axes(stored, given))
+        class_names: dict[int, str] | None = {} if stored.is_labels else None
+        if stored.note is not None:
+            stored, class_names = restore(stored)
+        levels, letters = stored.levels, name_four_samples(stored, name_axes(stored, given), given)
+        if stored.note is None or letters != stored.axes:  # ours keep even axes of length 1
+            levels, letters = arrange(levels, letters)
+    size, spacing, origin = stored.calibration
+    spacing = spacing if "Z" in letters else None
+    file = ImageFile(path, levels, letters, size, class_names, (), spacing, origin, series or "")
+    return stored, replace(file, channel_names=_usable_names(stored.channel_names, file))
 
 
-def _read_format(path: Path, lazy: bool | None, as_labels: bool) -> StoredImage:
-    if is_zarr_store(path):
-        return read_zarr(path, lazy=lazy is not False)
+def _format_of(path: Path) -> ModuleType | None:
+    """The module that reads it, if its name or its being a folder tells."""
+    return zarr_stores if is_zarr_store(path) else None
+
+
+def _read_format(path: Path, series: str, lazy: bool | None, as_labels: bool) -> StoredImage:
+    if module := _format_of(path):
+        return module.read(path, series, lazy=lazy)
     if path.is_dir():
         raise BadFileError(f"{path} is a folder, not an image. Choose a file in it.")
     with path.open("rb") as file:
         header = file.read(32)
     if header[:2] in {b"II", b"MM"}:
-        return read_tiff(path, lazy=lazy)
+        return tiff.read(path, series, lazy=lazy)
     if header[:2] not in DECODERS:
         raise BadFileError(
             f"{path} is not a TIFF, PNG, JPEG, BMP or zarr image. Convert it to OME-TIFF, for "
             "example with Fiji or QuPath."
         )
+    choose_series(path, [""], series)
     stored = read_picture(path, header, as_labels=as_labels)
     if lazy:
         import dask.array
 
         stored.levels[0] = dask.array.from_array(stored.levels[0], chunks=TILE, name=False)
     return stored
+
+
+def _usable_names(names: tuple[str, ...], file: ImageFile) -> tuple[str, ...]:
+    """The channel names, if each channel has one of its own."""
+    names = tuple(str(name).strip() for name in names)
+    count = 1 if file.channel_axis is None else file.data.shape[file.channel_axis]
+    complete = len(set(names)) == len(names) == count
+    return (
+        names if complete and not file.rgb and not any(map(_PLACEHOLDER.fullmatch, names)) else ()
+    )
+
+
+def _label_pixels(stored: StoredImage, file: ImageFile) -> Any:
+    labels = file.data
+    if file.rgb and stored.axes_assumed:
+        labels = np.moveaxis(labels, -1, -3)
+    elif file.rgb:
+        if (labels[..., :3] != labels[..., :1]).any():
+            raise ValueError(
+                f"{file.path} is a colour picture, not a label image. Save the labels with one "
+                "whole number per region, for example as 16-bit TIFF."
+            )
+        labels = labels[..., 0]
+    if labels.dtype.kind != "f":  # ImageJ has no integers wider than 16 bits
+        return labels
+    convert = partial(_whole_numbers, file.path)
+    return labels.map_blocks(convert, dtype=np.int64) if is_lazy(labels) else convert(labels)
 
 
 def _whole_numbers(path: Path, values: np.ndarray) -> np.ndarray:

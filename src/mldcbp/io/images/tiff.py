@@ -1,82 +1,116 @@
 """TIFF in its dialects: OME, ImageJ, Micro-Manager, slide scanners and plain."""
 
+import json
 import math
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPageSeries
 
-from mldcbp.core.image import PixelSize
-from mldcbp.io.images.pixel_sizes import from_lengths, from_resolution
-from mldcbp.io.images.stored import NOTE_KEY, UNKNOWN, StoredImage
+from mldcbp.core.image import UNNAMED
+from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, pixel_side
+from mldcbp.io.images.ome_tiff import (
+    begins_elsewhere,
+    ome_calibration,
+    ome_channel_names,
+    ome_images,
+    open_tiff,
+)
+from mldcbp.io.images.series import choose_series, name_series
+from mldcbp.io.images.stored import LARGE_BYTES, NOTE_KEY, StoredImage
 from mldcbp.io.images.tiff_chunks import TiffChunks
-from mldcbp.io.refusals import BadFileError, check_declared_size
+from mldcbp.io.refusals import check_declared_size
 
-_LARGE_BYTES = 256 * 2**20
 _RESOLUTION_UNITS = {unit.value: unit.name for unit in RESUNIT}
 _SLIDE_EXTRAS = {"thumbnail", "label", "macro", "overview", "map", "label image", "macro image"}
+_THUMBNAIL_SIDE = 256
 # tifffile's letters for a bare sequence of pages, and for wavelengths.
-_OUR_LETTERS = str.maketrans({"I": UNKNOWN, "E": "C"})
+_OUR_LETTERS = str.maketrans({"I": UNNAMED, "E": "C"})
+# ImageJ labels a slice with the file or the position that it came from, unless someone names it.
+_AUTOMATIC_LABEL = re.compile(r"\b[czt]:\d|\.[a-z]\w{2,3}\b|^C\d-|\n", re.I)
 
 
-def read_tiff(path: Path, *, lazy: bool | None) -> StoredImage:
-    with TiffFile(path) as tiff:
-        numbers = _image_series(path, tiff)
+def list_series(path: Path) -> list[str]:
+    with open_tiff(path) as tiff:
+        described = ome_images(path, tiff)
+        if described and all(begins_elsewhere(tiff, image) for image in described):
+            return []
+        return list(_images(tiff, described)) if described or tiff.pages.is_multipage else [""]
+
+
+def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
+    with open_tiff(path) as tiff:
+        described = ome_images(path, tiff)
+        images = _images(tiff, described)
+        numbers = list(images.values())[choose_series(path, list(images), series)]
         first = tiff.series[numbers[0]]
         shape = (len(numbers), *first.shape)
         if lazy is None:
-            lazy = first.is_pyramidal or len(numbers) * first.nbytes > _LARGE_BYTES
+            lazy = first.is_pyramidal or len(numbers) * first.nbytes > LARGE_BYTES
         check_declared_size(path, shape, first.dtype, in_memory=not lazy)
 
-        def read(number: int, level: int) -> Any:
-            series = tiff.series[number].levels[level]
-            _check_complete(series)
+        def pixels(number: int, level: int) -> Any:
+            source = tiff.series[number].levels[level]
+            _check_complete(source)
             if lazy:
                 return TiffChunks(path, tiff, number, level).to_dask()
-            return series.asarray(maxworkers=1)
+            return source.asarray(maxworkers=1)
 
         depth = min(len(tiff.series[number].levels) for number in numbers)
-        parts = [[read(number, level) for number in numbers] for level in range(depth)]
+        parts = [[pixels(number, level) for number in numbers] for level in range(depth)]
         metadata = tiff.shaped_metadata[0] if tiff.shaped_metadata else {}
+        imagej_note = (tiff.imagej_metadata or {}).get(NOTE_KEY)
         stored = StoredImage(
-            levels=[np.stack(part) if len(part) > 1 else part[0] for part in parts],
-            axes=_series_axis(first) * (len(numbers) > 1) + first.axes.translate(_OUR_LETTERS),
-            pixel_size=_pixel_size(tiff, numbers[0]),
+            [np.stack(part) if len(part) > 1 else part[0] for part in parts],
+            _series_axis(first) * (len(numbers) > 1) + first.axes.translate(_OUR_LETTERS),
+            _calibration(tiff, described, numbers[0]),
+            _channel_names(tiff, described, numbers[0]),
             # Unless told otherwise, tifffile writes any three or four planes as RGB(A).
             axes_assumed=first.kind == "shaped" and "axes" not in metadata and "SYX" in first.axes,
-            note=metadata.get(NOTE_KEY),
+            note=json.loads(imagej_note) if imagej_note else metadata.get(NOTE_KEY),
         )
         return _name_samples(stored, first)
 
 
-def _image_series(path: Path, tiff: TiffFile) -> list[int]:
-    """The series that are no previews or slide labels, provided that they stack."""
+def _images(tiff: TiffFile, described: list[Element]) -> dict[str, list[int]]:
+    """The numbers of each image's series. If all are alike, they stack into one image."""
     if not tiff.series:
         raise ValueError("it holds no image")
-    numbers = [
-        number
-        for number, series in enumerate(tiff.series)
-        if not (series.keyframe.is_reduced or (number and series.name.lower() in _SLIDE_EXTRAS))
-    ] or [0]
+    largest = max(math.prod(_plane_shape(series)) for series in tiff.series)
+    numbers = [n for n, series in enumerate(tiff.series) if not _is_preview(n, series, largest)]
     kinds = {
-        (tiff.series[n].shape, tiff.series[n].axes, tiff.series[n].dtype, _pixel_size(tiff, n))
+        (
+            (tiff.series[n].shape, tiff.series[n].axes, tiff.series[n].dtype),
+            _calibration(tiff, described, n).pixel_size,
+            _channel_names(tiff, described, n),
+        )
         for n in numbers
     }
-    if len(kinds) > 1:
-        shapes = ", ".join(str(tiff.series[number].shape) for number in numbers[:4])
-        raise BadFileError(
-            f"{path} holds {len(numbers)} images that differ in shape, type or pixel size, such "
-            f"as {shapes}. Save each series as a file of its own, for example with Fiji."
-        )
-    return numbers
+    if len(kinds) <= 1:
+        return {"": numbers or [0]}
+    names = name_series([tiff.series[number].name for number in numbers])
+    return {name: [number] for name, number in zip(names, numbers, strict=True)}
+
+
+def _is_preview(number: int, series: TiffPageSeries, largest: int) -> bool:
+    """Whether it is a thumbnail or a slide's label, beside planes of `largest` pixels."""
+    if series.keyframe.is_reduced or (number and series.name.lower() in _SLIDE_EXTRAS):
+        return True
+    shape = _plane_shape(series)
+    is_small = max(shape) <= _THUMBNAIL_SIDE and 4 * math.prod(shape) <= largest
+    return is_small and series.kind != "ome" and len(series) == 1
+
+
+def _plane_shape(series: TiffPageSeries) -> tuple[int, int]:
+    return series.keyframe.imagelength, series.keyframe.imagewidth
 
 
 def _series_axis(series: TiffPageSeries) -> str:
-    return "R" if series.kind == "ome" and "R" not in series.axes else UNKNOWN
+    return "R" if series.kind == "ome" and "R" not in series.axes else UNNAMED
 
 
 def _check_complete(series: TiffPageSeries) -> None:
@@ -103,39 +137,38 @@ def _name_samples(stored: StoredImage, series: TiffPageSeries) -> StoredImage:
         return stored
     axis = stored.axes.index("S")
     count, layout = stored.levels[0].shape[axis], series.keyframe
-    alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(layout.extrasamples))
-    if alpha and series.kind == "shaped" and (stored.axes_assumed or series.dtype != np.uint8):
-        alpha = _is_opaque(stored.levels[0], stored.axes)  # tifffile flags any fourth channel
-    if layout.photometric in {PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR} and count == 3 + alpha:
+    if layout.photometric in {PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR} and count in {3, 4}:
         return stored
-    kept = (*[slice(None)] * axis, slice(count - alpha))
-    levels = [level[kept] for level in stored.levels]
-    return replace(stored, levels=levels, axes=stored.axes.replace("S", "C"))
+    if count == 2 and {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(layout.extrasamples):
+        grey = (*[slice(None)] * axis, slice(1))
+        stored = replace(stored, levels=[level[grey] for level in stored.levels])
+    return replace(stored, axes=stored.axes.replace("S", "C"))
 
 
-def _is_opaque(pixels: Any, axes: str) -> bool:
-    """Judged by the first row, so that a lazy image stays unread."""
-    row = pixels[tuple({"S": -1, "X": slice(None)}.get(axis, 0) for axis in axes)]
-    return bool((row == (np.iinfo(row.dtype).max if row.dtype.kind in "iu" else 1)).all())
-
-
-def _pixel_size(tiff: TiffFile, number: int) -> PixelSize | None:
+def _calibration(tiff: TiffFile, described: list[Element], number: int) -> Calibration:
     page = tiff.series[number].keyframe
-    if tiff.is_ome and (size := _ome_pixel_size(tiff.ome_metadata or "", number)):
-        return size
+    if number < len(described) and (found := ome_calibration(described[number])).pixel_size:
+        return found
     if page.is_svs and (match := re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", page.description)):
-        return from_lengths([float(match[1])] * 2, ["um"] * 2)
-    fractions = [page.tags.valueof(name, (0, 0)) for name in ("YResolution", "XResolution")]
-    pixels = [count / length if length else 0 for count, length in fractions]
+        return calibrate([0, float(match[1]), float(match[1])])
     imagej = tiff.imagej_metadata or {}
     unit = imagej.get("unit") or _RESOLUTION_UNITS.get(page.resolutionunit)
-    return from_resolution(pixels, [imagej.get("yunit", unit), unit])
+    steps = [micrometres(imagej.get("spacing", 0), imagej.get("zunit", unit))]
+    for tag, own_unit in (("YResolution", imagej.get("yunit", unit)), ("XResolution", unit)):
+        count, length = page.tags.valueof(tag, (0, 0))
+        steps.append(pixel_side(count / length if length else 0, own_unit))
+    # ImageJ gives the pixel at which the coordinates are 0.
+    zero = [float(imagej.get(f"{axis}origin", 0)) for axis in "zyx"]
+    return calibrate(steps, [-pixel * step for pixel, step in zip(zero, steps, strict=True)])
 
 
-def _ome_pixel_size(xml: str, number: int) -> PixelSize | None:
-    images = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")
-    pixels = images[number].attrib if number < len(images) else {}
-    return from_lengths(
-        [float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in "YX"],
-        [pixels.get(f"PhysicalSize{axis}Unit", "um") for axis in "YX"],
-    )
+def _channel_names(tiff: TiffFile, described: list[Element], number: int) -> tuple[str, ...]:
+    if number < len(described):
+        return ome_channel_names(described[number])
+    imagej = tiff.imagej_metadata or {}
+    labels, count = imagej.get("Labels"), imagej.get("channels", 1)
+    if count == 1 or not isinstance(labels, list):
+        return ()
+    names = labels[:count]
+    on_every_plane = all(label in {"", names[n % count]} for n, label in enumerate(labels))
+    return tuple(names) if on_every_plane and not any(map(_AUTOMATIC_LABEL.search, names)) else ()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from mldcbp.io.images.ome_tiff import open_tiff
 from mldcbp.io.images.stored import TILE, whole_pieces
 from mldcbp.io.refusals import BadFileError, check_declared_size, refusing_damage
 
@@ -128,7 +129,7 @@ def _overlap(window: slice, start: int, length: int) -> tuple[slice, slice]:
 
 @lru_cache(4)  # a worker gets many tasks for one file, and should parse it once
 def _reopen(path: Path, modified: int, series: int, level: int) -> TiffChunks:
-    with refusing_damage(path, "a TIFF image"), tifffile.TiffFile(path) as tiff:
+    with refusing_damage(path, "a TIFF image"), open_tiff(path) as tiff:
         if path.stat().st_mtime_ns != modified:
             raise BadFileError(f"{path} has changed since it was opened. Open it again.")
         return TiffChunks(path, tiff, series, level)

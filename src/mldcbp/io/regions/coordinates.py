@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mldcbp.core.image import PlaneIndex
+from mldcbp.core.image import UNNAMED, Image
 from mldcbp.io.refusals import BadFileError
 
 # They put a pixel's corner at whole numbers, and we its centre.
@@ -23,16 +23,25 @@ def from_xy(points: ArrayLike) -> np.ndarray:
 
 
 def to_xy(ring: np.ndarray) -> np.ndarray:
-    return np.vstack([ring, ring[:1]])[:, ::-1] + _CENTRE
+    return np.asarray(ring, float)[:, ::-1] + _CENTRE
 
 
-def planes_at(position: Mapping[str, int], axes: Mapping[str, int], what: str) -> list[PlaneIndex]:
-    """The planes of a stack with these axes at a position such as {"Z": 2}, counted from 0.
+def plane_lengths(image: Image | None) -> dict[str, int]:
+    """The name and length of each axis that a plane index runs over."""
+    letters = enumerate(image.axes[:-2] if image else "")
+    names = [f"axis {n}" if letter == UNNAMED else letter for n, letter in letters]
+    return dict(zip(names, image.shape if image else (), strict=False))
+
+
+def plane_at(
+    position: Mapping[str, int], axes: Mapping[str, int], what: str
+) -> tuple[int | None, ...]:
+    """An outline's plane, in a stack with these axes, at a position such as {"Z": 2} from 0.
 
     A region stands on every index of an axis that its position leaves open.
     """
     if not axes or not position:
-        return [()]
+        return ()
     strays = [index for axis, index in position.items() if index and axis not in axes]
     if len(axes) == 1 and len(strays) == 1 and not any(map(position.get, axes)):
         # Programs disagree on whether a plain stack runs in depth or in time.
@@ -43,9 +52,5 @@ def planes_at(position: Mapping[str, int], axes: Mapping[str, int], what: str) -
             "Choose the image that it was drawn on."
         )
     if len(axes) == 1 and not position.keys() & axes.keys():
-        return [(0,)]
-    open_lengths = [1 if axis in position else length for axis, length in axes.items()]
-    return [
-        tuple(position.get(axis, index) for axis, index in zip(axes, free, strict=True))
-        for free in np.ndindex(*open_lengths)
-    ]
+        return (0,)
+    return tuple(map(position.get, axes))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mldcbp.classifier.texture import plane_name
 from mldcbp.core.atomic import PathLike, check_target
-from mldcbp.core.image import PlaneIndex, as_array
+from mldcbp.core.image import Image, PlaneIndex, as_array
 from mldcbp.core.outlines import Box, Outline
 from mldcbp.core.runs import relabel
 from mldcbp.core.tiles import cut
@@ -27,8 +27,9 @@ def export_regions(
     table: pd.DataFrame,
     regions: Any,
     *,
-    shape: Sequence[int],
     values: Mapping[Any, int],
+    like: Image | None = None,
+    shape: Sequence[int] = (),
     colours: Mapping[Any, tuple[int, int, int]] | None = None,
     pixel_size: float | Sequence[float] | None = None,
     axes: str | None = None,
@@ -36,15 +37,17 @@ def export_regions(
 ) -> None:
     """Write one image's `predict_regions` table as .geojson, or as a .tif or .zarr of classes.
 
-    `regions` are the labels or outlines that were classified. `shape` and `axes` are the
-    image's, without channels. `values` gives each class its number in a label image, where a
-    region without a class is 0, and `colours` its RGB from 0 to 255 in GeoJSON.
+    `regions` are the labels or outlines that were classified, and `like` is their image; `shape`,
+    `pixel_size` and `axes` can stand in for it. `values` gives each class its number in a label
+    image, where a region without a class is 0, and `colours` its RGB from 0 to 255 in GeoJSON.
     """
     suffix = check_target(path, overwrite=overwrite).suffix.lower()
     if suffix not in {".geojson", ".tif", ".tiff", ".zarr"}:
         raise ValueError(f"{path} cannot hold regions. End the name in .geojson, .tif or .zarr.")
     if unknown := set(table["predicted"].dropna()) - set(values):
         raise ValueError(f"The classes {sorted(unknown)} have no value. Give one for each class.")
+    if like:
+        shape, axes = shape or like.shape, axes or like.axes
     planes = _planes(table, regions, tuple(shape))
     if suffix == ".geojson":
         features = [feature for plane in planes for feature in _features(*plane)]
@@ -60,6 +63,7 @@ def export_regions(
     write_label_tiles(
         (tile for plane in planes for tile in _class_tiles(*plane, shape[-2:], values)),
         path,
+        like=like,
         shape=shape,
         dtype=np.min_scalar_type(max(values.values(), default=0)),
         pixel_size=pixel_size,

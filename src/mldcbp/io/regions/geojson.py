@@ -1,40 +1,52 @@
 """GeoJSON as QuPath writes and reads it."""
 
+import colorsys
+import gzip
 import json
 import math
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
 from mldcbp.core.atomic import PathLike, replacing
-from mldcbp.core.image import PlaneIndex
+from mldcbp.core.image import UNNAMED
 from mldcbp.core.outlines import Outline
-from mldcbp.io.refusals import BadFileError
-from mldcbp.io.regions.coordinates import from_xy, planes_at, to_xy
-from mldcbp.io.regions.polygons import nest
+from mldcbp.io.refusals import BadFileError, open_member
+from mldcbp.io.regions.coordinates import from_xy, plane_at, to_xy
 
 _MOST_BYTES = 256 * 2**20
 _WITHOUT_AREA = {"Point", "MultiPoint", "LineString", "MultiLineString"}
 # QuPath's z and t cannot say "every plane", nor name a position, so we note the index too.
 _PLANE_PROPERTY = "mldcbpPlane"
+# QuPath rounds the vertices that it reads to this many pixels.
+_QUPATH_GRID = 0.01
+
+
+def is_zipped_export(archive: zipfile.ZipFile) -> bool:
+    """QuPath zips one GeoJSON file."""
+    names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+    return names == archive.namelist()[:1] and "".join(names).lower().endswith("json")
 
 
 def read_geojson(path: Path, axes: Mapping[str, int]) -> list[Outline]:
-    if path.stat().st_size > _MOST_BYTES:
+    if len(content := _unpacked(path)) > _MOST_BYTES:
         raise BadFileError(
-            f"{path} is larger than {_MOST_BYTES >> 20} MiB. Export it without measurements, or "
+            f"{path} holds more than {_MOST_BYTES >> 20} MiB. Export it without measurements, or "
             "save the regions as a label image."
         )
     outlines = []
-    for feature in _features(json.loads(path.read_bytes())):
+    for feature in _features(json.loads(content)):
         geometry, properties = feature["geometry"] or {}, feature.get("properties") or {}
         name = str(properties.get("name") or "")
         rings = [from_xy(ring) for ring in _rings(geometry) if len(ring)]
         position = _position(geometry, properties, axes)
-        for plane in planes_at(position, axes, f"The region {name!r} in {path}"):
-            outlines.append(Outline(rings, plane, name, _class_name(properties)))
+        plane = plane_at(position, axes, f"The region {name!r} in {path}")
+        outlines.append(Outline(rings, plane, name, _class_name(properties.get("classification"))))
     return outlines
 
 
@@ -49,8 +61,8 @@ def write_geojson(
 ) -> None:
     """Write outlines as QuPath annotations. Those without an area are left out.
 
-    `colours` are 0 to 255, by class name. `measurements` has one mapping per outline. `axes` are
-    the image's, such as "TYX"; without them a plane index is taken as (z,) or (t, z).
+    `colours` are 0 to 255, by class name; a class without one gets a colour from its name.
+    `measurements` has one mapping per outline. `axes` are the image's, such as "TYX".
     """
     outlines = list(outlines)
     if measurements is not None and len(measurements) != len(outlines):
@@ -69,6 +81,16 @@ def write_geojson(
                 file.write(separator + json.dumps(feature, allow_nan=False))
                 separator = ",\n"
         file.write("\n]}\n")
+
+
+def _unpacked(path: Path) -> bytes:
+    """No more of the text than shows that it is too long."""
+    suffix = path.suffix.lower()
+    if suffix != ".zip":
+        with gzip.open(path) if suffix == ".gz" else path.open("rb") as file:
+            return file.read(_MOST_BYTES + 1)
+    with zipfile.ZipFile(path) as archive, open_member(archive, archive.infolist()[0]) as member:
+        return member.read(_MOST_BYTES + 1)
 
 
 def _features(node: Any) -> Iterator[dict[str, Any]]:
@@ -99,11 +121,13 @@ def _rings(geometry: Mapping[str, Any]) -> list[Any]:
     return []
 
 
-def _class_name(properties: Mapping[str, Any]) -> str:
-    classification = properties.get("classification") or ""
+def _class_name(classification: Any) -> str:
+    """In full, such as "Tumor: Positive"."""
     if not isinstance(classification, Mapping):
-        return str(classification)
-    return ": ".join(classification.get("names", [])) or str(classification.get("name") or "")
+        return str(classification or "")
+    name = ": ".join(classification.get("names", [])) or str(classification.get("name") or "")
+    parent = _class_name(classification.get("parentClass"))  # before QuPath 0.4
+    return f"{parent}: {name}" if parent and not name.startswith(f"{parent}:") else name
 
 
 def _position(
@@ -111,7 +135,7 @@ def _position(
 ) -> dict[str, int]:
     noted = properties.get(_PLANE_PROPERTY)
     if noted is not None and len(noted) in {0, len(axes)}:
-        return dict(zip(axes, map(int, noted), strict=False))
+        return {axis: int(n) for axis, n in zip(axes, noted, strict=False) if n is not None}
     plane = geometry.get("plane") or {}  # QuPath leaves it out for the first plane
     return {"Z": int(plane.get("z", 0)), "T": int(plane.get("t", 0))}
 
@@ -119,21 +143,40 @@ def _position(
 def _geometry(outline: Outline, axes: str | None) -> dict[str, Any] | None:
     if not all(np.isfinite(ring).all() for ring in outline.rings):
         raise ValueError(f"The region {outline.name!r} has a vertex that is not a number.")
-    polygons = [[to_xy(ring).tolist() for ring in polygon] for polygon in nest(outline.rings)]
-    if not polygons:
+    area = _valid_area(outline.rings)
+    if area.is_empty:
         return None
-    geometry: dict[str, Any] = {"type": "MultiPolygon", "coordinates": polygons}
-    if len(polygons) == 1:
-        geometry = {"type": "Polygon", "coordinates": polygons[0]}
+    geometry = json.loads(shapely.to_geojson(shapely.orient_polygons(area)))
     if outline.plane:
         geometry["plane"] = _qupath_plane(outline.plane, axes)
     return geometry
 
 
-def _qupath_plane(plane: PlaneIndex, axes: str | None) -> dict[str, int]:
+def _valid_area(rings: Sequence[np.ndarray]) -> Any:
+    """What lies in an odd number of the rings. One invalid shape makes QuPath refuse a file."""
+    loops = [shapely.Polygon(to_xy(ring)) for ring in rings if len(ring) >= 3]
+    areas = [_polygons(shapely.make_valid(loop)) for loop in loops] or [shapely.Polygon()]
+    while len(areas) > 1:  # in pairs, or a region with many holes would take quadratic time
+        half = len(areas) // 2
+        areas[: 2 * half] = shapely.symmetric_difference(areas[:half], areas[half : 2 * half])
+    if not shapely.set_precision(areas[0], _QUPATH_GRID, mode="pointwise").is_valid:
+        return shapely.set_precision(areas[0], _QUPATH_GRID)
+    return areas[0]
+
+
+def _polygons(geometry: Any) -> Any:
+    """Without the lines that are left of spikes, and of bridges to holes."""
+    parts = shapely.get_parts(shapely.get_parts(geometry))
+    polygons = [part for part in parts if part.geom_type == "Polygon"]
+    return polygons[0] if len(polygons) == 1 else shapely.MultiPolygon(polygons)
+
+
+def _qupath_plane(plane: Sequence[int | None], axes: str | None) -> dict[str, int]:
     letters = [axis for axis in (axes or "TZ").upper() if axis not in "CSYX"]
-    position = dict(zip(reversed(letters), map(int, reversed(plane)), strict=False))
-    return {"c": -1, "z": position.get("Z", 0), "t": position.get("T", 0)}
+    position = dict(zip(reversed(letters), (int(n or 0) for n in reversed(plane)), strict=False))
+    # QuPath has only z and t, and takes a plain stack's pages for z.
+    depth = position.get("Z", position.get(UNNAMED, 0))
+    return {"c": -1, "z": depth, "t": position.get("T", 0)}
 
 
 def _properties(
@@ -141,14 +184,19 @@ def _properties(
 ) -> dict[str, Any]:
     properties: dict[str, Any] = {
         "objectType": "annotation",
-        _PLANE_PROPERTY: [int(index) for index in outline.plane],
+        _PLANE_PROPERTY: [None if index is None else int(index) for index in outline.plane],
     }
     if outline.name:
         properties["name"] = outline.name
     if outline.class_name:
-        properties["classification"] = {"name": outline.class_name}
-        if outline.class_name in colours:
-            properties["classification"]["color"] = [int(n) for n in colours[outline.class_name]]
+        colour = colours.get(outline.class_name, _colour_of(outline.class_name))
+        properties["classification"] = {"name": outline.class_name, "color": list(map(int, colour))}
     if finite := {name: float(n) for name, n in measurements.items() if math.isfinite(n)}:
         properties["measurements"] = finite
     return properties
+
+
+def _colour_of(class_name: str) -> list[int]:
+    """The same in every file. QuPath refuses a classification without a colour."""
+    hue = zlib.crc32(class_name.encode()) / 2**32
+    return [round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.8, 0.9)]

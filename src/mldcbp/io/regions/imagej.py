@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
+from mldcbp.core.image import Image
 from mldcbp.core.outlines import Outline
-from mldcbp.io.images.reading import ImageFile
-from mldcbp.io.refusals import BadFileError
-from mldcbp.io.regions.coordinates import from_xy, planes_at
+from mldcbp.io.refusals import BadFileError, open_member
+from mldcbp.io.regions.coordinates import from_xy, plane_at, plane_lengths
 
 _MOST_BYTES = 128 * 2**20
 _MOST_BYTES_EACH = 4 * 2**20
@@ -35,10 +35,10 @@ def roi_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     ]
 
 
-def read_imagej(path: Path, image_file: ImageFile | None) -> list[Outline]:
+def read_imagej(path: Path, image: Image | None) -> list[Outline]:
     outlines: list[Outline] = []
     vertices = 0
-    axes = image_file.plane_axes if image_file else {}
+    axes = plane_lengths(image)
     for file_name, content in _contents(path):
         roi = ImagejRoi.frombytes(content)
         name = roi.name or PurePosixPath(file_name).stem
@@ -47,9 +47,9 @@ def read_imagej(path: Path, image_file: ImageFile | None) -> list[Outline]:
             rings.append(from_xy(points))
             if (vertices := vertices + len(points)) > _MOST_VERTICES:
                 raise _too_large(path)
-        position = _position(roi, image_file) if image_file else {}
-        planes = planes_at(position, axes, f"The ROI {name!r} in {path}")
-        outlines += [Outline(rings, plane, name, _class_name(roi)) for plane in planes]
+        position = _position(roi, image) if image else {}
+        plane = plane_at(position, axes, f"The ROI {name!r} in {path}")
+        outlines.append(Outline(rings, plane, name, _class_name(roi)))
     return outlines
 
 
@@ -67,10 +67,7 @@ def _contents(path: Path) -> Iterator[tuple[str, bytes]]:
         if sum(sizes) > _MOST_BYTES or max(sizes) > _MOST_BYTES_EACH:
             raise _too_large(path)
         for member in members:
-            # Only deflate stops inflating at the size that is asked for.
-            if member.compress_type not in {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-                raise ValueError("it is not compressed as ImageJ does it")
-            with archive.open(member) as file:
+            with open_member(archive, member) as file:
                 yield member.filename, file.read(member.file_size)
 
 
@@ -88,16 +85,16 @@ def _class_name(roi: ImagejRoi) -> str:
     return f"Group {roi.group}" if roi.group else ""
 
 
-def _position(roi: ImagejRoi, image_file: ImageFile) -> dict[str, int]:
+def _position(roi: ImagejRoi, image: Image) -> dict[str, int]:
     """ImageJ counts from 1, and 0 stands for all."""
     counted = {"Z": roi.z_position, "T": roi.t_position}
     if any(counted.values()) or roi.position <= 0:
         return {axis: number - 1 for axis, number in counted.items() if number > 0}
     # A place in the whole stack, through which channels run fastest, then depth, then time.
-    lengths = dict(zip(image_file.axes, image_file.data.shape, strict=True))
-    index = (roi.position - 1) // lengths.get("C", 1)
+    lengths = plane_lengths(image)
+    index = (roi.position - 1) // (1 if image.rgb else image.channels)
     position = {}
-    axes = sorted(image_file.plane_axes, key=lambda axis: (axis != "Z", axis != "T"))
+    axes = sorted(lengths, key=lambda axis: (axis != "Z", axis != "T"))
     for axis in axes[:-1]:
         index, position[axis] = divmod(index, lengths[axis])
     return position | dict.fromkeys(axes[-1:], index)

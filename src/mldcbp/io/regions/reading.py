@@ -4,16 +4,18 @@ import zipfile
 from pathlib import Path
 
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.image import Image
 from mldcbp.core.outlines import Outline
 from mldcbp.core.tracing import trace_labels
 from mldcbp.io.images.reading import ImageFile
 from mldcbp.io.refusals import existing, refusing_damage
-from mldcbp.io.regions.geojson import read_geojson, write_geojson
+from mldcbp.io.regions.coordinates import plane_lengths
+from mldcbp.io.regions.geojson import is_zipped_export, read_geojson, write_geojson
 from mldcbp.io.regions.imagej import read_imagej, roi_members
 
 __all__ = ["ROI_SUFFIXES", "is_roi_file", "read_rois", "trace_labels", "write_geojson"]
 
-ROI_SUFFIXES = (".roi", ".zip", ".geojson", ".json")
+ROI_SUFFIXES = (".roi", ".zip", ".geojson", ".json", ".geojson.gz", ".json.gz")
 
 
 def is_roi_file(path: PathLike) -> bool:
@@ -23,26 +25,47 @@ def is_roi_file(path: PathLike) -> bool:
     try:
         if suffix == ".zip":
             with zipfile.ZipFile(path) as archive:
-                return bool(roi_members(archive))
+                return bool(roi_members(archive)) or is_zipped_export(archive)
         if suffix == ".json":
             with path.open("rb") as file:
                 return b'"Feature' in file.read(4096)
     except (OSError, ValueError, zipfile.BadZipFile):
         return False
-    return suffix in ROI_SUFFIXES
+    return path.name.lower().endswith(ROI_SUFFIXES)
 
 
-def read_rois(path: PathLike, image_file: ImageFile | None = None) -> list[Outline]:
-    """Read an ImageJ .roi or RoiSet .zip, or QuPath's GeoJSON. Points and lines have no rings.
+def read_rois(path: PathLike, image_file: ImageFile | Image | None = None) -> list[Outline]:
+    """Read regions that were drawn in ImageJ or QuPath.
 
-    With `image_file`, each outline has the plane of that image on which it was drawn.
+    Parameters
+    ----------
+    path : path
+        An ImageJ .roi or RoiSet .zip, or QuPath's GeoJSON, which may be in a .zip or .gz.
+    image_file : ImageFile or Image, optional
+        The stack that they were drawn on. With it, each outline has its plane.
+
+    Returns
+    -------
+    list of Outline
+        One for each region, in the file's order. Points and lines have no rings.
+
+    Examples
+    --------
+    >>> outlines = read_rois("RoiSet.zip", read_image("stack.tif"))
     """
     path = existing(path)
-    suffix = path.suffix.lower()
-    if suffix not in ROI_SUFFIXES:
+    image = image_file.image if isinstance(image_file, ImageFile) else image_file
+    if not path.name.lower().endswith(ROI_SUFFIXES):
         raise ValueError(f"{path} is no ROI file. Choose a .roi, .zip or .geojson file.")
-    if suffix in {".roi", ".zip"}:
-        with refusing_damage(path, "an ImageJ ROI file"):
-            return read_imagej(path, image_file)
+    with refusing_damage(path, "an ImageJ ROI file"):
+        if _is_from_imagej(path):
+            return read_imagej(path, image)
     with refusing_damage(path, "GeoJSON"):
-        return read_geojson(path, image_file.plane_axes if image_file else {})
+        return read_geojson(path, plane_lengths(image))
+
+
+def _is_from_imagej(path: Path) -> bool:
+    if path.suffix.lower() != ".zip":
+        return path.suffix.lower() == ".roi"
+    with zipfile.ZipFile(path) as archive:
+        return not is_zipped_export(archive)

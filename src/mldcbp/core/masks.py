@@ -1,0 +1,148 @@
+"""A black and white mask as one object for each of its connected pieces."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from mldcbp.core.image import as_array, is_lazy
+
+_SIDE = 1024
+_WHITE = 255
+
+#: A plane's index, and the top row and left column of a tile in it.
+_Corner = tuple[int, ...]
+
+
+def label_objects(mask: Any, *, axes: str = "") -> tuple[Any, str]:
+    """Give each piece of a mask of 255 or True an id. Other label images stay as they are.
+
+    Pixels that touch at a corner are connected, and so are pixels next to each other along Z.
+    Ids count from 1, in the order of the pieces' first pixels. Not for strokes, whose values
+    are classes.
+
+    Parameters
+    ----------
+    mask : (..., row, column) numpy or dask array of integers or booleans
+    axes : str, optional
+        Those of the image that the mask lies on, such as "TZYX".
+
+    Returns
+    -------
+    labels : array
+        Lazy if the mask is. A lazy black and white mask is read through to find its pieces.
+    note : str
+        Empty, unless several pieces share some other lone value and so stay one region.
+
+    Examples
+    --------
+    >>> label_objects(np.array([[255, 0, 255]]))[0].tolist()
+    [[1, 0, 2]]
+    """
+    mask = as_array(mask)
+    value = _lone_value(mask) if mask.ndim >= 2 else None
+    if value is None:
+        return mask.astype(np.uint8) if mask.dtype == bool else mask, ""
+    ids, count = _join_pieces(mask, axes[-mask.ndim :].rjust(mask.ndim).find("Z"))
+    if mask.dtype != bool and value != _WHITE:
+        note = (
+            f"The mask's {count} pieces all have the value {value}, so they are one region. For "
+            f"one object each, save the mask with the value {_WHITE}, or label its pieces."
+        )
+        return mask, note if count > 1 else ""
+    if is_lazy(mask):
+        tiles = mask.rechunk((*[1] * (mask.ndim - 2), _SIDE, _SIDE))
+        return tiles.map_blocks(_Numbering(ids), dtype=np.int32, meta=np.int32([])), ""
+    labels = np.empty(mask.shape, np.int32)
+    for corner in ids:
+        labels[_window(corner)] = ids[corner][_pieces(mask[_window(corner)])]
+    return labels, ""
+
+
+class _Numbering:
+    """Not a partial, whose table of ids dask would search for tasks."""
+
+    def __init__(self, ids: dict[_Corner, np.ndarray]) -> None:
+        self.ids = ids
+
+    def __call__(self, tile: np.ndarray, block_id: tuple[int, ...] = ()) -> np.ndarray:
+        corner = (*block_id[:-2], *(_SIDE * index for index in block_id[-2:]))
+        return self.ids[corner][_pieces(tile.reshape(tile.shape[-2:]))].reshape(tile.shape)
+
+
+def _corners(shape: tuple[int, ...]) -> Iterator[_Corner]:
+    return product(*map(range, shape[:-2]), *(range(0, side, _SIDE) for side in shape[-2:]))
+
+
+def _window(corner: _Corner) -> tuple[Any, ...]:
+    return *corner[:-2], *(slice(start, start + _SIDE) for start in corner[-2:])
+
+
+def _lone_value(mask: Any) -> int | None:
+    """The one value beside 0, if there is just one. A label image is known by its first tiles."""
+    values: set[int] = set()
+    for corner in _corners(mask.shape):
+        tile = np.asarray(mask[_window(corner)])
+        if (shown := tile[tile != 0]).size:
+            values |= {int(shown.min()), int(shown.max())}
+        if len(values) > 1:
+            return None
+    return min(values, default=None)
+
+
+def _pieces(tile: Any) -> np.ndarray:
+    """Numbered in the order of their first pixels."""
+    from scipy import ndimage
+
+    return ndimage.label(np.asarray(tile) != 0, np.ones((3, 3)))[0]
+
+
+def _join_pieces(mask: Any, depth_axis: int) -> tuple[dict[_Corner, np.ndarray], int]:
+    """For each tile the final id of its pieces, from 0 for the background, and the last id."""
+    from scipy.sparse import coo_array, csgraph
+
+    # Each piece of each tile is a node, and node 0 is the background.
+    nodes: dict[_Corner, np.ndarray] = {}
+    firsts, links, count = [np.array([-1])], [np.zeros((2, 0), int)], 1
+    seams: dict[tuple[Any, ...], np.ndarray] = {}
+    corners = list(_corners(mask.shape))
+    if depth_axis >= 0:  # through the depth first, so that one tile is all that must be kept
+        corners.sort(key=lambda corner: corner[:depth_axis] + corner[depth_axis + 1 :])
+    previous = np.empty(0, int)
+    for corner in corners:
+        *plane, top, left = corner
+        pieces = _pieces(mask[_window(corner)])
+        reached = np.maximum.accumulate(pieces.ravel())
+        rows, columns = np.divmod(reached.searchsorted(np.arange(reached[-1]) + 1), len(pieces[0]))
+        firsts.append(np.ravel_multi_index((*plane, top + rows, left + columns), mask.shape))
+        nodes[corner] = np.append(0, count + np.arange(len(rows)))
+        count += len(rows)
+
+        tile = nodes[corner][pieces]
+        if depth_axis >= 0 and corner[depth_axis]:
+            links.append(_links(previous, tile))
+        previous = tile
+        for axis, (at, start) in enumerate([(top, left), (left, top)]):
+            for side, line in enumerate([at + _SIDE, at]):  # this tile lies before or after it
+                blank = np.zeros((2, mask.shape[-1 - axis]), np.int32)
+                seam = seams.setdefault((*plane, axis, line), blank)
+                seam[side, start : start + _SIDE] = tile.take(side - 1, axis)
+    for before, after in seams.values():
+        links += [_links(before, after), _links(before[1:], after[:-1])]
+        links += [_links(before[:-1], after[1:])]
+
+    starts, ends = np.hstack(links)
+    graph = coo_array((np.ones(len(starts), bool), (starts, ends)), shape=(count, count))
+    total, objects = csgraph.connected_components(graph, directed=False)
+    first = np.full(total, mask.size)
+    np.minimum.at(first, objects, np.concatenate(firsts))
+    ids = first.argsort().argsort().astype(np.int32)[objects]
+    return {corner: ids[own] for corner, own in nodes.items()}, total - 1
+
+
+def _links(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """(2, n) nodes that lie at the same places, with the repeats along a run left out."""
+    both = (one > 0) & (other > 0)
+    pairs = np.stack([one[both], other[both]])
+    return pairs[:, np.diff(pairs, prepend=0).any(axis=0)]

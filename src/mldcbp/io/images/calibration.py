@@ -1,0 +1,59 @@
+"""Pixel size, z spacing and origin in micrometres, from the units that files give."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mldcbp.core.image import PixelSize
+
+_MICROMETRES = {
+    name: size
+    for size, names in {
+        1e-6: "pm picometer",
+        1e-4: "å angstrom",
+        1e-3: "nm nanometer nanometre",
+        1.0: r"μm um \u00b5m micron micrometer micrometre",  # ImageJ escapes the µ
+        1e3: "mm millimeter millimetre",
+        1e4: "cm centimeter centimetre",
+        25_400.0: "in inch inche",
+        1e6: "m meter metre",
+    }.items()
+    for name in names.split()
+}
+_FINEST_PRINT_DPI = 2400
+_SCANNER_DPI = {3200, 3600, 4000, 4800, 6400, 7200, 9600}
+
+
+class Calibration(NamedTuple):
+    """The fields of `Image` that place it in space."""
+
+    pixel_size: PixelSize | None = None
+    z_spacing: float | None = None
+    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+
+def calibrate(steps: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Calibration:
+    """From (depth, row, column) in micrometres, with 0 or NaN for what the file leaves open."""
+    depth, row, column = (float(step) if 0 < step < math.inf else None for step in steps)
+    if row is None or column is None:
+        return Calibration(z_spacing=depth)
+    z, y, x = (float(start) + 0.0 if math.isfinite(start) else 0.0 for start in origin)
+    return Calibration((row, column), depth, (z, y, x))
+
+
+def micrometres(length: float | str, unit: str | None) -> float:
+    """NaN if the unit is no length."""
+    name = unicodedata.normalize("NFKC", str(unit)).strip().lower().removesuffix("s")
+    return float(length) * _MICROMETRES.get(name, math.nan)
+
+
+def pixel_side(resolution: float, unit: str | None) -> float:
+    """The side at so many pixels per unit, or NaN if that is a setting for screen or print."""
+    if not 0 < resolution < math.inf:
+        return math.nan
+    side = micrometres(1 / resolution, unit)
+    if not micrometres(1, unit) >= _MICROMETRES["cm"]:
+        return side
+    dpi = round(_MICROMETRES["inch"] / side)
+    return math.nan if dpi <= _FINEST_PRINT_DPI or dpi in _SCANNER_DPI else side

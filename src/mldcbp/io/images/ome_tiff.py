@@ -1,0 +1,88 @@
+"""OME-TIFF's XML, which may describe the images of many files at once."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element, fromstring, tostring
+
+from tifffile import TiffFile, tiffcomment
+
+from mldcbp.io.images.calibration import Calibration, calibrate, micrometres
+
+_FILE_REFERENCES = ".//{*}TiffData/{*}UUID"
+
+
+def open_tiff(path: Path) -> TiffFile:
+    """The file with only those images of its XML in which it has a part."""
+    with TiffFile(path) as tiff:
+        root = fromstring(tiff.ome_metadata or "<OME/>")
+    has_companion = root.find("{*}BinaryOnly") is not None
+    if not has_companion and len({uuid.text for uuid in root.iterfind(_FILE_REFERENCES)}) <= 1:
+        return TiffFile(path)
+    root = _own_part(path, root)
+    others = {uuid.attrib["FileName"] for uuid in root.iterfind(_FILE_REFERENCES)}
+    # By Micro-Manager's own index, tifffile would gather every position again.
+    if root.find("{*}Image") is not None and all((path.parent / name).exists() for name in others):
+        return TiffFile(path, is_mmstack=False, omexml=tostring(root, encoding="unicode"))
+    return TiffFile(path, is_mmstack=False, is_ome=False)  # copied out alone: its own pages
+
+
+def ome_images(path: Path, tiff: TiffFile) -> list[Element]:
+    """The description of each series of a file from `open_tiff`. None unless it is OME-TIFF."""
+    if tiff.is_ome:
+        root = fromstring(tiff.ome_metadata or "")
+    elif tiff.pages.first.is_ome:
+        root = _own_part(path, fromstring(tiff.pages.first.description))
+    else:
+        return []
+    return [image for image in root.findall("{*}Image") if image.find(".//{*}TiffData") is not None]
+
+
+def begins_elsewhere(tiff: TiffFile, image: Element) -> bool:
+    """Whether the image's first plane is in another file, which stands for the whole of it."""
+    first = min(
+        image.findall(".//{*}TiffData"),
+        key=lambda data: [int(data.get(f"First{axis}", 0)) for axis in "TZC"],
+    )
+    is_rewritten = tiff.is_ome and tiff.ome_metadata != tiff.pages.first.description
+    return is_rewritten and first.find("{*}UUID") is not None
+
+
+def ome_calibration(image: Element) -> Calibration:
+    pixels, plane = (image.find(path) for path in ("{*}Pixels", "{*}Pixels/{*}Plane"))
+    sizes, position = ({} if element is None else element.attrib for element in (pixels, plane))
+    return calibrate(
+        [_length(sizes, f"PhysicalSize{axis}", "um") for axis in "ZYX"],
+        [_length(position, f"Position{axis}", "reference frame") for axis in "ZYX"],
+    )
+
+
+def ome_channel_names(image: Element) -> tuple[str, ...]:
+    channels = image.findall("{*}Pixels/{*}Channel")
+    return tuple(channel.get("Name") or channel.get("Fluor", "") for channel in channels)
+
+
+def _length(attributes: dict[str, str], name: str, default_unit: str) -> float:
+    return micrometres(attributes.get(name, 0), attributes.get(f"{name}Unit", default_unit))
+
+
+def _own_part(path: Path, root: Element) -> Element:
+    """The XML without the images of other files, and with references only to other files."""
+    own = root.get("UUID")
+    if (pointer := root.find("{*}BinaryOnly")) is not None:
+        companion = path.parent / pointer.attrib["MetadataFile"]
+        if companion.is_file():
+            is_xml = companion.suffix.lower() in {".ome", ".xml"}
+            root = fromstring(companion.read_bytes() if is_xml else tiffcomment(companion) or "")
+    files = {uuid.text: uuid.get("FileName", "") for uuid in root.iterfind(_FILE_REFERENCES)}
+    if own not in files:  # Micro-Manager knows its files by name alone
+        own = next((key for key, name in files.items() if name.lower() == path.name.lower()), None)
+
+    foreign = set()
+    for image in root.findall("{*}Image"):
+        parts = image.findall(".//{*}TiffData")
+        here = [data for data in parts if data.findtext("{*}UUID", own) == own]
+        for data in here:
+            del data[:]
+        if not here:
+            foreign.add(image)
+    root[:] = [element for element in root if element not in foreign]
+    return root
