@@ -10,7 +10,7 @@ from .descriptors import get_descriptor as get_descriptor
 from .evaluation.scoring import evaluate as evaluate
 from .features.codes import codes as codes
 from .features.codes import histogram as histogram
-from .features.regions import region_histograms as region_histograms
+from .features.region_histograms import region_histograms as region_histograms
 from .io.images.reading import list_series as list_series
 from .io.images.reading import read_image as read_image
 from .io.images.reading import read_labels as read_labels

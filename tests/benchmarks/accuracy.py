@@ -13,6 +13,7 @@ from unittest.mock import patch
 import imageio.v3 as iio
 import numpy as np
 import pandas as pd
+from mldcbp.features.multiscale import MultiScale
 from skimage.segmentation import expand_labels
 from speed import our_map, peer_map
 
@@ -24,7 +25,6 @@ from mldcbp.classifier.svm import PairwiseSVM
 from mldcbp.core.image import to_grey
 from mldcbp.evaluation.scoring import score
 from mldcbp.evaluation.splits import Splits, choose_splits
-from mldcbp.features.multiscale import MultiScale
 
 DATA = Path(sys.argv[1])
 TRIALS = [

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from textures import image_set
+from textures import cells, image_set, mosaic
 
 import mldcbp
 
@@ -35,15 +35,29 @@ def header(**changes):
     return lambda text: json.dumps(json.loads(text) | changes)
 
 
+def channels(count):
+    return lambda text: text.replace(b'"channels": 1,', b'"channels": %d,' % count)
+
+
 def npy(array):
     np.save(file := io.BytesIO(), array)
     return lambda _: file.getvalue()
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
-def test_version_1_files_still_open(preset):
-    images, classes = image_set(seed=5)
-    assert mldcbp.load_model(STORED / f"{preset}-1.mldcbp").predict(images).tolist() == classes
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.mldcbp")), ids=lambda path: path.stem)
+def test_stored_models_give_the_predictions_that_they_gave(path, tmp_path):
+    then = json.loads((STORED / "predictions.json").read_text())[path.stem]
+    mldcbp.load_model(path).save(tmp_path / "again")
+    for model in map(mldcbp.load_model, (path, tmp_path / "again")):
+        images = model.predict_images(image_set(1, seed=5)[0])
+        regions = model.predict_regions(*cells((1, 6), seed=5)[:2])
+        for table, kind in (images, "image"), (regions, "region"):
+            assert table["predicted"].tolist() == then[f"{kind}s"]
+            assert table["confidence"].tolist() == pytest.approx(
+                then[f"{kind}_confidence"], abs=0.01
+            )
+        areas = np.bincount(model.predict_map(mosaic(96, seed=5)[0]).ravel())
+        assert areas.tolist() == pytest.approx(then["map_areas"], abs=40)
 
 
 @pytest.mark.parametrize(
@@ -73,20 +87,16 @@ def test_the_old_file_survives(saved, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("header.json", header(version=2), "Upgrade"),
+        ("header.json", header(version=3), "Upgrade"),
         ("header.json", header(format="mldcbp examples file"), "not an MLD-CBP model"),
         ("header.json", header(classes=["a"]), "damaged"),
-        ("header.json", header(recipe={"channels": 10**12}, channels=10**12), "channels"),
-        (
-            "header.json",
-            header(recipe={"channels": 1024, "colour": True}, channels=1024),
-            "damaged",
-        ),
+        ("header.json", channels(10**12), "channels"),
+        ("header.json", channels(1024), "damaged"),
         ("svm/weights.npy", npy(np.array([print], object)), "damaged"),
-        ("embedding/mean.npy", npy(np.ones((1, 3, 5), "f4")), "damaged"),
-        ("metric/vectors.npy", npy(np.full((6, 306), np.nan)), "finite"),
+        ("blocks/0/embedding/mean.npy", npy(np.ones((1, 3, 5), "f4")), "damaged"),
+        ("blocks/0/metric/vectors.npy", npy(np.full((6, 306), np.nan)), "finite"),
         (
-            "metric/centre.npy",
+            "blocks/0/metric/centre.npy",
             lambda b: b.replace(b"(306,), }" + b" " * 9, b"(306000000000,), }"),
             "declares",
         ),

@@ -8,7 +8,8 @@ from textures import BLURS, cells, image_set, mosaic, texture
 import mldcbp
 from mldcbp import TextureClassifier
 from mldcbp.classifier.examples import MAX_EXAMPLES
-from mldcbp.classifier.strokes import WINDOWS_PER_CLASS, stroke_examples
+from mldcbp.classifier.strokes import WINDOWS_PER_CLASS
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 
 IMAGES, CLASSES = image_set()
@@ -56,13 +57,12 @@ def test_orientation_and_brightness_count_only_when_asked_for():
     streaks = [texture("streaked", seed=n) for n in range(6)]
     for option, changed in {"orientation": np.transpose, "brightness": lambda a: a / 8}.items():
         images, classes = streaks + [changed(a) for a in streaks], [0] * 6 + [1] * 6
-        scores = [
-            TextureClassifier(**{option: on})
-            .fit(images[::2], classes[::2])
-            .score(images[1::2], classes[1::2])
-            for on in (False, True)
-        ]
-        assert scores == [0.5, 1]
+        off, on = (
+            TextureClassifier(**{option: on}).fit(images[::2], classes[::2]) for on in (False, True)
+        )
+        # Without the option an image and its twin are a tie, which may be broken either way.
+        np.testing.assert_allclose(*np.split(off.predict_proba(images[1::2]), 2), atol=0.01)
+        assert on.score(images[1::2], classes[1::2]) == 1
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -127,11 +127,13 @@ def test_channels_are_found_picked_and_counted():
         TextureClassifier().fit(IMAGES, CLASSES).predict([np.dstack(OTHERS[:3])])
 
 
-def test_another_pixel_size_is_refused_with_both_named():
+def test_another_pixel_size_is_resampled_unless_it_is_far_coarser():
     model = TextureClassifier().fit(IMAGES, CLASSES, pixel_size=0.5)
-    assert model.predict(OTHERS, pixel_size=0.499).tolist() == TRUTH
-    with pytest.raises(ValueError, match=r"0\.5 µm.*0\.25 µm"):
-        model.predict(OTHERS, pixel_size=0.25)
+    assert (model.predict_proba(OTHERS, pixel_size=0.48) == model.predict_proba(OTHERS)).all()
+    finer = [np.kron(image, np.ones((2, 2))) for image in OTHERS]
+    assert model.predict(finer, pixel_size=0.25).tolist() == TRUTH != model.predict(finer).tolist()
+    with pytest.raises(ValueError, match=r"0\.5 µm.*5 µm.*4 times"):
+        model.predict(OTHERS, pixel_size=5)
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -173,10 +175,9 @@ def test_long_strokes_are_sampled_and_short_ones_still_heard():
     painted = truth.copy()
     painted[500:] = 0
     painted[580, 50:54] = 1
-    picture = as_image(image)
-    examples = stroke_examples(TextureClassifier().intake_for(picture, 40), picture, painted, 40)
+    examples = TextureClassifier().measure([AnnotatedImage.of(as_image(image), painted)], 40)
     assert np.bincount(examples.classes)[1:].tolist() == [WINDOWS_PER_CLASS] * 3
-    assert len(set(examples.groups)) == 4
+    assert len(set(examples.origins["label"])) == 4
 
 
 @pytest.mark.parametrize(

@@ -181,7 +181,7 @@ def test_it_classifies_and_a_saved_model_predicts_the_same(descriptor, tmp_path)
 
     model.save(tmp_path / "model.mldcbp")
     loaded = mldcbp.load_model(tmp_path / "model.mldcbp")
-    assert loaded.intake_.recipe.descriptor == descriptor
+    assert loaded.input_spec_.families[0].descriptor == descriptor
     assert_frame_equal(loaded.predict_images(images), model.predict_images(images))
 
 

@@ -24,8 +24,8 @@ from mldcbp.descriptors import REGISTRY
 from mldcbp.descriptors.circular import DRLBP
 from mldcbp.evaluation import extraction
 from mldcbp.evaluation.comparison import Comparison
+from mldcbp.evaluation.holdout import of_images
 from mldcbp.evaluation.methods import DEFAULT, PAPER, choose_methods
-from mldcbp.evaluation.splits import choose_splits
 from mldcbp.evaluation.trials import inner_folds, run_trial
 from mldcbp.evaluation.wins import count_wins
 from mldcbp.io.comparison_report import write_comparison
@@ -119,13 +119,15 @@ def test_the_candidate_that_is_best_in_training_is_chosen_though_it_fails_the_te
         return lambda _, __, asked: (classes[asked] ^ ~np.isin(asked, rows), None)
 
     candidates = {"test": right_on(test), "training": right_on(train)}
-    folds = inner_folds(classes, None, train)
+    folds = inner_folds(classes, of_images(np.arange(len(classes)), None), train)
     assert run_trial(candidates, classes, (train, test), folds) == (0, "training")
 
 
 def test_inner_folds_stay_in_the_training_set_and_keep_groups_whole(grouped):
     for train, _ in splits_of(grouped):
-        folds = inner_folds(grouped.classes, grouped.groups, train)
+        folds = inner_folds(
+            grouped.classes, of_images(np.arange(len(grouped)), grouped.groups), train
+        )
         assert len(folds) == 3
         for learn, check in folds:
             assert sorted([*learn, *check]) == sorted(train)

@@ -7,6 +7,7 @@ from textures import image_set
 
 import mldcbp
 from mldcbp.evaluation.explaining import code_pattern, separating_bins
+from mldcbp.evaluation.holdout import Holdout
 from mldcbp.evaluation.splits import TooLittleData, cross_validation
 
 IMAGES, CLASSES = map(np.array, image_set(8, (9, 9)))  # small enough for mistakes
@@ -64,14 +65,17 @@ def test_groups_are_held_out_whole():
 
 def test_cross_validation_says_what_it_could_hold_out():
     classes = np.arange(12) % 2
-    whole = cross_validation(classes, np.arange(12) // 4, "image")
+    whole = cross_validation(classes, Holdout(np.arange(12), np.arange(12) // 4, "image"))
     assert "holding out whole images" in whole.protocol
     assert all(not set(train // 4) & set(test // 4) for train, test in whole.pairs)
-    assert "could not be held out" in cross_validation(classes, classes, "image").protocol
+    assert (
+        "could not be held out"
+        in cross_validation(classes, Holdout(np.arange(12), classes, "image")).protocol
+    )
     with pytest.raises(TooLittleData, match="two separate strokes"):
-        cross_validation(classes, classes, "stroke", divisible=False)
+        cross_validation(classes, Holdout(classes, classes, "stroke"))
     with pytest.raises(TooLittleData, match="two examples"):
-        cross_validation(classes[:3], np.zeros(3), "image")
+        cross_validation(classes[:3], Holdout(np.arange(3), np.zeros(3), "image"))
 
 
 def test_separating_bins_and_their_patterns():

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from equations import count
 from hypothesis import given
@@ -8,7 +9,7 @@ from skimage.draw import polygon2mask
 from skimage.measure import regionprops
 
 import mldcbp
-from mldcbp.features.regions import LabelRegions
+from mldcbp.core.sections import LabelSections
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (16, 18), np.uint8)
 CODES = mldcbp.codes(IMAGE)
@@ -42,7 +43,7 @@ def test_regions_across_tiles_are_whole():
     labels = np.kron(random.integers(0, 9, (11, 12)), np.ones((100, 100), int))
     codes, table = mldcbp.codes(image), mldcbp.region_histograms(image, labels)
     for found, row in zip(
-        regionprops(labels), LabelRegions(labels).table.itertuples(), strict=True
+        regionprops(labels), pd.DataFrame(LabelSections(labels).extents).itertuples(), strict=True
     ):
         assert (table.loc[found.label] == count(codes, labels == found.label)).all()
         assert (row.area, row.top, row.left, row.bottom, row.right) == (found.area, *found.bbox)

@@ -1,26 +1,35 @@
 """The paper's experiments, on any data: descriptors, γ rules, and PCA or LDA before the SVM."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier.examples import check_classes, naming
+from mldcbp.classifier.examples import check_classes
 from mldcbp.classifier.metric import REDUCTIONS
 from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.sources import Sources, named_datasets
 from mldcbp.descriptors import Descriptor
 from mldcbp.evaluation.comparison import GAMMA_STUDY, NEAREST_NEIGHBOUR, UNCHANGED, Comparison
 from mldcbp.evaluation.extraction import count_all, milliseconds, timing_patch
+from mldcbp.evaluation.holdout import of_images
 from mldcbp.evaluation.methods import DEFAULT, PAPER, Method, choose_methods
-from mldcbp.evaluation.scoring import Learner, make_learner
-from mldcbp.evaluation.splits import Split, Splits, choose_splits
-from mldcbp.evaluation.trials import Outcome, inner_folds, nearest_neighbour, run_trial
-from mldcbp.features.recipe import Recipe
+from mldcbp.evaluation.splits import Protocol, Split
+from mldcbp.evaluation.trials import (
+    Learner,
+    TrialScore,
+    inner_folds,
+    nearest_neighbour,
+    run_trial,
+    svm_learner,
+)
 
 _VARIANTS = {PAPER: (*GAMMA_STUDY, *REDUCTIONS), DEFAULT: (UNCHANGED, *REDUCTIONS)}
 
@@ -46,35 +55,40 @@ def compare(
         parameters chosen inside each training set. A `Descriptor` keeps its own.
     splits, train_size, per_class, seed
         As for `evaluate`, which gives the same splits.
+
+    Returns
+    -------
+    Comparison
+        Its attributes are the paper's tables.
+
+    Examples
+    --------
+    >>> compare("cells", descriptors=["LBP"], splits=20).ranking  # doctest: +SKIP
     """
-    methods, named, chosen = choose_methods(descriptors), named_datasets(datasets), {}
+    methods, named, counts = choose_methods(descriptors), named_datasets(datasets), {}
+    protocol = Protocol(splits, train_size, per_class, seed)
     for name, data in named.items():  # so that no refusal comes after minutes of work
         with naming(name):
-            chosen[name] = choose_splits(
-                check_classes(data.classes),
-                splits=splits,
-                train_size=train_size,
-                per_class=per_class,
-                groups=data.groups,
-                seed=seed,
-            )
+            counts[name] = len(protocol.divide(check_classes(data.classes), data.groups).pairs)
     passes = 1 + sum(len(_variants_of(method)) for method in methods)  # one makes inner folds
-    steps = _Steps(progress, sum(len(named[n]) + passes * len(chosen[n].pairs) for n in named))
-
-    scores, times = [], []
+    steps = _Steps(progress, sum(len(named[name]) + passes * counts[name] for name in named))
+    scores, times, descriptions = [], [], []
     with one_blas_thread():
         for name, data in named.items():
-            experiment = _Experiment(data, chosen[name].pairs, methods, steps)
+            experiment = _Experiment(data, protocol, methods, steps)
             scores += [(name, *row) for row in experiment.scores()]
             times.append(experiment.times())
+            descriptions.append(experiment.description)
     return Comparison(
-        pd.DataFrame(scores, columns=["dataset", "method", "variant", "split", *Outcome._fields]),
+        pd.DataFrame(
+            scores, columns=["dataset", "method", "variant", "split", *TrialScore._fields]
+        ),
         pd.DataFrame(
             {"milliseconds": np.mean(times, axis=0), "assumed": [m.assumed for m in methods]},
             pd.Index([method.name for method in methods], name="method"),
         ),
         pd.DataFrame(
-            [_describe(named[name], chosen[name]) for name in named],
+            descriptions,
             pd.Index(named, name="dataset"),
         ),
     )
@@ -103,73 +117,75 @@ class _Experiment:
     """Every method on one data set, whose images are counted once."""
 
     def __init__(
-        self, data: Dataset, splits: list[Split], methods: list[Method], steps: _Steps
+        self, data: Dataset, protocol: Protocol, methods: list[Method], steps: _Steps
     ) -> None:
-        self.classes, self.splits, self.steps = data.classes, splits, steps
-        first = data.images.image(0)
-        self.patch = timing_patch(first)
-        self.recipes = {
+        self.classes, self.steps = data.classes, steps
+        first = AnnotatedImage.of(data.images.image(0))
+        self.patch = timing_patch(first.image)
+        self.families: dict[Method, dict[str, Any]] = {
             method: {
-                parameters: model.intake_for(first).recipe
+                parameters: model.input_spec_for(first).families[0]
                 for parameters, model in method.candidates.items()
             }
             for method in methods
         }
-        every = [recipe for recipes in self.recipes.values() for recipe in recipes.values()]
-        intake = TextureClassifier().intake_for(first)
-        self.counts = count_all(data.images, intake, every, steps.stage(len(data)))
-        jobs = ((data.classes, data.groups, train) for train, _ in splits)
-        self.folds = list(run_jobs(inner_folds, jobs, len(splits), steps.stage(len(splits))))
+        every = [family for families in self.families.values() for family in families.values()]
+        spec = TextureClassifier().input_spec_for(first)
+        self.counts, fingerprints = count_all(data.images, spec, every, steps.stage(len(data)))
+        holdout = of_images(np.array(fingerprints), data.groups)
+        groups = None if data.groups is None else holdout.groups
+        self.splits, words = protocol.divide(data.classes, groups, holdout.units)
+        self.description = {
+            "images": len(data),
+            "classes": len(data.counts),
+            "splits": len(self.splits),
+            "protocol": words,
+        }
+        jobs, total = ((data.classes, holdout, train) for train, _ in self.splits), len(self.splits)
+        self.folds = list(run_jobs(inner_folds, jobs, total, steps.stage(total)))
 
     def scores(self) -> Iterator[tuple[object, ...]]:
         """One method at a time, because each holds distances between all pairs of images."""
-        for method in self.recipes:
+        for method in self.families:
             for variant in _variants_of(method):
-                for split, outcome in enumerate(self._outcomes(method, variant)):
+                for split, outcome in enumerate(self._trials(method, variant)):
                     yield method.name, variant, split, *outcome
 
     def times(self) -> list[float]:
         """Milliseconds for each method, as the mean of its candidates."""
         times, report = [], self.steps.stage(0)
-        for recipes in self.recipes.values():
-            times.append(fmean(milliseconds(recipe, self.patch) for recipe in recipes.values()))
-            report(len(times), len(self.recipes))
+        for families in self.families.values():
+            times.append(fmean(milliseconds(family, self.patch) for family in families.values()))
+            report(len(times), len(self.families))
         return times
 
-    def _outcomes(self, method: Method, variant: str) -> Iterator[Outcome]:
+    def _trials(self, method: Method, variant: str) -> Iterator[TrialScore]:
         candidates = {
-            parameters: self._learner(recipe, variant)
-            for parameters, recipe in self.recipes[method].items()
+            parameters: self._learner(method.candidates[parameters], family, variant)
+            for parameters, family in self.families[method].items()
         }
 
-        def trial(split: Split, folds: list[Split]) -> Outcome:
+        def trial(split: Split, folds: list[Split]) -> TrialScore:
             try:
                 return run_trial(candidates, self.classes, split, folds)
             except ValueError:
                 if variant in REDUCTIONS:  # too few examples for it must not cost the other results
-                    return Outcome(np.nan, "")
+                    return TrialScore(np.nan, "")
                 raise
 
         jobs, total = zip(self.splits, self.folds, strict=True), len(self.splits)
         return run_jobs(trial, jobs, total, self.steps.stage(total))
 
-    def _learner(self, recipe: Recipe, variant: str) -> Learner:
-        counts = self.counts[recipe]
+    def _learner(self, model: TextureClassifier, family: Any, variant: str) -> Learner:
+        counts = self.counts[family]
         if variant == NEAREST_NEIGHBOUR:
             return nearest_neighbour(counts, self.steps.stage(0))
-        if variant in REDUCTIONS:
-            return make_learner(recipe, counts, reduction=variant)
-        return make_learner(recipe, counts, rule=None if variant == UNCHANGED else variant)
+        if variant != UNCHANGED:
+            model = replace(model).set_params(
+                **{"reduction" if variant in REDUCTIONS else "gamma": variant}
+            )
+        return svm_learner(model, family, counts)
 
 
 def _variants_of(method: Method) -> tuple[str, ...]:
     return _VARIANTS.get(method.name, (UNCHANGED,))
-
-
-def _describe(data: Dataset, splits: Splits) -> dict[str, object]:
-    return {
-        "images": len(data),
-        "classes": len(data.counts),
-        "splits": len(splits.pairs),
-        "protocol": splits.protocol,
-    }

@@ -1,1 +1,1 @@
-"""The γ rules, the SVM and the classifier that joins them to the features."""
+"""From annotated images to examples, from examples to a model, and from a model to tables."""

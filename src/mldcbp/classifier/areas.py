@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier.texture import plane_name
 from mldcbp.core.image import PlaneIndex, as_array, is_lazy
 from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.regions import plane_name
 from mldcbp.core.tiles import cut
 
 #: The pixels of each value, plane by plane.

@@ -1,16 +1,15 @@
-"""The paper's classifier as a scikit-learn estimator."""
+"""The paper's classifier as a scikit-learn estimator. Preset "paper" is fitted by it."""
 
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from mldcbp.classifier.embedding import scale_to_total
-from mldcbp.classifier.gamma import choose_gamma
-from mldcbp.classifier.svm import PairwiseSVM, probabilities, vote
+from mldcbp.classifier.head import Head, HeadSettings
+from mldcbp.classifier.svm import probabilities, vote
+from mldcbp.features.embedding import ScaledCounts
 
 
 class AutoGammaSVC(ClassifierMixin, BaseEstimator):
@@ -23,18 +22,43 @@ class AutoGammaSVC(ClassifierMixin, BaseEstimator):
     equalize : bool
         Scale every histogram to the mean training total, so that regions are not told apart
         by their area. For regions of one size this changes nothing.
+    gamma : str, optional
+        Another rule for γ, as for `TextureClassifier`.
+    reduction : "pca" or "lda", optional
+        Project the histograms before the SVM.
+    bins : array of int, optional
+        The columns to use, in rising order. By default, all.
 
     Attributes
     ----------
+    classes_ : array
     gamma_ : float
         Eq. 19 of doi:10.1016/j.engappai.2020.103743.
+
+    Examples
+    --------
+    >>> svc = AutoGammaSVC().fit([[9, 1], [8, 2], [1, 9], [2, 8]], ["a", "a", "b", "b"])
+    >>> svc.gamma_, svc.predict([[70, 30]]).tolist()
+    (0.0125, ['a'])
     """
 
-    def __init__(self, *, C: float = 10_000.0, equalize: bool = True) -> None:
+    def __init__(
+        self,
+        *,
+        C: float = 10_000.0,
+        equalize: bool = True,
+        gamma: str | None = None,
+        reduction: str | None = None,
+        bins: np.ndarray | None = None,
+    ) -> None:
         self.C = C
         self.equalize = equalize
+        self.gamma = gamma
+        self.reduction = reduction
+        self.bins = bins
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn from (examples, bins) counts and the class of each example."""
         X, y = validate_data(self, X, y, dtype=float)
         check_non_negative(X, "AutoGammaSVC")
         check_classification_targets(y)
@@ -43,14 +67,16 @@ class AutoGammaSVC(ClassifierMixin, BaseEstimator):
             raise ValueError("The examples hold only 1 class. Give at least two.")
         if not X.any():
             raise ValueError("Every histogram is empty. Give counts of codes.")
-        self.mean_total_ = X.sum() / len(X)
-        self.histograms_ = self._scaled(X)
-        distances = euclidean_distances(self.histograms_, squared=True)
-        self.gamma_ = choose_gamma("paper", distances, X.shape[1], X.sum())
-        self.svm_ = PairwiseSVM.fit(np.exp(-self.gamma_ * distances), targets, self.C)
+        # LDA's axes have a scale of their own, on which Eq. 19 means nothing.
+        rule = self.gamma or ("distances" if self.reduction == "lda" else "paper")
+        embedding = ScaledCounts.of(X, self.bins, equalize=self.equalize)
+        settings = HeadSettings(self.C, rule, self.reduction, votes=True)
+        self.head_ = Head.fit([embedding], [X], targets, settings)
+        self.gamma_ = self.head_.gamma
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """The class of each row of (samples, bins) counts."""
         winners = vote(self._decisions(X))
         return np.asarray(self.classes_[winners])
 
@@ -59,7 +85,7 @@ class AutoGammaSVC(ClassifierMixin, BaseEstimator):
         decisions = self._decisions(X)
         if len(self.classes_) == 2:
             return decisions[:, 1, 0]
-        # Shares are below 1, so the class that `predict` gives always scores highest.
+        # Probabilities are below 1, so the class that `predict` gives always scores highest.
         return np.eye(len(self.classes_))[vote(decisions)] + probabilities(decisions)
 
     def __sklearn_tags__(self) -> Any:
@@ -68,11 +94,6 @@ class AutoGammaSVC(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.poor_score = True  # on scikit-learn's test blobs, which are no counts
         return tags
 
-    def _scaled(self, counts: np.ndarray) -> np.ndarray:
-        return scale_to_total(counts, self.mean_total_) if self.equalize else counts.copy()
-
     def _decisions(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        counts = validate_data(self, X, dtype=float, reset=False)
-        distances = euclidean_distances(self._scaled(counts), self.histograms_, squared=True)
-        return self.svm_.decisions(np.exp(-self.gamma_ * distances))
+        return self.head_.decisions([validate_data(self, X, dtype=float, reset=False)])[0]

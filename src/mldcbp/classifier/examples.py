@@ -1,24 +1,29 @@
-"""Training examples, measured once: from whole images, from regions or from strokes."""
+"""Training examples: the features of annotated regions, and where each came from."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mldcbp.classifier.intake import Intake
-from mldcbp.core.image import Image, ImageSequence, PixelSize
-from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.core.annotated import AnnotatedImage, fingerprint
+from mldcbp.core.messages import Message, Option
+from mldcbp.core.parallel import Progress
+from mldcbp.core.regions import Frame
+from mldcbp.core.sections import SIDES
 from mldcbp.features.brightness import brightness_statistics
-from mldcbp.features.recipe import image_counts
-from mldcbp.features.regions import Regions, regions_on
+from mldcbp.features.measuring import Features, collect, measure_regions
 
 #: The kernel between all examples is held in memory, and the time to fit grows with its cube.
 MAX_EXAMPLES = 5000
-
+#: There is an SVM for each pair of classes.
+MAX_CLASSES = 200
 TOO_SMALL = "too small, too thin or too near the edge for a code"
-NO_AREA = "no area inside the image"
+
+#: Arrays with a row per example: its image's `name`, `group` and `fingerprint`, its `plane` and
+#: `label`, and its bounding box.
+Origins = dict[str, np.ndarray]
 
 
 class TooFewClasses(ValueError):
@@ -29,44 +34,60 @@ class TooFewClasses(ValueError):
 class Examples:
     """Arrays with a row per example."""
 
-    intake: Intake
-    counts: np.ndarray
+    spec: InputSpec
+    #: What an example is: "images", "regions", or "maps" for the windows along strokes.
+    job: str
+    features: Features
     classes: np.ndarray
-    #: Examples of one group are held out together.
-    groups: np.ndarray
+    origins: Origins
     #: What the brightness control learns from.
     brightness: np.ndarray
-    #: For strokes, the size of the window that was counted.
+    #: For maps, the size of the window that was measured.
     window: int | None = None
-    #: For strokes that have not been joined to others, the (row, column) of each window.
-    centres: np.ndarray | None = None
 
     def __len__(self) -> int:
-        return len(self.counts)
+        return len(self.classes)
 
     def take(self, rows: np.ndarray) -> "Examples":
-        centres = None if self.centres is None else self.centres[rows]
         return replace(
-            self, centres=centres, **{name: getattr(self, name)[rows] for name in _COLUMNS}
+            self,
+            features=[values[rows] for values in self.features],
+            classes=self.classes[rows],
+            origins={name: values[rows] for name, values in self.origins.items()},
+            brightness=self.brightness[rows],
         )
 
     @staticmethod
     def join(parts: Sequence["Examples"]) -> "Examples":
-        intake = parts[0].intake
-        for part in parts:
-            intake = intake.with_pixel_size(part.intake.pixel_size)
-        columns: Any = {
-            name: np.concatenate([getattr(p, name) for p in parts]) for name in _COLUMNS
-        }
-        return replace(parts[0], intake=intake, centres=None, **columns)
+        first, by_family = parts[0], zip(*(part.features for part in parts), strict=True)
+        return replace(
+            first,
+            job=next((part.job for part in parts if part.job != "images"), "images"),
+            features=list(map(np.concatenate, by_family)),
+            classes=np.array([name for part in parts for name in part.classes.tolist()]),
+            origins={n: np.concatenate([part.origins[n] for part in parts]) for n in first.origins},
+            brightness=np.concatenate([part.brightness for part in parts]),
+        )
 
+    def measurable(self) -> "Examples":
+        """Without the examples of which no family says anything."""
+        says = np.any([values.any(axis=1) for values in self.features], axis=0)
+        if lost := set(self.classes.tolist()) - set(self.classes[says].tolist()):
+            raise ValueError(f"Every example of {sorted(lost)} is {TOO_SMALL}. Choose larger ones.")
+        return self if says.all() else self.take(np.flatnonzero(says))
 
-_COLUMNS = "counts", "classes", "groups", "brightness"
-
-
-def reasons_for_no_codes(coded: Any, areas: Any) -> np.ndarray:
-    """A note for each region, which is empty if it has codes."""
-    return np.where(coded, "", np.where(areas, TOO_SMALL, NO_AREA))
+    def informative(self) -> "Examples":
+        """Without the families that are silent on a whole class, which they would give away."""
+        count = len(np.unique(self.classes))
+        kept = [
+            (family, values)
+            for family, values in zip(self.spec.families, self.features, strict=True)
+            if len(np.unique(self.classes[values.any(axis=1)])) == count
+        ]
+        if not kept:
+            raise ValueError(f"The examples of a class are all {TOO_SMALL}. Choose larger ones.")
+        families, features = zip(*kept, strict=True)
+        return replace(self, spec=replace(self.spec, families=families), features=list(features))
 
 
 def check_classes(classes: Any, count: int | None = None) -> np.ndarray:
@@ -74,11 +95,7 @@ def check_classes(classes: Any, count: int | None = None) -> np.ndarray:
     values = list(classes)
     if count is not None and len(values) != count:
         raise ValueError(f"There are {count} images but {len(values)} classes. Give one for each.")
-    if len(values) > MAX_EXAMPLES:
-        raise ValueError(
-            f"There are {len(values):,} examples, and the limit is {MAX_EXAMPLES:,}. "
-            "Use a sample of each class."
-        )
+    check_count(len(values))
     if any(value is None or value != value or np.ndim(value) for value in values):
         raise ValueError("Every example needs one class, as text or a number, but some have none.")
     array = np.asarray(values)
@@ -86,99 +103,73 @@ def check_classes(classes: Any, count: int | None = None) -> np.ndarray:
         raise TooFewClasses(
             f"Training needs examples of at least two classes, but has {found.tolist()}."
         )
+    if len(found) > MAX_CLASSES:
+        raise ValueError(
+            f"There are {len(found):,} classes, and the limit is {MAX_CLASSES}. Check that the "
+            "classes are not the names of single images or objects, or merge some."
+        )
     return array
 
 
-def measure_images(
-    intake: Intake,
-    images: Sequence[Any],
-    wrap: Callable[[Any], Image],
-    progress: Progress | None = None,
-) -> Iterator[tuple[np.ndarray, np.ndarray, PixelSize | None]]:
-    """The counts, the brightness statistics and the pixel size of each image."""
-    from_files = isinstance(images, ImageSequence)
-    jobs = (
-        (intake, images[n : n + 1] if from_files else [wrap(images[n])], name_of(images, n))
-        for n in range(len(images))
-    )
-    return run_jobs(_measure_image, jobs, len(images), progress, remote=from_files)
-
-
-def image_at(images: Sequence[Any], index: int) -> Any:
-    """An item, with whatever its file says of its axes and pixel size."""
-    return images.image(index) if isinstance(images, ImageSequence) else images[index]
-
-
-def name_of(images: Sequence[Any], index: int) -> str:
-    return images.name(index) if isinstance(images, ImageSequence) else f"Image {index}"
-
-
-@contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Say which of many inputs a refusal is about."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from error
-
-
-def _measure_image(intake: Intake, one: Sequence[Any], name: str) -> tuple[Any, ...]:
-    image = image_at(one, 0)
-    with naming(name):
-        image = intake.admit(image)
-        return (
-            image_counts(intake.recipe, image),
-            brightness_statistics(image.data),
-            image.pixel_size,
-        )
+def check_count(count: int) -> None:
+    if count > MAX_EXAMPLES:
+        cause = f"There are {count:,} examples, and the limit is {MAX_EXAMPLES:,}. "
+        raise ValueError(Message(cause, "Use a sample of each class, with ", Option("sample"), "."))
 
 
 def region_examples(
-    intake: Intake,
-    image: Image,
-    regions: Any,
-    classes: Mapping[Any, Any],
-    progress: Progress | None = None,
-) -> Examples:
-    """`classes` is keyed by label, or in a stack by (*plane, label) to name one plane."""
-    image, parts, unseen = intake.admit(image), [], set(classes)
-    labels_alone = any(not isinstance(key, tuple) for key in classes)
-    planes = {key[:-1] for key in classes if isinstance(key, tuple)}
-    for index in image.plane_indices():
-        if not labels_alone and index not in planes:
+    spec: InputSpec, annotated: AnnotatedImage, progress: Progress | None = None
+) -> list[Examples]:
+    """An example for each object that has a class, frame by frame."""
+    annotated.check_regions_exist()
+    working, parts = spec.prepare(annotated), []
+    for frame in annotated.annotated_frames():
+        classes, objects = annotated.classes_in(frame), annotated.regions.objects(frame)
+        if not len(rows := np.flatnonzero([name is not None for name in classes])):
             continue
-        found = regions_on(image, regions, index)
-        keys = {
-            row: key
-            for row, label in enumerate(found.table["label"].tolist())
-            for key in (label, (*index, label))
-            if key in classes
-        }
-        unseen -= set(keys.values())
-        if keys:
-            plane, rows = image.plane(index), list(keys)
-            counts = found.all_counts(intake.recipe, plane, rows, progress)
-            part = plane_examples(intake, plane, found, rows, counts)
-            parts.append(replace(part, classes=np.array([classes[key] for key in keys.values()])))
-    if unseen:
-        raise ValueError(
-            f"There is no region {sorted(unseen, key=str)[:10]}. Give labels that exist."
+        check_count(len(rows))
+        labels = objects["label"][rows]
+        planes = [frame[number] for number in objects["section"][rows].tolist()]
+        measured = measure_regions(spec.families, working, frame, labels, progress)
+        parts.append(
+            Examples(
+                spec,
+                "images" if annotated.regions.source is None else "regions",
+                collect(spec.families, labels, measured),
+                np.array(classes[rows].tolist()),
+                origins_in(annotated, planes, labels, [objects[side][rows] for side in SIDES]),
+                np.array([_brightness(working, *key) for key in zip(planes, labels, strict=True)]),
+            )
         )
-    examples = Examples.join(parts)
-    usable = examples.take(np.flatnonzero(examples.counts.any(axis=1)))
-    if lost := set(examples.classes.tolist()) - set(usable.classes.tolist()):
-        raise ValueError(f"Every example of {sorted(lost)} is {TOO_SMALL}. Choose larger regions.")
-    return usable
+    return parts
 
 
-def plane_examples(
-    intake: Intake, plane: Image, regions: Regions, rows: Sequence[int], counts: np.ndarray
-) -> Examples:
-    """Some counted regions of an admitted plane, as yet without classes or groups."""
-    brightness = [
-        brightness_statistics(plane.data[:, *regions.box(row)], regions.mask(row, regions.box(row)))
-        for row in rows
-    ]
-    unknown = np.zeros(len(rows), int)
-    intake = intake.with_pixel_size(plane.pixel_size)
-    return Examples(intake, counts, unknown, unknown, np.array(brightness))
+def origins_in(
+    annotated: AnnotatedImage, planes: Frame | list[Any], labels: np.ndarray, boxes: Any
+) -> Origins:
+    """`boxes` are the top, left, bottom and right of each example, in the image's pixels."""
+    image, count = annotated.image, len(labels)
+    source, corner = annotated.cut_from or (fingerprint(image), (0,) * len(image.shape))
+    indices = (tuple(a + b for a, b in zip(p, corner[:-2], strict=True)) for p in planes)
+    words = {"name": annotated.name, "group": annotated.group, "fingerprint": source}
+    return {
+        **{name: np.full(count, text, object) for name, text in words.items()},
+        "plane": np.fromiter(indices, object, count),
+        "label": labels.astype(object),
+        **{
+            side: at + corner[n % 2 - 2]
+            for n, (side, at) in enumerate(zip(SIDES, boxes, strict=True))
+        },
+    }
+
+
+def _brightness(working: AnnotatedImage, plane: tuple[int, ...], label: int) -> np.ndarray:
+    sections, data = working.regions.sections(plane), working.image.data
+    if working.regions.source is None and working.regions.spanned_axes:
+        return brightness_statistics(data)
+    for row in np.flatnonzero(
+        (sections.extents["label"] == label) & (sections.extents["area"] > 0)
+    ):
+        box = sections.box(row)
+        return brightness_statistics(data[*plane, :, *box], sections.mask(row, box))
+    return np.zeros(3 * working.image.channels)

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from mldcbp.classifier.decider import Decider
+from mldcbp.classifier.head import Head
 from mldcbp.core.image import Image, is_lazy
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.core.tiles import Tile
-from mldcbp.features.recipe import Recipe
+from mldcbp.features.code_histograms import CodeHistograms
 from mldcbp.features.windows import WindowGrid
 
 
 @dataclass(frozen=True, eq=False)
 class Mapper:
-    recipe: Recipe
-    decider: Decider
+    family: CodeHistograms
+    head: Head
     #: The label value of each class. 0 is for pixels with no code anywhere near.
     values: np.ndarray
     grid: WindowGrid
@@ -26,7 +26,7 @@ class Mapper:
         self, image: Image, progress: Progress | None = None
     ) -> Iterator[tuple[tuple[Any, ...], np.ndarray, np.ndarray]]:
         """The index, the labels and the confidence of each tile, in reading order."""
-        blocks = self.grid.blocks(self.recipe)
+        blocks = self.grid.blocks(self.family)
         places = [
             (*index, *self.grid.pixels(b.box)) for index in image.plane_indices() for b in blocks
         ]
@@ -52,19 +52,23 @@ class Mapper:
         return labels, confidence
 
     def _jobs(self, image: Image) -> Iterator[tuple[Any, Any, Tile]]:
-        blocks = self.grid.blocks(self.recipe)
+        blocks = self.grid.blocks(self.family)
         for index in image.plane_indices():
             plane = image.data[index]
-            survey = self.recipe.survey(plane)
+            statistics = self.family.plane_statistics(plane)
             for block in blocks:
-                yield plane[:, *self.grid.needs(self.recipe, block.window).window], survey, block
+                yield (
+                    plane[:, *self.grid.needs(self.family, block.window).window],
+                    statistics,
+                    block,
+                )
 
     def _map_block(
-        self, pixels: np.ndarray, survey: Any, block: Tile
+        self, pixels: np.ndarray, statistics: Any, block: Tile
     ) -> tuple[np.ndarray, np.ndarray]:
-        pooled = self.grid.pooled(self.recipe, pixels, survey, block.window)
-        counts = pooled.reshape(-1, self.recipe.width)
-        shares = self.decider.decide(counts).shares * counts.any(axis=1, keepdims=True)
+        pooled = self.grid.pooled(self.family, pixels, statistics, block.window)
+        counts = pooled.reshape(-1, self.family.width)
+        shares = self.head.predict([counts]).probabilities
         spread = self.grid.spread(shares.T.reshape(-1, *pooled.shape[:2]).astype(np.float32), block)
         confidence, labels = (
             np.zeros(spread.shape[1:], np.float32),
@@ -79,11 +83,13 @@ class Mapper:
         import dask.array
 
         map_block = dask.delayed(self._map_block, nout=2, pure=False)
-        across = sum(block.box[0].start == 0 for block in self.grid.blocks(self.recipe))
+        across = sum(block.box[0].start == 0 for block in self.grid.blocks(self.family))
         layers: tuple[list[Any], list[Any]] = [], []
-        for pixels, survey, block in self._jobs(image):
+        for pixels, statistics, block in self._jobs(image):
             shape = [span.stop - span.start for span in self.grid.pixels(block.box)]
-            results = map_block(pixels, *(dask.delayed(a, traverse=False) for a in (survey, block)))
+            results = map_block(
+                pixels, *(dask.delayed(a, traverse=False) for a in (statistics, block))
+            )
             for layer, result, dtype in zip(
                 layers, results, (self.values.dtype, np.float32), strict=True
             ):

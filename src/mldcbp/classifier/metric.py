@@ -1,6 +1,6 @@
 """Distances from new vectors to the training vectors, as the training set says to measure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -41,6 +41,10 @@ class Metric:
         if kind == "damped":
             return cls(kind, vectors, centre, _nuisances(vectors, targets))
         return cls(kind, vectors, centre, np.empty((len(centre), 0), vectors.dtype))
+
+    def take(self, rows: np.ndarray) -> "Metric":
+        """The same way of measuring, to some of the training vectors."""
+        return replace(self, vectors=self.vectors[rows])
 
     def measure(self, vectors: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Squared distances to each training vector: for the kernel, and unaltered.

@@ -1,74 +1,99 @@
 """A fitted classifier as JSON and plain arrays. docs/formats.md describes the file."""
 
+import re
 from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
 
-from mldcbp.classifier.decider import Decider
-from mldcbp.classifier.embedding import RootShares, ScaledCounts
-from mldcbp.classifier.intake import Intake
+from mldcbp.classifier.head import Block, Head
+from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.metric import Metric
 from mldcbp.classifier.svm import PairwiseSVM
 from mldcbp.core.archive import Damaged, read_archive, write_archive
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.colours import default_colour
 from mldcbp.descriptors import Descriptor, get_descriptor
-from mldcbp.features.multiscale import MultiScale
-from mldcbp.features.recipe import CodeCounts, Recipe
+from mldcbp.features.family import REGISTRY
 
-VERSION = 1
+VERSION = 2
 MODEL_SUFFIX = ".mldcbp"
+
+Arrays = dict[str, np.ndarray]
 
 
 def write(model: Any, path: PathLike, *, overwrite: bool) -> None:
-    intake, decider = model.intake_, model.decider_
-    header = {
+    write_archive(path, "model", VERSION, *contents(model), overwrite=overwrite)
+
+
+def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
+    """The header and the arrays of a model's file."""
+    spec, head = _fields(model.input_spec_), model.head_
+    arrays: Arrays = {}
+
+    def stored(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+        arrays.update({f"{prefix}/{k}": v for k, v in values.items() if isinstance(v, np.ndarray)})
+        return {k: v for k, v in values.items() if not isinstance(v, np.ndarray)}
+
+    blocks = [
+        stored(f"blocks/{number}", _fields(block))
+        | {
+            part: stored(f"blocks/{number}/{part}", _fields(getattr(block, part)))
+            for part in _PARTS
+        }
+        | {"family": type(family).__name__, "parameters": parameters_to_json(_fields(family))}
+        for number, (family, block) in enumerate(
+            zip(spec.pop("families"), head.blocks, strict=True)
+        )
+    ]
+    stored("svm", _fields(head.svm))
+    return {
         "parameters": parameters_to_json(model.get_params()),
         "classes": model.classes_.tolist(),
         "map_values": model.map_values_.tolist(),
+        "colours": model.colours_,
+        "job": model.job_,
         "window": _plain(model.window_),
-        "channels": intake.channels,
-        "picked": intake.picked,
-        "pixel_size": intake.pixel_size,
-        "recipe": _to_json(intake.recipe),
-        "gamma": decider.gamma,
-        "horizon": decider.horizon,
-    }
-    arrays: dict[str, np.ndarray] = {}
-    for part in ("embedding", "metric", "svm"):
-        values = _fields(getattr(decider, part))
-        header[part] = {k: v for k, v in values.items() if not isinstance(v, np.ndarray)}
-        arrays |= {f"{part}/{k}": v for k, v in values.items() if isinstance(v, np.ndarray)}
-    write_archive(path, "model", VERSION, header, arrays, overwrite=overwrite)
+        "input": spec,
+        "blocks": blocks,
+        "head": {name: getattr(head, name) for name in ("gamma", "novelty_threshold", "votes")},
+        "provenance": model.provenance_,
+    }, arrays
 
 
 def read(model: Any, path: PathLike) -> None:
     """Make `model` the one that the file holds."""
     with read_archive(path, "model", VERSION) as (header, arrays):
+        if header["version"] == 1:
+            header, arrays = _from_version_1(header, arrays)
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise Damaged("not all of its numbers are finite")
 
-        def part(name: str, kind: Any) -> Any:
-            prefix = f"{name}/"
-            own = {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-            return kind(**header[name], **own)
+        def under(prefix: str) -> Arrays:
+            names = {name: name.rpartition("/") for name in arrays}
+            return {own: arrays[name] for name, (path, _, own) in names.items() if path == prefix}
 
-        values = parameters_from_json(header["recipe"])
-        recipe: Recipe = CodeCounts(**values) if "descriptor" in values else MultiScale(**values)
+        families, blocks = [], []
+        for number, stored in enumerate(header["blocks"]):
+            family = REGISTRY[stored["family"]](**parameters_from_json(stored["parameters"]))
+            embedding = family.embedding(
+                **stored["embedding"], **under(f"blocks/{number}/embedding")
+            )
+            metric = Metric(**stored["metric"], **under(f"blocks/{number}/metric"))
+            known = arrays[f"blocks/{number}/known"].astype(bool)
+            families.append(family)
+            blocks.append(
+                Block(embedding, metric, known, stored["weight"], _tupled(stored["scales"]))
+            )
         model.set_params(**parameters_from_json(header["parameters"]))
-        model.classes_, model.window_ = np.array(header["classes"]), header["window"]
-        model.map_values_ = np.array(
-            header["map_values"], np.min_scalar_type(max(header["map_values"]))
-        )
-        model.intake_ = Intake(
-            recipe, header["channels"], _tupled(header["picked"]), _tupled(header["pixel_size"])
-        )
-        model.decider_ = Decider(
-            part("embedding", RootShares if isinstance(recipe, MultiScale) else ScaledCounts),
-            part("metric", Metric),
-            float(header["gamma"]),
-            part("svm", PairwiseSVM),
-            float(header["horizon"]),
-        )
-        _check(model, arrays)
+        values = header["map_values"]
+        model.classes_, model.colours_ = np.array(header["classes"]), list(header["colours"])
+        model.map_values_ = np.array(values, np.min_scalar_type(max(values)))
+        model.job_, model.window_ = str(header["job"]), header["window"]
+        model.provenance_ = dict(header["provenance"])
+        model.input_spec_ = InputSpec(tuple(families), **parameters_from_json(header["input"]))
+        model.head_ = Head(tuple(blocks), svm=PairwiseSVM(**under("svm")), **header["head"])
+        _check(model)
 
 
 def parameters_to_json(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -84,8 +109,26 @@ def parameters_from_json(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _to_json(recipe: Recipe) -> dict[str, Any]:
-    return parameters_to_json(_fields(recipe))
+_PARTS = "embedding", "metric"
+
+
+def _from_version_1(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """It had one block, of texture, and classified objects plane by plane."""
+    is_paper = "descriptor" in old["recipe"]
+    family = {"family": "CodeCounts" if is_paper else "Texture", "parameters": old["recipe"]}
+    header = old | {
+        "colours": [default_colour(value) for value in old["map_values"]],
+        "job": "maps" if old["window"] else "",
+        "input": {name: old[name] for name in ("channels", "picked", "pixel_size")}
+        | {"by_plane": True},
+        "blocks": [family | {part: old[part] for part in _PARTS} | {"weight": 1, "scales": [1, 1]}],
+        "head": {"gamma": old["gamma"], "novelty_threshold": old["horizon"], "votes": is_paper},
+        "provenance": {"version": "0.1.0", "examples": len(arrays["svm/targets"])},
+    }
+    moved = {
+        name if name.startswith("svm/") else f"blocks/0/{name}": a for name, a in arrays.items()
+    }
+    return header, moved | {"blocks/0/known": np.ones(len(arrays["svm/targets"]), bool)}
 
 
 def _fields(instance: Any) -> dict[str, Any]:
@@ -102,33 +145,30 @@ def _tupled(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def _check(model: Any, arrays: dict[str, np.ndarray]) -> None:
+def _check(model: Any) -> None:
     """Kernels trust the shapes of their arrays, so hold each against the header first."""
-    intake, decider, classes = model.intake_, model.decider_, len(model.classes_)
-    recipe, embedding, examples = intake.recipe, decider.embedding, len(decider.svm.targets)
-    if not 1 <= recipe.channels == len(intake.picked or range(intake.channels)) <= 1024:
-        raise Damaged("its channels do not add up")
-    if isinstance(embedding, RootShares):
-        scales, parts, bins = recipe.layout
-        scales, features = min(scales, len(embedding.priors)), embedding.mean.size
-        shapes = {"mean": (scales, parts, bins), "weights": (scales, parts), "priors": (scales,)}
-    else:
-        features = len(embedding.bins)
-        shapes = {"bins": (features,)}
-    expected = {f"embedding/{name}": shape for name, shape in shapes.items()} | {
-        "metric/vectors": (examples, features),
-        "metric/centre": (features,),
-        "metric/directions": (features, decider.metric.directions.shape[-1]),
-        "svm/targets": (examples,),
-        "svm/weights": (examples, classes),
-        "svm/intercepts": (classes, classes),
-    }
-    for name, shape in expected.items():
-        if arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
-            raise Damaged(f"{name} is not {shape} finite numbers")
-    if model.map_values_.shape != (classes,) or set(decider.svm.targets.tolist()) != set(
-        range(classes)
-    ):
+    spec, head, classes = model.input_spec_, model.head_, len(model.classes_)
+    examples = len(head.svm.targets)
+
+    def expect(owner: Any, shapes: dict[str, tuple[int, ...]]) -> None:
+        for name, shape in shapes.items():
+            if getattr(owner, name).shape != shape:
+                raise Damaged(f"its {name} are not {shape} numbers")
+
+    for family, block in zip(spec.families, head.blocks, strict=True):
+        if not 1 <= family.channels == len(spec.picked or range(spec.channels)) <= 1024:
+            raise Damaged("its channels do not add up")
+        expect(block.embedding, block.embedding.shapes(family))
+        width = block.embedding.transform(np.ones((1, family.width), np.float32)).shape[1]
+        directions = width, block.metric.directions.shape[-1]
+        vectors = np.count_nonzero(block.known), width
+        expect(block.metric, {"vectors": vectors, "centre": (width,), "directions": directions})
+        expect(block, {"known": (examples,)})
+    expect(head.svm, {"weights": (examples, classes), "intercepts": (classes, classes)})
+    colours = [c for c in model.colours_ if re.fullmatch("#[0-9a-fA-F]{6}", c)]
+    counts = {len(colours), len(model.map_values_), classes}
+    if len(counts) > 1 or set(head.svm.targets.tolist()) != set(range(classes)):
         raise Damaged("its classes do not add up")
-    if not np.isfinite(decider.decide(np.ones((1, recipe.width), np.float32)).shares).all():
+    trial = head.predict([np.ones((1, family.width), np.float32) for family in spec.families])
+    if not np.isfinite(trial.probabilities).all():
         raise Damaged("it cannot classify")

@@ -1,53 +1,58 @@
 """The one classifier behind every job: whole images, regions and maps."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from datetime import date
+from functools import partial
+from importlib.metadata import version
 from itertools import islice
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier import model_file
-from mldcbp.classifier.decider import Decider, Verdict
-from mldcbp.classifier.examples import (
-    Examples,
-    check_classes,
-    image_at,
-    measure_images,
-    name_of,
-    naming,
-    reasons_for_no_codes,
-    region_examples,
-)
-from mldcbp.classifier.intake import Intake
+from mldcbp.classifier import arrays, model_file, results
+from mldcbp.classifier.arrays import ArrayReading, Size
+from mldcbp.classifier.examples import Examples, check_classes
+from mldcbp.classifier.gathering import Loader, gather_examples
+from mldcbp.classifier.head import Head, HeadSettings, Prediction
+from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.maps import Mapper
 from mldcbp.classifier.metric import REDUCTIONS
-from mldcbp.classifier.strokes import stroke_examples
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import Image, PlaneIndex, as_array, as_image
-from mldcbp.core.parallel import Progress
+from mldcbp.core.colours import default_colour
+from mldcbp.core.image import Image, ImageSequence
+from mldcbp.core.messages import Message, Option, naming
+from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.regions import Frame
+from mldcbp.core.resampling import resample_labels
 from mldcbp.descriptors import MLDCBP, Descriptor, get_descriptor
-from mldcbp.features.multiscale import MultiScale
-from mldcbp.features.recipe import CodeCounts, Recipe
-from mldcbp.features.regions import Batch, regions_on
+from mldcbp.features.code_histograms import CodeHistograms
+from mldcbp.features.families import choose_families
+from mldcbp.features.families.paper import CodeCounts
+from mldcbp.features.families.texture import Texture
+from mldcbp.features.family import FeatureFamily, FeatureSettings
+from mldcbp.features.measuring import Features, measure_image
 from mldcbp.features.windows import DEFAULT_WINDOW, WindowGrid
 
 PRESETS = ("default", "paper")
-
-Size = float | Sequence[float] | None
+_VERSION = version("napari-mldcbp")
 
 
 # It speaks scikit-learn's protocol without inheriting it: that import takes over a second,
 # which opening a widget or applying a model should not wait for.
 @dataclass(eq=False)
 class TextureClassifier:
-    """Learns textures from a few examples, and classifies images, regions or pixels.
+    """Learns from a few examples, and classifies images, regions or pixels.
 
     Parameters
     ----------
     preset : "default" or "paper"
         "paper" is Kas et al. 2020 exactly: 5×5 codes of the grey image, and Eq. 19.
+    features : sequence of str, optional
+        The families that describe a region, out of "texture", "edge", "surroundings", "shape"
+        and "intensity". By default, all. Whole images have texture alone.
     channel_axis : int, optional
         The axis of an array that holds its channels. Files and layers know their own.
     channels : sequence of int, optional
@@ -62,23 +67,41 @@ class TextureClassifier:
     descriptor : str or Descriptor, optional
         With "paper", another descriptor to put in MLD-CBP's place.
     gamma : str, optional
-        A rule from `mldcbp.classifier.gamma.RULES` in place of the preset's.
+        A rule for γ in place of the preset's: "paper", "distances", "kim", "li", "libsvm" or
+        "images".
     reduction : "pca" or "lda", optional
         Project the features before the SVM.
 
     Attributes
     ----------
-    classes_ : array
-    map_values_ : array
+    classes_ : (classes,) array
+    map_values_ : (classes,) array
         The value that stands for each class in a map.
+    colours_ : list of str
+        The colour of each class, as #rrggbb.
+    feature_weights_ : dict
+        The share of each family in the fitted model.
     gamma_ : float
+    job_ : str
+        What it was trained for: "images", "regions" or "maps". Empty if its file does not say.
+    provenance_ : dict
+        The version that trained it, the date, its number of examples, and perhaps its score.
+
+    Examples
+    --------
+    >>> noise = np.random.default_rng(0).normal(size=(3, 64, 64))
+    >>> streaks = noise.cumsum(axis=2)
+    >>> model = TextureClassifier().fit([*noise[:2], *streaks[:2]], list("nnss"))
+    >>> model.predict([noise[2], streaks[2]]).tolist()
+    ['n', 's']
     """
 
     preset: str = "default"
     _: KW_ONLY
+    features: Sequence[str] | None = None
     channel_axis: int | None = None
     channels: Sequence[int] | None = None
-    scales: Sequence[int] = MultiScale.scales
+    scales: Sequence[int] = Texture.scales
     orientation: bool = False
     brightness: bool = False
     colour: bool | None = None
@@ -106,31 +129,55 @@ class TextureClassifier:
         pixel_size: Size = None,
         progress: Progress | None = None,
     ) -> Self:
-        """Learn from whole images. `pixel_size` is in µm; with it, other scales are refused."""
-        return self.fit_examples(
-            self.measure(images, classes, pixel_size=pixel_size, progress=progress)
-        )
+        """Learn from whole images.
+
+        Parameters
+        ----------
+        images : sequence of (..., rows, columns) arrays
+            They may differ in size. A stack is one image.
+        classes : sequence of str or int
+            One for each image.
+        pixel_size : float or (float, float), optional
+            In µm. Images of another pixel size are then resampled to it.
+        progress : callable, optional
+            Called with (done, total). It may raise to stop the work.
+
+        Returns
+        -------
+        self
+        """
+        loaders = arrays.whole_images(images, self._reading(pixel_size), classes)
+        return self.fit_examples(self.measure(loaders, progress=progress))
 
     def fit_regions(
         self,
         image: Any,
         labels: Any,
-        classes: Mapping[Any, Any],
+        classes: Mapping[Any, Any] | Sequence[Mapping[Any, Any]],
         *,
+        axes: str | None = None,
         pixel_size: Size = None,
         progress: Progress | None = None,
     ) -> Self:
-        """Learn from some regions of a label image or of a list of `Outline`s.
+        """Learn from some regions of one image, or of several.
 
-        `classes` maps a label to its class. In a stack, a key (*plane, label) names one plane.
-        Regions that are too small for a code are left out.
+        Parameters
+        ----------
+        image : (..., rows, columns) array, or a list of them
+        labels : array of the image's shape or list of Outline, or a list of those
+        classes : mapping from label to class, or a list of them
+            In a stack, a key (*plane, label) names one plane.
+        axes : str, optional
+            A letter for each axis, such as "ZYX". Along Z, a label is one object.
+        pixel_size, progress
+            As for `fit`.
+
+        Returns
+        -------
+        self
         """
-        classes = dict(classes)
-        check_classes(classes.values())
-        picture = self._wrap(image, pixel_size)
-        return self.fit_examples(
-            region_examples(self.intake_for(picture), picture, labels, classes, progress)
-        )
+        annotated = arrays.with_regions(image, labels, classes, self._reading(pixel_size, axes))
+        return self.fit_examples(self.measure(annotated, progress=progress))
 
     def fit_scribbles(
         self,
@@ -141,120 +188,148 @@ class TextureClassifier:
         pixel_size: Size = None,
         progress: Progress | None = None,
     ) -> Self:
-        """Learn from strokes: 0 where nothing is painted, else a class. `window` is in pixels."""
-        picture = self._wrap(image, pixel_size)
-        intake = self.intake_for(picture, window)
-        return self.fit_examples(stroke_examples(intake, picture, scribbles, window, progress))
+        """Learn a map from brush strokes.
+
+        Parameters
+        ----------
+        image : (..., rows, columns) array
+        scribbles : array of the image's shape, or list of Outline
+            0 where nothing is painted, and else a class. Outlines bring their `class_name`.
+        window : int
+            The width in pixels of the surroundings that decide a pixel's class.
+        pixel_size, progress
+            As for `fit`.
+
+        Returns
+        -------
+        self
+        """
+        annotated = AnnotatedImage.of(self._reading(pixel_size).image(image), scribbles)
+        return self.fit_examples(self.measure([annotated], window, progress))
+
+    def measure(
+        self,
+        images: Sequence[AnnotatedImage | Loader],
+        window: int | None = None,
+        progress: Progress | None = None,
+    ) -> Examples:
+        """The examples that annotated images give. With a `window`, their regions are strokes."""
+        return gather_examples(
+            partial(self.input_spec_for, window=window), images, window, progress
+        )
 
     def fit_examples(self, examples: Examples, map_values: Mapping[Any, int] | None = None) -> Self:
-        """Learn from examples that are already measured."""
-        classes, targets = np.unique(check_classes(examples.classes), return_inverse=True)
-        self.decider_ = Decider.fit(
-            examples.intake.recipe,
-            examples.counts,
-            targets,
-            rule=self.gamma,
-            reduction=self.reduction,
-        )
-        self.classes_, self.intake_, self.window_ = classes, examples.intake, examples.window
+        """Learn from examples that are already measured. Those that say nothing are left out."""
+        check_classes(examples.classes)
+        examples = examples.measurable().informative().measurable()
+        classes, targets = np.unique(examples.classes, return_inverse=True)
+        self.head_ = self.fit_head(examples.spec.families, examples.features, targets)
+        self.classes_, self.input_spec_ = classes, examples.spec
+        self.job_, self.window_ = examples.job, examples.window
         if map_values is not None:
             values = np.array([map_values[name] for name in classes.tolist()])
         else:
             are_labels = classes.dtype.kind in "iu" and classes.min() > 0
             values = classes if are_labels else np.arange(1, len(classes) + 1)
         self.map_values_ = values.astype(np.min_scalar_type(values.max()))
+        self.colours_ = [default_colour(value) for value in values.tolist()]
+        self.provenance_: dict[str, Any] = {
+            "version": _VERSION,
+            "date": date.today().isoformat(),
+            "examples": len(examples),
+        }
         return self
 
-    def measure(
-        self,
-        images: Sequence[Any],
-        classes: Any,
-        *,
-        pixel_size: Size = None,
-        progress: Progress | None = None,
-    ) -> Examples:
-        """Whole images as examples, each in a group of its own."""
-        _check_sequence(images)
-        classes = check_classes(classes, len(images))
-        intake = self.intake_for(self._wrap(image_at(images, 0), pixel_size))
-        measured = measure_images(
-            intake, images, lambda image: self._wrap(image, pixel_size), progress
-        )
-        counts, brightness, sizes = zip(*measured, strict=True)
-        for index, size in enumerate(sizes):
-            with naming(name_of(images, index)):
-                intake = intake.with_pixel_size(size)
-        return Examples(
-            intake, np.array(counts), classes, np.arange(len(classes)), np.array(brightness)
-        )
-
-    def intake_for(self, image: Image, window: int | None = None) -> Intake:
-        """What this classifier would count in images like this one."""
+    def input_spec_for(self, annotated: AnnotatedImage, window: int | None = None) -> InputSpec:
+        """What this classifier would measure in images like this one."""
+        image = annotated.image
         picked = None if self.channels is None else tuple(map(int, self.channels))
-        recipe = self._recipe(image.pick_channels(picked), window)
-        return Intake(recipe, image.channels, picked, image.pixel_size)
+        by_region = window is None and annotated.regions.source is not None
+        families = self._families(image.pick_channels(picked), by_region, window)
+        spec = InputSpec(tuple(families), image.channels, picked, None, image.channel_names)
+        return spec.with_pixel_size_of(image)
 
     @property
     def gamma_(self) -> float:
-        return self.decider_.gamma
+        return self.head_.gamma
+
+    @property
+    def feature_weights_(self) -> dict[str, float]:
+        weights = pd.Series([block.weight for block in self.head_.blocks])
+        by_name = weights.groupby([f.name for f in self.input_spec_.families], sort=False).sum()
+        return dict((by_name / by_name.sum()).items())
 
     def predict(
         self, images: Sequence[Any], *, pixel_size: Size = None, progress: Progress | None = None
     ) -> np.ndarray:
-        """The class of each image."""
-        winners = self._judge(images, pixel_size, progress).winners
+        """The class of each of a list of images, as an (images,) array."""
+        winners = self._predict_images(images, pixel_size, progress).winners
         return np.asarray(self.classes_[winners])
 
     def score(self, images: Sequence[Any], classes: Any) -> float:
-        """The share of images that get their class."""
+        """The share of a list of images that get their class, from 0 to 1."""
         return float(np.mean(self.predict(images) == np.asarray(classes)))
 
     def predict_proba(self, images: Sequence[Any], *, pixel_size: Size = None) -> np.ndarray:
-        """Each image's share of confidence in each of `classes_`."""
-        return self._judge(images, pixel_size, None).shares
+        """The probability of each of `classes_`, as an (images, classes) array."""
+        return self._predict_images(images, pixel_size, None).probabilities
 
     def predict_images(
         self, images: Sequence[Any], *, pixel_size: Size = None, progress: Progress | None = None
     ) -> pd.DataFrame:
-        """A row per image: predicted, confidence, and whether it is unlike all training images."""
-        verdict = self._judge(images, pixel_size, progress)
-        return pd.DataFrame(
-            {
-                "predicted": self.classes_[verdict.winners],
-                "confidence": verdict.confidence,
-                "unfamiliar": verdict.unfamiliar,
-            }
-        )
+        """A row per image: predicted, confidence, unfamiliar, and each class's probability."""
+        prediction = self._predict_images(images, pixel_size, progress)
+        columns = results.describe_prediction(prediction, self.classes_)
+        return pd.DataFrame(columns | {"predicted": self.classes_[prediction.winners]})
 
     def predict_regions(
-        self, image: Any, labels: Any, *, pixel_size: Size = None, progress: Progress | None = None
+        self,
+        image: Any,
+        labels: Any,
+        *,
+        axes: str | None = None,
+        tracks: bool = False,
+        pixel_size: Size = None,
+        progress: Progress | None = None,
     ) -> pd.DataFrame:
-        """A row per region and plane. One that has no codes has no class, and a `note` why."""
-        picture = self.admit(image, pixel_size)
-        tables = []
-        for index in picture.plane_indices():
-            regions = regions_on(picture, labels, index, progress)
-            batches = regions.counts(self.intake_.recipe, picture.plane(index), progress=progress)
-            tables.append(self.region_table(index, regions.table, batches))
-        return pd.concat(tables, ignore_index=True)
+        """Classify every region of an image.
 
-    def region_table(
-        self, plane: PlaneIndex, regions: pd.DataFrame, batches: Iterable[Batch]
+        Parameters
+        ----------
+        image : (..., rows, columns) array
+        labels : array of the image's shape, or list of Outline
+        axes : str, optional
+            A letter for each axis, such as "TZYX". Along Z, a label is one object.
+        tracks : bool
+            Along T, a label is one track, all of whose rows get one class.
+        pixel_size, progress
+            As for `fit`.
+
+        Returns
+        -------
+        DataFrame
+            A row per object and frame. One that has no class has the reason in `note`.
+        """
+        picture = self._reading(pixel_size, axes, fitted=True).image(image)
+        annotated = AnnotatedImage.of(picture, labels, tracks=tracks)
+        table = self.predict_table(annotated, progress=progress)
+        return table.drop(columns=["file", "group", "annotated"])
+
+    def predict_table(
+        self,
+        annotated: AnnotatedImage,
+        frames: Sequence[Frame] | None = None,
+        progress: Progress | None = None,
+        measure: results.Measure | None = None,
     ) -> pd.DataFrame:
-        """The predictions for the regions of one plane, from their counts."""
-        predicted = np.full(len(regions), None, object)
-        confidence, unfamiliar = np.full(len(regions), np.nan), np.zeros(len(regions), bool)
-        for rows, counts in batches:
-            verdict, coded = self.decider_.decide(counts), counts.any(axis=1)
-            predicted[rows[coded]] = self.classes_[verdict.winners[coded]]
-            confidence[rows[coded]] = verdict.confidence[coded]
-            unfamiliar[rows[coded]] = verdict.unfamiliar[coded]
-        return region_rows(plane, regions).assign(
-            predicted=pd.Series(predicted, dtype=object),
-            confidence=confidence,
-            unfamiliar=unfamiliar,
-            note=reasons_for_no_codes(~np.isnan(confidence), regions["area"]),
+        """The table that the viewer and the command line give for one image."""
+        return results.prediction_table(
+            self._fitted(), self.head_, self.classes_, annotated, frames, progress, measure
         )
+
+    def predict_examples(self, examples: Examples) -> Prediction:
+        by_family = dict(zip(examples.spec.families, examples.features, strict=True))
+        return self.head_.predict([by_family[family] for family in self.input_spec_.families])
 
     def predict_map(
         self,
@@ -265,112 +340,135 @@ class TextureClassifier:
         pixel_size: Size = None,
         progress: Progress | None = None,
     ) -> Any:
-        """The class of every pixel, as one of `map_values_`; a dask array for a lazy image."""
-        picture = self.admit(image, pixel_size)
-        labels, confidence = self.mapper(picture, window).whole(
-            picture, return_confidence, progress
-        )
-        return (labels, confidence) if return_confidence else labels
+        """Give every pixel a class.
 
-    def mapper(self, admitted: Image, window: int | None = None) -> Mapper:
-        grid = WindowGrid(admitted.shape[-2:], window or self.window_ or DEFAULT_WINDOW)
-        return Mapper(self.intake_.recipe, self.decider_.pruned(), self.map_values_, grid)
+        Parameters
+        ----------
+        image : (..., rows, columns) array
+        window : int, optional
+            As for `fit_scribbles`. By default, the model's own.
+        return_confidence : bool
+        pixel_size, progress
+            As for `fit`.
 
-    def admit(self, image: Any, pixel_size: Size = None) -> Image:
-        """The image as this model reads it, or a refusal if it is unlike the training images."""
-        intake = self._fitted()
-        return intake.admit(self._wrap(image, pixel_size, intake.channels))
+        Returns
+        -------
+        labels : (..., rows, columns) array
+            One of `map_values_` for each pixel. It is a dask array if the image is lazy.
+        confidence : float32 array of the same shape
+            Only with `return_confidence`.
+        """
+        picture = self._reading(pixel_size, fitted=True).image(image)
+        working = self.input_spec_.prepare_image(picture)
+        found = self.mapper(working, window).whole(working, return_confidence, progress)
+        if working.shape != picture.shape:
+            size = picture.shape[-2], picture.shape[-1]
+            found = tuple(a if a is None else resample_labels(a, size) for a in found)
+        return found if return_confidence else found[0]
+
+    def mapper(self, prepared: Image, window: int | None = None) -> Mapper:
+        grid = WindowGrid(prepared.shape[-2:], window or self.window_ or DEFAULT_WINDOW)
+        family = self.input_spec_.families[0]
+        if not (isinstance(family, CodeHistograms) and family.describes_images):
+            raise ValueError("This model has no texture to map by. Train one that has.")
+        return Mapper(family, self.head_.pruned([0]), self.map_values_, grid)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a file that `load_model` reads. An interrupted save leaves the old file whole."""
         self._fitted()
         model_file.write(self, path, overwrite=overwrite)
 
-    def _fitted(self) -> Intake:
-        if not hasattr(self, "decider_"):
+    def _fitted(self) -> InputSpec:
+        if not hasattr(self, "head_"):
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError("The model has learnt nothing yet. Fit it, or load one, first.")
-        return self.intake_
+        return self.input_spec_
 
-    def _recipe(self, image: Image, window: int | None) -> Recipe:
+    def _reading(
+        self, pixel_size: Size, axes: str | None = None, *, fitted: bool = False
+    ) -> ArrayReading:
+        channels = self._fitted().channels if fitted else None
+        return ArrayReading(self.channel_axis, pixel_size, axes, channels)
+
+    def _families(self, image: Image, by_region: bool, window: int | None) -> list[FeatureFamily]:
         if self.preset not in PRESETS:
             raise ValueError(f"There is no preset {self.preset!r}. Choose from {PRESETS}.")
         if self.reduction not in {None, *REDUCTIONS}:
             raise ValueError(f"There is no reduction {self.reduction!r}. Choose from {REDUCTIONS}.")
-        descriptor, scales = (
-            get_descriptor(self.descriptor or MLDCBP()),
-            tuple(sorted(map(int, self.scales))),
-        )
+        descriptor = get_descriptor(self.descriptor or MLDCBP())
+        scales = tuple(sorted(map(int, self.scales)))
         if self.preset == "paper":
-            if self.orientation or self.brightness or self.colour or scales != MultiScale.scales:
-                raise ValueError(
-                    'scales, orientation, brightness and colour need preset="default".'
-                )
-            return CodeCounts(descriptor=descriptor, channels=image.channels)
+            options = self.orientation, self.brightness, self.colour, self.features
+            if any(options) or scales != Texture.scales:
+                cause = "features, scales, orientation, brightness and colour need "
+                raise ValueError(Message(cause, Option("preset", "default"), "."))
+            return [CodeCounts(descriptor=descriptor, channels=image.channels)]
         if descriptor != MLDCBP():
-            raise ValueError(f'The descriptor {descriptor.name} needs preset="paper".')
+            cause = f"The descriptor {descriptor.name} needs "
+            raise ValueError(Message(cause, Option("preset", "paper"), "."))
         if window is not None:  # a pattern wider than half the window would blur the boundaries
             scales = tuple(scale for scale in scales if 8 * scale <= window) or scales[:1]
-        return MultiScale(
-            channels=image.channels,
-            scales=scales,
-            orientation=bool(self.orientation),
-            brightness=bool(self.brightness),
-            colour=image.rgb if self.colour is None else bool(self.colour),
+        colour = image.rgb if self.colour is None else bool(self.colour)
+        settings = FeatureSettings(
+            image.channels, scales, bool(self.orientation), bool(self.brightness), colour
         )
+        chosen = choose_families(self.features, settings)
+        return chosen if by_region else choose_families(["texture"], settings)
 
-    def _wrap(self, image: Any, pixel_size: Size, channels: int | None = None) -> Image:
-        """Name an array's axes. A fitted model finds the axis that has its number of channels."""
-        axis = self.channel_axis
-        if not isinstance(image, Image):
-            image = as_array(image)
-            if image.ndim == 2:
-                axis = None
-            elif axis is None and channels is not None and image.ndim > 2:
-                if image.shape[-1] <= 4:
-                    axis = -1
-                elif channels > 1 and image.shape.count(channels) == 1:
-                    axis = image.shape.index(channels)
-        return as_image(image, channel_axis=axis, pixel_size=pixel_size)
+    def fit_head(
+        self, families: Sequence[FeatureFamily], features: Features, targets: np.ndarray
+    ) -> Head:
+        embeddings: list[Any] = [
+            family.embedding.fit(family, values[known], targets[known])
+            for family, values in zip(families, features, strict=True)
+            for known in [values.any(axis=1)]
+        ]
+        if self.preset == "paper":
+            from mldcbp.classifier.auto_gamma import AutoGammaSVC  # loads scikit-learn
 
-    def _judge(self, images: Sequence[Any], pixel_size: Size, progress: Progress | None) -> Verdict:
-        intake = self._fitted()
-        _check_sequence(images)
-        measured = measure_images(
-            intake, images, lambda image: self._wrap(image, pixel_size, intake.channels), progress
+            svc = AutoGammaSVC(gamma=self.gamma, reduction=self.reduction, bins=embeddings[0].bins)
+            return svc.fit(features[0], targets).head_
+        settings = HeadSettings(gamma=self.gamma or HeadSettings.gamma, reduction=self.reduction)
+        return Head.fit(embeddings, features, targets, settings)
+
+    def _predict_images(
+        self, images: Sequence[Any], pixel_size: Size, progress: Progress | None
+    ) -> Prediction:
+        loaders = arrays.whole_images(images, self._reading(pixel_size, fitted=True))
+        work, remote = partial(_measure_whole, self.input_spec_), isinstance(images, ImageSequence)
+        measured: Iterator[Features] = run_jobs(
+            work, zip(loaders), len(loaders), progress, remote=remote
         )
-        verdicts = [self.decider_.decide(np.empty((0, intake.recipe.width)))]
-        while batch := [counts for counts, *_ in islice(measured, 256)]:
-            verdicts.append(self.decider_.decide(np.array(batch)))
-        return Verdict(*map(np.concatenate, zip(*verdicts, strict=True)))
+        parts = [self.head_.predict([np.empty((0, f.width)) for f in self.input_spec_.families])]
+        while batch := list(islice(measured, 256)):
+            parts.append(self.head_.predict(list(map(np.concatenate, zip(*batch, strict=True)))))
+        return Prediction(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def load_model(path: PathLike) -> TextureClassifier:
-    """Read a model that `TextureClassifier.save` wrote. Nothing in the file is executed."""
+    """Read a model that `TextureClassifier.save` wrote. Nothing in the file is executed.
+
+    Parameters
+    ----------
+    path : str or Path
+        A model file of this release or of any earlier one.
+
+    Returns
+    -------
+    TextureClassifier
+
+    Examples
+    --------
+    >>> load_model("cells.mldcbp").classes_  # doctest: +SKIP
+    array(['interphase', 'mitotic'], dtype='<U10')
+    """
     model = TextureClassifier()
     model_file.read(model, path)
     return model
 
 
-def region_rows(plane: PlaneIndex, regions: pd.DataFrame) -> pd.DataFrame:
-    """The columns that say which regions the rows of a table are about."""
-    rows = regions[["label", "centroid_row", "centroid_column", "area"]].copy()
-    rows.insert(
-        0, "plane", pd.Series([plane_name(plane)] * len(rows), dtype=object if plane[1:] else int)
-    )
-    return rows
-
-
-def plane_name(plane: PlaneIndex) -> int | PlaneIndex:
-    """0 for a 2D image, a number in a 3D stack, and the whole index beyond that."""
-    return plane if len(plane) > 1 else sum(plane)
-
-
-def _check_sequence(images: Any) -> None:
-    if (
-        isinstance(images, str | Image)
-        or not hasattr(images, "__len__")
-        or getattr(images, "ndim", 0) == 2
-    ):
-        raise TypeError("Give a list of images. For a single one, that is [image].")
+def _measure_whole(spec: InputSpec, load: Loader) -> Features:
+    annotated = load()
+    with naming(annotated.name):
+        return measure_image(spec.families, spec.prepare_image(annotated.image))

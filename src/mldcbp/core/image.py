@@ -35,6 +35,8 @@ class Image:
     coarser_levels: tuple[Any, ...] = ()
     #: How many pixels across make one that is measured, where no model's pixel size says so.
     downsample: float = 1.0
+    #: False for a pixel size without units, which serves to compare images but gives no areas.
+    calibrated: bool = True
 
     @property
     def channels(self) -> int:
@@ -49,6 +51,11 @@ class Image:
     def axes(self) -> str:
         """A letter for each axis of `shape`."""
         return (self.plane_axes or UNNAMED * (self.data.ndim - 3)) + "YX"
+
+    @property
+    def pixel_area(self) -> float:
+        """In µm², or NaN if it is not known."""
+        return float(np.prod(self.pixel_size)) if self.pixel_size and self.calibrated else np.nan
 
     def plane_indices(self) -> Iterator[PlaneIndex]:
         return np.ndindex(*self.data.shape[:-3])
@@ -90,12 +97,25 @@ def as_image(
     *,
     channel_axis: int | None = None,
     pixel_size: float | Sequence[float] | None = None,
+    axes: str | None = None,
 ) -> Image:
     """Check an array and name its axes, without copying its pixels.
 
     Three channels on the last axis are RGB. Four are RGBA, and lose their alpha, if the fourth
     is constant. An `Image` keeps its own axes.
     """
+    if axes is not None:
+        letters = axes.upper()
+        colour = [n for n, letter in enumerate(letters) if letter in "CS"]
+        axis = colour[0] if colour else channel_axis
+        image = as_image(data, channel_axis=axis, pixel_size=pixel_size)
+        planes = letters.replace("C", "").replace("S", "").removesuffix("YX")
+        if len(planes) != image.data.ndim - 3 or set(planes) - {*"TZR", UNNAMED}:
+            raise ValueError(
+                f"axes={axes!r} does not fit an image of shape {image.shape}. Give each axis a "
+                'letter out of T (time), Z (depth), R (position) and C (channels), then "YX".'
+            )
+        return replace(image, plane_axes=planes)
     size = check_pixel_size(pixel_size)
     if isinstance(data, Image):
         return data if size is None else replace(data, pixel_size=size)

@@ -5,13 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mldcbp.core.image import is_lazy
 from mldcbp.core.outlines import Box
 
 #: Columns of arrays, with a row per label.
-Census = dict[str, np.ndarray]
+Extents = dict[str, np.ndarray]
 
 _MERGE = {
     "area": np.add,
@@ -24,7 +23,7 @@ _MERGE = {
 }
 
 
-def census(labels: np.ndarray, box: Box, label: int | None = None) -> Census:
+def region_extents(labels: np.ndarray, box: Box, label: int | None = None) -> Extents:
     """The extent of each object in the part `box` of a plane, or of one object given its mask."""
     starts, lengths, ids = _runs(labels)
     starts, lengths, ids = starts[ids != 0], lengths[ids != 0], ids[ids != 0]
@@ -44,14 +43,14 @@ def census(labels: np.ndarray, box: Box, label: int | None = None) -> Census:
     )
 
 
-def combine(parts: Sequence[Census]) -> pd.DataFrame:
-    """The region table of a plane, from the censuses of its tiles."""
+def combine(parts: Sequence[Extents]) -> Extents:
+    """The label, area, centroid and bounding box of each object, from those of its parts."""
     columns = ["label", *_MERGE]
     parts = parts or [dict.fromkeys(columns, np.empty(0, int))]
     table = _merge({name: np.concatenate([part[name] for part in parts]) for name in columns})
     for name in ("centroid_row", "centroid_column"):
         table[name] = table[name] / table["area"]
-    return pd.DataFrame(table)
+    return table
 
 
 def relabel(labels: Any, ids: np.ndarray, values: np.ndarray, otherwise: int = 0) -> Any:
@@ -80,7 +79,7 @@ def _runs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return starts, np.diff(starts, append=labels.size), ids.astype(wide)
 
 
-def _merge(rows: Census) -> Census:
+def _merge(rows: Extents) -> Extents:
     order = np.argsort(rows["label"], kind="stable")
     ids, firsts = np.unique(rows["label"][order], return_index=True)
     merged = {name: how.reduceat(rows[name][order], firsts) for name, how in _MERGE.items()}

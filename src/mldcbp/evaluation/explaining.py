@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mldcbp.classifier.embedding import scale_to_total
 from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.metric import reduce
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.descriptors.cross_binary import bit_pixel
+from mldcbp.features.embedding import scale_to_total
 
 
 def separating_bins(one: np.ndarray, other: np.ndarray, count: int) -> dict[int, float]:
@@ -38,8 +38,12 @@ def code_pattern(encoder: int, code: int) -> np.ndarray:
 def scatter(model: TextureClassifier, examples: Examples, kind: str) -> np.ndarray:
     """(examples, 2) along the first "pca" or "lda" axes. Two classes have one LDA axis, and
     take the second from PCA."""
-    vectors = model.decider_.embedding.transform(examples.counts)
-    vectors = vectors - vectors.mean(axis=0)
+    by_family, parts = dict(zip(examples.spec.families, examples.features, strict=True)), []
+    for family, block in zip(model.input_spec_.families, model.head_.blocks, strict=True):
+        part, known = block.embedding.transform(by_family[family]), by_family[family].any(axis=1)
+        scale = float(np.sqrt(block.weight / block.scales[1]))
+        parts.append((part - part[known].mean(axis=0)) * known[:, None] * scale)
+    vectors = np.hstack(parts)
     targets = np.unique(examples.classes, return_inverse=True)[1]
     axes = reduce(vectors, targets, kind)
     if axes.shape[1] < 2:

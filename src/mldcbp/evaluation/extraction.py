@@ -1,4 +1,4 @@
-"""The counts of many recipes from one reading of each image, and how long a recipe takes."""
+"""The counts of many families from one reading of each image, and how long a family takes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,22 +6,26 @@ from timeit import repeat
 
 import numpy as np
 
-from mldcbp.classifier.examples import naming
-from mldcbp.classifier.intake import Intake
+from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.core.annotated import fingerprint
 from mldcbp.core.image import Image, ImageSequence
+from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.tiles import TILE_SIDE
-from mldcbp.features.recipe import Recipe, image_counts
+from mldcbp.features.code_histograms import CodeHistograms
+from mldcbp.features.measuring import measure_image
 
 #: The side of the image that the paper times its descriptors on.
 TIMED_SIDE = 256
 
 
 def count_all(
-    images: ImageSequence, intake: Intake, recipes: Sequence[Recipe], progress: Progress
-) -> dict[Recipe, np.ndarray]:
-    """Each recipe's counts, with a row per image. `intake` says which images are comparable."""
+    images: ImageSequence, spec: InputSpec, families: Sequence[CodeHistograms], progress: Progress
+) -> tuple[dict[CodeHistograms, np.ndarray], list[str]]:
+    """Each family's counts, with a row per image, and each image's fingerprint."""
     rows: list[list[np.ndarray]] = []
+
+    fingerprints = []
 
     def report(*_: int) -> None:
         progress(len(rows), len(images))
@@ -29,9 +33,10 @@ def count_all(
     for index in range(len(images)):
         image = images.image(index)
         with naming(images.name(index)):
-            intake = intake.with_pixel_size(image.pixel_size)
-            rows.append(list(map(_compact, _counts(intake.admit(image), recipes, report))))
-    return dict(zip(recipes, map(np.array, zip(*rows, strict=True)), strict=True))
+            spec = spec.with_pixel_size_of(image)
+            fingerprints.append(fingerprint(image) or images.name(index))
+            rows.append(list(map(_compact, _counts(spec.prepare_image(image), families, report))))
+    return dict(zip(families, map(np.array, zip(*rows, strict=True)), strict=True)), fingerprints
 
 
 def timing_patch(image: Image) -> np.ndarray:
@@ -43,18 +48,23 @@ def timing_patch(image: Image) -> np.ndarray:
     return np.pad(middle, [(0, 0), *lacking], mode="symmetric")
 
 
-def milliseconds(recipe: Recipe, patch: np.ndarray) -> float:
+def milliseconds(family: CodeHistograms, patch: np.ndarray) -> float:
     """On one thread. The best of several runs holds neither compilation nor other programs."""
     whole = slice(0, TIMED_SIDE), slice(0, TIMED_SIDE)
-    runs = repeat(lambda: recipe.total(patch, recipe.survey(patch), whole), number=1, repeat=7)
+    runs = repeat(
+        lambda: family.total(patch, family.plane_statistics(patch), whole), number=1, repeat=7
+    )
     return 1000 * min(runs)
 
 
-def _counts(image: Image, recipes: Sequence[Recipe], progress: Progress) -> Iterator[np.ndarray]:
-    """The threads share the recipes, or a large image's tiles, so that no job takes long."""
+def _counts(
+    image: Image, families: Sequence[CodeHistograms], progress: Progress
+) -> Iterator[np.ndarray]:
+    """The threads share the families, or a large image's tiles, so that no job takes long."""
     if math.prod(image.shape) > TILE_SIDE**2:
-        return (image_counts(recipe, image, progress) for recipe in recipes)
-    return run_jobs(image_counts, ((recipe, image) for recipe in recipes), len(recipes), progress)
+        return (measure_image([family], image, progress)[0][0] for family in families)
+    jobs = (([family], image) for family in families)
+    return (found[0][0] for found in run_jobs(measure_image, jobs, len(families), progress))
 
 
 def _compact(counts: np.ndarray) -> np.ndarray:

@@ -1,32 +1,22 @@
 """Scores from examples that the model under test has not seen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from mldcbp.classifier.decider import PAPER_PENALTY, Decider
-from mldcbp.classifier.embedding import scale_to_total
+from mldcbp.classifier.arrays import ArrayReading, whole_images
 from mldcbp.classifier.examples import Examples, check_classes
-from mldcbp.classifier.gamma import choose_gamma
-from mldcbp.classifier.svm import PairwiseSVM, probabilities, vote
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
+from mldcbp.evaluation.holdout import find_holdout
 from mldcbp.evaluation.report import Report
-from mldcbp.evaluation.splits import Split, Splits, choose_splits, cross_validation
-from mldcbp.features.recipe import CodeCounts, Recipe
-
-#: From the rows to learn from, their classes numbered from 0, and the rows to test on, to the
-#: class and the confidence of each test row.
-Learner = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+from mldcbp.evaluation.splits import Protocol, Split, Splits, cross_validation
 
 
 def evaluate(
@@ -43,30 +33,54 @@ def evaluate(
 ) -> Report:
     """Score a model's settings on random stratified splits; by default, the paper's protocol.
 
-    `train_size` is a share or a number of images; `per_class` is a number from every class.
-    With `groups`, each group is held out whole instead. Images are measured once, everything
-    else is learnt inside each training set, and `model` is left as it was.
+    Images are measured once, and everything else is learnt inside each training set. Copies of
+    an image are always on one side of a split.
+
+    Parameters
+    ----------
+    model : TextureClassifier
+        It is left as it was.
+    images : sequence of (..., rows, columns) arrays
+    classes : sequence of str or int
+        One for each image.
+    splits : int
+        How many splits are averaged.
+    train_size : float or int
+        The share, or the number, of images to learn from.
+    per_class : int, optional
+        Learn from this many images of every class instead.
+    groups : sequence, optional
+        The slide or animal of each image. Each group is then held out whole.
+    seed : int
+    progress : callable, optional
+        Called with (done, total). It may raise to stop the work.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> noise = np.random.default_rng(0).normal(size=(8, 48, 48))
+    >>> images = [*noise[:4], *noise[4:].cumsum(axis=2)]
+    >>> evaluate(TextureClassifier(), images, list("nnnnssss"), splits=3).accuracy
+    1.0
     """
     classes = check_classes(classes, len(images))
-    chosen = choose_splits(
-        classes, splits=splits, train_size=train_size, per_class=per_class, groups=groups, seed=seed
-    )
-    return score(model, model.measure(images, classes, progress=progress), chosen, progress)
+    protocol = Protocol(splits, train_size, per_class, seed)
+    protocol.divide(classes, groups)  # to refuse before the long work
+    loaders = whole_images(images, ArrayReading(model.channel_axis), classes, groups)
+    examples = model.measure(loaders, progress=progress).measurable()
+    return score(model, examples, protocol.divide_examples(examples), progress)
 
 
 def cross_validate(
-    model: TextureClassifier,
-    examples: Examples,
-    unit: str = "image",
-    progress: Progress | None = None,
+    model: TextureClassifier, examples: Examples, progress: Progress | None = None
 ) -> Report:
     """Score a training set. Raises TooLittleData, with the reason, if it has no honest score."""
-    # Windows along one stroke overlap, so any score that divided a stroke would be 100%.
-    strokes = examples.window is not None
-    folds = cross_validation(
-        examples.classes, examples.groups, "stroke" if strokes else unit, divisible=not strokes
+    report = score(
+        model, examples, cross_validation(examples.classes, find_holdout(examples)), progress
     )
-    report = score(model, examples, folds, progress)
     # The folds differ in size, and together they test each example once: they are one split.
     return replace(report, predictions=report.predictions.assign(split=0))
 
@@ -74,22 +88,19 @@ def cross_validate(
 def score(
     model: TextureClassifier, examples: Examples, splits: Splits, progress: Progress | None = None
 ) -> Report:
-    learner = make_learner(examples.intake.recipe, examples.counts, model.gamma, model.reduction)
-    control = make_pipeline(StandardScaler(), SVC(C=100))
-
     def test(number: int, split: Split) -> pd.DataFrame:
-        train, held_out = split
-        names, targets = np.unique(examples.classes[train], return_inverse=True)
-        winners, confidence = learner(train, targets, held_out)
-        by_brightness = clone(control).fit(examples.brightness[train], targets)
+        train, held_out = (examples.take(rows) for rows in split)
+        fitted = replace(model).fit_examples(train)
+        prediction = fitted.predict_examples(held_out)
+        control = make_pipeline(StandardScaler(), SVC(C=100)).fit(train.brightness, train.classes)
         return pd.DataFrame(
             {
                 "split": number,
-                "example": held_out,
-                "actual": examples.classes[held_out],
-                "predicted": names[winners],
-                "confidence": confidence,
-                "control": names[by_brightness.predict(examples.brightness[held_out])],
+                "example": split[1],
+                "actual": held_out.classes,
+                "predicted": fitted.classes_[prediction.winners],
+                "confidence": prediction.confidence,
+                "control": control.predict(held_out.brightness),
             }
         )
 
@@ -98,45 +109,3 @@ def score(
     return Report(
         np.unique(examples.classes), pd.concat(tables, ignore_index=True), splits.protocol
     )
-
-
-def make_learner(
-    recipe: Recipe, counts: np.ndarray, rule: str | None = None, reduction: str | None = None
-) -> Learner:
-    """Learns what `Decider` learns, from distances taken once where no split can change them."""
-    if (
-        isinstance(recipe, CodeCounts)
-        and not reduction
-        and recipe.descriptor.kept_bins(counts) is None
-    ):
-        distances = euclidean_distances(scale_to_total(counts, 1), squared=True)
-        return partial(
-            _from_distances, distances, counts.sum(axis=1), recipe.width, rule or "paper"
-        )
-
-    def learn(
-        train: np.ndarray, targets: np.ndarray, test: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        decider = Decider.fit(recipe, counts[train], targets, rule=rule, reduction=reduction)
-        verdict = decider.decide(counts[test])
-        return verdict.winners, verdict.confidence
-
-    return learn
-
-
-def _from_distances(
-    distances: np.ndarray,
-    totals: np.ndarray,
-    features: int,
-    rule: str,
-    train: np.ndarray,
-    targets: np.ndarray,
-    test: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """`distances` are between histograms that sum to 1; the training set gives their scale."""
-    to_train = distances[:, train] * totals[train].mean() ** 2
-    gamma = choose_gamma(rule, to_train[train], features, float(totals[train].sum()))
-    svm = PairwiseSVM.fit(np.exp(-gamma * to_train[train]), targets, PAPER_PENALTY)
-    decisions = svm.decisions(np.exp(-gamma * to_train[test]))
-    winners = vote(decisions)
-    return winners, probabilities(decisions)[np.arange(len(test)), winners]

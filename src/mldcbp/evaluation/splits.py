@@ -1,14 +1,23 @@
 """Ways to divide examples into those to learn from and those to test on."""
 
 import warnings
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedShuffleSplit
 
+from mldcbp.classifier.examples import Examples
+from mldcbp.evaluation.holdout import Holdout, find_holdout
 from mldcbp.evaluation.report import TooLittleData
 
 Split = tuple[np.ndarray, np.ndarray]
+
+_NO_GROUPS = (
+    " No groups were given, so it holds for more images of these slides or animals, not for a "
+    "new one."
+)
+_TOGETHER = " Copies of an example, and its planes, stayed together."
 
 
 class Splits(NamedTuple):
@@ -17,75 +26,118 @@ class Splits(NamedTuple):
     protocol: str
 
 
-def choose_splits(
-    classes: np.ndarray,
-    *,
-    splits: int,
-    train_size: float,
-    per_class: int | None,
-    groups: object,
-    seed: int,
-) -> Splits:
-    """The splits of `evaluate`."""
-    if splits < 1:
-        raise ValueError(f"splits is {splits}. Ask for at least one.")
-    if groups is not None:
-        return _whole_groups(classes, np.asarray(groups), splits, seed)
-    names, sizes = np.unique(classes, return_counts=True)
-    if sizes.min() <= (needed := 1 if per_class is None else per_class) or needed < 1:
-        raise TooLittleData(
-            f"The class {names[sizes.argmin()].item()!r} has {sizes.min()} example(s). To learn "
-            f"from {needed} of each class, every class needs more than that, and at least two."
+@dataclass(frozen=True)
+class Protocol:
+    """The splits of `evaluate`, whose docstring describes the fields."""
+
+    splits: int = 100
+    train_size: float = 0.5
+    per_class: int | None = None
+    seed: int = 0
+
+    def divide_examples(self, examples: Examples, *, by_image: bool = True) -> Splits:
+        """Named groups are held out whole. With `by_image` so are the images of regions, where
+        every class occurs in two of them."""
+        (units, groups, name), classes = find_holdout(examples), examples.classes
+        of_regions = examples.job == "regions"
+        if name == "group" or (of_regions and by_image and _spread(classes, groups) > 1):
+            return self._whole_groups(classes, groups, name)
+        pairs, protocol = self.divide(classes, units=units)
+        caveat = " Regions of one image are on both sides, so a new image may score lower."
+        return Splits(pairs, protocol + (caveat if of_regions else _NO_GROUPS))
+
+    def divide(self, classes: np.ndarray, groups: Any = None, units: Any = None) -> Splits:
+        """With `units`, examples that share one stay on one side."""
+        if self.splits < 1:
+            raise ValueError(f"splits is {self.splits}. Ask for at least one.")
+        if groups is not None:
+            return self._whole_groups(classes, np.asarray(groups), "group")
+        if units is None or len(np.unique(units)) == len(units):
+            return self._random(classes)
+        _, firsts, members = np.unique(units, return_index=True, return_inverse=True)
+        if len(np.unique(classes[firsts])) < len(np.unique(classes)):
+            raise TooLittleData("A class has only copies of another's examples. Remove them.")
+        pairs, protocol = self._random(classes[firsts])
+        whole = [(np.isin(members, train), np.isin(members, test)) for train, test in pairs]
+        return Splits(
+            [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in whole], protocol + _TOGETHER
         )
-    if per_class is None:
-        splitter = StratifiedShuffleSplit(splits, train_size=train_size, random_state=seed)
-        pairs = list(splitter.split(classes, classes))
-        count = len(pairs[0][0])
+
+    def _random(self, classes: np.ndarray) -> Splits:
+        (names, sizes), mean = np.unique(classes, return_counts=True), f"Mean of {self.splits}"
+        if sizes.min() <= (needed := 1 if self.per_class is None else self.per_class) or needed < 1:
+            raise TooLittleData(
+                f"The class {names[sizes.argmin()].item()!r} has {sizes.min()} example(s). To learn "
+                f"from {needed} of each class, every class needs more than that, and at least two."
+            )
+        if self.per_class is None:
+            splitter = StratifiedShuffleSplit(
+                self.splits, train_size=self.train_size, random_state=self.seed
+            )
+            pairs = list(splitter.split(classes, classes))
+            used = f"{len(pairs[0][0])} of {len(classes)} examples"
+            return Splits(pairs, f"{mean} random splits, learning from {used}.")
+        random = np.random.default_rng(self.seed)
+        members = [np.flatnonzero(classes == name) for name in names]
+        chosen = [
+            np.concatenate([random.choice(m, needed, replace=False) for m in members])
+            for _ in range(self.splits)
+        ]
+        pairs = [(train, np.setdiff1d(np.arange(len(classes)), train)) for train in chosen]
+        return Splits(pairs, f"{mean} random splits, learning from {needed} examples per class.")
+
+    def _whole_groups(self, classes: np.ndarray, groups: np.ndarray, name: str) -> Splits:
+        if groups.shape != classes.shape:
+            raise ValueError(
+                f"There are {len(classes)} images but {groups.size} groups. Give one each."
+            )
+        if (count := len(np.unique(groups))) < 2:
+            raise TooLittleData(
+                "All images are in one group, so none can be held out. Give at least two."
+            )
+        folds = GroupKFold(max(2, min(self.splits, count)), shuffle=True, random_state=self.seed)
+        pairs = list(folds.split(classes, classes, groups))
+        if any(len(np.unique(classes[train])) < 2 for train, _ in pairs):
+            raise TooLittleData(
+                "Holding out a group leaves one class to learn from. Add more groups."
+            )
+        protocol = f"Each of {count} {name}s held out whole, in {len(pairs)} folds."
+        lone = [
+            str(own) for own in np.unique(classes) if len(np.unique(groups[classes == own])) < 2
+        ]
+        if lone:
+            protocol += f" Found in one group only, and so never recognised: {', '.join(lone)}."
+        return Splits(pairs, protocol)
+
+
+def cross_validation(classes: np.ndarray, holdout: Holdout, folds: int = 5) -> Splits:
+    """Folds that keep each group whole if they can, and each unit in any case."""
+    units, groups, name = holdout
+    if pairs := _stratified_folds(classes, groups, folds):
+        caveat = _NO_GROUPS if name == "image" else ""
+        return Splits(
+            pairs, f"{len(pairs)}-fold cross-validation, holding out whole {name}s.{caveat}"
+        )
+    if pairs := _stratified_folds(classes, units, folds):
         return Splits(
             pairs,
-            f"Mean of {splits} random splits, learning from {count} of {len(classes)} examples.",
+            f"{len(pairs)}-fold cross-validation over single examples. Whole {name}s could not be "
+            f"held out, as that needs each class in two of them, so a new {name} may score lower.",
         )
-    random, members = np.random.default_rng(seed), [np.flatnonzero(classes == n) for n in names]
-    chosen = [
-        np.concatenate([random.choice(m, per_class, replace=False) for m in members])
-        for _ in range(splits)
-    ]
-    pairs = [(train, np.setdiff1d(np.arange(len(classes)), train)) for train in chosen]
-    return Splits(
-        pairs, f"Mean of {splits} random splits, learning from {per_class} examples per class."
-    )
+    what = "separate strokes" if name == "stroke" else "examples that are not one object or image"
+    raise TooLittleData(f"Too little data for a score: each class needs two {what}.")
 
 
-def cross_validation(
-    classes: np.ndarray, groups: np.ndarray, unit: str, *, divisible: bool = True, folds: int = 5
-) -> Splits:
-    """Folds that keep each group (an image, a stroke) whole if they can.
-
-    Failing that, they divide the groups, unless these are not `divisible`.
-    """
-    if len(np.unique(groups)) < len(groups) or not divisible:
-        if pairs := _stratified_folds(classes, groups, folds):
-            return Splits(pairs, f"{len(pairs)}-fold cross-validation, holding out whole {unit}s.")
-        if not divisible:
-            raise TooLittleData(
-                f"Too little data for a score: each class needs two separate {unit}s."
-            )
-        caveat = (
-            f" Whole {unit}s could not be held out, as that needs each class in two of them,"
-            f" so a new {unit} may score lower."
-        )
-    else:
-        caveat = ""
-    if pairs := _stratified_folds(classes, np.arange(len(classes)), folds):
-        return Splits(pairs, f"{len(pairs)}-fold cross-validation over single examples.{caveat}")
-    raise TooLittleData("Too little data for a score: each class needs two examples.")
+def _spread(classes: np.ndarray, groups: np.ndarray) -> int:
+    """The fewest groups that any class occurs in."""
+    return min(len(np.unique(groups[classes == name])) for name in np.unique(classes))
 
 
 def _stratified_folds(classes: np.ndarray, groups: np.ndarray, folds: int) -> list[Split]:
     """Empty unless every fold can learn every class."""
     names, sizes = np.unique(classes, return_counts=True)
     distinct = np.unique(groups)
-    if min(len(np.unique(groups[classes == name])) for name in names) < 2:
+    if _spread(classes, groups) < 2:
         return []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
@@ -96,23 +148,3 @@ def _stratified_folds(classes: np.ndarray, groups: np.ndarray, folds: int) -> li
     if all(len(np.unique(classes[train])) == len(names) for train, _ in pairs):
         return pairs
     return [(np.flatnonzero(groups != name), np.flatnonzero(groups == name)) for name in distinct]
-
-
-def _whole_groups(classes: np.ndarray, groups: np.ndarray, splits: int, seed: int) -> Splits:
-    if groups.shape != classes.shape:
-        raise ValueError(
-            f"There are {len(classes)} images but {groups.size} groups. Give one each."
-        )
-    if (count := len(np.unique(groups))) < 2:
-        raise TooLittleData(
-            "All images are in one group, so none can be held out. Give at least two."
-        )
-    folds = GroupKFold(max(2, min(splits, count)), shuffle=True, random_state=seed)
-    pairs = list(folds.split(classes, classes, groups))
-    if any(len(np.unique(classes[train])) < 2 for train, _ in pairs):
-        raise TooLittleData("Holding out a group leaves one class to learn from. Add more groups.")
-    protocol = f"Each of {count} groups held out whole, in {len(pairs)} folds."
-    lone = [str(name) for name in np.unique(classes) if len(np.unique(groups[classes == name])) < 2]
-    if lone:
-        protocol += f" Found in one group only, and so never recognised: {', '.join(lone)}."
-    return Splits(pairs, protocol)

@@ -1,1 +1,1 @@
-"""Pixels to codes, codes to counts: per image, per region or per window."""
+"""Pixels to numbers: per image, per region or per window."""

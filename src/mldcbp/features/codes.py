@@ -38,13 +38,13 @@ def codes(
         return _lazy_codes(picture, coder)
     result: Any = np.empty((len(coder.bins), *picture.shape), np.uint16)
 
-    def write(plane: np.ndarray, survey: Any, tile: Tile, target: np.ndarray) -> None:
-        target[:, *tile.box] = _encode(coder, plane[:, *tile.window], survey, tile.core)
+    def write(plane: np.ndarray, statistics: Any, tile: Tile, target: np.ndarray) -> None:
+        target[:, *tile.box] = _encode(coder, plane[:, *tile.window], statistics, tile.core)
 
     tiles = _bands(picture, coder.reach)
     jobs = [
-        (picture.data[index], survey, tile, result[:, *index])
-        for index, survey in _surveys(picture, coder).items()
+        (picture.data[index], statistics, tile, result[:, *index])
+        for index, statistics in _statistics_by_plane(picture, coder).items()
         for tile in tiles
     ]
     list(run_jobs(write, jobs, len(jobs), progress))
@@ -66,19 +66,19 @@ def histogram(
     picture, coder = as_image(image, channel_axis=channel_axis), get_descriptor(descriptor)
     check_size(picture, coder.reach)
     inside = None if mask is None else overlay(mask, picture, "mask")
-    tiles, surveys = _bands(picture, coder.reach), _surveys(picture, coder)
+    tiles, by_plane = _bands(picture, coder.reach), _statistics_by_plane(picture, coder)
     jobs = (
         (
             coder,
             picture.data[*index, :, *tile.window],
-            survey,
+            statistics,
             tile.core,
             None if inside is None else inside[*index, *tile.box],
         )
-        for index, survey in surveys.items()
+        for index, statistics in by_plane.items()
         for tile in tiles
     )
-    total = len(tiles) * len(surveys)
+    total = len(tiles) * len(by_plane)
     counts = np.asarray(sum(run_jobs(_count, jobs, total, progress, remote=is_lazy(picture.data))))
     if not counts.any():
         cause = "Every window of the image holds a missing pixel"
@@ -88,13 +88,15 @@ def histogram(
     return counts
 
 
-def survey_of(descriptor: Descriptor, plane: Any) -> Any:
-    """The descriptor's survey of (channel, row, column), at no cost if it takes none."""
+def plane_statistics(descriptor: Descriptor, plane: Any) -> Any:
+    """What the descriptor needs to know of (channel, row, column), at no cost if it takes none."""
     return descriptor.survey(to_grey(plane)) if descriptor.takes_survey else None
 
 
-def _surveys(image: Image, descriptor: Descriptor) -> dict[tuple[int, ...], Any]:
-    return {index: survey_of(descriptor, image.data[index]) for index in image.plane_indices()}
+def _statistics_by_plane(image: Image, descriptor: Descriptor) -> dict[tuple[int, ...], Any]:
+    return {
+        index: plane_statistics(descriptor, image.data[index]) for index in image.plane_indices()
+    }
 
 
 def _bands(image: Image, margin: int) -> list[Tile]:
@@ -107,16 +109,16 @@ def _bands(image: Image, margin: int) -> list[Tile]:
     return cut((height, width), margin, size=(max(rows, 16), width))
 
 
-def _encode(descriptor: Descriptor, window: np.ndarray, survey: Any, core: Box) -> np.ndarray:
-    return descriptor.encode(to_grey(window), survey)[:, *core]
+def _encode(descriptor: Descriptor, window: np.ndarray, statistics: Any, core: Box) -> np.ndarray:
+    return descriptor.encode(to_grey(window), statistics)[:, *core]
 
 
 def _count(
-    descriptor: Descriptor, window: np.ndarray, survey: Any, core: Box, mask: np.ndarray | None
+    descriptor: Descriptor, window: np.ndarray, statistics: Any, core: Box, mask: np.ndarray | None
 ) -> np.ndarray:
     if mask is None:
-        return descriptor.count(to_grey(window), survey)
-    inside = _encode(descriptor, window, survey, core)[:, mask.astype(bool)]
+        return descriptor.count(to_grey(window), statistics)
+    inside = _encode(descriptor, window, statistics, core)[:, mask.astype(bool)]
     planes = zip(inside, descriptor.bins, strict=True)
     return np.concatenate([np.bincount(plane, minlength=n)[:n] for plane, n in planes])
 
@@ -126,7 +128,7 @@ def _lazy_codes(image: Image, descriptor: Descriptor) -> Any:
     from dask.array.overlap import ensure_minimum_chunksize, overlap
 
     *stack, _, rows, columns = range(image.data.ndim)
-    reach, surveys = descriptor.reach, _surveys(image, descriptor)
+    reach, by_plane = descriptor.reach, _statistics_by_plane(image, descriptor)
     sides = [ensure_minimum_chunksize(reach, _at_most(side)) for side in image.data.chunks[-2:]]
     chunked = image.data.rechunk((*[1] * len(stack), -1, *sides))
     windows = overlap(chunked, {rows: reach, columns: reach}, boundary="none")
@@ -135,7 +137,7 @@ def _lazy_codes(image: Image, descriptor: Descriptor) -> Any:
         *index, _, row, column = block_id
         top, left = reach * (row > 0), reach * (column > 0)
         core = slice(top, top + sides[0][row]), slice(left, left + sides[1][column])
-        plane = _encode(descriptor, window[(0,) * len(stack)], surveys[tuple(index)], core)
+        plane = _encode(descriptor, window[(0,) * len(stack)], by_plane[tuple(index)], core)
         return plane[(None,) * len(stack)]
 
     chunks = (*chunked.chunks[:-3], (len(descriptor.bins),), *sides)

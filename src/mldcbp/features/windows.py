@@ -9,7 +9,7 @@ import numpy as np
 from mldcbp.core.jit import inlined, kernel
 from mldcbp.core.outlines import Box
 from mldcbp.core.tiles import Tile, cut, tile_at
-from mldcbp.features.recipe import Recipe
+from mldcbp.features.code_histograms import CodeHistograms
 
 DEFAULT_WINDOW = 40
 WINDOW_RANGE = 10, 400
@@ -47,14 +47,14 @@ class WindowGrid:
         offsets = np.arange(-2, 3) * self.cell / (self.window / 4)
         return np.exp(-(offsets**2) / 2).astype(np.float32)
 
-    def block_side(self, recipe: Recipe) -> int:
+    def block_side(self, family: CodeHistograms) -> int:
         """How many cells to take at a time, so that memory is bounded."""
-        most = max(8, min(64, 1024 // self.cell, math.isqrt(2**23 // recipe.width)))
+        most = max(8, min(64, 1024 // self.cell, math.isqrt(2**23 // family.width)))
         return math.ceil(max(self.cells) / math.ceil(max(self.cells) / most))  # equal shares
 
-    def blocks(self, recipe: Recipe) -> list[Tile]:
+    def blocks(self, family: CodeHistograms) -> list[Tile]:
         """Tiles of cells, with a margin of one to interpolate to."""
-        side = self.block_side(recipe)
+        side = self.block_side(family)
         return cut(self.cells, 1, size=(side, side))
 
     @staticmethod
@@ -70,20 +70,24 @@ class WindowGrid:
         )
         return rows, columns
 
-    def needs(self, recipe: Recipe, cells: Box) -> Tile:
+    def needs(self, family: CodeHistograms, cells: Box) -> Tile:
         """The pixels that `pooled` reads for these cells."""
-        return tile_at(self.pixels(self._neighbourhood(cells).window), self.shape, recipe.margin)
+        return tile_at(self.pixels(self._neighbourhood(cells).window), self.shape, family.margin)
 
-    def pooled(self, recipe: Recipe, window: np.ndarray, survey: Any, cells: Box) -> np.ndarray:
+    def pooled(
+        self, family: CodeHistograms, window: np.ndarray, statistics: Any, cells: Box
+    ) -> np.ndarray:
         """The (rows, columns, width) counts of the windows around some cells."""
         around = self._neighbourhood(cells)
         wanted = np.ones([span.stop - span.start for span in around.window], bool)
-        counts = self._cell_counts(recipe, window, survey, cells, wanted).reshape(*wanted.shape, -1)
+        counts = self._cell_counts(family, window, statistics, cells, wanted).reshape(
+            *wanted.shape, -1
+        )
         rows, columns = around.core
         return _pool(counts, self.weights, rows.start, rows.stop, columns.start, columns.stop)
 
     def pooled_at(
-        self, recipe: Recipe, window: np.ndarray, survey: Any, at: np.ndarray
+        self, family: CodeHistograms, window: np.ndarray, statistics: Any, at: np.ndarray
     ) -> np.ndarray:
         """The same for a few (row, column) cells, at the cost of their neighbours alone."""
         cells, side = self.around(at), len(self.weights)
@@ -95,7 +99,7 @@ class WindowGrid:
         inside = ((near >= 0) & (near < shape)).all(axis=2)
         places = np.ravel_multi_index(tuple(np.moveaxis(near, 2, 0)), shape, mode="clip")
         wanted = np.bincount(places.ravel(), minlength=math.prod(shape)) > 0
-        counts = self._cell_counts(recipe, window, survey, cells, wanted.reshape(shape))
+        counts = self._cell_counts(family, window, statistics, cells, wanted.reshape(shape))
         weights = np.outer(self.weights, self.weights).ravel() * inside
         return np.asarray(np.einsum("nk,nkb->nb", weights, counts[wanted.cumsum()[places] - 1]))
 
@@ -108,18 +112,23 @@ class WindowGrid:
         return down @ values @ across.T
 
     def _cell_counts(
-        self, recipe: Recipe, window: np.ndarray, survey: Any, cells: Box, wanted: np.ndarray
+        self,
+        family: CodeHistograms,
+        window: np.ndarray,
+        statistics: Any,
+        cells: Box,
+        wanted: np.ndarray,
     ) -> np.ndarray:
         """A row for each wanted cell in the neighbourhood of `cells`."""
-        core = self.needs(recipe, cells).core
+        core = self.needs(family, cells).core
         slots = np.where(wanted, wanted.cumsum().reshape(wanted.shape) - 1, -1).astype(np.int32)
         slots = slots.repeat(self.cell, axis=1).repeat(self.cell, axis=0)
         slots = np.ascontiguousarray(
             slots[: core[0].stop - core[0].start, : core[1].stop - core[1].start]
         )
-        counts = recipe.tally(window, survey, core, slots, int(wanted.sum()))
+        counts = family.tally(window, statistics, core, slots, int(wanted.sum()))
         # Finished cell by cell, or a texture of high contrast would spread over its neighbour.
-        return recipe.finish(counts).astype(np.float32, copy=False)
+        return family.finish(counts).astype(np.float32, copy=False)
 
     def _interpolation(self, pixels: slice, cells: slice) -> np.ndarray:
         position = (np.arange(pixels.start, pixels.stop) + 0.5) / self.cell - 0.5

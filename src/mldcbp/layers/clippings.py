@@ -89,7 +89,7 @@ class ClosedSheet:
         if (
             isinstance(recipe, CodeCounts)
             and clipping.mask is not None
-            and recipe.descriptor.takes_survey
+            and recipe.descriptor.needs_plane_statistics
         ):
             raise ValueError(f"{recipe.descriptor.name} needs the whole image. Open it again.")
         if window:

@@ -1,12 +1,12 @@
 """Counts to vectors between which Euclidean distance means a difference of texture."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from mldcbp.core.jit import kernel
-from mldcbp.features.multiscale import MultiScale
-from mldcbp.features.recipe import CodeCounts, Recipe
+from mldcbp.features.embedding import Embedding
 
 # A histogram of this many independent codes is believed as much as the training mean.
 _PRIOR_CODES = 300
@@ -17,30 +17,15 @@ _COARSE_DISCOUNT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class ScaledCounts:
-    """The paper's vectors: raw counts, as if every region had the mean training area."""
-
-    total: float
-    bins: np.ndarray
-
-    @classmethod
-    def fit(cls, recipe: CodeCounts, counts: np.ndarray) -> "ScaledCounts":
-        kept = recipe.descriptor.kept_bins(counts)
-        total = float(counts.sum(dtype=float)) / len(counts)
-        return cls(total, np.arange(recipe.width) if kept is None else kept)
-
-    def transform(self, counts: np.ndarray) -> np.ndarray:
-        return scale_to_total(counts, self.total)[:, self.bins]
-
-
-@dataclass(frozen=True, eq=False)
-class RootShares:
-    """The default's vectors: how the root of each histogram departs from the training mean.
+class HellingerEmbedding(Embedding):
+    """How the root of each histogram departs from the training mean.
 
     A sparse histogram is first drawn towards that mean. Its root is then linear in its counts,
     so a small region points the same way as a large one of its texture, and a scale that does
     not fit into a region says nothing.
     """
+
+    metric = "damped"
 
     #: (scales, parts, bins) the mean share of each bin.
     mean: np.ndarray
@@ -51,9 +36,9 @@ class RootShares:
     blend: float
 
     @classmethod
-    def fit(cls, recipe: MultiScale, counts: np.ndarray, targets: np.ndarray) -> "RootShares":
-        parts = counts.reshape(-1, *recipe.layout)
-        priors = _PRIOR_CODES * np.array(recipe.scales, np.float32)  # smoothed codes repeat
+    def fit(cls, family: Any, counts: np.ndarray, targets: np.ndarray) -> Self:
+        parts = counts.reshape(-1, *family.layout)
+        priors = _PRIOR_CODES * np.array(family.scales, np.float32)  # smoothed codes repeat
         totals = parts[:, :, 0].sum(axis=2)
         belief = totals / (totals + priors)
         members = np.eye(targets.max() + 1)[targets]
@@ -61,7 +46,7 @@ class RootShares:
         balance = members.mean(axis=1)
 
         # A scale is worth what it is for the class with the smallest regions.
-        worth = (members.T @ belief).min(axis=0) ** 2 / np.power(recipe.scales, _COARSE_DISCOUNT)
+        worth = (members.T @ belief).min(axis=0) ** 2 / np.power(family.scales, _COARSE_DISCOUNT)
         used = max(1, np.count_nonzero(worth))
         share = (balance[:, None] / (totals + priors))[:, :used].astype(np.float32)
         mean = np.einsum("ns,nspb->spb", share, parts[:, :used])
@@ -70,10 +55,15 @@ class RootShares:
         unweighted = cls(mean, np.ones(mean.shape[:2], np.float32), priors[:used], 0.0)
         roots = unweighted.transform(counts).reshape(-1, *mean.shape)
         spread = np.tensordot(balance, np.einsum("nspb,nspb->nsp", roots, roots), 1)
-        kinds = np.array(recipe.kinds)
+        kinds = np.array(family.kinds)
         spread = spread @ (kinds[:, None] == kinds)  # the channels of a kind share one weight
         weights = np.sqrt(worth[:used, None] / np.maximum(spread, 1e-6))
         return cls(mean, weights.astype(np.float32), priors[:used], _BLEND)
+
+    def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
+        scales, parts, bins = family.layout
+        scales = min(scales, len(self.priors))
+        return {"mean": (scales, parts, bins), "weights": (scales, parts), "priors": (scales,)}
 
     def transform(self, counts: np.ndarray) -> np.ndarray:
         vectors = np.empty((len(counts), *self.mean.shape), np.float32)
@@ -84,21 +74,6 @@ class RootShares:
             parts, self.mean, self.weights, self.priors, np.float32(self.blend), vectors
         )
         return vectors.reshape(len(counts), -1)
-
-
-Embedding = ScaledCounts | RootShares
-
-
-def fit_embedding(recipe: Recipe, counts: np.ndarray, targets: np.ndarray) -> Embedding:
-    if isinstance(recipe, MultiScale):
-        return RootShares.fit(recipe, counts, targets)
-    assert isinstance(recipe, CodeCounts)
-    return ScaledCounts.fit(recipe, counts)
-
-
-def scale_to_total(counts: np.ndarray, total: float) -> np.ndarray:
-    sums = counts.sum(axis=1, keepdims=True, dtype=float)
-    return np.asarray(counts * (total / np.where(sums, sums, 1)))
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The inner loops of the default recipe. Indices are unsigned, or numba tests their sign."""
+"""The inner loops of the texture family. Indices are unsigned, or numba tests their sign."""
 
 import numpy as np
 

@@ -6,18 +6,20 @@ from hypothesis import strategies as st
 from scipy.ndimage import correlate
 from textures import cells, texture
 
-from mldcbp.core import tiles
+from mldcbp.core import sections, tiles
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
-from mldcbp.features import recipe as recipes
-from mldcbp.features import regions
-from mldcbp.features.folding import folded_bins
-from mldcbp.features.multiscale import MultiScale
-from mldcbp.features.recipe import image_counts
-from mldcbp.features.regions import LabelRegions
+from mldcbp.features import measuring
+from mldcbp.features.families.texture import Texture
+from mldcbp.features.families.texture.folding import folded_bins
 from mldcbp.features.windows import WindowGrid
 
-GREY, RGB = MultiScale(), MultiScale(channels=3, colour=True)
+GREY, RGB = Texture(), Texture(channels=3, colour=True)
 COLOURED = np.dstack([texture(name, (50, 60)) // 16 for name in ("fine", "coarse", "streaked")])
+
+
+def image_counts(family, image):
+    return measuring.measure_image([family], image)[0][0]
 
 
 def of_colour(image):
@@ -25,14 +27,15 @@ def of_colour(image):
 
 
 def of_regions(image, labels):
-    return LabelRegions(labels).all_counts(GREY, as_image(image))
+    measured = measuring.measure_regions([GREY], AnnotatedImage.of(as_image(image), labels), ((),))
+    return measuring.collect([GREY], np.unique(labels[labels > 0]), measured)[0]
 
 
 def test_counts_follow_the_definition():
     image = texture("coarse", (30, 30))
     binomial = np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]) / 256
-    recipe, core = MultiScale(scales=(1, 2), orientation=True), np.s_[8:22, 8:22]
-    expected = np.zeros(recipe.layout)
+    family, core = Texture(scales=(1, 2), orientation=True), np.s_[8:22, 8:22]
+    expected = np.zeros(family.layout)
     for level, (step, plane) in enumerate(
         {1: image * 1.0, 2: correlate(image * 1.0, binomial)}.items()
     ):
@@ -41,7 +44,7 @@ def test_counts_follow_the_definition():
             contrast = abs(patch[1:4, 1:4] - patch[2, 2]).sum()
             for encoder, code in enumerate(patch_codes(patch)):
                 expected[level, :, 512 * encoder + code] += 1, contrast, contrast**2
-    np.testing.assert_allclose(recipe.total(image[None], None, core), expected.ravel())
+    np.testing.assert_allclose(family.total(image[None], None, core), expected.ravel())
 
 
 def test_folding_leaves_102_bins():
@@ -83,8 +86,8 @@ def test_any_tiles_give_the_counts_of_the_whole(height, width):
     image, labels, _ = cells((1, 2), 44)
     whole = of_regions(image, labels), image_counts(GREY, as_image(image))
     with pytest.MonkeyPatch.context() as patch:
-        for module in (regions, recipes):
-            patch.setattr(module, "cut", lambda *given: tiles.cut(*given, size=(height, width)))
+        patch.setattr(sections, "cut", lambda *given: tiles.cut(*given, size=(height, width)))
+        patch.setattr(measuring, "TILE_SIDE", width)
         np.testing.assert_allclose(of_regions(image, labels), whole[0], rtol=1e-6)
         np.testing.assert_allclose(image_counts(GREY, as_image(image)), whole[1], rtol=1e-6)
 

@@ -1,18 +1,20 @@
-"""The default recipe: MLD-CBP at several scales, weighted by contrast, channel by channel."""
+"""The texture family: MLD-CBP at several scales, weighted by contrast, channel by channel."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from mldcbp.core.outlines import Box
 from mldcbp.descriptors.base import plain_pixels
 from mldcbp.descriptors.cross_binary import fill_codes, patch_codes, tie_slack
-from mldcbp.features import multiscale_kernels as kernels
-from mldcbp.features.folding import folded_bins
-from mldcbp.features.recipe import Recipe
+from mldcbp.features.code_histograms import CodeHistograms
+from mldcbp.features.families.texture import kernels
+from mldcbp.features.families.texture.embedding import HellingerEmbedding
+from mldcbp.features.families.texture.folding import folded_bins
+from mldcbp.features.family import FeatureSettings
 
 SCALES = (1, 2, 4, 8, 16, 32)
 
@@ -23,16 +25,23 @@ _PATCHES = 3000  # at a time, so that they stay in the processor's cache
 
 
 @dataclass(frozen=True, kw_only=True)
-class MultiScale(Recipe):
+class Texture(CodeHistograms):
     """Histograms that ignore gain, offset and orientation, from a region's own pixels only.
 
     A region's counts are a flattened (scale, part, bin) array; `kinds` names the parts.
     """
 
+    name = "texture"
+    embedding = HellingerEmbedding
+
     scales: tuple[int, ...] = (1, 2, 4, 8)
     orientation: bool = False
     brightness: bool = False
     colour: bool = False
+
+    @classmethod
+    def blocks(cls, settings: FeatureSettings) -> list[Self]:
+        return [cls(**vars(settings))]
 
     def __post_init__(self) -> None:
         if not self.scales or list(self.scales) != sorted(set(self.scales) & set(SCALES)):
@@ -71,7 +80,7 @@ class MultiScale(Recipe):
     def tally(
         self,
         window: np.ndarray,
-        survey: Any,
+        statistics: Any,
         core: Box,
         slots: np.ndarray,
         count: int,

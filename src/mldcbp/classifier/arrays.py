@@ -1,0 +1,97 @@
+"""The arguments of the array API as annotated images."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from mldcbp.classifier.examples import check_classes
+from mldcbp.classifier.gathering import Loader
+from mldcbp.core.annotated import AnnotatedImage, RegionKey
+from mldcbp.core.image import Image, ImageSequence, as_array, as_image
+from mldcbp.core.messages import naming
+
+Size = float | Sequence[float] | None
+
+
+@dataclass(frozen=True)
+class ArrayReading:
+    """What the caller says about bare arrays."""
+
+    channel_axis: int | None
+    pixel_size: Size = None
+    axes: str | None = None
+    #: A fitted model finds the axis that has its number of channels.
+    channels: int | None = None
+
+    def image(self, data: Any) -> Image:
+        axis = self.channel_axis
+        if not isinstance(data, Image):
+            data = as_array(data)
+            if data.ndim == 2:
+                axis = None
+            elif axis is None and self.channels and data.ndim > len(self.axes or "YX"):
+                if data.shape[-1] <= 4:
+                    axis = -1
+                elif self.channels > 1 and data.shape.count(self.channels) == 1:
+                    axis = data.shape.index(self.channels)
+        return as_image(data, channel_axis=axis, pixel_size=self.pixel_size, axes=self.axes)
+
+
+def whole_images(
+    images: Sequence[Any], reading: ArrayReading, classes: Any = None, groups: Any = None
+) -> list[Loader]:
+    """Each image as its one region. Files are read when their turn comes."""
+    is_one = isinstance(images, str | Image) or getattr(images, "ndim", 0) == 2
+    if is_one or not hasattr(images, "__len__"):
+        raise TypeError("Give a list of images. For a single one, that is [image].")
+    count, from_files = len(images), isinstance(images, ImageSequence)
+    names = [None] * count if classes is None else check_classes(classes, count).tolist()
+    held = [""] * count if groups is None else list(map(str, groups))
+    return [
+        partial(_whole, images[n : n + 1] if from_files else [images[n]], n, reading, *given)
+        for n, given in enumerate(zip(names, held, strict=True))
+    ]
+
+
+def with_regions(
+    image: Any, labels: Any, classes: Any, reading: ArrayReading
+) -> list[AnnotatedImage]:
+    """One image with its labels and a mapping of classes, or a list of each."""
+    several = isinstance(classes, Sequence) and all(hasattr(own, "keys") for own in classes)
+    images, regions, given = (image, labels, classes) if several else ([image], [labels], [classes])
+    if not len(images) == len(regions) == len(given):
+        raise ValueError(
+            f"There are {len(images)} images, {len(regions)} sets of labels and {len(given)} sets "
+            "of classes. Give one of each for every image."
+        )
+    keyed = [by_region_key(dict(own)) for own in given]
+    check_classes([name for own in keyed for name in own.values()])
+    found = []
+    for number, own in enumerate(keyed):
+        with naming(name := f"Image {number}" if several else ""):
+            picture = reading.image(_item(images, number))
+            found.append(AnnotatedImage.of(picture, regions[number], own, name=name))
+    return found
+
+
+def by_region_key(classes: Mapping[Any, Any]) -> dict[RegionKey, Any]:
+    """A key (*plane, label) names its plane, and a label alone stands for every plane."""
+    return {
+        (key[:-1], key[-1]) if isinstance(key, tuple) else (None, key): name
+        for key, name in classes.items()
+    }
+
+
+def _item(images: Sequence[Any], index: int) -> Any:
+    return images.image(index) if isinstance(images, ImageSequence) else images[index]
+
+
+def _whole(
+    one: Sequence[Any], number: int, reading: ArrayReading, name: Any, group: str
+) -> AnnotatedImage:
+    title = one.name(0) if isinstance(one, ImageSequence) else f"Image {number}"
+    item = _item(one, 0)
+    with naming(title):
+        classes: dict[RegionKey, Any] = {} if name is None else {(None, None): name}
+        return AnnotatedImage.of(reading.image(item), None, classes, name=title, group=group)

@@ -1,0 +1,118 @@
+"""Which images a model takes, and how each is made like those that it was trained on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.image import Image, PixelSize, check_size, is_lazy
+from mldcbp.core.messages import Message, Option
+from mldcbp.core.resampling import resample_image
+from mldcbp.features.family import FeatureFamily
+
+#: Scanners of one magnification differ by about this much; so does a texture from itself.
+PIXEL_SIZE_TOLERANCE = 0.1
+#: Enlarged by more, an image has nothing at the finer half of the default's scales.
+MAX_ENLARGEMENT = 4
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    families: tuple[FeatureFamily, ...]
+    #: How many channels an image must have, and those that are used (None for all).
+    channels: int
+    picked: tuple[int, ...] | None = None
+    pixel_size: PixelSize | None = None
+    channel_names: tuple[str, ...] = ()
+    #: Each plane of an object is classified on its own, as in version 1 of the model file.
+    by_plane: bool = False
+
+    @property
+    def margin(self) -> int:
+        return max(family.margin for family in self.families)
+
+    def prepare(self, annotated: AnnotatedImage) -> AnnotatedImage:
+        """An image and its regions as they are measured. The labels stay the same."""
+        return annotated.with_image(self.prepare_image(annotated.image))
+
+    def prepare_image(self, image: Image) -> Image:
+        """The channels to measure at the model's pixel size, or a refusal."""
+        image = self.resampled(self._matching_channels(image))
+        check_size(image, max(family.reach for family in self.families))
+        return image
+
+    def resampled(self, image: Image) -> Image:
+        shape = self.working_shape(image)
+        return image if shape == image.shape[-2:] else resample_image(image, shape)
+
+    def working_shape(self, image: Image) -> tuple[int, int]:
+        """The rows and columns of a plane at the model's pixel size."""
+        zoom = np.full(2, 1 / image.downsample)
+        if self.pixel_size and image.pixel_size:
+            zoom = np.divide(image.pixel_size, self.pixel_size)
+            if zoom.max() > MAX_ENLARGEMENT * (1 + PIXEL_SIZE_TOLERANCE):
+                raise ValueError(
+                    f"The training images have {describe_size(self.pixel_size)}, and this one has "
+                    f"{describe_size(image.pixel_size)}. It cannot be enlarged more than "
+                    f"{MAX_ENLARGEMENT} times; check its pixel size, or train on images like it."
+                )
+        wanted = zoom * image.shape[-2:]
+        for level in (image.data, *image.coarser_levels):
+            if (abs(wanted / level.shape[-2:] - 1) <= PIXEL_SIZE_TOLERANCE).all():
+                return level.shape[-2], level.shape[-1]
+        height, width = wanted.round().clip(min=1).astype(int).tolist()
+        return height, width
+
+    def note(self, image: Image) -> str:
+        """What a table should say about the scale at which an image was measured."""
+        if (shape := self.working_shape(image)) != image.shape[-2:]:
+            if self.pixel_size and image.pixel_size:
+                return f"resampled to {describe_size(self.pixel_size)}"
+            return f"resampled to 1/{image.shape[-1] / shape[-1]:.3g} of its size"
+        if self.pixel_size and not image.pixel_size:
+            return f"assumed to have {describe_size(self.pixel_size)}"
+        return ""
+
+    def _matching_channels(self, image: Image) -> Image:
+        if self.channel_names and image.channel_names not in {(), self.channel_names}:
+            wanted = [self.channel_names[n] for n in self.picked or range(self.channels)]
+            found = [name.casefold() for name in image.channel_names]
+            names = [name.casefold() for name in wanted]
+            if len(set(names)) < len(names) or any(found.count(name) != 1 for name in names):
+                raise ValueError(
+                    Message(
+                        f"The model needs the channels {', '.join(wanted)}, but this image has "
+                        f"{', '.join(image.channel_names)}. If those are other names for them, "
+                        "give the model's names in this image's order with ",
+                        Option("channel_names"),
+                        ".",
+                    )
+                )
+            return image.pick_channels([found.index(name) for name in names])
+        if self.channels == 1 and image.rgb and _is_grey(image):
+            return image.pick_channels([0])
+        if image.channels != self.channels:
+            raise ValueError(
+                f"The training images have {self.channels} channel(s), but this one has "
+                f"{image.channels}. Give the same channels, or train on images like this one."
+            )
+        return image.pick_channels(self.picked)
+
+    def with_pixel_size_of(self, image: Image) -> "InputSpec":
+        """The same, at the image's working resolution unless it has a pixel size already."""
+        if self.pixel_size or not image.pixel_size:
+            return self
+        row, column = (side * image.downsample for side in image.pixel_size)
+        return replace(self, pixel_size=(row, column))
+
+
+def describe_size(size: PixelSize) -> str:
+    sides = dict.fromkeys(f"{side:.4g}" for side in size)
+    return f"{' × '.join(sides)} µm per pixel"
+
+
+def _is_grey(image: Image) -> bool:
+    pixels = (
+        image.coarser_levels[-1] if image.coarser_levels and is_lazy(image.data) else image.data
+    )
+    return bool((pixels == pixels[..., :1, :, :]).all())

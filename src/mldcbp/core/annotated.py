@@ -1,0 +1,112 @@
+"""An image with its regions and their classes: what every job is about."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mldcbp.core.image import Image, PlaneIndex, is_lazy
+from mldcbp.core.regions import Frame, Regions, is_outlines
+
+#: A region's plane and label. None stands for every plane, or for every label.
+RegionKey = tuple[PlaneIndex | None, int | None]
+_FINGERPRINT_SIDE, _LAZY_SIDE = 48, 2048
+
+
+@dataclass(frozen=True, eq=False)
+class AnnotatedImage:
+    """Arrays, files, layers and stored crops all become one of these before they are measured."""
+
+    image: Image
+    regions: Regions
+    classes: Mapping[RegionKey, Any] = field(default_factory=dict)
+    name: str = ""
+    #: The animal, slide or well. Images of one group are held out together.
+    group: str = ""
+    #: For a crop: the fingerprint of its image, and its (*plane, row, column) in that.
+    cut_from: tuple[str, tuple[int, ...]] | None = None
+    #: The regions were cut out without their surroundings.
+    isolated: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        image: Image,
+        regions: Any = None,
+        classes: Mapping[RegionKey, Any] | None = None,
+        *,
+        tracks: bool = False,
+        name: str = "",
+        group: str = "",
+    ) -> "AnnotatedImage":
+        """`regions` are labels, outlines or None. Without `classes`, outlines give their own."""
+        if not classes and is_outlines(regions):
+            classes = {(None, n): o.class_name for n, o in enumerate(regions, 1) if o.class_name}
+        return cls(image, Regions.of(regions, image, tracks=tracks), classes or {}, name, group)
+
+    def annotated_frames(self) -> list[Frame]:
+        frames = self.regions.frames()
+        if None in self._by_plane:
+            return frames
+        return [frame for frame in frames if any(plane in self._by_plane for plane in frame)]
+
+    def classes_in(self, frame: Frame) -> np.ndarray:
+        """The class of each of a frame's objects, or None."""
+        given: dict[int | None, Any] = {}
+        for plane in frame:
+            for label, name in self._by_plane.get(plane, {}).items():
+                if given.setdefault(label, name) != name:
+                    raise ValueError(
+                        f"The object {label} is {given[label]!r} on one plane and {name!r} on "
+                        "another. Give it one class, or read the planes as time instead of depth."
+                    )
+        given = self._by_plane.get(None, {}) | given
+        labels, others = self.regions.objects(frame)["label"].tolist(), given.get(None)
+        return np.array([given.get(label, others) for label in labels], object)
+
+    def check_regions_exist(self) -> None:
+        present: set[RegionKey] = set()
+        for frame in self.annotated_frames():
+            labels = self.regions.objects(frame)["label"].tolist()
+            for plane in (None, *(plane for plane in frame if plane in self._by_plane)):
+                present.update((plane, label) for label in labels)
+        if missing := [
+            (*plane, label) if plane else label
+            for plane, label in self.classes
+            if label is not None and (plane, label) not in present
+        ]:
+            raise ValueError(f"There is no region {missing[:10]}. Give labels that exist.")
+
+    def with_image(self, image: Image) -> "AnnotatedImage":
+        """The same regions on another rendering of the image, such as a coarser one."""
+        return replace(self, image=image, regions=self.regions.resampled(image.shape[-2:]))
+
+    @cached_property
+    def _by_plane(self) -> dict[PlaneIndex | None, dict[int | None, Any]]:
+        found: dict[PlaneIndex | None, dict[int | None, Any]] = defaultdict(dict)
+        for (plane, label), name in self.classes.items():
+            found[plane][label] = name
+        return dict(found)
+
+
+def fingerprint(image: Image) -> str:
+    """The same for a copy in another format or exposure, turned or mirrored; empty if flat.
+
+    It is a digest of the order of brightness among a symmetric grid of pixels.
+    """
+    plane = image.data[*(side // 2 for side in image.shape[:-2]), 0]
+    if is_lazy(plane):
+        top, left = (max(0, side - _LAZY_SIDE) // 2 for side in plane.shape)
+        plane = plane[top : plane.shape[0] - top, left : plane.shape[1] - left]
+    halves = [np.linspace(0, n // 2, _FINGERPRINT_SIDE // 2).astype(int) for n in plane.shape]
+    grid = [np.r_[half, n - 1 - half[::-1]] for half, n in zip(halves, plane.shape, strict=True)]
+    levels, ranks = np.unique(np.asarray(plane)[np.ix_(*grid)], return_inverse=True)
+    if len(levels) < 2:
+        return ""
+    ranks = ranks.astype("<u2").reshape(_FINGERPRINT_SIDE, -1)
+    turns = (np.rot90(side, turn).tobytes() for side in (ranks, ranks.T) for turn in range(4))
+    return hashlib.sha256(min(turns)).hexdigest()[:16]

@@ -1,0 +1,44 @@
+"""Families that count codes, and so can describe any set of pixels: an image, a region, a window."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mldcbp.core.outlines import Box
+from mldcbp.features.family import FeatureFamily, Patch
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeHistograms(FeatureFamily):
+    adds_up = describes_images = True
+    needs_surroundings = False
+
+    @abstractmethod
+    def tally(
+        self,
+        window: np.ndarray,
+        statistics: Any,
+        core: Box,
+        slots: np.ndarray,
+        count: int,
+        owners: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Count the core of a (channel, row, column) window into a (count, width) table.
+
+        `slots` gives each pixel of the core its row, or -1. `owners` numbers the regions of
+        the whole window, with -1 between them, for a family that keeps regions apart.
+        """
+
+    def total(self, window: np.ndarray, statistics: Any, core: Box) -> np.ndarray:
+        """The counts of the whole core."""
+        slots = np.zeros(window[0][core].shape, np.int32)
+        return self.tally(window, statistics, core, slots, 1)[0]
+
+    def measure(self, patch: Patch) -> np.ndarray:
+        statistics = patch.statistics[self]
+        if patch.labels is None:
+            return self.total(patch.pixels, statistics, patch.core)[None]
+        slots = patch.owners[patch.core].copy()
+        return self.tally(patch.pixels, statistics, patch.core, slots, len(patch.ids), patch.owners)

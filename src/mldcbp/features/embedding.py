@@ -1,0 +1,77 @@
+"""Measurements to vectors between which Euclidean distance means a difference."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding(ABC):
+    """Learnt from the training examples. Its fields, arrays and numbers, are what is stored."""
+
+    #: How to measure between its vectors: "plain" or "damped". See `classifier/metric.py`.
+    metric: ClassVar[str] = "plain"
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, family: Any, values: np.ndarray, targets: np.ndarray, /) -> Self:
+        """From a family's rows, and their classes numbered from 0."""
+
+    @abstractmethod
+    def transform(self, values: np.ndarray, /) -> np.ndarray:
+        """A vector for each row."""
+
+    @abstractmethod
+    def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
+        """The shape that each array must have, against which a stored one is checked."""
+
+
+@dataclass(frozen=True, eq=False)
+class Standardised(Embedding):
+    """Each measure in standard deviations from its training mean."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @classmethod
+    def fit(cls, family: Any, values: np.ndarray, targets: np.ndarray) -> Self:
+        deviation = values.std(axis=0)
+        return cls(values.mean(axis=0), np.where(deviation > 1e-6, deviation, 1))
+
+    def transform(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray((values - self.mean) / self.deviation, np.float32)
+
+    def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(("mean", "deviation"), (family.width,))
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledCounts(Embedding):
+    """The paper's vectors: raw counts, as if every region had the mean training area."""
+
+    #: The mean training count, or 0 to leave the counts as they are.
+    total: float
+    bins: np.ndarray
+
+    @classmethod
+    def fit(cls, family: Any, counts: np.ndarray, targets: np.ndarray) -> Self:
+        return cls.of(counts, family.descriptor.kept_bins(counts))
+
+    @classmethod
+    def of(cls, counts: np.ndarray, bins: np.ndarray | None, *, equalize: bool = True) -> Self:
+        total = float(counts.sum(dtype=float)) / len(counts)
+        return cls(total * equalize, np.arange(counts.shape[1]) if bins is None else bins)
+
+    def transform(self, counts: np.ndarray) -> np.ndarray:
+        scaled = scale_to_total(counts, self.total) if self.total else counts.astype(float)
+        return scaled if len(self.bins) == counts.shape[1] else scaled[:, self.bins]
+
+    def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
+        return {"bins": (len(self.bins),)}
+
+
+def scale_to_total(counts: np.ndarray, total: float) -> np.ndarray:
+    sums = counts.sum(axis=1, keepdims=True, dtype=float)
+    return np.asarray(counts * (total / np.where(sums, sums, 1)))

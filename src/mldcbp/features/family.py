@@ -1,0 +1,116 @@
+"""What a feature family is, and what it is given to measure."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from mldcbp.core.outlines import Box
+from mldcbp.core.runs import relabel
+from mldcbp.features.embedding import Embedding, Standardised
+
+Value = TypeVar("Value")
+
+#: Every family by the name of its class, which model files store.
+REGISTRY: dict[str, type["FeatureFamily"]] = {}
+
+
+@dataclass(frozen=True)
+class FeatureSettings:
+    """The user's choices, as they apply to the training images."""
+
+    channels: int
+    scales: tuple[int, ...]
+    orientation: bool
+    brightness: bool
+    colour: bool
+
+
+@dataclass(eq=False)
+class Patch:
+    """Some regions of a plane, with the pixels and the neighbours within a margin of them."""
+
+    #: (channel, row, column)
+    pixels: np.ndarray
+    #: The label of each pixel, with 0 between regions. None where the plane is the region.
+    labels: np.ndarray | None
+    #: The labels to measure, in rising order.
+    ids: np.ndarray
+    #: The part to measure. It holds the regions whole, unless only sums are asked for.
+    core: Box
+    #: The (row, column) of the first pixel in its plane.
+    corner: tuple[int, int]
+    #: Each family's `plane_statistics`.
+    statistics: dict["FeatureFamily", Any]
+    _shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each pixel, the place of its label in `ids`, or -1."""
+        return relabel(self.labels, self.ids, np.arange(len(self.ids), dtype=np.int32), -1)
+
+    def shared(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Work that several families need, done once."""
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureFamily(ABC):
+    """One block of numbers that describes a region. A row of zeros says nothing.
+
+    A subclass in `features/families` is found, offered, stored and tested with no other change.
+    It is a frozen dataclass, whose fields are its parameters.
+    """
+
+    #: What users switch on and off. Several blocks may share a name.
+    name: ClassVar[str]
+    embedding: ClassVar[type[Embedding]] = Standardised
+    #: Whether a region's row is the sum of those of its tiles and planes. If not, its planes are
+    #: averaged by area, and it says nothing of a region that is larger than a tile.
+    adds_up: ClassVar[bool] = False
+    #: Whether it says nothing of a region that was cut out without its surroundings.
+    needs_surroundings: ClassVar[bool] = True
+    #: Whether it also describes a whole image, whose patches have no labels.
+    describes_images: ClassVar[bool] = False
+
+    channels: int = 1
+
+    def __init_subclass__(cls) -> None:
+        REGISTRY[cls.__name__] = cls
+
+    @classmethod
+    def blocks(cls, settings: FeatureSettings) -> list[Self]:
+        """The instances that the default preset measures."""
+        return [cls(channels=settings.channels)]
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many numbers describe one region."""
+
+    @property
+    @abstractmethod
+    def margin(self) -> int:
+        """How far beyond a region's bounding box it looks, in pixels."""
+
+    @property
+    def reach(self) -> int:
+        """It refuses an image that is no wider than twice this."""
+        return 0
+
+    def plane_statistics(self, plane: Any) -> Any:
+        """What `measure` needs to know of the whole (channel, row, column) plane."""
+        return None
+
+    @abstractmethod
+    def measure(self, patch: Patch) -> np.ndarray:
+        """A row of `width` numbers for each of `patch.ids`."""
+
+    def finish(self, values: np.ndarray) -> np.ndarray:
+        """Complete rows as a classifier takes them. They may no longer be added up."""
+        return values

@@ -1,0 +1,166 @@
+"""The one way in which regions are measured, whatever the families and however large the image."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.image import Image, check_size, is_lazy
+from mldcbp.core.outlines import Box
+from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.regions import Frame
+from mldcbp.core.sections import SIDES, Sections, WholePlane
+from mldcbp.core.tiles import TILE_SIDE, Tile, tile_at
+from mldcbp.features.family import FeatureFamily, Patch
+
+#: For each family, a row per region.
+Features = list[np.ndarray]
+#: Some labels, and their features.
+Measured = tuple[np.ndarray, Features]
+_NUMBERS_PER_JOB = 2**24
+
+
+def measure_regions(
+    families: Sequence[FeatureFamily],
+    annotated: AnnotatedImage,
+    frame: Frame,
+    labels: np.ndarray | None = None,
+    progress: Progress | None = None,
+) -> Iterator[Measured]:
+    """Measure the objects of a frame, or those with the given labels, a few at a time.
+
+    Objects without an area are left out.
+    """
+    image, regions = annotated.image, annotated.regions
+    usable = [
+        (family.describes_images or regions.source is not None)
+        and not (family.needs_surroundings and annotated.isolated)
+        for family in families
+    ]
+    used = [family for family, is_usable in zip(families, usable, strict=True) if is_usable]
+    margin = max((family.margin for family in used), default=0)
+    most = max(1, _NUMBERS_PER_JOB // sum(family.width for family in families))
+    work = [
+        (index, sections, *piece)
+        for index in frame
+        for sections in [regions.sections(index, progress)]
+        for piece in _pieces(sections, labels, most)
+    ]
+
+    def jobs() -> Iterator[tuple[Any, ...]]:
+        statistics = {i: {f: f.plane_statistics(image.data[i]) for f in used} for i in frame}
+        for index, sections, box, rows, whole in work:
+            tile = tile_at(box, sections.shape, margin)
+            asked = [ok and (whole or f.adds_up) for f, ok in zip(families, usable, strict=True)]
+            pixels, under = image.data[*index, :, *tile.window], sections.raster(tile.window, rows)
+            ids = sections.extents["label"][rows]
+            yield families, asked, pixels, under, ids, tile, statistics[index]
+
+    results = run_jobs(_measure, jobs(), len(work), progress, remote=is_lazy(image.data))
+    pieces = [(s.extents["label"][rows], s.extents["area"][rows]) for _, s, _, rows, _ in work]
+    for ids, features in _joined(families, pieces, results):
+        yield ids, [f.finish(values) for f, values in zip(families, features, strict=True)]
+
+
+def measure_image(
+    families: Sequence[FeatureFamily], image: Image, progress: Progress | None = None
+) -> Features:
+    """One row for a whole image, over all its planes."""
+    check_size(image, max(family.reach for family in families))
+    annotated = AnnotatedImage.of(image)
+    (frame,) = annotated.regions.frames()
+    ((_, features),) = measure_regions(families, annotated, frame, progress=progress)
+    if not any(values.any() for values in features):
+        raise ValueError(
+            "It has no texture to measure: every window of the image holds a missing pixel, or "
+            "the model was trained without texture."
+        )
+    return features
+
+
+def collect(
+    families: Sequence[FeatureFamily], labels: np.ndarray, measured: Iterable[Measured]
+) -> Features:
+    """A row for each of the sorted labels, in which those that were not measured say nothing."""
+    features = [np.zeros((len(labels), family.width), np.int8) for family in families]
+    for ids, found in measured:
+        rows = np.searchsorted(labels, ids)
+        for number, values in enumerate(found):
+            wide_enough = np.result_type(features[number], values)
+            features[number] = features[number].astype(wide_enough, copy=False)
+            features[number][rows] = values
+    return features
+
+
+def _pieces(
+    sections: Sections, labels: np.ndarray | None, most: int
+) -> Iterator[tuple[Box, np.ndarray, bool]]:
+    """Boxes, the rows to measure in each, and whether these lie in it whole."""
+    extents = sections.extents
+    wanted = extents["area"] > 0
+    if labels is not None:
+        wanted &= np.isin(extents["label"], labels)
+    top, left, bottom, right = (extents[side] for side in SIDES)
+    large = (np.maximum(bottom - top, right - left) > TILE_SIDE) | isinstance(sections, WholePlane)
+    for cluster in sections.clusters(np.flatnonzero(wanted & ~large), TILE_SIDE):
+        downwards = cluster[np.argsort(top[cluster], kind="stable")]
+        for rows in np.array_split(downwards, -(-len(cluster) // most)):
+            yield sections.box(rows), np.sort(rows), True
+    for box, rows in sections.tiles(np.flatnonzero(wanted & large)):
+        for at in range(0, len(rows), most):
+            yield box, rows[at : at + most], False
+
+
+def _measure(
+    families: Sequence[FeatureFamily],
+    asked: list[bool],
+    pixels: np.ndarray,
+    labels: np.ndarray | None,
+    ids: np.ndarray,
+    tile: Tile,
+    statistics: dict[FeatureFamily, Any],
+) -> Features:
+    corner = tile.window[0].start, tile.window[1].start
+    patch = Patch(pixels, labels, ids, tile.core, corner, statistics)
+    return [
+        family.measure(patch) if is_asked else np.zeros((len(ids), family.width), np.float32)
+        for family, is_asked in zip(families, asked, strict=True)
+    ]
+
+
+def _joined(
+    families: Sequence[FeatureFamily],
+    pieces: list[tuple[np.ndarray, np.ndarray]],
+    results: Iterable[Features],
+) -> Iterator[Measured]:
+    """Each object once, when the last of its tiles and planes has been measured."""
+    if len(pieces) <= 1:
+        yield from ((ids, found) for found, (ids, _) in zip(results, pieces, strict=True))
+        return
+    every, left = np.unique(np.concatenate([ids for ids, _ in pieces]), return_counts=True)
+    is_split = left > 1
+    #: By label: each family's weighted sum, and its weight.
+    sums: dict[int, list[list[Any]]] = {}
+    for features, (ids, areas) in zip(results, pieces, strict=True):
+        places = np.searchsorted(every, ids)
+        left[places] -= 1
+        split = is_split[places]
+        for row in np.flatnonzero(split).tolist():
+            totals = sums.setdefault(int(ids[row]), [[0, 0] for _ in families])
+            for total, family, values in zip(totals, families, features, strict=True):
+                weight = np.int64(1) if family.adds_up else areas[row] * values[row].any()
+                total[:] = total[0] + weight * values[row], total[1] + weight
+        if not split.all():
+            yield ids[~split], [values[~split] for values in features] if split.any() else features
+        if len(done := ids[split & (left[places] == 0)]):
+            by_family = zip(*map(sums.pop, done.tolist()), strict=True)
+            yield (
+                done,
+                [
+                    np.array(
+                        [total if family.adds_up else total / max(n, 1) for total, n in totals]
+                    )
+                    for family, totals in zip(families, by_family, strict=True)
+                ],
+            )
