@@ -131,7 +131,8 @@ def test_another_pixel_size_is_resampled_unless_it_is_far_coarser():
     model = TextureClassifier().fit(IMAGES, CLASSES, pixel_size=0.5)
     assert (model.predict_proba(OTHERS, pixel_size=0.48) == model.predict_proba(OTHERS)).all()
     finer = [np.kron(image, np.ones((2, 2))) for image in OTHERS]
-    assert model.predict(finer, pixel_size=0.25).tolist() == TRUTH != model.predict(finer).tolist()
+    assert model.predict(finer, pixel_size=0.25).tolist() == TRUTH
+    assert model.predict(finer, pixel_size=0.125).tolist() != TRUTH
     with pytest.raises(ValueError, match=r"0\.5 µm.*5 µm.*4 times"):
         model.predict(OTHERS, pixel_size=5)
 

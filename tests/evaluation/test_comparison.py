@@ -26,6 +26,7 @@ from mldcbp.evaluation import extraction
 from mldcbp.evaluation.comparison import Comparison
 from mldcbp.evaluation.holdout import of_images
 from mldcbp.evaluation.methods import DEFAULT, PAPER, choose_methods
+from mldcbp.evaluation.splits import Protocol
 from mldcbp.evaluation.trials import inner_folds, run_trial
 from mldcbp.evaluation.wins import count_wins
 from mldcbp.io.comparison_report import write_comparison
@@ -66,8 +67,7 @@ def comparison(plain, grouped):
 
 
 def splits_of(data, splits=SPLITS):
-    options = {"train_size": 0.5, "per_class": None, "groups": data.groups, "seed": 0}
-    return choose_splits(data.classes, splits=splits, **options).pairs
+    return Protocol(splits).divide(data.classes, data.groups).pairs
 
 
 def scores_of(comparison, dataset, method, variant="none"):
@@ -116,7 +116,7 @@ def test_the_candidate_that_is_best_in_training_is_chosen_though_it_fails_the_te
     classes, train, test = np.arange(24) % 2, np.arange(12), np.arange(12, 24)
 
     def right_on(rows):
-        return lambda _, __, asked: (classes[asked] ^ ~np.isin(asked, rows), None)
+        return lambda _, __, asked: classes[asked] ^ ~np.isin(asked, rows)
 
     candidates = {"test": right_on(test), "training": right_on(train)}
     folds = inner_folds(classes, of_images(np.arange(len(classes)), None), train)

@@ -13,6 +13,7 @@ from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame
 from mldcbp.core.sections import SIDES
 from mldcbp.features.brightness import brightness_statistics
+from mldcbp.features.family import says_something
 from mldcbp.features.measuring import Features, collect, measure_regions
 
 #: The kernel between all examples is held in memory, and the time to fit grows with its cube.
@@ -71,7 +72,7 @@ class Examples:
 
     def measurable(self) -> "Examples":
         """Without the examples of which no family says anything."""
-        says = np.any([values.any(axis=1) for values in self.features], axis=0)
+        says = np.any([says_something(values) for values in self.features], axis=0)
         if lost := set(self.classes.tolist()) - set(self.classes[says].tolist()):
             raise ValueError(f"Every example of {sorted(lost)} is {TOO_SMALL}. Choose larger ones.")
         return self if says.all() else self.take(np.flatnonzero(says))
@@ -82,7 +83,7 @@ class Examples:
         kept = [
             (family, values)
             for family, values in zip(self.spec.families, self.features, strict=True)
-            if len(np.unique(self.classes[values.any(axis=1)])) == count
+            if len(np.unique(self.classes[says_something(values)])) == count
         ]
         if not kept:
             raise ValueError(f"The examples of a class are all {TOO_SMALL}. Choose larger ones.")
@@ -167,9 +168,8 @@ def _brightness(working: AnnotatedImage, plane: tuple[int, ...], label: int) -> 
     sections, data = working.regions.sections(plane), working.image.data
     if working.regions.source is None and working.regions.spanned_axes:
         return brightness_statistics(data)
-    for row in np.flatnonzero(
-        (sections.extents["label"] == label) & (sections.extents["area"] > 0)
-    ):
+    is_own = (sections.extents["label"] == label) & (sections.extents["area"] > 0)
+    for row in np.flatnonzero(is_own).tolist():
         box = sections.box(row)
         return brightness_statistics(data[*plane, :, *box], sections.mask(row, box))
     return np.zeros(3 * working.image.channels)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mldcbp.classifier.gamma import choose_gamma
 from mldcbp.classifier.metric import Metric
 from mldcbp.classifier.svm import PairwiseSVM, probabilities, vote
 from mldcbp.features.embedding import Embedding
+from mldcbp.features.family import says_something
 
 # Every block counts this much before it has shown any worth.
 _LEAST_WEIGHT = 0.1
@@ -73,7 +74,7 @@ class Head:
     ) -> "Head":
         blocks, parts = [], []
         for embedding, values in zip(embeddings, features, strict=True):
-            known = values.any(axis=1) | (len(features) == 1)
+            known = says_something(values) | (len(features) == 1)
             vectors = embedding.transform(values[known])
             metric = Metric.fit(vectors, targets[known], settings.reduction or embedding.metric)
             block, apart = Block(embedding, metric, known), metric.measure()
@@ -100,7 +101,7 @@ class Head:
         """The SVM's pairwise decisions, and the unaltered distances to the training examples."""
         parts = []
         for block, values in zip(self.blocks, features, strict=True):
-            known = values.any(axis=1) | (len(features) == 1)
+            known = says_something(values) | (len(features) == 1)
             vectors = block.metric.vectors[:0]
             if known.any():
                 vectors = block.embedding.transform(values if known.all() else values[known])
@@ -121,7 +122,7 @@ class Head:
 
     def _predict(self, features: Sequence[np.ndarray]) -> Prediction:
         decisions, plain = self.decisions(features)
-        measured = np.any([values.any(axis=1) for values in features], axis=0)
+        measured: Any = np.any([says_something(values) for values in features], axis=0)
         shares = probabilities(decisions) * measured[:, None]
         winners = vote(decisions) if self.votes else shares.argmax(axis=1)
         return Prediction(winners, shares, measured & (plain.min(axis=1) > self.novelty_threshold))
@@ -147,7 +148,7 @@ def _combined(
     # A pair with no block in common is as far apart as the average one.
     sums = np.full((3, len(parts[0][0]), len(blocks[0].known)), 1e-6, np.float32)
     for block, (known, distances, plain) in zip(blocks, parts, strict=True):
-        pairs: object = ... if known.all() and block.known.all() else np.ix_(known, block.known)
+        pairs: Any = ... if known.all() and block.known.all() else np.ix_(known, block.known)
         terms = distances / block.scales[0], plain / block.scales[1], 1
         for total, term in zip(sums, terms, strict=True):
             total[pairs] += block.weight * term

@@ -69,7 +69,7 @@ def read(model: Any, path: PathLike) -> None:
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise Damaged("not all of its numbers are finite")
 
-        def under(prefix: str) -> Arrays:
+        def under(prefix: str) -> dict[str, Any]:
             names = {name: name.rpartition("/") for name in arrays}
             return {own: arrays[name] for name, (path, _, own) in names.items() if path == prefix}
 

@@ -360,7 +360,7 @@ class TextureClassifier:
         """
         picture = self._reading(pixel_size, fitted=True).image(image)
         working = self.input_spec_.prepare_image(picture)
-        found = self.mapper(working, window).whole(working, return_confidence, progress)
+        found: Any = self.mapper(working, window).whole(working, return_confidence, progress)
         if working.shape != picture.shape:
             size = picture.shape[-2], picture.shape[-1]
             found = tuple(a if a is None else resample_labels(a, size) for a in found)

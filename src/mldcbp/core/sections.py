@@ -1,4 +1,4 @@
-"""The cross-sections of regions in one plane: of a label image, of outlines, or the plane itself."""
+"""The cross-sections of regions in one plane: of labels, of outlines, or the plane itself."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence

@@ -11,10 +11,10 @@ import pandas as pd
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import PlaneIndex, check_pixel_size
+from mldcbp.core.regions import is_outlines
 from mldcbp.datasets.archives import UnpackedArchive
 from mldcbp.datasets.dataset import open_source
 from mldcbp.datasets.folders import composed, find_regions_file, name_matcher, without_companions
-from mldcbp.features.regions import is_outlines
 from mldcbp.io.images.axes import check_axes
 from mldcbp.io.images.reading import ImageFile, is_image_file, read_image, read_labels
 from mldcbp.io.refusals import existing

@@ -7,6 +7,7 @@ from mldcbp.classifier.metric import reduce
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.descriptors.cross_binary import bit_pixel
 from mldcbp.features.embedding import scale_to_total
+from mldcbp.features.family import says_something
 
 
 def separating_bins(one: np.ndarray, other: np.ndarray, count: int) -> dict[int, float]:
@@ -40,7 +41,10 @@ def scatter(model: TextureClassifier, examples: Examples, kind: str) -> np.ndarr
     take the second from PCA."""
     by_family, parts = dict(zip(examples.spec.families, examples.features, strict=True)), []
     for family, block in zip(model.input_spec_.families, model.head_.blocks, strict=True):
-        part, known = block.embedding.transform(by_family[family]), by_family[family].any(axis=1)
+        part, known = (
+            block.embedding.transform(by_family[family]),
+            says_something(by_family[family]),
+        )
         scale = float(np.sqrt(block.weight / block.scales[1]))
         parts.append((part - part[known].mean(axis=0)) * known[:, None] * scale)
     vectors = np.hstack(parts)

@@ -67,8 +67,9 @@ class Protocol:
         (names, sizes), mean = np.unique(classes, return_counts=True), f"Mean of {self.splits}"
         if sizes.min() <= (needed := 1 if self.per_class is None else self.per_class) or needed < 1:
             raise TooLittleData(
-                f"The class {names[sizes.argmin()].item()!r} has {sizes.min()} example(s). To learn "
-                f"from {needed} of each class, every class needs more than that, and at least two."
+                f"The class {names[sizes.argmin()].item()!r} has {sizes.min()} example(s). To "
+                f"learn from {needed} of each class, every class needs more than that, and at "
+                "least two."
             )
         if self.per_class is None:
             splitter = StratifiedShuffleSplit(

@@ -1,4 +1,4 @@
-"""Families that count codes, and so can describe any set of pixels: an image, a region, a window."""
+"""Families that count codes, and so describe any set of pixels: image, region or window."""
 
 from abc import abstractmethod
 from dataclasses import dataclass

@@ -18,6 +18,11 @@ Value = TypeVar("Value")
 REGISTRY: dict[str, type["FeatureFamily"]] = {}
 
 
+def says_something(values: np.ndarray) -> np.ndarray:
+    """Which of a family's rows are not all zeros."""
+    return np.asarray(values.any(axis=1))
+
+
 @dataclass(frozen=True)
 class FeatureSettings:
     """The user's choices, as they apply to the training images."""

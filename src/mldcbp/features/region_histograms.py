@@ -70,4 +70,4 @@ def count_codes(
     families = [CodeCounts(descriptor=descriptor)]
     measured = measure_regions(families, annotated, frame, progress=progress)
     (counts,) = collect(families, annotated.regions.objects(frame)["label"], measured)
-    return counts.astype(np.result_type(counts, np.int32), copy=False)
+    return counts.astype(np.int32 if counts.max(initial=0) < 2**31 else np.int64, copy=False)

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier.texture import plane_name
 from mldcbp.core.atomic import PathLike, check_target
 from mldcbp.core.image import Image, PlaneIndex, as_array
 from mldcbp.core.outlines import Box, Outline
+from mldcbp.core.regions import is_outlines, plane_name
 from mldcbp.core.runs import relabel
 from mldcbp.core.tiles import cut
 from mldcbp.core.tracing import trace_labels
-from mldcbp.features.regions import is_outlines
 from mldcbp.io.images.writing import LabelTile, write_label_tiles
 from mldcbp.io.regions.geojson import write_geojson
 
