@@ -17,6 +17,7 @@ from textures import cells, image_set, mosaic
 
 import mldcbp
 from mldcbp.batch.predict import predict_files
+from mldcbp.core.image import as_image
 from mldcbp.core.parallel import run_jobs
 from mldcbp.core.tiles import TILE_SIDE
 from mldcbp.io.tables import read_table
@@ -135,7 +136,7 @@ def test_regions_equal_those_in_memory(model, stores, anywhere):
 
 
 def test_maps_equal_those_in_memory(painter, stores, anywhere):
-    expected, picture = painter.predict_map(IMAGE), painter.admit(stores[0])
+    expected, picture = painter.predict_map(IMAGE), as_image(stores[0])
     np.testing.assert_array_equal(painter.predict_map(stores[0]), expected)
     for place, labels, _ in painter.mapper(picture).tiles(picture):
         np.testing.assert_array_equal(labels, expected[place])

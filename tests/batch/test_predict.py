@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
-from textures import cells, image_set, texture
+from textures import BLURS, cells, image_set, texture
 
 from mldcbp import Outline, TextureClassifier, load_model, read_labels
 from mldcbp.batch.predict import predict_files, prediction_batch
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.image import as_image
 from mldcbp.io.images.writing import write_labels
 from mldcbp.io.regions.reading import write_geojson
 from mldcbp.io.tables import read_table
@@ -58,7 +60,7 @@ def stop_after(count):
 
 def test_a_folder_gives_one_table(model, folder):
     table = predict_files(model, folder)
-    assert list(table) == ["file", "predicted", "confidence", "unfamiliar", "note"]
+    assert list(table) == list(model.predict_table(AnnotatedImage.of(as_image(texture("fine")))))
     assert table["file"][0] == "coarse/2.tif"
     assert table["predicted"].tolist() == [name.split("/")[0] for name in table["file"]]
     alone = model.predict_images([tifffile.imread(folder / name) for name in table["file"]])
@@ -73,7 +75,7 @@ def test_an_archive_and_a_single_file_are_sources_too(model, folder, tmp_path):
 
 def test_bad_files_are_named_and_the_rest_done(model, folder):
     (folder / "a broken.tif").write_bytes(b"II*\0 and no more")
-    tifffile.imwrite(folder / "colour.tif", np.zeros((48, 48, 3), np.uint8))
+    tifffile.imwrite(folder / "colour.tif", np.dstack([texture(n) for n in BLURS]))
     tifffile.imwrite(folder / "tiny.tif", np.zeros((3, 3), np.uint8))
     table = predict_files(model, folder).set_index("file")
     assert table["predicted"].notna().tolist() == [True] * 6 + [False] * 3
@@ -174,7 +176,7 @@ def test_roi_files_bring_their_classes(cell_model, segmented, tmp_path):
 def test_an_image_without_regions_keeps_a_row(cell_model, segmented):
     write_labels(np.zeros((32, 96), np.uint8), segmented / "β,007_labels.tif", overwrite=True)
     *_, last = prediction_batch(cell_model, segmented, regions=segmented).run()
-    assert (last.rows["note"].tolist(), last.error) == (["no regions"], "")
+    assert (last.rows["note"].tolist(), last.error) == (["no regions"], None)
 
 
 def test_exports_beside_the_images_are_not_taken_for_input(cell_model, segmented):

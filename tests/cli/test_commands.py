@@ -88,8 +88,8 @@ def test_train_then_predict():
     assert trained["score"]["accuracy"] == 1 > trained["score"]["control_accuracy"]
     assert mldcbp.load_model("new.mldcbp").scales == (1, 2)
     header, first, *rest = run("predict new.mldcbp cells").stdout.splitlines()
-    assert header == "file,predicted,confidence,unfamiliar,note"
-    assert first.startswith("coarse/slide0_4.tif,coarse,")
+    assert header.startswith("file,group,annotated,predicted,confidence,unfamiliar,probability_")
+    assert first.startswith("coarse/slide0_4.tif,,,coarse,")
     assert len(rest) == 11
 
 
@@ -125,7 +125,7 @@ def test_the_papers_protocol_on_an_archive_shaped_like_hela():
     Path("download/hela/dna/Thumbs.db").touch()
     shutil.make_archive("hela", "gztar", "download")
     scores = run_json("evaluate hela.tar.gz --preset paper --sample 20")
-    assert scores["protocol"] == "Mean of 100 random splits, learning from 30 of 60 examples."
+    assert "Mean of 100 random splits, learning from 30 of 60 examples." in scores["protocol"]
     assert scores == run_json("evaluate download/hela --preset paper --sample 20")
 
 
@@ -202,7 +202,7 @@ def test_a_failed_file_fails_the_command_but_not_the_batch():
     tifffile.imwrite("cells/stack.tif", np.zeros((5, 48, 48), np.uint8))
     result = run("predict cells.mldcbp cells -o out.csv", status=1)
     assert "Failed: stack.tif has the shape" in result.stderr
-    assert "Give --axes" in result.stderr
+    assert "--axes" in result.stderr
     assert "12 done, 1 failed" in result.stderr
     assert len(read_table("out.csv")) == 13
 
@@ -229,17 +229,17 @@ def test_a_killed_process_resumes():
 @pytest.mark.parametrize(
     ("line", "cure"),
     [
-        ("train nowhere -o cells.mldcbp", "add --overwrite"),
+        ("train nowhere -o cells.mldcbp", "with --overwrite"),
         ("train cells -o nowhere/new.mldcbp", "Create it first"),
         ("train cells -o labels --overwrite", "is a folder"),
         ("train cells -o new --channels red", "Give numbers with commas"),
         ("train cells -o new --preset best", "Choose from"),
         ("train cells -o new --preset paper --orientation", "--preset default"),
-        ("train cells -o new --sample 5", "The sample is 5"),
+        ("train cells -o new --sample 5", "from 1 to 4"),
         ("train cells -o new --window 20", "--scribbles"),
         ("train mosaic.tif -o new --scribbles strokes.tif --sample 2", "takes no"),
         ("train nuclei -o new --regions labels", "No region has a class"),
-        ("evaluate nowhere --report classes.csv", "add --overwrite"),
+        ("evaluate nowhere --report classes.csv", "with --overwrite"),
         ("evaluate cells --per-class 4", "every class needs more"),
         ("evaluate cells --train-size 1.5", "share below 1"),
         ("evaluate cells --group-pattern slide. --per-class 2", "held out whole"),
@@ -248,7 +248,7 @@ def test_a_killed_process_resumes():
         ("predict cells.mldcbp cells --export out", "Only regions"),
         ("predict cells.mldcbp cells --pixel-size -1", "positive number"),
         ("map cells.mldcbp mosaic.tif -o out.png", ".tif or .zarr"),
-        ("map cells.mldcbp mosaic.tif -o strokes.tif", "add --overwrite"),
+        ("map cells.mldcbp mosaic.tif -o strokes.tif", "with --overwrite"),
         ("map cells.mldcbp mosaic.tif -o mosaic.tif --overwrite", "its own name"),
         ("map cells.mldcbp cells -o out.tif", "Name a folder"),
         ("features cells --descriptor none", "Choose from"),
@@ -260,7 +260,7 @@ def test_refusals_name_the_cure(line, cure):
 
 def test_a_listed_region_must_exist():
     Path("classes.csv").write_text("file,label,class\n0.tif,1,a\n0.tif,77,b\n")
-    assert "0.tif: There is no region 77" in refusal(f"train {NUCLEI} -o new")
+    assert "0.tif: There is no region [77]" in refusal(f"train {NUCLEI} -o new")
 
 
 def test_too_many_examples_are_refused_before_any_is_measured():

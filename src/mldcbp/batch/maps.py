@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.batch.predict import fingerprint
-from mldcbp.batch.runs import Batch, Task
+from mldcbp.batch.runs import Analysis, Batch
 from mldcbp.classifier.areas import Tally, area_table, count_values
 from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike, check_target
 from mldcbp.core.parallel import Progress
-from mldcbp.datasets.listing import InputFile, list_inputs, result_paths
-from mldcbp.io.images.reading import ImageFile
+from mldcbp.datasets.listing import list_inputs, result_paths
 from mldcbp.io.images.writing import LabelTile, label_format, write_label_tiles
 
 
@@ -66,31 +66,29 @@ def map_batch(
 
 
 @dataclass(frozen=True)
-class _WriteMap(Task):
+class _WriteMap(Analysis):
     model: TextureClassifier
     window: int | None
 
     @property
     def columns(self) -> list[str]:
-        return ["plane", "class", "pixels", "share", "area_um2"]
+        return ["file", "group", "plane", "class", "pixels", "share", "area_um2", "note"]
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"model": fingerprint(self.model), "window": self.window or self.model.window_}
 
     def __call__(
-        self, file: InputFile, image: ImageFile, targets: Sequence[Path], progress: Progress | None
+        self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None
     ) -> pd.DataFrame:
         model, (map_path, *confidence_paths) = self.model, targets
-        picture, tally, places = model.admit(image.image), Tally(Counter), []
-        names = dict(zip(model.map_values_.tolist(), model.classes_.tolist(), strict=True))
-        write = partial(
-            write_label_tiles,
-            shape=picture.shape,
-            pixel_size=image.pixel_size,
-            axes=image.label_axes,
-            overwrite=True,
+        picture, tally, places = (
+            model.input_spec_.prepare_image(annotated.image),
+            Tally(Counter),
+            [],
         )
+        names = dict(zip(model.map_values_.tolist(), model.classes_.tolist(), strict=True))
+        write = partial(write_label_tiles, like=picture, overwrite=True)
         # A writer pulls its tiles, so the second one's wait on disk until the first is done.
         with tempfile.TemporaryFile(dir=map_path.parent) as waiting:
 
@@ -107,4 +105,6 @@ class _WriteMap(Task):
             waiting.seek(0)
             for path in confidence_paths:
                 write(((place, np.load(waiting)) for place in places), path, dtype=np.float32)
-        return area_table(tally, names, float(np.prod(image.pixel_size or np.nan)))
+        rows = area_table(tally, names, picture.pixel_area)
+        note = model.input_spec_.note(annotated.image)
+        return rows.assign(file=annotated.name, group=annotated.group, note=note)[self.columns]

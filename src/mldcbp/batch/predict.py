@@ -8,17 +8,16 @@ from typing import Any
 
 import pandas as pd
 
-from mldcbp.batch.runs import Batch, Task
+from mldcbp.batch.runs import Analysis, Batch
+from mldcbp.classifier.results import prediction_columns
 from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.colours import to_rgb
 from mldcbp.core.parallel import Progress
-from mldcbp.datasets.listing import InputFile, list_inputs, parse_plane, result_paths
-from mldcbp.features.recipe import image_counts
-from mldcbp.io.images.reading import ImageFile
+from mldcbp.datasets.listing import list_inputs, parse_plane, result_paths
 from mldcbp.io.regions.exports import export_regions
 from mldcbp.io.tables import read_table
-
-REGION_COLUMNS = ["plane", "label", "centroid_row", "centroid_column", "area"]
 
 _EXPORT_FORMATS = ("geojson", "tif", "zarr")
 
@@ -88,7 +87,7 @@ def prediction_batch(
     )
     ending = f"_predicted.{export_format}"
     return Batch(
-        _Predict(model, by_region=regions is not None, with_table=table is not None),
+        _Predict(model, by_region=regions is not None),
         inputs,
         targets=[] if export is None else [result_paths(inputs.files, export, ending)],
         output=output,
@@ -99,61 +98,45 @@ def prediction_batch(
 
 def fingerprint(model: TextureClassifier) -> str:
     """The same for a model and its reloaded file, and different for any other model."""
-    decider = model.decider_
-    learnt = model.classes_, model.map_values_, decider.svm.weights, decider.svm.intercepts
-    text = repr([model.intake_, float(decider.gamma), *(array.tolist() for array in learnt)])
+    head = model.head_
+    learnt = model.classes_, model.map_values_, head.svm.weights, head.svm.intercepts
+    text = repr([model.input_spec_, float(head.gamma), *(array.tolist() for array in learnt)])
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
-class _Predict(Task):
+class _Predict(Analysis):
     model: TextureClassifier
     by_region: bool
-    with_table: bool
 
     def __post_init__(self) -> None:
         self.model.predict([])  # an unfitted model is refused once, not for each file
 
     @property
     def columns(self) -> list[str]:
-        where = REGION_COLUMNS if self.by_region else []
-        annotated = ["annotated"] if self.by_region or self.with_table else []
-        return [*where, *annotated, "predicted", "confidence", "unfamiliar"]
+        return prediction_columns(self.model.classes_, by_region=self.by_region)
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"model": fingerprint(self.model)}
 
     def __call__(
-        self, file: InputFile, image: ImageFile, targets: Sequence[Path], progress: Progress | None
+        self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None
     ) -> pd.DataFrame:
-        model, picture = self.model, image.image
-        if not self.by_region:
-            counts = image_counts(model.intake_.recipe, model.admit(picture), progress)
-            verdict = model.decider_.decide(counts[None])
-            return pd.DataFrame(
-                {
-                    "annotated": file.classes.get((None, None), ""),
-                    "predicted": model.classes_[verdict.winners],
-                    "confidence": verdict.confidence,
-                    "unfamiliar": verdict.unfamiliar,
-                }
-            )
-        regions = file.read_regions(image)
-        rows = model.predict_regions(picture, regions, progress=progress)
+        model, classes = self.model, self.model.classes_.tolist()
+        rows = model.predict_table(annotated, progress=progress)
         for target in targets:
             export_regions(
                 target,
                 rows,
-                regions,
-                shape=picture.shape,
-                values=dict(zip(model.classes_.tolist(), model.map_values_.tolist(), strict=True)),
-                pixel_size=image.pixel_size,
-                axes=image.label_axes,
+                annotated.regions.source,
+                like=annotated.image,
+                values=dict(zip(classes, model.map_values_.tolist(), strict=True)),
+                colours=dict(zip(classes, map(to_rgb, model.colours_), strict=True)),
                 overwrite=True,
             )
         # Ids beyond 2**53 would not survive as the floats that a failed file's gaps make of them.
-        return rows.assign(annotated=file.annotated(regions, rows)).astype({"label": object})
+        return rows.astype({"label": object}) if self.by_region else rows
 
 
 def _typed(table: pd.DataFrame, model: TextureClassifier) -> pd.DataFrame:
@@ -164,8 +147,11 @@ def _typed(table: pd.DataFrame, model: TextureClassifier) -> pd.DataFrame:
         confidence=pd.to_numeric(table["confidence"]).astype(float),
         unfamiliar=table["unfamiliar"].isin([True, "True"]),
     )
-    if "annotated" in table:
-        table["annotated"] = table["annotated"].fillna("").astype(str)
+    table[["group", "annotated"]] = table[["group", "annotated"]].fillna("").astype(str)
+    for name in table.filter(regex="^(probability_|area_um2|volume)"):
+        table[name] = pd.to_numeric(table[name]).astype(float)
+    if "touches_border" in table:
+        table["touches_border"] = table["touches_border"].isin([True, "True"])
     if "plane" in table:
         table["plane"] = pd.Series([parse_plane(cell) for cell in table["plane"]], dtype=object)
         table[["label", "area"]] = table[["label", "area"]].convert_dtypes()

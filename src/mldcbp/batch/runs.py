@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mldcbp.batch.journal import GrowingTable
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike, check_target
 from mldcbp.core.image import is_lazy
+from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
-from mldcbp.datasets.listing import InputFile, Inputs
-from mldcbp.io.images.reading import ImageFile
+from mldcbp.datasets.listing import Inputs, ListedImage
 
 
-class Task(ABC):
+class Analysis(ABC):
     """What a batch does to each file. It is sent to a cluster once."""
 
     @property
     @abstractmethod
     def columns(self) -> list[str]:
-        """Those of the table, between file and note."""
+        """Those of the table, from file to note."""
 
     @property
     @abstractmethod
@@ -32,16 +33,16 @@ class Task(ABC):
 
     @abstractmethod
     def __call__(
-        self, file: InputFile, image: ImageFile, targets: Sequence[Path], progress: Progress | None
+        self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None
     ) -> pd.DataFrame:
         """The file's rows. `targets` are the files to write for it, which may be replaced."""
 
 
-class Outcome(NamedTuple):
+class ImageResult(NamedTuple):
     file: str
     rows: pd.DataFrame
     #: Why the file failed, if it did. Its one row says the same in `note`.
-    error: str = ""
+    error: Message | None = None
 
 
 class Batch:
@@ -52,7 +53,7 @@ class Batch:
 
     def __init__(
         self,
-        task: Task,
+        task: Analysis,
         inputs: Inputs,
         *,
         targets: Sequence[Sequence[Path]] = (),
@@ -61,8 +62,12 @@ class Batch:
         overwrite: bool = False,
     ) -> None:
         if resume and output is None:
-            raise ValueError("Only a batch with a table can be resumed. Name the table to write.")
-        self.task, self.inputs, self.columns = task, inputs, ["file", *task.columns, "note"]
+            raise ValueError(
+                Message(
+                    "Only a batch with a table can be resumed. Name it with ", Option("output"), "."
+                )
+            )
+        self.task, self.inputs, self.columns = task, inputs, task.columns
         self.table = None
         if output is not None:
             exports = {"set of result files": [str(paths[0].parent) for paths in targets]}
@@ -83,7 +88,7 @@ class Batch:
 
     def run(
         self, progress: Progress | None = None, tile_progress: Progress | None = None
-    ) -> Iterator[Outcome]:
+    ) -> Iterator[ImageResult]:
         """Yield each file's outcome in order, holding on to nothing but the failures.
 
         These go to the end of the table, so that resuming tries them again. `progress` counts
@@ -95,7 +100,7 @@ class Batch:
         with closing(self._outcomes(progress, tile_progress)) as outcomes:
             for outcome in outcomes:
                 if outcome.error:
-                    failures.append((outcome.file, outcome.error))
+                    failures.append((outcome.file, str(outcome.error)))
                 elif self.table:
                     self.table.append(outcome.rows, finishes=outcome.file)
                 yield outcome
@@ -136,26 +141,29 @@ def _claim(path: Path, taken: set[Path]) -> None:
 
 
 def _attempt(
-    task: Task,
+    task: Analysis,
     columns: list[str],
-    file: InputFile,
+    file: ListedImage,
     targets: Sequence[Path],
     tile_progress: Progress | None = None,
-) -> Outcome | None:
+) -> ImageResult | None:
     """Without `tile_progress`, an image that is read in tiles is left for the caller."""
     try:
-        image = file.read()
-        if tile_progress is None and is_lazy(image.data):
+        annotated = file.load()
+        if tile_progress is None and is_lazy(annotated.image.data):
             return None
         for target in targets:
             target.parent.mkdir(parents=True, exist_ok=True)
-        rows = task(file, image, targets, tile_progress)
+        rows = task(annotated, targets, tile_progress)
     except (ValueError, TypeError, OSError, MemoryError) as error:
-        reason = " ".join(str(error).replace(str(file.path), file.name).split()) or repr(error)
-        return Outcome(file.name, _notes([(file.name, reason)], columns), reason)
+        parts = Message.of(error).parts
+        reason = Message(
+            *(p.replace(str(file.path), file.name) if isinstance(p, str) else p for p in parts)
+        )
+        return ImageResult(file.name, _notes([(file.name, str(reason))], columns), reason)
     if rows.empty:
-        return Outcome(file.name, _notes([(file.name, "no regions")], columns))
-    return Outcome(file.name, rows.assign(file=file.name, note=rows.get("note", ""))[columns])
+        return ImageResult(file.name, _notes([(file.name, "no regions")], columns))
+    return ImageResult(file.name, rows)
 
 
 def _notes(notes: list[tuple[str, str]], columns: list[str]) -> pd.DataFrame:

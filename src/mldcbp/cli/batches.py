@@ -27,9 +27,10 @@ def run_batch(batch: "Batch", running: Running) -> None:
             elif not batch.table:
                 show_csv(format_rows(rows, header=not done and not failed))
             if error:
-                failed.append({"file": file, "reason": error})
-                named = error if error.startswith(file) else f"{file}: {error}"
-                tell(f"Failed: {in_option_terms(named)}", style="red")
+                reason = in_option_terms(error)
+                failed.append({"file": file, "reason": reason})
+                named = reason if reason.startswith(file) else f"{file}: {reason}"
+                tell(f"Failed: {named}", style="red")
             else:
                 done += 1
     if running.as_json:

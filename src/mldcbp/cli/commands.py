@@ -11,18 +11,7 @@ from typing import Any
 import typer
 
 from mldcbp.cli.console import tell
-
-#: The library's words for what the command line spells as an option.
-_AS_OPTIONS = {
-    "or ask to overwrite it": "or add --overwrite",
-    "or overwrite it to": "or use --overwrite to",
-    "Give axes, one letter": "Give --axes, one letter",
-    "Use a sample of each class": "Use a sample of each class, with --sample",
-    "Name the table to write": "Name it with --output, or for maps with --areas",
-    'preset="paper"': "--preset paper",
-    'preset="default"': "--preset default",
-    "per_class is": "The sample is",
-}
+from mldcbp.core.messages import Message, Option
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
@@ -51,10 +40,14 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def in_option_terms(message: str) -> str:
-    for words, option in _AS_OPTIONS.items():
-        message = message.replace(words, option)
-    return message
+def in_option_terms(message: Message) -> str:
+    """One line, with each parameter that it names spelled as its option."""
+    return " ".join(message.spelled(_as_option).split())
+
+
+def _as_option(option: Option) -> str:
+    flag = "--" + option.name.replace("_", "-")
+    return flag if option.value is None or option.value is True else f"{flag} {option.value}"
 
 
 @contextmanager
@@ -66,7 +59,7 @@ def _errors_in_one_line() -> Iterator[None]:
     except Exception as error:
         if os.environ.get("MLDCBP_DEBUG"):
             raise
-        message = in_option_terms(" ".join(str(error).split()))
+        message = in_option_terms(Message.of(error))
         if not isinstance(error, ValueError | TypeError | OSError | ImportError):
             message = f"{type(error).__name__}: {message} (MLDCBP_DEBUG=1 shows the traceback.)"
         tell(f"Error: {message}", style="red")

@@ -12,12 +12,12 @@ from mldcbp.cli.console import progress_bars, show, show_json, tell
 from mldcbp.cli.scores import count_classes, show_scores
 
 if TYPE_CHECKING:
-    from mldcbp.datasets.training import TrainingSet
+    from mldcbp.classifier.examples import Examples
     from mldcbp.evaluation.splits import Splits
 
 
 @dataclass(frozen=True)
-class Protocol:
+class Splitting:
     splits: Annotated[
         int, Option(metavar="N", min=1, help="How many random splits, or at most how many folds.")
     ] = 100
@@ -29,33 +29,23 @@ class Protocol:
         int | None, Option(metavar="N", min=1, help="Learn from N examples of each class.")
     ] = None
 
-    def divide(self, examples: "TrainingSet", seed: int) -> "Splits":
-        """Groups are held out whole. So are the images of regions, where that is possible."""
-        from mldcbp.evaluation.splits import choose_splits
-
-        size, groups, caveat = self.train_size, examples.groups, ""
-        sized = size is not None or self.per_class is not None
+    def __post_init__(self) -> None:
+        size = self.train_size
         if size is not None and self.per_class is not None:
             raise ValueError("Give either --train-size or --per-class.")
         if size is not None and not (0 < size < 1 or (size >= 1 and size.is_integer())):
             raise ValueError(f"--train-size is {size:g}. Give a share below 1, or a whole number.")
-        if examples.unit == "group" and sized:
-            raise ValueError("Groups are held out whole. Leave out --train-size and --per-class.")
-        if examples.unit == "image" and groups is not None:
-            spread = min(len(set(groups[examples.classes == n])) for n in set(examples.classes))
-            if sized or spread < 2:
-                groups = None
-                caveat = " Regions of one image are on both sides, so a new image may score lower."
-        chosen = choose_splits(
-            examples.classes,
-            splits=self.splits,
-            train_size=0.5 if size is None else size if size < 1 else int(size),
-            per_class=self.per_class,
-            groups=groups,
-            seed=seed,
-        )
-        words = chosen.protocol.replace(" groups held", f" {examples.unit}s held")
-        return chosen._replace(protocol=words + caveat)
+
+    @property
+    def sized(self) -> bool:
+        return self.train_size is not None or self.per_class is not None
+
+    def divide(self, examples: "Examples", seed: int) -> "Splits":
+        from mldcbp.evaluation.splits import Protocol
+
+        size = self.train_size or 0.5
+        protocol = Protocol(self.splits, size if size < 1 else int(size), self.per_class, seed)
+        return protocol.divide_examples(examples, by_image=not self.sized)
 
 
 def evaluate(
@@ -65,7 +55,7 @@ def evaluate(
         Path | None, Option(help="An HTML file for the scores, the confusion and the mistakes.")
     ] = None,
     chosen: options.Examples,
-    protocol: Protocol,
+    splitting: Splitting,
     reading: options.Reading,
     classifier: options.Classifier,
     running: options.Running,
@@ -83,31 +73,32 @@ def evaluate(
     """
     options.check_file(report, overwrite=running.overwrite)
 
-    from mldcbp.datasets.training import load_training_set
+    from mldcbp.datasets.training import list_examples
     from mldcbp.evaluation.scoring import score
     from mldcbp.io.reports.evaluation import write_evaluation_report
 
     model = classifier.build()
     with connected(running.scheduler), progress_bars() as bar:
-        listed = load_training_set(
-            source, progress=bar("Listing"), **asdict(chosen), **asdict(reading)
-        )
-        protocol.divide(listed, chosen.seed)  # to refuse before the long work
-        examples, measured = listed.measure(model, bar("Measuring"))
-        scores = score(model, examples, protocol.divide(measured, chosen.seed), bar("Scoring"))
+        listed = list_examples(source, progress=bar("Listing"), **asdict(chosen), **asdict(reading))
+        if splitting.sized and any(image.group for image in listed.images):
+            raise ValueError("Groups are held out whole. Leave out --train-size and --per-class.")
+        examples, notes = listed.measure(model, bar("Measuring"))
+        scores = score(model, examples, splitting.divide(examples, chosen.seed), bar("Scoring"))
 
     counts = count_classes(examples.classes)
     if running.as_json:
-        show_json(scores.to_dict() | {"examples": counts, "notes": measured.notes})
+        show_json(scores.to_dict() | {"examples": counts, "notes": notes})
     else:
         show_scores(scores, counts)
-        for note in measured.notes:
+        for note in notes:
             show(note)
     if report:
         write_evaluation_report(
             report,
             scores,
-            measured,
+            examples,
+            listed.read,
+            notes=notes,
             title=source.resolve().name,
             settings=classifier.settings,
             overwrite=running.overwrite,

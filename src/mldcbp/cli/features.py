@@ -30,10 +30,9 @@ def features(
     from mldcbp.batch.runs import Batch
     from mldcbp.datasets.listing import list_inputs
     from mldcbp.descriptors import get_descriptor
-    from mldcbp.features.recipe import CodeCounts
 
     task = CountCodes(
-        CodeCounts(descriptor=get_descriptor(descriptor)),
+        get_descriptor(descriptor),
         options.whole_numbers(channels, "--channels"),
         by_region=regions is not None,
     )

@@ -42,25 +42,24 @@ def train(
     if window and not scribbles:
         raise ValueError("--window is for --scribbles. Give it to `mldcbp map` instead.")
 
-    from mldcbp.datasets.training import load_training_set, measure_scribbles
+    from mldcbp.datasets.training import list_examples, measure_scribbles
+    from mldcbp.evaluation.report import TooLittleData
     from mldcbp.evaluation.scoring import cross_validate
-    from mldcbp.evaluation.splits import TooLittleData
 
-    model, values, unit = classifier.build(), None, "stroke"
+    model, values = classifier.build(), None
     with connected(running.scheduler), progress_bars() as bar:
         if scribbles:
             examples, values, notes = measure_scribbles(
                 model, source, scribbles, window, progress=bar("Measuring"), **asdict(reading)
             )
         else:
-            listed = load_training_set(
+            listed = list_examples(
                 source, progress=bar("Listing"), **asdict(chosen), **asdict(reading)
             )
-            examples, measured = listed.measure(model, bar("Measuring"))
-            notes, unit = measured.notes, measured.unit
+            examples, notes = listed.measure(model, bar("Measuring"))
         model.fit_examples(examples, values).save(output, overwrite=running.overwrite)
         try:
-            report = cross_validate(model, examples, unit, bar("Scoring"))
+            report = cross_validate(model, examples, bar("Scoring"))
         except TooLittleData as reason:
             report, notes = None, (*notes, str(reason))
 

@@ -9,14 +9,15 @@ from typing import Any
 
 import pandas as pd
 
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import PlaneIndex, check_pixel_size
-from mldcbp.core.regions import is_outlines
+from mldcbp.core.image import Image, PlaneIndex, check_pixel_size
+from mldcbp.core.regions import plane_index
 from mldcbp.datasets.archives import UnpackedArchive
 from mldcbp.datasets.dataset import open_source
 from mldcbp.datasets.folders import composed, find_regions_file, name_matcher, without_companions
 from mldcbp.io.images.axes import check_axes
-from mldcbp.io.images.reading import ImageFile, is_image_file, read_image, read_labels
+from mldcbp.io.images.reading import is_image_file, read_image, read_labels
 from mldcbp.io.refusals import existing
 from mldcbp.io.regions.reading import ROI_SUFFIXES, read_rois
 from mldcbp.io.tables import read_class_table
@@ -26,7 +27,7 @@ RegionKey = tuple[Any, int | None]
 
 
 @dataclass(frozen=True, slots=True)
-class InputFile:
+class ListedImage:
     """All that a thread or another machine needs to read one image and its regions."""
 
     #: The path relative to `root`, with forward slashes.
@@ -41,9 +42,21 @@ class InputFile:
     classes: Mapping[RegionKey, str] = field(default_factory=dict)
     group: str = ""
 
-    def read(self) -> ImageFile:
-        file = read_image(self.path, axes=self.axes)
-        return replace(file, pixel_size=check_pixel_size(self.pixel_size) or file.pixel_size)
+    def read(self) -> Image:
+        image = read_image(self.path, axes=self.axes).image
+        return replace(image, pixel_size=check_pixel_size(self.pixel_size) or image.pixel_size)
+
+    def load(self) -> AnnotatedImage:
+        image, regions = self.read(), None
+        if self.regions is not None:
+            path = self.regions_file()
+            drawn = path.name.lower().endswith(ROI_SUFFIXES)
+            regions = read_rois(path, image) if drawn else read_labels(path)
+        classes = {
+            (None if plane is None else plane_index(plane, image.shape), label): name
+            for (plane, label), name in self.classes.items()
+        }
+        return AnnotatedImage.of(image, regions, classes, name=self.name, group=self.group)
 
     def regions_file(self) -> Path:
         assert self.regions is not None
@@ -51,25 +64,10 @@ class InputFile:
             return find_regions_file(self.path, self.regions, root=self.root)
         return self.regions
 
-    def read_regions(self, image: ImageFile) -> Any:
-        """A label array or a list of outlines."""
-        path = self.regions_file()
-        return read_rois(path, image) if path.suffix.lower() in ROI_SUFFIXES else read_labels(path)
-
-    def annotated(self, regions: Any, rows: pd.DataFrame) -> list[str]:
-        """The class of each row's region, by the table or else by the ROI file; empty if none."""
-        if is_outlines(regions) and not self.classes:
-            return [regions[label - 1].class_name for label in rows["label"]]
-        given, whole = self.classes, self.classes.get((None, None), "")
-        return [
-            given.get((plane, label)) or given.get((None, label)) or given.get((plane, None), whole)
-            for plane, label in zip(rows["plane"], rows["label"], strict=True)
-        ]
-
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    files: list[InputFile]
+    files: list[ListedImage]
     #: What was asked for, as plain values, so that a batch is resumed only with the same.
     settings: dict[str, Any]
     #: Held only to keep the unpacked files in place.
@@ -100,7 +98,7 @@ def list_inputs(
     if not paths:
         raise ValueError(f"{source} holds only regions and results. Give the folder of images.")
     files = [
-        InputFile(
+        ListedImage(
             composed(path.relative_to(root).as_posix()), path, root, regions, axes, pixel_size
         )
         for path in paths
@@ -114,7 +112,7 @@ def list_inputs(
     )
 
 
-def result_paths(files: Sequence[InputFile], folder: PathLike, ending: str) -> list[Path]:
+def result_paths(files: Sequence[ListedImage], folder: PathLike, ending: str) -> list[Path]:
     """A path in `folder` for each file, in the same subfolders: a.tif gives a + `ending`."""
     stems = [str(PurePosixPath(file.name).with_suffix("")).removesuffix(".ome") for file in files]
     uses = Counter(stem.casefold() for stem in stems)
@@ -139,7 +137,7 @@ def parse_plane(cell: Any) -> int | PlaneIndex | None:
     )
 
 
-def _with_classes(files: list[InputFile], table: PathLike) -> list[InputFile]:
+def _with_classes(files: list[ListedImage], table: PathLike) -> list[ListedImage]:
     match = name_matcher([file.name for file in files])
     classes: dict[int, dict[RegionKey, str]] = defaultdict(dict)
     groups: dict[int, str] = {}

@@ -1,7 +1,6 @@
 """Training examples from files: whole images, regions or strokes."""
 
 import posixpath
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -9,115 +8,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier.examples import (
-    TOO_SMALL,
-    Examples,
-    check_classes,
-    naming,
-    plane_examples,
-)
-from mldcbp.classifier.intake import Intake
-from mldcbp.classifier.strokes import spread_over_strokes, stroke_examples
-from mldcbp.classifier.texture import TextureClassifier, region_rows
+from mldcbp.classifier.examples import TOO_SMALL, Examples, check_classes
+from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.image import Image
+from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
-from mldcbp.datasets.dataset import Dataset, groups_by_pattern, load_dataset
-from mldcbp.datasets.listing import InputFile, Inputs, list_inputs
-from mldcbp.features.regions import regions_on
+from mldcbp.core.regions import plane_name
+from mldcbp.datasets.dataset import groups_by_pattern, load_dataset
+from mldcbp.datasets.listing import ListedImage, RegionKey, list_inputs
 from mldcbp.features.windows import DEFAULT_WINDOW
-from mldcbp.io.images.reading import read_class_names, read_labels
-
-_BOX = ["top", "left", "bottom", "right"]
+from mldcbp.io.images.reading import read_class_names
 
 
 @dataclass(frozen=True, eq=False)
-class ImageSet:
-    """Each image is an example."""
+class ListedExamples:
+    """The images that have examples, before any is measured."""
 
-    dataset: Dataset
-    pixel_size: float | None = None
+    images: list[ListedImage]
     #: What was left out, and why.
     notes: tuple[str, ...] = ()
-
-    @property
-    def classes(self) -> np.ndarray:
-        return self.dataset.classes
-
-    @property
-    def groups(self) -> np.ndarray | None:
-        return self.dataset.groups
-
-    @property
-    def unit(self) -> str:
-        """What is held out whole."""
-        return "image" if self.groups is None else "group"
-
-    def name(self, index: int) -> str:
-        return self.dataset.names[index]
-
-    def pixels(self, index: int) -> Any:
-        """An example's middle plane, as (channel, row, column)."""
-        data = self.dataset.images.image(index).data
-        return data[tuple(length // 2 for length in data.shape[:-3])]
+    archive: object = None
 
     def measure(
         self, model: TextureClassifier, progress: Progress | None = None
-    ) -> tuple[Examples, "ImageSet"]:
-        """The examples, and the set of those that could be measured."""
-        examples = model.measure(
-            self.dataset.images, self.classes, pixel_size=self.pixel_size, progress=progress
+    ) -> tuple[Examples, tuple[str, ...]]:
+        """The examples that could be measured, and notes on all that was left out."""
+        every = model.measure([image.load for image in self.images], progress=progress)
+        examples = every.measurable()
+        return examples, self.notes + _left_out(
+            len(every) - len(examples), f"region(s), as {TOO_SMALL}"
         )
-        return examples if self.groups is None else replace(examples, groups=self.groups), self
+
+    def read(self, name: str) -> Image:
+        return next(image for image in self.images if image.name == name).read()
 
 
-@dataclass(frozen=True, eq=False)
-class RegionSet:
-    """Each region that has a class is an example. Its members mirror those of `ImageSet`."""
-
-    inputs: Inputs
-    #: input, index (of the plane), row (in that plane's regions), label, box, class and group.
-    rows: pd.DataFrame
-    unit: str
-    notes: tuple[str, ...] = ()
-
-    @property
-    def classes(self) -> np.ndarray:
-        return np.array(self.rows["class"], str)
-
-    @property
-    def groups(self) -> np.ndarray:
-        return np.array(self.rows["group"], str)
-
-    def name(self, index: int) -> str:
-        row = self.rows.iloc[index]
-        plane = f", plane {', '.join(map(str, row['index']))}" if row["index"] else ""
-        return f"{self.inputs.files[row['input']].name}{plane}, label {row['label']}"
-
-    def pixels(self, index: int) -> Any:
-        row = self.rows.iloc[index]
-        plane = self.inputs.files[row["input"]].read().image.data[row["index"]]
-        return plane[:, row["top"] : row["bottom"], row["left"] : row["right"]]
-
-    def measure(
-        self, model: TextureClassifier, progress: Progress | None = None
-    ) -> tuple[Examples, "RegionSet"]:
-        by_file = [(self.inputs.files[n], rows) for n, rows in self.rows.groupby("input")]
-        intake = model.intake_for(by_file[0][0].read().image)
-        jobs = ((intake, file, rows) for file, rows in by_file)
-        parts = run_jobs(_measure_regions, jobs, len(by_file), progress, remote=len(by_file) > 1)
-        examples = replace(Examples.join(list(parts)), classes=self.classes, groups=self.groups)
-        usable = np.flatnonzero(examples.counts.any(axis=1))
-        if lost := set(self.classes.tolist()) - set(self.classes[usable].tolist()):
-            raise ValueError(f"Each region of {sorted(lost)} is {TOO_SMALL}. Choose larger ones.")
-        notes = _left_out(len(examples) - len(usable), f"region(s), as {TOO_SMALL}")
-        measured = replace(self, rows=self.rows.iloc[usable], notes=self.notes + notes)
-        return examples.take(usable), measured
-
-
-TrainingSet = ImageSet | RegionSet
-
-
-def load_training_set(
+def list_examples(
     source: PathLike,
     *,
     regions: PathLike | None = None,
@@ -128,21 +55,53 @@ def load_training_set(
     sample: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
-) -> TrainingSet:
+) -> ListedExamples:
     """List the examples, or `sample` of each class, and refuse too many before any is measured.
 
     A region's class comes from `table`, or else from its ROI file, or else from the class folder
     that its image is in.
     """
-    found: TrainingSet
     if regions is None:
-        dataset = load_dataset(source, table=table, group_pattern=group_pattern, axes=axes)
-        found = ImageSet(dataset.sample(sample, seed=seed) if sample else dataset, pixel_size)
-    else:
-        inputs = list_inputs(source, regions=regions, table=table, axes=axes, pixel_size=pixel_size)
-        found = _list_regions(inputs, group_pattern, sample, seed, progress)
-    check_classes(found.classes)
-    return found
+        data = load_dataset(source, table=table, group_pattern=group_pattern, axes=axes)
+        data = data.sample(sample, seed=seed) if sample else data
+        check_classes(data.classes)
+        groups = [""] * len(data) if data.groups is None else data.groups.tolist()
+        rows = zip(data.names, data.paths, data.classes.tolist(), groups, strict=True)
+        images = [
+            ListedImage(name, path, path, None, axes, pixel_size, {(None, None): own}, group)
+            for name, path, own, group in rows
+        ]
+        return ListedExamples(images, archive=data)
+    inputs = list_inputs(source, regions=regions, table=table, axes=axes, pixel_size=pixel_size)
+    listed = [file for file in inputs.files if file.classes]
+    files, notes = (listed, ()) if listed else _with_regions(inputs.files)
+    by_label = [name for file in listed for (_, label), name in file.classes.items() if label]
+    if by_label and not sample:
+        check_classes(by_label)
+    if group_pattern is not None:
+        groups = groups_by_pattern([file.name for file in files], group_pattern)
+        files = [replace(file, group=group) for file, group in zip(files, groups, strict=True)]
+    found = run_jobs(_regions_in, zip(files), len(files), progress, remote=len(files) > 1)
+    table_ = pd.DataFrame(
+        [(n, *region) for n, regions_ in enumerate(found) for region in regions_],
+        columns=["image", "key", "class"],
+    )
+    if table_["class"].isna().all():
+        table_["class"] = _class_folders(files)[table_["image"]]
+    table_ = table_[table_["class"].fillna("") != ""]
+    if table_.empty:
+        raise ValueError(
+            "No region has a class. Give a table of file, label and class, ROI files with "
+            "classes, or images in class folders."
+        )
+    if sample:
+        table_ = table_.groupby("class").sample(sample, random_state=seed).sort_index()
+    check_classes(table_["class"])
+    images = [
+        replace(files[n], classes=dict(zip(own["key"], own["class"], strict=True)))
+        for n, own in table_.groupby("image")
+    ]
+    return ListedExamples(images, notes, inputs)
 
 
 def measure_scribbles(
@@ -161,23 +120,16 @@ def measure_scribbles(
     as in those files, or else after their values.
     """
     inputs = list_inputs(source, regions=scribbles, axes=axes, pixel_size=pixel_size)
-    (files, notes), window = _with_regions(inputs.files), window or DEFAULT_WINDOW
-    intake = model.intake_for(files[0].read().image, window)
-    parts: list[Examples] = []
+    files, notes = _with_regions(inputs.files)
     names: dict[int, str] = {}
-    for number, file in enumerate(files):
-        with naming(file.name):
-            image, path = file.read(), file.regions_file()
-            part = stroke_examples(intake, image.image, read_labels(path), window, progress)
-        parts.append(replace(part, groups=np.array([f"{number}/{n}" for n in part.groups])))
+    for path in (file.regions_file() for file in files):
         for value, name in read_class_names(path).items():
             if names.setdefault(value, name) != name:
                 raise ValueError(
                     f"The value {value} is {name!r} in {path}, but {names[value]!r} elsewhere. "
                     "Paint each class with one value in all images."
                 )
-    examples = Examples.join(parts)
-    examples = examples.take(spread_over_strokes(examples.classes, examples.groups))
+    examples = model.measure([file.load for file in files], window or DEFAULT_WINDOW, progress)
     painted = examples.classes.tolist()
     classes = [names.get(value, str(value)) for value in painted] if names else painted
     return (
@@ -187,76 +139,24 @@ def measure_scribbles(
     )
 
 
-def _list_regions(
-    inputs: Inputs, pattern: str | None, sample: int | None, seed: int, progress: Progress | None
-) -> RegionSet:
-    listed = [file for file in inputs.files if file.classes]
-    files, notes = (listed, ()) if listed else _with_regions(inputs.files)
-    by_label = [name for file in listed for (_, label), name in file.classes.items() if label]
-    if by_label and not sample:
-        check_classes(by_label)
-    groups = [file.group or file.name for file in files]
-    if pattern is not None:
-        groups = groups_by_pattern([file.name for file in files], pattern)
-    tables = run_jobs(_regions_in, zip(files), len(files), progress, remote=len(files) > 1)
-    rows = pd.concat(
-        [table.assign(input=n, group=groups[n]) for n, table in enumerate(tables)],
-        ignore_index=True,
-    )
-    if (rows["class"] == "").all():
-        rows["class"] = _class_folders(files)[rows["input"]]
-    rows = rows[rows["class"] != ""]
-    if rows.empty:
-        raise ValueError(
-            "No region has a class. Give a table of file, label and class, ROI files with "
-            "classes, or images in class folders."
-        )
-    if sample:
-        if (counts := rows["class"].value_counts()).min() < sample:
-            raise ValueError(
-                f"The class {counts.idxmin()!r} has {counts.min()} regions, too few for a sample "
-                f"of {sample}. Ask for fewer."
+def _regions_in(file: ListedImage) -> list[tuple[RegionKey, Any]]:
+    with naming(file.name):
+        annotated = file.load()
+        annotated.check_regions_exist()
+        return [
+            ((plane_name(frame[section]), label), name)
+            for frame in annotated.regions.frames()
+            for objects in [annotated.regions.objects(frame)]
+            for section, label, name in zip(
+                objects["section"],
+                objects["label"].tolist(),
+                annotated.classes_in(frame),
+                strict=True,
             )
-        rows = rows.groupby("class").sample(sample, random_state=seed).sort_index()
-    unit = "group" if pattern is not None or files[0].group else "image"
-    return RegionSet(replace(inputs, files=files), rows, unit, notes)
+        ]
 
 
-def _regions_in(file: InputFile) -> pd.DataFrame:
-    image = file.read()
-    regions, picture = file.read_regions(image), image.image
-
-    def tables() -> Iterator[pd.DataFrame]:
-        for index in picture.plane_indices():
-            found = regions_on(picture, regions, index).table
-            rows = region_rows(index, found).join(found[_BOX])
-            yield rows.assign(index=[index] * len(rows), row=range(len(rows)))
-
-    with naming(file.name):
-        rows = pd.concat(tables(), ignore_index=True)
-        labels = rows["label"].tolist()
-        present = {*zip(rows["plane"], labels, strict=True), *((None, n) for n in labels)}
-        for plane, label in (key for key in file.classes if key[1] is not None):
-            if (plane, label) not in present:
-                where = "" if plane is None else f" on plane {plane}"
-                raise ValueError(f"There is no region {label}{where}. Correct or remove its row.")
-    return rows.assign(**{"class": file.annotated(regions, rows)})
-
-
-def _measure_regions(intake: Intake, file: InputFile, rows: pd.DataFrame) -> Examples:
-    image = file.read()
-    regions = file.read_regions(image)
-    with naming(file.name):
-        picture, parts = intake.admit(image.image), []
-        for index, own in rows.groupby("index", sort=False):
-            plane, found = picture.plane(index), regions_on(picture, regions, index)
-            wanted = own["row"].astype(int).tolist()
-            counts = found.all_counts(intake.recipe, plane, wanted)
-            parts.append(plane_examples(intake, plane, found, wanted, counts))
-    return Examples.join(parts)
-
-
-def _with_regions(files: list[InputFile]) -> tuple[list[InputFile], tuple[str, ...]]:
+def _with_regions(files: list[ListedImage]) -> tuple[list[ListedImage], tuple[str, ...]]:
     """People annotate some of their images, not all."""
     found, missing = [], []
     for file in files:
@@ -270,7 +170,7 @@ def _with_regions(files: list[InputFile]) -> tuple[list[InputFile], tuple[str, .
     return found, _left_out(len(missing), "image(s) that have no matching file")
 
 
-def _class_folders(files: list[InputFile]) -> np.ndarray:
+def _class_folders(files: list[ListedImage]) -> np.ndarray:
     """The first folder in which the files' paths differ; empty for a file outside of those."""
     folders = [file.name.split("/")[:-1] for file in files]
     depth = len(PurePosixPath(posixpath.commonpath(map("/".join, folders))).parts)

@@ -2,15 +2,17 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import PIL.Image
 
+from mldcbp.classifier.examples import Examples
 from mldcbp.core.atomic import PathLike
-from mldcbp.datasets.training import TrainingSet
+from mldcbp.core.image import Image
+from mldcbp.core.sections import SIDES
 from mldcbp.evaluation.report import Report
 from mldcbp.io.reports.html import write_html
 
@@ -21,13 +23,16 @@ _THUMBNAIL_SIDE = 224
 def write_evaluation_report(
     path: PathLike,
     report: Report,
-    examples: TrainingSet,
+    examples: Examples,
+    read: Callable[[str], Image],
     *,
+    notes: Sequence[str] = (),
     title: str,
     settings: dict[str, Any],
     overwrite: bool = False,
 ) -> None:
-    """`examples` are those that were scored, and `settings` the classifier's."""
+    """`examples` are those that were scored, `read` gives an image by name, and `settings` are
+    the classifier's."""
     mistakes, confusion = _mistakes(report.predictions), report.confusion
     by_brightness = report.predictions["control"] == report.predictions["actual"]
     per_class = pd.DataFrame(
@@ -41,8 +46,8 @@ def write_evaluation_report(
     shown = [
         mistake
         | {
-            "name": examples.name(index),
-            "picture": _thumbnail(examples.pixels(index), settings.get("channels")),
+            "name": _name(examples, index),
+            "picture": _thumbnail(_pixels(examples, index, read), settings.get("channels")),
         }
         for index, mistake in mistakes.head(_MOST_MISTAKES).to_dict("index").items()
     ]
@@ -53,7 +58,7 @@ def write_evaluation_report(
         title=title,
         report=report,
         settings=settings,
-        notes=examples.notes,
+        notes=notes,
         per_class=per_class,
         shares=confusion.div(confusion.sum(axis=1).clip(lower=1), axis=0).to_numpy(),
         mistakes=shown,
@@ -73,6 +78,20 @@ def _mistakes(predictions: pd.DataFrame) -> pd.DataFrame:
     table["tests"] = predictions["example"].value_counts().reindex(table.index)
     table["rate"] = table["wrong"] / table["tests"]
     return table.sort_values(["rate", "confidence"], ascending=False)
+
+
+def _name(examples: Examples, index: int) -> str:
+    name, plane, label = (examples.origins[key][index] for key in ("name", "plane", "label"))
+    on_plane = f", plane {', '.join(map(str, plane))}" if plane else ""
+    return name if examples.job == "images" else f"{name}{on_plane}, label {label}"
+
+
+def _pixels(examples: Examples, index: int, read: Callable[[str], Image]) -> Any:
+    data = read(examples.origins["name"][index]).data
+    if examples.job == "images":
+        return data[tuple(length // 2 for length in data.shape[:-3])]
+    top, left, bottom, right = (examples.origins[side][index] for side in SIDES)
+    return data[*examples.origins["plane"][index], :, top:bottom, left:right]
 
 
 def _thumbnail(pixels: Any, channels: Sequence[int] | None) -> str:
