@@ -20,6 +20,8 @@ _MOST_VERTICES = 16_000_000
 _POLYGONS = {ROI_TYPE.POLYGON, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED}
 # How far, in pixels, the chords that stand in for an arc may stray from it.
 _ARC_ERROR = 0.002
+# Twice as far as a pixel's centre may lie outside an `Outline`.
+_NUDGE = 0.002
 _CURVE_STEPS = np.linspace(0, 1, 33)[1:]
 # The steps of a java.awt.geom path; lines, quadratic and cubic curves are 1, 2 and 3.
 _MOVE, _CLOSE = 0, 4
@@ -44,7 +46,7 @@ def read_imagej(path: Path, image: Image | None) -> list[Outline]:
         name = roi.name or PurePosixPath(file_name).stem
         rings = []
         for points in _paths(roi):
-            rings.append(from_xy(points))
+            rings.append(_off_pixel_centres(from_xy(points)))
             if (vertices := vertices + len(points)) > _MOST_VERTICES:
                 raise _too_large(path)
         position = _position(roi, image) if image else {}
@@ -111,10 +113,27 @@ def _paths(roi: ImagejRoi) -> Iterator[np.ndarray]:
         yield _spline(points) if roi.options & ROI_OPTIONS.SPLINE_FIT else points
     elif roi.roitype in {ROI_TYPE.RECT, ROI_TYPE.OVAL}:
         whole = [(roi.left, roi.top), (roi.right - roi.left, roi.bottom - roi.top)]
-        exact = [(roi.xd, roi.yd), (roi.widthd, roi.heightd)]
-        corner, size = np.array(exact if roi.subpixelrect else whole, float)
+        # ImageJ draws a box with sub-pixel sides, but measures it on whole pixels.
+        snapped = [np.trunc([roi.xd, roi.yd]), np.ceil([roi.widthd, roi.heightd])]
+        corner, size = np.array(snapped if roi.subpixelrect else whole, float)
         rounding = size if roi.roitype == ROI_TYPE.OVAL else max(0, roi.rounded_rect_arc_size)
         yield _rounded_box(corner, size, np.minimum(size, rounding) / 2)
+
+
+def _off_pixel_centres(ring: np.ndarray) -> np.ndarray:
+    """Of the pixels whose centres are on an edge, ImageJ counts those on the right and below.
+
+    An `Outline` counts them all, so a ring that can meet centres is moved a hair that way.
+    """
+    down, across = np.abs(np.roll(ring, -1, axis=0) - ring).T
+    follows_pixel_edges = not (down * across).any() and (ring % 1).all()
+    if follows_pixel_edges or (ring * 64 % 1).any():  # only round coordinates meet centres
+        return ring
+    # Moving a vertex down also moves its slanted edges sideways, which must not undo the rest.
+    slopes = np.divide(across, down, out=np.zeros(len(ring)), where=down > 0)
+    on_a_row = ring[:, 0] % 1 == 0
+    sideways = 1 + on_a_row * np.maximum(slopes, np.roll(slopes, 1))
+    return ring + _NUDGE * np.column_stack([on_a_row, sideways])
 
 
 def _rounded_box(corner: np.ndarray, size: np.ndarray, radii: np.ndarray) -> np.ndarray:
