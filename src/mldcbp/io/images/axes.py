@@ -13,7 +13,7 @@ from mldcbp.io.images.stored import StoredImage
 class AmbiguousAxesError(ValueError):
     """The file has an axis that may be channels, depth or time, and does not say which."""
 
-    def __init__(self, path: Path, shape: tuple[int, ...], given: str | None = None) -> None:
+    def __init__(self, path: Path, shape: tuple[int, ...], axes: str, given: str | None) -> None:
         misfit = (", and ", Option("axes", given), " does not fit") if given else ()
         super().__init__(
             Message(
@@ -26,9 +26,11 @@ class AmbiguousAxesError(ValueError):
             )
         )
         self.path, self.shape, self.given = path, shape, given
+        #: What the file does say, with UNNAMED for the rest.
+        self.axes = axes
 
     def __reduce__(self) -> tuple[Any, ...]:  # so that it survives the way back from a worker
-        return type(self), (self.path, self.shape, self.given)
+        return type(self), (self.path, self.shape, self.axes, self.given)
 
 
 def check_axes(axes: str) -> str:

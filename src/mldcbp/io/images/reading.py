@@ -21,6 +21,7 @@ from mldcbp.io.images.axes import (
     name_four_samples,
 )
 from mldcbp.io.images.label_header import restore
+from mldcbp.io.images.makers import leica, nikon, zeiss_evident
 from mldcbp.io.images.pictures import DECODERS, read_picture
 from mldcbp.io.images.series import choose_series
 from mldcbp.io.images.stored import TILE, StoredImage
@@ -36,12 +37,14 @@ __all__ = [
     "list_series",
     "read_class_names",
     "read_image",
+    "read_label_file",
     "read_labels",
     "read_objects",
 ]
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
-IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".svs", ".ndpi", *_PICTURE_SUFFIXES)
+_MAKERS = {".nd2": nikon, ".lif": leica, ".czi": zeiss_evident, ".vsi": zeiss_evident}
+IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".svs", ".ndpi", *_PICTURE_SUFFIXES, *_MAKERS)
 # What converters call a channel that has no name. The numbers differ from series to series.
 _PLACEHOLDER = re.compile(r"(Channel(:\d+)+)?")
 
@@ -162,7 +165,7 @@ def read_image(
     """
     stored, file = _read(existing(path), axes, lazy, series, as_labels=False)
     if UNNAMED in file.axes and stored.note is None and UNNAMED not in (axes or "").upper():
-        raise AmbiguousAxesError(file.path, stored.levels[0].shape, axes)
+        raise AmbiguousAxesError(file.path, stored.levels[0].shape, stored.axes, axes)
     return file
 
 
@@ -170,7 +173,7 @@ def read_labels(
     path: PathLike, *, axes: str | None = None, lazy: bool | None = None, series: str | None = None
 ) -> Any:
     """Read a label image as integers of shape (..., row, column). Extra axes are planes."""
-    labels = _label_pixels(*_read(existing(path), axes, lazy, series, as_labels=True))
+    labels = read_label_file(path, axes=axes, lazy=lazy, series=series).data
     return labels.astype(np.uint8) if labels.dtype == bool else labels
 
 
@@ -178,8 +181,19 @@ def read_objects(
     path: PathLike, *, like: Image | None = None, axes: str | None = None, lazy: bool | None = None
 ) -> tuple[Any, str]:
     """Read a segmentation of the image `like`, and a note on it, as `label_objects` gives them."""
-    stored, file = _read(existing(path), axes, lazy, None, as_labels=True)
-    return label_objects(_label_pixels(stored, file), axes=like.axes if like else file.label_axes)
+    file = read_label_file(path, axes=axes, lazy=lazy)
+    return label_objects(file.data, axes=like.axes if like else file.axes)
+
+
+def read_label_file(
+    path: PathLike, *, axes: str | None = None, lazy: bool | None = None, series: str | None = None
+) -> ImageFile:
+    """Integers or booleans with all that the file says of them. Channels are unnamed planes."""
+    stored, file = _read(existing(path), axes, lazy, series, as_labels=True)
+    levels = [_label_pixels(stored, file, level) for level in file.levels]
+    planes = file.axes.removesuffix("S")[:-2].replace("C", UNNAMED)
+    letters = planes.ljust(levels[0].ndim - 2, UNNAMED) + "YX"
+    return replace(file, levels=levels, axes=letters, channel_names=())
 
 
 def read_class_names(path: PathLike) -> dict[int, str]:
@@ -209,7 +223,7 @@ def _read(
 
 def _format_of(path: Path) -> ModuleType | None:
     """The module that reads it, if its name or its being a folder tells."""
-    return zarr_stores if is_zarr_store(path) else None
+    return zarr_stores if is_zarr_store(path) else _MAKERS.get(path.suffix.lower())
 
 
 def _read_format(path: Path, series: str, lazy: bool | None, as_labels: bool) -> StoredImage:
@@ -223,8 +237,8 @@ def _read_format(path: Path, series: str, lazy: bool | None, as_labels: bool) ->
         return tiff.read(path, series, lazy=lazy)
     if header[:2] not in DECODERS:
         raise BadFileError(
-            f"{path} is not a TIFF, PNG, JPEG, BMP or zarr image. Convert it to OME-TIFF, for "
-            "example with Fiji or QuPath."
+            f"{path} is not a TIFF, PNG, JPEG, BMP, zarr, CZI, ND2, LIF or VSI image. Convert it "
+            "to OME-TIFF, for example with Fiji or QuPath."
         )
     choose_series(path, [""], series)
     stored = read_picture(path, header, as_labels=as_labels)
@@ -245,8 +259,7 @@ def _usable_names(names: tuple[str, ...], file: ImageFile) -> tuple[str, ...]:
     )
 
 
-def _label_pixels(stored: StoredImage, file: ImageFile) -> Any:
-    labels = file.data
+def _label_pixels(stored: StoredImage, file: ImageFile, labels: Any) -> Any:
     if file.rgb and stored.axes_assumed:
         labels = np.moveaxis(labels, -1, -3)
     elif file.rgb:

@@ -1,0 +1,1 @@
+"""The formats of microscope makers, through the libraries of the `formats` extra."""

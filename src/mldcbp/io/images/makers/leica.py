@@ -1,0 +1,66 @@
+"""Leica's LIF."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mldcbp.core.image import UNNAMED
+from mldcbp.io.images.calibration import calibrate
+from mldcbp.io.images.makers.common import in_chunks, is_large, library
+from mldcbp.io.images.series import choose_series, name_series
+from mldcbp.io.images.stored import StoredImage
+from mldcbp.io.refusals import check_declared_size
+
+# A sweep of emission or excitation wavelengths gives channels, and a mosaic's tiles are positions.
+_OUR_LETTERS = {"λ": "C", "Λ": "C", "M": "R"} | {letter: letter for letter in "TZCYXS"}
+
+
+def list_series(path: Path) -> list[str]:
+    with library("liffile", path).LifFile(path) as file:
+        return name_series([image.path for image in _images(file)])
+
+
+def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
+    with library("liffile", path).LifFile(path) as file:
+        images = _images(file)
+        number = choose_series(path, name_series([image.path for image in images]), series)
+        image = images[number]
+        if is_large(image.shape, image.dtype) if lazy is None else lazy:
+            frame = image.frames.frame_sizes
+            planes = {axis: n for axis, n in image.sizes.items() if axis not in frame}
+            sizes, chunk = planes | frame, [1] * len(planes) + list(frame.values())
+            read_frame = partial(_frame, number, list(planes))
+            pixels = in_chunks(path, read_frame, [*sizes.values()], chunk, image.dtype, lazy=True)
+        else:
+            check_declared_size(path, image.shape, image.dtype, in_memory=True)
+            sizes, pixels = image.sizes, image.asarray()
+        metres = [image.coords.get(axis, [0, 0]) for axis in "ZYX"]
+        return StoredImage(
+            [pixels],
+            "".join(_OUR_LETTERS.get(axis, UNNAMED) for axis in sizes),
+            calibrate([float(f"{abs(along[1] - along[0]) * 1e6:.9g}") for along in metres]),
+            _channel_names(image),
+        )
+
+
+def _images(file: Any) -> list[Any]:
+    """Without line scans, which have no rows, and lifetime data, which liffile cannot decode."""
+    return [image for image in file.images if not image.is_flim and {"Y", "X"} <= set(image.dims)]
+
+
+def _channel_names(image: Any) -> tuple[str, ...]:
+    """The dyes, where the file gives them by channel."""
+    channels = image.xml_element.findall("./Data/Image/ImageDescription/Channels/*")
+    return tuple(
+        channel.findtext("./ChannelProperty[Key='DyeName']/Value", "").removeprefix("Leica/")
+        for channel in channels
+    )
+
+
+def _frame(
+    number: int, axes: list[str], path: Path, start: list[int], stop: list[int]
+) -> np.ndarray:
+    with library("liffile", path).LifFile(path) as file:
+        return _images(file)[number].frame(**dict(zip(axes, start, strict=False)))
