@@ -24,7 +24,7 @@ contributions:
       python_name: mldcbp.layers.samples:tissue
     - id: napari-mldcbp.read
       title: Open with axes, pixel size and classes
-      python_name: mldcbp.layers.opening:get_reader
+      python_name: mldcbp.layers.reader:get_reader
   widgets:
     - {command: napari-mldcbp.classifier, display_name: Classifier}
     - {command: napari-mldcbp.code_maps, display_name: Code maps}
@@ -46,5 +46,9 @@ contributions:
   readers:
     - command: napari-mldcbp.read
       accepts_directories: true
-      filename_patterns:
-        ["*.tif", "*.tiff", "*.btf", "*.tf8", "*.svs", "*.zarr", "*.roi", "*.zip", "*.geojson"]
+      filename_patterns: [
+        "*.tif", "*.tiff", "*.btf", "*.tf8", "*.svs", "*.ndpi", "*.zarr",
+        "*.czi", "*.nd2", "*.lif", "*.vsi",
+        "*mask.png", "*masks.png", "*label.png", "*labels.png", "*_seg.png",
+        "*.roi", "*.zip", "*.geojson", "*.geojson.gz",
+      ]

@@ -1,0 +1,210 @@
+"""napari's reader: files as layers, with their axes, channels, calibration and classes."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from napari.layers import Image as ImageLayer
+from napari.layers import Layer
+from napari.utils.notifications import show_info
+from napari.viewer import current_viewer
+from napari_builtins.io import magic_imread
+
+from mldcbp.core.atomic import PathLike
+from mldcbp.core.image import UNNAMED, Image
+from mldcbp.core.masks import label_objects
+from mldcbp.core.outlines import Outline
+from mldcbp.io.images.reading import (
+    AmbiguousAxesError,
+    ImageFile,
+    is_image_file,
+    list_labels,
+    list_series,
+    read_image,
+    read_label_file,
+)
+from mldcbp.io.regions.reading import is_roi_file, read_rois
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+#: napari slows down with every layer, so no further series is opened beyond so many.
+MOST_LAYERS = 60
+
+_LABELS_NAME = re.compile(r"(^|[-_. ])(labels?|masks?|seg|segmentation)$", re.I)
+# napari's own reader takes these for labels.
+_LABEL_TYPES = {np.dtype(name) for name in ("bool", "int32", "uint32", "int64", "uint64")}
+_COLOURMAPS = ("green", "magenta", "cyan", "yellow", "red", "blue")
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData | Layer]] | None:
+    """napari's entry point."""
+    if isinstance(path, list) or "://" in path:
+        return _read_stack
+    if is_roi_file(path):
+        return _read_regions
+    return _read_file if is_image_file(path) else _read_stack if Path(path).is_dir() else None
+
+
+def layer_data(file: ImageFile) -> list[LayerData]:
+    """A layer for each channel, or one for an RGB image or for labels."""
+    image, name = file.image, _name(file)
+    levels = [image.data, *image.coarser_levels]
+    if file.class_names is not None and image.channels == 1:
+        labels = [level[..., 0, :, :] for level in levels]
+        data, arguments, kind = label_layer_data(labels, image, name)
+        if file.class_names:
+            # Not "class", or each value would be taken for an annotated object.
+            names = {"index": list(file.class_names), "name": list(file.class_names.values())}
+            arguments["features"] = names
+        return [(data, arguments, kind)]
+
+    count = 1 if image.rgb else image.channels
+    source = {
+        "path": str(file.path),
+        "series": file.series,
+        "channels": count,
+        "token": uuid4().hex,
+    }
+    layers = []
+    for channel, colourmap in zip(range(count), cycle(_COLOURMAPS)):
+        own = [np.moveaxis(a, -3, -1) if image.rgb else a[..., channel, :, :] for a in levels]
+        channel_name = image.channel_names[channel] if image.channel_names else ""
+        arguments = _placement(image, len(image.shape), len(own)) | {"name": name, "rgb": image.rgb}
+        arguments["metadata"] = {
+            "mldcbp": source | {"channel": channel, "channel_name": channel_name}
+        } | ({"axes_unknown": True} if UNNAMED in image.axes else {})
+        if count > 1:
+            title = f"{name} {channel_name or f'channel {channel + 1}'}"
+            arguments |= {"name": title, "colormap": colourmap, "blending": "additive"}
+        layers.append((own if len(own) > 1 else own[0], arguments, "image"))
+    return layers
+
+
+def label_layer_data(labels: Any, like: Image, name: str) -> LayerData:
+    """Labels that lie on the image, as an array or as a list of levels. See also `as_layer`."""
+    levels = labels if isinstance(labels, list) else [labels]
+    arguments = _placement(like, levels[0].ndim, len(levels)) | {"name": name, "metadata": {}}
+    return levels if len(levels) > 1 else levels[0], arguments, "labels"
+
+
+def as_layer(data: LayerData) -> Layer:
+    """Labels are drawn as outlines, which napari has no argument for."""
+    layer = Layer.create(*data)
+    if data[2] == "labels":
+        layer.contour = 1
+    return layer
+
+
+def read_outlines(path: PathLike, layer: ImageLayer, axes: Sequence[int]) -> list[Outline]:
+    """A ROI file's regions on an image whose planes, rows and columns are these of a layer's axes.
+
+    A shape lies on one plane or on all, so a region that lies on some comes once for each.
+    """
+    *stack, rows, columns = (int(layer.level_shapes[0][axis]) for axis in axes)
+    labels = [layer.axis_labels[axis].upper() for axis in axes[:-2]]
+    # ImageJ gives the unnamed axes of a stack these meanings.
+    letters = "".join(labels) if set(labels) <= set("RTZ") else "RTZ"[-len(stack) :]
+    channels = layer.metadata.get("mldcbp", {}).get("channels", 1)
+    blank = np.broadcast_to(0, (*stack, channels, rows, columns))
+    outlines = read_rois(path, Image(blank, plane_axes=letters.rjust(len(stack), UNNAMED)))
+    if not any(len(outline.rings) for outline in outlines):
+        raise ValueError(f"{Path(path).name} holds only points or lines. Regions need an area.")
+    if not any(outline.plane for outline in outlines):
+        return outlines
+    return [replace(one, plane=plane) for one in outlines for plane in one.planes(stack)]
+
+
+def _placement(image: Image, ndim: int, levels: int) -> dict[str, Any]:
+    steps = dict(zip("ZYX", (image.z_spacing, *(image.pixel_size or (None, None))), strict=True))
+    starts = dict(zip("ZYX", image.origin, strict=True))
+    axes = image.axes[-ndim:]
+    return {
+        "axis_labels": tuple(axes),
+        "scale": [steps.get(axis) or 1.0 for axis in axes],
+        "translate": [starts[axis] if steps.get(axis) else 0.0 for axis in axes],
+        "units": ["um" if steps.get(axis) else "pixel" for axis in axes],
+        "multiscale": levels > 1,
+    }
+
+
+def _stem(path: PathLike) -> str:
+    return re.sub(r"\.ome$", "", Path(path).stem, flags=re.I)
+
+
+def _name(file: ImageFile) -> str:
+    return f"{_stem(file.path)} {file.series}".strip()
+
+
+def _read_file(path: str) -> list[LayerData | Layer]:
+    names = list_series(path) or [""]
+    layers: list[LayerData] = []
+    for number, series in enumerate(names):
+        if len(layers) >= MOST_LAYERS:
+            show_info(
+                f"Opened the first {number} of the {len(names)} images in {Path(path).name}. "
+                "Use the Folders widget to classify them all."
+            )
+            break
+        # The series of a file would otherwise cover each other.
+        shown = {"visible": number == 0}
+        layers += [(data, own | shown, kind) for data, own, kind in _series_layers(path, series)]
+    return [as_layer(data) if data[2] == "labels" else data for data in layers]
+
+
+def _series_layers(path: str, series: str) -> Iterator[LayerData]:
+    try:
+        file = read_image(path, series=series)
+    except AmbiguousAxesError as error:  # the widgets ask
+        like_colour = set(error.axes[:-2]) == {UNNAMED} and error.shape[-1] in {3, 4}
+        axes = error.axes[1:] + "S" if like_colour else error.axes
+        file = read_image(path, series=series, axes=axes)
+    is_named_so = bool(_LABELS_NAME.search(_stem(path)))
+    is_typed_so = file.channel_axis is None and file.data.dtype in _LABEL_TYPES
+    if file.class_names is not None:
+        file = read_label_file(path, series=series)
+    elif is_named_so or is_typed_so:
+        with suppress(ValueError):  # a picture of the masks, or an image that is only named so
+            file = _as_objects(read_label_file(path, series=series))
+    yield from layer_data(file)
+    for labels in list_labels(path, series):
+        yield from layer_data(replace(read_label_file(labels), series=series))
+
+
+def _as_objects(file: ImageFile) -> ImageFile:
+    if len(file.levels) > 1:  # the levels' pieces would be numbered differently
+        return replace(file, class_names={})
+    labels, note = label_objects(file.data, axes=file.axes)
+    if note:
+        show_info(f"{file.path.name}: {note}")
+    return replace(file, levels=[labels], class_names={})
+
+
+def _read_stack(paths: str | list[str]) -> list[LayerData | Layer]:
+    """Folders, lists of files and addresses, with the pixels that napari's own reader gives."""
+    if isinstance(paths, list) and len(paths) == 1 and (reader := get_reader(paths[0])):
+        return reader(paths[0])
+    data = magic_imread(paths)
+    names = [_stem(path) for path in ([paths] if isinstance(paths, str) else paths)]
+    finest = data[0] if isinstance(data, list) else data
+    is_named_so = all(map(_LABELS_NAME.search, names)) and finest.dtype.kind in "iu"
+    if finest.dtype in _LABEL_TYPES or (is_named_so and finest.shape[-1] > 4):
+        return [as_layer((data, {"name": names[0]}, "labels"))]
+    return [(data, {"metadata": {"axes_unknown": True} if finest.ndim > 2 else {}}, "image")]
+
+
+def _read_regions(path: str) -> list[LayerData | Layer]:
+    """Their coordinates are pixels, so they take the place of the topmost image."""
+    from mldcbp.layers.geometry import shapes_layer
+    from mldcbp.layers.source import Source
+
+    viewer = current_viewer()
+    images = [layer for layer in (viewer.layers if viewer else ()) if isinstance(layer, ImageLayer)]
+    source = Source.guess(images[-1] if images else ImageLayer(np.zeros((1, 1))))
+    outlines = read_outlines(path, source.layer, source.axes)
+    return [shapes_layer(outlines, source, Path(path).stem).as_layer_data_tuple()]
