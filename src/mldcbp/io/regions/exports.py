@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mldcbp.classifier.results import as_classified
+from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike, check_target
+from mldcbp.core.colours import to_rgb
 from mldcbp.core.image import Image, PlaneIndex, as_array
 from mldcbp.core.outlines import Box, Outline
-from mldcbp.core.regions import is_outlines, plane_name
+from mldcbp.core.regions import is_outlines, plane_index, plane_name
 from mldcbp.core.runs import relabel
 from mldcbp.core.tiles import cut
 from mldcbp.core.tracing import trace_labels
@@ -19,6 +23,30 @@ from mldcbp.io.regions.geojson import write_geojson
 
 #: A plane, its rows of the table by rising label, and its label image or all the outlines.
 _Plane = tuple[PlaneIndex, pd.DataFrame, Any]
+
+
+def export_predictions(
+    path: PathLike,
+    table: pd.DataFrame,
+    annotated: AnnotatedImage,
+    model: TextureClassifier,
+    *,
+    overwrite: bool,
+) -> None:
+    """Write a model's table for one image, with each object on every plane that it spans."""
+    regions, classes = as_classified(model.input_spec_, annotated).regions, model.classes_.tolist()
+    if regions.spanned_axes:
+        frames = (regions.frame_of(plane_index(name, regions.shape)) for name in table["plane"])
+        table = table.assign(plane=[list(map(plane_name, f)) for f in frames]).explode("plane")
+    export_regions(
+        path,
+        table,
+        regions.source,
+        like=annotated.image,
+        values=dict(zip(classes, model.map_values_.tolist(), strict=True)),
+        colours=dict(zip(classes, map(to_rgb, model.colours_), strict=True)),
+        overwrite=overwrite,
+    )
 
 
 def export_regions(
