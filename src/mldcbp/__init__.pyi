@@ -18,3 +18,6 @@ from .io.images.writing import write_labels as write_labels
 from .io.regions.reading import read_rois as read_rois
 from .io.tables import write_table as write_table
 from .layers.workspace import workspace as workspace
+from .segmentation.finder import ObjectFinder as ObjectFinder
+from .segmentation.finder import find_objects as find_objects
+from .segmentation.from_maps import objects_from_map as objects_from_map

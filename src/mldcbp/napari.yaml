@@ -17,10 +17,10 @@ contributions:
       title: Classify folders by texture
       python_name: mldcbp.widgets.folders.dock:FoldersWidget
     - id: napari-mldcbp.cells
-      title: Sample of annotated cells
+      title: Sample of simulated nuclei
       python_name: mldcbp.layers.samples:cells
     - id: napari-mldcbp.tissue
-      title: Sample of tissue with strokes
+      title: Sample of stained tissue with strokes
       python_name: mldcbp.layers.samples:tissue
     - id: napari-mldcbp.read
       title: Open with axes, pixel size and classes
@@ -41,8 +41,8 @@ contributions:
     napari/layers/measure:
       - command: napari-mldcbp.histograms
   sample_data:
-    - {command: napari-mldcbp.cells, key: cells, display_name: Cells of three textures}
-    - {command: napari-mldcbp.tissue, key: tissue, display_name: Tissue with strokes}
+    - {command: napari-mldcbp.cells, key: cells, display_name: Simulated nuclei}
+    - {command: napari-mldcbp.tissue, key: tissue, display_name: Immunohistochemistry with strokes}
   readers:
     - command: napari-mldcbp.read
       accepts_directories: true

@@ -15,13 +15,13 @@ from pathlib import Path
 import imageio.v3 as iio
 import numpy as np
 import skimage.data
+from mldcbp.features.multiscale import MultiScale
+from mldcbp.features.recipe import image_counts
 from skimage.feature import local_binary_pattern, multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 
 import mldcbp
 from mldcbp.core.image import as_image
-from mldcbp.features.multiscale import MultiScale
-from mldcbp.features.recipe import image_counts
 from mldcbp.layers.samples import make_tissue
 
 SIDE = 2048
@@ -130,7 +130,8 @@ def main(data=None):
         )
         dark = iio.imread(min(Path(data, "cho", "giantin").iterdir()))
     else:
-        image, _, scribbles = make_tissue()
+        image, scribbles = make_tissue()
+        image = image[..., 2]
         dark = skimage.data.hubble_deep_field()[..., 0] // 16
     # The same scene four times over in each direction, with strokes on every copy.
     image, scribbles = tiled(image), tiled(scribbles)

@@ -15,6 +15,7 @@ from mldcbp.core.atomic import PathLike
 from mldcbp.core.colours import default_colour
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.features.family import REGISTRY
+from mldcbp.segmentation.finder import ObjectFinder
 
 VERSION = 2
 MODEL_SUFFIX = ".mldcbp"
@@ -58,6 +59,7 @@ def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
         "blocks": blocks,
         "head": {name: getattr(head, name) for name in ("gamma", "novelty_threshold", "votes")},
         "provenance": model.provenance_,
+        "object_finder": model.object_finder_ and asdict(model.object_finder_),
     }, arrays
 
 
@@ -91,6 +93,8 @@ def read(model: Any, path: PathLike) -> None:
         model.map_values_ = np.array(values, np.min_scalar_type(max(values)))
         model.job_, model.window_ = str(header["job"]), header["window"]
         model.provenance_ = dict(header["provenance"])
+        finder = header.get("object_finder")
+        model.object_finder_ = finder and ObjectFinder(**finder)
         model.input_spec_ = InputSpec(tuple(families), **parameters_from_json(header["input"]))
         model.head_ = Head(tuple(blocks), svm=PairwiseSVM(**under("svm")), **header["head"])
         _check(model)

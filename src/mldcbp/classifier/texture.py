@@ -35,6 +35,7 @@ from mldcbp.features.families.texture import Texture
 from mldcbp.features.family import FeatureFamily, FeatureSettings
 from mldcbp.features.measuring import Features, measure_image
 from mldcbp.features.windows import DEFAULT_WINDOW, WindowGrid
+from mldcbp.segmentation.finder import ObjectFinder
 
 PRESETS = ("default", "paper")
 _VERSION = version("napari-mldcbp")
@@ -84,6 +85,8 @@ class TextureClassifier:
     gamma_ : float
     job_ : str
         What it was trained for: "images", "regions" or "maps". Empty if its file does not say.
+    object_finder_ : ObjectFinder or None
+        How its objects were found, so that it applies to images that have no segmentation.
     provenance_ : dict
         The version that trained it, the date, its number of examples, and perhaps its score.
 
@@ -233,6 +236,7 @@ class TextureClassifier:
             values = classes if are_labels else np.arange(1, len(classes) + 1)
         self.map_values_ = values.astype(np.min_scalar_type(values.max()))
         self.colours_ = [default_colour(value) for value in values.tolist()]
+        self.object_finder_: ObjectFinder | None = None
         self.provenance_: dict[str, Any] = {
             "version": _VERSION,
             "date": date.today().isoformat(),

@@ -1,0 +1,1 @@
+"""Finding nuclei or cells in an image that has no segmentation."""

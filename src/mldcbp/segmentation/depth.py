@@ -1,0 +1,35 @@
+"""Joining the sections of one object through the planes of a z-stack."""
+
+import numpy as np
+
+#: Sections in neighbouring planes are one object from this intersection over union.
+LEAST_OVERLAP = 0.25
+
+
+def join_sections(labels: np.ndarray, axis: int) -> None:
+    """Renumber in place labels that no two planes share, so that each object has one number."""
+    stacks, count = np.moveaxis(labels, axis, -3), 0
+    for index in np.ndindex(*stacks.shape[:-3]):
+        above = np.zeros(labels.shape[-2:], labels.dtype)
+        for plane in stacks[index]:
+            sections = np.searchsorted(np.union1d(plane, 0), plane)
+            numbers = _continued(sections, above)
+            new = np.flatnonzero(numbers == 0)[1:]
+            numbers[new] = count + 1 + np.arange(len(new))
+            count += len(new)
+            plane[:] = above = numbers[sections]
+
+
+def _continued(sections: np.ndarray, above: np.ndarray) -> np.ndarray:
+    """For each section, the object above that it continues, or 0. Each is continued once."""
+    areas, areas_above = np.bincount(sections.ravel()), np.bincount(above.ravel())
+    both = (sections > 0) & (above > 0)
+    pairs, shared = np.unique(sections[both] * len(areas_above) + above[both], return_counts=True)
+    own, other = np.divmod(pairs, len(areas_above))
+    overlaps = shared / (areas[own] + areas_above[other] - shared)
+    numbers, used = np.zeros(len(areas), above.dtype), set()
+    for pair in np.argsort(-overlaps)[: np.count_nonzero(overlaps >= LEAST_OVERLAP)]:
+        if not numbers[own[pair]] and other[pair] not in used:
+            numbers[own[pair]] = other[pair]
+            used.add(other[pair])
+    return numbers

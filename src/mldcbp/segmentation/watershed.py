@@ -1,0 +1,124 @@
+"""Bright objects of about a known diameter in one plane: a threshold, then a watershed."""
+
+import numpy as np
+import skimage  # whose modules load on first use, which opening a model need not wait for
+from scipy import ndimage as ndi
+
+#: The width of the square that sees only background, in diameters.
+BACKGROUND = 5
+#: An outline lies at this share of the brightest level nearby, so dim objects keep their size.
+EDGE = 0.45
+#: What is fainter than this share of the bright objects is taken for haze.
+FAINTEST = 0.04
+#: An object must reach this multiple of the lowest threshold.
+CLEAR = 1.5
+#: Two objects are parted where their neck is narrower than this share of the smaller one.
+NECK = 0.85
+#: What is narrower than this share of the diameter is debris.
+SMALLEST = 0.45
+
+
+def segment(signal: np.ndarray, diameter: float, shrink: int = 1) -> np.ndarray:
+    """Labels 1, 2, ... in the shape of `signal`, found on a copy `shrink` times smaller."""
+    small = block_means(signal, shrink)
+    mask, clear = _threshold(small, diameter / shrink)
+    labels = split(_fill_holes(mask, diameter / shrink), diameter / shrink)
+    # What barely passes the threshold anywhere is a swell of the background.
+    labels = _keep(
+        labels, np.bincount(labels.ravel(), clear.ravel()) > 0.1 * np.bincount(labels.ravel())
+    )
+    return labels if shrink == 1 else _enlarge(labels, shrink, signal.shape)
+
+
+def block_means(plane: np.ndarray, side: int) -> np.ndarray:
+    if side == 1:
+        return plane
+    padded = np.pad(plane, [(0, -length % side) for length in plane.shape], "edge")
+    return padded.reshape(len(padded) // side, side, -1, side).mean(axis=(1, 3), dtype=np.float32)
+
+
+def split(mask: np.ndarray, diameter: float) -> np.ndarray:
+    """Labels for a mask, parted at its necks and without its specks."""
+    pieces = ndi.label(mask)[0]
+    areas, least = np.bincount(pieces.ravel()), _disc_area(SMALLEST * diameter)
+    depths = ndi.gaussian_filter(ndi.distance_transform_edt(mask).astype(np.float32), 0.7)
+    labels, count = np.zeros(mask.shape, np.int32), 0
+    for number, box in enumerate(ndi.find_objects(pieces), 1):
+        if areas[number] < least:
+            continue
+        inside = pieces[box] == number
+        depth = np.pad(depths[box] * inside, 1)
+        # Summits that no real neck parts become one plateau. Half a pixel is the grid's own ripple.
+        levelled = skimage.morphology.reconstruction(np.minimum(NECK * depth, depth - 0.5), depth)
+        summits = skimage.morphology.local_maxima(levelled) & (depth > diameter / 10)
+        seeds, found = ndi.label(summits, np.ones((3, 3)))
+        parts = inside * found
+        if found > 1:
+            parts = skimage.segmentation.watershed(-depth, seeds, mask=depth > 0)[1:-1, 1:-1]
+        labels[box][parts > 0] = parts[parts > 0] + count
+        count += found
+    return _keep(labels, np.bincount(labels.ravel()) >= least)
+
+
+def _keep(labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Those labels for which `kept` is true, numbered anew."""
+    kept[0] = False
+    return (kept.cumsum() * kept).astype(np.int32)[labels]
+
+
+def _threshold(signal: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndarray]:
+    """The foreground, and the pixels that stand well clear of the background."""
+    sigma, side = max(diameter / 14, 0.8), int(BACKGROUND * diameter)
+    signal = signal - signal.min()
+    smooth = ndi.gaussian_filter(signal, sigma)
+    # Continued outwards, so that light which rises towards a border counts as background too.
+    opened = ndi.grey_opening(np.pad(smooth, side // 2, "edge"), side | 1)
+    inner = (slice(side // 2, -(side // 2)),) * 2
+    height = smooth - opened[inner]
+
+    otsu = skimage.filters.threshold_otsu(height.ravel())
+    if not (bright := height[height > otsu]).size or _is_noise(smooth, side):
+        return np.zeros(signal.shape, bool), np.zeros(signal.shape, bool)
+    low, level = np.quantile(height[height <= otsu], [0.16, 0.5])
+    # A clean background lets the threshold fall far below Otsu's. That of tissue does not.
+    floor = min(max(4 * (level - low), FAINTEST * (np.median(bright) - level)), otsu - level)
+    # In a nearly black image, the noise is single photons.
+    two_photons = signal[signal > 0].min() / (np.pi * sigma**2)
+    floor = max(floor, 4 * _noise(smooth, sigma), two_photons, 1e-3 * smooth.max())
+    height -= level
+    nearby = ndi.maximum_filter(ndi.gaussian_filter(height, 1.5 * sigma), int(diameter) | 1)
+    return height > np.maximum(EDGE * nearby, floor), height > CLEAR * floor
+
+
+def _is_noise(smooth: np.ndarray, side: int) -> bool:
+    """Whether the ripples are Gaussian, as those of noise are however coarse its grain."""
+    ripples = (smooth - ndi.uniform_filter(smooth, side))[::2, ::2].astype(float)
+    scores = (ripples - ripples.mean()) / (ripples.std() or 1)
+    squares = scores * scores
+    return bool(abs(np.mean(squares * scores)) < 0.1 and abs(np.mean(squares**2) - 3) < 0.2)
+
+
+def _noise(smooth: np.ndarray, sigma: float) -> float:
+    """The deviation of the noise that smoothing has left, judged from the quieter pixels."""
+    detail = np.abs(smooth - ndi.gaussian_filter(smooth, sigma))
+    # For white noise, the lower quartile of the detail is 0.13 of that deviation.
+    return float(np.quantile(detail[::2, ::2], 0.25)) / 0.13
+
+
+def _fill_holes(mask: np.ndarray, diameter: float) -> np.ndarray:
+    holes = ndi.label(~mask)[0]
+    return mask | (np.bincount(holes.ravel()) < _disc_area(diameter))[holes]
+
+
+def _enlarge(labels: np.ndarray, factor: int, shape: tuple[int, ...]) -> np.ndarray:
+    """With rounded outlines, since steps would be measured as shape."""
+
+    def enlarged(small: np.ndarray) -> np.ndarray:
+        return small.repeat(factor, 0).repeat(factor, 1)[: shape[0], : shape[1]]
+
+    inside = ndi.uniform_filter(enlarged(labels > 0).astype(np.float32), 2 * factor + 1) > 0.5
+    return enlarged(np.where(labels, labels, ndi.maximum_filter(labels, 3))) * inside
+
+
+def _disc_area(diameter: float) -> float:
+    return np.pi / 4 * diameter**2

@@ -1,0 +1,113 @@
+"""The figures of docs/finding-objects.md: python tests/benchmarks/finding.py DATA [SET ...]
+
+Objects are found with no settings, in the images as they are and in altered copies. The peer is
+a threshold (Li's for fluorescence, else Otsu's) and a watershed, which is told the diameter and whether the objects are dark.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+from scipy import ndimage as ndi
+from skimage.color import rgb2gray, rgb2hed
+from skimage.feature import peak_local_max
+from skimage.filters import threshold_li, threshold_otsu
+from skimage.segmentation import watershed
+
+import mldcbp
+
+#: Each set's folder, the fields that are scored, and what the peer thresholds.
+SETS = {
+    "hela": ("fields/hela", np.s_[:], lambda image: image),
+    "gowt1": ("fields/gowt1", np.s_[:], lambda image: image),
+    "chula_rbc": ("objects/chula_rbc", np.s_[5::20], lambda image: -rgb2gray(image)),
+    "consep": ("objects/consep", np.s_[:14], lambda image: rgb2hed(image)[..., 0]),
+}
+
+
+def fields(data, folder, which):
+    for path in sorted(Path(data, folder, "images").iterdir())[which]:
+        yield (
+            iio.imread(path),
+            iio.imread(next(Path(data, folder, "labels").glob(f"{path.stem}.*"))),
+        )
+
+
+def rescaled(zoom):
+    def change(image, truth):
+        zooms = (zoom, zoom, 1)[: image.ndim]
+        return ndi.zoom(image, zooms, order=1), ndi.zoom(truth, zoom, order=0)
+
+    return change
+
+
+def dimmed(image, truth):
+    """To a tenth, with a camera's noise on top."""
+    light = (image - image.min() * (image.ndim == 2)) / 10
+    deviation = 0.02 * np.quantile(light, 0.99)
+    return light + np.random.default_rng(0).normal(0, deviation, image.shape), truth
+
+
+def unevenly_lit(image, truth):
+    """Half as bright in the corners, over a haze that grows from left to right."""
+    rows, columns = np.meshgrid(*(np.linspace(-1, 1, n) for n in truth.shape), indexing="ij")
+    light = 1 - (rows**2 + columns**2) / 4
+    if image.ndim == 3:
+        return image * light[..., None], truth
+    image = image - image.min()
+    return light * (image + 0.1 * np.quantile(image, 0.99) * (2 + columns)), truth
+
+
+CHANGES = {
+    "as it is": lambda image, truth: (image, truth),
+    "half size": rescaled(0.5),
+    "1.7 times": rescaled(1.7),
+    "dim and noisy": dimmed,
+    "unevenly lit": unevenly_lit,
+}
+
+
+def peer(signal, truth, threshold):
+    diameter = np.sqrt(4 / np.pi * np.median(np.unique_counts(truth[truth > 0]).counts))
+    smooth = ndi.gaussian_filter(signal.astype(float), diameter / 12)
+    mask = ndi.binary_fill_holes(smooth > threshold(smooth))
+    depth = ndi.gaussian_filter(ndi.distance_transform_edt(mask), diameter / 12)
+    peaks = peak_local_max(depth, int(diameter / 3), diameter / 8, exclude_border=False)
+    seeds = np.zeros(mask.shape, int)
+    seeds[tuple(peaks.T)] = np.arange(1, len(peaks) + 1)
+    return watershed(-depth, seeds, mask=mask)
+
+
+def matches(truth, found):
+    """How many pairs have an intersection over union above a half, and how many objects each has."""
+    truth, found = truth.ravel().astype(int), found.ravel()
+    pairs, shared = np.unique_counts(truth * (found.max() + 1) + found)
+    true, own = np.divmod(pairs, found.max() + 1)
+    areas, own_areas = np.bincount(truth), np.bincount(found)
+    hits = (3 * shared > areas[true] + own_areas[own]) & (true > 0) & (own > 0)
+    return np.array([hits.sum(), np.count_nonzero(areas[1:]), np.count_nonzero(own_areas[1:])])
+
+
+def main(data, *names):
+    print("| set | copy | F1 | recall | the peer's F1 | time against the peer's |")
+    for name in names or SETS:
+        folder, which, signal = SETS[name]
+        threshold = threshold_li if folder.startswith("fields") else threshold_otsu
+        for label, change in CHANGES.items():
+            counts, seconds = np.zeros((2, 3)), np.zeros(2)
+            for image, truth in (change(*field) for field in fields(data, folder, which)):
+                start = time.process_time()
+                ours = mldcbp.find_objects(image, channel_axis=-1 if image.ndim == 3 else None)
+                middle = time.process_time()
+                theirs = peer(signal(image / 255), truth, threshold)
+                seconds += middle - start, time.process_time() - middle
+                counts += matches(truth, ours), matches(truth, theirs)
+            f1, peers = 2 * counts[:, 0] / counts[:, 1:].sum(axis=1)
+            figures = f1, counts[0, 0] / counts[0, 1], peers, seconds[0] / seconds[1]
+            print(f"| {name} | {label} |", *(f"{x:.2f} |" for x in figures), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
