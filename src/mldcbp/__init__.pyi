@@ -8,6 +8,8 @@ from .datasets.dataset import load_dataset as load_dataset
 from .descriptors import NO_CODE as NO_CODE
 from .descriptors import get_descriptor as get_descriptor
 from .evaluation.scoring import evaluate as evaluate
+from .evaluation.spot_check import SpotCheck as SpotCheck
+from .evaluation.summary import summarise as summarise
 from .features.codes import codes as codes
 from .features.codes import histogram as histogram
 from .features.region_histograms import region_histograms as region_histograms

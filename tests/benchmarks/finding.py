@@ -1,7 +1,8 @@
 """The figures of docs/finding-objects.md: python tests/benchmarks/finding.py DATA [SET ...]
 
 Objects are found with no settings, in the images as they are and in altered copies. The peer is
-a threshold (Li's for fluorescence, else Otsu's) and a watershed, which is told the diameter and whether the objects are dark.
+a threshold (Li's for fluorescence, else Otsu's) and a watershed. It is told the diameter, and
+whether the objects are dark.
 """
 
 import sys
@@ -81,7 +82,7 @@ def peer(signal, truth, threshold):
 
 
 def matches(truth, found):
-    """How many pairs have an intersection over union above a half, and how many objects each has."""
+    """The pairs with an intersection over union above a half, and the objects of each."""
     truth, found = truth.ravel().astype(int), found.ravel()
     pairs, shared = np.unique_counts(truth * (found.max() + 1) + found)
     true, own = np.divmod(pairs, found.max() + 1)

@@ -50,6 +50,9 @@ def test_gain_offset_uneven_light_and_missing_pixels_change_nothing():
     uneven = (image + 50.0) * np.linspace(0.4, 1, len(image))
     uneven[:3, :3] = np.nan
     assert_same_objects(find_objects(uneven), truth)
+    aligned = image + 30_000
+    aligned[np.tri(len(image), k=15 - len(image), dtype=bool)] = aligned[0] = 0
+    assert_same_objects(find_objects(aligned), truth)
 
 
 def test_touching_objects_are_parted_and_a_long_one_with_a_hole_is_not():

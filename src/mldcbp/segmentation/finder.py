@@ -15,7 +15,7 @@ from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
 from mldcbp.segmentation.depth import join_sections
 from mldcbp.segmentation.diameters import Trial, best_trial, trial
-from mldcbp.segmentation.signals import CONTRASTS, Contrast, finite, plausible_contrasts, signal
+from mldcbp.segmentation.signals import CONTRASTS, Contrast, filled, plausible_contrasts, signal
 from mldcbp.segmentation.tiling import check_diameter, check_pixels, label_in_tiles
 from mldcbp.segmentation.watershed import segment
 
@@ -210,7 +210,7 @@ def _busiest_square(image: Image) -> np.ndarray:
         image.data[plane][:, top : top + SAMPLE_SIDE, left : left + SAMPLE_SIDE]
         for plane, top, left in product(planes, tops, lefts)
     )
-    read = (finite(np.asanyarray(square)) for square in squares)
+    read = (filled(np.asanyarray(square)) for square in squares)
     return max(read, key=lambda square: square[:, ::4, ::4].std(axis=(1, 2)).sum())
 
 

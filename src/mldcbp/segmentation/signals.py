@@ -12,16 +12,20 @@ CONTRASTS: tuple[Contrast, ...] = get_args(Contrast)
 
 
 def signal(channels: np.ndarray, contrast: Contrast) -> np.ndarray:
-    """From (channel, row, column). Pixels that are not finite count as background."""
-    values = finite(channels)
+    """From (channel, row, column). Missing pixels count as background."""
+    values = filled(channels)
     if contrast == "bright":
         return values.mean(axis=0)
     return _density(values).mean(axis=0) if contrast == "dark" else _stains(values)[0]
 
 
-def finite(channels: np.ndarray) -> np.ndarray:
+def filled(channels: np.ndarray) -> np.ndarray:
+    """As floats, with the median for what is missing: NaN, or the zeros round an aligned image."""
     values = np.ma.filled(channels.astype(np.float32), np.nan)
     for plane in values:
+        if 0 < np.mean(plane == 0) < 0.3:
+            low, middle = np.nanquantile(plane[plane != 0], [0.001, 0.5])
+            plane[(plane == 0) & (low > middle / 2)] = np.nan
         if not (known := np.isfinite(plane)).all():
             plane[~known] = np.median(plane[known]) if known.any() else 0
     return values

@@ -83,8 +83,8 @@ def _threshold(signal: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndar
     # A clean background lets the threshold fall far below Otsu's. That of tissue does not.
     floor = min(max(4 * (level - low), FAINTEST * (np.median(bright) - level)), otsu - level)
     # In a nearly black image, the noise is single photons.
-    two_photons = signal[signal > 0].min() / (np.pi * sigma**2)
-    floor = max(floor, 4 * _noise(smooth, sigma), two_photons, 1e-3 * smooth.max())
+    two_photons = np.diff(np.unique(signal)).min() / (np.pi * sigma**2)
+    floor = max(floor, 4 * _noise(smooth, sigma), two_photons, 1e-4 * smooth.max())
     height -= level
     nearby = ndi.maximum_filter(ndi.gaussian_filter(height, 1.5 * sigma), int(diameter) | 1)
     return height > np.maximum(EDGE * nearby, floor), height > CLEAR * floor

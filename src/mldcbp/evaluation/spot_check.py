@@ -1,0 +1,198 @@
+"""Checking a random sample of the predictions, and correcting the classes' shares by it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv
+
+from mldcbp.evaluation.summary import counted_rows, text_column
+
+DEFAULT_SIZE = 150
+
+
+class Estimate(NamedTuple):
+    """A share from 0 to 1, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.1%} (95% interval {self.low:.1%} to {self.high:.1%})"
+
+
+@dataclass(frozen=True)
+class SpotCheck:
+    """A random sample of predictions, in random order, and a person's judgements of them.
+
+    Make one with `draw`. It keeps the predictions as they were then, so retraining cannot spoil
+    it. Its fields are plain values, so `dataclasses.asdict` gives JSON from which
+    ``SpotCheck(**fields)`` makes it again.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"label": range(1000), "predicted": ["a", "b"] * 500})
+    >>> check = SpotCheck.draw(table, seed=0)
+    >>> rows = check.rows_in(table)  # show these in this order, without their predictions
+    >>> check = check.judge(range(100), "a")
+    >>> check.shares()["corrected"].tolist()
+    [1.0, 0.0]
+    """
+
+    #: The file, plane and label of each object of the sample, as text.
+    objects: list[list[str]]
+    predicted: list[str]
+    #: Empty where there is no judgement yet.
+    judged: list[str]
+    #: How many objects of each predicted class the sample was drawn from.
+    population: dict[str, int]
+    #: How many of each class were annotated, and so neither drawn nor in doubt.
+    annotated: dict[str, int]
+
+    @classmethod
+    def draw(
+        cls,
+        table: pd.DataFrame,
+        size: int = DEFAULT_SIZE,
+        *,
+        without_border: bool = False,
+        seed: int | None = None,
+    ) -> "SpotCheck":
+        """Draw up to `size` of a result table's predictions, leaving out the examples."""
+        predicted, annotated = text_column(table, "predicted"), text_column(table, "annotated")
+        counted = counted_rows(table, without_border=without_border) & (predicted != "")
+        pool = np.flatnonzero(counted & (annotated == ""))
+        if not len(pool):
+            raise ValueError(
+                "There is nothing to check: every classified object is an example. "
+                "Classify more objects or images first."
+            )
+        rows = np.random.default_rng(seed).choice(pool, min(size, len(pool)), replace=False)
+        return cls(
+            [list(key) for key in _keys(table.iloc[rows])],
+            predicted[rows].tolist(),
+            [""] * len(rows),
+            dict(Counter(predicted[pool])),
+            dict(Counter(annotated[counted & (annotated != "")])),
+        )
+
+    def rows_in(self, table: pd.DataFrame) -> np.ndarray:
+        """The position in a table of each object of the sample, or -1 if it is not there."""
+        rows = {key: row for row, key in enumerate(_keys(table))}
+        return np.array([rows.get(tuple(key), -1) for key in self.objects])
+
+    def is_current(self, table: pd.DataFrame) -> bool:
+        """Whether the table still has the predictions that were checked, and no others."""
+        predicted, rows = text_column(table, "predicted"), self.rows_in(table)
+        total = sum(self.population.values()) + sum(self.annotated.values())
+        sizes = [
+            np.count_nonzero(counted_rows(table, without_border=choice) & (predicted != ""))
+            for choice in (False, True)
+        ]
+        return total in sizes and rows.min() >= 0 and predicted[rows].tolist() == self.predicted
+
+    def judge(self, places: Iterable[int], name: Any) -> "SpotCheck":
+        """A copy in which some places of the sample have this class, or for None have none.
+
+        It need not be a class of the model: "debris" gets a share of its own.
+        """
+        judged = list(self.judged)
+        for place in places:
+            judged[place] = "" if name is None else str(name)
+        return replace(self, judged=judged)
+
+    def renamed(self, old: str, new: str) -> "SpotCheck":
+        """A copy in which a class has another name, which may be that of a second class."""
+
+        def rename(names: Iterable[str]) -> list[str]:
+            return [new if name == old else name for name in names]
+
+        population, annotated = (
+            dict(Counter(rename(Counter(counts).elements())))
+            for counts in (self.population, self.annotated)
+        )
+        return SpotCheck(
+            self.objects, rename(self.predicted), rename(self.judged), population, annotated
+        )
+
+    @property
+    def checked(self) -> int:
+        return sum(map(bool, self.judged))
+
+    @property
+    def skipped(self) -> int:
+        """How many objects have no judgement although a later one has."""
+        return self._reached - self.checked
+
+    def accuracy(self) -> Estimate:
+        """The share of right predictions among the objects that are not examples."""
+        hits = self._count({name: name for name in self.population})
+        return Estimate(*(hits / sum(self.population.values())).tolist())
+
+    def shares(self) -> pd.DataFrame:
+        """A row for each class: its `raw` share, and the `corrected` one from `low` to `high`."""
+        total = sum(self.population.values()) + sum(self.annotated.values())
+        rows = []
+        for name in sorted({*self.population, *self.annotated, *self.judged} - {""}):
+            counts = (
+                self.population.get(name, 0),
+                *self._count(dict.fromkeys(self.population, name)),
+            )
+            rows.append((name, *(np.add(counts, self.annotated.get(name, 0)) / total)))
+        return pd.DataFrame(rows, columns=["class", "raw", "corrected", "low", "high"])
+
+    def __str__(self) -> str:
+        if not self.checked:
+            return f"None of the {len(self.judged)} objects of the sample has been judged yet."
+        skipped = f" The {self.skipped} that were skipped widen the interval." * bool(self.skipped)
+        return (
+            f"Accuracy {self.accuracy()}, from {self.checked} objects drawn at random out of "
+            f"{sum(self.population.values()):,}.{skipped}"
+        )
+
+    @property
+    def _reached(self) -> int:
+        return max((place for place, name in enumerate(self.judged, 1) if name), default=0)
+
+    def _count(self, wanted: dict[str, str]) -> np.ndarray:
+        """How many objects truly have the class `wanted` of their prediction: value, low, high."""
+        pairs = Counter(zip(self.predicted[: self._reached], self.judged, strict=False))
+        drawn = Counter(self.predicted[: self._reached])
+        sizes, seen, hits, skipped, as_predicted = np.array(
+            [
+                (
+                    size,
+                    drawn[name],
+                    pairs[name, wanted[name]],
+                    pairs[name, ""],
+                    name == wanted[name],
+                )
+                for name, size in self.population.items()
+            ]
+        ).T
+        # A predicted class of which nothing was judged is taken at its word.
+        rates = np.where(seen > skipped, hits / np.maximum(seen - skipped, 1), as_predicted)
+        # People skip the hard ones, so each limit takes the skipped objects at their worst.
+        low = _lower_limit(hits, seen, sizes)
+        high = sizes.sum() - _lower_limit(seen - hits - skipped, seen, sizes)
+        return np.array([np.clip(sizes @ rates, low, high), low, high])
+
+
+def _lower_limit(hits: np.ndarray, seen: np.ndarray, sizes: np.ndarray) -> float:
+    """Of the total over strata of these sizes, each with `hits` among `seen`.
+
+    Each stratum's Clopper-Pearson margin shrinks as it is exhausted, and the margins add in
+    quadrature (the method of variance estimates recovery, MOVER).
+    """
+    rates = hits / np.maximum(seen, 1)
+    limits = np.where(hits > 0, betaincinv(np.maximum(hits, 1), seen - hits + 1, 0.025), 0)
+    margins = (rates - limits) * np.sqrt(sizes * (sizes - seen))
+    return float(max(sizes @ rates - np.linalg.norm(margins), hits.sum()))
+
+
+def _keys(table: pd.DataFrame) -> Iterable[tuple[str, ...]]:
+    return zip(*(text_column(table, name) for name in ("file", "plane", "label")), strict=True)
