@@ -26,7 +26,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def cell_model():
-    return TextureClassifier().fit_regions(*cells())
+    return TextureClassifier(features=["texture"]).fit_regions(*cells())
 
 
 @pytest.fixture
@@ -149,7 +149,9 @@ def test_a_table_is_never_mixed_or_replaced_unasked(model, folder, tmp_path):
 @pytest.mark.parametrize("names", [[1, 2, 3], ["007", "NA", "=SUM(A1)"]])
 def test_classes_keep_their_type_through_a_resume(segmented, tmp_path, names):
     image, labels, classes = cells()
-    model = TextureClassifier().fit_regions(image, labels, {n: names[(n - 1) % 3] for n in classes})
+    model = TextureClassifier(features=["texture"]).fit_regions(
+        image, labels, {n: names[(n - 1) % 3] for n in classes}
+    )
     tifffile.imwrite(segmented / "without labels.tif", image)
     options = {"regions": segmented, "output": tmp_path / "out.csv"}
     fresh = predict_files(model, segmented, **options)

@@ -91,11 +91,11 @@ def test_twelve_pixel_nuclei_also_at_the_edge_and_with_a_rare_class():
     assert share_right(model, image[5:-5, 5:-5], labels[5:-5, 5:-5], classes) > 0.9
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
-def test_a_region_without_codes_keeps_its_row(preset):
+@pytest.mark.parametrize("options", [{"features": ["texture"]}, {"preset": "paper"}], ids=str)
+def test_a_region_without_codes_keeps_its_row(options):
     image, labels, classes = cells()
     labels[:2, :2] = 99
-    model = TextureClassifier(preset).fit_regions(image, labels, classes | {99: "fine"})
+    model = TextureClassifier(**options).fit_regions(image, labels, classes | {99: "fine"})
     last = model.predict_regions(image, labels).iloc[-1]
     assert (last["label"], last["predicted"]) == (99, None)
     assert np.isnan(last["confidence"])

@@ -1,7 +1,8 @@
 """Training examples: the features of annotated regions, and where each came from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame
 from mldcbp.core.sections import SIDES
 from mldcbp.features.brightness import brightness_statistics
-from mldcbp.features.family import says_something
+from mldcbp.features.family import FeatureFamily, says_something
 from mldcbp.features.measuring import Features, collect, measure_regions
 
 #: The kernel between all examples is held in memory, and the time to fit grows with its cube.
 MAX_EXAMPLES = 5000
 #: There is an SVM for each pair of classes.
 MAX_CLASSES = 200
+# The balanced accuracy of guessing by the image. Tissues differ in their cells, and reach 80%.
+_TOLD_BY_IMAGE = 0.95
 TOO_SMALL = "too small, too thin or too near the edge for a code"
 
 #: Arrays with a row per example: its image's `name`, `group` and `fingerprint`, its `plane` and
@@ -70,25 +73,44 @@ class Examples:
             brightness=np.concatenate([part.brightness for part in parts]),
         )
 
+    def only(self, wanted: Callable[[FeatureFamily], bool]) -> "Examples":
+        """With some of the families."""
+        kept = list(map(wanted, self.spec.families))
+        spec = replace(self.spec, families=tuple(compress(self.spec.families, kept)))
+        return replace(self, spec=spec, features=list(compress(self.features, kept)))
+
+    def described(self) -> np.ndarray:
+        """Of which examples any family says something."""
+        return np.asarray(np.any([says_something(values) for values in self.features], axis=0))
+
     def measurable(self) -> "Examples":
         """Without the examples of which no family says anything."""
-        says = np.any([says_something(values) for values in self.features], axis=0)
+        says = self.described()
         if lost := set(self.classes.tolist()) - set(self.classes[says].tolist()):
             raise ValueError(f"Every example of {sorted(lost)} is {TOO_SMALL}. Choose larger ones.")
         return self if says.all() else self.take(np.flatnonzero(says))
 
     def informative(self) -> "Examples":
-        """Without the families that are silent on a whole class, which they would give away."""
-        count = len(np.unique(self.classes))
-        kept = [
-            (family, values)
-            for family, values in zip(self.spec.families, self.features, strict=True)
-            if len(np.unique(self.classes[says_something(values)])) == count
-        ]
-        if not kept:
+        """Without the families that would give a class away by something other than its objects.
+
+        Those are silent on a whole class, or see the ground where each class has its own.
+        """
+        count, rows = len(np.unique(self.classes)), map(says_something, self.features)
+        heard = dict(zip(self.spec.families, rows, strict=True))
+        kept = self.only(lambda family: len(np.unique(self.classes[heard[family]])) == count)
+        if not kept.features:
             raise ValueError(f"The examples of a class are all {TOO_SMALL}. Choose larger ones.")
-        families, features = zip(*kept, strict=True)
-        return replace(self, spec=replace(self.spec, families=families), features=list(features))
+        inside = kept.only(lambda family: not family.looks_outside)
+        return inside if inside.features and self._classes_have_own_images() else kept
+
+    def _classes_have_own_images(self) -> bool:
+        """Whether the image alone tells the class, and not just because few examples share one."""
+        images = np.unique(self.origins["fingerprint"], return_inverse=True)[1]
+        targets = np.unique(self.classes, return_inverse=True)[1]
+        counts = np.zeros((images.max() + 1, targets.max() + 1))
+        np.add.at(counts, (images, targets), 1)
+        told = (counts / counts.sum(axis=0)).max(axis=1).sum() / counts.shape[1]
+        return bool(told >= _TOLD_BY_IMAGE and len(counts) <= max(len(self) / 2, counts.shape[1]))
 
 
 def check_classes(classes: Any, count: int | None = None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Blocks of features to classes: embeddings, weighted distances, an RBF kernel and an SVM."""
+"""Blocks of features to classes: a weighted sum of RBF kernels, and an SVM."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,15 +42,28 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """How far apart samples are, by one block of features."""
+    """How alike samples are, by one block of features."""
 
     embedding: Embedding
     metric: Metric
-    #: Which training examples it says something of. The metric holds only those.
+    #: (examples,) which of them it says something of. The metric holds only those.
     known: np.ndarray
+    #: (examples,) their kernel with the average sample, which is taken off. So a block that says
+    #: nothing of a sample, and adds nothing to its kernel, favours no class.
+    baseline: np.ndarray
     weight: float = 1.0
     #: The mean squared distance between training examples: for the kernel, and unaltered.
     scales: tuple[float, float] = (1.0, 1.0)
+
+    def kernel(self, distances: np.ndarray, gamma: float, targets: np.ndarray) -> np.ndarray:
+        """With every training example. One that it does not know is the average of the others."""
+        kernel = np.exp(distances * (-gamma / self.scales[0]))
+        if not self.known.all():
+            average = kernel @ _balance(targets[self.known]).astype(kernel.dtype)
+            columns = np.where(self.known, np.cumsum(self.known) - 1, -1)
+            kernel = np.column_stack([kernel, average])[:, columns]
+        kernel -= self.baseline.astype(kernel.dtype)
+        return np.asarray(kernel)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,22 +85,36 @@ class Head:
         targets: np.ndarray,
         settings: HeadSettings,
     ) -> "Head":
-        blocks, parts = [], []
+        count, alone = len(targets), len(features) == 1
+        blocks: list[Block] = []
+        kernel, (gaps, weights) = np.zeros((count, count)), np.zeros((2, count))
         for embedding, values in zip(embeddings, features, strict=True):
-            known = says_something(values) | (len(features) == 1)
-            vectors = embedding.transform(values[known])
-            metric = Metric.fit(vectors, targets[known], settings.reduction or embedding.metric)
-            block, apart = Block(embedding, metric, known), metric.measure()
-            blocks.append(_weighted(block, *apart, targets[known]) if features[1:] else block)
-            parts.append((known, *apart))
-        distances, plain = _combined(blocks, parts)
-        width = sum(block.metric.vectors.shape[1] for block in blocks)
-        total = sum(float(values.sum(dtype=float)) for values in features)
-        gamma = choose_gamma(settings.gamma, distances, width, total)
-        kernel = np.exp(-gamma * distances.astype(float))
+            known = says_something(values) | alone
+            kind = embedding.metric if blocks else settings.reduction or embedding.metric
+            metric = Metric.fit(embedding.transform(values[known]), targets[known], kind)
+            block = Block(embedding, metric, known, np.zeros(count))
+            distances, plain = metric.measure()
+            if not alone:
+                block = _weighted(block, distances, plain, targets)
+            if not blocks:
+                total, width = float(values.sum(dtype=float)), metric.vectors.shape[1]
+                gamma = choose_gamma(settings.gamma, distances / block.scales[0], width, total)
+            own = block.kernel(distances.astype(float), gamma, targets)
+            if not alone:
+                balance = _balance(targets[known])
+                block = replace(block, baseline=balance @ own)
+                own -= block.baseline
+                own -= (own[:, known] @ balance)[:, None]
+            kernel[known] += block.weight * own
+            gaps[known] += block.weight * np.partition(plain, 1)[:, 1] / block.scales[1]
+            weights[known] += block.weight
+            blocks.append(block)
+        kernel /= sum(block.weight for block in blocks)
         svm = PairwiseSVM.fit(kernel, targets, settings.penalty)
         svm = svm if settings.votes else svm.balanced(kernel)
-        return cls(tuple(blocks), gamma, svm, _novelty_threshold(plain), settings.votes)
+        # Well beyond the gap at which nearly every training example has a neighbour.
+        threshold = 2 * float(np.quantile(gaps / weights, 0.95))
+        return cls(tuple(blocks), gamma, svm, threshold, settings.votes)
 
     def predict(self, features: Sequence[np.ndarray]) -> Prediction:
         """Classify a bounded number of rows at a time."""
@@ -98,64 +125,59 @@ class Head:
         return Prediction(*map(np.concatenate, zip(*parts, strict=True)))
 
     def decisions(self, features: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The SVM's pairwise decisions, and the unaltered distances to the training examples."""
-        parts = []
+        """The SVM's pairwise decisions, and how far each sample is from the nearest example.
+
+        Both are weighted means over the blocks that say something of the sample.
+        """
+        count, dtype = len(features[0]), self.blocks[0].metric.vectors.dtype
+        kernel = np.zeros((count, len(self.svm.targets)), dtype)
+        gaps, weights = np.zeros((2, count), dtype)
         for block, values in zip(self.blocks, features, strict=True):
             known = says_something(values) | (len(features) == 1)
-            vectors = block.metric.vectors[:0]
             if known.any():
-                vectors = block.embedding.transform(values if known.all() else values[known])
-            parts.append((known, *block.metric.measure(vectors)))
-        distances, plain = _combined(self.blocks, parts)
-        return self.svm.decisions(np.exp(-self.gamma * distances)), plain
+                rows: Any = slice(None) if known.all() else known
+                distances, plain = block.metric.measure(block.embedding.transform(values[rows]))
+                kernel[rows] += block.weight * block.kernel(distances, self.gamma, self.svm.targets)
+                gaps[rows] += block.weight * plain.min(axis=1) / block.scales[1]
+                weights[rows] += block.weight
+        weights[weights == 0] = 1
+        return self.svm.decisions(kernel / weights[:, None]), gaps / weights
 
     def pruned(self, blocks: Sequence[int]) -> "Head":
         """For rows of which only some blocks say anything: the same decisions from the support
         vectors alone, but no sense of the unfamiliar."""
-        kept = self.svm.weights.any(axis=1)
+        chosen = [self.blocks[number] for number in blocks]
+        kept = self.svm.weights.any(axis=1) | any(not block.known.all() for block in chosen)
         svm = replace(self.svm, targets=self.svm.targets[kept], weights=self.svm.weights[kept])
-        few = [
-            replace(b, known=b.known[kept], metric=b.metric.take(kept[b.known]))
-            for b in (self.blocks[number] for number in blocks)
-        ]
-        return replace(self, blocks=tuple(few), svm=svm, novelty_threshold=np.inf)
+        few = tuple(
+            replace(b, known=b.known[kept], baseline=b.baseline[kept], metric=metric)
+            for b in chosen
+            for metric in [b.metric.take(kept[b.known])]
+        )
+        return replace(self, blocks=few, svm=svm, novelty_threshold=np.inf)
 
     def _predict(self, features: Sequence[np.ndarray]) -> Prediction:
-        decisions, plain = self.decisions(features)
+        decisions, gaps = self.decisions(features)
         measured: Any = np.any([says_something(values) for values in features], axis=0)
         shares = probabilities(decisions) * measured[:, None]
         winners = vote(decisions) if self.votes else shares.argmax(axis=1)
-        return Prediction(winners, shares, measured & (plain.min(axis=1) > self.novelty_threshold))
+        return Prediction(winners, shares, measured & (gaps > self.novelty_threshold))
 
 
 def _weighted(block: Block, distances: np.ndarray, plain: np.ndarray, targets: np.ndarray) -> Block:
     """A block weighs as much as its being near goes with being of one class."""
-    pairs = np.triu_indices(len(targets), 1)
-    apart, same = distances[pairs], targets[pairs[0]] == targets[pairs[1]]
-    varies = apart.std() > 1e-6 * apart.mean() and same.any()
-    correlation = float(np.corrcoef(-apart, same)[0, 1]) if varies else 0.0
-    scales = float(apart.mean()) or 1.0, float(plain[pairs].mean()) or 1.0
-    return replace(block, weight=max(correlation, 0) + _LEAST_WEIGHT, scales=scales)
+    targets = targets[block.known]
+    pairs = np.tri(len(targets), k=-1, dtype=bool)
+    apart, same = distances[pairs], (targets[:, None] == targets)[pairs]
+    mean, deviation, share = float(apart.mean()), float(apart.std()), float(same.mean())
+    correlation = 0.0
+    if deviation > 1e-6 * mean and share:
+        correlation = (mean - float(apart[same].mean())) / deviation * (share / (1 - share)) ** 0.5
+    weight = (max(correlation, 0) + _LEAST_WEIGHT) * float(block.known.mean())
+    return replace(block, weight=weight, scales=(mean or 1.0, float(plain[pairs].mean()) or 1.0))
 
 
-def _combined(
-    blocks: Sequence[Block], parts: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted mean over the blocks that say something of both samples of a pair."""
-    if len(blocks) == 1 and blocks[0].known.all():
-        (_, distances, plain), (scale, plain_scale) = parts[0], blocks[0].scales
-        return distances / scale, plain / plain_scale
-    # A pair with no block in common is as far apart as the average one.
-    sums = np.full((3, len(parts[0][0]), len(blocks[0].known)), 1e-6, np.float32)
-    for block, (known, distances, plain) in zip(blocks, parts, strict=True):
-        pairs: Any = ... if known.all() and block.known.all() else np.ix_(known, block.known)
-        terms = distances / block.scales[0], plain / block.scales[1], 1
-        for total, term in zip(sums, terms, strict=True):
-            total[pairs] += block.weight * term
-    return sums[0] / sums[2], sums[1] / sums[2]
-
-
-def _novelty_threshold(distances: np.ndarray) -> float:
-    """Well beyond the gap at which nearly every training example has a neighbour."""
-    gaps = np.partition(distances, 1, axis=1)[:, 1]
-    return 2 * float(np.quantile(gaps, 0.95))
+def _balance(targets: np.ndarray) -> np.ndarray:
+    """Weights that add up to 1, and to as much for one class as for another."""
+    sizes = np.bincount(targets)
+    return np.asarray(1 / (sizes[targets] * np.count_nonzero(sizes)))

@@ -83,10 +83,9 @@ def read(model: Any, path: PathLike) -> None:
             )
             metric = Metric(**stored["metric"], **under(f"blocks/{number}/metric"))
             known = arrays[f"blocks/{number}/known"].astype(bool)
+            baseline, scales = arrays[f"blocks/{number}/baseline"], _tupled(stored["scales"])
             families.append(family)
-            blocks.append(
-                Block(embedding, metric, known, stored["weight"], _tupled(stored["scales"]))
-            )
+            blocks.append(Block(embedding, metric, known, baseline, stored["weight"], scales))
         model.set_params(**parameters_from_json(header["parameters"]))
         values = header["map_values"]
         model.classes_, model.colours_ = np.array(header["classes"]), list(header["colours"])
@@ -132,7 +131,8 @@ def _from_version_1(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any]
     moved = {
         name if name.startswith("svm/") else f"blocks/0/{name}": a for name, a in arrays.items()
     }
-    return header, moved | {"blocks/0/known": np.ones(len(arrays["svm/targets"]), bool)}
+    zeros = np.zeros(len(arrays["svm/targets"]))
+    return header, moved | {"blocks/0/known": zeros == 0, "blocks/0/baseline": zeros}
 
 
 def _fields(instance: Any) -> dict[str, Any]:
@@ -167,7 +167,7 @@ def _check(model: Any) -> None:
         directions = width, block.metric.directions.shape[-1]
         vectors = np.count_nonzero(block.known), width
         expect(block.metric, {"vectors": vectors, "centre": (width,), "directions": directions})
-        expect(block, {"known": (examples,)})
+        expect(block, {"known": (examples,), "baseline": (examples,)})
     expect(head.svm, {"weights": (examples, classes), "intercepts": (classes, classes)})
     colours = [c for c in model.colours_ if re.fullmatch("#[0-9a-fA-F]{6}", c)]
     counts = {len(colours), len(model.map_values_), classes}

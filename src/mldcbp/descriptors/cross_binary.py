@@ -19,6 +19,8 @@ from mldcbp.descriptors.base import Descriptor, plain_pixels
 DIRECTIONS = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
 
 _LANES = 32
+# What rounding may do to a sum of nine float32 values. It stays below 1 for 16-bit integers.
+_ROUNDING = 12 * np.finfo(np.float32).eps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,7 @@ class MLDCBP(Descriptor):
         if _is_too_wide(pixels):
             _fill_in_halves(pixels, codes)
         else:
-            fill_codes(*_arithmetic(pixels), 1, codes)
+            _fill_codes(*_arithmetic(pixels), codes)
 
     def count(self, window: np.ndarray, survey: Any) -> np.ndarray:
         pixels, missing = plain_pixels(window)
@@ -116,10 +118,20 @@ def _bit(pixel: Any, times: int, total: Any, bit: int, number: Any) -> Any:
 
 @inlined
 def _code_pair(
-    flat: np.ndarray, at: int, down: int, right: int, number: Any, slack: np.ndarray | None
+    flat: np.ndarray,
+    at: int,
+    down: int,
+    right: int,
+    number: Any,
+    slack: np.ndarray | None,
+    tolerance: Any,
 ) -> tuple[Any, Any]:
-    """Both codes of one pixel. Sums use the least values (a0), tests the most (A0)."""
+    """Both codes of one pixel. Sums use the least values (a0), tests the most (A0).
+
+    A test that fails by no more than the `tolerance` is a tie.
+    """
     c, centre = _read(flat, at, number, slack)
+    c = number(c - tolerance)
     a0, A0 = _read(flat, at + right, number, slack)
     a1, A1 = _read(flat, at + down + right, number, slack)
     a2, A2 = _read(flat, at + down, number, slack)
@@ -165,7 +177,7 @@ def _code_pair(
         | _bit(A2, 9, s2, 5, number)
         | _bit(A4, 9, s4, 6, number)
         | _bit(A6, 9, s6, 7, number)
-        | _bit(centre, 4, a0 + a2 + a4 + a6, 8, number)
+        | _bit(centre, 4, a0 + a2 + a4 + a6 - tolerance, 8, number)
     )
     second = (
         _bit(B0, 9, s0, 0, number)
@@ -176,7 +188,7 @@ def _code_pair(
         | _bit(A3, 9, s3, 5, number)
         | _bit(A5, 9, s5, 6, number)
         | _bit(A7, 9, s7, 7, number)
-        | _bit(centre, 4, a1 + a3 + a5 + a7, 8, number)
+        | _bit(centre, 4, a1 + a3 + a5 + a7 - tolerance, 8, number)
     )
     return first, second
 
@@ -189,29 +201,48 @@ def _vector_spans(length: int) -> tuple[tuple[int, int], tuple[int, int]]:
 
 
 @kernel
-def fill_codes(
-    pixels: np.ndarray, number: Any, slack: np.ndarray | None, step: int, codes: np.ndarray
+def _fill_codes(
+    pixels: np.ndarray, number: Any, slack: np.ndarray | None, codes: np.ndarray
 ) -> None:
-    """Write the codes of a pattern whose samples lie `step` pixels apart."""
     height, width = pixels.shape
     flat, first, second = pixels.ravel(), codes[0].ravel(), codes[1].ravel()
-    for row in range(2 * step, height - 2 * step):
-        for start, count in _vector_spans(max(width - 4 * step, 0)):
+    for row in range(2, height - 2):
+        for start, count in _vector_spans(max(width - 4, 0)):
             for offset in range(count):
-                at = row * width + 2 * step + start + offset
-                pair = _code_pair(flat, at, step * width, step, number, slack)
+                at = row * width + 2 + start + offset
+                pair = _code_pair(flat, at, width, 1, number, slack, number(0))
                 first[np.uintp(at)], second[np.uintp(at)] = pair
 
 
 @kernel
-def patch_codes(patches: np.ndarray, slack: np.ndarray | None) -> np.ndarray:
-    """The (2, n) codes of (5, 5, n) float64 patches."""
-    count, flat = patches.shape[2], patches.ravel()
-    codes = np.empty((2, count), np.uint16)
-    for patch in range(count):
-        pair = _code_pair(flat, 12 * count + patch, 5 * count, count, np.float64, slack)
-        codes[0, patch], codes[1, patch] = pair
-    return codes
+def encode_span(
+    planes: np.ndarray,
+    parents: np.ndarray,
+    span: tuple[int, int],
+    steps: tuple[int, int],
+    codes: np.ndarray,
+    contrast: np.ndarray,
+) -> None:
+    """The codes and the contrast Σ|Ak − c| of a span of each flattened float32 plane.
+
+    `steps` lead from one sample of the pattern to the next, down and to the right. A plane that
+    is a difference has the rounding errors of its parent. `codes` takes the bin of encoder 1 in
+    its low 16 bits, and that of encoder 2 in the others.
+    """
+    (start, stop), (down, right) = span, steps
+    for number in range(len(parents)):
+        flat, parent = planes[number], planes[parents[number]]
+        both, total = codes[number], contrast[number]
+        for offset in range(stop - start):
+            at = start + offset
+            centre, change = flat[np.uintp(at)], np.float32(0)
+            tolerance = _ROUNDING * (abs(centre) + abs(parent[np.uintp(at)]))
+            one, other = _code_pair(flat, at, down, right, np.float32, None, tolerance)
+            for near in (right, down - right, down, down + right):
+                before, after = flat[np.uintp(at - near)], flat[np.uintp(at + near)]
+                change += abs(before - centre) + abs(after - centre)
+            both[offset] = np.uint32(one | np.uint32(other | 512) << 16)
+            total[offset] = change if change > tolerance else np.float32(0)
 
 
 @kernel
@@ -229,7 +260,7 @@ def _count_codes(pixels: np.ndarray, number: Any, slack: np.ndarray | None) -> n
         for start, count in _vector_spans(length):
             for offset in range(count):
                 at, column = row * width + 2 + start + offset, np.uintp(start + offset)
-                one, other = _code_pair(flat, at, width, 1, number, slack)
+                one, other = _code_pair(flat, at, width, 1, number, slack, number(0))
                 # Store as wide as the sums are, so that no vector has to be narrowed.
                 if is_narrow:
                     first[column], second[column] = one, other | 512

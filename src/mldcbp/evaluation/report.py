@@ -20,6 +20,8 @@ class Report:
     predictions: pd.DataFrame
     #: How the examples were split, in words.
     protocol: str
+    #: What the simpler rival beside the score is: "brightness alone" or "without the codes".
+    control_name: str = "brightness alone"
 
     @property
     def accuracy(self) -> float:
@@ -48,7 +50,11 @@ class Report:
 
     @property
     def control_accuracy(self) -> float:
-        """What each channel's median, mean and deviation achieve alone, on the same splits."""
+        """What the control achieves on the same splits.
+
+        For objects it has their shape and intensity, and else each channel's median, mean and
+        deviation.
+        """
         right = self.predictions["control"] == self.predictions["actual"]
         return float(right.groupby(self.predictions["split"]).mean().mean())
 
@@ -64,6 +70,7 @@ class Report:
             "protocol": self.protocol,
             "accuracy": self.accuracy,
             "balanced_accuracy": self.balanced_accuracy,
+            "control_name": self.control_name,
             "control_accuracy": self.control_accuracy,
             "classes": self.classes.tolist(),
             "recall": [None if np.isnan(share) else share for share in self.recall.tolist()],
@@ -74,7 +81,7 @@ class Report:
     def __repr__(self) -> str:
         return (
             f"Accuracy {self.accuracy:.1%} (balanced {self.balanced_accuracy:.1%}); "
-            f"brightness alone {self.control_accuracy:.1%}. {self.protocol}"
+            f"{self.control_name} {self.control_accuracy:.1%}. {self.protocol}"
         )
 
     @cached_property

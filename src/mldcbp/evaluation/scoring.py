@@ -88,11 +88,23 @@ def cross_validate(
 def score(
     model: TextureClassifier, examples: Examples, splits: Splits, progress: Progress | None = None
 ) -> Report:
+    plain = examples.only(lambda family: family.name in {"shape", "intensity"})
+    are_objects = bool(plain.features) and plain.described().all()
+
+    def control(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        if are_objects:
+            fitted = replace(model, reduction=None).fit_examples(plain.take(train))
+            return np.asarray(
+                fitted.classes_[fitted.predict_examples(plain.take(held_out)).winners]
+            )
+        svm = make_pipeline(StandardScaler(), SVC(C=100))
+        svm.fit(examples.brightness[train], examples.classes[train])
+        return np.asarray(svm.predict(examples.brightness[held_out]))
+
     def test(number: int, split: Split) -> pd.DataFrame:
         train, held_out = (examples.take(rows) for rows in split)
         fitted = replace(model).fit_examples(train)
         prediction = fitted.predict_examples(held_out)
-        control = make_pipeline(StandardScaler(), SVC(C=100)).fit(train.brightness, train.classes)
         return pd.DataFrame(
             {
                 "split": number,
@@ -100,12 +112,12 @@ def score(
                 "actual": held_out.classes,
                 "predicted": fitted.classes_[prediction.winners],
                 "confidence": prediction.confidence,
-                "control": control.predict(held_out.brightness),
+                "control": control(*split),
             }
         )
 
     with one_blas_thread():
         tables = list(run_jobs(test, enumerate(splits.pairs), len(splits.pairs), progress))
-    return Report(
-        np.unique(examples.classes), pd.concat(tables, ignore_index=True), splits.protocol
-    )
+    predictions = pd.concat(tables, ignore_index=True)
+    name = "without the codes" if are_objects else Report.control_name
+    return Report(np.unique(examples.classes), predictions, splits.protocol, name)

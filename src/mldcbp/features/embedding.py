@@ -30,21 +30,43 @@ class Embedding(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Standardised(Embedding):
-    """Each measure in standard deviations from its training mean."""
+    """Each measure in standard deviations from its training mean, up to three."""
 
     mean: np.ndarray
     deviation: np.ndarray
 
     @classmethod
     def fit(cls, family: Any, values: np.ndarray, targets: np.ndarray) -> Self:
-        deviation = values.std(axis=0)
-        return cls(values.mean(axis=0), np.where(deviation > 1e-6, deviation, 1))
+        mean, deviation = values.mean(axis=0), values.std(axis=0)
+        return cls(mean, np.where(deviation > 1e-5 * abs(values).max(), deviation, 1))
 
     def transform(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray((values - self.mean) / self.deviation, np.float32)
+        return np.asarray((values - self.mean) / self.deviation, np.float32).clip(-3, 3)
 
     def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
         return dict.fromkeys(("mean", "deviation"), (family.width,))
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened(Standardised):
+    """For measures that rise and fall together: what varies within a class counts less."""
+
+    mixing: np.ndarray
+
+    @classmethod
+    def fit(cls, family: Any, values: np.ndarray, targets: np.ndarray) -> Self:
+        plain = Standardised.fit(family, values, targets)
+        vectors, members = plain.transform(values), np.eye(targets.max() + 1)[targets]
+        residuals = vectors - members @ ((members / members.sum(axis=0)).T @ vectors)
+        variances, axes = np.linalg.eigh(residuals.T @ residuals / len(values))
+        mixing = axes / np.sqrt(variances + variances.mean() + 1e-6)
+        return cls(plain.mean, plain.deviation, mixing.astype(np.float32))
+
+    def transform(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(super().transform(values) @ self.mixing)
+
+    def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
+        return super().shapes(family) | {"mixing": (family.width, family.width)}
 
 
 @dataclass(frozen=True, eq=False)

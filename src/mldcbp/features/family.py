@@ -1,7 +1,7 @@
 """What a feature family is, and what it is given to measure."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar
@@ -48,6 +48,8 @@ class Patch:
     core: Box
     #: The (row, column) of the first pixel in its plane.
     corner: tuple[int, int]
+    #: The families that will measure it, so that they can share their work.
+    families: Sequence["FeatureFamily"]
     #: Each family's `plane_statistics`.
     statistics: dict["FeatureFamily", Any]
     _shared: dict[Hashable, Any] = field(default_factory=dict)
@@ -75,12 +77,14 @@ class FeatureFamily(ABC):
     #: What users switch on and off. Several blocks may share a name.
     name: ClassVar[str]
     embedding: ClassVar[type[Embedding]] = Standardised
-    #: Whether a region's row is the sum of those of its tiles and planes. If not, its planes are
-    #: averaged by area, and it says nothing of a region that is larger than a tile.
+    #: Whether an object's row is the sum of those of its planes, or else their mean by area.
     adds_up: ClassVar[bool] = False
     #: Whether it says nothing of a region that was cut out without its surroundings.
     needs_surroundings: ClassVar[bool] = True
-    #: Whether it also describes a whole image, whose patches have no labels.
+    #: Whether the ground on which a region lies changes its row.
+    looks_outside: ClassVar[bool] = False
+    #: Whether it also describes a whole image, whose patches have no labels, and a region that
+    #: is larger than a tile. Both are added up tile by tile.
     describes_images: ClassVar[bool] = False
 
     channels: int = 1

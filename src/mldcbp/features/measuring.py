@@ -1,6 +1,7 @@
 """The one way in which regions are measured, whatever the families and however large the image."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,9 @@ def measure_regions(
         statistics = {i: {f: f.plane_statistics(image.data[i]) for f in used} for i in frame}
         for index, sections, box, rows, whole in work:
             tile = tile_at(box, sections.shape, margin)
-            asked = [ok and (whole or f.adds_up) for f, ok in zip(families, usable, strict=True)]
+            asked = [
+                ok and (whole or f.describes_images) for f, ok in zip(families, usable, strict=True)
+            ]
             pixels, under = image.data[*index, :, *tile.window], sections.raster(tile.window, rows)
             ids = sections.extents["label"][rows]
             yield families, asked, pixels, under, ids, tile, statistics[index]
@@ -122,7 +125,8 @@ def _measure(
     statistics: dict[FeatureFamily, Any],
 ) -> Features:
     corner = tile.window[0].start, tile.window[1].start
-    patch = Patch(pixels, labels, ids, tile.core, corner, statistics)
+    wanted = list(compress(families, asked))
+    patch = Patch(pixels, labels, ids, tile.core, corner, wanted, statistics)
     return [
         family.measure(patch) if is_asked else np.zeros((len(ids), family.width), np.float32)
         for family, is_asked in zip(families, asked, strict=True)

@@ -2,26 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
 
 from mldcbp.core.outlines import Box
-from mldcbp.descriptors.base import plain_pixels
-from mldcbp.descriptors.cross_binary import fill_codes, patch_codes, tie_slack
+from mldcbp.descriptors.cross_binary import encode_span
 from mldcbp.features.code_histograms import CodeHistograms
 from mldcbp.features.families.texture import kernels
 from mldcbp.features.families.texture.embedding import HellingerEmbedding
-from mldcbp.features.families.texture.folding import folded_bins
+from mldcbp.features.families.texture.folding import FOLDED_BINS, bins_of_codes
 from mldcbp.features.family import FeatureSettings
-
-SCALES = (1, 2, 4, 8, 16, 32)
+from mldcbp.features.pyramid import SCALES, channel_pairs, pyramid, single_precision
 
 #: Of a pattern's 25 samples, how many must lie in a region. Fewer would describe its outline.
 MIN_SUPPORT = 17
 
-_PATCHES = 3000  # at a time, so that they stay in the processor's cache
+# So many pixels, or gathered patterns, at a time stay in the processor's cache.
+_SPAN, _PATCHES = 12_000, 1_040
+#: Flattened planes, the span and steps of `encode_span`, and the row in which each code counts.
+Patterns = tuple[np.ndarray, tuple[int, int], tuple[int, int], np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ class Texture(CodeHistograms):
 
     @property
     def layout(self) -> tuple[int, int, int]:
-        return len(self.scales), len(self.kinds), int(self._bin_of.max()) + 1
+        return len(self.scales), len(self.kinds), 1024 if self.orientation else FOLDED_BINS
 
     @property
     def width(self) -> int:
@@ -86,99 +86,66 @@ class Texture(CodeHistograms):
         count: int,
         owners: np.ndarray | None = None,
     ) -> np.ndarray:
-        pixels, missing = plain_pixels(window)
+        channels, missing, offset = single_precision(window)
         if missing is not None:
-            known = np.zeros(pixels.shape[1:], np.int32) if owners is None else owners
-            owners = np.where(missing.any(axis=0), np.int32(-1), known)
-        table = np.zeros((count, *self.layout))
-        bin_of, stride = self._bin_of, 5 if self.brightness else 3
-        for level, (scale, planes) in enumerate(self._pyramid(pixels, owners)):
-            pattern = _Pattern(scale, planes.shape[1:], core, slots, owners)
-            if pattern.slots.max() < 0:
-                break
-            for channel, plane in enumerate(planes):
-                codes, contrast = pattern.encode(plane, tie_slack(plane, pixels.dtype))
-                part = stride * channel
+            known = np.zeros(missing.shape, np.int32) if owners is None else owners
+            owners = np.where(missing, np.int32(-1), known)
+        everywhere = np.full(channels.shape[1:], -1, np.int32)
+        everywhere[core] = slots
+        table, stride = np.zeros((count, *self.layout)), 5 if self.brightness else 3
+        pairs = np.array(self._pairs, np.intp).reshape(-1, 2)
+        parents = np.append(np.arange(self.channels), pairs[:, 0])
+        codes, contrast = (np.empty((len(parents), _SPAN), t) for t in (np.uint32, np.float32))
+        bin_of = bins_of_codes(self.orientation)
+        for level, (scale, planes) in enumerate(pyramid(channels, owners, self.scales)):
+            if owners is None:
+                patterns = _whole_patterns(planes, pairs, everywhere, scale)
+            else:
+                patterns = _own_patterns(planes, pairs, everywhere, scale, owners)
+            for samples, span, steps, rows in patterns:
+                encode_span(samples, parents, span, steps, codes, contrast)
                 kernels.count_codes(
-                    codes, contrast, bin_of, pattern.slots, table, level, part, True
+                    codes, contrast, rows, bin_of, self.channels, stride, level, table
                 )
-                if self.brightness:
-                    kernels.count_levels(plane, pattern.slots, table[:, level, part + 3])
-                    kernels.count_levels(contrast / 8, pattern.slots, table[:, level, part + 4])
-            for part, (one, other) in enumerate(self._pairs, stride * self.channels):
-                slack = tie_slack(abs(planes[one]) + abs(planes[other]), pixels.dtype)
-                codes, contrast = pattern.encode(planes[one] - planes[other], slack)
-                kernels.count_codes(
-                    codes, contrast, bin_of, pattern.slots, table, level, part, False
-                )
+                for channel in range(self.channels if self.brightness else 0):
+                    levels = samples[channel, slice(*span)] + offset, contrast[channel] / 8
+                    for part, values in enumerate(levels, stride * channel + 3):
+                        kernels.count_levels(values, rows, table[:, level, part])
         return table.reshape(count, -1)
-
-    def _pyramid(
-        self, pixels: np.ndarray, owners: np.ndarray | None
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        """Each scale, with the channels smoothed to σ of about half its step.
-
-        The weights are binary fractions, so integers are smoothed exactly: ties stay ties, and
-        a gain, an offset or a turn changes no code.
-        """
-        planes = pixels.astype(float)
-        spare = np.empty(planes.shape[1:])
-        for scale in SCALES[: SCALES.index(self.scales[-1]) + 1]:
-            for plane in planes if scale > 1 else ():
-                kernels.smooth(plane, owners, scale // 2, spare)
-                kernels.smooth(spare, owners, scale // 2, plane)
-            if scale in self.scales:
-                yield scale, planes
-
-    @property
-    def _bin_of(self) -> np.ndarray:
-        return np.arange(1024, dtype=np.uint16) if self.orientation else folded_bins()
 
     @property
     def _pairs(self) -> list[tuple[int, int]]:
-        return list(combinations(range(self.channels), 2)) if self.colour else []
+        return channel_pairs(self.channels) if self.colour else []
 
 
-class _Pattern:
-    """The 5×5 pattern at one step: which pixels it describes, and which samples it takes."""
+def _whole_patterns(
+    channels: np.ndarray, pairs: np.ndarray, slots: np.ndarray, step: int
+) -> Iterator[Patterns]:
+    """The patterns that lie within the plane. It takes the slots from those that do not."""
+    width, rim, planes = slots.shape[1], 2 * step, channels.reshape(len(channels), -1)
+    slots[:rim] = slots[-rim:] = slots[:, :rim] = slots[:, -rim:] = -1
+    if len(pairs):
+        planes = np.concatenate([planes, np.empty((len(pairs), slots.size), np.float32)])
+        kernels.subtract_pairs(planes, pairs, (0, slots.size))
+    if len(rows := np.flatnonzero(slots.max(axis=1) >= 0)):
+        first, last = int(rows[0]) * width + rim, int(rows[-1] + 1) * width - rim
+        for start in range(first, last, _SPAN):
+            stop = min(start + _SPAN, last)
+            yield planes, (start, stop), (step * width, step), slots.ravel()[start:stop]
 
-    def __init__(
-        self,
-        step: int,
-        shape: tuple[int, ...],
-        core: Box,
-        slots: np.ndarray,
-        owners: np.ndarray | None,
-    ) -> None:
-        self._step = step
-        self.slots = np.full(shape, -1, np.int32)
-        self.slots[core] = slots
-        if owners is None:
-            rim = 2 * step
-            self.slots[:rim] = self.slots[-rim:] = self.slots[:, :rim] = self.slots[:, -rim:] = -1
-            self._crossing = np.empty(0, np.intp)
-        else:
-            own = kernels.own_samples(owners, step)
-            support = np.bitwise_count(own)
-            np.copyto(self.slots, -1, where=(support < MIN_SUPPORT) | (owners < 0))
-            self._crossing = np.flatnonzero((support < 25) & (self.slots >= 0))
-            self._own = own.take(self._crossing)
 
-    def encode(self, plane: np.ndarray, slack: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The codes and the contrast of the pixels that have a slot."""
-        codes, contrast = np.empty((2, *plane.shape), np.uint16), np.zeros(plane.shape)
-        fill_codes(plane, np.float64, slack, self._step, codes)
-        kernels.fill_contrast(plane, self._step, contrast)
-        for start in range(0, len(self._crossing), _PATCHES):
-            centres, own = (
-                self._crossing[start : start + _PATCHES],
-                self._own[start : start + _PATCHES],
-            )
-            patches = kernels.own_patches(plane, centres, own, self._step)
-            patch_slack = (
-                None if slack is None else kernels.own_patches(slack, centres, own, self._step)
-            )
-            for encoder, found in zip(codes, patch_codes(patches, patch_slack), strict=True):
-                encoder.put(centres, found)
-            contrast.put(centres, kernels.patch_contrast(patches))
-        return codes, contrast
+def _own_patterns(
+    channels: np.ndarray, pairs: np.ndarray, slots: np.ndarray, step: int, owners: np.ndarray
+) -> Iterator[Patterns]:
+    """The patterns that lie mostly within their region, with none of its neighbours' pixels."""
+    centres = np.flatnonzero((slots >= 0) & (owners >= 0))
+    own = kernels.own_samples(owners, step).take(centres)
+    fits = np.bitwise_count(own) >= MIN_SUPPORT
+    centres, own = centres[fits], own[fits]
+    patches = np.zeros((len(channels) + len(pairs), 25, _PATCHES), np.float32)
+    planes, middle = patches.reshape(len(patches), -1), 12 * _PATCHES
+    for start in range(0, len(centres), _PATCHES):
+        some = centres[start : start + _PATCHES]
+        kernels.own_patches(channels, some, own[start : start + _PATCHES], step, patches)
+        kernels.subtract_pairs(planes, pairs, (0, planes.shape[1]))
+        yield planes, (middle, middle + len(some)), (5 * _PATCHES, _PATCHES), slots.take(some)

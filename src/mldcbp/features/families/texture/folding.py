@@ -6,6 +6,13 @@ import numpy as np
 
 from mldcbp.descriptors.cross_binary import DIRECTIONS, bit_pixel
 
+FOLDED_BINS = 102
+
+
+def bins_of_codes(orientation: bool) -> np.ndarray:
+    """The bin in which each of the 1024 codes counts, with or without its direction."""
+    return np.arange(1024, dtype=np.uint16) if orientation else folded_bins()
+
 
 @cache
 def folded_bins() -> np.ndarray:
