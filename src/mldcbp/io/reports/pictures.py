@@ -1,0 +1,159 @@
+"""Pixels as people see them: thumbnails of objects, and classes drawn over an image."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import PIL.Image
+from scipy.ndimage import maximum_filter
+
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.image import Image, PlaneIndex
+from mldcbp.core.outlines import Box
+from mldcbp.core.regions import Regions, plane_index
+
+THUMBNAIL_SIDE = 160
+_OVERLAY_SIDE = 1200
+#: The contrast is that of this much of the surroundings, so that a dim object looks dim.
+_CONTEXT = 512
+_CHANNEL_COLOURS = np.array([(1, 0, 1), (0, 1, 0), (0, 0.4, 1), (1, 0.6, 0), (0, 1, 1), (1, 0, 0)])
+
+
+def thumbnail(
+    image: Image,
+    regions: Regions | None = None,
+    plane: PlaneIndex | None = None,
+    label: int | None = None,
+    box: Box | None = None,
+) -> np.ndarray:
+    """An object with its outline and a little of its surroundings, as (row, column, 3) uint8.
+
+    Without a `label` it shows the `box`, or else the whole plane. Without a `plane`, that is the
+    middle one. The longer side has THUMBNAIL_SIDE pixels.
+    """
+    plane = tuple(side // 2 for side in image.shape[:-2]) if plane is None else plane
+    shape, mask = image.shape[-2:], None
+    if regions is not None and regions.source is not None and label is not None:
+        sections = regions.sections(plane)
+        rows = np.flatnonzero((sections.extents["label"] == label) & (sections.extents["area"] > 0))
+        if not len(rows):
+            raise ValueError(f"The object {label} has no pixels in this image.")
+        own = sections.box(rows)
+        box = _square(own, 1.5 * max(span.stop - span.start for span in own) + 12, shape)
+        if _longer_side(box) <= 8 * _CONTEXT:
+            mask = np.asarray(sections.mask(int(rows[0]), box))
+    box = box or (slice(0, shape[0]), slice(0, shape[1]))
+    context = _square(box, max(_CONTEXT, _longer_side(box)), shape)
+    pixels = _to_rgb(_read(image, plane, box, 320), _read(image, plane, context, 128), image.rgb)
+    zoom = THUMBNAIL_SIDE / max(pixels.shape[:2])
+    size = ceil(zoom * pixels.shape[1] - 1e-6), ceil(zoom * pixels.shape[0] - 1e-6)
+    picture = np.array(PIL.Image.fromarray(pixels).resize(size, PIL.Image.Resampling.BICUBIC))
+    if mask is not None:
+        grown = PIL.Image.fromarray(mask * np.uint8(255)).resize(size, PIL.Image.Resampling.BICUBIC)
+        # A little way out, where it hides nothing and cannot be taken for a stained rim.
+        near, far = (maximum_filter(np.asarray(grown) > 127, side) for side in (7, 11))
+        picture[far & ~near] = 0 if np.median(picture) > 100 else 200
+    return picture
+
+
+def _rims(labels: np.ndarray) -> np.ndarray:
+    """The pixels of each label that have another label beside them."""
+    padded = np.pad(labels, 1, "edge")
+    beside = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+    return np.any([labels != other for other in beside], axis=0) & (labels != 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    """One plane, or a part of it, with the classes to draw over it."""
+
+    name: str
+    #: (row, column, 3) uint8.
+    picture: np.ndarray
+    #: A key of `names` for each pixel that is to be coloured, and else 0.
+    values: np.ndarray
+    names: Mapping[int, str]
+    opacity: float
+    #: The (height, width) of what is shown, in `unit`.
+    size: tuple[float, float]
+    unit: str
+
+    @classmethod
+    def of_objects(cls, annotated: AnnotatedImage, table: pd.DataFrame) -> "Overlay":
+        """From the image's rows of a result table. It shows the plane that has most of them."""
+        image, shape = annotated.image, annotated.image.shape
+        plane = plane_index(table["plane"].value_counts().index[0], shape)
+        frame = annotated.regions.frame_of(plane)
+        rows = table[[plane_index(name, shape) in frame for name in table["plane"]]]
+        sections = annotated.regions.sections(plane)
+        known = np.flatnonzero(np.isin(sections.extents["label"], rows["label"].tolist()))
+        box = _square(sections.box(known[len(known) // 2]), _OVERLAY_SIDE, shape[-2:])
+        labels = np.asarray(sections.raster(box, known[:0]))
+        numbers, names = pd.factorize(rows["predicted"])
+        places = pd.Index(rows["label"].tolist()).get_indexer(labels.ravel()).reshape(labels.shape)
+        rim = _rims(labels)
+        if _longer_side(box) > _OVERLAY_SIDE / 2:
+            rim |= _rims(labels * ~rim)
+        values = np.append(numbers + 1, 0)[places] * rim
+        named = dict(enumerate(map(str, names), 1))
+        return cls._of(annotated.name, image, plane, box, values, named, 1.0)
+
+    @classmethod
+    def of_map(cls, image: Image, labels: Any, names: Mapping[int, str], name: str) -> "Overlay":
+        """From a map of the image, which may be coarser. It shows the middle plane."""
+        plane = tuple(side // 2 for side in image.shape[:-2])
+        step = ceil(max(labels.shape[-2:]) / _OVERLAY_SIDE)
+        box = slice(0, image.shape[-2]), slice(0, image.shape[-1])
+        values = np.asarray(labels[*plane, ::step, ::step])
+        return cls._of(name, image, plane, box, values, names, 0.4)
+
+    @classmethod
+    def _of(cls, name: str, image: Image, plane: PlaneIndex, box: Box, *drawn: Any) -> "Overlay":
+        pixels = _read(image, plane, box, _OVERLAY_SIDE)
+        height, width = np.multiply([s.stop - s.start for s in box], image.pixel_size or 1).tolist()
+        values, names, opacity = drawn
+        picture, unit = _to_rgb(pixels, pixels, image.rgb), "µm" if image.pixel_size else "pixels"
+        return cls(name, picture, values, names, opacity, (height, width), unit)
+
+
+def _longer_side(box: Box) -> int:
+    return int(max(span.stop - span.start for span in box))
+
+
+def _square(box: Box, side: float, shape: tuple[int, ...]) -> Box:
+    """Round the middle of a box, and moved or cut to lie inside the plane."""
+
+    def span(own: slice, length: int) -> slice:
+        start = max(min((own.start + own.stop - int(side)) // 2, length - int(side)), 0)
+        return slice(start, min(start + int(side), length))
+
+    return span(box[0], shape[0]), span(box[1], shape[1])
+
+
+def _read(image: Image, plane: PlaneIndex, box: Box, side: int) -> np.ndarray:
+    """(channel, row, column), at most `side` across, from the coarsest level that will do."""
+    wanted = min(side / _longer_side(box), 1) * image.shape[-1]
+    level = [image.data, *(a for a in image.coarser_levels if a.shape[-1] >= wanted)][-1]
+    zoom = level.shape[-1] / image.shape[-1]
+    step = ceil(zoom * _longer_side(box) / side)
+    spans = (slice(int(zoom * span.start), ceil(zoom * span.stop), step) for span in box)
+    return np.asarray(level[*plane, :, *spans])
+
+
+def _to_rgb(channels: np.ndarray, context: np.ndarray, rgb: bool) -> np.ndarray:
+    """Colour photographs stay as they are. The rest is stretched, and channels get colours."""
+    if rgb and channels.dtype == np.uint8:
+        return np.ascontiguousarray(np.moveaxis(channels, 0, -1))
+    channels, context = (
+        np.nan_to_num(a.astype(np.float32), posinf=0, neginf=0) for a in (channels, context)
+    )
+    axes = None if rgb else (1, 2)
+    low, high = np.quantile(context, [0.001, 0.999], axis=axes, keepdims=True)
+    high = np.maximum(high, np.quantile(channels, 0.99, axis=axes, keepdims=True))
+    levels = ((channels - low) / np.where(high > low, high - low, 1)).clip(0, 1)
+    colours = _CHANNEL_COLOURS[np.arange(len(levels)) % len(_CHANNEL_COLOURS)]
+    colours = np.eye(3) if rgb else np.ones((1, 3)) if len(levels) == 1 else colours
+    return (255 * np.tensordot(levels, colours, (0, 0))).clip(0, 255).round().astype(np.uint8)

@@ -1,0 +1,1 @@
+"""Thumbnails of the results, to look through and to correct."""

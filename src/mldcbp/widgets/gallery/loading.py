@@ -1,0 +1,55 @@
+"""Making thumbnails off the GUI thread, and remembering the latest."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+from qtpy.QtGui import QImage
+
+#: Gives a row's picture as (row, column, 3) uint8. It is called on one thread of its own.
+Thumbnail = Callable[[int], np.ndarray]
+#: About 40 MB, and more than the largest screen shows at once.
+CACHE_SIZE = 600
+
+
+class Loader:
+    """Pictures by row. It is polled, so that its thread never touches a widget."""
+
+    def __init__(self, thumbnail: Thumbnail) -> None:
+        self.thumbnail = thumbnail
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="mldcbp-gallery")
+        self._cache: OrderedDict[int, QImage | str] = OrderedDict()
+        self._pending: dict[int, Future[np.ndarray]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._pending)
+
+    def get(self, row: int) -> QImage | str | None:
+        """The picture, or why there is none, or None while it is being made."""
+        if row in self._cache:
+            self._cache.move_to_end(row)
+        elif row not in self._pending:
+            self._pending[row] = self._pool.submit(self.thumbnail, row)
+        return self._cache.get(row)
+
+    def collect(self, wanted: Collection[int]) -> bool:
+        """Take in what is ready, and give up what is no longer wanted. Returns whether any came."""
+        ready = {row: future for row, future in self._pending.items() if future.done()}
+        self._pending = {
+            row: future
+            for row, future in self._pending.items()
+            if row not in ready and (row in wanted or not future.cancel())
+        }
+        for row, future in ready.items():
+            error = future.exception()
+            self._cache[row] = (str(error) or repr(error)) if error else _to_qt(future.result())
+        while len(self._cache) > max(CACHE_SIZE, 2 * len(wanted)):
+            self._cache.popitem(last=False)
+        return bool(ready)
+
+
+def _to_qt(picture: np.ndarray) -> QImage:
+    height, width = picture.shape[:2]
+    return QImage(picture.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()

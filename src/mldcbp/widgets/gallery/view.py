@@ -1,0 +1,229 @@
+"""A grid of thumbnails for rows of a result table. It knows nothing of napari or the project."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from qtpy.QtCore import (
+    QEvent,
+    QItemSelectionModel,
+    QRect,
+    QRectF,
+    QSize,
+    QStringListModel,
+    Qt,
+    QTimer,
+    Signal,
+)
+from qtpy.QtGui import QColor, QImage, QPainter, QPen
+from qtpy.QtWidgets import QListView, QStyle, QStyledItemDelegate, QToolTip
+
+from mldcbp.widgets.gallery.loading import Loader, Thumbnail
+
+_LEAST_SIDE, _GAP, _FRAME = 88, 4, 3
+_NO_CLASS = "#808080"
+_KEYS = {int(Qt.Key.Key_0) + n: n for n in range(10)} | dict.fromkeys(
+    (int(Qt.Key.Key_Delete), int(Qt.Key.Key_Backspace)), 0
+)
+
+
+class Gallery(QListView):
+    """A "place" is a position in the gallery, and a "row" one in the table."""
+
+    #: A number key, or 0 for Delete, and the selected rows. The selection then moves on.
+    keyed = Signal(int, list)
+    #: The row that got a double click or Enter.
+    opened = Signal(int)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows = np.arange(0)
+        self._table, self._loader = pd.DataFrame(), Loader(np.empty)
+        self._colours: Mapping[str, str] = {}
+        self._judged: Sequence[str] | None = None
+        # A model of Qt's own, because laying out asks it about every row.
+        self.setModel(QStringListModel(self))
+        self.setItemDelegate(_Delegate(self))
+        self.setFlow(QListView.Flow.LeftToRight)
+        self.setWrapping(True)
+        self.setUniformItemSizes(True)
+        self.setResizeMode(QListView.ResizeMode.Adjust)
+        self.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
+        self.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
+        self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setStyleSheet("QListView { font-size: 11px; }")
+        self.doubleClicked.connect(self._open)
+        self._timer = QTimer(self)
+        self._timer.setInterval(30)
+        self._timer.timeout.connect(self._collect)
+
+    def show_rows(
+        self,
+        table: pd.DataFrame,
+        thumbnail: Thumbnail,
+        colours: Mapping[str, str],
+        rows: Sequence[int] | np.ndarray | None = None,
+        judged: Sequence[str] | None = None,
+    ) -> None:
+        """Show some rows in some order, or all. A row of -1 holds the place of one that is gone.
+
+        With `judged`, which has a class or "" for each of `rows`, the gallery is blind: it shows
+        those, and nothing of the table. Pictures are kept for as long as `thumbnail` is the same.
+        """
+        if thumbnail != self._loader.thumbnail:
+            self._loader.collect(())
+            self._loader = Loader(thumbnail)
+        self.rows = np.arange(len(table)) if rows is None else np.array(rows, int)
+        self.update_rows(table, colours, judged)
+        self.model().setStringList([""] * len(self.rows))
+        waiting = (place for place, name in enumerate(judged or ()) if not name)
+        self.setCurrentIndex(self.model().index(next(waiting, 0)))
+
+    def update_rows(
+        self, table: pd.DataFrame, colours: Mapping[str, str], judged: Sequence[str] | None = None
+    ) -> None:
+        """New classes for the same rows. The pictures, the scrolling and the selection stay."""
+        self._table, self._colours, self._judged = table, colours, judged
+        self.viewport().update()
+
+    def selected_places(self) -> list[int]:
+        spans = self.selectionModel().selection()
+        return sorted({place for span in spans for place in range(span.top(), span.bottom() + 1)})
+
+    @property
+    def busy(self) -> bool:
+        return self._loader.busy
+
+    def caption(self, place: int) -> tuple[str, str]:
+        """The class that is shown, and its confidence or a tick for the user's own."""
+        if self._judged is not None:
+            return self._judged[place], ""
+        if annotated := self._cell(place, "annotated"):
+            return annotated, "✓"
+        confidence = self._cell(place, "confidence")
+        return self._cell(place, "predicted"), confidence and f"{float(confidence):.0%}"
+
+    def tip(self, place: int) -> str:
+        """As plain text."""
+        columns = "file", "plane", "label", "annotated", "predicted", "note"
+        cells = {name: self._cell(place, name) for name in columns if self._judged is None}
+        lines = [f"{name}: {text}" for name, text in cells.items() if text]
+        picture = self._picture(place)
+        return "\n".join([*lines, picture] if isinstance(picture, str) else lines)
+
+    def keyPressEvent(self, event: Any) -> None:
+        rows, places = self.rows, self.selected_places()
+        if (number := _number(event)) is not None:
+            if places:
+                self.keyed.emit(number, rows[places].tolist())
+            if places and self.rows is rows:
+                after = self.model().index(min(places[-1] + 1, len(rows) - 1))
+                self.selectionModel().setCurrentIndex(
+                    after, QItemSelectionModel.SelectionFlag.ClearAndSelect
+                )
+        elif event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self._open(self.currentIndex())
+        else:
+            super().keyPressEvent(event)
+
+    def event(self, event: Any) -> bool:
+        if event.type() == QEvent.Type.ShortcutOverride and _number(event) is not None:
+            event.accept()  # while it has the focus, the number keys are its own
+            return True
+        return bool(super().event(event))
+
+    def viewportEvent(self, event: Any) -> bool:
+        if event.type() == QEvent.Type.ToolTip and (index := self.indexAt(event.pos())).isValid():
+            text = escape(self.tip(index.row())).replace("\n", "<br>")
+            QToolTip.showText(event.globalPos(), text and f"<qt>{text}</qt>", self)
+            return True
+        return bool(super().viewportEvent(event))
+
+    def resizeEvent(self, event: Any) -> None:
+        width = self.viewport().width() - 2
+        side = max(width // max(width // _LEAST_SIDE, 1), _LEAST_SIDE)
+        self.setGridSize(QSize(side, side + self.fontMetrics().height()))
+        super().resizeEvent(event)
+
+    def updateGeometries(self) -> None:
+        super().updateGeometries()
+        self.verticalScrollBar().setSingleStep(_LEAST_SIDE // 3)
+
+    def _open(self, index: Any) -> None:
+        if index.isValid() and self.rows[index.row()] >= 0:
+            self.opened.emit(int(self.rows[index.row()]))
+
+    def _cell(self, place: int, column: str) -> str:
+        row = self.rows[place]
+        value = self._table[column].iat[row] if row >= 0 and column in self._table else None
+        return "" if pd.isna(value) else str(value)
+
+    def _picture(self, place: int) -> QImage | str | None:
+        if self.rows[place] < 0:
+            return "This object is not among the results any more."
+        picture = self._loader.get(int(self.rows[place]))
+        if picture is None and not self._timer.isActive():
+            self._timer.start()
+        return picture
+
+    def _collect(self) -> None:
+        def top(place: int) -> int:
+            return int(self.visualRect(self.model().index(place)).top())
+
+        limits = -self.gridSize().height(), self.viewport().height()
+        first, last = (bisect_left(range(len(self.rows)), limit, key=top) for limit in limits)
+        if self._loader.collect(set(self.rows[first:last].tolist())):
+            self.viewport().update()
+        if not self._loader.busy:
+            self._timer.stop()
+
+    def _draw(self, painter: QPainter, cell: QRect, place: int, selected: bool) -> None:
+        (name, mark), picture = self.caption(place), self._picture(place)
+        ink, metrics = self.palette().text().color(), self.fontMetrics()
+        if selected:  # inverted, which no class's colour can be taken for
+            painter.fillRect(cell, ink)
+            ink = QColor("white" if ink.lightness() < 128 else "black")
+        side = cell.width() - 2 * _GAP
+        frame = QRectF(cell.left() + _GAP, cell.top() + _GAP, side, side)
+        inner = frame.adjusted(_FRAME, _FRAME, -_FRAME, -_FRAME)
+        painter.fillRect(frame, QColor(self._colours.get(name, _NO_CLASS)))
+        painter.fillRect(inner, QColor("#303030"))
+        if isinstance(picture, QImage):
+            target = QRectF(picture.rect())
+            target.setSize(target.size().scaled(inner.size(), Qt.AspectRatioMode.KeepAspectRatio))
+            target.moveCenter(inner.center())
+            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+            painter.drawImage(target, picture)
+        elif picture:
+            painter.setPen(QPen(QColor("white")))
+            painter.drawText(inner, Qt.AlignmentFlag.AlignCenter, "no picture")
+        line = QRectF(frame.left(), frame.bottom() + 1, side, metrics.height())
+        room = side - metrics.horizontalAdvance(mark) - 2
+        painter.setPen(QPen(ink))
+        painter.drawText(line, Qt.AlignmentFlag.AlignRight, mark)
+        short = metrics.elidedText(name or "?", Qt.TextElideMode.ElideRight, room)
+        painter.drawText(line, Qt.AlignmentFlag.AlignLeft, short)
+
+
+class _Delegate(QStyledItemDelegate):
+    def paint(self, painter: QPainter, option: Any, index: Any) -> None:
+        painter.save()
+        selected = bool(option.state & QStyle.StateFlag.State_Selected)
+        self.parent()._draw(painter, option.rect, index.row(), selected)
+        painter.restore()
+
+    def sizeHint(self, option: Any, index: Any) -> QSize:
+        return self.parent().gridSize()
+
+
+def _number(event: Any) -> int | None:
+    # Shift is let through, because some keyboards need it for their digits.
+    held = event.modifiers() & (
+        Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
+    )
+    return None if held else _KEYS.get(event.key())
