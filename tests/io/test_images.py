@@ -8,11 +8,14 @@ import zlib
 import imagecodecs
 import numpy as np
 import PIL.Image
+import psutil
 import pytest
 import tifffile
 import zarr
 from numpy.testing import assert_array_equal
+from ome_zarr_files import write_ome_zarr
 
+from mldcbp.core.image import as_image
 from mldcbp.io.images.reading import AmbiguousAxesError, is_image_file, read_image, read_labels
 
 lazy_or_not = pytest.mark.parametrize("lazy", [False, True])
@@ -65,19 +68,48 @@ def test_planar_rgb_ends_in_samples(tif, lazy, compression):
     assert_array_equal(np.asarray(read_labels(tif, lazy=lazy)), pixels)
 
 
+@lazy_or_not
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("options", [{}, {"metadata": None}, {"metadata": {"axes": "YXS"}}])
+def test_a_fourth_channel_is_dropped_only_if_constant_or_called_alpha(tif, dtype, options, lazy):
+    def channels(axes=None):
+        return read_image(tif, axes=axes, lazy=lazy).image.channels
+
+    pixels = noise(20, 30, 4, dtype=dtype)
+    tifffile.imwrite(tif, pixels, photometric="rgb", **options)
+    assert_array_equal(np.asarray(read_image(tif).image.data), np.moveaxis(pixels, -1, 0))
+    assert [channels(axes) for axes in ("YXC", "CYX", "YXS")] == [4, 4, 3]
+    assert as_image(pixels, channel_axis=-1).channels == 4
+    pixels[..., 3] = 255
+    tifffile.imwrite(tif, pixels, photometric="rgb", **options)
+    assert [channels(axes) for axes in (None, "CYX", "YXC")] == [3, 3, 4]
+    assert as_image(pixels, channel_axis=-1).rgb
+
+
+def test_the_alpha_of_a_png_can_be_called_a_channel(tmp_path):
+    PIL.Image.fromarray(noise(20, 30, 4)).save(tmp_path / "a.png")
+    assert read_image(tmp_path / "a.png").image.rgb
+    assert read_image(tmp_path / "a.png", axes="YXC").image.channels == 4
+
+
 @pytest.mark.parametrize(
-    ("dtype", "options", "channels"),
+    ("labels", "names"),
     [
-        (np.uint8, {"photometric": "rgb"}, 4),
-        (np.uint16, {"photometric": "rgb", "metadata": None}, 4),
-        (np.uint16, {"photometric": "rgb"}, 4),
-        (np.uint8, {"photometric": "minisblack", "planarconfig": "contig"}, 4),
+        (["DAPI", "β"] * 3, ("DAPI", "β")),
+        ([f"c:{c}/2 z:1/3 - day1" for c in (1, 2)] * 3, ()),
+        (["a_w1.TIF", "a_w2.TIF"] * 3, ()),
+        (list("abcdef"), ()),
     ],
 )
-def test_alpha_is_dropped_and_a_fourth_channel_is_kept(tif, dtype, options, channels):
-    pixels = noise(20, 30, 4, dtype=dtype)
-    tifffile.imwrite(tif, pixels, **options)
-    assert_array_equal(read_image(tif).image.data, np.moveaxis(pixels, -1, 0)[:channels])
+def test_what_imagej_says_of_a_stack(tif, labels, names):
+    space = {"unit": "nm", "spacing": 2000, "xorigin": -8, "zorigin": 1}
+    metadata = {"axes": "ZCYX", "Labels": labels, **space}
+    tifffile.imwrite(
+        tif, noise(3, 2, 8, 8), imagej=True, resolution=(0.004,) * 2, metadata=metadata
+    )
+    image = read_image(tif).image
+    assert (image.axes, image.channel_names, image.z_spacing) == ("ZYX", names, 2)
+    assert image.origin == pytest.approx((-2, 0, 2))
 
 
 def test_rgb_channels_of_a_hyperstack_all_stay_channels(tif):
@@ -129,20 +161,13 @@ def test_series_of_one_shape_are_positions(tif, lazy):
     assert_array_equal(np.asarray(file.data), pixels)
 
 
-def test_series_of_several_shapes_are_refused(tif):
-    with tifffile.TiffWriter(tif, ome=True) as writer:
-        writer.write(noise(20, 30))
-        writer.write(noise(25, 30))
-    with pytest.raises(ValueError, match="holds 2 images"):
-        read_image(tif)
-
-
 def test_a_pyramid_is_lazy(tif):
     pixels = noise(64, 96)
     with tifffile.TiffWriter(tif, ome=True) as writer:
         writer.write(pixels, subifds=1, tile=(32, 32))
         writer.write(pixels[::2, ::2], subfiletype=1, tile=(32, 32))
     assert_array_equal(read_image(tif).levels[1].compute(), pixels[::2, ::2])
+    assert read_image(tif).image.coarser_levels[0].shape == (1, 32, 48)
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])
@@ -156,6 +181,14 @@ def test_one_large_strip_is_many_chunks_that_another_process_reads(tif, compress
     )
     output = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(data))
     assert int(output) == pixels[1000:, 1000:].sum()
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_lazy_image_holds_no_file_open_which_windows_could_not_replace(tif, compression):
+    tifffile.imwrite(tif, noise(8, 8), compression=compression)
+    data = pickle.loads(pickle.dumps(read_image(tif, lazy=True).data))
+    assert_array_equal(data.compute(), noise(8, 8))
+    assert str(tif) not in [file.path for file in psutil.Process().open_files()]
 
 
 def test_a_file_that_changed_is_not_read_by_a_worker(tif):
@@ -212,6 +245,22 @@ def test_ome_zarr(tmp_path, version):
     file = read_image(tmp_path / "a.zarr")
     assert (file.axes, file.pixel_size, len(file.levels)) == ("CZYX", (0.25, 0.5), 2)
     assert_array_equal(pickle.loads(pickle.dumps(file.data)).compute(), pixels[0])
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5", "0.6"])
+def test_what_ome_zarr_says_of_a_stack(tmp_path, version):
+    write_ome_zarr(
+        zarr.open_group(tmp_path / "a.zarr", zarr_format=2 if version == "0.4" else 3),
+        noise(2, 3, 8, 9),
+        "czyx",
+        version=version,
+        scale=[1, 2000, 500, 250],
+        translation=[0, 4000, -1000, 3000],
+        omero={"channels": [{"label": "DAPI"}, {"label": "GFP"}]},
+    )
+    image = read_image(tmp_path / "a.zarr").image
+    assert (image.axes, image.channel_names) == ("ZYX", ("DAPI", "GFP"))
+    assert (image.z_spacing, image.pixel_size, image.origin) == (2, (0.5, 0.25), (4, -1, 3))
 
 
 def test_plain_zarr(tmp_path):

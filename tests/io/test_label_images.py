@@ -4,8 +4,11 @@ from itertools import product
 import dask.array
 import numpy as np
 import pytest
+import tifffile
+import zarr
 from numpy.testing import assert_array_equal
 
+from mldcbp.core.image import Image
 from mldcbp.io.images.reading import read_image, read_labels
 from mldcbp.io.images.writing import write_label_tiles, write_labels
 
@@ -47,6 +50,56 @@ def test_labels_come_back_as_written(path, shape, dtype):
     assert (file.pixel_size, file.class_names) == ((0.3, 0.7), NAMES)
     for read in (file.data, read_labels(path, lazy=False)):
         assert_array_equal(np.asarray(read), labels.astype(dtype.lstrip(">")), strict=True)
+
+
+def stack(axes, *planes):
+    labels = labels_of(*planes, 100, 100, dtype=np.uint8)
+    place = {"plane_axes": axes, "z_spacing": 2.0, "origin": (4.0, 10.0, -3.0)}
+    return labels, Image(labels[..., None, :, :], (0.5, 0.25), **place)
+
+
+@pytest.mark.parametrize("axes", ["Z", "TZ", "ZT", "RZ", "ZRT", "QZQ"])
+def test_axes_spacing_and_origin_come_back(path, axes):
+    labels, like = stack(axes, *(3, 2, 4)[: len(axes)])
+    write_labels(labels, path, like=like, class_names={1: "images=7\nβ"})
+    file = read_image(path, lazy=True)
+    assert_array_equal(file.data.compute(), labels)
+    assert file.class_names == {1: "images=7\nβ"}
+    for field in ("axes", "pixel_size", "z_spacing", "origin"):
+        assert getattr(file.image, field) == getattr(like, field)
+
+
+def test_an_unnamed_axis_does_not_become_depth(path):
+    write_labels(labels_of(3, 9, 9), path)
+    assert (read_image(path).axes, read_image(path, axes="TYX").axes) == ("QYX", "TYX")
+    with pytest.raises(ValueError, match="do not lie on"):
+        write_labels(labels_of(3, 9, 9), path, like=stack("Z", 3)[1], overwrite=True)
+
+
+def test_a_tiff_is_a_hyperstack_in_the_order_of_imagej(tmp_path):
+    labels, like = stack("ZT", 3, 2)
+    write_labels(labels, tmp_path / "a.tif", like=like)
+    with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
+        assert (tiff.series[0].kind, tiff.series[0].axes) == ("imagej", "TZYX")
+        assert_array_equal(tiff.asarray(), labels.swapaxes(0, 1))
+        expected = {"unit": "micron", "spacing": 2, "xorigin": 12, "yorigin": -20, "zorigin": -2}
+        assert expected.items() <= tiff.imagej_metadata.items()
+        assert tiff.pages.first.resolution == (4, 2)
+        assert len(tiff.pages.first.dataoffsets) != 2  # which ImageJ would misread
+
+
+@pytest.mark.parametrize(("axes", "names"), [("ZT", "tzyx"), ("ZRT", "trzyx"), ("QZQ", "qzyx")])
+def test_a_zarr_is_valid_ome_zarr(tmp_path, axes, names):
+    from ome_zarr_models.v04.image_label import ImageLabelAttrs
+
+    labels, like = stack(axes, *(3, 2, 4)[: len(axes)])
+    write_labels(labels, tmp_path / "a.zarr", like=like, class_names=NAMES)
+    group = zarr.open_group(tmp_path / "a.zarr", mode="r")
+    (pyramid,) = ImageLabelAttrs.model_validate(dict(group.attrs)).multiscales
+    scale, shift = pyramid.datasets[0].coordinateTransformations
+    assert "".join(axis.name for axis in pyramid.axes) == names
+    assert (scale.scale[-3:], shift.translation[-3:]) == ([2, 0.5, 0.25], [4, 10, -3])
+    assert_array_equal(group["0"][..., 1, :, :].sum(), labels.take(1, axes.index("Z")).sum())
 
 
 def test_a_confidence_map_is_no_label_image(path):

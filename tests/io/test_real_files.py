@@ -1,11 +1,13 @@
 """Files as other programs saved them. These tests skip where the data folder is absent."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from mldcbp.datasets.dataset import find_images, find_regions_file, load_dataset
-from mldcbp.io.images.reading import read_image, read_labels
+from mldcbp.io.images.reading import list_series, read_image, read_labels
 from mldcbp.io.regions.reading import read_rois
 from mldcbp.io.tables import read_class_table
 
@@ -41,6 +43,25 @@ def test_images(data, name, axes, shape, size):
 def test_imagej_areas(data, name, area):
     (outline,) = read_rois(data / "formats" / name)
     assert outline.mask(np.s_[0:200, 0:200]).sum() == area
+
+
+@pytest.mark.parametrize(
+    ("name", "series", "shape", "size", "names"),
+    [
+        ("DAPI_GFP.czi", "", (2, 640, 640), None, ("DAPI", "GFP")),
+        ("*.nd2", "", (4, 256, 256), 0.32339, ("Mono", "DAPI", "FITC BP", "TRITC BP")),
+        ("*.lif", "x_y_z_t_lambdaEmi", (2, 11, 10, 64, 64), 0.10481, ()),
+        ("*.ndpi", "", (3, 4864, 3968), 0.22818, ()),
+        ("*.vsi", "", (11, 2, 1682, 1645), 0.10833, ("C405", "C488")),
+    ],
+)
+def test_makers_formats(data, name, series, shape, size, names):
+    (path,) = (data / "formats/vendor").glob(name)
+    assert series in list_series(path)
+    image, lazy = (read_image(path, series=series, lazy=lazy).image for lazy in (False, True))
+    assert (image.data.shape, image.channel_names) == (shape, names)
+    assert image.pixel_size == (size and pytest.approx((size, size), rel=1e-4))
+    assert_array_equal(pickle.loads(pickle.dumps(lazy.data))[-1].compute(), image.data[-1])
 
 
 def test_roi_sets(data):

@@ -1,3 +1,4 @@
+import gzip
 import json
 import struct
 import zipfile
@@ -7,6 +8,7 @@ from pathlib import Path
 import dask.array
 import numpy as np
 import pytest
+import shapely
 from numpy.testing import assert_array_equal
 from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi, roiwrite
 
@@ -65,9 +67,22 @@ def test_rounded_corners(through_imagej):
 def test_sub_pixel_coordinates(through_imagej):
     exact = {"xd": 1.7, "yd": 2.2, "widthd": 3.0, "heightd": 2.1}
     (box,) = through_imagej(replace(BOX, options=ROI_OPTIONS.SUB_PIXEL_RESOLUTION, **exact))
-    assert box.box((64, 64)) == np.s_[2:4, 2:5]
-    (polygon,) = through_imagej(ImagejRoi.frompoints([[1.25, 2], [9, 2], [9, 7.75]]))
-    assert polygon.rings[0].tolist() == [[1.5, 0.75], [1.5, 8.5], [7.25, 8.5]]
+    assert box.box((64, 64)) == np.s_[2:5, 1:4]  # as ImageJ 1.53 measures it
+    (polygon,) = through_imagej(ImagejRoi.frompoints([[1.3, 2], [9, 2], [9, 7.75]]))
+    assert polygon.rings[0] == pytest.approx(np.array([[1.5, 0.8], [1.5, 8.5], [7.25, 8.5]]))
+
+
+@pytest.mark.parametrize(
+    ("points", "area"),
+    [
+        ([[20, 10], [30, 20], [20, 30], [10, 20]], 200),
+        ([[20.5, 10.5], [30.5, 20.5], [20.5, 30.5], [10.5, 20.5]], 200),
+        ([[5.5, 5.5], [25.5, 5.5], [25.5, 25.5], [5.5, 25.5]], 400),
+    ],
+)
+def test_centres_on_an_edge_count_on_one_side_as_in_imagej(through_imagej, points, area):
+    (outline,) = through_imagej(ImagejRoi.frompoints(points))
+    assert mask(outline).sum() == area
 
 
 def test_a_spline_bulges_beyond_its_knots(through_imagej):
@@ -112,6 +127,16 @@ def test_imagej_positions(through_imagej, position, image_file, planes):
     assert [o.plane for o in through_imagej(replace(BOX, **position), image_file)] == planes
 
 
+def test_a_roi_with_only_a_depth_is_one_region_on_every_frame(through_imagej, path):
+    image = stack("TZYX", 2, 3)
+    write_geojson(through_imagej(replace(BOX, z_position=2), image), path, axes="TZYX")
+    (outline,) = read_rois(path, image)
+    on = [index for index in np.ndindex(2, 3) if outline.lies_on(index)]
+    assert on == outline.planes((2, 3)) == [(0, 1), (1, 1)]
+    with pytest.raises(ValueError, match="does not have"):
+        outline.planes((2, 1))
+
+
 def test_a_position_outside_the_stack_is_refused(through_imagej):
     with pytest.raises(ValueError, match=r"'box'.*outside a stack"):
         through_imagej(replace(BOX, position=5), stack("ZYX", 4))
@@ -127,6 +152,39 @@ def test_qupath_features(path, wrap):
     assert (outline.box((64, 64)), mask(outline).sum()) == (np.s_[1:7, 2:8], 32)
 
 
+@pytest.mark.parametrize("name", ["a.geojson.gz", "A.ZIP"])
+def test_packed_exports_with_the_classes_of_old_qupath(tmp_path, name):
+    kinds = [{"name": "Positive", "parentClass": {"name": n}} for n in ("Tumor", "Stroma")]
+    square = {"type": "Polygon", "coordinates": [SQUARE]}
+    text = json.dumps([{"geometry": square, "properties": {"classification": k}} for k in kinds])
+    (tmp_path / "a.geojson.gz").write_bytes(gzip.compress(text.encode()))
+    with zipfile.ZipFile(tmp_path / "A.ZIP", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.geojson", text)
+    assert is_roi_file(tmp_path / name)
+    found = [outline.class_name for outline in read_rois(tmp_path / name)]
+    assert found == ["Tumor: Positive", "Stroma: Positive"]
+
+
+def test_tangled_outlines_are_written_valid_and_with_a_colour(path):
+    random = np.random.default_rng(0)
+    outlines = [
+        Outline(list(random.integers(0, 63 * grid, (rings, 7, 2)) / grid), class_name="x")
+        for rings in (1, 2, 3)
+        for grid in (1, 1, 1, 997, 997, 997)
+    ]
+    write_geojson(outlines, path)
+    for outline, feature in zip(outlines, json.loads(path.read_text())["features"], strict=True):
+        shape = shapely.geometry.shape(feature["geometry"])
+        assert shape.geom_type in {"Polygon", "MultiPolygon"}
+        assert shape.is_valid and shapely.set_precision(shape, 0.01, mode="pointwise").is_valid
+        lines = shapely.geometrycollections(
+            [shapely.LinearRing(r[:, ::-1] + 0.5) for r in outline.rings]
+        )
+        clear = ~shapely.dwithin(lines, shapely.points(X, Y), 0.02)
+        assert_array_equal(shapely.contains_xy(shape, X, Y)[clear], mask(outline)[clear])
+        assert len(feature["properties"]["classification"]["color"]) == 3
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_traced_labels_come_back_from_geojson(path, seed):
     ids = np.uint64([0, 1, 1, 1, 1, 7, 2**63 + 5])
@@ -134,6 +192,7 @@ def test_traced_labels_come_back_from_geojson(path, seed):
     traced = trace_labels(labels)
     assert list(traced) == [1, 7, 2**63 + 5]
     write_geojson(traced.values(), path)
+    assert shapely.is_valid(shapely.from_geojson(path.read_text()).geoms).all()
     for outline in [*traced.values(), *read_rois(path)]:
         assert_array_equal(mask(outline, labels.shape), labels == int(outline.name))
 
@@ -154,7 +213,7 @@ def test_an_island_in_a_hole_is_a_polygon_of_its_own(path):
     write_geojson(trace_labels(labels).values(), path)
     geometry = json.loads(path.read_text())["features"][0]["geometry"]
     corners = [[min(ring) for ring in polygon] for polygon in geometry["coordinates"]]
-    assert (geometry["type"], corners) == ("MultiPolygon", [[[1, 1], [2, 2]], [[3, 3]]])
+    assert (geometry["type"], sorted(corners)) == ("MultiPolygon", [[[1, 1], [2, 2]], [[3, 3]]])
 
 
 def test_what_qupath_is_told(path):

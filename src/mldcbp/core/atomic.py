@@ -43,6 +43,9 @@ def check_target(path: PathLike, *, overwrite: bool) -> Path:
         raise FileNotFoundError(f"The folder {target.parent} does not exist. Create it first.")
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"The folder {target.parent} is read-only. Choose another folder.")
+    if target.is_file():  # Windows will not replace a file that Excel, say, has open
+        with explaining_write_errors(target):
+            target.open("rb+").close()
     return target
 
 

@@ -18,13 +18,12 @@ from mldcbp.core.image import UNNAMED
 from mldcbp.core.outlines import Outline
 from mldcbp.io.refusals import BadFileError, open_member
 from mldcbp.io.regions.coordinates import from_xy, plane_at, to_xy
+from mldcbp.io.regions.polygons import valid_polygons
 
 _MOST_BYTES = 256 * 2**20
 _WITHOUT_AREA = {"Point", "MultiPoint", "LineString", "MultiLineString"}
 # QuPath's z and t cannot say "every plane", nor name a position, so we note the index too.
 _PLANE_PROPERTY = "mldcbpPlane"
-# QuPath rounds the vertices that it reads to this many pixels.
-_QUPATH_GRID = 0.01
 
 
 def is_zipped_export(archive: zipfile.ZipFile) -> bool:
@@ -143,32 +142,13 @@ def _position(
 def _geometry(outline: Outline, axes: str | None) -> dict[str, Any] | None:
     if not all(np.isfinite(ring).all() for ring in outline.rings):
         raise ValueError(f"The region {outline.name!r} has a vertex that is not a number.")
-    area = _valid_area(outline.rings)
+    area = valid_polygons([to_xy(ring) for ring in outline.rings])
     if area.is_empty:
         return None
-    geometry = json.loads(shapely.to_geojson(shapely.orient_polygons(area)))
+    geometry = json.loads(shapely.to_geojson(area))
     if outline.plane:
         geometry["plane"] = _qupath_plane(outline.plane, axes)
     return geometry
-
-
-def _valid_area(rings: Sequence[np.ndarray]) -> Any:
-    """What lies in an odd number of the rings. One invalid shape makes QuPath refuse a file."""
-    loops = [shapely.Polygon(to_xy(ring)) for ring in rings if len(ring) >= 3]
-    areas = [_polygons(shapely.make_valid(loop)) for loop in loops] or [shapely.Polygon()]
-    while len(areas) > 1:  # in pairs, or a region with many holes would take quadratic time
-        half = len(areas) // 2
-        areas[: 2 * half] = shapely.symmetric_difference(areas[:half], areas[half : 2 * half])
-    if not shapely.set_precision(areas[0], _QUPATH_GRID, mode="pointwise").is_valid:
-        return shapely.set_precision(areas[0], _QUPATH_GRID)
-    return areas[0]
-
-
-def _polygons(geometry: Any) -> Any:
-    """Without the lines that are left of spikes, and of bridges to holes."""
-    parts = shapely.get_parts(shapely.get_parts(geometry))
-    polygons = [part for part in parts if part.geom_type == "Polygon"]
-    return polygons[0] if len(polygons) == 1 else shapely.MultiPolygon(polygons)
 
 
 def _qupath_plane(plane: Sequence[int | None], axes: str | None) -> dict[str, int]:
