@@ -137,7 +137,7 @@ def test_inner_folds_stay_in_the_training_set_and_keep_groups_whole(grouped):
 def test_other_test_images_change_no_choice(plain, monkeypatch):
     ((_, test),) = splits_of(plain, 1)
     order = np.arange(len(plain))
-    order[test] = test[0]
+    order[test] = np.roll(test, len(test) // 2)
     kept, kept_bins = [], DRLBP.kept_bins
 
     def record(self, counts):

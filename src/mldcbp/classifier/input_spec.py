@@ -31,13 +31,20 @@ class InputSpec:
     def margin(self) -> int:
         return max(family.margin for family in self.families)
 
+    @property
+    def used_channels(self) -> list[str]:
+        """Their names, or else their numbers."""
+        numbers = self.picked or range(self.channels)
+        names = [self.channel_names[n] for n in numbers] if self.channel_names else []
+        return names if len(set(names)) == len(numbers) else list(map(str, numbers))
+
     def prepare(self, annotated: AnnotatedImage) -> AnnotatedImage:
         """An image and its regions as they are measured. The labels stay the same."""
         return annotated.with_image(self.prepare_image(annotated.image))
 
     def prepare_image(self, image: Image) -> Image:
         """The channels to measure at the model's pixel size, or a refusal."""
-        image = self.resampled(self._matching_channels(image))
+        image = self.resampled(self.matching_channels(image))
         check_size(image, max(family.reach for family in self.families))
         return image
 
@@ -73,7 +80,8 @@ class InputSpec:
             return f"assumed to have {describe_size(self.pixel_size)}"
         return ""
 
-    def _matching_channels(self, image: Image) -> Image:
+    def matching_channels(self, image: Image) -> Image:
+        """Those that the model uses, in its order, or a refusal."""
         if self.channel_names and image.channel_names not in {(), self.channel_names}:
             wanted = [self.channel_names[n] for n in self.picked or range(self.channels)]
             found = [name.casefold() for name in image.channel_names]

@@ -17,6 +17,7 @@ from mldcbp.core.regions import Frame, plane_name
 from mldcbp.core.sections import SIDES
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.family import says_something
+from mldcbp.features.measures import measure_columns, measure_objects
 from mldcbp.features.measuring import Measured, measure_regions
 from mldcbp.features.region_histograms import count_codes
 
@@ -32,9 +33,16 @@ Columns = dict[str, Any]
 Measure = Callable[[AnnotatedImage, Frame], Iterable[Measured]]
 
 
-def prediction_columns(classes: Iterable[Any], *, by_region: bool) -> list[str]:
-    """The columns of `prediction_table`, which a batch needs before it has read a file."""
+def prediction_columns(
+    classes: Iterable[Any], *, by_region: bool, measures: InputSpec | None = None
+) -> list[str]:
+    """The columns of `prediction_table`, which a batch needs before it has read a file.
+
+    `measures` is the model's input, if the table is to have them.
+    """
     own = ["predicted", "confidence", "unfamiliar", *(f"probability_{name}" for name in classes)]
+    if measures and by_region:
+        own += measure_columns(measures.used_channels)
     return _columns(own, by_region)
 
 
@@ -50,6 +58,7 @@ def prediction_table(
     frames: Sequence[Frame] | None = None,
     progress: Progress | None = None,
     measure: Measure | None = None,
+    measures: bool = False,
 ) -> pd.DataFrame:
     """A row for each object of some frames, or of all. One without a class has a note why."""
     annotated = as_classified(spec, annotated)
@@ -77,7 +86,12 @@ def prediction_table(
     if regions.track_axis is not None:
         prediction = _by_track(prediction, rows, regions.track_axis, regions.spanned_axes)
     rows["note"] = _notes(prediction.confidence > 0, rows, spec.note(annotated.image))
-    return _table(rows, describe_prediction(prediction, classes), annotated)
+    own = describe_prediction(prediction, classes)
+    if measures and regions.source is not None:
+        picked = replace(annotated, image=spec.matching_channels(annotated.image))
+        values = np.concatenate([measure_objects(picked, frame, progress) for frame in frames])
+        own |= dict(zip(measure_columns(spec.used_channels), values.T, strict=True))
+    return _table(rows, own, annotated)
 
 
 def histogram_table(

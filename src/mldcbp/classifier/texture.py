@@ -293,6 +293,7 @@ class TextureClassifier:
         *,
         axes: str | None = None,
         tracks: bool = False,
+        measures: bool = False,
         pixel_size: Size = None,
         progress: Progress | None = None,
     ) -> pd.DataFrame:
@@ -306,6 +307,9 @@ class TextureClassifier:
             A letter for each axis, such as "TZYX". Along Z, a label is one object.
         tracks : bool
             Along T, a label is one track, all of whose rows get one class.
+        measures : bool
+            Add each object's perimeter, axes and solidity, in pixels and in µm, and the mean and
+            the deviation of each channel that the model uses.
         pixel_size, progress
             As for `fit`.
 
@@ -316,7 +320,7 @@ class TextureClassifier:
         """
         picture = self._reading(pixel_size, axes, fitted=True).image(image)
         annotated = AnnotatedImage.of(picture, labels, tracks=tracks)
-        table = self.predict_table(annotated, progress=progress)
+        table = self.predict_table(annotated, progress=progress, measures=measures)
         return table.drop(columns=["file", "group", "annotated"])
 
     def predict_table(
@@ -325,10 +329,19 @@ class TextureClassifier:
         frames: Sequence[Frame] | None = None,
         progress: Progress | None = None,
         measure: results.Measure | None = None,
+        *,
+        measures: bool = False,
     ) -> pd.DataFrame:
         """The table that the viewer and the command line give for one image."""
         return results.prediction_table(
-            self._fitted(), self.head_, self.classes_, annotated, frames, progress, measure
+            self._fitted(),
+            self.head_,
+            self.classes_,
+            annotated,
+            frames,
+            progress,
+            measure,
+            measures,
         )
 
     def predict_examples(self, examples: Examples) -> Prediction:

@@ -1,0 +1,92 @@
+"""Shape and intensity as a table reports them, under scikit-image's names. No model uses these."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.image import PixelSize
+from mldcbp.core.parallel import Progress
+from mldcbp.core.regions import Frame
+from mldcbp.descriptors.base import plain_pixels
+from mldcbp.features.family import FeatureFamily, FeatureSettings, Patch
+from mldcbp.features.geometry import Geometry
+from mldcbp.features.measuring import collect, measure_regions
+
+_LENGTHS = "perimeter", "axis_minor_length", "axis_major_length"
+
+
+def measure_columns(channels: list[str]) -> list[str]:
+    endings = [f"_{name}" for name in channels] if len(channels) > 1 else [""]
+    intensities = (f"intensity_{kind}{end}" for kind in ("mean", "std") for end in endings)
+    return [*_LENGTHS, *(f"{name}_um" for name in _LENGTHS), "solidity", *intensities]
+
+
+def measure_objects(
+    annotated: AnnotatedImage, frame: Frame, progress: Progress | None = None
+) -> np.ndarray:
+    """A row of `measure_columns` for each object, with NaN for what is not known.
+
+    Its shape is that of its largest section, and its intensity that of all its pixels.
+    """
+    image, objects = annotated.image, annotated.regions.objects(frame)
+    size = image.pixel_size if image.calibrated else None
+    families = _Lengths(pixel_size=size), _Sums(channels=image.channels)
+    shape, sums = (np.zeros((len(objects["label"]), family.width)) for family in families)
+    for number, plane in enumerate(frame):
+        measured = measure_regions(families, annotated, (plane,), progress=progress)
+        own_shape, own_sums = collect(families, objects["label"], measured)
+        shape[objects["section"] == number] = own_shape[objects["section"] == number]
+        sums += own_sums
+    with np.errstate(invalid="ignore"):
+        mean, square = np.split(sums[:, 1:] / sums[:, :1], 2, axis=1)
+    return np.hstack(
+        [np.where(shape, shape, np.nan), mean, np.sqrt((square - mean**2).clip(min=0))]
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Reported(FeatureFamily):
+    needs_surroundings = False
+    margin = 0
+
+    @classmethod
+    def blocks(cls, settings: FeatureSettings) -> list[Self]:
+        return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Lengths(_Reported):
+    name = "shape"
+    width = 2 * len(_LENGTHS) + 1
+
+    pixel_size: PixelSize | None
+
+    def measure(self, patch: Patch) -> np.ndarray:
+        geometry = Geometry.of(patch)
+        lengths = [geometry.perimeter(), *geometry.axes()]
+        physical = [np.zeros(len(patch.ids))] * len(_LENGTHS)
+        if self.pixel_size:
+            physical = [geometry.perimeter(*self.pixel_size), *geometry.axes(*self.pixel_size)]
+        return np.column_stack([*lengths, *physical, geometry.solidity])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sums(_Reported):
+    """The number of pixels, then each channel's sum, then its sum of squares."""
+
+    name = "intensity"
+    adds_up = describes_images = True
+
+    @property
+    def width(self) -> int:
+        return 1 + 2 * self.channels
+
+    def measure(self, patch: Patch) -> np.ndarray:
+        pixels, missing = plain_pixels(patch.pixels[:, *patch.core])
+        owners = patch.owners[patch.core]
+        own = owners >= 0 if missing is None else (owners >= 0) & ~missing.any(axis=0)
+        values, rows = pixels[:, own].astype(float), owners[own]
+        terms = None, *values, *values**2
+        return np.column_stack([np.bincount(rows, term, len(patch.ids)) for term in terms])
