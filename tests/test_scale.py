@@ -100,14 +100,15 @@ def batch(tmp_path):
 
 
 def test_codes_and_maps_read_only_what_is_asked_for(painter):
+    wide = np.tile(IMAGE, 4)  # beside the tile, a map reads a sample that has a bounded size
     for function in (mldcbp.codes, painter.predict_map):
-        image = Watched(IMAGE)
+        image = Watched(wide)
         result = function(image)
         assert isinstance(result, dask.array.Array)
         assert sum(image.reads) == 0
         corner = result[..., :10, :10].compute()
-        assert 0 < sum(image.reads) < IMAGE.size / 2
-        np.testing.assert_array_equal(corner, function(IMAGE)[..., :10, :10])
+        assert 0 < sum(image.reads) < wide.size * 0.6
+        np.testing.assert_array_equal(corner, function(wide)[..., :10, :10])
 
 
 def test_nothing_reads_the_whole_image_at_once(model):
@@ -138,8 +139,7 @@ def test_regions_equal_those_in_memory(model, stores, anywhere):
 def test_maps_equal_those_in_memory(painter, stores, anywhere):
     expected, picture = painter.predict_map(IMAGE), as_image(stores[0])
     np.testing.assert_array_equal(painter.predict_map(stores[0]), expected)
-    for place, labels, _ in painter.mapper(picture).tiles(picture):
-        np.testing.assert_array_equal(labels, expected[place])
+    np.testing.assert_array_equal(painter.mapper(picture).whole().labels, expected)
 
 
 def test_every_worker_gets_jobs_and_the_function_travels_once(client):

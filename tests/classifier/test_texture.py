@@ -8,7 +8,7 @@ from textures import BLURS, cells, image_set, mosaic, texture
 import mldcbp
 from mldcbp import TextureClassifier
 from mldcbp.classifier.examples import MAX_EXAMPLES
-from mldcbp.classifier.strokes import WINDOWS_PER_CLASS
+from mldcbp.classifier.strokes import PIXELS_PER_CLASS
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 
@@ -177,7 +177,7 @@ def test_long_strokes_are_sampled_and_short_ones_still_heard():
     painted[500:] = 0
     painted[580, 50:54] = 1
     examples = TextureClassifier().measure([AnnotatedImage.of(as_image(image), painted)], 40)
-    assert np.bincount(examples.classes)[1:].tolist() == [WINDOWS_PER_CLASS] * 3
+    assert np.bincount(examples.classes)[1:].tolist() == [PIXELS_PER_CLASS] * 3
     assert len(set(examples.origins["label"])) == 4
 
 

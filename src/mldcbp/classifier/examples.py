@@ -48,6 +48,8 @@ class Examples:
     brightness: np.ndarray
     #: For maps, the size of the window that was measured.
     window: int | None = None
+    #: For maps that decide pixel by pixel, the rows of `PixelFeatures.at`.
+    pixels: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -59,11 +61,13 @@ class Examples:
             classes=self.classes[rows],
             origins={name: values[rows] for name, values in self.origins.items()},
             brightness=self.brightness[rows],
+            pixels=None if self.pixels is None else self.pixels[rows],
         )
 
     @staticmethod
     def join(parts: Sequence["Examples"]) -> "Examples":
         first, by_family = parts[0], zip(*(part.features for part in parts), strict=True)
+        pixels = [part.pixels for part in parts if part.pixels is not None]
         return replace(
             first,
             job=next((part.job for part in parts if part.job != "images"), "images"),
@@ -71,6 +75,7 @@ class Examples:
             classes=np.array([name for part in parts for name in part.classes.tolist()]),
             origins={n: np.concatenate([part.origins[n] for part in parts]) for n in first.origins},
             brightness=np.concatenate([part.brightness for part in parts]),
+            pixels=np.concatenate(pixels) if pixels else None,
         )
 
     def only(self, wanted: Callable[[FeatureFamily], bool]) -> "Examples":

@@ -26,6 +26,10 @@ class InputSpec:
     channel_names: tuple[str, ...] = ()
     #: Each plane of an object is classified on its own, as in version 1 of the model file.
     by_plane: bool = False
+    #: For strokes: whether the map decides pixel by pixel, rather than window by window.
+    by_pixel: bool = False
+    #: For strokes: that of the training image, which holds for others that have no pixel size.
+    downsample: float = 1.0
 
     @property
     def margin(self) -> int:
@@ -47,6 +51,10 @@ class InputSpec:
         image = self.resampled(self.matching_channels(image))
         check_size(image, max(family.reach for family in self.families))
         return image
+
+    def for_map(self, image: Image) -> Image:
+        """At the working resolution of the strokes, unless the image has its own."""
+        return replace(image, downsample=self.downsample) if image.downsample == 1 else image
 
     def resampled(self, image: Image) -> Image:
         shape = self.working_shape(image)

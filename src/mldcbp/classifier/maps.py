@@ -1,103 +1,250 @@
-"""A class for every pixel, computed block by block."""
+"""A class for every pixel of an image, computed tile by tile."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mldcbp.classifier.head import Head
-from mldcbp.core.image import Image, is_lazy
-from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
-from mldcbp.core.tiles import Tile
+from mldcbp.classifier.class_map import ClassMap, Legend
+from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.islands import remove_islands
+from mldcbp.classifier.map_tiles import ByPixel, ByWindow
+from mldcbp.classifier.strokes import pixel_features
+from mldcbp.core.image import Image, PlaneIndex, check_size, is_lazy
+from mldcbp.core.messages import Message, Option
+from mldcbp.core.outlines import Box
+from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs, thread_count
+from mldcbp.core.regions import Regions
+from mldcbp.core.resampling import Shape, nearest_level, resample_labels, window_of
+from mldcbp.core.sections import intersect
+from mldcbp.core.tiles import cut
 from mldcbp.features.code_histograms import CodeHistograms
-from mldcbp.features.windows import WindowGrid
+from mldcbp.features.windows import DEFAULT_WINDOW, WindowGrid
+
+#: A map with more pixels than this is kept compressed.
+COMPRESSED_PIXELS = 2**25
+
+Place = tuple[PlaneIndex, Box]
 
 
 @dataclass(frozen=True, eq=False)
 class Mapper:
-    family: CodeHistograms
-    head: Head
-    #: The label value of each class. 0 is for pixels with no code anywhere near.
-    values: np.ndarray
-    grid: WindowGrid
+    """One model, ready to map one image. Get one from `TextureClassifier.mapper`.
 
-    def tiles(
-        self, image: Image, progress: Progress | None = None
-    ) -> Iterator[tuple[tuple[Any, ...], np.ndarray, np.ndarray]]:
-        """The index, the labels and the confidence of each tile, in reading order."""
-        blocks = self.grid.blocks(self.family)
-        places = [
-            (*index, *self.grid.pixels(b.box)) for index in image.plane_indices() for b in blocks
-        ]
-        results = run_jobs(
-            self._map_block, self._jobs(image), len(places), progress, remote=is_lazy(image.data)
+    Boxes and results are in working pixels: those of the image at the model's pixel size.
+    """
+
+    #: With the model's channels, but on its own grid.
+    image: Image
+    #: The rows and columns of a plane in working pixels.
+    shape: Shape
+    method: ByPixel | ByWindow
+    legend: Legend
+    #: What a table should say about the scale at which the image is mapped.
+    note: str
+
+    @classmethod
+    def of(cls, model: Any, spec: InputSpec, image: Image, window: int | None) -> "Mapper":
+        family, window = spec.families[0], window or model.window_ or DEFAULT_WINDOW
+        if not (isinstance(family, CodeHistograms) and family.describes_images):
+            raise ValueError("This model has no texture to map by. Train one that has.")
+        image = spec.for_map(spec.matching_channels(image))
+        shape = spec.working_shape(image)
+        check_size(Image(np.broadcast_to(0, (*image.data.shape[:-2], *shape))), family.reach)
+        if model.pixel_head_:
+            features = pixel_features(spec, model.window_)
+            method: Any = ByPixel(replace(features, window=window), model.pixel_head_, shape)
+        else:
+            method = ByWindow(family, model.head_.pruned([0]), WindowGrid(shape, window))
+        values, background = model.map_values_.tolist(), model.background_
+        names = dict(zip(values, model.classes_.tolist(), strict=True))
+        left_out = frozenset(
+            v for v in values if names[v] in find_classes(model.classes_, background)
         )
-        with one_blas_thread():
-            for (labels, confidence), place in zip(results, places, strict=True):
-                yield place, labels, confidence
+        legend = Legend(names, dict(zip(values, model.colours_, strict=True)), left_out)
+        return cls(image, shape, method, legend, spec.note(image))
+
+    def preview(self, plane: PlaneIndex, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The labels and the confidence in one box of a plane, as they are in the whole map."""
+        rows, columns = (
+            slice(*span.indices(n)[:2]) for span, n in zip(box, self.shape, strict=True)
+        )
+        height, width = rows.stop - rows.start, columns.stop - columns.start
+        labels = np.empty((height, width), self.legend.dtype)
+        confidence = np.empty(labels.shape, np.float32)
+        side = self.method.tile_side
+        size = min(side, max(256, math.ceil(height / min(thread_count(), 4)))), side
+        places = [(plane, t.box) for t in cut(self.shape, 0, size=size, within=(rows, columns))]
+        for (_, own), found in self._tiles(places, None):
+            inner = intersect(own, (rows, columns))[1]
+            labels[inner], confidence[inner] = found
+        return labels, confidence
 
     def whole(
-        self, image: Image, with_confidence: bool, progress: Progress | None = None
-    ) -> tuple[Any, Any]:
-        """The labels and perhaps the confidence of an image; lazy if the image is."""
-        if is_lazy(image.data):
-            return self._lazy(image)
-        labels = np.empty(image.shape, self.values.dtype)
-        confidence = np.empty(image.shape, np.float32) if with_confidence else None
-        for place, some_labels, some_confidence in self.tiles(image, progress):
-            labels[place] = some_labels
-            if confidence is not None:
-                confidence[place] = some_confidence
-        return labels, confidence
+        self,
+        *,
+        confidence: bool = False,
+        regions: Any = None,
+        min_area: float = 0,
+        progress: Progress | None = None,
+        folder: Path | None = None,
+    ) -> ClassMap:
+        """Map every plane.
 
-    def _jobs(self, image: Image) -> Iterator[tuple[Any, Any, Tile]]:
-        blocks = self.grid.blocks(self.family)
-        for index in image.plane_indices():
-            plane = image.data[index]
-            statistics = self.family.plane_statistics(plane)
-            for block in blocks:
-                yield (
-                    plane[:, *self.grid.needs(self.family, block.window).window],
-                    statistics,
-                    block,
-                )
-
-    def _map_block(
-        self, pixels: np.ndarray, statistics: Any, block: Tile
-    ) -> tuple[np.ndarray, np.ndarray]:
-        pooled = self.grid.pooled(self.family, pixels, statistics, block.window)
-        counts = pooled.reshape(-1, self.family.width)
-        shares = self.head.predict([counts]).probabilities
-        spread = self.grid.spread(shares.T.reshape(-1, *pooled.shape[:2]).astype(np.float32), block)
-        confidence, labels = (
-            np.zeros(spread.shape[1:], np.float32),
-            np.zeros(spread.shape[1:], self.values.dtype),
+        Parameters
+        ----------
+        confidence : bool
+            Whether to keep each pixel's confidence too.
+        regions : array of the image's shape, or list of Outline, optional
+            Map only what lies in these, and measure each on its own.
+        min_area : float
+            A patch of one class that is smaller than this takes the class around it. The area is
+            in µm² if the image has a pixel size, and in its pixels if not.
+        progress : callable, optional
+            Called with (done, total). It may raise to stop the work.
+        folder : Path, optional
+            Where a huge map is kept, instead of in memory. The caller removes it.
+        """
+        if not 0 <= min_area < math.inf:
+            cause = f" is {min_area}. Give an area of 0 or more."
+            raise ValueError(Message(Option("min_area"), cause))
+        inside = None if regions is None else Regions.of(regions, self.image).resampled(self.shape)
+        labels = self._blank(self.legend.dtype, folder and folder / "labels")
+        certainty = (
+            self._blank(np.float32, folder and folder / "confidence") if confidence else None
         )
-        for value, share in zip(self.values, spread, strict=True):
-            np.copyto(labels, value, where=share > confidence)
-            np.maximum(confidence, share, out=confidence)
-        return labels, confidence
+        for (plane, box), found in self._tiles(self._places(inside), progress):
+            mask = True if inside is None else inside.sections(plane).raster(box, np.empty(0)) != 0
+            for target, values in zip((labels, certainty), found, strict=True):
+                if target is not None:
+                    target[*plane, *box] = values * np.asarray(mask)
+        if min_area:
+            own_pixels = math.prod(self.image.shape[-2:]) / math.prod(self.shape)
+            pixel_area = own_pixels * np.nan_to_num(self.image.pixel_area, nan=1)
+            remove_islands(labels, certainty, min_area / pixel_area, self._boxes(), progress)
+        return ClassMap(labels, certainty, self.image, self.legend, inside, self.note)
 
-    def _lazy(self, image: Image) -> tuple[Any, Any]:
+    def arrays(
+        self, confidence: bool, regions: Any, min_area: float, progress: Progress | None
+    ) -> tuple[Any, Any]:
+        """The labels, and perhaps the confidence, on the image's own grid; lazy if it is."""
+        lazy = is_lazy(self.image.data)
+        if lazy and regions is None and not min_area:
+            found = self._lazy()
+        else:
+            whole = self.whole(
+                confidence=confidence, regions=regions, min_area=min_area, progress=progress
+            )
+            found = whole.labels, whole.confidence
+
+        def on_own_grid(array: Any) -> Any:
+            array = resample_labels(array, (self.image.shape[-2], self.image.shape[-1]))
+            if not lazy:
+                return np.asarray(array)
+            import dask.array
+
+            return dask.array.asarray(array, name=False)
+
+        return on_own_grid(found[0]), on_own_grid(found[1]) if confidence else None
+
+    def _lazy(self) -> tuple[Any, Any]:
+        """The labels and the confidence as dask arrays, whose tiles are mapped on demand."""
         import dask.array
 
-        map_block = dask.delayed(self._map_block, nout=2, pure=False)
-        across = sum(block.box[0].start == 0 for block in self.grid.blocks(self.family))
+        def opaque(value: Any) -> Any:  # or dask would search it for arrays, and compute them
+            return dask.delayed(value, traverse=False)
+
+        boxes, level = self._boxes(), nearest_level(self.image, self.shape)
+        across = sum(box[0].start == 0 for box in boxes)
+        work = dask.delayed(_TileWork(self.method, self.legend), nout=2, traverse=False)
         layers: tuple[list[Any], list[Any]] = [], []
-        for pixels, statistics, block in self._jobs(image):
-            shape = [span.stop - span.start for span in self.grid.pixels(block.box)]
-            results = map_block(
-                pixels, *(dask.delayed(a, traverse=False) for a in (statistics, block))
-            )
-            for layer, result, dtype in zip(
-                layers, results, (self.values.dtype, np.float32), strict=True
-            ):
-                layer.append(dask.array.from_delayed(result, shape, dtype))
+        for plane in self.image.plane_indices():
+            statistics = dask.delayed(self.method.statistics)(opaque(self.image), plane)
+            for box in boxes:
+                pixels = window_of(level[plane], self.shape, self.method.needs(box))
+                results, shape = (
+                    work(pixels, statistics, opaque(box)),
+                    [s.stop - s.start for s in box],
+                )
+                for layer, result, dtype in zip(
+                    layers, results, (self.legend.dtype, np.float32), strict=True
+                ):
+                    layer.append(dask.array.from_delayed(result, shape, dtype))
         labels, confidence = (
             dask.array.block(
                 [layer[at : at + across] for at in range(0, len(layer), across)]
-            ).reshape(image.shape)
+            ).reshape(*self.image.shape[:-2], *self.shape)
             for layer in layers
         )
         return labels, confidence
+
+    def _boxes(self) -> list[Box]:
+        side = self.method.tile_side
+        return [tile.box for tile in cut(self.shape, 0, size=(side, side))]
+
+    def _places(self, inside: Regions | None) -> list[Place]:
+        boxes = self._boxes()
+        places = [
+            (plane, box)
+            for plane in self.image.plane_indices()
+            for box in boxes
+            if inside is None or len(inside.sections(plane).near(box))
+        ]
+        if not places:
+            raise ValueError(
+                "None of the regions has an area inside the image. Choose regions that were drawn "
+                "on this image."
+            )
+        return places
+
+    def _tiles(
+        self, places: list[Place], progress: Progress | None
+    ) -> Iterator[tuple[Place, tuple[np.ndarray, np.ndarray]]]:
+        level = nearest_level(self.image, self.shape)
+
+        def jobs() -> Iterator[tuple[Any, Any, Box]]:
+            known: dict[PlaneIndex, Any] = {}
+            for plane, box in places:
+                if plane not in known:
+                    known = {plane: self.method.statistics(self.image, plane)}
+                yield window_of(level[plane], self.shape, self.method.needs(box)), known[plane], box
+
+        work = _TileWork(self.method, self.legend)
+        results = run_jobs(work, jobs(), len(places), progress, remote=is_lazy(level))
+        with one_blas_thread():
+            for found, place in zip(results, places, strict=True):
+                yield place, found
+
+    def _blank(self, dtype: Any, path: Path | None) -> Any:
+        shape, side = (*self.image.shape[:-2], *self.shape), self.method.tile_side
+        if math.prod(shape) <= COMPRESSED_PIXELS:
+            return np.zeros(shape, dtype)
+        import zarr
+
+        chunks = (*[1] * len(shape[:-2]), side, side)
+        return zarr.create_array(path or {}, shape=shape, dtype=dtype, chunks=chunks, fill_value=0)
+
+
+def find_classes(classes: np.ndarray, wanted: Any) -> list[Any]:
+    """The classes with some names, or with one. A number may be given as text."""
+    by_name = {str(name): name for name in classes.tolist()}
+    names = [str(name) for name in np.atleast_1d(np.array(wanted, object))]
+    if unknown := [name for name in names if name not in by_name]:
+        cause = f" names {', '.join(unknown)}, but the classes are {', '.join(by_name)}."
+        raise ValueError(Message(Option("background"), cause, " Choose from those."))
+    return [by_name[name] for name in names]
+
+
+@dataclass(frozen=True, eq=False)
+class _TileWork:
+    """What travels to a cluster's workers: the model, without the image."""
+
+    method: ByPixel | ByWindow
+    legend: Legend
+
+    def __call__(self, pixels: np.ndarray, statistics: Any, box: Box) -> tuple[np.ndarray, Any]:
+        winners, confidence = self.method.classify(pixels, statistics, box)
+        return np.array([0, *self.legend.names], self.legend.dtype).take(winners), confidence

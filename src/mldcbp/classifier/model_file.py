@@ -9,6 +9,7 @@ import numpy as np
 from mldcbp.classifier.head import Block, Head
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.metric import Metric
+from mldcbp.classifier.pixel_head import PixelHead, feature_layout
 from mldcbp.classifier.svm import PairwiseSVM
 from mldcbp.core.archive import Damaged, read_archive, write_archive
 from mldcbp.core.atomic import PathLike
@@ -48,11 +49,14 @@ def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
         )
     ]
     stored("svm", _fields(head.svm))
+    if model.pixel_head_:
+        stored("pixels", _fields(model.pixel_head_))
     return {
         "parameters": parameters_to_json(model.get_params()),
         "classes": model.classes_.tolist(),
         "map_values": model.map_values_.tolist(),
         "colours": model.colours_,
+        "background": _plain(model.background_),
         "job": model.job_,
         "window": _plain(model.window_),
         "input": spec,
@@ -96,6 +100,8 @@ def read(model: Any, path: PathLike) -> None:
         model.object_finder_ = finder and ObjectFinder(**finder)
         model.input_spec_ = InputSpec(tuple(families), **parameters_from_json(header["input"]))
         model.head_ = Head(tuple(blocks), svm=PairwiseSVM(**under("svm")), **header["head"])
+        model.background_ = list(header.get("background", []))
+        model.pixel_head_ = PixelHead(**under("pixels")) if model.input_spec_.by_pixel else None
         _check(model)
 
 
@@ -169,6 +175,10 @@ def _check(model: Any) -> None:
         expect(block.metric, {"vectors": vectors, "centre": (width,), "directions": directions})
         expect(block, {"known": (examples,), "baseline": (examples,)})
     expect(head.svm, {"weights": (examples, classes), "intercepts": (classes, classes)})
+    if pixel_head := model.pixel_head_:
+        expect(pixel_head, pixel_head.shapes(spec.families[0], classes))
+        if (pixel_head.blocks != feature_layout(spec.families[0])[0]).any():
+            raise Damaged("its filters do not add up")
     colours = [c for c in model.colours_ if re.fullmatch("#[0-9a-fA-F]{6}", c)]
     counts = {len(colours), len(model.map_values_), classes}
     if len(counts) > 1 or set(head.svm.targets.tolist()) != set(range(classes)):

@@ -1,5 +1,6 @@
-"""Brush strokes as training examples: a sample of the windows that lie on them."""
+"""Brush strokes as training examples: a sample of the points that lie on them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,113 +8,181 @@ import pandas as pd
 
 from mldcbp.classifier.examples import MAX_EXAMPLES, Examples, origins_in
 from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.paint import painted_points, take_turns
+from mldcbp.classifier.pixel_head import PixelHead
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.image import PlaneIndex, is_lazy
+from mldcbp.core.image import Exposure, Image, PlaneIndex, check_size, is_lazy
+from mldcbp.core.messages import Message, Option
 from mldcbp.core.outlines import Box
-from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
+from mldcbp.core.resampling import Shape, nearest_level, window_of, working_downsample
 from mldcbp.core.tiles import tile_at
 from mldcbp.features.brightness import brightness_statistics
 from mldcbp.features.code_histograms import CodeHistograms
+from mldcbp.features.exposure import plane_exposure
+from mldcbp.features.families.texture import Texture
+from mldcbp.features.pixels import PixelFeatures, cell_side
 from mldcbp.features.windows import WindowGrid
 
 #: Neighbouring windows overlap, so more of them would slow every map and teach little.
 WINDOWS_PER_CLASS = 100
-MAX_STROKE_CLASSES = MAX_EXAMPLES // WINDOWS_PER_CLASS
+#: The filters differ from one pixel to the next, so more of those are worth having.
+PIXELS_PER_CLASS = 300
+# Points are measured together in squares of this side.
+_SQUARE = 512
+
+
+def at_working_resolution(image: Image, downsample: float | None = None) -> Image:
+    """The image as strokes are measured in it: as chosen, or else coarser only if it is huge."""
+    if downsample is None:
+        downsample = working_downsample(image) if image.downsample == 1 else image.downsample
+    if not 1 <= downsample < np.inf:
+        raise ValueError(Message(Option("downsample"), f" is {downsample}. Give 1 or more."))
+    return replace(image, downsample=float(downsample))
+
+
+def pixel_features(spec: InputSpec, window: int) -> PixelFeatures:
+    (texture,) = spec.families
+    assert isinstance(texture, Texture)
+    return PixelFeatures(texture, cell_side(window), window)
 
 
 def stroke_examples(
     spec: InputSpec, annotated: AnnotatedImage, window: int, progress: Progress | None = None
 ) -> list[Examples]:
-    """The windows on the regions of each plane. An example's label is its connected stroke.
-
-    If the image has no classes, each painted value is one.
-    """
-    working, parts = spec.prepare(annotated), []
-    (family,), image = spec.families, working.image
-    assert isinstance(family, CodeHistograms)
-    grid = WindowGrid(image.shape[-2:], window)
+    """The examples on the regions of each plane. An example's label is its connected stroke."""
+    image = spec.matching_channels(annotated.image)
+    image = image if annotated.cut_from else spec.for_map(image)
+    shape, parts = spec.working_shape(image), []
+    check_size(image, spec.families[0].reach)
+    cell = cell_side(window) if spec.by_pixel else WindowGrid(shape, window).cell
+    step = 2 if spec.by_pixel else cell
     for index in image.plane_indices():
-        if (cells := _painted_cells(working, index, grid)).empty:
+        if (points := painted_points(annotated, index, shape, cell)).empty:
             continue
-        cells = cells.iloc[_take_turns(cells["class"].to_numpy(), cells["stroke"].to_numpy())]
-        plane, side = image.data[index], grid.block_side(family)
-        blocks = [b for _, b in cells.groupby([cells["row"] // side, cells["column"] // side])]
-        statistics = family.plane_statistics(plane)
-        jobs = [
-            (family, grid, plane[:, *grid.needs(family, grid.around(at)).window], statistics, at)
-            for at in (block[["row", "column"]].to_numpy() for block in blocks)
-        ]
-        measured = run_jobs(_measure, jobs, len(jobs), progress, remote=is_lazy(plane))
-        counts, brightness = map(np.concatenate, zip(*measured, strict=True))
-        cells, zoom = pd.concat(blocks), annotated.image.shape[-1] / image.shape[-1]
-        centres = (cells[["row", "column"]].to_numpy().T + 0.5) * grid.cell
-        boxes = (zoom * np.vstack([centres - window / 2, centres + window / 2])).astype(int)
-        origins = origins_in(annotated, [index] * len(cells), cells["stroke"].to_numpy(), boxes)
-        classes = np.array(cells["class"].tolist())
-        parts.append(Examples(spec, "maps", [counts], classes, origins, brightness, window))
+        points[["row", "column"]] //= step
+        points = points.drop_duplicates(["class", "row", "column"])
+        points = points.iloc[_rows_to_keep(spec, *points[["class", "stroke"]].to_numpy().T)]
+        measure = _measure_pixels if spec.by_pixel else _measure_windows
+        with one_blas_thread():
+            points, counts, brightness, *pixels = measure(
+                spec, window, image, index, shape, points, progress
+            )
+        centres = (points[["row", "column"]].to_numpy().T + 0.5) * step
+        corners = np.vstack([centres - window / 2, centres + window / 2])
+        boxes = (corners * (image.shape[-1] / shape[1])).astype(int)
+        origins = origins_in(annotated, [index] * len(points), points["stroke"].to_numpy(), boxes)
+        classes = np.array(points["class"].tolist())
+        parts.append(
+            Examples(spec, "maps", [counts], classes, origins, brightness, window, *pixels)
+        )
     return parts
 
 
 def spread_over_strokes(examples: Examples) -> Examples:
-    """At most `WINDOWS_PER_CLASS` of each class, over all images."""
+    """No more of each class, over all images, than is worth having."""
+    return examples.take(_rows_to_keep(examples.spec, examples.classes, _strokes(examples)))
+
+
+def windows_to_keep(examples: Examples) -> np.ndarray:
+    """Of the pixels on strokes, those whose windows teach the classes of images and regions."""
+    return take_turns(examples.classes, _strokes(examples), WINDOWS_PER_CLASS)
+
+
+def fit_pixel_head(examples: Examples, targets: np.ndarray) -> PixelHead | None:
+    """None unless the examples are pixels on strokes."""
+    if examples.pixels is None or examples.window is None:
+        return None
+    origins, texture = examples.origins, pixel_features(examples.spec, examples.window).texture
+    planes = zip(origins["fingerprint"], origins["name"], origins["plane"], strict=True)
+    sheets = pd.factorize(np.fromiter(planes, object))[0]
+    # In windows, with each plane far from the others.
+    places = np.column_stack([origins["top"], origins["left"]])
+    places = places / (origins["bottom"] - origins["top"]).mean()
+    with one_blas_thread():
+        return PixelHead.fit(texture, examples.pixels, targets, np.c_[places, 2 * sheets])
+
+
+def _strokes(examples: Examples) -> np.ndarray:
     pairs = np.column_stack([examples.origins["part"], examples.origins["label"].astype(int)])
-    strokes = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
-    return examples.take(_take_turns(examples.classes, strokes))
+    return np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
 
 
-def _take_turns(classes: np.ndarray, strokes: np.ndarray) -> np.ndarray:
-    """The rows to keep: the strokes of a class take turns, so that a short one is heard too."""
-    shuffled = pd.DataFrame({"class": classes, "stroke": strokes}).sample(frac=1, random_state=0)
-    turns = shuffled.groupby("stroke").cumcount().sort_values(kind="stable")
-    return np.sort(shuffled.loc[turns.index].groupby("class").head(WINDOWS_PER_CLASS).index)
+def _rows_to_keep(spec: InputSpec, classes: np.ndarray, strokes: np.ndarray) -> np.ndarray:
+    most = PIXELS_PER_CLASS if spec.by_pixel else WINDOWS_PER_CLASS
+    return take_turns(classes, strokes, min(most, MAX_EXAMPLES // len(pd.unique(classes))))
 
 
-def _painted_cells(working: AnnotatedImage, index: PlaneIndex, grid: WindowGrid) -> pd.DataFrame:
-    """The class, row, column and stroke of each cell that has paint in it."""
-    from scipy.ndimage import label
+def _measure_pixels(
+    spec: InputSpec,
+    window: int,
+    image: Image,
+    index: PlaneIndex,
+    shape: Shape,
+    points: pd.DataFrame,
+    progress: Progress | None,
+) -> tuple[Any, ...]:
+    """The points in the order of measuring, and their counts, brightness and features."""
+    features, exposure = pixel_features(spec, window), plane_exposure(image, index, shape)
+    plane, (squares, places) = nearest_level(image, shape)[index], _squares(points, _SQUARE // 2)
 
-    sections, frame = working.regions.sections(index), working.regions.frame_of(index)
-    values = working.regions.objects(frame)["label"].tolist()
-    if min(values, default=1) < 0:
-        raise ValueError("Scribbles must be whole numbers: 0 where unpainted, a class above 0.")
-    names = dict(zip(values, working.classes_in(frame) if working.classes else values, strict=True))
-    if (count := len(set(names.values()))) > MAX_STROKE_CLASSES:
-        raise ValueError(
-            f"The strokes have {count:,} values, and the limit is {MAX_STROKE_CLASSES}. Paint one "
-            "value per class; if these are segmented objects, classify them as regions."
-        )
-    tiles = list(sections.tiles(np.flatnonzero(sections.extents["area"])))
-    if not tiles:
-        return pd.DataFrame()
-    jobs = ((sections.raster(box, rows), box, grid.cell) for box, rows in tiles)
-    cells = pd.concat(run_jobs(_cells_in, jobs, len(tiles)))
-    cells["class"] = pd.Series([names[n] for n in cells.pop("label").tolist()], cells.index, object)
-    cells = cells.dropna().drop_duplicates().sort_values(["row", "column"], ignore_index=True)
-    cells["stroke"] = 0
-    for _, own in cells.groupby("class", sort=False):
-        at = own[["row", "column"]].to_numpy()
-        at = at - at.min(axis=0)
-        marked = np.zeros(at.max(axis=0) + 1, bool)
-        marked[*at.T] = True
-        strokes = label(marked, np.ones((3, 3)))[0][*at.T].astype(int)
-        cells.loc[own.index, "stroke"] = cells["stroke"].max() + strokes
-    return cells
+    def job(at: np.ndarray) -> tuple[Any, ...]:
+        box = features.needs(WindowGrid.around(np.vstack([2 * at, 2 * at + 1])), shape)
+        inner = at - [span.start // 2 for span in box]
+        return features, window_of(plane, shape, box), exposure, inner
+
+    measured = run_jobs(_pixels_at, map(job, places), len(places), progress, remote=is_lazy(plane))
+    return squares, *map(np.concatenate, zip(*measured, strict=True))
 
 
-def _cells_in(painted: np.ndarray, box: Box, cell: int) -> pd.DataFrame:
-    rows, columns = np.nonzero(painted)
-    at = {"row": (rows + box[0].start) // cell, "column": (columns + box[1].start) // cell}
-    return pd.DataFrame({"label": painted[rows, columns].astype(np.int64), **at}).drop_duplicates()
+def _measure_windows(
+    spec: InputSpec,
+    window: int,
+    image: Image,
+    index: PlaneIndex,
+    shape: Shape,
+    cells: pd.DataFrame,
+    progress: Progress | None,
+) -> tuple[Any, ...]:
+    """The cells in the order of measuring, and their counts and brightness."""
+    (family,), grid = spec.families, WindowGrid(shape, window)
+    assert isinstance(family, CodeHistograms)
+    plane = spec.resampled(image.plane(index)).data
+    statistics, (squares, places) = (
+        family.plane_statistics(plane),
+        _squares(cells, grid.block_side(family)),
+    )
+    jobs = (
+        (family, grid, plane[:, *grid.needs(family, grid.around(at)).window], statistics, at)
+        for at in places
+    )
+    measured = run_jobs(_windows_at, jobs, len(places), progress, remote=is_lazy(plane))
+    return squares, *map(np.concatenate, zip(*measured, strict=True))
 
 
-def _measure(
+def _squares(points: pd.DataFrame, side: int) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """The points square by square, and the (row, column) places in each square."""
+    groups = [own for _, own in points.groupby([points["row"] // side, points["column"] // side])]
+    return pd.concat(groups), [own[["row", "column"]].to_numpy() for own in groups]
+
+
+def _pixels_at(
+    features: PixelFeatures, pixels: np.ndarray, exposure: Exposure, at: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counts, rows = features.at(pixels, exposure, at)
+    return counts, _brightness(pixels, 2 * at, features.window), rows
+
+
+def _windows_at(
     family: CodeHistograms, grid: WindowGrid, pixels: np.ndarray, statistics: Any, at: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    cells = grid.around(at)
-    counts = grid.pooled_at(family, pixels, statistics, at)
-    corner = [span.start for span in grid.needs(family, cells).window]
-    windows = [
-        tile_at(grid.around(centre[None]), pixels.shape[1:], grid.window // 2).window
-        for centre in at * grid.cell + grid.cell // 2 - corner
-    ]
-    return counts, np.array([brightness_statistics(pixels[:, *box]) for box in windows])
+    corner = [span.start for span in grid.needs(family, grid.around(at)).window]
+    centres = at * grid.cell + grid.cell // 2 - corner
+    return grid.pooled_at(family, pixels, statistics, at), _brightness(pixels, centres, grid.window)
+
+
+def _brightness(pixels: np.ndarray, centres: np.ndarray, window: int) -> np.ndarray:
+    def around(centre: np.ndarray) -> Box:
+        return tile_at(WindowGrid.around(centre[None]), pixels.shape[1:], window // 2).window
+
+    return np.array([brightness_statistics(pixels[:, *around(centre)]) for centre in centres])

@@ -17,8 +17,9 @@ from mldcbp.classifier.examples import Examples, check_classes
 from mldcbp.classifier.gathering import Loader, gather_examples
 from mldcbp.classifier.head import Head, HeadSettings, Prediction
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.maps import Mapper
+from mldcbp.classifier.maps import Mapper, find_classes
 from mldcbp.classifier.metric import REDUCTIONS
+from mldcbp.classifier.strokes import at_working_resolution, fit_pixel_head, windows_to_keep
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.colours import default_colour
@@ -26,15 +27,13 @@ from mldcbp.core.image import Image, ImageSequence
 from mldcbp.core.messages import Message, Option, naming
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.regions import Frame
-from mldcbp.core.resampling import resample_labels
 from mldcbp.descriptors import MLDCBP, Descriptor, get_descriptor
-from mldcbp.features.code_histograms import CodeHistograms
 from mldcbp.features.families import choose_families
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.features.families.texture import Texture
 from mldcbp.features.family import FeatureFamily, FeatureSettings
 from mldcbp.features.measuring import Features, measure_image
-from mldcbp.features.windows import DEFAULT_WINDOW, WindowGrid
+from mldcbp.features.windows import DEFAULT_WINDOW
 from mldcbp.segmentation.finder import ObjectFinder
 
 PRESETS = ("default", "paper")
@@ -78,6 +77,8 @@ class TextureClassifier:
     classes_ : (classes,) array
     map_values_ : (classes,) array
         The value that stands for each class in a map.
+    background_ : list
+        The classes that are left out of a map's shares. You may change it.
     colours_ : list of str
         The colour of each class, as #rrggbb.
     feature_weights_ : dict
@@ -188,6 +189,8 @@ class TextureClassifier:
         scribbles: Any,
         *,
         window: int = DEFAULT_WINDOW,
+        background: Any = (),
+        downsample: float | None = None,
         pixel_size: Size = None,
         progress: Progress | None = None,
     ) -> Self:
@@ -199,7 +202,12 @@ class TextureClassifier:
         scribbles : array of the image's shape, or list of Outline
             0 where nothing is painted, and else a class. Outlines bring their `class_name`.
         window : int
-            The width in pixels of the surroundings that decide a pixel's class.
+            The width in pixels of the surroundings whose texture decides a pixel's class.
+        background : class, or list of classes
+            Such as the glass of a slide. It is mapped, but left out of shares.
+        downsample : float, optional
+            Work on pixels that are this many times as wide. By default only a huge pyramid is
+            made coarser.
         pixel_size, progress
             As for `fit`.
 
@@ -207,8 +215,10 @@ class TextureClassifier:
         -------
         self
         """
-        annotated = AnnotatedImage.of(self._reading(pixel_size).image(image), scribbles)
-        return self.fit_examples(self.measure([annotated], window, progress))
+        picture = at_working_resolution(self._reading(pixel_size).image(image), downsample)
+        self.fit_examples(self.measure([AnnotatedImage.of(picture, scribbles)], window, progress))
+        self.background_ = find_classes(self.classes_, background)
+        return self
 
     def measure(
         self,
@@ -226,8 +236,12 @@ class TextureClassifier:
         check_classes(examples.classes)
         examples = examples.measurable().informative().measurable()
         classes, targets = np.unique(examples.classes, return_inverse=True)
-        self.head_ = self.fit_head(examples.spec.families, examples.features, targets)
-        self.classes_, self.input_spec_ = classes, examples.spec
+        self.pixel_head_, self.background_ = fit_pixel_head(examples, targets), []
+        few = windows_to_keep(examples) if self.pixel_head_ else slice(None)
+        features = [values[few] for values in examples.features]
+        self.head_ = self.fit_head(examples.spec.families, features, targets[few])
+        self.classes_: np.ndarray = classes
+        self.input_spec_ = examples.spec
         self.job_, self.window_ = examples.job, examples.window
         if map_values is not None:
             values = np.array([map_values[name] for name in classes.tolist()])
@@ -251,6 +265,9 @@ class TextureClassifier:
         by_region = window is None and annotated.regions.source is not None
         families = self._families(image.pick_channels(picked), by_region, window)
         spec = InputSpec(tuple(families), image.channels, picked, None, image.channel_names)
+        if window is not None:
+            by_pixel = self.preset == "default" and not (self.gamma or self.reduction)
+            spec = replace(spec, by_pixel=by_pixel, downsample=image.downsample)
         return spec.with_pixel_size_of(image)
 
     @property
@@ -259,6 +276,8 @@ class TextureClassifier:
 
     @property
     def feature_weights_(self) -> dict[str, float]:
+        if self.pixel_head_:
+            return self.pixel_head_.family_weights
         weights = pd.Series([block.weight for block in self.head_.blocks])
         by_name = weights.groupby([f.name for f in self.input_spec_.families], sort=False).sum()
         return dict((by_name / by_name.sum()).items())
@@ -345,6 +364,9 @@ class TextureClassifier:
         )
 
     def predict_examples(self, examples: Examples) -> Prediction:
+        if self.pixel_head_ and examples.pixels is not None:
+            shares = self.pixel_head_.predict(examples.pixels)
+            return Prediction(shares.argmax(axis=1), shares, np.zeros(len(shares), bool))
         by_family = dict(zip(examples.spec.families, examples.features, strict=True))
         return self.head_.predict([by_family[family] for family in self.input_spec_.families])
 
@@ -353,6 +375,8 @@ class TextureClassifier:
         image: Any,
         *,
         window: int | None = None,
+        regions: Any = None,
+        min_area: float = 0,
         return_confidence: bool = False,
         pixel_size: Size = None,
         progress: Progress | None = None,
@@ -364,6 +388,11 @@ class TextureClassifier:
         image : (..., rows, columns) array
         window : int, optional
             As for `fit_scribbles`. By default, the model's own.
+        regions : array of the image's shape, or list of Outline, optional
+            Map only what lies in these.
+        min_area : float
+            A smaller patch of one class takes the class around it. The area is in µm² if the
+            image has a pixel size, and in pixels if not.
         return_confidence : bool
         pixel_size, progress
             As for `fit`.
@@ -371,24 +400,18 @@ class TextureClassifier:
         Returns
         -------
         labels : (..., rows, columns) array
-            One of `map_values_` for each pixel. It is a dask array if the image is lazy.
+            One of `map_values_` for each pixel, or 0. It is a dask array if the image is lazy.
         confidence : float32 array of the same shape
             Only with `return_confidence`.
         """
         picture = self._reading(pixel_size, fitted=True).image(image)
-        working = self.input_spec_.prepare_image(picture)
-        found: Any = self.mapper(working, window).whole(working, return_confidence, progress)
-        if working.shape != picture.shape:
-            size = picture.shape[-2], picture.shape[-1]
-            found = tuple(a if a is None else resample_labels(a, size) for a in found)
+        mapper = self.mapper(picture, window)
+        found = mapper.arrays(return_confidence, regions, min_area, progress)
         return found if return_confidence else found[0]
 
-    def mapper(self, prepared: Image, window: int | None = None) -> Mapper:
-        grid = WindowGrid(prepared.shape[-2:], window or self.window_ or DEFAULT_WINDOW)
-        family = self.input_spec_.families[0]
-        if not (isinstance(family, CodeHistograms) and family.describes_images):
-            raise ValueError("This model has no texture to map by. Train one that has.")
-        return Mapper(family, self.head_.pruned([0]), self.map_values_, grid)
+    def mapper(self, image: Image, window: int | None = None) -> Mapper:
+        """What maps one image: a part of it for a preview, or all of it with its areas."""
+        return Mapper.of(self, self._fitted(), image, window)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a file that `load_model` reads. An interrupted save leaves the old file whole."""

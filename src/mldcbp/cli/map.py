@@ -15,10 +15,11 @@ def map_textures(
     images: options.Images,
     *,
     output: Annotated[
-        Path, Option("--output", "-o", help="A .tif or .zarr for one image, or else a folder.")
+        Path,
+        Option("--output", "-o", help="A .tif, .zarr or .geojson for one image, or else a folder."),
     ],
     folder_format: Annotated[
-        str, Option("--format", metavar="tif|zarr", help="For the maps in a folder.")
+        str, Option("--format", metavar="tif|zarr|geojson", help="For the maps in a folder.")
     ] = "tif",
     confidence: Annotated[
         bool, Option("--confidence", help="Write each pixel's confidence beside each map.")
@@ -26,6 +27,20 @@ def map_textures(
     areas: Annotated[
         Path | None, Option(help="The CSV file for the class areas. Without it, they go to stdout.")
     ] = None,
+    regions: Annotated[
+        Path | None,
+        Option(
+            help="Map only these, with areas for each: labels, a ROI file, or a folder of them."
+        ),
+    ] = None,
+    background: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS", help="Leave this class out of the shares. It may be repeated."),
+    ] = None,
+    min_area: Annotated[
+        float,
+        Option(min=0, help="Remove smaller islands: in µm², or in pixels without a pixel size."),
+    ] = 0,
     window: options.Window = None,
     reading: options.Reading,
     resume: options.Resume = False,
@@ -33,23 +48,30 @@ def map_textures(
 ) -> None:
     """Give every pixel a class, and measure each class's area.
 
-    The map is written tile by tile, so the image may be larger than memory.
+    The image may be larger than memory. A .geojson holds polygons for QuPath.
 
     \b
     Examples:
       mldcbp map tissue.mldcbp slide.svs -o map.zarr --confidence
+      mldcbp map tissue.mldcbp slide.svs -o map.geojson --min-area 500 --background glass
       mldcbp map tissue.mldcbp slides/ -o maps/ --areas areas.csv
     """
     from mldcbp.batch.maps import map_batch
+    from mldcbp.classifier.maps import find_classes
     from mldcbp.classifier.texture import load_model
 
+    classifier = load_model(model)
+    if background:
+        classifier.background_ = find_classes(classifier.classes_, background)
     batch = map_batch(
-        load_model(model),
+        classifier,
         images,
         output,
         folder_format=folder_format,
         confidence=confidence,
         window=window,
+        regions=regions,
+        min_area=min_area,
         areas=areas,
         resume=resume,
         overwrite=running.overwrite,

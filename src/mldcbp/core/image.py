@@ -11,6 +11,8 @@ import numpy as np
 PlaneIndex = tuple[int, ...]
 #: Micrometres per pixel, as (row, column).
 PixelSize = tuple[float, float]
+#: The (level, spread) of each channel of a plane. See `features/exposure.py`.
+Exposure = tuple[tuple[float, float], ...]
 #: The letter of an axis whose meaning nobody has given.
 UNNAMED = "Q"
 
@@ -37,6 +39,8 @@ class Image:
     downsample: float = 1.0
     #: False for a pixel size without units, which serves to compare images but gives no areas.
     calibrated: bool = True
+    #: For a crop, that of the plane which it was cut from.
+    exposure: Exposure = ()
 
     @property
     def channels(self) -> int:
@@ -75,9 +79,9 @@ class Image:
             )
         data, *levels = (a[..., list(channels), :, :] for a in (self.data, *self.coarser_levels))
         names = tuple(self.channel_names[n] for n in channels) if self.channel_names else ()
-        return replace(
-            self, data=data, coarser_levels=tuple(levels), channel_names=names, rgb=False
-        )
+        exposure = tuple(self.exposure[n] for n in channels) if self.exposure else ()
+        picked = replace(self, data=data, coarser_levels=tuple(levels), rgb=False)
+        return replace(picked, channel_names=names, exposure=exposure)
 
 
 class ImageSequence(Sequence[Any]):

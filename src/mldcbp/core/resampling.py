@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,18 @@ from mldcbp.core.tiles import TILE_SIDE, cut
 #: Enlarged labels with more pixels than this are computed on demand.
 HUGE_PIXELS = 2**28
 
+#: A slide is mapped in at most this many pixels, which takes a laptop about a minute.
+WORKING_PIXELS = 2**27
+
 Shape = tuple[int, int]
+
+
+def working_downsample(image: Image) -> float:
+    """A sensible `Image.downsample`: 1, or for a huge pyramid the power of 2 that tames it."""
+    if not image.coarser_levels:
+        return 1.0
+    excess = math.prod(image.shape[-2:]) / WORKING_PIXELS
+    return 2.0 ** max(0, math.ceil(math.log(excess, 4)))
 
 
 def resample_image(image: Image, shape: Shape) -> Image:
@@ -59,27 +71,36 @@ def nearest_level(image: Image, shape: Shape) -> Any:
     return (exact or fine or [image.data])[-1]
 
 
-def resample_box(pixels: Any, shape: Shape, box: Box) -> np.ndarray:
-    """One box of (..., rows, columns) pixels that are resampled to `shape`, read at once."""
+def window_of(pixels: Any, shape: Shape, box: Box) -> Any:
+    """One box of (..., rows, columns) pixels that are resampled to `shape`; lazy if they are.
+
+    It reads no more than it needs, whereas a slice of a lazy image computes whole chunks.
+    """
+    if pixels.shape[-2:] == tuple(shape):
+        return pixels[..., *box]
     (rows, *down), (columns, *across) = map(_taps, pixels.shape[-2:], shape, box)
-    dtype = _float_type(pixels.dtype)
-    source = _read(pixels[..., rows, columns])
-    out = np.empty((*source.shape[:-2], len(down[0]), len(across[0])), dtype)
-    for index in np.ndindex(*source.shape[:-2]):
-        # One type for the kernel, so that it is compiled once.
-        shorter = _mix_rows(np.ascontiguousarray(source[index], float), *down)
-        out[index] = _mix_rows(np.ascontiguousarray(shorter.T), *across).T
-    return out
+    source, mix = pixels[..., rows, columns], partial(_mixed, down=down, across=across)
+    if not is_lazy(source):
+        return mix(source)
+    size, dtype = (*source.shape[:-2], len(down[0]), len(across[0])), _float_type(source.dtype)
+    return source.rechunk(-1).map_blocks(mix, chunks=size, meta=np.empty((0,) * len(size), dtype))
 
 
-def resample_labels_box(labels: Any, shape: Shape, box: Box) -> np.ndarray:
-    """One box of labels that are resampled to `shape`, read at once."""
-    rows, columns = (
-        (2 * np.arange(span.start, span.stop) + 1) * old // (2 * new)
-        for old, new, span in zip(labels.shape[-2:], shape, box, strict=True)
-    )
-    source = _read(labels[..., rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1])
+def resample_box(pixels: Any, shape: Shape, box: Box) -> np.ndarray:
+    """The same, read at once."""
+    return _read(window_of(pixels, shape, box))
+
+
+def resample_labels_box(labels: Any, shape: Shape, box: Box, plane: Any = (...,)) -> np.ndarray:
+    """One box of labels that are resampled to `shape`, read at once from one plane or all."""
+    rows, columns = map(source_places, labels.shape[-2:], shape, box)
+    source = _read(labels[*plane, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1])
     return source.take(columns - columns[0], axis=-1).take(rows - rows[0], axis=-2)
+
+
+def source_places(old: int, new: int, span: slice) -> np.ndarray:
+    """Along an axis, the old pixel that lies under the centre of each new one in a span."""
+    return (2 * np.arange(span.start, span.stop) + 1) * old // (2 * new)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +159,15 @@ class _Resampled:
 
 def _read(array: Any) -> np.ndarray:
     return np.asarray(array.compute(scheduler="synchronous") if is_lazy(array) else array)
+
+
+def _mixed(source: np.ndarray, down: list[np.ndarray], across: list[np.ndarray]) -> np.ndarray:
+    out = np.empty((*source.shape[:-2], len(down[0]), len(across[0])), _float_type(source.dtype))
+    for index in np.ndindex(*source.shape[:-2]):
+        # One type for the kernel, so that it is compiled once.
+        plane = np.ma.filled(source[index].astype(float, order="C"), np.nan)
+        out[index] = _mix_rows(np.ascontiguousarray(_mix_rows(plane, *down).T), *across).T
+    return out
 
 
 def _float_type(dtype: np.dtype) -> np.dtype:

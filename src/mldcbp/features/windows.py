@@ -8,13 +8,19 @@ import numpy as np
 
 from mldcbp.core.jit import inlined, kernel
 from mldcbp.core.outlines import Box
-from mldcbp.core.tiles import Tile, cut, tile_at
+from mldcbp.core.tiles import Tile, tile_at
 from mldcbp.features.code_histograms import CodeHistograms
 
 DEFAULT_WINDOW = 40
 WINDOW_RANGE = 10, 400
 
 _CELLS_ACROSS = 4  # a window
+
+
+def check_window(window: int) -> None:
+    least, most = WINDOW_RANGE
+    if not least <= window <= most:
+        raise ValueError(f"The window is {window} pixels. Choose from {least} to {most}.")
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,7 @@ class WindowGrid:
     window: int
 
     def __post_init__(self) -> None:
-        least, most = WINDOW_RANGE
-        if not least <= self.window <= most:
-            raise ValueError(f"The window is {self.window} pixels. Choose from {least} to {most}.")
+        check_window(self.window)
 
     @property
     def cell(self) -> int:
@@ -51,11 +55,6 @@ class WindowGrid:
         """How many cells to take at a time, so that memory is bounded."""
         most = max(8, min(64, 1024 // self.cell, math.isqrt(2**23 // family.width)))
         return math.ceil(max(self.cells) / math.ceil(max(self.cells) / most))  # equal shares
-
-    def blocks(self, family: CodeHistograms) -> list[Tile]:
-        """Tiles of cells, with a margin of one to interpolate to."""
-        side = self.block_side(family)
-        return cut(self.cells, 1, size=(side, side))
 
     @staticmethod
     def around(at: np.ndarray) -> Box:
@@ -103,12 +102,9 @@ class WindowGrid:
         weights = np.outer(self.weights, self.weights).ravel() * inside
         return np.asarray(np.einsum("nk,nkb->nb", weights, counts[wanted.cumsum()[places] - 1]))
 
-    def spread(self, values: np.ndarray, block: Tile) -> np.ndarray:
-        """(k, rows, columns) values of a block's window, interpolated to its box's pixels."""
-        down, across = (
-            self._interpolation(pixels, cells)
-            for pixels, cells in zip(self.pixels(block.box), block.window, strict=True)
-        )
+    def spread(self, values: np.ndarray, cells: Box, pixels: Box) -> np.ndarray:
+        """(k, rows, columns) values of some cells, interpolated to a box of pixels."""
+        down, across = map(self._interpolation, pixels, cells)
         return down @ values @ across.T
 
     def _cell_counts(

@@ -1,0 +1,121 @@
+"""A finished map, and the table of its areas."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mldcbp.core.image import Image, PlaneIndex
+from mldcbp.core.jit import kernel
+from mldcbp.core.outlines import Box
+from mldcbp.core.regions import Regions, plane_name
+from mldcbp.core.resampling import resample_labels, source_places
+from mldcbp.core.runs import relabel
+from mldcbp.core.tiles import cut
+
+
+class Legend(NamedTuple):
+    """What the values of a map stand for. 0 is no class."""
+
+    #: In the order of the model's classes.
+    names: dict[int, Any]
+    #: As #rrggbb.
+    colours: dict[int, str]
+    #: The values that are left out of shares.
+    background: frozenset[int] = frozenset()
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.min_scalar_type(max(self.names))
+
+
+def area_columns(*, by_region: bool) -> list[str]:
+    """The columns of `ClassMap.areas`, which a batch needs before it has read a file."""
+    own = ["class", "pixels", "share", "area_um2", "note"]
+    return ["file", "group", "plane", *["region", "region_name"] * by_region, *own]
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMap:
+    """The class of every pixel. `io.maps.write_map` saves one."""
+
+    #: (..., rows, columns) in working pixels: numpy, or compressed zarr if the map is huge.
+    labels: Any
+    #: Likewise, from 0 to 1, if it was asked for.
+    confidence: Any
+    image: Image
+    legend: Legend
+    #: Those that it is confined to, in working pixels.
+    regions: Regions | None = None
+    note: str = ""
+
+    def on_image_grid(self, array: Any) -> Any:
+        """The labels or the confidence in the image's own shape; a dask array if that is huge."""
+        return resample_labels(array, (self.image.shape[-2], self.image.shape[-1]))
+
+    def areas(self, name: str = "", group: str = "") -> pd.DataFrame:
+        """A row for each plane, region and class, in the image's own pixels and in µm².
+
+        A class's share is of the classified pixels that are not background.
+        """
+        names, _, background = self.legend
+        drawn = self.regions.source if self.regions and self.regions.are_drawn else None
+        rows = [
+            {
+                "plane": plane_name(plane),
+                "region": region,
+                "region_name": drawn[region - 1].name if drawn else "",
+                "class": names[value],
+                "pixels": counts[value],
+                "share": counts[value] / total if total and value not in background else np.nan,
+            }
+            for (plane, region), counts in self._counts.items()
+            for total in [sum(counts[value] for value in names.keys() - background)]
+            for value in names
+        ]
+        table = pd.DataFrame(rows).assign(file=name, group=group, note=self.note)
+        table["area_um2"] = table["pixels"] * self.image.pixel_area
+        return table[area_columns(by_region=self.regions is not None)]
+
+    @cached_property
+    def _counts(self) -> dict[tuple[PlaneIndex, int], Counter[int]]:
+        values = np.array(sorted({0, *self.legend.names}), self.labels.dtype)
+        # How many of the image's own rows and columns each working row and column stands for.
+        down, across = (
+            np.bincount(source_places(working, own, slice(0, own)), minlength=working)
+            for working, own in zip(self.labels.shape[-2:], self.image.shape[-2:], strict=True)
+        )
+        found: dict[tuple[PlaneIndex, int], Counter[int]] = {}
+        for plane in self.image.plane_indices():
+            ids = self.regions.sections(plane).extents["label"] if self.regions else np.ones(1, int)
+            counts = np.zeros((len(ids), len(values)), np.int64)
+            for box, owners in self._owners(plane):
+                classes = np.searchsorted(values, self.labels[*plane, *box])
+                _count(classes, owners, down[box[0]], across[box[1]], counts)
+            for region, row in zip(ids.tolist(), counts.tolist(), strict=True):
+                found[plane, region] = Counter(dict(zip(values.tolist(), row, strict=True)))
+        return found
+
+    def _owners(self, plane: PlaneIndex) -> Iterator[tuple[Box, np.ndarray]]:
+        """Boxes with the row of each pixel's region, or -1. Regions that overlap come in turn."""
+        if self.regions is None:
+            for box in (tile.box for tile in cut(self.labels.shape[-2:], 0)):
+                yield box, np.zeros([span.stop - span.start for span in box], np.int32)
+            return
+        sections = self.regions.sections(plane)
+        for box, rows in sections.tiles(np.flatnonzero(sections.extents["area"])):
+            raster, ids = np.asarray(sections.raster(box, rows)), sections.extents["label"][rows]
+            yield box, relabel(raster, ids, rows.astype(np.int32), -1)
+
+
+@kernel
+def _count(
+    classes: np.ndarray, owners: np.ndarray, down: np.ndarray, across: np.ndarray, out: np.ndarray
+) -> None:
+    for row, column in np.ndindex(classes.shape):
+        if owners[row, column] >= 0:
+            out[owners[row, column], classes[row, column]] += down[row] * across[column]

@@ -1,0 +1,230 @@
+"""A pixel's features to its class: for each pair of classes, its own weights and its own SVM.
+
+A membrane differs from its cell by a ridge, and one tissue from another by texture. So every
+pair weighs the blocks of features anew, by what tells its strokes apart.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mldcbp.classifier.gamma import squared_distances, squared_lengths
+from mldcbp.features.families.texture import Texture
+from mldcbp.features.filters import filter_layout
+from mldcbp.features.pixels import WINDOW_FACTORS
+
+#: The principal components that are kept of the texture.
+COMPONENTS = 12
+#: The kernel is taken to this many centres of each class in a pair, however much is painted.
+CENTRES = 16
+_GAMMA, _PENALTY, _LEAST_CORRELATION, _POWER = 0.5, 0.5, 0.05, 2
+# Each class is learnt from this many varied copies of its examples.
+_COPIES = 600
+# Strokes keep to the middle of a class, so half the copies take up to this much of another.
+_MIXING = 0.4
+# Lighting is uneven, so the copies differ in brightness by this share of the image's spread.
+_SHADING = 0.2
+_LOG_ODDS_PER_MARGIN = 3.5
+
+
+@dataclass(frozen=True, eq=False)
+class PixelHead:
+    """Its features are the components in each window, followed by the filters.
+
+    Classes are numbered from 0, and their pairs are in the order of `np.triu_indices`.
+    """
+
+    #: (texture width, components)
+    axes: np.ndarray
+    #: (features,) the block that each belongs to, its training mean, and its unit.
+    blocks: np.ndarray
+    mean: np.ndarray
+    units: np.ndarray
+    #: (pairs, blocks) what multiplies a block's squared distance in the kernel's exponent.
+    gammas: np.ndarray
+    #: (pairs, centres, features), in units from the mean.
+    centres: np.ndarray
+    #: (pairs, centres) and (pairs,). A positive decision favours the first class.
+    coefficients: np.ndarray
+    intercepts: np.ndarray
+    #: (blocks,) the mean share of each in the pairs' distances.
+    weights: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, texture: Texture, rows: np.ndarray, targets: np.ndarray, places: np.ndarray
+    ) -> Self:
+        """From rows of `PixelFeatures.at`. `places` are in units of the window."""
+        random = np.random.default_rng(0)
+        members = [random.permutation(np.flatnonzero(targets == n)) for n in np.unique(targets)]
+        few = [own[:100] for own in members]
+        sample = np.concatenate([own[: 500 // len(members)] for own in members])
+        axes = _principal_axes(texture, _windows(rows[sample], texture.width)[:, 1])
+        blocks, is_intensity = feature_layout(texture)
+        features = _projected(rows, axes)
+
+        def shaded(chosen: np.ndarray) -> np.ndarray:
+            return features[chosen] + random.normal(0, _SHADING, (len(chosen), 1)) * is_intensity
+
+        copies = [shaded(np.resize(own, _COPIES)) for own in members]
+        mean, units = np.mean(copies, axis=(0, 1)), np.std(copies, axis=(0, 1)).clip(min=1e-3)
+        # The components keep their proportions, or the last would count as much as the first.
+        units[blocks < len(WINDOW_FACTORS)] = units[0]
+        pure = (np.array(copies) - mean) / units
+        mixed, fitted = _mixed(pure, random), []
+        for one, other in zip(*np.triu_indices(len(members), 1), strict=True):
+            both, first = np.r_[few[one], few[other]], len(few[one])
+            values = np.vstack([pure[one, :first], pure[other, : len(few[other])]])
+            far = _distances(places[both], places[both]) > 1
+            shares, gammas = _weigh(values, blocks, targets[both], far)
+            fitted.append((gammas, *_fit_pair(mixed[one], mixed[other], gammas[blocks]), shares))
+        *pairs, shares = (np.array(part, np.float32) for part in zip(*fitted, strict=True))
+        mean, units = mean.astype(np.float32), units.astype(np.float32)
+        return cls(axes, blocks, mean, units, *pairs, shares.mean(axis=0))  # type: ignore[call-arg]
+
+    @property
+    def classes(self) -> int:
+        return int(np.sqrt(2 * len(self.intercepts))) + 1
+
+    @property
+    def family_weights(self) -> dict[str, float]:
+        """The filters count as intensity."""
+        texture = float(self.weights[: len(WINDOW_FACTORS)].sum())
+        return {"texture": texture, "intensity": 1 - texture}
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        """The (rows, classes) probabilities of rows of `PixelFeatures.at`."""
+        return self.probabilities(_projected(rows, self.axes).T).T
+
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        """(features, points) to (classes, points), in steps that stay in the processor's cache."""
+        exponents, by_block, contests = self._matrices
+        found = np.empty((self.classes, features.shape[1]), np.float32)
+        step, width = max(64, 2**17 // len(exponents)), len(self.mean)
+        for start in range(0, features.shape[1], step):
+            some = features[:, start : start + step]
+            terms = np.ones((exponents.shape[1], some.shape[1]), np.float32)
+            own = np.divide(some - self.mean[:, None], self.units[:, None], out=terms[:width])
+            np.matmul(by_block, own * own, out=terms[width:-1])
+            kernel = exponents @ terms
+            np.exp(kernel.clip(-60, 0, out=kernel), out=kernel)
+            pulls = self.coefficients[:, None] @ kernel.reshape(*self.coefficients.shape, -1)
+            log_odds = _LOG_ODDS_PER_MARGIN * (pulls[:, 0] + self.intercepts[:, None])
+            odds = np.exp(log_odds.clip(-30, 30))
+            shares = 1 / (1 + contests[0] @ (1 / odds) + contests[1] @ odds)
+            found[:, start : start + step] = shares / shares.sum(axis=0)
+        return found
+
+    def shapes(self, texture: Texture, classes: int) -> dict[str, tuple[int, ...]]:
+        """The shape that each array must have, against which a stored one is checked."""
+        blocks, pairs = feature_layout(texture)[0], classes * (classes - 1) // 2
+        return {
+            "axes": (texture.width, COMPONENTS),
+            **dict.fromkeys(("blocks", "mean", "units"), blocks.shape),
+            "gammas": (pairs, blocks.max() + 1),
+            "centres": (pairs, 2 * CENTRES, len(blocks)),
+            "coefficients": (pairs, 2 * CENTRES),
+            "intercepts": (pairs,),
+            "weights": (blocks.max() + 1,),
+        }
+
+    @cached_property
+    def _matrices(self) -> tuple[np.ndarray, ...]:
+        """Every kernel's exponent is linear in the features, each block's squared length and 1."""
+        weighted = self.centres * self.gammas[:, None, self.blocks]
+        lengths = (weighted * self.centres).sum(axis=2, keepdims=True)
+        gammas = self.gammas[:, None].repeat(self.centres.shape[1], axis=1)
+        exponents = np.concatenate(np.concatenate([2 * weighted, -gammas, -lengths], axis=2))
+        by_block = self.blocks == np.arange(self.gammas.shape[1])[:, None]
+        contests = (
+            np.arange(self.classes)[:, None] == np.stack(np.triu_indices(self.classes, 1))[:, None]
+        )
+        return tuple(matrix.astype(np.float32) for matrix in (exponents, by_block, contests))
+
+
+def feature_layout(texture: Texture) -> tuple[np.ndarray, np.ndarray]:
+    """For each feature, the number of its block and whether it is an intensity."""
+    blocks, is_intensity = filter_layout(texture.channels, texture.colour)
+    windows = np.arange(len(WINDOW_FACTORS)).repeat(COMPONENTS)
+    return np.r_[windows, blocks + len(WINDOW_FACTORS)], np.r_[windows < 0, is_intensity]
+
+
+def _windows(rows: np.ndarray, width: int) -> np.ndarray:
+    return rows[:, : len(WINDOW_FACTORS) * width].reshape(len(rows), -1, width)
+
+
+def _projected(rows: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    components = (own @ axes for own in _windows(rows, len(axes)).swapaxes(0, 1))
+    return np.hstack([*components, rows[:, len(WINDOW_FACTORS) * len(axes) :]])
+
+
+def _principal_axes(texture: Texture, roots: np.ndarray) -> np.ndarray:
+    """Every kind of histogram counts alike, and a coarse scale less, as its codes repeat."""
+    parts = (roots - roots.mean(axis=0)).reshape(-1, *texture.layout).astype(float)
+    kinds = np.array(texture.kinds)
+    spread = (parts**2).mean(axis=0).sum(axis=2) @ (kinds[:, None] == kinds)
+    weights = (spread.clip(min=1e-6) * np.array(texture.scales)[:, None]) ** -0.5
+    vectors = (parts * weights[..., None]).reshape(len(roots), -1)
+    variances, mixes = np.linalg.eigh(vectors @ vectors.T)
+    variances, mixes = variances[::-1][:COMPONENTS], mixes[:, ::-1][:, :COMPONENTS]
+    axes = np.zeros((texture.width, COMPONENTS), np.float32)
+    axes[:, : len(variances)] = vectors.T @ mixes / np.sqrt(variances.clip(min=1e-3))
+    return axes * weights.repeat(texture.layout[2]).astype(np.float32)[:, None]
+
+
+def _mixed(pure: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """(class, copy, feature) copies, some of them moved towards a copy of another class."""
+    classes, copies, _ = pure.shape
+    others = (np.arange(classes)[:, None] + random.integers(1, classes, copies)) % classes
+    shares = random.uniform(_MIXING / 2, _MIXING, copies) * random.integers(0, 2, copies)
+    return np.asarray(pure + shares[:, None] * (pure[others, random.permutation(copies)] - pure))
+
+
+def _distances(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return squared_distances(one @ other.T, squared_lengths(one), squared_lengths(other))
+
+
+def _weigh(
+    values: np.ndarray, blocks: np.ndarray, targets: np.ndarray, far: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each block's share, and its γ. A block is worth what it knows about distant strokes.
+
+    Neighbours along a stroke are alike in any wide window, which says nothing about their class.
+    """
+    same = targets[:, None] == targets
+    pairs = far if (far & same).any() and (far & ~same).any() else np.ones_like(far)
+    own = (values[:, blocks == number] for number in range(blocks.max() + 1))
+    distances = np.array([_distances(block, block) for block in own])
+    apart, alike = distances[:, pairs], same[pairs] - same[pairs].mean()
+    correlations = -(apart @ alike) / len(alike) / (apart.std(axis=1) * alike.std() + 1e-9)
+    shares = (correlations.clip(min=0) + _LEAST_CORRELATION) ** _POWER
+    shares /= shares.sum()
+    return shares, _GAMMA * shares / distances.mean(axis=(1, 2)).clip(min=1e-2)
+
+
+def _fit_pair(
+    one: np.ndarray, other: np.ndarray, gammas: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """An SVM whose kernel is taken to a few centres, by Nyström's method."""
+    from sklearn.svm import LinearSVC  # a second to import, and prediction does without
+
+    scale = np.sqrt(gammas)
+    centres = np.vstack([_cluster_centres(one * scale), _cluster_centres(other * scale)])
+    variances, axes = np.linalg.eigh(np.exp(-_distances(centres, centres)))
+    whitening = axes / np.sqrt(variances.clip(min=0) + 1e-4)
+    inputs = np.exp(-_distances(np.vstack([one, other]) * scale, centres)) @ whitening
+    mean = inputs.mean(axis=0)  # or the intercept would be penalised
+    is_first = np.arange(len(inputs)) < len(one)
+    svm = LinearSVC(C=_PENALTY, dual=False, tol=1e-6).fit(inputs - mean, is_first)
+    return centres / scale, whitening @ svm.coef_[0], svm.intercept_[0] - mean @ svm.coef_[0]
+
+
+def _cluster_centres(values: np.ndarray) -> np.ndarray:
+    """Two rounds of k-means. More would add little, and let rounding errors grow."""
+    centres = values[:CENTRES]
+    for _ in range(2):
+        nearest = _distances(values, centres).argmin(axis=1) == np.arange(CENTRES)[:, None]
+        centres = (nearest @ values + centres) / (nearest.sum(axis=1, keepdims=True) + 1)
+    return centres

@@ -1,0 +1,99 @@
+"""How bright a plane is, and how much contrast it has, so that both can be divided out."""
+
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from mldcbp.core.image import Exposure, Image, PlaneIndex, is_lazy
+from mldcbp.core.outlines import Box
+from mldcbp.core.parallel import run_jobs
+from mldcbp.core.resampling import Shape, nearest_level, window_of
+from mldcbp.features.filters import halved
+
+# A plane is sampled in this many patches each way, so that the cost does not grow with it.
+_PATCHES, _PATCH_SIDE = 8, 128
+# In a larger plane the patches might all miss the tissue, and an overview says where to look.
+_GUIDED_PIXELS = 2**24
+
+# A live preview asks again at every stroke. Dask's names stand for unchanging contents.
+_remembered: dict[Any, Exposure] = {}
+_lock = Lock()
+
+
+def plane_exposure(image: Image, index: PlaneIndex, shape: Shape) -> Exposure:
+    """The level and the spread of each channel, in a plane that is resampled to `shape`.
+
+    Each pixel counts by its squared gradient, so it does not matter how much glass or empty
+    background there is. A gain and an offset pass straight through to the result.
+    """
+    if image.exposure:
+        return image.exposure
+    level = nearest_level(image, shape)
+    key = (level.name, index, shape) if is_lazy(level) else None
+    if found := _remembered.get(key):
+        return found
+    boxes = _patches(image, index, shape)
+    jobs = ((window_of(level[index], shape, box),) for box in boxes)
+    samples = np.concatenate(list(run_jobs(_sample, jobs, len(boxes))), axis=2)
+    found = tuple(_weighted_moments(*channel) for channel in samples)
+    with _lock:
+        if key:
+            _remembered[key] = found
+        if len(_remembered) > 256:
+            del _remembered[next(iter(_remembered))]
+    return found
+
+
+def _patches(image: Image, index: PlaneIndex, shape: Shape) -> list[Box]:
+    sides = [_PATCH_SIDE if n > _PATCHES * _PATCH_SIDE else n for n in shape]
+    counts = [1 if side == n else _PATCHES for n, side in zip(shape, sides, strict=True)]
+    places = (np.indices(counts).reshape(2, -1).T + 0.5) / counts
+    if image.coarser_levels and shape[0] * shape[1] > _GUIDED_PIXELS:
+        overview = image.coarser_levels[-1][index]
+        if overview[0].size <= _GUIDED_PIXELS:
+            places = _places_with_contrast(np.asarray(overview), len(places))
+    corners = (places * shape - np.divide(sides, 2)).clip(0, np.subtract(shape, sides))
+    return [
+        (slice(top, top + sides[0]), slice(left, left + sides[1]))
+        for top, left in corners.astype(int).tolist()
+    ]
+
+
+def _places_with_contrast(overview: np.ndarray, count: int) -> np.ndarray:
+    """(row, column) as shares of the plane, evenly spread over its contrast."""
+    grey = halved(overview).mean(axis=0)
+    running = np.cumsum(_gradient_weights(_squared_gradient(grey).ravel()))
+    at = np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])
+    return (np.column_stack(np.unravel_index(at, grey.shape)) + 0.5) / grey.shape
+
+
+def _sample(pixels: np.ndarray) -> np.ndarray:
+    """(channel, 2, n): some values, and the squared gradient at each."""
+    planes = halved(pixels)
+    return np.stack([planes, _squared_gradient(planes)], axis=1).reshape(len(planes), 2, -1)
+
+
+def _squared_gradient(planes: np.ndarray) -> np.ndarray:
+    axes = (axis for axis in (-2, -1) if planes.shape[axis] > 1)
+    return sum((np.gradient(planes, axis=axis) ** 2 for axis in axes), 0 * planes)
+
+
+def _gradient_weights(squares: np.ndarray) -> np.ndarray:
+    """Capped, or a few hot pixels would outweigh the rest. Equal where all is flat."""
+    sloping = squares > 0
+    if not sloping.any():
+        return np.ones(len(squares))
+    return np.where(sloping, np.minimum(squares, np.quantile(squares[sloping], 0.99)), 0)
+
+
+def _weighted_moments(values: np.ndarray, squares: np.ndarray) -> tuple[float, float]:
+    if not (known := np.isfinite(values)).any():
+        return 0.0, 0.0
+    values, weights = values[known], _gradient_weights(squares[known])
+    if values.min() == values.max():
+        return float(values[0]), 0.0
+    # The same cap for the values themselves, from among those that count.
+    values = values.clip(*np.quantile(values[weights > 0], [0.002, 0.998]))
+    level = np.average(values, weights=weights)
+    return float(level), float(np.sqrt(np.average((values - level) ** 2, weights=weights)))

@@ -1,0 +1,123 @@
+"""Fine filters at every second pixel: what lets a map follow membranes, lumens and edges."""
+
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from mldcbp.core.image import Exposure
+from mldcbp.core.jit import kernel
+
+#: How far the filters look, in pixels of the image.
+REACH = 40
+# From σ = 1 in the image, which halving gives, to 2, 4 and 8; in pixels of the halved image.
+_STEPS = [np.sqrt(wider**2 - sigma**2) / 2 for sigma, wider in pairwise([1, 2, 4, 8])]
+
+
+def filter_layout(channels: int, colour: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each plane of `filter_bank`, the number of its block and whether it is an intensity."""
+    greys = 1 if colour else channels
+    runs = [
+        *((0, channels, True), (1, 2 * channels, True), (1, 4 * greys, False)),
+        *((2, 2 * channels, True), (2, 6 * greys, False), (3, 3 * greys, False)),
+        (4, 3 * (channels - 1) * colour, False),
+    ]
+    blocks, lengths, is_intensity = zip(*runs, strict=True)
+    return np.repeat(blocks, lengths), np.repeat(is_intensity, lengths)
+
+
+def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndarray:
+    """(filter, rows / 2, columns / 2) responses of (channel, row, column) pixels.
+
+    The blocks are the intensity; ridges at σ = 1 and 2; ridges and edges at σ = 4 and 8; the
+    local deviation; and, with `colour`, the differences between channels. Colours share their
+    ridges and edges, whereas separate recordings each have their own.
+    """
+    levels, spreads = np.array(exposure).T[..., None, None]
+    spreads = np.sqrt(np.mean(spreads**2)) if colour else spreads
+    planes = _filled(((halved(pixels) - levels) / np.where(spreads, spreads, 1)).astype(np.float32))
+    smooth = list(accumulate(_STEPS, gaussian, initial=planes))
+    grey = [own.mean(axis=0, keepdims=True) for own in smooth] if colour else smooth
+    squares = list(accumulate(_STEPS, gaussian, initial=grey[0] ** 2))
+    shapes = [np.stack([_ridges_and_edges(plane) for plane in own], axis=1) for own in grey]
+    return np.concatenate(
+        [
+            *(smooth[0], smooth[0], smooth[1], *shapes[0][:2], *shapes[1][:2]),
+            *(smooth[2], smooth[3], *shapes[2], *shapes[3]),
+            *(np.sqrt(np.maximum(squares[n] - grey[n] ** 2, 0) + 1e-4) for n in (1, 2, 3)),
+            *(smooth[n][:-1] - grey[n] for n in (1, 2, 3) if colour),
+        ]
+    )
+
+
+def halved(pixels: np.ndarray) -> np.ndarray:
+    """The mean of each 2×2 square, with NaN for any that holds a missing pixel."""
+    if np.ma.is_masked(pixels):
+        pixels = np.ma.filled(pixels.astype(float), np.nan)
+    pixels = np.asarray(pixels)
+    if any(odd := [side % 2 for side in pixels.shape[1:]]):
+        pixels = np.pad(pixels, [(0, 0), (0, odd[0]), (0, odd[1])], "edge")
+    with np.errstate(invalid="ignore", over="ignore"):
+        pairs = np.add(pixels[:, ::2], pixels[:, 1::2], dtype=float)
+        means = (pairs[..., ::2] + pairs[..., 1::2]) / 4
+    means[np.isinf(means)] = np.nan
+    return means
+
+
+def gaussian(planes: np.ndarray, sigma: float) -> np.ndarray:
+    """Smooth (plane, row, column) float32 values, repeating those at the edge."""
+    reach = round(3 * sigma)
+    weights = np.exp(-(np.arange(-reach, reach + 1) ** 2) / (2 * sigma**2))
+    return _separable(np.ascontiguousarray(planes), (weights / weights.sum()).astype(np.float32))
+
+
+def _filled(planes: np.ndarray) -> np.ndarray:
+    """Missing values take the mean of those beside them, or else the plane's level."""
+    if (known := np.isfinite(planes)).all():
+        return planes
+    sums, shares = (gaussian(a.astype(np.float32), 1) for a in (np.where(known, planes, 0), known))
+    return np.where(known, planes, sums / np.maximum(shares, 1e-6))
+
+
+@kernel
+def _separable(planes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    count, height, width = planes.shape
+    out, reach = np.zeros_like(planes), len(weights) // 2
+    line = np.empty(width + 2 * reach, np.float32)
+    for number, row in np.ndindex(count, height):
+        inner, target = line[reach : reach + width], out[number, row]
+        inner[:] = 0
+        for tap, weight in enumerate(weights):
+            source = planes[number, min(max(row + tap - reach, 0), height - 1)]
+            for column in range(width):
+                inner[column] += weight * source[column]
+        line[:reach], line[reach + width :] = inner[0], inner[-1]
+        for tap, weight in enumerate(weights):
+            shifted = line[tap : tap + width]
+            for column in range(width):
+                target[column] += weight * shifted[column]
+    return out
+
+
+def _ridges_and_edges(plane: np.ndarray) -> np.ndarray:
+    """The two eigenvalues of the Hessian, and the magnitude of the gradient."""
+    return _derivatives(np.pad(plane, 1, "edge"))
+
+
+@kernel
+def _derivatives(padded: np.ndarray) -> np.ndarray:
+    out = np.empty((3, padded.shape[0] - 2, padded.shape[1] - 2), np.float32)
+    half, quarter = np.float32(0.5), np.float32(0.25)
+    for row in range(out.shape[1]):
+        above, here, below = padded[row], padded[row + 1], padded[row + 2]
+        larger, smaller, slope = out[0, row], out[1, row], out[2, row]
+        for left in range(out.shape[2]):
+            at, right = np.uintp(left + 1), np.uintp(left + 2)
+            down = above[at] + below[at] - here[at] - here[at]
+            across = here[left] + here[right] - here[at] - here[at]
+            twist = quarter * (above[left] + below[right] - above[right] - below[left])
+            mean, skew = half * (down + across), half * (down - across)
+            radius = np.sqrt(skew * skew + twist * twist)
+            larger[left], smaller[left] = mean + radius, mean - radius
+            rise, run = below[at] - above[at], here[right] - here[left]
+            slope[left] = np.sqrt(rise * rise + run * run)
+    return out

@@ -1,0 +1,133 @@
+"""What describes a pixel of a map: the texture in three windows round it, and fine filters."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mldcbp.core.image import Exposure
+from mldcbp.core.outlines import Box
+from mldcbp.core.tiles import cut
+from mldcbp.features import filters
+from mldcbp.features.families.texture import Texture
+from mldcbp.features.windows import check_window
+
+#: Half the window, the window itself and twice the window. Each is four σ wide.
+WINDOW_FACTORS = 0.5, 1.0, 2.0
+_REACH_IN_SIGMAS = 2.3
+
+
+def cell_side(window: int) -> int:
+    """Codes are counted in square cells. Their side is even, so that they can be halved."""
+    return max(4, 2 * round(window / 8))
+
+
+def taper(distances: np.ndarray, sigma: float) -> np.ndarray:
+    """A Gaussian that peaks at 1, lowered so that it ends without a step."""
+    floor = math.exp(-(_REACH_IN_SIGMAS**2) / 2)
+    heights = np.exp(-np.minimum((distances / sigma) ** 2, 30) / 2)
+    return (np.maximum(heights - floor, 0) / (1 - floor)).astype(np.float32)
+
+
+def taper_reach(sigma: float) -> int:
+    return math.ceil(_REACH_IN_SIGMAS * sigma)
+
+
+@dataclass(frozen=True)
+class PixelFeatures:
+    """Every piece of a plane that is given to it must start at a multiple of `cell`."""
+
+    texture: Texture
+    cell: int
+    window: int
+
+    def __post_init__(self) -> None:
+        check_window(self.window)
+
+    @property
+    def sigmas(self) -> list[float]:
+        """Of the windows. A narrower one would jump from cell to cell."""
+        return [max(factor * self.window / 4, 0.55 * self.cell) for factor in WINDOW_FACTORS]
+
+    @property
+    def margin(self) -> int:
+        cells = taper_reach(self.sigmas[-1]) + self.cell // 2
+        return max(cells + self.texture.margin, filters.REACH)
+
+    def needs(self, box: Box, shape: tuple[int, ...], beyond: int = 0) -> Box:
+        """The pixels on which the features depend, in a box and that far beyond it."""
+        reach, cell = self.margin + beyond, self.cell
+        rows, columns = (
+            slice(max(span.start - reach, 0) // cell * cell, min(span.stop + reach, length))
+            for span, length in zip(box, shape, strict=True)
+        )
+        return rows, columns
+
+    def pooling(self, places: np.ndarray, length: int) -> list[np.ndarray]:
+        """For each window, the (places, cells) weights along an axis of the halved plane."""
+        centres = (np.arange(math.ceil(length / self.cell)) + 0.5) * self.cell
+        return [taper(2 * places[:, None] + 1 - centres, sigma) for sigma in self.sigmas]
+
+    def at(
+        self, pixels: np.ndarray, exposure: Exposure, places: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For (row, column) places in the halved plane: the window's counts, and the features.
+
+        The features are the mean root shares in each window, followed by the filters.
+        """
+        down, across = map(self.pooling, places.T, pixels.shape[1:])
+        counts = np.zeros((len(places), self.texture.width), np.float32)
+        roots = np.zeros((len(places), len(WINDOW_FACTORS), self.texture.width), np.float32)
+        totals = np.zeros((*roots.shape[:2], 1), np.float32)
+        for (rows, columns), own_counts, own_roots, filled in self._cells(pixels):
+            near = np.flatnonzero(down[-1][:, rows].any(1) & across[-1][:, columns].any(1))
+            for number, factor in enumerate(WINDOW_FACTORS):
+                weights = down[number][near, rows, None] * across[number][near, None, columns]
+                weights = weights.reshape(len(near), len(filled))
+                roots[near, number] += weights @ own_roots
+                totals[near, number] += weights @ filled
+                if factor == 1:
+                    counts[near] += weights @ own_counts
+        responses = filters.filter_bank(pixels, exposure, self.texture.colour)[:, *places.T]
+        means = (roots / totals.clip(min=1e-6)).reshape(len(places), -1)
+        return counts * (totals[:, 0] > 0), np.hstack([means, responses.T])
+
+    def projected(self, pixels: np.ndarray, axes: np.ndarray) -> np.ndarray:
+        """(k + 1, rows, columns) of cells: their root shares along k axes, and how full they are.
+
+        Pooling is linear, so it can wait until a cell has been cut down to these few numbers.
+        """
+        shape = [math.ceil(side / self.cell) for side in pixels.shape[1:]]
+        found = np.empty((axes.shape[1] + 1, *shape), np.float32)
+        for box, _, roots, filled in self._cells(pixels):
+            found[:, *box] = np.hstack([roots @ axes, filled]).T.reshape(found[:, *box].shape)
+        return found
+
+    def _cells(
+        self, pixels: np.ndarray
+    ) -> Iterator[tuple[Box, np.ndarray, np.ndarray, np.ndarray]]:
+        """Boxes of cells with their counts, their weighted root shares, and their weights.
+
+        A cell weighs the share of its pixels that have codes. The plane is mirrored at its edges,
+        or the cells there would have fewer codes, and so look like another texture.
+        """
+        cell, margin, (_, _, bins) = self.cell, self.texture.margin, self.texture.layout
+        if np.ma.is_masked(pixels):
+            pixels = np.ma.filled(pixels.astype(np.promote_types(pixels.dtype, "f4")), np.nan)
+        rims = [(margin, margin + -side % cell) for side in pixels.shape[1:]]
+        padded = np.pad(np.asarray(pixels), [(0, 0), *rims], "reflect")
+        shape = [math.ceil(side / cell) for side in pixels.shape[1:]]
+        most = max(4, min(512 // cell, math.isqrt(2**22 // self.texture.width)))
+        height, width = (math.ceil(n / math.ceil(n / most)) for n in shape)
+        for tile in cut(shape, 0, size=(height, width)):
+            window = [slice(span.start * cell, span.stop * cell + 2 * margin) for span in tile.box]
+            down, across = (span.stop - span.start for span in tile.box)
+            slots = np.arange(down * across, dtype=np.int32).reshape(down, across)
+            slots = slots.repeat(cell, axis=1).repeat(cell, axis=0)
+            core = slice(margin, margin + down * cell), slice(margin, margin + across * cell)
+            counts = self.texture.tally(padded[:, *window], None, core, slots, down * across)
+            counts = self.texture.finish(counts)
+            filled = counts[:, :bins].sum(axis=1, keepdims=True) / (2 * cell**2)
+            roots = counts * (filled / (2 * cell**2))
+            yield tile.box, counts, np.sqrt(roots, out=roots), filled
