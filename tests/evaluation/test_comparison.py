@@ -30,7 +30,7 @@ from mldcbp.evaluation.splits import Protocol
 from mldcbp.evaluation.trials import inner_folds, run_trial
 from mldcbp.evaluation.wins import count_wins
 from mldcbp.io.comparison_report import write_comparison
-from mldcbp.io.reports.charts import Axis, logarithmic_ticks, place_labels
+from mldcbp.io.reports.ranking_figure import place_labels
 from mldcbp.io.tables import read_table
 
 SPLITS = 6
@@ -289,8 +289,8 @@ def test_the_report_is_one_file_in_which_text_stays_text(comparison, tmp_path):
     page = (tmp_path / "report.HTML").read_text("utf-8")
     assert HOSTILE not in page
     assert "=&lt;b&gt;x&lt;/b&gt;" in page
-    assert not re.search("src=|href=|DBC(?! †)", page)
-    assert page.count("<circle") == len(comparison.ranking)
+    assert not re.search('src=|href="[^#]|DBC(?! †)', page)
+    assert all(f">{method}</text>" in page for method in comparison.ranking["method"])
     assert REGISTRY["DBC"].assumed in page
     assert "optimistic" in page
 
@@ -310,13 +310,11 @@ def test_the_csv_holds_every_table(comparison, tmp_path):
 
 
 def test_crowded_labels_of_the_plot_stay_apart_and_inside():
-    times = np.geomspace(0.2, 0.5, 21)
-    across, up = Axis(logarithmic_ticks(times), 0, 850, True), Axis((0, 1), 440, 0)
-    assert_allclose(across.ticks, [0.1, 0.2, 0.5, 1])
-    labels = place_labels(["ABCDEFGH"] * 21, [(time, 0) for time in times], across, up)
-    assert all(28 < label.text_x < 822 and label.text_y < 434 for label in labels)
-    for one, other in combinations(labels, 2):
-        assert abs(one.text_x - other.text_x) > 56 or abs(one.text_y - other.text_y) > 12
+    dots = np.column_stack([np.linspace(200, 450, 21), np.full(21, 10)])
+    middles = place_labels(["ABCDEFGH"] * 21, dots, np.array([(0, 0), (600, 330)]))
+    assert (middles > (24, 5)).all() and (middles < (576, 325)).all()
+    for one, other in combinations(middles, 2):
+        assert (abs(one - other) > (48, 10)).any()
 
 
 def run(*arguments):

@@ -75,7 +75,7 @@ def evaluate(
 
     from mldcbp.datasets.training import list_examples
     from mldcbp.evaluation.scoring import score
-    from mldcbp.io.reports.evaluation import write_evaluation_report
+    from mldcbp.io.reports.classification import write_report
 
     model = classifier.build()
     with connected(running.scheduler), progress_bars() as bar:
@@ -93,14 +93,14 @@ def evaluate(
         for note in notes:
             show(note)
     if report:
-        write_evaluation_report(
+        write_report(
             report,
-            scores,
-            examples,
-            listed.read,
+            model.fit_examples(examples),
+            scores=scores,
+            examples=examples,
+            read=lambda name: next(i for i in listed.images if i.name == name).load(),
             notes=notes,
             title=source.resolve().name,
-            settings=classifier.settings,
             overwrite=running.overwrite,
         )
         tell(f"Wrote {report}.")

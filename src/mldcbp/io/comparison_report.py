@@ -5,11 +5,10 @@ from pathlib import Path
 from mldcbp.core.atomic import PathLike
 from mldcbp.evaluation.comparison import Comparison
 from mldcbp.evaluation.methods import DEFAULT, PAPER
-from mldcbp.io.reports.charts import Axis, logarithmic_ticks, place_labels
+from mldcbp.io.reports.figures import to_svg
 from mldcbp.io.reports.html import write_html
+from mldcbp.io.reports.ranking_figure import plot_ranking
 from mldcbp.io.tables import write_table
-
-_QUARTERS = (0, 0.25, 0.5, 0.75, 1)
 
 
 def write_comparison(comparison: Comparison, path: PathLike, *, overwrite: bool = False) -> None:
@@ -24,17 +23,8 @@ def write_comparison(comparison: Comparison, path: PathLike, *, overwrite: bool 
 
 
 def write_comparison_page(comparison: Comparison, path: PathLike, *, overwrite: bool) -> None:
-    ranking = comparison.ranking
-    time_axis = Axis(logarithmic_ticks(ranking["milliseconds"]), 70, 920, logarithmic=True)
-    wins_axis = Axis(_QUARTERS, 470, 30)
-    points = list(zip(ranking["milliseconds"], ranking["win_ratio"], strict=True))
+    ours = PAPER, DEFAULT
+    plot = to_svg(plot_ranking(comparison.ranking, ours))
     write_html(
-        "comparison.html",
-        path,
-        overwrite=overwrite,
-        comparison=comparison,
-        ours=(PAPER, DEFAULT),
-        time_axis=time_axis,
-        wins_axis=wins_axis,
-        labels=place_labels(ranking["method"], points, time_axis, wins_axis),
+        "comparison.html", path, overwrite=overwrite, comparison=comparison, ours=ours, plot=plot
     )

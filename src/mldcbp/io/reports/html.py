@@ -4,6 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 import jinja2
+import pandas as pd
 
 from mldcbp.core.atomic import PathLike, replacing
 
@@ -15,10 +16,13 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["percent"] = lambda share: f"{share:.1%}" if share == share else "–"
+_TEMPLATES.filters["number"] = lambda n: (
+    "–" if pd.isna(n) else f"{n:,.0f}" if n >= 100 else f"{n:.3g}"
+)
 
 
 def write_html(template_name: str, path: PathLike, *, overwrite: bool, **context: Any) -> None:
-    """Render a file of `templates/`, which may use the filter `percent`."""
+    """Render a file of `templates/`, which may use the filters `percent` and `number`."""
     page = _TEMPLATES.get_template(template_name).render(
         version=version("napari-mldcbp"), **context
     )

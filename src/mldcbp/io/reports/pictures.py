@@ -95,7 +95,7 @@ class Overlay:
         numbers, names = pd.factorize(rows["predicted"])
         places = pd.Index(rows["label"].tolist()).get_indexer(labels.ravel()).reshape(labels.shape)
         rim = _rims(labels)
-        if _longer_side(box) > _OVERLAY_SIDE / 2:
+        if _longer_side(box) > _OVERLAY_SIDE / 3:
             rim |= _rims(labels * ~rim)
         values = np.append(numbers + 1, 0)[places] * rim
         named = dict(enumerate(map(str, names), 1))

@@ -1,0 +1,174 @@
+"""The HTML report of a classification: results, spot check, scores, mistakes and methods."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import PIL.Image
+
+from mldcbp.classifier.examples import Examples
+from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.atomic import PathLike
+from mldcbp.core.regions import plane_name
+from mldcbp.core.sections import SIDES
+from mldcbp.evaluation.report import Report
+from mldcbp.evaluation.spot_check import SpotCheck
+from mldcbp.io.reports.figures import plot_overlay, plot_summary, to_svg
+from mldcbp.io.reports.html import write_html
+from mldcbp.io.reports.methods import describe_methods
+from mldcbp.io.reports.pictures import Overlay, thumbnail
+
+_MOST_MISTAKES, _MOST_IMAGES = 48, 200
+
+#: Gives an image with its regions by the name that its examples have, or None if it is gone.
+Read = Callable[[str], AnnotatedImage | None]
+
+
+def write_report(
+    path: PathLike,
+    model: TextureClassifier,
+    *,
+    title: str,
+    scores: Report | None = None,
+    examples: Examples | None = None,
+    read: Read | None = None,
+    summary: pd.DataFrame | None = None,
+    without_border: bool = False,
+    overlay: Overlay | None = None,
+    spot_check: SpotCheck | None = None,
+    notes: Sequence[str] = (),
+    overwrite: bool = False,
+) -> None:
+    """Write one self-contained page, with a section for each thing that is given.
+
+    Parameters
+    ----------
+    model
+        The fitted model, which gives the colours and the Methods paragraph.
+    scores, examples, read
+        Held-out scores, the examples that they are of, and a way to picture the mistakes.
+    summary, without_border
+        The table of `summarise`, and whether it left out the objects at the border.
+    overlay
+        By default, the held-out predictions in the image that has most examples.
+    """
+    colours = class_colours(model)
+    context: dict[str, Any] = {"scores": scores, "summary": None, "mistakes": []}
+    caption = "The predicted classes in"
+    if scores:
+        context |= _score_tables(scores)
+    if scores and examples is not None and read:
+        read, wrong = lru_cache(1)(read), _mistakes(scores.predictions).head(_MOST_MISTAKES)
+        by_file = sorted(wrong.index, key=lambda index: examples.origins["name"][index])
+        pictures = {index: _picture(examples, index, read) for index in by_file}
+        context["mistakes"] = [
+            mistake | {"name": _name(examples, index), "picture": pictures[index]}
+            for index, mistake in wrong.to_dict("index").items()
+            if pictures[index]
+        ]
+        if not overlay and examples.job == "regions":
+            overlay = _held_out_overlay(scores, examples, read)
+            caption = "The classes predicted, while they were held out, for the examples in"
+    if summary is not None:
+        is_long = summary["file"].nunique() > _MOST_IMAGES + 1
+        context |= {
+            "summary": summary[summary["level"] != "image"] if is_long else summary,
+            "is_long": is_long,
+            "summary_plot": to_svg(plot_summary(summary, colours)),
+        }
+    write_html(
+        "classification.html",
+        path,
+        overwrite=overwrite,
+        title=title,
+        notes=notes,
+        colours=colours,
+        without_border=without_border,
+        overlay=overlay and to_svg(plot_overlay(overlay, colours)),
+        overlay_caption=overlay and f"{caption} {overlay.name}.",
+        spot_check=spot_check if spot_check and spot_check.checked else None,
+        methods=describe_methods(
+            model, scores, examples, spot_check, without_border=without_border
+        ),
+        **context,
+    )
+
+
+def class_colours(model: TextureClassifier) -> dict[str, str]:
+    return dict(zip(map(str, model.classes_), model.colours_, strict=True))
+
+
+def _score_tables(scores: Report) -> dict[str, Any]:
+    rows, confusion = scores.predictions, scores.confusion
+    right, actual, predicted = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
+    per_class = {
+        "examples": rows.groupby("actual")["example"]
+        .nunique()
+        .reindex(scores.classes, fill_value=0),
+        "precision": right / predicted,
+        "recall": scores.recall,
+        "f1": 2 * right / (actual + predicted),
+        "control": (rows["control"] == rows["actual"]).groupby(rows["actual"]).mean(),
+    }
+    return {
+        "per_class": pd.DataFrame(per_class, scores.classes),
+        "shares": confusion.div(actual.clip(lower=1), axis=0).to_numpy(),
+        "mistake_count": len(_mistakes(rows)),
+    }
+
+
+def _mistakes(predictions: pd.DataFrame) -> pd.DataFrame:
+    """A row per example that was ever wrong, the most often and most surely wrong first."""
+    wrong = predictions[predictions["predicted"] != predictions["actual"]]
+    table = wrong.groupby("example").agg(
+        actual=("actual", "first"),
+        predicted=("predicted", _commonest),
+        confidence=("confidence", "mean"),
+        wrong=("split", "size"),
+    )
+    table["tests"] = predictions["example"].value_counts().reindex(table.index)
+    table["rate"] = table["wrong"] / table["tests"]
+    return table.sort_values(["rate", "confidence"], ascending=False)
+
+
+def _held_out_overlay(scores: Report, examples: Examples, read: Read) -> Overlay | None:
+    rows = pd.DataFrame(examples.origins).join(scores.predictions.set_index("example"), how="inner")
+    name = _commonest(rows["name"])
+    annotated = read(name)
+    if annotated is None or annotated.regions.source is None:
+        return None
+    rows = rows[rows["name"] == name].assign(plane=lambda own: own["plane"].map(plane_name))
+    table = rows.groupby(["plane", "label"], as_index=False)["predicted"].agg(_commonest)
+    return Overlay.of_objects(annotated, table)
+
+
+def _commonest(values: pd.Series) -> Any:
+    return values.mode().iloc[0]
+
+
+def _name(examples: Examples, index: int) -> str:
+    name, plane, label = (examples.origins[key][index] for key in ("name", "plane", "label"))
+    on_plane = f", plane {', '.join(map(str, plane))}" if plane else ""
+    return f"{name}{on_plane}, label {label}" if examples.job == "regions" else name
+
+
+def _picture(examples: Examples, index: int, read: Read) -> str:
+    """As a data URL, or empty if the image is gone."""
+    origin = {key: values[index] for key, values in examples.origins.items()}
+    if (annotated := read(origin["name"])) is None:
+        return ""
+    if examples.job == "maps":
+        top, left, bottom, right = (int(origin[side]) for side in SIDES)
+        box = slice(max(top, 0), bottom), slice(max(left, 0), right)
+        pixels = thumbnail(annotated.image, plane=origin["plane"], box=box)
+    elif annotated.regions.source is None:
+        pixels = thumbnail(annotated.image)
+    else:
+        pixels = thumbnail(annotated.image, annotated.regions, origin["plane"], origin["label"])
+    PIL.Image.fromarray(pixels).save(encoded := io.BytesIO(), "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -1,0 +1,99 @@
+"""The Methods paragraph of a report, read off the fitted model itself."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+
+from mldcbp.classifier.examples import Examples
+from mldcbp.classifier.input_spec import describe_size
+from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.evaluation.report import Report
+from mldcbp.evaluation.spot_check import SpotCheck
+from mldcbp.features.families.paper import CodeCounts
+
+_PAPER = "Kas et al. 2020, doi:10.1016/j.engappai.2020.103743"
+_SUBJECTS = {"images": "Whole images", "regions": "Objects", "maps": "Pixels"}
+
+
+def describe_methods(
+    model: TextureClassifier,
+    scores: Report | None = None,
+    examples: Examples | None = None,
+    spot_check: SpotCheck | None = None,
+    *,
+    without_border: bool = False,
+) -> str:
+    sentences = [*_model(model), _training(model, examples)]
+    if scores:
+        sentences.append(
+            f"On held-out examples the accuracy was {scores.accuracy:.1%}, and the balanced "
+            f"accuracy {scores.balanced_accuracy:.1%}. Protocol: {scores.protocol}"
+        )
+    if without_border:
+        sentences.append("Objects that touched the edge of their image were not counted.")
+    if spot_check and spot_check.checked:
+        sentences.append(
+            f"A random sample of {spot_check.checked} predictions, none of them an example, was "
+            f"judged blind to the prediction, and gave an accuracy of {spot_check.accuracy()}. "
+            "Corrected shares were estimated from it by stratifying on the predicted class, with "
+            "Clopper–Pearson limits combined by the method of variance estimates recovery."
+        )
+    return " ".join(sentences)
+
+
+def _model(model: TextureClassifier) -> Iterator[str]:
+    spec, trained_by = model.input_spec_, model.provenance_["version"]
+    running = version("napari-mldcbp")
+    older = "" if trained_by == running else f", by a model trained with version {trained_by}"
+    subject = _SUBJECTS.get(model.job_, "Images or their regions")
+    yield f'{subject} were classified with napari-mldcbp {running} (preset "{model.preset}"){older}.'
+    if model.object_finder_:
+        yield f"They were found by a threshold and a watershed, as {model.object_finder_}."
+    if spec.channels > 1:
+        numbers = spec.picked or range(spec.channels)
+        names = [
+            spec.channel_names[n] if spec.channel_names else f"number {n + 1}" for n in numbers
+        ]
+        used = _listed(names) if spec.picked or spec.channel_names else "all of them"
+        yield f"The images had {spec.channels} channels, and the classifier used {used}."
+    if spec.pixel_size:
+        yield f"Images were measured at {describe_size(spec.pixel_size)}."
+
+    first, weights = spec.families[0], model.feature_weights_
+    if isinstance(first, CodeCounts):
+        yield f"The features were histograms of {first.descriptor.name} codes of the grey image."
+    elif scales := getattr(first, "scales", None):
+        steps = _listed(map(str, scales))
+        yield f"Texture was described by MLD-CBP codes ({_PAPER}) at steps of {steps} pixels."
+    if model.window_:
+        yield f"The window round each pixel was {model.window_} pixels wide."
+    if list(weights) != ["texture"]:
+        shares = _listed(f"{name} ({weight:.0%})" for name, weight in weights.items())
+        yield f"The families of features, with the weights learnt for them, were {shares}."
+    options = {"orientation": model.orientation, "absolute brightness": model.brightness}
+    if chosen := [name for name, is_on in options.items() if is_on]:
+        yield f"The features were sensitive to {_listed(chosen)}."
+    if model.reduction:
+        yield f"They were projected by {model.reduction.upper()}."
+    rule = ""
+    if model.gamma:
+        rule = f', with γ by the rule "{model.gamma}"'
+    elif model.preset == "paper":
+        rule = f", with γ by Eq. 19 of {_PAPER}"
+    yield f"The classifier was a support vector machine with a radial basis kernel{rule}."
+
+
+def _training(model: TextureClassifier, examples: Examples | None) -> str:
+    if examples is None:
+        names = _listed(map(str, model.classes_))
+        return f"It learnt the classes {names} from {model.provenance_['examples']:,} examples."
+    counts, images = Counter(examples.classes.tolist()), len(set(examples.origins["name"]))
+    each = _listed(f"{name}: {counts[name]}" for name in model.classes_.tolist())
+    kind = {"images": "images", "maps": "places along brush strokes"}.get(examples.job, "examples")
+    where = "" if examples.job == "images" else f" in {images} image{'s' * (images > 1)}"
+    return f"It learnt from {len(examples):,} {kind}{where} ({each})."
+
+
+def _listed(words: Iterable[str]) -> str:
+    *most, last = words
+    return f"{', '.join(most)} and {last}" if most else last
