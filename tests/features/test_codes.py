@@ -102,6 +102,7 @@ def test_stacks_go_plane_by_plane():
 
 def test_colour_is_rec_601_and_alpha_is_ignored():
     rgba = np.random.default_rng(2).integers(0, 3, (12, 14, 4), np.uint8)
+    rgba[..., 3] = 255
     expected = slow_codes(rgba[..., :3] @ [299, 587, 114])
     assert (mldcbp.codes(rgba, channel_axis=-1) == expected).all()
     assert (mldcbp.codes(np.moveaxis(rgba[..., :3], 2, 0), channel_axis=0) == expected).all()

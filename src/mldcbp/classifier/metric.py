@@ -55,11 +55,11 @@ class Metric:
             vectors = self.vectors
         elif self.kind != "damped":
             vectors = vectors - self.centre
-        products, lengths = vectors @ self.vectors.T, squared_lengths(vectors)
+        products, along = np.split(vectors @ self._vectors_and_directions, [len(self.vectors)], 1)
+        lengths = squared_lengths(vectors)
         plain = squared_distances(products, lengths, self._lengths)
         if self.kind == "plain":
             return plain, plain
-        along = vectors @ self.directions
         shared, parts, own_parts = (
             along @ self._along.T,
             squared_lengths(along),
@@ -71,6 +71,11 @@ class Metric:
         products /= np.sqrt(np.maximum(lengths - parts, 1e-12))[:, None]
         products /= np.sqrt(np.maximum(self._lengths - own_parts, 1e-12))
         return 2 - 2 * products.clip(-1, 1), plain
+
+    @cached_property
+    def _vectors_and_directions(self) -> np.ndarray:
+        """Side by side, because one product takes little longer than either of two."""
+        return np.concatenate([self.vectors, self.directions.T], dtype=self.vectors.dtype).T
 
     @cached_property
     def _lengths(self) -> np.ndarray:

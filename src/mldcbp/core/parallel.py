@@ -32,6 +32,11 @@ def thread_count() -> int:
     return max(1, int(os.environ.get("MLDCBP_THREADS") or min(cores or 1, 8)))
 
 
+def free_threads() -> int:
+    """How many threads `run_jobs` would use here: within a job, the others have their own."""
+    return 1 if getattr(_inside_job, "active", False) else thread_count()
+
+
 def run_jobs(
     function: Callable[..., Result],
     jobs: Iterable[tuple[Any, ...]],

@@ -26,6 +26,10 @@ def without_missing(samples: Samples, planes: Planes) -> Samples:
     return samples._replace(weights=samples.weights * ~planes.missing.take(samples.places))
 
 
+def own_moments(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
+    return patch.shared(own_moments, lambda: moments(geometry.pixels, planes))
+
+
 def moments(samples: Samples, planes: Planes) -> Moments:
     flat = planes.values.reshape(len(planes.values), -1)
     return Moments(*_moments(flat, *without_missing(samples, planes)))
@@ -36,7 +40,7 @@ def backdrop(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
 
     def compute() -> Moments:
         own, wide = (
-            moments(geometry.pixels, planes),
+            own_moments(patch, geometry, planes),
             moments(geometry.around(_SIGMA, _STEP), planes),
         )
         # The grid may miss a speck on a flat ground, so the object always has a small share.

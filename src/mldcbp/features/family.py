@@ -20,7 +20,9 @@ REGISTRY: dict[str, type["FeatureFamily"]] = {}
 
 def says_something(values: np.ndarray) -> np.ndarray:
     """Which of a family's rows are not all zeros."""
-    return np.asarray(values.any(axis=1))
+    says = np.asarray(values[:, :128].any(axis=1))  # which settles it for nearly every row
+    says[~says] = values[~says].any(axis=1)
+    return says
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class Samples(NamedTuple):
 
     #: (regions + 1,) where each region's samples begin.
     starts: np.ndarray
-    #: Indices into the flattened patch.
+    #: Indices into the flattened patch, rising within each region.
     places: np.ndarray
     weights: np.ndarray
 

@@ -9,7 +9,7 @@ import numpy as np
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, check_size, is_lazy
 from mldcbp.core.outlines import Box
-from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.parallel import Progress, free_threads, run_jobs
 from mldcbp.core.regions import Frame
 from mldcbp.core.sections import SIDES, Sections, WholePlane
 from mldcbp.core.tiles import TILE_SIDE, Tile, tile_at
@@ -19,7 +19,7 @@ from mldcbp.features.family import FeatureFamily, Patch
 Features = list[np.ndarray]
 #: Some labels, and their features.
 Measured = tuple[np.ndarray, Features]
-_NUMBERS_PER_JOB = 2**24
+_NUMBERS_PER_JOB, _LEAST_BAND = 2**24, 200
 
 
 def measure_regions(
@@ -106,9 +106,13 @@ def _pieces(
         wanted &= np.isin(extents["label"], labels)
     top, left, bottom, right = (extents[side] for side in SIDES)
     large = (np.maximum(bottom - top, right - left) > TILE_SIDE) | isinstance(sections, WholePlane)
-    for cluster in sections.clusters(np.flatnonzero(wanted & ~large), TILE_SIDE):
+    clusters = sections.clusters(np.flatnonzero(wanted & ~large), TILE_SIDE)
+    for cluster in clusters:
         downwards = cluster[np.argsort(top[cluster], kind="stable")]
-        for rows in np.array_split(downwards, -(-len(cluster) // most)):
+        # Even one tile is shared among the threads, in bands that outweigh their margins.
+        bands = min(free_threads() // len(clusters), np.ptp(top[cluster]) // _LEAST_BAND)
+        count = min(max(-(-len(cluster) // most), bands), len(cluster))
+        for rows in np.array_split(downwards, count):
             yield sections.box(rows), np.sort(rows), True
     for box, rows in sections.tiles(np.flatnonzero(wanted & large)):
         for at in range(0, len(rows), most):

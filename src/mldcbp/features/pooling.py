@@ -16,6 +16,9 @@ from mldcbp.features.geometry import Geometry, Samples
 from mldcbp.features.objects import PlaneFamily
 from mldcbp.features.pyramid import pyramid
 
+# So many codes at a time stay in the processor's cache while every family takes its samples.
+_BAND = 80_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pooled(PlaneFamily):
@@ -80,64 +83,68 @@ def _pool_all(patch: Patch) -> dict[Pooled, tuple[np.ndarray, np.ndarray]]:
     families = [family for family in patch.families if isinstance(family, Pooled)]
     geometry, count = Geometry.of(patch), len(patch.ids)
     planes, parents, missing, _ = families[0].planes(patch)
-    known = None if missing is None else -missing.astype(np.int32)
-    supports = [family.samples(patch, geometry) for family in families]
+    planes, known = planes.copy(), None if missing is None else -missing.astype(np.int32)
+    supports = {family: family.samples(patch, geometry) for family in families}
     found = {
-        f: (np.zeros((count, *f.layout), np.float32), np.zeros((count, len(f.scales)), np.float32))
+        f: (np.zeros((count, *f.layout), np.float32), np.zeros((count, len(f.scales))))
         for f in families
     }
-    height, width = planes.shape[1:]
-    codes, contrast = (np.zeros((1, height * width), kind) for kind in (np.uint32, np.float32))
-    scales = sorted({scale for family in families for scale in family.scales})
-    for plane, parent in enumerate(parents):
-        # A difference is smoothed on its own; only the size of its parent matters.
-        pair = planes[[plane, parent]] if parent != plane else planes[[plane]]
-        for scale, _ in pyramid(pair[:1], known, scales):
-            if min(height, width) <= 4 * scale:
-                break
-            first = 2 * scale * (width + 1)
-            span, steps = (first, height * width - first), (scale * width, scale)
-            flat, last = pair.reshape(len(pair), -1), np.array([len(pair) - 1])
-            encode_span(flat, last, span, steps, codes[:, first:], contrast[:, first:])
-            _mark_uncoded(contrast.reshape(height, width), scale, known)
-            for family, support in zip(families, supports, strict=True):
-                if scale in family.scales:
-                    level, (sums, weights) = family.scales.index(scale), found[family]
-                    bin_of = bins_of_codes(family.orientation)
-                    _pool(codes[0], contrast[0], bin_of, *support, level, plane, sums, weights)
+    flat, width, band = planes.reshape(len(planes), -1), planes.shape[2], _BAND // len(planes)
+    codes, contrast = (np.empty((len(planes), band), kind) for kind in (np.uint32, np.float32))
+    for step in pyramid(planes, known, [scale for family in families for scale in family.scales]):
+        coded, rim = _coded(planes.shape[1:], step, known), 2 * step * (width + 1)
+        pools = [
+            (bins_of_codes(f.orientation), *own, own.starts.copy(), f.scales.index(step), *found[f])
+            for f, own in supports.items()
+            if step in f.scales
+        ]
+        for start in range(rim, coded.size - rim, band):
+            span = start, min(start + band, coded.size - rim)
+            encode_span(flat, parents, span, (step * width, step), codes, contrast)
+            for pool in pools:
+                _pool(codes, contrast, coded, span, *pool)
     return found
 
 
-def _mark_uncoded(contrast: np.ndarray, step: int, known: np.ndarray | None) -> None:
-    """Give a negative contrast to each pattern that leaves the patch or meets a missing pixel."""
-    rim = 2 * step
-    contrast[:rim] = contrast[-rim:] = contrast[:, :rim] = contrast[:, -rim:] = -1
+def _coded(shape: tuple[int, ...], step: int, known: np.ndarray | None) -> np.ndarray:
+    """For each pixel, whether its pattern lies in the patch and meets no missing pixel."""
     if known is not None:
-        contrast[(own_samples(known, step) != 2**25 - 1) | (known < 0)] = -1
+        return np.asarray((own_samples(known, step) == 2**25 - 1) & (known == 0)).ravel()
+    coded, rim = np.zeros(shape, bool), 2 * step
+    coded[rim:-rim, rim:-rim] = True
+    return coded.ravel()
 
 
 @kernel
 def _pool(
     codes: np.ndarray,
     contrast: np.ndarray,
+    coded: np.ndarray,
+    span: tuple[int, int],
     bin_of: np.ndarray,
     starts: np.ndarray,
     places: np.ndarray,
     weights: np.ndarray,
+    reached: np.ndarray,
     level: int,
-    plane: int,
     sums: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    pairs = codes.view(np.uint16).reshape(-1, 2)
+    """Add the samples that lie in a span. `reached` remembers how far each region has got."""
+    _, levels, planes, bins = sums.shape
+    pairs, strengths, flat = codes.ravel().view(np.uint16), contrast.ravel(), sums.ravel()
     for region in range(len(starts) - 1):
-        histogram, total = np.zeros(sums.shape[3]), 0.0
-        for sample in range(np.uintp(starts[region]), np.uintp(starts[region + 1])):
-            at = places[sample]
-            if contrast[at] >= 0:
-                total += weights[sample]
-                histogram[bin_of[pairs[at, 0]]] += weights[sample] * contrast[at]
-                histogram[bin_of[pairs[at, 1]]] += weights[sample] * contrast[at]
-        for code in range(len(histogram)):
-            sums[region, level, plane, code] = histogram[code]
-        totals[region, level] = total
+        sample, last, total = reached[region], starts[region + 1], totals[region, level]
+        while sample < last and places[np.uintp(sample)] < span[1]:
+            place = places[np.uintp(sample)]
+            if coded[place]:
+                weight = weights[np.uintp(sample)]
+                total += weight
+                at, first = place - span[0], (region * levels + level) * planes * bins
+                for _ in range(planes):
+                    strength = weight * strengths[np.uintp(at)]
+                    flat[np.uintp(first + bin_of[pairs[np.uintp(2 * at)]])] += strength
+                    flat[np.uintp(first + bin_of[pairs[np.uintp(2 * at + 1)]])] += strength
+                    at, first = at + codes.shape[1], first + bins
+            sample += 1
+        reached[region], totals[region, level] = sample, total

@@ -12,10 +12,13 @@ from mldcbp.descriptors.base import plain_pixels
 SCALES = (1, 2, 4, 8, 16, 32)
 
 
-def single_precision(window: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, float]:
+def single_precision(
+    window: np.ndarray, spare: int = 0
+) -> tuple[np.ndarray, np.ndarray | None, float]:
     """(channel, row, column) pixels as float32, where any is missing, and what was subtracted.
 
     An offset far larger than the pixels' range would use up all their digits, so it comes off.
+    The `spare` planes that follow the channels are left for the caller to fill.
     """
     pixels, missing = plain_pixels(window)
     offset = 0
@@ -24,8 +27,8 @@ def single_precision(window: np.ndarray) -> tuple[np.ndarray, np.ndarray | None,
         low, high = known.min(), known.max()
         if abs(float(low)) > 1000 * (float(high) - float(low)) > 0:
             pixels, offset = pixels - low, low
-    with np.errstate(over="ignore"):
-        narrow = pixels.astype(np.float32)
+    narrow = np.empty((len(pixels) + spare, *pixels.shape[1:]), np.float32)
+    narrow[: len(pixels)] = pixels
     return narrow, None if missing is None else missing.any(axis=0), float(offset)
 
 
@@ -33,23 +36,23 @@ def channel_pairs(channels: int) -> list[tuple[int, int]]:
     return list(combinations(range(channels), 2))
 
 
-def pyramid(
-    planes: np.ndarray, owners: np.ndarray | None, scales: Sequence[int]
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Each scale, with the planes smoothed in place to σ of about half its step.
+def pyramid(planes: np.ndarray, owners: np.ndarray | None, scales: Sequence[int]) -> Iterator[int]:
+    """Each scale, once the planes have been smoothed in place to σ of about half its step.
 
     Smoothing never mixes the pixels of two owners.
     """
+    spare = np.empty(planes.shape[1:], np.float32)
     for scale in SCALES[: SCALES.index(max(scales)) + 1]:
         if scale > 1:
-            _smooth_twice(planes, owners, scale // 2)
+            _smooth_twice(planes, owners, scale // 2, spare)
         if scale in scales:
-            yield scale, planes
+            yield scale
 
 
 @kernel
-def _smooth_twice(planes: np.ndarray, owners: np.ndarray | None, step: int) -> None:
-    spare = np.empty(planes.shape[1:], np.float32)
+def _smooth_twice(
+    planes: np.ndarray, owners: np.ndarray | None, step: int, spare: np.ndarray
+) -> None:
     for number in range(len(planes)):
         _smooth(planes[number], owners, step, spare)
         _smooth(spare, owners, step, planes[number])

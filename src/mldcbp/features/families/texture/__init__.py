@@ -77,6 +77,30 @@ class Texture(CodeHistograms):
         kernels.rescale(parts, finished)
         return finished.reshape(counts.shape)
 
+    def total(self, window: np.ndarray, statistics: Any, core: Box) -> np.ndarray:
+        pairs, parents = self._differences
+        planes, missing, _ = single_precision(window, len(pairs))
+        if self.brightness or missing is not None:
+            return super().total(window, statistics, core)
+        height, width = planes.shape[1:]
+        flat, band = planes.reshape(len(planes), -1), max(1, _SPAN // width)
+        codes, contrast = (np.empty((len(planes), band * width), t) for t in (np.uint32, "f4"))
+        table, bin_of = np.zeros(self.layout), bins_of_codes(self.orientation)
+        sums = np.zeros((len(planes), 1024, 4))
+        for level, step in enumerate(pyramid(planes[: self.channels], None, self.scales)):
+            (top, bottom), (left, right) = (
+                (max(span.start, 2 * step), min(span.stop, side - 2 * step))
+                for span, side in zip(core, (height, width), strict=True)
+            )
+            kernels.subtract_pairs(flat, pairs)
+            for row in range(top, bottom if left < right else top, band):
+                rows = min(band, bottom - row)
+                span = row * width + left, (row + rows - 1) * width + right
+                encode_span(flat, parents, span, (step * width, step), codes, contrast)
+                kernels.sum_codes(codes, contrast, (rows, right - left), width, sums)
+            kernels.move_sums(sums, bin_of, self.channels, table[level])
+        return table.ravel()
+
     def tally(
         self,
         window: np.ndarray,
@@ -86,22 +110,22 @@ class Texture(CodeHistograms):
         count: int,
         owners: np.ndarray | None = None,
     ) -> np.ndarray:
-        channels, missing, offset = single_precision(window)
+        pairs, parents = self._differences
+        planes, missing, offset = single_precision(window, len(pairs))
+        channels = planes[: self.channels]
         if missing is not None:
             known = np.zeros(missing.shape, np.int32) if owners is None else owners
             owners = np.where(missing, np.int32(-1), known)
         everywhere = np.full(channels.shape[1:], -1, np.int32)
         everywhere[core] = slots
         table, stride = np.zeros((count, *self.layout)), 5 if self.brightness else 3
-        pairs = np.array(self._pairs, np.intp).reshape(-1, 2)
-        parents = np.append(np.arange(self.channels), pairs[:, 0])
         codes, contrast = (np.empty((len(parents), _SPAN), t) for t in (np.uint32, np.float32))
         bin_of = bins_of_codes(self.orientation)
-        for level, (scale, planes) in enumerate(pyramid(channels, owners, self.scales)):
+        for level, scale in enumerate(pyramid(channels, owners, self.scales)):
             if owners is None:
                 patterns = _whole_patterns(planes, pairs, everywhere, scale)
             else:
-                patterns = _own_patterns(planes, pairs, everywhere, scale, owners)
+                patterns = _own_patterns(channels, pairs, everywhere, scale, owners)
             for samples, span, steps, rows in patterns:
                 encode_span(samples, parents, span, steps, codes, contrast)
                 kernels.count_codes(
@@ -117,16 +141,20 @@ class Texture(CodeHistograms):
     def _pairs(self) -> list[tuple[int, int]]:
         return channel_pairs(self.channels) if self.colour else []
 
+    @property
+    def _differences(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of channels, and the parent of each channel and each pair's difference."""
+        pairs = np.array(self._pairs, np.intp).reshape(-1, 2)
+        return pairs, np.append(np.arange(self.channels), pairs[:, 0])
+
 
 def _whole_patterns(
-    channels: np.ndarray, pairs: np.ndarray, slots: np.ndarray, step: int
+    planes: np.ndarray, pairs: np.ndarray, slots: np.ndarray, step: int
 ) -> Iterator[Patterns]:
     """The patterns that lie within the plane. It takes the slots from those that do not."""
-    width, rim, planes = slots.shape[1], 2 * step, channels.reshape(len(channels), -1)
+    width, rim, planes = slots.shape[1], 2 * step, planes.reshape(len(planes), -1)
     slots[:rim] = slots[-rim:] = slots[:, :rim] = slots[:, -rim:] = -1
-    if len(pairs):
-        planes = np.concatenate([planes, np.empty((len(pairs), slots.size), np.float32)])
-        kernels.subtract_pairs(planes, pairs, (0, slots.size))
+    kernels.subtract_pairs(planes, pairs)
     if len(rows := np.flatnonzero(slots.max(axis=1) >= 0)):
         first, last = int(rows[0]) * width + rim, int(rows[-1] + 1) * width - rim
         for start in range(first, last, _SPAN):
@@ -147,5 +175,5 @@ def _own_patterns(
     for start in range(0, len(centres), _PATCHES):
         some = centres[start : start + _PATCHES]
         kernels.own_patches(channels, some, own[start : start + _PATCHES], step, patches)
-        kernels.subtract_pairs(planes, pairs, (0, planes.shape[1]))
+        kernels.subtract_pairs(planes, pairs)
         yield planes, (middle, middle + len(some)), (5 * _PATCHES, _PATCHES), slots.take(some)

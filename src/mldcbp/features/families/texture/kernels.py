@@ -1,6 +1,11 @@
 """The inner loops of the texture family. Indices are unsigned, or numba tests their sign."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from mldcbp.core.jit import inlined, kernel
 
@@ -52,12 +57,11 @@ def own_patches(
 
 
 @kernel
-def subtract_pairs(planes: np.ndarray, pairs: np.ndarray, span: tuple[int, int]) -> None:
-    """Fill a span of the last flattened planes with the differences of pairs of the first."""
-    start, stop = span
+def subtract_pairs(planes: np.ndarray, pairs: np.ndarray) -> None:
+    """Fill the last flattened planes with the differences of pairs of the first."""
     for number in range(len(pairs)):
-        one, other = planes[pairs[number, 0], start:stop], planes[pairs[number, 1], start:stop]
-        difference = planes[len(planes) - len(pairs) + number, start:stop]
+        one, other = planes[pairs[number, 0]], planes[pairs[number, 1]]
+        difference = planes[len(planes) - len(pairs) + number]
         for at in range(len(difference)):
             difference[at] = one[at] - other[at]
 
@@ -96,6 +100,56 @@ def count_codes(
                     flat[at + two_parts] += weight * weight
                 else:
                     flat[at] += weight
+
+
+@kernel
+def sum_codes(
+    codes: np.ndarray, contrast: np.ndarray, shape: tuple[int, int], stride: int, sums: np.ndarray
+) -> None:
+    """Add a rectangle of codes, whose rows lie `stride` apart, to (plane, code, 4) sums.
+
+    With one region there is room to keep the three weights of a code side by side and unfolded,
+    which is three times as fast as `count_codes`.
+    """
+    for plane in range(len(codes)):
+        pairs, weights, flat = codes[plane].view(np.uint16), contrast[plane], sums[plane].ravel()
+        for row in range(shape[0]):
+            for column in range(shape[1]):
+                at = row * stride + column
+                weight = np.float64(weights[np.uintp(at)])
+                for encoder in range(2):
+                    code = pairs[np.uintp(2 * at + encoder)]
+                    _add_four(flat, 4 * code, (1.0, weight, weight * weight, 0.0))
+
+
+@intrinsic
+def _add_four(typing: Any, flat: Any, at: Any, values: Any) -> Any:
+    """`flat[at : at + 4] += values` as one instruction, which numba does not find by itself."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        four = ir.VectorType(ir.DoubleType(), 4)
+        start = context.make_array(flat)(context, builder, arguments[0]).data
+        place = builder.bitcast(builder.gep(start, [arguments[1]]), four.as_pointer())
+        vector = ir.Constant(four, None)
+        for lane in range(4):
+            value = builder.extract_value(arguments[2], lane)
+            vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
+        builder.store(builder.fadd(builder.load(place, align=8), vector), place, align=8)
+
+    return types.void(flat, types.intp, values), generate
+
+
+@kernel
+def move_sums(sums: np.ndarray, bin_of: np.ndarray, channels: int, parts: np.ndarray) -> None:
+    """Empty the sums of `sum_codes` into (part, bin) counts as `count_codes` gives them."""
+    for plane in range(len(sums)):
+        for code in range(1024):
+            if plane < channels:
+                for weight in range(3):
+                    parts[3 * plane + weight, bin_of[code]] += sums[plane, code, weight]
+            else:
+                parts[2 * channels + plane, bin_of[code]] += sums[plane, code, 1]
+    sums.ravel()[:] = 0
 
 
 @kernel
