@@ -5,6 +5,7 @@ from .classifier.texture import TextureClassifier as TextureClassifier
 from .classifier.texture import load_model as load_model
 from .core.outlines import Outline as Outline
 from .datasets.dataset import load_dataset as load_dataset
+from .datasets.listing import list_folder as list_folder
 from .descriptors import NO_CODE as NO_CODE
 from .descriptors import get_descriptor as get_descriptor
 from .evaluation.scoring import evaluate as evaluate

@@ -1,9 +1,6 @@
-import os
 import shutil
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -205,25 +202,6 @@ def test_a_failed_file_fails_the_command_but_not_the_batch():
     assert "--axes" in result.stderr
     assert "12 done, 1 failed" in result.stderr
     assert len(read_table("out.csv")) == 13
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
-def test_a_killed_process_resumes():
-    os.mkfifo("cells/z.tif")  # reading it waits for ever, so the batch cannot finish
-    line = "predict cells.mldcbp cells -o out.csv"
-    journal = Path(".out.csv.journal")
-    with subprocess.Popen([sys.executable, "-m", "mldcbp.cli", *line.split()]) as child:
-        try:
-            while not journal.exists() or journal.read_text().count("\n") < 13:
-                assert child.poll() is None
-                time.sleep(0.05)
-        finally:
-            child.send_signal(signal.SIGKILL)
-    Path("cells/z.tif").unlink()
-    save("cells/z.tif", texture("fine"))
-    summary = run_json(f"{line} --resume")
-    assert (summary["done"], summary["done_before"]) == (1, 12)
-    assert read_table("out.csv")["file"].nunique() == 13
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,8 @@ import zipfile
 import numpy as np
 import pytest
 import tifffile
-import zarr
 
-from mldcbp.datasets.dataset import find_images, find_regions_file, load_dataset, without_companions
+from mldcbp.datasets.dataset import load_dataset
 
 NAMES = ["actin/s1_2.tif", "actin/S2_10.TIF", "noyau é/s1_1.tiff", "noyau é/s2_1.tif"]
 STRAYS = [".DS_Store", "actin/._s1_2.tif", "actin/Thumbs.db", "docs/notes.txt", "overview.png"]
@@ -122,38 +121,3 @@ def test_classes_from_a_table(source, tmp_path):
 def test_a_flat_folder_has_no_classes(source):
     with pytest.raises(ValueError, match="no class folders"):
         load_dataset(source / "hela/actin")
-
-
-def test_images_are_found_in_natural_order(tmp_path):
-    touch(tmp_path, "a10.png", "A2.jpg", "b/c.tif", "notes.txt", ".git/x.png")
-    zarr.create_array(tmp_path / "b/d.zarr", shape=(4, 4), dtype="u1")
-    found = [path.relative_to(tmp_path).as_posix() for path in find_images(tmp_path)]
-    assert found == ["A2.jpg", "a10.png", "b/c.tif", "b/d.zarr"]
-    assert find_images(tmp_path / "b/d.zarr") == [tmp_path / "b/d.zarr"]
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["day/a.1.PNG", "A.1.tif", "day/a.1_cp_masks.png", "x/a.1.geojson", "a.1.ome.tif-mask.tif"],
-)
-def test_the_regions_file_is_found(tmp_path, name):
-    (image,) = touch(tmp_path, "images/day/a.1.ome.tif")
-    expected, *_ = touch(tmp_path / "regions", name, "day/a.10.tif", "day/a.1.json")
-    assert find_regions_file(image, tmp_path / "regions", root=tmp_path / "images") == expected
-
-
-def test_regions_beside_their_images(tmp_path):
-    image, labels, lone = touch(tmp_path, "a.tif", "a_labels.tif", "b_mask.tif")
-    assert without_companions(find_images(tmp_path)) == [image, lone]
-    assert find_regions_file(image, tmp_path, root=tmp_path) == labels
-    with pytest.raises(FileNotFoundError, match="no label image"):
-        find_regions_file(lone, tmp_path, root=tmp_path)
-    touch(tmp_path, "a.roi")
-    with pytest.raises(ValueError, match="Several files"):
-        find_regions_file(image, tmp_path, root=tmp_path)
-
-
-def test_an_image_never_gets_the_regions_of_its_namesake(tmp_path):
-    _, image, _ = touch(tmp_path, "images/1/a.tif", "images/2/a.tif", "regions/1/a.tif")
-    with pytest.raises(ValueError, match="may belong to"):
-        find_regions_file(image, tmp_path / "regions", root=tmp_path / "images")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mldcbp.datasets.dataset import find_images, find_regions_file, load_dataset
+from mldcbp.datasets.dataset import load_dataset
+from mldcbp.datasets.listing import list_folder
 from mldcbp.io.images.reading import list_series, read_image, read_labels
 from mldcbp.io.regions.reading import read_rois
 from mldcbp.io.tables import read_class_table
@@ -80,6 +81,6 @@ def test_slides_as_groups(data):
 def test_every_listed_nucleus_is_in_its_label_image(data):
     table, root = read_class_table(data / "nuclei/classes.csv"), data / "nuclei/images"
     assert len(table) == 125
-    for image in find_images(root):
-        labels = read_labels(find_regions_file(image, data / "nuclei/labels", root=root))
+    for image in list_folder(root, regions=data / "nuclei/labels").images:
+        labels = read_labels(image.regions)
         assert np.isin(table["label"][table["file"] == image.name], labels).all()

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from mldcbp.batch.runs import Analysis
+from mldcbp.batch.analysis import Analysis
 from mldcbp.classifier.results import histogram_columns, histogram_table
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.parallel import Progress

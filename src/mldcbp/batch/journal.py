@@ -1,106 +1,131 @@
-"""A table that grows file by file, and can be continued however its writer was stopped."""
+"""A batch's record of finished images, from which its table is written, whole or not at all."""
 
 import json
-import zlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import pandas as pd
+from filelock import FileLock, Timeout
 
-from mldcbp.core.atomic import PathLike, check_target
-from mldcbp.io.tables import format_rows
+from mldcbp.batch.stamps import result_stamp
+from mldcbp.core.atomic import explaining_write_errors, replacing
+from mldcbp.core.messages import Message, Option
 
-_ROWS_AT_ONCE = 1000
-_START_AFRESH = "Choose another name, or overwrite it to start afresh."
+_START_AFRESH = " Choose another name, or start afresh with ", Option("overwrite", True), "."
 
 
-class GrowingTable:
-    """A CSV file, and a hidden journal beside it that vouches for each finished file's rows.
+class Finished(NamedTuple):
+    #: Of the image's inputs, when it was read.
+    stamp: str
+    #: The stamp of each file that was written for it.
+    results: dict[str, str]
+    #: Where its line starts in the journal.
+    offset: int
 
-    The journal's first line holds the settings. Each further line holds a file's name, and the
-    length and checksum of its rows. Whatever the table has beyond those is unfinished.
+
+class Journal:
+    """A hidden file of JSON lines beside a table, which is only ever added to.
+
+    Every version of the table and of each result is entered before it is put in place. So
+    whenever a run is killed, a file that the journal does not know is the user's.
     """
 
-    def __init__(
-        self,
-        path: PathLike,
-        columns: Sequence[str],
-        settings: Mapping[str, Any],
-        *,
-        resume: bool,
-        overwrite: bool,
-    ) -> None:
-        """Check that the table may be written, and find what it holds. Nothing changes yet."""
-        if resume and overwrite:
-            raise ValueError("A table is either resumed or overwritten. Ask for one of the two.")
-        self.path = check_target(path, overwrite=overwrite or resume)
-        if self.path.is_dir():
-            raise IsADirectoryError(f"{self.path} is a folder. Name a file, such as results.csv.")
-        self._journal = self.path.with_name(f".{self.path.name}.journal")
-        self._header = format_rows(pd.DataFrame(columns=columns), header=True).encode()
-        self._settings = dict(settings)
-        self.resumed = resume and self.path.exists()
-        self.finished: set[str] = set()
-        self._sound_lengths = self._recover() if self.resumed else None
+    def __init__(self, table: Path) -> None:
+        self.table, self.path = table, table.with_name(f".{table.name}.journal")
+        self.settings: dict[str, Any] = {}
+        #: The arguments of the latest listing.
+        self.listing: dict[str, Any] = {}
+        self.finished: dict[str, Finished] = {}
+        #: The path and stamp of every result that may be replaced.
+        self.replaceable: set[tuple[str, str]] = set()
+        #: The stamp of each version of the table, and whether that one is complete.
+        self._tables: dict[str, bool] = {}
+        self._length = 0
 
-    def start(self) -> None:
-        """Begin the table, or cut it back to its finished files."""
-        if self._sound_lengths:
-            for path, length in zip((self._journal, self.path), self._sound_lengths, strict=True):
-                with path.open("rb+") as file:
-                    file.truncate(length)
-        else:
-            self.path.unlink(missing_ok=True)  # or the new journal might vouch for old rows
-            self._journal.write_bytes(_line(self._settings))
-            self.path.write_bytes(self._header)
-
-    def append(self, rows: pd.DataFrame, finishes: str | None = None) -> None:
-        """Add rows. Unless they finish a file they must come last, and resuming drops them."""
-        length = checksum = 0
-        with self.path.open("ab") as table:
-            for at in range(0, len(rows), _ROWS_AT_ONCE):
-                text = format_rows(rows.iloc[at : at + _ROWS_AT_ONCE], header=False)
-                lines = text.encode(errors="replace")
-                length, checksum = length + table.write(lines), zlib.crc32(lines, checksum)
-        if finishes is not None:
-            with self._journal.open("ab") as journal:
-                journal.write(_line([finishes, length, checksum]))
-
-    def _recover(self) -> tuple[int, int] | None:
-        """How many bytes of the journal and of the table are sound, if any."""
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system lets go of the lock when its process dies."""
+        lock = FileLock(self.path.with_suffix(".lock"), blocking=False, thread_local=False)
         try:
-            first, *entries, _torn = self._journal.read_bytes().split(b"\n")
-            settings, records = dict(json.loads(first)), [json.loads(entry) for entry in entries]
-        except (FileNotFoundError, ValueError, TypeError):
-            raise ValueError(
-                f"{self.path} cannot be resumed, because {self._journal.name} beside it is "
-                f"missing or damaged. {_START_AFRESH}"
+            with explaining_write_errors(self.table):
+                lock.acquire()
+        except Timeout:
+            raise BlockingIOError(
+                f"Another run is writing {self.table}. Wait for it, or choose another name."
             ) from None
-        if changed := [
-            name for name in self._settings if settings.get(name) != self._settings[name]
-        ]:
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read(self) -> None:
+        """Up to the first line that a stopped writer has left torn."""
+        self._length = 0
+        try:
+            with self.path.open("rb") as file:
+                for line in file:
+                    if line.endswith(b"\n"):
+                        self._note(json.loads(line), len(line))
+        except (FileNotFoundError, ValueError, TypeError, KeyError):
+            pass
+        if not self.listing:
+            cause = f"{self.path.name} beside {self.table} is missing, damaged or too old."
+            raise ValueError(Message(cause, *_START_AFRESH))
+
+    def start(self, settings: Mapping[str, Any], listing: Any, results: Iterable[Path]) -> None:
+        """Begin afresh. The table and `results` that are there now may be replaced."""
+        old = {str(path): result_stamp(path) for path in results if path.exists()}
+        tables = {result_stamp(self.table): True} if self.table.exists() else {}
+        self.add([{"settings": settings, "listing": listing, "results": old, "tables": tables}])
+
+    def resume(self, settings: Mapping[str, Any], listing: Any) -> None:
+        self.read()
+        if changed := [name for name in settings if self.settings.get(name) != settings[name]]:
+            cause = f"{self.table} was begun with another {' and '.join(changed)}, so it cannot "
+            raise ValueError(Message(cause, "be resumed with this one.", *_START_AFRESH))
+        self.table_is_complete()
+        self.add([{"listing": listing}])
+
+    def add(self, records: Iterable[dict[str, Any]]) -> None:
+        """A finished image's record has its `image`, `stamp`, `rows` and `results`."""
+        with explaining_write_errors(self.table), self.path.open("ab") as file:
+            file.truncate(self._length)
+            for record in records:
+                self._note(record, file.write(json.dumps(record).encode() + b"\n"))
+
+    def table_is_complete(self) -> bool:
+        """Whether the table is that of a finished run. One that was edited is refused."""
+        if not self.table.exists():
+            return False
+        if (stamp := result_stamp(self.table)) not in self._tables:
+            cause = f"{self.table} has been edited. To keep your changes, save it under another "
             raise ValueError(
-                f"{self.path} was begun with another {' and '.join(changed)}, so it cannot be "
-                f"resumed with this one. {_START_AFRESH}"
+                Message(cause, "name. Replace it with ", Option("overwrite", True), ".")
             )
-        edited = ValueError(
-            f"{self.path} has been edited, so it cannot be resumed. {_START_AFRESH}"
-        )
-        with self.path.open("rb") as table:
-            if (header := table.read(len(self._header))) != self._header:
-                if self._header.startswith(header):
-                    return None
-                raise edited
-            in_journal, in_table = len(first) + 1, len(header)
-            for entry, (name, length, checksum) in zip(entries, records, strict=True):
-                if len(lines := table.read(length)) < length:
-                    break
-                if zlib.crc32(lines) != checksum:
-                    raise edited
-                self.finished.add(name)
-                in_journal, in_table = in_journal + len(entry) + 1, in_table + length
-        return in_journal, in_table
+        return self._tables[stamp]
 
+    def write_table(self, header: str, names: Iterable[str], end: str, *, complete: bool) -> None:
+        """The rows of these images. Only a complete table takes the place of a complete one."""
+        if self.table_is_complete() and not complete:
+            return
+        with replacing(self.table, overwrite=True) as draft, self.path.open("rb") as journal:
+            with draft.open("w", encoding="utf-8", errors="replace", newline="") as table:
+                table.write(header)
+                for name in names:
+                    journal.seek(self.finished[name].offset)
+                    table.write(json.loads(journal.readline())["rows"])
+                table.write(end)
+            self.add([{"tables": {result_stamp(draft): complete}}])
 
-def _line(value: Any) -> bytes:
-    return json.dumps(value).encode() + b"\n"
+    def _note(self, record: dict[str, Any], length: int) -> None:
+        if "image" in record:
+            done = Finished(record["stamp"], record["results"], self._length)
+            self.finished[record["image"]] = done
+        elif not isinstance(record, dict):
+            raise TypeError(record)
+        self.settings = record.get("settings", self.settings)
+        self.listing = record.get("listing", self.listing)
+        self.replaceable.update(record.get("results", {}).items())
+        self._tables.update(record.get("tables", {}))
+        self._length += length

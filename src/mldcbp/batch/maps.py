@@ -15,8 +15,10 @@ from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike, check_target
 from mldcbp.core.parallel import Progress
-from mldcbp.datasets.listing import list_inputs, result_paths
+from mldcbp.datasets.listing import list_folder
+from mldcbp.io.images.reading import IMAGE_SUFFIXES
 from mldcbp.io.maps import map_format, write_map
+from mldcbp.io.regions.reading import ROI_SUFFIXES
 
 
 def map_batch(
@@ -27,29 +29,27 @@ def map_batch(
     folder_format: str = "tif",
     confidence: bool = False,
     window: int | None = None,
-    regions: PathLike | None = None,
     min_area: float = 0,
-    axes: str | None = None,
-    pixel_size: float | None = None,
     areas: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    **options: Any,
 ) -> Batch:
     """A batch that writes maps, and whose rows are the areas of their classes.
 
     `target` is a .tif, .zarr or .geojson for one image, or else a folder. A confidence map goes
     beside each map, with _confidence added to its name. `areas` is the CSV file for the rows.
+    `options` are those of `list_folder`, such as `regions`.
     """
     target = Path(target).expanduser().absolute()
-    inputs = list_inputs(source, regions=regions, axes=axes, pixel_size=pixel_size, results=target)
-    is_folder = target.is_dir() and target.suffix.lower() != ".zarr"
-    if is_folder or not target.suffix:
-        maps = result_paths(inputs.files, target, f"_map.{folder_format}")
-    elif len(inputs.files) == 1:
+    listing = list_folder(source, **options)
+    if not target.name.lower().endswith((*IMAGE_SUFFIXES, *ROI_SUFFIXES, ".zarr", ".csv")):
+        maps = listing.result_paths(target, f"_map.{folder_format}")
+    elif len(listing.images) == 1:
         maps = [check_target(target, overwrite=True)]
     else:
         raise ValueError(
-            f"{source} has {len(inputs.files):,} images, and {target.name} can hold one map. "
+            f"{source} has {len(listing.images):,} images, and {target.name} can hold one map. "
             "Name a folder for the maps."
         )
     drawn = map_format(maps[0]) == ".geojson"
@@ -57,8 +57,8 @@ def map_batch(
         path.with_name(f"{path.stem}_confidence{'.tif' if drawn else path.suffix}") for path in maps
     ]
     return Batch(
-        _WriteMap(model, window, min_area, by_region=regions is not None),
-        inputs,
+        _WriteMap(model, window, min_area, listing.by_region),
+        listing,
         targets=[maps, confidences] if confidence else [maps],
         output=areas,
         resume=resume,

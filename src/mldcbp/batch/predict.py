@@ -1,158 +1,209 @@
 """A model applied to a folder of images, or to their regions, with one table as the result."""
 
 import hashlib
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from mldcbp.batch.runs import Analysis, Batch
+from mldcbp.batch.analysis import Analysis
+from mldcbp.batch.runs import Batch
+from mldcbp.classifier import model_file
 from mldcbp.classifier.results import prediction_columns
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.colours import to_rgb
+from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
-from mldcbp.datasets.listing import list_inputs, parse_plane, result_paths
-from mldcbp.io.regions.exports import export_regions
-from mldcbp.io.tables import read_table
+from mldcbp.datasets.entries import ListedImage
+from mldcbp.datasets.listing import Listing, list_folder
+from mldcbp.io.regions.exports import export_predictions
+from mldcbp.io.tables import parse_plane
+from mldcbp.segmentation.finder import ObjectFinder
 
 _EXPORT_FORMATS = ("geojson", "tif", "zarr")
+_OR_WHOLE = "For one class for each whole image, ask for ", Option("whole_images", True), "."
 
 
 def predict_files(
-    model: TextureClassifier,
-    source: PathLike,
-    *,
-    regions: PathLike | None = None,
-    axes: str | None = None,
-    output: PathLike | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    progress: Progress | None = None,
-    **options: Any,
+    model: TextureClassifier, source: PathLike, *, progress: Progress | None = None, **options: Any
 ) -> pd.DataFrame:
-    """Classify each image of a file, folder or archive, or with `regions` each of its regions.
+    """Classify each image of a file, folder or archive, or each of its regions.
 
-    `regions` is a label image, an ROI file, or a folder with one for each image. A file that
-    fails has a row at the end, with no class and the reason in `note`. With `output`, a CSV
-    file, rows are saved as they finish, and `resume` continues where an earlier call stopped.
-    `options` are those of `prediction_batch`.
+    Parameters
+    ----------
+    model : TextureClassifier
+    source : path
+    progress : callable, optional
+        Called with (done, total). It may raise to stop the work.
+    **options
+        Those of `prediction_batch`, such as `regions`, `output` and `resume`.
+
+    Returns
+    -------
+    DataFrame
+        An image that fails has a row at the end, with no class and the reason in `note`.
+
+    Examples
+    --------
+    >>> predict_files(model, "images", regions="masks", output="cells.csv")  # doctest: +SKIP
     """
-    batch = prediction_batch(
-        model,
-        source,
-        regions=regions,
-        axes=axes,
-        output=output,
-        resume=resume,
-        overwrite=overwrite,
-        **options,
-    )
-    outcomes = sorted(batch.run(progress), key=lambda outcome: bool(outcome.error))
-    if batch.table and batch.skipped:
-        table = read_table(batch.table.path)
-    else:
-        table = pd.concat([outcome.rows for outcome in outcomes], ignore_index=True)
-    return _typed(table, model)
+    return typed(prediction_batch(model, source, **options).complete(progress), model)
 
 
 def prediction_batch(
     model: TextureClassifier,
     source: PathLike,
     *,
-    regions: PathLike | None = None,
-    table: PathLike | None = None,
-    axes: str | None = None,
-    pixel_size: float | None = None,
+    whole_images: bool = False,
+    finder: ObjectFinder | None = None,
+    measures: bool = False,
     export: PathLike | None = None,
     export_format: str = "geojson",
     output: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    **options: Any,
 ) -> Batch:
-    """The streaming form of `predict_files`: its `run()` yields one file's rows at a time.
+    """The streaming form of `predict_files`: its `run()` yields one image's rows at a time.
 
-    A class `table` fills the column `annotated`. `export` is a folder that gets each image's
-    classified regions, as "geojson", "tif" or "zarr".
+    Parameters
+    ----------
+    model : TextureClassifier
+        One that was trained on regions takes the masks that go with the images, or if there
+        are none, finds objects as it found its examples.
+    source : path
+    whole_images : bool
+        Give each image one class, whatever the model was trained for.
+    finder : ObjectFinder, optional
+        Classify the objects that this finds, whatever masks there are.
+    measures : bool
+        Add each region's shape and intensity to the table.
+    export : path, optional
+        A folder that gets each image's classified regions.
+    export_format : "geojson", "tif" or "zarr"
+    output : path, optional
+        A CSV file for the rows, which are saved as they finish.
+    resume : bool
+        Continue `output`, doing only the images that are new, changed or failed.
+    overwrite : bool
+        Replace results that exist, each when the new one is whole.
+    **options
+        As for `list_folder`: `regions`, `table`, `group_pattern`, `axes` and so on.
+
+    Returns
+    -------
+    Batch
     """
-    if export is not None and regions is None:
-        raise ValueError("Only regions can be exported. Give label images or ROI files.")
     if export_format not in _EXPORT_FORMATS:
         raise ValueError(f"There is no format {export_format!r}. Choose from {_EXPORT_FORMATS}.")
-    inputs = list_inputs(
-        source, regions=regions, table=table, axes=axes, pixel_size=pixel_size, results=export
-    )
+    listing, finder = _job(model, source, whole_images, finder, options)
+    by_region = listing.by_region or finder is not None
+    if (export is not None or measures) and not by_region:
+        cause = "Only regions are exported or measured. Give label images or ROI files with "
+        raise ValueError(Message(cause, Option("regions"), "."))
     ending = f"_predicted.{export_format}"
     return Batch(
-        _Predict(model, by_region=regions is not None),
-        inputs,
-        targets=[] if export is None else [result_paths(inputs.files, export, ending)],
+        _Predict(model, by_region, finder, measures),
+        listing,
+        targets=[] if export is None else [listing.result_paths(export, ending)],
         output=output,
         resume=resume,
         overwrite=overwrite,
     )
 
 
+def _job(
+    model: TextureClassifier,
+    source: PathLike,
+    whole_images: bool,
+    finder: ObjectFinder | None,
+    options: dict[str, Any],
+) -> tuple[Listing, ObjectFinder | None]:
+    """What is asked for, or else what the model was trained for."""
+    model.predict([])  # an unfitted model is refused once, not for each file
+    asked = sum(map(bool, (whole_images, finder, options.get("regions"))))
+    if asked > 1:
+        raise ValueError("Ask for one of the three: whole images, given regions or found objects.")
+    if asked or model.job_ not in {"regions", "maps"}:
+        return list_folder(source, **options), finder
+    if model.job_ == "maps":
+        cause = "This model learnt from strokes, to make maps as `mldcbp map` does. "
+        raise ValueError(Message(cause, *_OR_WHOLE))
+    options["find_regions"] = True
+    listing = list_folder(source, **options)
+    if not all(isinstance(image.problem, FileNotFoundError) for image in listing.images):
+        return listing, None
+    if model.object_finder_:
+        return _with_problem(listing, None), model.object_finder_
+    cause = f"This model classifies regions. {listing.images[0].problem} Or give their folder with "
+    return _with_problem(
+        listing, FileNotFoundError(Message(cause, Option("regions"), ". ", *_OR_WHOLE))
+    ), None
+
+
+def _with_problem(listing: Listing, problem: FileNotFoundError | None) -> Listing:
+    return replace(listing, images=[replace(image, problem=problem) for image in listing.images])
+
+
 def fingerprint(model: TextureClassifier) -> str:
     """The same for a model and its reloaded file, and different for any other model."""
-    head = model.head_
-    learnt = model.classes_, model.map_values_, head.svm.weights, head.svm.intercepts
-    text = repr([model.input_spec_, float(head.gamma), *(array.tolist() for array in learnt)])
-    return hashlib.sha256(text.encode()).hexdigest()
+    header, arrays = model_file.contents(model)
+    digest = hashlib.sha256(json.dumps(header | {"provenance": None}, sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].astype(float).tobytes())
+    return digest.hexdigest()
+
+
+def typed(table: pd.DataFrame, model: TextureClassifier) -> pd.DataFrame:
+    """One type for each column, whether the rows are fresh or reloaded, and whatever failed."""
+    classes = {name: name for name in model.classes_.tolist()}
+
+    def converted(name: str, cells: pd.Series) -> pd.Series:
+        if name in {"file", "group", "annotated", "note"}:
+            return cells.fillna("").astype(str)
+        if name in {"unfamiliar", "touches_border"}:
+            return cells.isin([True, "True"])
+        if name in {"predicted", "plane"}:
+            convert = classes.get if name == "predicted" else parse_plane
+            return pd.Series(list(map(convert, cells)), dtype=object)
+        if name in {"label", "area"}:
+            return cells.convert_dtypes()
+        return pd.to_numeric(cells).astype(float)
+
+    return pd.DataFrame({name: converted(name, table[name]) for name in table})
 
 
 @dataclass(frozen=True)
 class _Predict(Analysis):
     model: TextureClassifier
     by_region: bool
-
-    def __post_init__(self) -> None:
-        self.model.predict([])  # an unfitted model is refused once, not for each file
+    finder: ObjectFinder | None
+    measures: bool
 
     @property
     def columns(self) -> list[str]:
-        return prediction_columns(self.model.classes_, by_region=self.by_region)
+        spec = self.model.input_spec_ if self.measures else None
+        return prediction_columns(self.model.classes_, by_region=self.by_region, measures=spec)
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"model": fingerprint(self.model)}
+        return {"model": fingerprint(self.model), "way of finding objects": repr(self.finder)}
+
+    def load(self, image: ListedImage, progress: Progress | None) -> tuple[AnnotatedImage, str]:
+        if self.finder is None:
+            return image.load_with_note()
+        pixels = image.read()
+        return image.annotate(pixels, self.finder.find(pixels, progress)), ""
 
     def __call__(
         self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None
     ) -> pd.DataFrame:
-        model, classes = self.model, self.model.classes_.tolist()
-        rows = model.predict_table(annotated, progress=progress)
+        rows = self.model.predict_table(annotated, progress=progress, measures=self.measures)
         for target in targets:
-            export_regions(
-                target,
-                rows,
-                annotated.regions.source,
-                like=annotated.image,
-                values=dict(zip(classes, model.map_values_.tolist(), strict=True)),
-                colours=dict(zip(classes, map(to_rgb, model.colours_), strict=True)),
-                overwrite=True,
-            )
+            export_predictions(target, rows, annotated, self.model, overwrite=True)
         # Ids beyond 2**53 would not survive as the floats that a failed file's gaps make of them.
         return rows.astype({"label": object}) if self.by_region else rows
-
-
-def _typed(table: pd.DataFrame, model: TextureClassifier) -> pd.DataFrame:
-    """One type for each column, whether the rows are fresh or reloaded, and whatever failed."""
-    classes = {name: name for name in model.classes_.tolist()}
-    table = table.assign(
-        predicted=pd.Series([classes.get(name) for name in table["predicted"]], dtype=object),
-        confidence=pd.to_numeric(table["confidence"]).astype(float),
-        unfamiliar=table["unfamiliar"].isin([True, "True"]),
-    )
-    table[["group", "annotated"]] = table[["group", "annotated"]].fillna("").astype(str)
-    for name in table.filter(regex="^(probability_|area_um2|volume)"):
-        table[name] = pd.to_numeric(table[name]).astype(float)
-    if "touches_border" in table:
-        table["touches_border"] = table["touches_border"].isin([True, "True"])
-    if "plane" in table:
-        table["plane"] = pd.Series([parse_plane(cell) for cell in table["plane"]], dtype=object)
-        table[["label", "area"]] = table[["label", "area"]].convert_dtypes()
-    return table

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from mldcbp.cli.commands import as_command
+from mldcbp.cli.commands import InUtf8, as_command
 from mldcbp.cli.compare import compare
 from mldcbp.cli.demo import demo
 from mldcbp.cli.evaluate import evaluate
@@ -14,6 +14,7 @@ from mldcbp.cli.predict import predict
 from mldcbp.cli.train import train
 
 app = typer.Typer(
+    cls=InUtf8,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

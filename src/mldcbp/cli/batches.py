@@ -1,6 +1,7 @@
 """Running a batch, and showing its rows and its failures."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -12,19 +13,34 @@ from mldcbp.cli.options import Running
 
 if TYPE_CHECKING:
     from mldcbp.batch.runs import Batch
+    from mldcbp.datasets.listing import Listing
 
 
-def run_batch(batch: "Batch", running: Running) -> None:
+def show_listing(listing: "Listing", running: Running) -> None:
+    from mldcbp.io.tables import format_rows
+
+    if running.as_json:
+        show_json({"files": listing.table().to_dict("records")})
+    else:
+        show_csv(format_rows(listing.table(), header=True))
+
+
+def run_batch(batch: "Batch", running: Running, model: Path | None = None) -> None:
     """Rows go to the batch's table if it has one, and else to stdout as CSV or JSON."""
     from mldcbp.io.tables import format_rows
 
-    done, records = 0, []
+    if model and batch.output == model.expanduser().resolve():
+        raise ValueError(f"{model} is the model. Give the table its own name.")
+    if running.dry_run:
+        show_listing(batch.listing, running)
+        return
+    done, records, notes = 0, [], batch.listing.notes()
     failed: list[dict[str, str]] = []
     with connected(running.scheduler), progress_bars() as bar:
         for file, rows, error in batch.run(bar("Files"), bar("Tiles")):
-            if not batch.table and running.as_json:
+            if not batch.output and running.as_json:
                 records += json.loads(rows.to_json(orient="records"))
-            elif not batch.table:
+            elif not batch.output:
                 show_csv(format_rows(rows, header=not done and not failed))
             if error:
                 reason = in_option_terms(error)
@@ -34,11 +50,15 @@ def run_batch(batch: "Batch", running: Running) -> None:
             else:
                 done += 1
     if running.as_json:
-        where = {"table": str(batch.table.path)} if batch.table else {"rows": records}
-        show_json({"done": done, "done_before": batch.skipped, "failed": failed, **where})
-    elif batch.table or failed:
+        where = {"table": str(batch.output)} if batch.output else {"rows": records}
+        show_json(
+            {"done": done, "done_before": batch.skipped, "failed": failed, "notes": notes, **where}
+        )
+    elif batch.output or failed:
         counts = {"done": done, "done before": batch.skipped, "failed": len(failed)}
         summary = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-        tell(f"Files: {summary}." + (f" Wrote {batch.table.path}." if batch.table else ""))
+        tell(f"Files: {summary}." + (f" Wrote {batch.output}." if batch.output else ""))
+    for note in () if running.as_json else notes:
+        tell(note)
     if failed:
         raise typer.Exit(1)

@@ -1,7 +1,9 @@
 """What makes a function a command: its groups of options, and errors in one line."""
 
 import inspect
+import io
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
@@ -9,9 +11,20 @@ from functools import wraps
 from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from mldcbp.cli.console import tell
 from mldcbp.core.messages import Message, Option
+
+
+class InUtf8(TyperGroup):
+    """Windows gives a pipe or a file the local code page, which has no γ and few class names."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="replace")
+        return super().main(*arguments, **options)
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:

@@ -33,6 +33,7 @@ def compare(
         int | None, Option(metavar="N", min=1, help="Learn from N images of each class instead.")
     ] = None,
     group_pattern: options.GroupPattern = None,
+    group_by_folder: options.GroupByFolder = False,
     sample: options.Sample = None,
     seed: options.Seed = 0,
     axes: options.Axes = None,
@@ -60,7 +61,11 @@ def compare(
     from mldcbp.io.comparison_report import write_comparison_page
     from mldcbp.io.tables import write_table
 
-    datasets = named_datasets(folders, group_pattern=group_pattern, axes=axes)
+    datasets = named_datasets(
+        folders, group_pattern=group_pattern, group_by_folder=group_by_folder, axes=axes
+    )
+    for data in datasets.values():
+        data.listing.check_results(targets)
     if sample:
         datasets = {name: data.sample(sample, seed=seed) for name, data in datasets.items()}
     with progress_bars() as bar:
@@ -83,6 +88,9 @@ def compare(
         show_json(comparison.to_dict())
     else:
         _show_comparison(comparison)
+    for data in datasets.values():
+        for note in data.listing.notes():
+            tell(note)
     for path in targets:
         tell(f"Wrote {path}.")
 

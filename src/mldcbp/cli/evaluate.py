@@ -1,14 +1,16 @@
 """`mldcbp evaluate`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from mldcbp.cli import options
+from mldcbp.cli.batches import show_listing
 from mldcbp.cli.cluster import connected
 from mldcbp.cli.console import progress_bars, show, show_json, tell
+from mldcbp.cli.examples import choose_examples, list_source
 from mldcbp.cli.scores import count_classes, show_scores
 
 if TYPE_CHECKING:
@@ -73,15 +75,18 @@ def evaluate(
     """
     options.check_file(report, overwrite=running.overwrite)
 
-    from mldcbp.datasets.training import list_examples
     from mldcbp.evaluation.scoring import score
     from mldcbp.io.reports.classification import write_report
 
     model = classifier.build()
+    listing = list_source(source, chosen, reading, report)
+    if running.dry_run:
+        show_listing(listing, running)
+        return
+    if splitting.sized and any(image.group for image in listing.images):
+        raise ValueError("Groups are held out whole. Leave out --train-size and --per-class.")
     with connected(running.scheduler), progress_bars() as bar:
-        listed = list_examples(source, progress=bar("Listing"), **asdict(chosen), **asdict(reading))
-        if splitting.sized and any(image.group for image in listed.images):
-            raise ValueError("Groups are held out whole. Leave out --train-size and --per-class.")
+        listed = choose_examples(listing, chosen, bar("Listing"))
         examples, notes = listed.measure(model, bar("Measuring"))
         scores = score(model, examples, splitting.divide(examples, chosen.seed), bar("Scoring"))
 
@@ -98,7 +103,7 @@ def evaluate(
             model.fit_examples(examples),
             scores=scores,
             examples=examples,
-            read=lambda name: next(i for i in listed.images if i.name == name).load(),
+            read=listing.load,
             notes=notes,
             title=source.resolve().name,
             overwrite=running.overwrite,

@@ -15,7 +15,8 @@ def features(
     regions: options.Regions = None,
     descriptor: Annotated[str, Option(metavar="NAME", help="What to count.")] = "MLD-CBP",
     channels: options.Channels = None,
-    axes: options.Axes = None,
+    by_plane: options.ByPlane = False,
+    reading: options.Reading,
     resume: options.Resume = False,
     running: options.Running,
 ) -> None:
@@ -28,14 +29,14 @@ def features(
     """
     from mldcbp.batch.histograms import CountCodes
     from mldcbp.batch.runs import Batch
-    from mldcbp.datasets.listing import list_inputs
+    from mldcbp.datasets.listing import list_folder
     from mldcbp.descriptors import get_descriptor
 
-    task = CountCodes(
+    analysis = CountCodes(
         get_descriptor(descriptor),
         options.whole_numbers(channels, "--channels"),
         by_region=regions is not None,
     )
-    inputs = list_inputs(images, regions=regions, axes=axes)
-    batch = Batch(task, inputs, output=output, resume=resume, overwrite=running.overwrite)
+    listing = list_folder(images, regions=regions, by_plane=by_plane, **reading.settings)
+    batch = Batch(analysis, listing, output=output, resume=resume, overwrite=running.overwrite)
     run_batch(batch, running)

@@ -1,6 +1,5 @@
 """`mldcbp map`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -75,6 +74,6 @@ def map_textures(
         areas=areas,
         resume=resume,
         overwrite=running.overwrite,
-        **asdict(reading),
+        **reading.settings,
     )
-    run_batch(batch, running)
+    run_batch(batch, running, model)

@@ -27,8 +27,14 @@ ClassTable = Annotated[
 GroupPattern = Annotated[
     str | None,
     Option(
-        metavar="REGEX", help="Finds the slide or patient in a file name, to be held out whole."
+        metavar="REGEX", help="Finds the slide or animal in each file's name, or in its folders."
     ),
+]
+GroupByFolder = Annotated[
+    bool, Option("--group-by-folder", help="Each folder of images is one slide, well or animal.")
+]
+ByPlane = Annotated[
+    bool, Option("--by-plane", help="In a z-stack, treat each plane of an object on its own.")
 ]
 Axes = Annotated[
     str | None,
@@ -61,7 +67,7 @@ Rows = Annotated[
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist.")]
 Resume = Annotated[
-    bool, Option("--resume", help="Continue the table of a stopped run, and retry failed files.")
+    bool, Option("--resume", help="Continue a table: do only new, changed and failed files.")
 ]
 Scheduler = Annotated[
     str | None,
@@ -71,25 +77,39 @@ Scheduler = Annotated[
 
 @dataclass(frozen=True)
 class Reading:
-    """What the files may not say themselves."""
+    """What the files may not say themselves, and which of them belong together."""
 
     axes: Axes = None
     pixel_size: PixelSize = None
+    channel_names: Annotated[
+        str | None,
+        Option(metavar="LIST", help="The files' channels in their order, as in DAPI,GFP."),
+    ] = None
+    group_pattern: GroupPattern = None
+    group_by_folder: GroupByFolder = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As `list_folder` takes them."""
+        return asdict(self) | {"channel_names": words(self.channel_names)}
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Which examples there are, and their classes and groups."""
+    """Which examples there are, and their classes."""
 
     regions: Regions = None
     table: ClassTable = None
-    group_pattern: GroupPattern = None
+    by_plane: ByPlane = False
     sample: Sample = None
     seed: Seed = 0
 
 
 @dataclass(frozen=True)
 class Running:
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List what each file would be used for, and do nothing.")
+    ] = False
     overwrite: Overwrite = False
     scheduler: Scheduler = None
     as_json: Json = False
@@ -101,6 +121,13 @@ class Classifier:
 
     preset: Annotated[
         str | None, Option(metavar="NAME", help='"default", or "paper" for the published method.')
+    ] = None
+    features: Annotated[
+        str | None,
+        Option(
+            metavar="LIST",
+            help="What describes a region, out of texture,edge,surroundings,shape,intensity.",
+        ),
     ] = None
     descriptor: Annotated[
         str | None,
@@ -132,6 +159,7 @@ class Classifier:
         """The preset, and whatever else was chosen."""
         chosen = asdict(self) | {
             "preset": self.preset or ("paper" if self.descriptor else "default"),
+            "features": words(self.features),
             "channels": whole_numbers(self.channels, "--channels"),
             "scales": whole_numbers(self.scales, "--scales"),
             "orientation": self.orientation or None,
@@ -145,6 +173,10 @@ class Classifier:
         return TextureClassifier(**self.settings)
 
 
+def words(text: str | None) -> list[str] | None:
+    return None if text is None else [word.strip() for word in text.split(",")]
+
+
 def whole_numbers(text: str | None, option: str) -> tuple[int, ...] | None:
     try:
         return None if text is None else tuple(int(part) for part in text.split(","))
@@ -154,18 +186,10 @@ def whole_numbers(text: str | None, option: str) -> tuple[int, ...] | None:
 
 def check_file(path: Path | None, *, overwrite: bool) -> None:
     """Refuse a file that could not be written, before the work instead of after it."""
-    import tempfile
-
     from mldcbp.core.atomic import check_target
 
     if path is None:
         return
     if path.expanduser().is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name a file to write.")
-    folder = check_target(path, overwrite=overwrite).parent
-    try:
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise OSError(
-            f"{folder} cannot be written to ({error.strerror}). Choose another."
-        ) from None
+    check_target(path, overwrite=overwrite)

@@ -1,6 +1,5 @@
 """`mldcbp predict`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +16,16 @@ def predict(
     output: options.Rows = None,
     regions: options.Regions = None,
     table: options.ClassTable = None,
+    whole_images: Annotated[
+        bool, Option("--whole-images", help="One class per image, whatever the model learnt from.")
+    ] = False,
+    tracks: Annotated[
+        bool, Option("--tracks", help="In a time series, a label is a track, which gets one class.")
+    ] = False,
+    by_plane: options.ByPlane = False,
+    measures: Annotated[
+        bool, Option("--measures", help="Add each region's shape and intensity to the table.")
+    ] = False,
     export: Annotated[
         Path | None, Option(help="A folder that gets each image's classified regions.")
     ] = None,
@@ -29,6 +38,7 @@ def predict(
 ) -> None:
     """Classify each image, or each of its regions, into one table.
 
+    A model that learnt from regions finds their masks beside the images, unless --regions is given.
     A file that fails is named with its reason, the rest are done, and the exit status is 1.
 
     \b
@@ -45,11 +55,15 @@ def predict(
         images,
         regions=regions,
         table=table,
+        whole_images=whole_images,
+        tracks=tracks,
+        by_plane=by_plane,
+        measures=measures,
         export=export,
         export_format=export_format,
         output=output,
         resume=resume,
         overwrite=running.overwrite,
-        **asdict(reading),
+        **reading.settings,
     )
-    run_batch(batch, running)
+    run_batch(batch, running, model)

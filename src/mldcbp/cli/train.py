@@ -1,14 +1,16 @@
 """`mldcbp train`."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from mldcbp.cli import options
+from mldcbp.cli.batches import show_listing
 from mldcbp.cli.cluster import connected
 from mldcbp.cli.console import progress_bars, show, show_json, tell
+from mldcbp.cli.examples import choose_examples, list_source
 from mldcbp.cli.scores import count_classes, show_scores
 
 
@@ -38,35 +40,35 @@ def train(
     """
     options.check_file(output, overwrite=running.overwrite)
     if scribbles and chosen != options.Examples(seed=chosen.seed):
-        raise ValueError("--scribbles takes no --regions, --table, --group-pattern or --sample.")
+        raise ValueError("--scribbles takes no --regions, --table, --by-plane or --sample.")
     if window and not scribbles:
         raise ValueError("--window is for --scribbles. Give it to `mldcbp map` instead.")
 
-    from mldcbp.datasets.training import list_examples, measure_scribbles
-    from mldcbp.evaluation.report import TooLittleData
-    from mldcbp.evaluation.scoring import cross_validate
+    from mldcbp.datasets.training import fit_and_score, measure_scribbles
+    from mldcbp.features.windows import DEFAULT_WINDOW
 
     model, values = classifier.build(), None
+    listing = list_source(
+        source, replace(chosen, regions=scribbles or chosen.regions), reading, output
+    )
+    if running.dry_run:
+        show_listing(listing, running)
+        return
     with connected(running.scheduler), progress_bars() as bar:
         if scribbles:
-            examples, values, notes = measure_scribbles(
-                model, source, scribbles, window, progress=bar("Measuring"), **asdict(reading)
-            )
+            window = window or DEFAULT_WINDOW
+            examples, values, notes = measure_scribbles(model, listing, window, bar("Measuring"))
         else:
-            listed = list_examples(
-                source, progress=bar("Listing"), **asdict(chosen), **asdict(reading)
-            )
+            listed = choose_examples(listing, chosen, bar("Listing"))
             examples, notes = listed.measure(model, bar("Measuring"))
-        model.fit_examples(examples, values).save(output, overwrite=running.overwrite)
-        try:
-            report = cross_validate(model, examples, bar("Scoring"))
-        except TooLittleData as reason:
-            report, notes = None, (*notes, str(reason))
+        score = fit_and_score(model, examples, values, bar("Scoring"))
+    model.save(output, overwrite=running.overwrite)
+    report, notes = (None, (*notes, score)) if isinstance(score, str) else (score, notes)
 
     counts = count_classes(examples.classes)
     if running.as_json:
-        score = report and report.to_dict()
-        show_json({"model": str(output), "examples": counts, "score": score, "notes": notes})
+        scores = report and report.to_dict()
+        show_json({"model": str(output), "examples": counts, "score": scores, "notes": notes})
         return
     if report:
         show_scores(report, counts)

@@ -1,9 +1,7 @@
-"""Images with their classes, from class folders or from a table."""
+"""Whole images with their classes, as the arrays that `fit` and `evaluate` take."""
 
-import os
-import re
+import posixpath
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -13,61 +11,45 @@ import numpy as np
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import Image, ImageSequence
-from mldcbp.datasets.archives import ARCHIVE_SUFFIXES, UnpackedArchive
-from mldcbp.datasets.folders import (
-    composed,
-    find_images,
-    find_regions_file,
-    name_matcher,
-    without_companions,
-)
-from mldcbp.io.images.reading import read_image
-from mldcbp.io.refusals import existing
-from mldcbp.io.tables import read_class_table
-
-__all__ = [
-    "Dataset",
-    "ImageFiles",
-    "find_images",
-    "find_regions_file",
-    "load_dataset",
-    "name_matcher",
-    "without_companions",
-]
+from mldcbp.core.messages import Message, Option
+from mldcbp.datasets.entries import ListedImage
+from mldcbp.datasets.listing import Listing, list_folder
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageFiles(ImageSequence):
     """Image files as a sequence of arrays, channels last, which are read on demand."""
 
-    paths: list[Path]
-    names: list[str]
-    axes: str | None = None
-    #: Held only to keep the unpacked files in place.
-    archive: UnpackedArchive | None = None
+    listed: list[ListedImage]
+    #: Held only to keep the files of an archive in place.
+    listing: Listing | None = None
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.listed)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, Integral):
             pixels = np.moveaxis(np.asarray(self.image(int(index)).data), -3, -1)
             return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
-        chosen = np.arange(len(self))[index].tolist()
-        paths, names = [self.paths[n] for n in chosen], [self.names[n] for n in chosen]
-        return replace(self, paths=paths, names=names)
+        if isinstance(index, slice):
+            return replace(self, listed=self.listed[index])
+        return replace(self, listed=[self.listed[n] for n in np.arange(len(self))[index]])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ImageFiles, (self.paths, self.names, self.axes)  # the archive stays with its owner
+        return ImageFiles, (self.listed,)  # the archive stays with its owner
 
     def __repr__(self) -> str:
         return f"<{len(self)} image files>"
 
+    @property
+    def names(self) -> list[str]:
+        return [image.name for image in self.listed]
+
     def image(self, index: int) -> Image:
-        return read_image(self.paths[index], axes=self.axes).image
+        return self.listed[index].read()
 
     def name(self, index: int) -> str:
-        return self.names[index]
+        return self.listed[index].name
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +61,23 @@ class Dataset:
     groups: np.ndarray | None
     #: -1 if the first image has channels, else None.
     channel_axis: int | None
+    #: What became of every file.
+    listing: Listing
+
+    @classmethod
+    def of(cls, listing: Listing) -> "Dataset":
+        """The images of a listing that have a class."""
+        listing = with_image_classes(listing)
+        top = posixpath.commonpath([posixpath.dirname(image.file) for image in listing.images])
+        listed = [replace(i, file=i.file.removeprefix(f"{top}/")) for i in listing.images]
+        groups = [image.group for image in listed]
+        return cls(
+            ImageFiles(listed, listing),
+            np.array([image.classes[None, None] for image in listed], str),
+            np.array(groups, str) if any(groups) else None,
+            -1 if listed[0].read().channels > 1 else None,
+            listing,
+        )
 
     def __len__(self) -> int:
         return len(self.images)
@@ -88,7 +87,7 @@ class Dataset:
 
     @property
     def paths(self) -> list[Path]:
-        return self.images.paths
+        return [image.path for image in self.images.listed]
 
     @property
     def names(self) -> list[str]:
@@ -101,122 +100,67 @@ class Dataset:
 
     def sample(self, per_class: int, *, seed: int = 0) -> "Dataset":
         """A random choice of so many images of each class, in their present order."""
-        rarest, count = min(self.counts.items(), key=lambda item: item[1])
-        if not isinstance(per_class, Integral) or not 1 <= per_class <= count:
-            raise ValueError(
-                f"per_class is {per_class!r}, and the class {rarest!r} has {count} images. Give a "
-                f"whole number from 1 to {count}."
-            )
-        random = np.random.default_rng(seed)
-        members = (np.flatnonzero(self.classes == name) for name in self.counts)
-        chosen = np.sort(np.concatenate([random.permutation(m)[:per_class] for m in members]))
-        groups = None if self.groups is None else self.groups[chosen]
-        return replace(
-            self, images=self.images[chosen], classes=self.classes[chosen], groups=groups
-        )
+        check_sample(self.classes, per_class)
+        return self.take(sample_rows(self.classes, per_class, seed))
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, images=self.images[rows], classes=self.classes[rows], groups=groups)
 
 
-def load_dataset(
-    source: PathLike,
-    *,
-    table: PathLike | None = None,
-    group_pattern: str | None = None,
-    axes: str | None = None,
-) -> Dataset:
-    """List the images in a folder of class folders, or in its zip or tar archive.
+def load_dataset(source: PathLike, *, table: PathLike | None = None, **options: Any) -> Dataset:
+    r"""List the images in a folder of class folders, or in its zip or tar archive.
 
-    With `table`, a CSV file, its rows give the images, their classes and perhaps their groups.
-    `group_pattern` is a regular expression that finds the group in each file name: its first
-    capture group, or else all that it matches. `axes` is as for `read_image`.
+    Parameters
+    ----------
+    source : path
+    table : path, optional
+        A CSV file whose rows give the images, their classes and perhaps their groups.
+    **options
+        `group_pattern`, `group_by_folder`, `axes`, `pixel_size` and `channel_names`, as for
+        `list_folder`.
+
+    Returns
+    -------
+    Dataset
+        Its `images` are read on demand, and its `listing` accounts for every file.
+
+    Examples
+    --------
+    >>> data = load_dataset("cells", group_pattern=r"slide\d+")  # doctest: +SKIP
+    >>> model = TextureClassifier().fit(data.images, data.classes)  # doctest: +SKIP
     """
-    source = existing(source).absolute()
-    paths, folder, archive = open_source(source)
-    if paths == [source]:
-        raise ValueError(f"{source} is one file. Give a folder of class folders, or its archive.")
-
-    groups = None
-    if table is None:
-        images = _in_class_folders(without_companions(paths), folder, source)
-        classes = [name.split("/")[0] for name in images.names]
-    else:
-        images, classes, groups = _listed(paths, table)
-    if group_pattern is not None:
-        groups = groups_by_pattern(images.names, group_pattern)
-    images = replace(images, axes=axes, archive=archive)
-    return Dataset(
-        images,
-        classes=np.array(classes, str),
-        groups=None if groups is None else np.array(groups, str),
-        channel_axis=-1 if images.image(0).channels > 1 else None,
-    )
+    return Dataset.of(list_folder(source, table=table, class_folders=True, **options))
 
 
-def open_source(source: Path) -> tuple[list[Path], Path, UnpackedArchive | None]:
-    """The images of a file, folder or archive, the folder that they lie in, and its keeper."""
-    if not source.is_file() or not source.name.lower().endswith(ARCHIVE_SUFFIXES):
-        paths = find_images(source)
-        return paths, source.parent if paths == [source] else source, None
-    archive = UnpackedArchive(source)
-    try:
-        return find_images(archive.folder), archive.folder, archive
-    except ValueError as error:
-        raise ValueError(str(error).replace(str(archive.folder), str(source))) from None
-
-
-def _under(root: Path, paths: list[Path]) -> ImageFiles:
-    return ImageFiles(paths, [composed(path.relative_to(root).as_posix()) for path in paths])
-
-
-def _in_class_folders(paths: list[Path], root: Path, source: Path) -> ImageFiles:
-    """Look through wrapper folders, and pass over pictures that lie beside the class folders."""
-    while True:
-        paths = [path for path in paths if root in path.parent.parents]
-        if not paths:
-            raise ValueError(
-                f"{source} has no class folders. Put the images of each class in a folder named "
-                "after it, or give a table of file and class."
-            )
-        tops = {root / path.relative_to(root).parts[0] for path in paths}
-        if len(tops) > 1 or {path.parent for path in paths} == tops:
-            return _under(root, paths)
-        (root,) = tops
-
-
-def _listed(paths: list[Path], table: PathLike) -> tuple[ImageFiles, list[str], list[str] | None]:
-    rows = read_class_table(table)
-    found = _under(Path(os.path.commonpath([path.parent for path in paths])), paths)
-    rows = rows.assign(file=rows["file"].map(name_matcher(found.names))).sort_values("file")
-    rows = rows.filter(["file", "class", "group"]).drop_duplicates()
-    for index in rows["file"][rows.duplicated("file")]:
+def with_image_classes(listing: Listing) -> Listing:
+    """Only the images that have a class as a whole, from the table or from their folder."""
+    images, source = [], listing.arguments["source"]
+    for image in listing.images:
+        names = {*image.classes.values()} or {image.class_folder} - {""}
+        if len(names) > 1:
+            cause = f"The table gives {image.name} several classes. Keep one row, or give its "
+            raise ValueError(Message(cause, "regions with ", Option("regions"), "."))
+        images += [replace(image, classes={(None, None): name}) for name in names]
+    if not images:
         raise ValueError(
-            f"{table} gives {found.names[index]} several classes or groups. A dataset has one of "
-            "each per image; keep one row."
+            f"{source} has no class folders. Put the images of each class in a folder named "
+            "after it, or give a table of file and class."
         )
-    groups = None
-    if "group" in rows:
-        for index in rows["file"][rows["group"] == ""]:
-            raise ValueError(f"{table} gives {found.names[index]} no group. Fill it in.")
-        groups = [composed(group) for group in rows["group"]]
-    return found[rows["file"].tolist()], [composed(name) for name in rows["class"]], groups
+    return listing.keeping(images, "images without a class")
 
 
-def groups_by_pattern(names: Sequence[str], pattern: str) -> list[str]:
-    """What a regular expression finds in each file name."""
-    try:
-        expression = re.compile(composed(pattern))
-    except re.error as error:
+def check_sample(classes: np.ndarray, per_class: int) -> None:
+    rarest, count = min(Counter(classes.tolist()).items(), key=lambda item: item[1])
+    if not isinstance(per_class, Integral) or not 1 <= per_class <= count:
         raise ValueError(
-            f"The group pattern {pattern} is no regular expression ({error}). One that takes the "
-            "text before the first underscore is ^[^_]+"
-        ) from error
+            f"The sample is {per_class!r}, and the class {rarest!r} has {count} examples. Give a "
+            f"whole number from 1 to {count}."
+        )
 
-    def group(name: str) -> str:
-        match = expression.search(name.rpartition("/")[2])
-        if not match or not (text := match[min(1, expression.groups)]):
-            raise ValueError(
-                f"The group pattern {pattern} finds nothing in the file name of {name}. Change "
-                "the pattern, or rename the file."
-            )
-        return text
 
-    return [group(name) for name in names]
+def sample_rows(classes: np.ndarray, per_class: int, seed: int) -> np.ndarray:
+    """At most so many random rows of each class, in order."""
+    random = np.random.default_rng(seed)
+    members = (np.flatnonzero(classes == name) for name in np.unique(classes))
+    return np.sort(np.concatenate([random.permutation(m)[:per_class] for m in members]))

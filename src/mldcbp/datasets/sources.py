@@ -43,6 +43,5 @@ def _loaded(source: object, reading: dict[str, Any]) -> Dataset:
 
 
 def _folder_of(source: Source) -> Path:
-    if isinstance(source, Dataset):
-        return source.paths[0].parents[source.names[0].count("/")].resolve()
-    return Path(source).resolve()
+    given = source.listing.arguments["source"] if isinstance(source, Dataset) else source
+    return Path(given).resolve()

@@ -1,181 +1,176 @@
-"""Training examples from files: whole images, regions or strokes."""
+"""Training examples from a listing: whole images, regions or strokes."""
 
-import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from mldcbp.classifier.examples import TOO_SMALL, Examples, check_classes
+from mldcbp.classifier.examples import MAX_EXAMPLES, TOO_SMALL, Examples, check_classes
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import Image
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.regions import plane_name
-from mldcbp.datasets.dataset import groups_by_pattern, load_dataset
-from mldcbp.datasets.listing import ListedImage, RegionKey, list_inputs
-from mldcbp.features.windows import DEFAULT_WINDOW
-from mldcbp.io.images.reading import read_class_names
+from mldcbp.datasets.dataset import check_sample, sample_rows, with_image_classes
+from mldcbp.datasets.entries import ListedImage, TableKey
+from mldcbp.datasets.listing import Listing
+from mldcbp.evaluation.report import Report, TooLittleData
+from mldcbp.io.images.reading import is_image_file, read_class_names
 
 
 @dataclass(frozen=True, eq=False)
 class ListedExamples:
-    """The images that have examples, before any is measured."""
+    """The examples of a listing, before any is measured. Build one with `list_examples`."""
 
-    images: list[ListedImage]
+    listing: Listing
+    #: For each example: the number of its image, its region in that, and its class.
+    rows: list[tuple[int, TableKey, str]]
     #: What was left out, and why.
     notes: tuple[str, ...] = ()
-    archive: object = None
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.array([name for *_, name in self.rows], str)
+
+    def sample(self, per_class: int, seed: int = 0) -> "ListedExamples":
+        check_sample(self.classes, per_class)
+        return self._at_most(per_class, seed)
+
+    def within_limit(self) -> "ListedExamples":
+        """All examples, or if they are too many, a balanced sample and a note on it."""
+        if len(self.rows) <= MAX_EXAMPLES:
+            return self
+        most = max(1, MAX_EXAMPLES // len(np.unique(self.classes)))
+        sample = self._at_most(most, 0)
+        note = (
+            f"Of {len(self.rows):,} examples, a random sample of {len(sample.rows):,} is used, "
+            f"with up to {most:,} of each class."
+        )
+        return replace(sample, notes=(*self.notes, note))
 
     def measure(
         self, model: TextureClassifier, progress: Progress | None = None
     ) -> tuple[Examples, tuple[str, ...]]:
         """The examples that could be measured, and notes on all that was left out."""
-        every = model.measure([image.load for image in self.images], progress=progress)
-        examples = every.measurable()
-        return examples, self.notes + _left_out(
-            len(every) - len(examples), f"region(s), as {TOO_SMALL}"
-        )
+        check_classes(self.classes)
+        chosen: dict[int, dict[TableKey, str]] = {}
+        for number, key, name in self.rows:
+            chosen.setdefault(number, {})[key] = name
+        loaders = [replace(self.listing.images[n], classes=own).load for n, own in chosen.items()]
+        examples = model.measure(loaders, progress=progress).measurable()
+        small = _left_out(len(self.rows) - len(examples), f"region(s), as {TOO_SMALL}")
+        return examples, (*self.notes, *small, *self.listing.notes())
 
-    def read(self, name: str) -> Image:
-        return next(image for image in self.images if image.name == name).read()
+    def _at_most(self, per_class: int, seed: int) -> "ListedExamples":
+        rows = sample_rows(self.classes, per_class, seed)
+        return replace(self, rows=[self.rows[n] for n in rows])
 
 
-def list_examples(
-    source: PathLike,
-    *,
-    regions: PathLike | None = None,
-    table: PathLike | None = None,
-    group_pattern: str | None = None,
-    axes: str | None = None,
-    pixel_size: float | None = None,
-    sample: int | None = None,
-    seed: int = 0,
-    progress: Progress | None = None,
-) -> ListedExamples:
-    """List the examples, or `sample` of each class, and refuse too many before any is measured.
+def list_examples(listing: Listing, progress: Progress | None = None) -> ListedExamples:
+    """Each image that has a class, or in a listing with regions, each region that has one.
 
-    A region's class comes from `table`, or else from its ROI file, or else from the class folder
-    that its image is in.
+    A region's class comes from the table, or else from its ROI file, or else from the class
+    folder that its image is in.
     """
-    if regions is None:
-        data = load_dataset(source, table=table, group_pattern=group_pattern, axes=axes)
-        data = data.sample(sample, seed=seed) if sample else data
-        check_classes(data.classes)
-        groups = [""] * len(data) if data.groups is None else data.groups.tolist()
-        rows = zip(data.names, data.paths, data.classes.tolist(), groups, strict=True)
-        images = [
-            ListedImage(name, path, path, None, axes, pixel_size, {(None, None): own}, group)
-            for name, path, own, group in rows
-        ]
-        return ListedExamples(images, archive=data)
-    inputs = list_inputs(source, regions=regions, table=table, axes=axes, pixel_size=pixel_size)
-    listed = [file for file in inputs.files if file.classes]
-    files, notes = (listed, ()) if listed else _with_regions(inputs.files)
-    by_label = [name for file in listed for (_, label), name in file.classes.items() if label]
-    if by_label and not sample:
-        check_classes(by_label)
-    if group_pattern is not None:
-        groups = groups_by_pattern([file.name for file in files], group_pattern)
-        files = [replace(file, group=group) for file, group in zip(files, groups, strict=True)]
-    found = run_jobs(_regions_in, zip(files), len(files), progress, remote=len(files) > 1)
-    table_ = pd.DataFrame(
-        [(n, *region) for n, regions_ in enumerate(found) for region in regions_],
-        columns=["image", "key", "class"],
-    )
-    if table_["class"].isna().all():
-        table_["class"] = _class_folders(files)[table_["image"]]
-    table_ = table_[table_["class"].fillna("") != ""]
-    if table_.empty:
+    if not listing.by_region:
+        listing = with_image_classes(listing)
+        whole = [(n, *item) for n, i in enumerate(listing.images) for item in i.classes.items()]
+        return ListedExamples(listing, whole)
+    if listing.arguments["table"]:
+        listing = listing.keeping(
+            (i for i in listing.images if i.classes), "images without a class"
+        )
+    listing, notes = _with_regions(listing)
+    images, rows = listing.images, []
+    found = run_jobs(_regions_in, zip(images), len(images), progress, remote=len(images) > 1)
+    remarks = []
+    for number, (regions, note) in enumerate(found):
+        rows += [(number, key, name) for key, name in regions]
+        remarks += [f"{images[number].name}: {note}"] * bool(note)
+    if not any(name for *_, name in rows):
+        rows = [(number, key, images[number].class_folder) for number, key, _ in rows]
+    if not (rows := [row for row in rows if row[2]]):
         raise ValueError(
             "No region has a class. Give a table of file, label and class, ROI files with "
             "classes, or images in class folders."
         )
-    if sample:
-        table_ = table_.groupby("class").sample(sample, random_state=seed).sort_index()
-    check_classes(table_["class"])
-    images = [
-        replace(files[n], classes=dict(zip(own["key"], own["class"], strict=True)))
-        for n, own in table_.groupby("image")
-    ]
-    return ListedExamples(images, notes, inputs)
+    if len(remarks) > 1:
+        remarks = [f"{remarks[0]} So it is with {len(remarks) - 1:,} more."]
+    return ListedExamples(listing, rows, (*notes, *remarks))
 
 
 def measure_scribbles(
-    model: TextureClassifier,
-    source: PathLike,
-    scribbles: PathLike,
-    window: int | None = None,
-    *,
-    axes: str | None = None,
-    pixel_size: float | None = None,
-    progress: Progress | None = None,
-) -> tuple[Examples, dict[Any, int], tuple[str, ...]]:
-    """The examples that the strokes give, each class's painted value, and notes.
+    model: TextureClassifier, listing: Listing, window: int, progress: Progress | None = None
+) -> tuple[Examples, dict[Any, int] | None, tuple[str, ...]]:
+    """The examples of a listing whose regions are strokes, each class's value, and notes.
 
-    `scribbles` is a label image, or a folder with one for some of the images. Classes are named
-    as in those files, or else after their values.
+    Classes are named as in the files of strokes, or else after their values.
     """
-    inputs = list_inputs(source, regions=scribbles, axes=axes, pixel_size=pixel_size)
-    files, notes = _with_regions(inputs.files)
+    listing, notes = _with_regions(listing)
+    loaders = [partial(image.load, strokes=True) for image in listing.images]
+    paths = [image.regions for image in listing.images if image.regions]
     names: dict[int, str] = {}
-    for path in (file.regions_file() for file in files):
+    for path in filter(is_image_file, paths):
         for value, name in read_class_names(path).items():
             if names.setdefault(value, name) != name:
                 raise ValueError(
                     f"The value {value} is {name!r} in {path}, but {names[value]!r} elsewhere. "
                     "Paint each class with one value in all images."
                 )
-    examples = model.measure([file.load for file in files], window or DEFAULT_WINDOW, progress)
-    painted = examples.classes.tolist()
-    classes = [names.get(value, str(value)) for value in painted] if names else painted
-    return (
-        replace(examples, classes=np.array(classes)),
-        dict(zip(classes, painted, strict=True)),
-        notes,
-    )
+    examples, values = model.measure(loaders, window, progress), None
+    if names:
+        painted = examples.classes.tolist()
+        classes = [names.get(value, str(value)) for value in painted]
+        examples = replace(examples, classes=np.array(classes))
+        values = dict(zip(classes, painted, strict=True))
+    return examples, values, (*notes, *listing.notes())
 
 
-def _regions_in(file: ListedImage) -> list[tuple[RegionKey, Any]]:
-    with naming(file.name):
-        annotated = file.load()
+def fit_and_score(
+    model: TextureClassifier,
+    examples: Examples,
+    map_values: dict[Any, int] | None = None,
+    progress: Progress | None = None,
+) -> Report | str:
+    """Fit the model, and give its cross-validated score, or the reason why there is none."""
+    from mldcbp.evaluation.scoring import cross_validate  # loads scikit-learn
+
+    model.fit_examples(examples, map_values)
+    try:
+        report = cross_validate(model, examples, progress)
+    except TooLittleData as reason:
+        return str(reason)
+    model.provenance_["score"] = report.accuracy
+    return report
+
+
+def _regions_in(image: ListedImage) -> tuple[list[tuple[TableKey, Any]], str]:
+    """Each region with its class or None, and the note on them."""
+
+    def regions() -> Iterator[tuple[TableKey, Any]]:
+        for frame in annotated.regions.frames():
+            objects = annotated.regions.objects(frame)
+            planes = (plane_name(frame[number]) for number in objects["section"])
+            keys = zip(planes, objects["label"].tolist(), strict=True)
+            yield from zip(keys, annotated.classes_in(frame), strict=True)
+
+    with naming(image.name):
+        annotated, note = image.load_with_note()
         annotated.check_regions_exist()
-        return [
-            ((plane_name(frame[section]), label), name)
-            for frame in annotated.regions.frames()
-            for objects in [annotated.regions.objects(frame)]
-            for section, label, name in zip(
-                objects["section"],
-                objects["label"].tolist(),
-                annotated.classes_in(frame),
-                strict=True,
-            )
-        ]
+        return list(regions()), note
 
 
-def _with_regions(files: list[ListedImage]) -> tuple[list[ListedImage], tuple[str, ...]]:
-    """People annotate some of their images, not all."""
-    found, missing = [], []
-    for file in files:
-        try:
-            file.regions_file()
-            found.append(file)
-        except FileNotFoundError as error:
-            missing.append(error)
-    if not found:
-        raise missing[0]
-    return found, _left_out(len(missing), "image(s) that have no matching file")
-
-
-def _class_folders(files: list[ListedImage]) -> np.ndarray:
-    """The first folder in which the files' paths differ; empty for a file outside of those."""
-    folders = [file.name.split("/")[:-1] for file in files]
-    depth = len(PurePosixPath(posixpath.commonpath(map("/".join, folders))).parts)
-    return np.array([(parts[depth:] or [""])[0] for parts in folders])
+def _with_regions(listing: Listing) -> tuple[Listing, tuple[str, ...]]:
+    """People annotate some of their images, not all. But a table's regions must be there."""
+    kept = [image for image in listing.images if image.regions]
+    for image in listing.images:
+        listed = any(label is not None for _, label in image.classes)
+        if image.problem and (isinstance(image.problem, ValueError) or listed or not kept):
+            raise image.problem
+    notes = _left_out(len(listing.images) - len(kept), "image(s) that have no matching file")
+    return listing.keeping(kept, "images without regions"), notes
 
 
 def _left_out(count: int, what: str) -> tuple[str, ...]:
-    return (f"Left out {count:,} {what}.",) if count else ()
+    return (f"Left out {count:,} {what}.",) if count > 0 else ()

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.core.atomic import PathLike, replacing
+from mldcbp.core.image import PlaneIndex
 from mldcbp.io.refusals import existing
 
 #: Where a row ends in the file, and its cells.
@@ -25,11 +26,11 @@ _MONTHS = (
 )
 _LOOKS_LIKE_NO_TEXT = re.compile(
     rf"""[=+\-@#'\s].* | .*\s | true | false | inf
-    | (?=.*\d) (?:  # digits, with nothing but what numbers, dates and times are spelled with
+    | (?=.*\d) (?>(?:  # digits, with nothing but what numbers, dates and times are spelled with
         [\d\s.,:/()%$€£¥+\-]
         | (?<![a-z]) (?:{_MONTHS}) (?![a-z])
         | (?<=[\d\s]) (?:[ap]m?(?![a-z]) | [et](?=[\d+-]))
-    )++""",
+    )+)""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 # Spreadsheets may split at any of these, whichever the file uses.
@@ -57,14 +58,19 @@ def format_rows(frame: pd.DataFrame, *, header: bool) -> str:
     Text that a spreadsheet would take for a formula, a number or a date gets a leading
     apostrophe, which `read_table` and `read_class_table` remove.
     """
+    lines = "".join(format_lines(frame))
+    if not header:
+        return lines
+    return _BYTE_ORDER_MARK + ",".join(map(_format_cell, frame.columns)) + "\n" + lines
+
+
+def format_lines(frame: pd.DataFrame) -> list[str]:
+    """The text of each row, as `format_rows` writes it."""
     # All at once, because a histogram has a thousand such columns.
     whole = [n for n, dtype in enumerate(frame.dtypes) if dtype == np.int64]
     ready = dict(zip(whole, frame.iloc[:, whole].to_numpy().T.astype(str).tolist(), strict=True))
     columns = [ready.get(n) or _format_column(frame.iloc[:, n]) for n in range(frame.shape[1])]
-    lines = "".join((",".join(row) or '""') + "\n" for row in zip(*columns, strict=True))
-    if not header:
-        return lines
-    return _BYTE_ORDER_MARK + ",".join(map(_format_cell, frame.columns)) + "\n" + lines
+    return [(",".join(row) or '""') + "\n" for row in zip(*columns, strict=True)]
 
 
 def read_table(path: PathLike) -> pd.DataFrame:
@@ -82,7 +88,8 @@ def read_table(path: PathLike) -> pd.DataFrame:
 def read_class_table(path: PathLike) -> pd.DataFrame:
     """Read the columns file and class, and group, label and plane where they are filled in.
 
-    Rows without a class are left out. Labels are integers, and the rest is text.
+    Rows without a class are left out, unless the table is one of files and groups alone. Labels
+    are integers, and the rest is text.
     """
     path = existing(path)
     header, body = _find_header(path, _read_text(path))
@@ -91,8 +98,10 @@ def read_class_table(path: PathLike) -> pd.DataFrame:
     for row in body:
         cells = _fit(path, row, len(header))
         record = {name: _trim(cells[position]) for name, position in positions.items()}
-        if record["class"] and cells != header:  # joined tables repeat their header
-            records[row[0]] = record
+        if (
+            record.get("class", record.get("group") or record["file"]) and cells != header
+        ):  # joined tables repeat their header
+            records[row[0]] = record | {"class": record.get("class", "")}
     if not records:
         raise ValueError(f"{path} has no row with a class. Fill in the class column.")
 
@@ -103,6 +112,8 @@ def read_class_table(path: PathLike) -> pd.DataFrame:
     table["file"] = table["file"].str.replace("\\", "/")
     if "label" in table:
         table["label"] = [_parse_label(path, line, text) for line, text in table["label"].items()]
+    for column in table.filter(["class", "group"]):
+        _check_spellings(path, table[column])
     table = table.drop_duplicates()
     item = [name for name in ("file", "plane", "label") if name in table]
     for line in table.index[table.duplicated(item)]:
@@ -111,6 +122,30 @@ def read_class_table(path: PathLike) -> pd.DataFrame:
             "group. Keep one of the rows."
         )
     return table.reset_index(drop=True)
+
+
+def parse_plane(cell: Any) -> int | PlaneIndex | None:
+    """A table's plane as `predict_regions` gives it: a number, or a tuple beyond 3D."""
+    text = str(cell)
+    if pd.isna(cell) or not text:
+        return None
+    if match := re.fullmatch(r"(\d+)([.,]00?)?", text):
+        return int(match[1])
+    if re.fullmatch(r"\(\d+(, ?\d+)+\)", text):
+        return tuple(map(int, re.findall(r"\d+", text)))
+    raise ValueError(
+        f"The table has the plane {text!r}. Give a number from 0, or several as in (0, 2)."
+    )
+
+
+def _check_spellings(path: Path, column: pd.Series) -> None:
+    first: dict[str, str] = {}
+    for line, text in column.drop_duplicates().items():
+        if (other := first.setdefault(" ".join(text.casefold().split()), text)) != text:
+            raise ValueError(
+                f"{path}, line {line}, has the {column.name} {text!r}, and an earlier line "
+                f"{other!r}. Spell them alike, or let them differ in more than case and spaces."
+            )
 
 
 def _format_column(column: pd.Series) -> list[str]:
@@ -199,7 +234,8 @@ def _find_header(path: Path, text: str) -> tuple[list[str], list[Row]]:
     """The separator is the one that makes a row with the required names."""
     for separator in _SEPARATORS:
         for line, cells in _rows(path, text, separator, strict=False):
-            if {_COLUMNS.get(_spelling(cell)) for cell in cells} >= set(_REQUIRED):
+            names = {_COLUMNS.get(_spelling(cell)) for cell in cells}
+            if "file" in names and names & {"class", "group"}:
                 return cells, [row for row in _rows(path, text, separator) if row[0] > line]
     raise ValueError(
         f"{path} has no header row with the columns file and class. Add one, and save the table "

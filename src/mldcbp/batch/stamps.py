@@ -1,0 +1,51 @@
+"""Short texts that change when a file does."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from mldcbp.datasets.listing import Listing
+
+#: Up to this size a result is known by its bytes, and so also as a copy or on a coarse clock.
+_MOST_BYTES_READ = 2**26
+
+
+def image_stamps(listing: Listing) -> dict[str, str]:
+    """For each image's name, a stamp of all that its rows depend on."""
+    stamp, source = cache(_input_stamp), Path(listing.arguments["source"])
+
+    def of(path: Path | None) -> object:
+        if path and listing.archive and path.is_relative_to(listing.root):  # unpacked just now
+            return str(path.relative_to(listing.root)), stamp(source)
+        return path and (path.parts[-2:], stamp(path))
+
+    return {
+        i.name: _digest([of(i.path), of(i.regions), i.reading, i.classes, i.group])
+        for i in listing.images
+    }
+
+
+def _input_stamp(path: Path) -> str:
+    """Without reading it. A copy can keep a file's size and date, but not its time of change."""
+    try:
+        return _digest(
+            [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, _files(path))]
+        )
+    except OSError:
+        return ""
+
+
+def result_stamp(path: Path) -> str:
+    """The same after it is moved into place."""
+    if path.is_file() and path.stat().st_size <= _MOST_BYTES_READ:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return _digest([(s.st_size, s.st_mtime_ns) for s in map(Path.stat, _files(path))])
+
+
+def _files(path: Path) -> list[Path]:
+    return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+
+
+def _digest(values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]

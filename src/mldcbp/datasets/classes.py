@@ -1,0 +1,165 @@
+"""The classes and groups of listed images, from a table, from folders or from names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+from mldcbp.core.atomic import PathLike
+from mldcbp.datasets.entries import ListedImage, TableKey
+from mldcbp.datasets.names import IMAGE_FOLDERS, comparable, composed, folded, stem_of, telling
+from mldcbp.io.tables import parse_plane, read_class_table
+
+_DIGITS = re.compile(r"\d+")
+
+
+def with_table(images: Sequence[ListedImage], table: PathLike, root: Path) -> list[ListedImage]:
+    """With the classes and groups that a class table gives."""
+    match = cache(_Matcher(images, root).match)
+    classes: dict[int, dict[TableKey, str]] = defaultdict(dict)
+    groups: dict[int, str] = {}
+    origins: dict[int, tuple[str, ...]] = {}
+    for row in read_class_table(table).to_dict("records"):
+        key, name = (parse_plane(row.get("plane")), row.get("label")), composed(row["class"])
+        group = composed(row.get("group", ""))
+        indices, origin = match(row["file"])
+        for index in indices:
+            image = images[index].name
+            if "group" in row and not group:
+                raise ValueError(f"{table} gives {image} no group. Fill it in.")
+            if origins.setdefault(index, origin) != origin:
+                raise ValueError(
+                    f"{table} lists {image} in several folders, such as {row['file']}. Keep only "
+                    "the rows of these images."
+                )
+            if groups.setdefault(index, group) != group or (
+                name and classes[index].setdefault(key, name) != name
+            ):
+                raise ValueError(
+                    f"{table} gives {image} several groups, or it or one of its regions several "
+                    "classes. Keep one."
+                )
+    return [
+        replace(image, classes=classes[n], group=groups[n]) if n in groups else image
+        for n, image in enumerate(images)
+    ]
+
+
+def with_class_folders(images: Sequence[ListedImage]) -> list[ListedImage]:
+    """The class is the first folder in which paths differ. Pictures above it have none."""
+    paths = {image.file.rpartition("/")[0] for image in images}
+    folders = {path: PurePosixPath(path).parts for path in paths}
+    inside, depth = [own for own in folders.values() if own], 0
+    while len({own[depth] for own in inside}) == 1 and (
+        deeper := [own for own in inside if own[depth + 1 :]]
+    ):
+        inside, depth = deeper, depth + 1
+    if {own[depth].lower() for own in inside} <= IMAGE_FOLDERS:
+        return list(images)
+    return [
+        replace(image, class_folder="".join(own[depth : depth + 1]))
+        for image in images
+        for own in [folders[image.file.rpartition("/")[0]]]
+    ]
+
+
+def group_from_pattern(image: ListedImage, pattern: str) -> str:
+    """What a regular expression finds in the file's name, or else in its folders."""
+    try:
+        expression = re.compile(composed(pattern))
+    except re.error as error:
+        raise ValueError(
+            f"The group pattern {pattern} is no regular expression ({error}). One that takes the "
+            "text before the first underscore is ^[^_]+"
+        ) from error
+    file_name = image.name[image.file.rfind("/") + 1 :]
+    match = ("/" not in pattern and expression.search(file_name)) or expression.search(image.name)
+    if not match or not (text := match[min(1, expression.groups)]):
+        raise ValueError(
+            f"The group pattern {pattern} finds nothing in {image.name}. Change the pattern, or "
+            "rename the file."
+        )
+    return text
+
+
+def group_from_folders(image: ListedImage) -> str:
+    """Its folders without that of its class, because one slide may have several classes."""
+    folders = list(telling(image.file.split("/")[:-1]))
+    if (own := image.class_folder or image.classes.get((None, None), "")) in folders:
+        folders.remove(own)
+    if not folders:
+        raise ValueError(
+            f"{image.name} lies in no folder that could be its group. Put the images of each "
+            "slide or animal in a folder, inside that of their class if they have one."
+        )
+    return "/".join(folders)
+
+
+class _Matcher:
+    """Which images a table means by a file.
+
+    It may give fewer folders, another letter case or no extension. Folders that it does give
+    must be the image's own, except for where the whole source lay on another computer.
+    """
+
+    def __init__(self, images: Sequence[ListedImage], root: Path) -> None:
+        self.images, self.root = images, root
+        self.above = comparable(root.parts)
+        #: By the name as it stands, by the path within the source, and by each end of the path.
+        self.named, self.within, self.ending = (defaultdict[Any, list[int]](list) for _ in "123")
+        for index, image in enumerate(images):
+            *parts, last = image.file.split("/")
+            inside = comparable(parts)
+            for name in {image.name, image.file}:
+                self.named[name].append(index)
+            for name in {folded(n) for n in (last, stem_of(last), f"{last} [{image.series}]")}:
+                self.within[inside, name].append(index)
+                for tail in _tails(self.above + inside):
+                    self.ending[tail, name].append(index)
+
+    def match(self, listed: str) -> tuple[list[int], tuple[str, ...]]:
+        """The images of one file, and any folders that are given but not theirs."""
+        path = re.sub(r" \[.*\]$", lambda series: series[0].replace("/", "\0"), listed)
+        *parts, last = [p for p in PurePosixPath(path).parts if p != ".."] or [""]
+        given, last = comparable(parts), folded(last.replace("\0", "/"))
+        foreign: tuple[str, ...] = ()
+        found = (
+            self.named.get(composed(listed))
+            or self.within.get((given, last))
+            or self.ending.get((given, last))
+        )
+        for tail in () if found else _tails(given):
+            prefix = given[: len(given) - len(tail)]
+            if (tail, last) in self.within and self._is_source(prefix, listed):
+                found, foreign = self.within[tail, last], prefix
+                break
+        if not found:
+            raise FileNotFoundError(
+                f"The table lists {listed}, which is not among the images. Correct or remove "
+                "that row, or give its path within the folder of images."
+            )
+        first, other = self.images[found[0]], self.images[found[-1]]
+        if first.file != other.file:
+            raise ValueError(
+                f"The table lists {listed}, which may be {first.file} or {other.file}. Give its "
+                "folder and extension too."
+            )
+        return found, foreign
+
+    def _is_source(self, prefix: tuple[str, ...], listed: str) -> bool:
+        """Whether these folders can be where the source lay, and not another plate."""
+        own = [folder for folder in [self.root, *self.root.parents] if telling([folder.name])]
+        for depth, (theirs, ours) in enumerate(zip(prefix[::-1], own, strict=False)):
+            if theirs != folded(ours.name):
+                siblings = {folded(path.name) for path in ours.parent.glob("*/")}
+                numbered = _DIGITS.sub("", theirs) == _DIGITS.sub("", folded(ours.name))
+                moved = depth > 0 or bool(PureWindowsPath(listed).anchor)
+                return moved and not numbered and theirs not in siblings
+        return True
+
+
+def _tails(folders: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    return (folders[start:] for start in range(len(folders) + 1))

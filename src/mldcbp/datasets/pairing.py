@@ -1,0 +1,198 @@
+"""Which file holds the regions of which image. A namesake in another folder never does."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from mldcbp.datasets.names import (
+    IMAGE_FOLDERS,
+    REGION_FOLDERS,
+    REGIONS_ENDING,
+    RESULT_ENDING,
+    comparable,
+    composed,
+    folded,
+    stem_of,
+    telling,
+    with_series,
+)
+from mldcbp.datasets.roles import is_cellpose_pickle
+
+Folders = tuple[str, ...]
+#: An image's file, and its series.
+ImageId = tuple[Path, str]
+#: An image's regions, or why it has none: ValueError if they are in doubt.
+Pairing = Path | FileNotFoundError | ValueError
+
+_LEVELS_ABOVE = 3
+
+
+class Place(NamedTuple):
+    """Where the images lie that a folder of regions serves."""
+
+    #: They lie under these folders, counted from the top of the disk,
+    under: Folders
+    #: and their own path ends in these. None if it is `under` itself.
+    ending: Folders | None
+
+
+class _Claim(NamedTuple):
+    image: ImageId
+    regions: Path
+    place: Place
+    #: Whether the place accounts for every folder of the image.
+    mirrors: bool
+
+
+def place_of(folder: Path, shelf: Path | None, serving: Path | None = None) -> Place:
+    """For a folder at or under a `shelf` of masks, which is `serving` one folder or its parent."""
+    if shelf is None:
+        return Place(comparable(folder.parts), None)
+    below = comparable(folder.relative_to(shelf).parts)
+    return Place(comparable((serving or shelf).parts), below)
+
+
+def mirrors_of(folder: Path) -> Iterator[Path]:
+    """The folders of masks outside `folder` that stand for it, as masks/day1 for images/day1."""
+    for above in [folder, *folder.parents][:_LEVELS_ABOVE]:
+        with suppress(OSError):
+            beside = [p for p in above.parent.iterdir() if p.name[0] != "." and p.is_dir()]
+            shelves = sorted(p for p in beside if p.name.lower() in REGION_FOLDERS and p != above)
+            # Beside day1 and day2, a flat folder of masks may be of either.
+            is_theirs = above.name.lower() in IMAGE_FOLDERS or len(beside) == len(shelves) + 1
+            tops = [above.parent, above] if is_theirs else [above.parent]
+            for shelf in shelves:
+                mirrors = [shelf / folder.relative_to(top) for top in tops]
+                yield from [mirror for mirror in mirrors if mirror.is_dir()][:1]
+
+
+def pair(
+    images: Sequence[ImageId], regions: Mapping[Path, Place], root: Path
+) -> dict[ImageId, Pairing]:
+    """Give each image under `root` the one file of regions that is named after it, in its place."""
+    stems = {image: folded(_stem(image)) for image in images}
+    known = set(stems.values())
+    named: dict[tuple[Place, str], list[Path]] = defaultdict(list)
+    anywhere: dict[str, Path] = {}
+    for path, place in regions.items():
+        own = folded(stem_of(path.name))
+        stem = own if own in known else folded(stem_of(_owner(path)))
+        named[place, stem].append(path)
+        anywhere.setdefault(stem, path)
+
+    occupied, depth = set(regions.values()), len(comparable(root.parts))
+    places = cache(lambda folder: list(_places(comparable(folder.parts), occupied, depth)))
+    claims = [
+        _Claim(image, path, place, mirrors)
+        for image, stem in stems.items()
+        for place, mirrors in places(image[0].parent)
+        for path in named.get((place, stem), ())
+        if _suits(path, image)
+    ]
+    found, doubts = _settle(claims)
+    return {
+        image: doubts.get(image) or _choose(image, found.get(image, []), anywhere.get(stem))
+        for image, stem in stems.items()
+    }
+
+
+def _places(folders: Folders, occupied: set[Place], depth: int) -> Iterator[tuple[Place, bool]]:
+    """Beside the image, and the one folder of masks that agrees best with its path."""
+    yield Place(folders, None), True
+    for top in reversed(range(len(folders) + 1)):
+        for start in range(top, len(folders) + 1):
+            if (place := Place(folders[:top], folders[start:])) in occupied:
+                yield place, start <= max(top, depth)
+                return
+
+
+def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[ImageId, ValueError]]:
+    """A folder of masks that mirrors a folder of images serves no other. One that mirrors none
+    may serve several, but only if it names no image that two of them have."""
+    mirrored = {claim.place for claim in claims if claim.mirrors}
+    by_file = defaultdict(list)
+    for claim in claims:
+        if claim.mirrors or claim.place not in mirrored:
+            by_file[claim.regions].append(claim)
+    found, spoilt = defaultdict(list), {}
+    doubts: dict[ImageId, ValueError] = {}
+    for path, own in by_file.items():
+        if own[0].mirrors and _rivals(own):  # they differ in letter case alone
+            own[:] = [claim for claim in own if _spelled_alike(path, claim)] or own
+        if rivals := _rivals(own):
+            doubt = ValueError(
+                f"{path} may belong to {rivals[0]} or to {rivals[1]}. Give the regions the same "
+                "subfolders and names as the images."
+            )
+            doubts |= {claim.image: doubt for claim in own}
+            spoilt[own[0].place] = doubt
+    for own in by_file.values():
+        for claim in own:
+            found[claim.image].append(claim.regions)
+            if not claim.mirrors and claim.place in spoilt:
+                doubts.setdefault(claim.image, spoilt[claim.place])
+    return found, doubts
+
+
+def _rivals(claims: list[_Claim]) -> list[Path]:
+    """The images that claim a file, if they are not just one image in several formats."""
+    distinct = {(c.image[0].parent, _stem(c.image)): c.image[0] for c in claims[1:] and claims}
+    return list(distinct.values()) if len(distinct) > 1 else []
+
+
+def _spelled_alike(path: Path, claim: _Claim) -> bool:
+    own, theirs = (telling(file.parent.parts)[::-1] for file in (path, claim.image[0]))
+    return composed(path.name).startswith(_stem(claim.image)) and not any(
+        a != b and folded(a) == folded(b) for a, b in zip(own, theirs, strict=False)
+    )
+
+
+def _suits(path: Path, image: ImageId) -> bool:
+    """a.tif_mask.png is not for a.png."""
+    owner = _owner(path)
+    return owner == stem_of(owner) or folded(owner) == folded(image[0].name)
+
+
+def _choose(image: ImageId, files: list[Path], namesake: Path | None) -> Pairing:
+    path, stem = image[0], _stem(image)
+    usable = [file for file in files if not is_cellpose_pickle(file)]
+    if files and not usable:
+        return FileNotFoundError(
+            f"{files[0]} is a Python pickle, which could run code and is never opened. In "
+            "Cellpose, save the masks as PNG or TIFF (--save_png or --save_tif)."
+        )
+    if not files:
+        elsewhere = f" {namesake} is not taken, as it may be another image's." if namesake else ""
+        return FileNotFoundError(
+            f"There is no label image or ROI file for {path}.{elsewhere} Name one after the image, "
+            f"such as {stem}_labels.tif or {stem}.geojson, and give it the same subfolders."
+        )
+    usable = [file for file in usable if not is_result(file)] or usable
+    if len(usable) > 1:  # Cellpose saves one mask in up to three forms
+        name = {file: folded(file.name).rpartition("_")[2] for file in usable}
+        forms = [f for form in ("masks.tif", "masks.png") for f in usable if name[f] == form]
+        if len({file.with_suffix("") for file in forms}) == 1:
+            usable = [forms[0], *(f for f in usable if f not in forms and name[f] != "rois.zip")]
+    if len(usable) > 1:
+        return ValueError(
+            f"Several files may hold the regions of {path}: {', '.join(map(str, usable))}. Keep "
+            "one of them, or give a folder that holds only one."
+        )
+    return usable[0]
+
+
+def is_result(path: Path) -> bool:
+    return bool(RESULT_ENDING.search(stem_of(path.name)))
+
+
+def _stem(image: ImageId) -> str:
+    return with_series(stem_of(image[0].name), image[1])
+
+
+def _owner(path: Path) -> str:
+    stem = stem_of(path.name)
+    ending = RESULT_ENDING.search(stem) or REGIONS_ENDING.search(stem)
+    return stem[: ending.start()] if ending else stem
