@@ -52,7 +52,7 @@ def test_channels_open_as_a_composite_on_which_our_labels_lie(viewer, stack, tmp
     assert_array_equal(layers[1].data, PIXELS[:, 1])
     assert opened(viewer, stack)[0].metadata["mldcbp"]["token"] != first["token"]
 
-    like = read_image(stack).image
+    like = read_image(stack)
     write_labels(np.stack([MASK] * 3), tmp_path / "a.tif", like=like, class_names={1: "x"})
     (labels,) = opened(viewer, tmp_path / "a.tif")
     assert (labels.contour, labels.features["name"].tolist()) == (1, ["x"])

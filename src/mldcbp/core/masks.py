@@ -53,7 +53,7 @@ def label_objects(mask: Any, *, axes: str = "") -> tuple[Any, str]:
         return mask, note if count > 1 else ""
     if is_lazy(mask):
         tiles = mask.rechunk((*[1] * (mask.ndim - 2), _SIDE, _SIDE))
-        return tiles.map_blocks(_Numbering(ids), dtype=np.int32, meta=np.int32([])), ""
+        return tiles.map_blocks(_Numbering(ids), dtype=np.int32, meta=np.empty(0, np.int32)), ""
     labels = np.empty(mask.shape, np.int32)
     for corner in ids:
         labels[_window(corner)] = ids[corner][_pieces(mask[_window(corner)])]

@@ -12,14 +12,18 @@ _FILE_REFERENCES = ".//{*}TiffData/{*}UUID"
 
 def open_tiff(path: Path) -> TiffFile:
     """The file with only those images of its XML in which it has a part."""
-    with TiffFile(path) as tiff:
-        root = fromstring(tiff.ome_metadata or "<OME/>")
+    tiff = TiffFile(path)
+    if not tiff.is_ome:
+        return tiff
+    with tiff:
+        root = fromstring(tiff.ome_metadata or "")
+        # By Micro-Manager's own index, tifffile would gather the positions of other files too.
+        is_mmstack = tiff.is_mmstack and _holds_every_position(tiff)
     has_companion = root.find("{*}BinaryOnly") is not None
     if not has_companion and len({uuid.text for uuid in root.iterfind(_FILE_REFERENCES)}) <= 1:
-        return TiffFile(path)
+        return TiffFile(path, is_mmstack=is_mmstack)
     root = _own_part(path, root)
     others = {uuid.attrib["FileName"] for uuid in root.iterfind(_FILE_REFERENCES)}
-    # By Micro-Manager's own index, tifffile would gather every position again.
     if root.find("{*}Image") is not None and all((path.parent / name).exists() for name in others):
         return TiffFile(path, is_mmstack=False, omexml=tostring(root, encoding="unicode"))
     return TiffFile(path, is_mmstack=False, is_ome=False)  # copied out alone: its own pages
@@ -58,6 +62,12 @@ def ome_calibration(image: Element) -> Calibration:
 def ome_channel_names(image: Element) -> tuple[str, ...]:
     channels = image.findall("{*}Pixels/{*}Channel")
     return tuple(channel.get("Name") or channel.get("Fluor", "") for channel in channels)
+
+
+def _holds_every_position(tiff: TiffFile) -> bool:
+    settings = tiff.micromanager_metadata or {}
+    positions = {position for _, _, _, position, _ in settings.get("IndexMap", [])}
+    return len(positions) >= int(settings.get("Summary", {}).get("Positions", 1))
 
 
 def _length(attributes: dict[str, str], name: str, default_unit: str) -> float:

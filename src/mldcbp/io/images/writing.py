@@ -15,6 +15,7 @@ from mldcbp.io.images.calibration import Calibration
 from mldcbp.io.images.label_header import LabelHeader, LabelTile
 from mldcbp.io.images.label_tiff import write_tiff
 from mldcbp.io.images.label_zarr import write_zarr
+from mldcbp.io.images.reading import ImageFile
 from mldcbp.io.images.stored import TILE
 
 __all__ = ["LabelTile", "label_format", "write_label_tiles", "write_labels"]
@@ -24,7 +25,7 @@ def write_labels(
     array: Any,
     path: PathLike,
     *,
-    like: Image | None = None,
+    like: Image | ImageFile | None = None,
     pixel_size: float | Sequence[float] | None = None,
     class_names: Mapping[int, str] | None = None,
     axes: str | None = None,
@@ -38,7 +39,7 @@ def write_labels(
         Integers or float32.
     path : path
         Ending in .tif or .zarr.
-    like : Image, optional
+    like : Image or ImageFile, optional
         The image that the labels lie on. They take its axes, pixel size, z spacing and origin.
     pixel_size : float or (row, column), optional
         In micrometres, in place of that of `like`.
@@ -51,14 +52,14 @@ def write_labels(
 
     Examples
     --------
-    >>> image = read_image("stack.tif").image
+    >>> image = read_image("stack.tif")
     >>> write_labels(labels, "stack_labels.tif", like=image)
     """
     array = as_array(array)
     write_label_tiles(
         _cut(array),
         path,
-        like=like,
+        like=like.image if isinstance(like, ImageFile) else like,
         shape=array.shape,
         dtype=array.dtype,
         pixel_size=pixel_size,
