@@ -117,6 +117,13 @@ def test_a_few_outlined_cells_get_the_classes_that_they_get_among_all():
     assert share_right(model, image, few, classes) == 1
 
 
+def test_a_cell_of_a_strange_texture_is_marked(by_texture):
+    image, labels, _ = cells(seed=1)
+    board = np.indices(image.shape).sum(axis=0) % 2 * 60 + 98
+    table = by_texture.predict_regions(np.where(labels == 9, board, image), labels)
+    assert table["label"][table["unfamiliar"]].tolist() == [9]
+
+
 def test_a_model_of_objects_also_takes_images_and_maps(by_texture):
     images = [texture(name, (80, 80), 5) for name in by_texture.classes_]
     assert by_texture.predict(images).tolist() == by_texture.classes_.tolist()

@@ -14,6 +14,8 @@ from mldcbp.features.family import says_something
 
 # Every block counts this much before it has shown any worth.
 _LEAST_WEIGHT = 0.1
+# A mean over blocks varies less than one block does, so a smaller excess is as telling.
+_STEADIER_GAPS = 4 / 3
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Head:
     blocks: tuple[Block, ...]
     gamma: float
     svm: PairwiseSVM
+    #: For samples of which only the first block says anything, such as rectangles and images.
+    lone_svm: PairwiseSVM
     #: The squared distance from every training example beyond which a sample is unfamiliar.
     novelty_threshold: float
     votes: bool
@@ -105,16 +109,17 @@ class Head:
                 block = replace(block, baseline=balance @ own)
                 own -= block.baseline
                 own -= (own[:, known] @ balance)[:, None]
+            if not blocks:
+                lone_svm = _fit_svm(own[:, known], targets, known, settings)
             kernel[known] += block.weight * own
             gaps[known] += block.weight * np.partition(plain, 1)[:, 1] / block.scales[1]
             weights[known] += block.weight
             blocks.append(block)
         kernel /= sum(block.weight for block in blocks)
-        svm = PairwiseSVM.fit(kernel, targets, settings.penalty)
-        svm = svm if settings.votes else svm.balanced(kernel)
+        svm = lone_svm if alone else _fit_svm(kernel, targets, np.ones(count, bool), settings)
         # Well beyond the gap at which nearly every training example has a neighbour.
         threshold = 2 * float(np.quantile(gaps / weights, 0.95))
-        return cls(tuple(blocks), gamma, svm, threshold, settings.votes)
+        return cls(tuple(blocks), gamma, svm, lone_svm, threshold, settings.votes)
 
     def predict(self, features: Sequence[np.ndarray]) -> Prediction:
         """Classify a bounded number of rows at a time."""
@@ -132,8 +137,8 @@ class Head:
         count, dtype = len(features[0]), self.blocks[0].metric.vectors.dtype
         kernel = np.zeros((count, len(self.svm.targets)), dtype)
         gaps, weights = np.zeros((2, count), dtype)
-        for block, values in zip(self.blocks, features, strict=True):
-            known = says_something(values) | (len(features) == 1)
+        heard = np.array([says_something(values) | (len(features) == 1) for values in features])
+        for block, values, known in zip(self.blocks, features, heard, strict=True):
             if known.any():
                 rows: Any = slice(None) if known.all() else known
                 distances, plain = block.metric.measure(block.embedding.transform(values[rows]))
@@ -141,20 +146,21 @@ class Head:
                 gaps[rows] += block.weight * plain.min(axis=1) / block.scales[1]
                 weights[rows] += block.weight
         weights[weights == 0] = 1
-        return self.svm.decisions(kernel / weights[:, None]), gaps / weights
+        kernel /= weights[:, None]
+        lone = ~heard[1:].any(axis=0)
+        decisions = (self.lone_svm if lone.all() else self.svm).decisions(kernel)
+        if lone.any() and not lone.all():
+            decisions[lone] = self.lone_svm.decisions(kernel[lone])
+        return decisions, gaps / weights * np.where(lone, 1, _STEADIER_GAPS)
 
-    def pruned(self, blocks: Sequence[int]) -> "Head":
-        """For rows of which only some blocks say anything: the same decisions from the support
-        vectors alone, but no sense of the unfamiliar."""
-        chosen = [self.blocks[number] for number in blocks]
-        kept = self.svm.weights.any(axis=1) | any(not block.known.all() for block in chosen)
-        svm = replace(self.svm, targets=self.svm.targets[kept], weights=self.svm.weights[kept])
-        few = tuple(
-            replace(b, known=b.known[kept], baseline=b.baseline[kept], metric=metric)
-            for b in chosen
-            for metric in [b.metric.take(kept[b.known])]
-        )
-        return replace(self, blocks=few, svm=svm, novelty_threshold=np.inf)
+    def pruned(self) -> "Head":
+        """For rows of the first block alone: the same decisions from its support vectors, but no
+        sense of the unfamiliar."""
+        block, svm, kept = self.blocks[0], self.lone_svm, self.lone_svm.weights.any(axis=1)
+        svm = replace(svm, targets=svm.targets[kept], weights=svm.weights[kept])
+        metric = block.metric.take(kept[block.known])
+        block = replace(block, known=kept[kept], baseline=block.baseline[kept], metric=metric)
+        return replace(self, blocks=(block,), svm=svm, lone_svm=svm, novelty_threshold=np.inf)
 
     def _predict(self, features: Sequence[np.ndarray]) -> Prediction:
         decisions, gaps = self.decisions(features)
@@ -162,6 +168,17 @@ class Head:
         shares = probabilities(decisions) * measured[:, None]
         winners = vote(decisions) if self.votes else shares.argmax(axis=1)
         return Prediction(winners, shares, measured & (gaps > self.novelty_threshold))
+
+
+def _fit_svm(
+    kernel: np.ndarray, targets: np.ndarray, known: np.ndarray, settings: HeadSettings
+) -> PairwiseSVM:
+    """From the kernel between the known examples. The others get no weight."""
+    svm = PairwiseSVM.fit(kernel, targets[known], settings.penalty)
+    svm = svm if settings.votes else svm.balanced(kernel)
+    weights = np.zeros((len(targets), svm.weights.shape[1]))
+    weights[known] = svm.weights
+    return replace(svm, targets=targets, weights=weights)
 
 
 def _weighted(block: Block, distances: np.ndarray, plain: np.ndarray, targets: np.ndarray) -> Block:

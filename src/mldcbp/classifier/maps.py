@@ -58,7 +58,7 @@ class Mapper:
             features = pixel_features(spec, model.window_)
             method: Any = ByPixel(replace(features, window=window), model.pixel_head_, shape)
         else:
-            method = ByWindow(family, model.head_.pruned([0]), WindowGrid(shape, window))
+            method = ByWindow(family, model.head_.pruned(), WindowGrid(shape, window))
         values, background = model.map_values_.tolist(), model.background_
         names = dict(zip(values, model.classes_.tolist(), strict=True))
         left_out = frozenset(

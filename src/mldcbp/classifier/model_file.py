@@ -48,7 +48,8 @@ def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
             zip(spec.pop("families"), head.blocks, strict=True)
         )
     ]
-    stored("svm", _fields(head.svm))
+    for name in _SVMS:
+        stored(name, _fields(getattr(head, name)))
     if model.pixel_head_:
         stored("pixels", _fields(model.pixel_head_))
     return {
@@ -99,7 +100,8 @@ def read(model: Any, path: PathLike) -> None:
         finder = header.get("object_finder")
         model.object_finder_ = finder and ObjectFinder(**finder)
         model.input_spec_ = InputSpec(tuple(families), **parameters_from_json(header["input"]))
-        model.head_ = Head(tuple(blocks), svm=PairwiseSVM(**under("svm")), **header["head"])
+        svms = {name: PairwiseSVM(**under(name)) for name in _SVMS}
+        model.head_ = Head(tuple(blocks), **svms, **header["head"])
         model.background_ = list(header.get("background", []))
         model.pixel_head_ = PixelHead(**under("pixels")) if model.input_spec_.by_pixel else None
         _check(model)
@@ -119,6 +121,7 @@ def parameters_from_json(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 _PARTS = "embedding", "metric"
+_SVMS = "svm", "lone_svm"
 
 
 def _from_version_1(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
@@ -137,6 +140,7 @@ def _from_version_1(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any]
     moved = {
         name if name.startswith("svm/") else f"blocks/0/{name}": a for name, a in arrays.items()
     }
+    moved |= {f"lone_{name}": a for name, a in arrays.items() if name.startswith("svm/")}
     zeros = np.zeros(len(arrays["svm/targets"]))
     return header, moved | {"blocks/0/known": zeros == 0, "blocks/0/baseline": zeros}
 
@@ -174,7 +178,9 @@ def _check(model: Any) -> None:
         vectors = np.count_nonzero(block.known), width
         expect(block.metric, {"vectors": vectors, "centre": (width,), "directions": directions})
         expect(block, {"known": (examples,), "baseline": (examples,)})
-    expect(head.svm, {"weights": (examples, classes), "intercepts": (classes, classes)})
+    for svm in (head.svm, head.lone_svm):
+        shapes = {"weights": (examples, classes), "intercepts": (classes, classes)}
+        expect(svm, shapes | {"targets": (examples,)})
     if pixel_head := model.pixel_head_:
         expect(pixel_head, pixel_head.shapes(spec.families[0], classes))
         if (pixel_head.blocks != feature_layout(spec.families[0])[0]).any():
