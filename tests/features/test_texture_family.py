@@ -11,7 +11,7 @@ from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 from mldcbp.features import measuring
 from mldcbp.features.families.texture import Texture
-from mldcbp.features.families.texture.folding import folded_bins
+from mldcbp.features.folding import folded_bins
 from mldcbp.features.windows import WindowGrid
 
 GREY, RGB = Texture(), Texture(channels=3, colour=True)

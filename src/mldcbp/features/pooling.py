@@ -8,13 +8,12 @@ import numpy as np
 
 from mldcbp.core.jit import kernel
 from mldcbp.descriptors.cross_binary import encode_span
-from mldcbp.features.families.texture.embedding import HellingerEmbedding
-from mldcbp.features.families.texture.folding import FOLDED_BINS, bins_of_codes
-from mldcbp.features.families.texture.kernels import own_samples
 from mldcbp.features.family import FeatureSettings, Patch
+from mldcbp.features.folding import FOLDED_BINS, bins_of_codes
 from mldcbp.features.geometry import Geometry, Samples
+from mldcbp.features.hellinger import HellingerEmbedding
 from mldcbp.features.objects import PlaneFamily
-from mldcbp.features.pyramid import pyramid
+from mldcbp.features.pyramid import own_samples, pyramid
 
 # So many codes at a time stay in the processor's cache while every family takes its samples.
 _BAND = 80_000

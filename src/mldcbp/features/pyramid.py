@@ -50,6 +50,21 @@ def pyramid(planes: np.ndarray, owners: np.ndarray | None, scales: Sequence[int]
 
 
 @kernel
+def own_samples(owners: np.ndarray, step: int) -> np.ndarray:
+    """For each owned pixel, a bit for each of the 25 samples that has the same owner."""
+    height, width = owners.shape
+    bits = np.zeros((height, width), np.uint32)
+    for row in range(height):
+        for sample in range(25 if owners[row].max() >= 0 else 0):
+            near, shift = row + (sample // 5 - 2) * step, (sample % 5 - 2) * step
+            for offset in range(width - abs(shift) if 0 <= near < height else 0):
+                here, there = np.uintp(offset + max(-shift, 0)), np.uintp(offset + max(shift, 0))
+                same = owners[np.uintp(near), there] == owners[row, here]
+                bits[row, here] |= np.uint32(1 << sample) if same else np.uint32(0)
+    return bits
+
+
+@kernel
 def _smooth_twice(
     planes: np.ndarray, owners: np.ndarray | None, step: int, spare: np.ndarray
 ) -> None:

@@ -10,10 +10,10 @@ from mldcbp.core.outlines import Box
 from mldcbp.descriptors.cross_binary import encode_span
 from mldcbp.features.code_histograms import CodeHistograms
 from mldcbp.features.families.texture import kernels
-from mldcbp.features.families.texture.embedding import HellingerEmbedding
-from mldcbp.features.families.texture.folding import FOLDED_BINS, bins_of_codes
 from mldcbp.features.family import FeatureSettings
-from mldcbp.features.pyramid import SCALES, channel_pairs, pyramid, single_precision
+from mldcbp.features.folding import FOLDED_BINS, bins_of_codes
+from mldcbp.features.hellinger import HellingerEmbedding
+from mldcbp.features.pyramid import SCALES, channel_pairs, own_samples, pyramid, single_precision
 
 #: Of a pattern's 25 samples, how many must lie in a region. Fewer would describe its outline.
 MIN_SUPPORT = 17
@@ -167,7 +167,7 @@ def _own_patterns(
 ) -> Iterator[Patterns]:
     """The patterns that lie mostly within their region, with none of its neighbours' pixels."""
     centres = np.flatnonzero((slots >= 0) & (owners >= 0))
-    own = kernels.own_samples(owners, step).take(centres)
+    own = own_samples(owners, step).take(centres)
     fits = np.bitwise_count(own) >= MIN_SUPPORT
     centres, own = centres[fits], own[fits]
     patches = np.zeros((len(channels) + len(pairs), 25, _PATCHES), np.float32)
