@@ -64,6 +64,15 @@ def test_touching_objects_are_parted_and_a_long_one_with_a_hole_is_not():
     assert_same_objects(find_objects(fluorescent(lit.astype(int)), 28), truth)
 
 
+def test_dim_objects_are_found_in_a_crowded_field():
+    truth = np.zeros((210, 210), int)
+    for label, place in enumerate(np.ndindex(7, 7), 1):
+        truth[draw.disk(30 * np.array(place) + 15, 13.5)] = label
+    levels = np.r_[0, np.random.default_rng(0).uniform(100, 200, 49)]
+    image = np.random.default_rng(0).poisson(gaussian_filter(levels[truth], 1) + 10)
+    assert_same_objects(find_objects(image), truth, overlap=0.6)
+
+
 def test_dark_objects_in_brightfield():
     truth = discs()
     image = np.random.default_rng(0).normal(np.where(truth, 120, 200), 3)

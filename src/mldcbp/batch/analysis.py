@@ -34,7 +34,7 @@ class Analysis(ABC):
         """Write the image's `targets`, and give its rows or whatever `tabulate` makes them of."""
 
     def load(self, image: ListedImage, progress: Progress | None) -> tuple[AnnotatedImage, str]:
-        return image.load_with_note()
+        return image.load_with_note(progress=progress)
 
     def tabulate(self, found: Sequence[Any]) -> pd.DataFrame:
         """One table for several images, which costs little more than a table for one."""

@@ -18,7 +18,6 @@ from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
-from mldcbp.datasets.entries import ListedImage
 from mldcbp.datasets.listing import Listing, list_folder
 from mldcbp.io.regions.exports import export_predictions
 from mldcbp.io.tables import parse_plane
@@ -101,7 +100,7 @@ def prediction_batch(
     if export_format not in _EXPORT_FORMATS:
         raise ValueError(f"There is no format {export_format!r}. Choose from {_EXPORT_FORMATS}.")
     listing, finder = _job(model, source, whole_images, finder, options)
-    by_region = listing.by_region or finder is not None
+    by_region = listing.by_region
     if (export is not None or measures) and not by_region:
         cause = "Only regions are exported or measured. Give label images or ROI files with "
         raise ValueError(Message(cause, Option("regions"), "."))
@@ -129,7 +128,8 @@ def _job(
     if asked > 1:
         raise ValueError("Ask for one of the three: whole images, given regions or found objects.")
     if asked or model.job_ not in {"regions", "maps"}:
-        return list_folder(source, **options), finder
+        listing = list_folder(source, **options)
+        return listing.finding(finder) if finder else listing, finder
     if model.job_ == "maps":
         cause = "This model learnt from strokes, to make maps as `mldcbp map` does. "
         raise ValueError(Message(cause, *_OR_WHOLE))
@@ -138,14 +138,14 @@ def _job(
     if not all(isinstance(image.problem, FileNotFoundError) for image in listing.images):
         return listing, None
     if model.object_finder_:
-        return _with_problem(listing, None), model.object_finder_
+        return listing.finding(model.object_finder_), model.object_finder_
     cause = f"This model classifies regions. {listing.images[0].problem} Or give their folder with "
     return _with_problem(
         listing, FileNotFoundError(Message(cause, Option("regions"), ". ", *_OR_WHOLE))
     ), None
 
 
-def _with_problem(listing: Listing, problem: FileNotFoundError | None) -> Listing:
+def _with_problem(listing: Listing, problem: FileNotFoundError) -> Listing:
     return replace(listing, images=[replace(image, problem=problem) for image in listing.images])
 
 
@@ -192,12 +192,6 @@ class _Predict(Analysis):
     @property
     def settings(self) -> dict[str, Any]:
         return {"model": fingerprint(self.model), "way of finding objects": repr(self.finder)}
-
-    def load(self, image: ListedImage, progress: Progress | None) -> tuple[AnnotatedImage, str]:
-        if self.finder is None:
-            return image.load_with_note()
-        pixels = image.read()
-        return image.annotate(pixels, self.finder.find(pixels, progress)), ""
 
     def __call__(
         self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None

@@ -22,13 +22,13 @@ from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.datasets.entries import ListedImage
 from mldcbp.datasets.listing import Listing
+from mldcbp.evaluation.summary import NO_REGIONS
 from mldcbp.io.tables import format_lines, format_rows, read_table
 
 __all__ = ["Analysis", "Batch", "ImageResult"]
 
 #: Quick images are tabulated together, but none waits longer than this to be saved.
 _SECONDS_UNSAVED, _MOST_UNSAVED = 0.5, 512
-_NO_REGIONS = "no regions"
 
 
 class ImageResult(NamedTuple):
@@ -287,7 +287,7 @@ class Batch:
 
     def _notes(self, images: list[ListedImage]) -> pd.DataFrame:
         """A row for each of some images that have none of their own, with the reason."""
-        notes = [(i.name, i.group, str(self.failures.get(i.name, _NO_REGIONS))) for i in images]
+        notes = [(i.name, i.group, str(self.failures.get(i.name, NO_REGIONS))) for i in images]
         table = pd.DataFrame(notes, columns=["file", "group", "note"])
         return table.reindex(columns=self.analysis.columns)
 

@@ -13,6 +13,7 @@ from mldcbp.cli.options import Running
 
 if TYPE_CHECKING:
     from mldcbp.batch.runs import Batch
+    from mldcbp.cli.summaries import SummaryFiles
     from mldcbp.datasets.listing import Listing
 
 
@@ -25,7 +26,12 @@ def show_listing(listing: "Listing", running: Running) -> None:
         show_csv(format_rows(listing.table(), header=True))
 
 
-def run_batch(batch: "Batch", running: Running, model: Path | None = None) -> None:
+def run_batch(
+    batch: "Batch",
+    running: Running,
+    model: Path | None = None,
+    summary: "SummaryFiles | None" = None,
+) -> None:
     """Rows go to the batch's table if it has one, and else to stdout as CSV or JSON."""
     from mldcbp.io.tables import format_rows
 
@@ -42,6 +48,8 @@ def run_batch(batch: "Batch", running: Running, model: Path | None = None) -> No
                 records += json.loads(rows.to_json(orient="records"))
             elif not batch.output:
                 show_csv(format_rows(rows, header=not done and not failed))
+            if summary:
+                summary.summary.add(rows)
             if error:
                 reason = in_option_terms(error)
                 failed.append({"file": file, "reason": reason})
@@ -56,8 +64,10 @@ def run_batch(batch: "Batch", running: Running, model: Path | None = None) -> No
         )
     elif batch.output or failed:
         counts = {"done": done, "done before": batch.skipped, "failed": len(failed)}
-        summary = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-        tell(f"Files: {summary}." + (f" Wrote {batch.output}." if batch.output else ""))
+        states = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+        tell(f"Files: {states}." + (f" Wrote {batch.output}." if batch.output else ""))
+    if summary:
+        summary.write()
     for note in () if running.as_json else notes:
         tell(note)
     if failed:

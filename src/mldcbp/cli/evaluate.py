@@ -11,6 +11,7 @@ from mldcbp.cli.batches import show_listing
 from mldcbp.cli.cluster import connected
 from mldcbp.cli.console import progress_bars, show, show_json, tell
 from mldcbp.cli.examples import choose_examples, list_source
+from mldcbp.cli.finding import Finding
 from mldcbp.cli.scores import count_classes, show_scores
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ def evaluate(
         Path | None, Option(help="An HTML file for the scores, the confusion and the mistakes.")
     ] = None,
     chosen: options.Examples,
+    finding: Finding,
     splitting: Splitting,
     reading: options.Reading,
     classifier: options.Classifier,
@@ -79,7 +81,7 @@ def evaluate(
     from mldcbp.io.reports.classification import write_report
 
     model = classifier.build()
-    listing = list_source(source, chosen, reading, report)
+    listing = list_source(source, chosen, finding, reading, report)
     if running.dry_run:
         show_listing(listing, running)
         return
@@ -98,9 +100,10 @@ def evaluate(
         for note in notes:
             show(note)
     if report:
+        model.fit_examples(examples).object_finder_ = listing.images[0].finder
         write_report(
             report,
-            model.fit_examples(examples),
+            model,
             scores=scores,
             examples=examples,
             read=listing.load,

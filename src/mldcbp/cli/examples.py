@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mldcbp.cli import options
+from mldcbp.cli.finding import Finding
 
 if TYPE_CHECKING:
     from mldcbp.datasets.listing import Listing
@@ -12,10 +13,16 @@ if TYPE_CHECKING:
 
 
 def list_source(
-    source: Path, chosen: options.Examples, reading: options.Reading, result: Path | None
+    source: Path,
+    chosen: options.Examples,
+    finding: Finding,
+    reading: options.Reading,
+    result: Path | None,
 ) -> "Listing":
     from mldcbp.datasets.listing import list_folder
 
+    if finding.asked and chosen.regions:
+        raise ValueError("Objects are either given or found. Leave out --find-objects.")
     listing = list_folder(
         source,
         regions=chosen.regions,
@@ -25,7 +32,7 @@ def list_source(
         **reading.settings,
     )
     listing.check_results([result] if result else [])
-    return listing
+    return listing.finding(finding.finder(listing)) if finding.asked else listing
 
 
 def choose_examples(

@@ -7,6 +7,7 @@ from typer import Option
 
 from mldcbp.cli import options
 from mldcbp.cli.batches import run_batch
+from mldcbp.cli.finding import Finding
 
 
 def predict(
@@ -15,7 +16,15 @@ def predict(
     *,
     output: options.Rows = None,
     regions: options.Regions = None,
+    finding: Finding,
     table: options.ClassTable = None,
+    summary: Annotated[
+        Path | None,
+        Option(help="A CSV file for each class's count, share and area. A plot goes beside it."),
+    ] = None,
+    without_border: Annotated[
+        bool, Option("--without-border", help="Leave objects at the edge out of the summary.")
+    ] = False,
     whole_images: Annotated[
         bool, Option("--whole-images", help="One class per image, whatever the model learnt from.")
     ] = False,
@@ -45,14 +54,23 @@ def predict(
     Examples:
       mldcbp predict cells.mldcbp new_cells/ -o predictions.csv
       mldcbp predict cells.mldcbp new_cells/ -o predictions.csv --resume
+      mldcbp predict nuclei.mldcbp images/ --find-objects -o nuclei.csv --summary summary.csv
       mldcbp predict nuclei.mldcbp images/ --regions labels/ -o nuclei.csv --export qupath/
     """
+    if without_border and not summary:
+        raise ValueError("--without-border is for --summary. The table has touches_border.")
+
     from mldcbp.batch.predict import prediction_batch
     from mldcbp.classifier.texture import load_model
+    from mldcbp.datasets.listing import list_folder
 
+    classifier, finder = load_model(model), None
+    if finding.asked:
+        finder = finding.finder(list_folder(images, **reading.settings), classifier.object_finder_)
     batch = prediction_batch(
-        load_model(model),
+        classifier,
         images,
+        finder=finder,
         regions=regions,
         table=table,
         whole_images=whole_images,
@@ -66,4 +84,16 @@ def predict(
         overwrite=running.overwrite,
         **reading.settings,
     )
-    run_batch(batch, running, model)
+    files = None
+    if summary:
+        from mldcbp.cli.summaries import SummaryFiles  # loads matplotlib
+
+        files = SummaryFiles(
+            summary,
+            batch,
+            classifier,
+            without_border=without_border,
+            overwrite=running.overwrite,
+            resume=resume,
+        )
+    run_batch(batch, running, model, files)

@@ -11,6 +11,7 @@ from mldcbp.cli.batches import show_listing
 from mldcbp.cli.cluster import connected
 from mldcbp.cli.console import progress_bars, show, show_json, tell
 from mldcbp.cli.examples import choose_examples, list_source
+from mldcbp.cli.finding import Finding
 from mldcbp.cli.scores import count_classes, show_scores
 
 
@@ -19,6 +20,7 @@ def train(
     *,
     output: Annotated[Path, Option("--output", "-o", help="The model file, as in cells.mldcbp.")],
     chosen: options.Examples,
+    finding: Finding,
     scribbles: Annotated[
         Path | None,
         Option(help="Learn a map from strokes: a label image, or a folder with one per image."),
@@ -49,7 +51,7 @@ def train(
 
     model, values = classifier.build(), None
     listing = list_source(
-        source, replace(chosen, regions=scribbles or chosen.regions), reading, output
+        source, replace(chosen, regions=scribbles or chosen.regions), finding, reading, output
     )
     if running.dry_run:
         show_listing(listing, running)
@@ -62,6 +64,7 @@ def train(
             listed = choose_examples(listing, chosen, bar("Listing"))
             examples, notes = listed.measure(model, bar("Measuring"))
         score = fit_and_score(model, examples, values, bar("Scoring"))
+    model.object_finder_ = listing.images[0].finder
     model.save(output, overwrite=running.overwrite)
     report, notes = (None, (*notes, score)) if isinstance(score, str) else (score, notes)
 

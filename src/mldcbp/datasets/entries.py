@@ -8,10 +8,12 @@ from typing import Any
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import UNNAMED, Image, PlaneIndex, check_pixel_size
 from mldcbp.core.messages import Message, Option
+from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import plane_index
 from mldcbp.io.images.axes import check_axes
 from mldcbp.io.images.reading import read_image, read_labels, read_objects
 from mldcbp.io.regions.reading import ROI_SUFFIXES, read_rois
+from mldcbp.segmentation.finder import ObjectFinder
 
 #: A plane and a label as a table gives them, with None for "every".
 TableKey = tuple[int | PlaneIndex | None, int | None]
@@ -60,6 +62,8 @@ class ListedImage:
     classes: Mapping[TableKey, str] = field(default_factory=dict)
     class_folder: str = ""
     group: str = ""
+    #: What finds its objects, in place of a file of regions.
+    finder: ObjectFinder | None = None
 
     @property
     def name(self) -> str:
@@ -78,8 +82,12 @@ class ListedImage:
             image = replace(image, channel_names=names)
         return image
 
-    def read_regions(self, image: Image, *, strokes: bool = False) -> tuple[Any, str]:
+    def read_regions(
+        self, image: Image, *, strokes: bool = False, progress: Progress | None = None
+    ) -> tuple[Any, str]:
         """Labels, outlines or None, and a note on them. The values of `strokes` are classes."""
+        if self.finder:
+            return self.finder.find(image, progress), ""
         if self.regions is None:
             return None, ""
         if self.regions.name.lower().endswith(ROI_SUFFIXES):
@@ -93,11 +101,13 @@ class ListedImage:
     def load(self, *, strokes: bool = False) -> AnnotatedImage:
         return self.load_with_note(strokes=strokes)[0]
 
-    def load_with_note(self, *, strokes: bool = False) -> tuple[AnnotatedImage, str]:
+    def load_with_note(
+        self, *, progress: Progress | None = None, strokes: bool = False
+    ) -> tuple[AnnotatedImage, str]:
         if self.problem:
             raise type(self.problem)(*self.problem.args)
         image = self.read()
-        regions, note = self.read_regions(image, strokes=strokes)
+        regions, note = self.read_regions(image, strokes=strokes, progress=progress)
         return self.annotate(image, regions), note
 
     def annotate(self, image: Image, regions: Any) -> AnnotatedImage:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from mldcbp.datasets.walking import HIDDEN, walk
 from mldcbp.io.images.reading import list_labels, list_series
 from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.refusals import existing
+from mldcbp.segmentation.finder import ObjectFinder
 
 _RESULTS = "earlier results"
 _COLUMNS = ["file", "role", "class", "group", "regions", "note"]
@@ -45,7 +46,12 @@ class Listing:
     @property
     def by_region(self) -> bool:
         """Whether regions were looked for."""
-        return bool(self.arguments["regions"] or self.arguments["find_regions"])
+        return any(self.arguments[name] for name in ("regions", "find_regions", "finder"))
+
+    def finding(self, finder: ObjectFinder) -> "Listing":
+        """With the objects that this finds as the regions of every image."""
+        images = [replace(i, finder=finder, regions=None, problem=None) for i in self.images]
+        return replace(self, images=images, arguments=self.arguments | {"finder": asdict(finder)})
 
     def table(self) -> pd.DataFrame:
         """A row for each image and each other file: file, role, class, group, regions, note."""
@@ -125,6 +131,7 @@ def list_folder(
     *,
     regions: PathLike | None = None,
     find_regions: bool = False,
+    finder: dict[str, Any] | None = None,
     table: PathLike | None = None,
     class_folders: bool = False,
     group_pattern: str | None = None,
@@ -143,6 +150,8 @@ def list_folder(
     find_regions : bool
         Without `regions`, take the masks beside the images, or in a folder such as masks or
         labels that lies inside or beside theirs.
+    finder : dict, optional
+        The fields of an `ObjectFinder`, whose objects are the regions.
     table : path, optional
         A class table.
     class_folders : bool
@@ -174,6 +183,7 @@ def list_folder(
         "source": str(given),
         "regions": regions and str(regions),
         "find_regions": find_regions,
+        "finder": None,
         "table": table and str(table),
         "class_folders": class_folders,
         "group_pattern": group_pattern,
@@ -208,7 +218,8 @@ def list_folder(
             else replace(image, group=_group(image, group_pattern))
             for image in images
         ]
-    return Listing(images, search.passed_over, search.root, arguments, archive)
+    listing = Listing(images, search.passed_over, search.root, arguments, archive)
+    return listing.finding(ObjectFinder(**finder)) if finder else listing
 
 
 class _Search:

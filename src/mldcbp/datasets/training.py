@@ -163,7 +163,7 @@ def _regions_in(image: ListedImage) -> tuple[list[tuple[TableKey, Any]], str]:
 
 def _with_regions(listing: Listing) -> tuple[Listing, tuple[str, ...]]:
     """People annotate some of their images, not all. But a table's regions must be there."""
-    kept = [image for image in listing.images if image.regions]
+    kept = [image for image in listing.images if image.regions or image.finder]
     for image in listing.images:
         listed = any(label is not None for _, label in image.classes)
         if image.problem and (isinstance(image.problem, ValueError) or listed or not kept):

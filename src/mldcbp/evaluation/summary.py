@@ -8,6 +8,8 @@ import pandas as pd
 
 #: The class in a summary of what the model could not classify. It has no share.
 NO_CLASS = "(no class)"
+#: The note of the one row that a batch gives an image without objects.
+NO_REGIONS = "no regions"
 _SIZES = "area", "area_um2", "volume", "volume_um3"
 #: What is added up. The first is what counts towards the shares.
 _AMOUNTS = "counted", "count", *_SIZES
@@ -32,11 +34,20 @@ class Summary:
 
     def add(self, table: pd.DataFrame) -> None:
         """Add predictions for objects or whole images, or the areas of a map."""
+        if "label" in table:  # a row without one is a batch's note on a whole image
+            is_note = text_column(table, "label") == ""
+            for row in table[is_note].to_dict("records"):
+                if row.get("note") == NO_REGIONS:
+                    self.add_image(str(row["file"]), str(row["group"]))
+            table = table[~is_note]
+        elif "class" in table:
+            table = table[text_column(table, "class") != ""]
         images = text_column(table, "group"), text_column(table, "file")
         is_map = "predicted" not in table
         self._are_whole = not is_map and "label" not in table
         names = text_column(table, "class" if is_map else "predicted")
-        sizes = table.rename(columns={"pixels": "area"}).reindex(columns=_SIZES).to_numpy(float)
+        sizes = table.rename(columns={"pixels": "area"}).reindex(columns=_SIZES)
+        sizes = sizes.where(sizes != "").to_numpy(float)  # as a saved table gives an empty column
         if is_map:  # its background has an area, but no share
             counts = sizes[:, 0] * table["share"].notna(), np.full(len(table), np.nan)
         else:
@@ -51,6 +62,9 @@ class Summary:
     def add_image(self, file: str, group: str = "") -> None:
         """Give an image its rows even if no object was found in it."""
         self._images.setdefault((group, file), {})
+
+    def clear(self) -> None:
+        self._images.clear()
 
     def table(self) -> pd.DataFrame:
         """See `summarise`."""
@@ -126,7 +140,7 @@ def summarise(
 
 def counted_rows(table: pd.DataFrame, *, without_border: bool) -> np.ndarray:
     if without_border and "touches_border" in table:
-        return ~table["touches_border"].to_numpy(bool)
+        return ~table["touches_border"].isin([True, "True"]).to_numpy()
     return np.ones(len(table), bool)
 
 

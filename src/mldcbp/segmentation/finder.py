@@ -122,7 +122,7 @@ def find_objects(
 
     Parameters
     ----------
-    image : (..., M, N) array, or what `read_image` returns
+    image : (..., M, N) array, or the `image` of what `read_image` returns
         Each plane of a stack is searched by itself. Where the image says that an axis is depth,
         sections that overlap along it are then joined into one object.
     diameter : float, optional

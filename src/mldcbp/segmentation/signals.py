@@ -35,12 +35,12 @@ def plausible_contrasts(channels: np.ndarray, *, rgb: bool) -> dict[Contrast, fl
     """Those that a first look does not rule out, each with the weight that its trial gets."""
     values = channels[:, ::2, ::2]
     low, middle, high = np.quantile(values.mean(axis=0), [0.001, 0.5, 0.999])
-    if high - middle > 4 * (middle - low):
+    if high - middle > 4 * (middle - low) or low < -0.1 * high:
         return {"bright": 1}
     if not rgb:
         return {"bright": 1, "dark": 1}
     # Transmitted light shows in all three colours somewhere.
-    if np.quantile(values.min(axis=0), 0.9) < 0.35 * np.quantile(values, 0.999):
+    if np.quantile(values.min(axis=0), 0.97) < 0.35 * np.quantile(values, 0.999):
         return {"bright": 1}
     # Between the cells of a smear lies smooth glass. Between nuclei lies more tissue.
     slopes = gaussian_gradient_magnitude(signal(channels, "dark"), 1.5)

@@ -79,12 +79,16 @@ def _threshold(signal: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndar
     otsu = skimage.filters.threshold_otsu(height.ravel())
     if not (bright := height[height > otsu]).size or _is_noise(smooth, side):
         return np.zeros(signal.shape, bool), np.zeros(signal.shape, bool)
+    noise = _noise(signal, smooth, sigma)
+    # In a crowded field, Otsu's threshold parts the dim objects from the bright ones.
+    if bright.size > 0.4 * height.size and otsu > 10 * noise:
+        otsu = skimage.filters.threshold_otsu(height[height <= otsu])
     low, level = np.quantile(height[height <= otsu], [0.16, 0.5])
     # A clean background lets the threshold fall far below Otsu's. That of tissue does not.
     floor = min(max(4 * (level - low), FAINTEST * (np.median(bright) - level)), otsu - level)
     # In a nearly black image, the noise is single photons.
     two_photons = np.diff(np.unique(signal)).min() / (np.pi * sigma**2)
-    floor = max(floor, 4 * _noise(smooth, sigma), two_photons, 1e-4 * smooth.max())
+    floor = max(floor, 5 * noise, two_photons, 1e-4 * smooth.max())
     height -= level
     nearby = ndi.maximum_filter(ndi.gaussian_filter(height, 1.5 * sigma), int(diameter) | 1)
     return height > np.maximum(EDGE * nearby, floor), height > CLEAR * floor
@@ -98,11 +102,15 @@ def _is_noise(smooth: np.ndarray, side: int) -> bool:
     return bool(abs(np.mean(squares * scores)) < 0.1 and abs(np.mean(squares**2) - 3) < 0.2)
 
 
-def _noise(smooth: np.ndarray, sigma: float) -> float:
+def _noise(signal: np.ndarray, smooth: np.ndarray, sigma: float) -> float:
     """The deviation of the noise that smoothing has left, judged from the quieter pixels."""
-    detail = np.abs(smooth - ndi.gaussian_filter(smooth, sigma))
-    # For white noise, the lower quartile of the detail is 0.13 of that deviation.
-    return float(np.quantile(detail[::2, ::2], 0.25)) / 0.13
+    detail = smooth - ndi.gaussian_filter(smooth, sigma)
+    quiet = np.quantile(ndi.uniform_filter(detail**2, int(4 * sigma))[::2, ::2], 0.2)
+    # In the quietest fifth of white noise, the detail is about 0.3 of that deviation.
+    by_detail = np.sqrt(max(quiet, 0)) / 0.3
+    # A crowded field has no quiet part. Neighbouring pixels tell too, but miss a coarse grain.
+    by_neighbours = np.abs(np.diff(signal[::2])).mean() / (4 * sigma)
+    return float(min(by_detail, 1.5 * by_neighbours))
 
 
 def _fill_holes(mask: np.ndarray, diameter: float) -> np.ndarray:

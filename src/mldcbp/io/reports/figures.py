@@ -22,6 +22,7 @@ INK, GREY = "#1d2430", "#808080"
 #: With more images or groups than this, each is a dot instead of a bar.
 MOST_BARS = 30
 _LONGEST_NAME = 28
+_SVG_METADATA = "Creator", "Date", "Format", "Type"
 
 Colours = Mapping[str, str]
 
@@ -99,18 +100,22 @@ def plot_overlay(overlay: Overlay, colours: Colours) -> Figure:
 
 
 def to_svg(figure: Figure) -> str:
-    """An element for a page. Its text stays text, for which the reader's browser finds a font."""
-    page, blank = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(page, format="svg", metadata=blank, dpi=150)
+    """As an element for a page."""
+    _save(figure, page := io.StringIO(), format="svg", metadata=dict.fromkeys(_SVG_METADATA))
     return "<svg" + page.getvalue().partition("<svg")[2]
 
 
 def write_figure(figure: Figure, path: PathLike, *, overwrite: bool = False) -> None:
     """In the format that the name ends in, such as .png, .pdf or .svg."""
     with replacing(path, overwrite=overwrite) as draft:
-        figure.savefig(draft, dpi=300)
+        _save(figure, draft)
+
+
+def _save(figure: Figure, target: Any, **options: Any) -> None:
+    # In SVG, text stays text: it can be edited, and the reader's program finds a font for it.
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(target, dpi=300, **options)
 
 
 def _legend(figure: Figure, names: Iterable[str], colours: Colours, ink: str) -> None:

@@ -46,7 +46,8 @@ def _model(model: TextureClassifier) -> Iterator[str]:
     running = version("napari-mldcbp")
     older = "" if trained_by == running else f", by a model trained with version {trained_by}"
     subject = _SUBJECTS.get(model.job_, "Images or their regions")
-    yield f'{subject} were classified with napari-mldcbp {running} (preset "{model.preset}"){older}.'
+    program = f'napari-mldcbp {running} (preset "{model.preset}")'
+    yield f"{subject} were classified with {program}{older}."
     if model.object_finder_:
         yield f"They were found by a threshold and a watershed, as {model.object_finder_}."
     if spec.channels > 1:
