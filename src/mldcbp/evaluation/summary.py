@@ -34,14 +34,12 @@ class Summary:
 
     def add(self, table: pd.DataFrame) -> None:
         """Add predictions for objects or whole images, or the areas of a map."""
-        if "label" in table:  # a row without one is a batch's note on a whole image
-            is_note = text_column(table, "label") == ""
-            for row in table[is_note].to_dict("records"):
-                if row.get("note") == NO_REGIONS:
-                    self.add_image(str(row["file"]), str(row["group"]))
-            table = table[~is_note]
-        elif "class" in table:
-            table = table[text_column(table, "class") != ""]
+        # A batch gives an image that has no objects, or that failed, one row with only a note.
+        is_note = np.zeros(len(table), bool)
+        if (column := "label" if "predicted" in table else "class") in table:
+            is_note = text_column(table, column) == ""
+        has_failed = is_note & (text_column(table, "note") != NO_REGIONS)
+        table, is_note = table[~has_failed], is_note[~has_failed]
         images = text_column(table, "group"), text_column(table, "file")
         is_map = "predicted" not in table
         self._are_whole = not is_map and "label" not in table
@@ -53,7 +51,7 @@ class Summary:
         else:
             counts = names != "", np.ones(len(table))
         amounts = np.column_stack([*counts, sizes])
-        kept = counted_rows(table, without_border=self.without_border)
+        kept = counted_rows(table, without_border=self.without_border) & ~is_note
         for group, file, name, amount, keep in zip(*images, names, amounts, kept, strict=True):
             own = self._images.setdefault((group, file), {})
             if keep:
