@@ -100,7 +100,7 @@ def read(model: Any, path: PathLike) -> None:
         finder = header.get("object_finder")
         model.object_finder_ = finder and ObjectFinder(**finder)
         model.input_spec_ = InputSpec(tuple(families), **parameters_from_json(header["input"]))
-        svms = {name: PairwiseSVM(**under(name)) for name in _SVMS}
+        svms: Any = {name: PairwiseSVM(**under(name)) for name in _SVMS}
         model.head_ = Head(tuple(blocks), **svms, **header["head"])
         model.background_ = list(header.get("background", []))
         model.pixel_head_ = PixelHead(**under("pixels")) if model.input_spec_.by_pixel else None

@@ -86,7 +86,8 @@ def plain_pixels(window: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     dtype = pixels.dtype.newbyteorder("=")
     if dtype.kind == "f":
         dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-        missing = missing | ~np.isfinite(pixels)
+        if not (finite := np.isfinite(pixels)).all():
+            missing = missing | ~finite
     elif dtype.kind == "b":
         dtype = np.dtype(np.uint8)
     gaps = np.asarray(missing) if missing.any() else None

@@ -42,7 +42,13 @@ class MLDCBP(Descriptor):
         pixels, missing = plain_pixels(window)
         if missing is not None or _is_too_wide(pixels) or min(pixels.shape) < 5:
             return super().count(window, survey)
-        return _count_codes(*_arithmetic(pixels))
+        pixels, *arithmetic = _arithmetic(pixels)
+        if pixels.dtype != np.float32:
+            return _count_codes(pixels, *arithmetic)
+        # Widened once, in strips that stay in the cache, and not at each of a pixel's 25 readings.
+        rows = max(8, 2**16 // pixels.shape[1])
+        strips = (pixels[top : top + rows + 4] for top in range(0, len(pixels) - 4, rows))
+        return np.asarray(sum(_count_codes(strip.astype(float), *arithmetic) for strip in strips))
 
 
 def bit_pixel(encoder: int, bit: int) -> tuple[int, int]:
@@ -53,25 +59,25 @@ def bit_pixel(encoder: int, bit: int) -> tuple[int, int]:
     return (2 * row, 2 * column) if bit < 4 else (row, column)
 
 
-def tie_slack(values: np.ndarray, source: np.dtype) -> np.ndarray | None:
-    """How much of each value may be rounding error, given the type that the image came in."""
-    if source.kind != "f":
-        return None
-    ulps = 2 if source.itemsize == 4 else 4  # float64 sums add errors of their own
-    return np.abs(values) * (ulps * np.finfo(source).eps)
-
-
 def _bit_direction(encoder: int, bit: int) -> int:
     return 2 * bit + 1 - encoder if bit < 4 else 2 * (bit - 4) + encoder
 
 
-def _arithmetic(pixels: np.ndarray) -> tuple[np.ndarray, type, np.ndarray | None]:
-    """The pixels, the narrowest type that holds a sum of nine, and the slack for ties."""
+def _arithmetic(pixels: np.ndarray) -> tuple[np.ndarray, type, float | None, float | None]:
+    """The pixels, the narrowest type that holds a sum of nine, and how to keep ties.
+
+    The slack is the share of each value that may be rounding error. Where none is negative, the
+    same tests take half the work if the slack is put into a stretch of the tested pixel.
+    """
     if pixels.dtype.kind != "f":
-        return pixels, {1: np.int16, 2: np.int32}.get(pixels.itemsize, np.int64), None
+        return pixels, {1: np.int16, 2: np.int32}.get(pixels.itemsize, np.int64), None, None
     if pixels.itemsize == 8 and _magnitude(pixels) > np.finfo(float).max / 16:
         pixels = pixels / 16
-    return pixels, np.float64, tie_slack(pixels, pixels.dtype)
+    ulps = 2 if pixels.itemsize == 4 else 4  # float64 sums add errors of their own
+    slack = ulps * float(np.finfo(pixels.dtype).eps)
+    if pixels.itemsize == 4 and pixels.min(initial=0) == 0:
+        return pixels, np.float64, None, (1 + slack) / (1 - slack) + 2.0**-51  # rounded up
+    return pixels, np.float64, slack, None
 
 
 def _magnitude(pixels: np.ndarray) -> float:
@@ -102,18 +108,18 @@ def _fill_in_halves(pixels: np.ndarray, codes: np.ndarray) -> None:
 
 
 @inlined
-def _read(flat: np.ndarray, at: int, number: Any, slack: np.ndarray | None) -> tuple[Any, Any]:
+def _read(flat: np.ndarray, at: int, number: Any, slack: float | None) -> tuple[Any, Any]:
     """The least and the most that a pixel may have been before it was rounded."""
     value = number(flat[np.uintp(at)])  # unsigned, or numba tests for a negative index
     if slack is None:
         return value, value
-    return value - slack.flat[np.uintp(at)], value + slack.flat[np.uintp(at)]
+    return value - slack * abs(value), value + slack * abs(value)
 
 
 @inlined
-def _bit(pixel: Any, times: int, total: Any, bit: int, number: Any) -> Any:
+def _bit(pixel: Any, times: Any, total: Any, bit: int, number: Any) -> Any:
     # numba widens all integer arithmetic to 64 bits; casting back lets LLVM use narrow lanes.
-    return np.uint16(1 << bit) if number(number(times) * pixel) >= number(total) else np.uint16(0)
+    return np.uint16(1 << bit) if number(times * pixel) >= number(total) else np.uint16(0)
 
 
 @inlined
@@ -123,7 +129,8 @@ def _code_pair(
     down: int,
     right: int,
     number: Any,
-    slack: np.ndarray | None,
+    slack: float | None,
+    stretch: float | None,
     tolerance: Any,
 ) -> tuple[Any, Any]:
     """Both codes of one pixel. Sums use the least values (a0), tests the most (A0).
@@ -168,27 +175,29 @@ def _code_pair(
     s4, s5 = number(shared34 + a6 + c5 + b4), number(shared56 + a3 + c5 + b5)
     s6, s7 = number(shared56 + a0 + c7 + b6), number(shared70 + a5 + c7 + b7)
 
+    factor = number(1) if stretch is None else stretch
+    nine, four = number(9 * factor), number(4 * factor)
     first = (
-        _bit(B1, 9, s1, 0, number)
-        | _bit(B3, 9, s3, 1, number)
-        | _bit(B5, 9, s5, 2, number)
-        | _bit(B7, 9, s7, 3, number)
-        | _bit(A0, 9, s0, 4, number)
-        | _bit(A2, 9, s2, 5, number)
-        | _bit(A4, 9, s4, 6, number)
-        | _bit(A6, 9, s6, 7, number)
-        | _bit(centre, 4, a0 + a2 + a4 + a6 - tolerance, 8, number)
+        _bit(B1, nine, s1, 0, number)
+        | _bit(B3, nine, s3, 1, number)
+        | _bit(B5, nine, s5, 2, number)
+        | _bit(B7, nine, s7, 3, number)
+        | _bit(A0, nine, s0, 4, number)
+        | _bit(A2, nine, s2, 5, number)
+        | _bit(A4, nine, s4, 6, number)
+        | _bit(A6, nine, s6, 7, number)
+        | _bit(centre, four, a0 + a2 + a4 + a6 - tolerance, 8, number)
     )
     second = (
-        _bit(B0, 9, s0, 0, number)
-        | _bit(B2, 9, s2, 1, number)
-        | _bit(B4, 9, s4, 2, number)
-        | _bit(B6, 9, s6, 3, number)
-        | _bit(A1, 9, s1, 4, number)
-        | _bit(A3, 9, s3, 5, number)
-        | _bit(A5, 9, s5, 6, number)
-        | _bit(A7, 9, s7, 7, number)
-        | _bit(centre, 4, a1 + a3 + a5 + a7 - tolerance, 8, number)
+        _bit(B0, nine, s0, 0, number)
+        | _bit(B2, nine, s2, 1, number)
+        | _bit(B4, nine, s4, 2, number)
+        | _bit(B6, nine, s6, 3, number)
+        | _bit(A1, nine, s1, 4, number)
+        | _bit(A3, nine, s3, 5, number)
+        | _bit(A5, nine, s5, 6, number)
+        | _bit(A7, nine, s7, 7, number)
+        | _bit(centre, four, a1 + a3 + a5 + a7 - tolerance, 8, number)
     )
     return first, second
 
@@ -202,7 +211,7 @@ def _vector_spans(length: int) -> tuple[tuple[int, int], tuple[int, int]]:
 
 @kernel
 def _fill_codes(
-    pixels: np.ndarray, number: Any, slack: np.ndarray | None, codes: np.ndarray
+    pixels: np.ndarray, number: Any, slack: float | None, stretch: float | None, codes: np.ndarray
 ) -> None:
     height, width = pixels.shape
     flat, first, second = pixels.ravel(), codes[0].ravel(), codes[1].ravel()
@@ -210,7 +219,7 @@ def _fill_codes(
         for start, count in _vector_spans(max(width - 4, 0)):
             for offset in range(count):
                 at = row * width + 2 + start + offset
-                pair = _code_pair(flat, at, width, 1, number, slack, number(0))
+                pair = _code_pair(flat, at, width, 1, number, slack, stretch, number(0))
                 first[np.uintp(at)], second[np.uintp(at)] = pair
 
 
@@ -237,7 +246,7 @@ def encode_span(
             at = start + offset
             centre, change = flat[np.uintp(at)], np.float32(0)
             tolerance = _ROUNDING * (abs(centre) + abs(parent[np.uintp(at)]))
-            one, other = _code_pair(flat, at, down, right, np.float32, None, tolerance)
+            one, other = _code_pair(flat, at, down, right, np.float32, None, None, tolerance)
             for near in (right, down - right, down, down + right):
                 before, after = flat[np.uintp(at - near)], flat[np.uintp(at + near)]
                 change += abs(before - centre) + abs(after - centre)
@@ -246,7 +255,9 @@ def encode_span(
 
 
 @kernel
-def _count_codes(pixels: np.ndarray, number: Any, slack: np.ndarray | None) -> np.ndarray:
+def _count_codes(
+    pixels: np.ndarray, number: Any, slack: float | None, stretch: float | None
+) -> np.ndarray:
     """Encode a row, then count it while it is still in the cache."""
     height, width = pixels.shape
     flat, length = pixels.ravel(), width - 4
@@ -260,7 +271,7 @@ def _count_codes(pixels: np.ndarray, number: Any, slack: np.ndarray | None) -> n
         for start, count in _vector_spans(length):
             for offset in range(count):
                 at, column = row * width + 2 + start + offset, np.uintp(start + offset)
-                one, other = _code_pair(flat, at, width, 1, number, slack, number(0))
+                one, other = _code_pair(flat, at, width, 1, number, slack, stretch, number(0))
                 # Store as wide as the sums are, so that no vector has to be narrowed.
                 if is_narrow:
                     first[column], second[column] = one, other | 512

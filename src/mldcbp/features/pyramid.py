@@ -29,7 +29,7 @@ def single_precision(
             pixels, offset = pixels - low, low
     narrow = np.empty((len(pixels) + spare, *pixels.shape[1:]), np.float32)
     narrow[: len(pixels)] = pixels
-    return narrow, None if missing is None else missing.any(axis=0), float(offset)
+    return narrow, None if missing is None else np.asarray(missing.any(axis=0)), float(offset)
 
 
 def channel_pairs(channels: int) -> list[tuple[int, int]]:
