@@ -55,6 +55,12 @@ def test_each_file_gives_its_own_position_even_alone(tmp_path, kind, lazy):
         assert_array_equal(np.asarray(file.data), PIXELS[n])
 
 
+def test_a_file_that_knows_itself_by_name_opens_when_renamed(tmp_path):
+    xml = ome(described(0, lambda channel: ("old", channel)))
+    tifffile.imwrite(tmp_path / "new.tif", PIXELS[0], description=xml, metadata=None)
+    assert_array_equal(read_image(tmp_path / "new.tif").image.data, PIXELS[0])
+
+
 def test_an_image_with_a_file_for_each_channel_is_listed_once(tmp_path):
     xml = described(0, lambda channel: (f"c{channel}", 0))
     paths = [tmp_path / f"c{n}.ome.tif" for n in range(2)]

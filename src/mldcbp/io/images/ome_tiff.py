@@ -19,8 +19,9 @@ def open_tiff(path: Path) -> TiffFile:
         root = fromstring(tiff.ome_metadata or "")
         # By Micro-Manager's own index, tifffile would gather the positions of other files too.
         is_mmstack = tiff.is_mmstack and _holds_every_position(tiff)
-    has_companion = root.find("{*}BinaryOnly") is not None
-    if not has_companion and len({uuid.text for uuid in root.iterfind(_FILE_REFERENCES)}) <= 1:
+    files = {uuid.text for uuid in root.iterfind(_FILE_REFERENCES)}
+    stands_alone = len(files) <= 1 if is_mmstack else files <= {root.get("UUID")}
+    if stands_alone and root.find("{*}BinaryOnly") is None:
         return TiffFile(path, is_mmstack=is_mmstack)
     root = _own_part(path, root)
     others = {uuid.attrib["FileName"] for uuid in root.iterfind(_FILE_REFERENCES)}
@@ -84,7 +85,8 @@ def _own_part(path: Path, root: Element) -> Element:
             root = fromstring(companion.read_bytes() if is_xml else tiffcomment(companion) or "")
     files = {uuid.text: uuid.get("FileName", "") for uuid in root.iterfind(_FILE_REFERENCES)}
     if own not in files:  # Micro-Manager knows its files by name alone
-        own = next((key for key, name in files.items() if name.lower() == path.name.lower()), None)
+        named = (key for key, name in files.items() if name.lower() == path.name.lower())
+        own = next(iter(files) if len(files) == 1 else named, None)
 
     foreign = set()
     for image in root.findall("{*}Image"):
