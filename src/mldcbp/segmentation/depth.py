@@ -12,7 +12,7 @@ def join_sections(labels: np.ndarray, axis: int) -> None:
     for index in np.ndindex(*stacks.shape[:-3]):
         above = np.zeros(labels.shape[-2:], labels.dtype)
         for plane in stacks[index]:
-            sections: np.ndarray = np.union1d(plane, 0).searchsorted(plane)
+            sections = np.asarray(np.union1d(plane, 0).searchsorted(plane))
             numbers = _continued(sections, above)
             new = np.flatnonzero(numbers == 0)[1:]
             numbers[new] = count + 1 + np.arange(len(new))

@@ -21,7 +21,6 @@ from mldcbp.io.reports.pictures import Overlay
 INK, GREY = "#1d2430", "#808080"
 #: With more images or groups than this, each is a dot instead of a bar.
 MOST_BARS = 30
-_LONGEST_NAME = 28
 _SVG_METADATA = "Creator", "Date", "Format", "Type"
 
 Colours = Mapping[str, str]
@@ -40,7 +39,7 @@ def plot_summary(
     units = rows[:: len(names) or 1]
     shares = rows["share"].to_numpy().reshape(len(units), len(names))
     shown = {name: own for name, own in zip(names, shares.T, strict=True) if np.isfinite(own).any()}
-    as_bars = len(units) <= MOST_BARS
+    as_bars = len(units) <= (5 * figure.get_figheight() - 5 if figure else MOST_BARS)
     figure = figure or Figure((7, 1.3 + 0.32 * len(units if as_bars else shown)))
     figure.clear()
     figure.set_layout_engine("constrained")
@@ -51,7 +50,8 @@ def plot_summary(
             axes.barh(range(len(units)), own, 0.7, left, color=colours.get(name, GREY))
             left = left + own
         by = units["file" if level == "image" else "group"]
-        labels = [_short(name or ("no group" if level == "group" else "all")) for name in by]
+        unnamed, room = "no group" if level == "group" else "all", int(4 * figure.get_figwidth())
+        labels = [_short(name or unnamed, room) for name in by]
         if "count" in rows:
             counts = (rows["count"].to_numpy().reshape(shares.shape) * np.isfinite(shares)).sum(1)
             labels = [f"{label} (n = {n:,})" for label, n in zip(labels, counts, strict=True)]
@@ -65,7 +65,7 @@ def plot_summary(
     what = "Share" if "count" in rows else "Share of the area"
     axes.set_xlabel(what if as_bars else f"{what}, with a dot for each {level}", color=ink)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.tick_params(colors=ink, left=False)
+    axes.tick_params(colors=ink, left=False, labelsize=min(2 * figure.get_figwidth(), 10))
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(ink)
     return figure
@@ -130,6 +130,6 @@ def _legend(figure: Figure, names: Iterable[str], colours: Colours, ink: str) ->
         text.set_parse_math(False)
 
 
-def _short(name: str) -> str:
+def _short(name: str, room: int = 28) -> str:
     """The ends of files' names differ more than their starts."""
-    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
+    return name if len(name) <= room else "…" + name[1 - room :]

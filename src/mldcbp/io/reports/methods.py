@@ -67,7 +67,7 @@ def _model(model: TextureClassifier) -> Iterator[str]:
         steps = _listed(map(str, scales))
         yield f"Texture was described by MLD-CBP codes ({_PAPER}) at steps of {steps} pixels."
     if model.window_:
-        yield f"The window round each pixel was {model.window_} pixels wide."
+        yield f"The map's window was set to {model.window_} pixels."
     if list(weights) != ["texture"]:
         shares = _listed(f"{name} ({weight:.0%})" for name, weight in weights.items())
         yield f"The families of features, with the weights learnt for them, were {shares}."
