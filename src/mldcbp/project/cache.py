@@ -1,12 +1,10 @@
-"""Measurements kept for as long as the pixels behind them stay the same."""
+"""Measurements kept under the token of the pixels and regions behind them."""
 
-import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-import numpy as np
 
 Value = TypeVar("Value")
 
@@ -42,12 +40,3 @@ class Cache:
             value = compute()
             self.put(key, value, size(value))
         return value
-
-
-def digest(*arrays: np.ndarray) -> bytes:
-    """Layers share their arrays and change them in place, often with no event; so look."""
-    summary = hashlib.sha1(usedforsecurity=False)
-    for array in arrays:
-        summary.update(repr((array.shape, array.dtype)).encode())
-        summary.update(np.ascontiguousarray(array).data)
-    return summary.digest()

@@ -1,0 +1,103 @@
+"""The named, coloured classes of a project."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from mldcbp.core.colours import default_colour
+
+
+@dataclass(frozen=True)
+class ObjectClass:
+    #: Stands for the class in annotations and result layers, and never changes.
+    value: int
+    name: str
+    colour: str
+    #: It is left out of the shares of a map.
+    background: bool = False
+
+
+class Classes:
+    def __init__(self) -> None:
+        self.all: tuple[ObjectClass, ...] = ()
+        self._chosen = 0
+
+    def __iter__(self) -> Iterator[ObjectClass]:
+        return iter(self.all)
+
+    def __len__(self) -> int:
+        return len(self.all)
+
+    @property
+    def current(self) -> ObjectClass | None:
+        """The class that a click or a stroke gives."""
+        return next((kind for kind in self if kind.value == self._chosen), next(iter(self), None))
+
+    @property
+    def value_type(self) -> np.dtype:
+        return np.min_scalar_type(max(self.names(), default=1))
+
+    def choose(self, kind: ObjectClass) -> None:
+        self._chosen = kind.value
+
+    def names(self) -> dict[int, str]:
+        return {kind.value: kind.name for kind in self}
+
+    def values(self) -> dict[str, int]:
+        return {kind.name: kind.value for kind in self}
+
+    def colours(self) -> dict[int, str]:
+        return {kind.value: kind.colour for kind in self}
+
+    def add(self, name: str = "", value: int | None = None, colour: str = "") -> ObjectClass:
+        """A new class. It takes `value` if that is free."""
+        names, values = self.names(), self.values()
+        if value is None or value in names:
+            value = next(n for n in count(1) if n not in names)
+        name = name or next(f"class {n}" for n in count(value) if f"class {n}" not in values)
+        kind = ObjectClass(value, self._checked(name), _hex(colour or default_colour(value)))
+        self.all += (kind,)
+        return kind
+
+    def named(self, name: object, value: int | None = None, colour: str = "") -> ObjectClass:
+        """The class of that name, which is added if it is new."""
+        text = str(name).strip()
+        known = (kind for kind in self if kind.name == text)
+        return next(known, None) or self.add(self._checked(text), value, colour)
+
+    def valued(self, value: int) -> ObjectClass:
+        """The class that a painted value stands for, which is added if it is new."""
+        return next((kind for kind in self if kind.value == value), None) or self.add(value=value)
+
+    def find(self, name: str) -> ObjectClass:
+        if name not in self.values():
+            raise ValueError(f"There is no class {name!r}. Choose from {list(self.values())}.")
+        return self.named(name)
+
+    def change(self, kind: ObjectClass, **changes: Any) -> None:
+        new = replace(kind, **changes)
+        name = kind.name if new.name.strip() == kind.name else self._checked(new.name)
+        new = replace(new, name=name, colour=_hex(new.colour))
+        self.all = tuple(new if own.value == kind.value else own for own in self)
+
+    def remove(self, kind: ObjectClass) -> None:
+        self.all = tuple(own for own in self if own.value != kind.value)
+
+    def _checked(self, name: str) -> str:
+        name = name.strip()
+        if not name or name in self.values():
+            raise ValueError(
+                f"A class needs a name of its own, and {name!r} is not. Choose another."
+            )
+        return name
+
+
+def _hex(colour: str) -> str:
+    if colour.startswith("#") and len(colour) == 7:
+        return colour.lower()
+    from matplotlib.colors import to_hex  # slow to import
+
+    return str(to_hex(colour))

@@ -1,0 +1,61 @@
+"""Jobs written once, which the console runs directly and a widget runs off the GUI thread.
+
+A job is a generator. Its own code reads and writes the project and the layers; what it yields is
+slow work on values that do not change, whose result or error is sent back in.
+"""
+
+from collections.abc import Callable, Generator
+from functools import update_wrapper
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
+
+from mldcbp.core.parallel import Progress
+
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+
+class Task(NamedTuple):
+    title: str
+    work: Callable[[Progress | None], Any]
+
+
+Steps = Generator[Task, Any, Result]
+
+
+def run(steps: Steps[Result]) -> Result:
+    try:
+        task = next(steps)
+        while True:
+            try:
+                result = task.work(None)
+            except Exception as error:
+                task = steps.throw(error)
+            else:
+                task = steps.send(result)
+    except StopIteration as stop:
+        return stop.value
+
+
+def single(title: str, work: Callable[[Progress | None], Result]) -> Steps[Result]:
+    """A job of one task."""
+    return (yield Task(title, work))
+
+
+class Job(Generic[Arguments, Result]):
+    """Marks a method that is a job: a call runs it to its end, and `.steps(...)` hands it over."""
+
+    def __init__(self, method: Callable[Concatenate[Any, Arguments], Steps[Result]]) -> None:
+        self._method = method
+        update_wrapper(self, method)
+
+    def __get__(self, owner: Any, _: type) -> "BoundJob[Arguments, Result]":
+        return self if owner is None else BoundJob(self._method.__get__(owner))  # type: ignore[return-value]
+
+
+class BoundJob(Generic[Arguments, Result]):
+    def __init__(self, steps: Callable[Arguments, Steps[Result]]) -> None:
+        self.steps = steps
+        update_wrapper(self, steps)
+
+    def __call__(self, *given: Arguments.args, **named: Arguments.kwargs) -> Result:
+        return run(self.steps(*given, **named))
