@@ -25,7 +25,7 @@ _MERGE = {
 
 def region_extents(labels: np.ndarray, box: Box, label: int | None = None) -> Extents:
     """The extent of each object in the part `box` of a plane, or of one object given its mask."""
-    starts, lengths, ids = _runs(labels)
+    starts, lengths, ids = runs_of(labels)
     starts, lengths, ids = starts[ids != 0], lengths[ids != 0], ids[ids != 0]
     row, column = np.divmod(starts, labels.shape[1])
     row, column = row + box[0].start, column + box[1].start
@@ -60,14 +60,14 @@ def relabel(labels: Any, ids: np.ndarray, values: np.ndarray, otherwise: int = 0
         return labels.map_blocks(lookup, meta=np.empty((0, 0), values.dtype))
     if not len(ids):
         return np.full(labels.shape, otherwise, values.dtype)
-    _, lengths, found = _runs(labels)
+    _, lengths, found = runs_of(labels)
     ids = ids.astype(found.dtype, copy=False)
     places = np.searchsorted(ids, found).clip(max=len(ids) - 1)
     replaced = np.where(ids[places] == found, values[places], otherwise).astype(values.dtype)
     return np.repeat(replaced, lengths).reshape(labels.shape)
 
 
-def _runs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def runs_of(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The flat start, the length and the id of each run within a row."""
     begins = np.ones(labels.shape, bool)
     np.not_equal(labels[:, 1:], labels[:, :-1], out=begins[:, 1:])

@@ -1,6 +1,7 @@
 """Held-out predictions, and the scores that they give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -63,6 +64,12 @@ class Report:
         rows = self.predictions[self.predictions["actual"] == actual]
         rows = rows if predicted is None else rows[rows["predicted"] == predicted]
         return np.asarray(rows["example"].value_counts().index)
+
+    def renamed(self, names: Mapping[str, str]) -> "Report":
+        """The same scores under other names for the classes."""
+        columns = {c: self.predictions[c].map(names) for c in ("actual", "predicted", "control")}
+        classes = np.array([names[name] for name in self.classes.tolist()])
+        return replace(self, classes=classes, predictions=self.predictions.assign(**columns))
 
     def to_dict(self) -> dict[str, object]:
         """The scores as plain values, for JSON."""

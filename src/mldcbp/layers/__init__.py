@@ -1,1 +1,1 @@
-"""napari layers to arrays and back, and the state that outlives a closed dock. No Qt."""
+"""napari's side: layers to images and regions, results to layers, and the `Workspace`."""

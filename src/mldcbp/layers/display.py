@@ -1,223 +1,318 @@
-"""Annotations drawn filled, and predictions as outlines."""
+"""The project drawn into layers: examples filled, predictions outlined, and maps."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from napari.layers import Shapes
+from napari.layers import Image as ImageLayer
+from napari.layers import Labels, Shapes
 from napari.utils.colormaps.standardize_color import transform_color
 
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.runs import relabel
-from mldcbp.layers import feature_tables
-from mldcbp.layers.cache import digest
+from mldcbp.layers import features_table
+from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.contours import outline
-from mldcbp.layers.geometry import label_planes, shape_outlines
-from mldcbp.layers.results import class_style, place, restyle
-from mldcbp.layers.sheet import Sheet
-from mldcbp.layers.snapshot import Kind
-
-if TYPE_CHECKING:
-    from mldcbp.layers.state import State
+from mldcbp.layers.geometry import lay_on, outline_paths
+from mldcbp.layers.layer_image import PLACEMENT, finest, place
+from mldcbp.layers.open_images import OpenImages
+from mldcbp.layers.result_layers import ResultLayers, class_style, restyle
+from mldcbp.layers.strokes import is_our_strokes
+from mldcbp.project import maps, prediction
+from mldcbp.project.annotations import Kind
 
 UNFAMILIAR = "unlike any example"
-
 _FILL = 0.45
 _FRAMES = (None, "frames")
+_OF_CLASSES = "examples", "predicted", "map"
 
 
-def draw_marks(state: "State", sheet: Sheet, planes: set[PlaneIndex] | None = None) -> None:
-    """Show the annotations of some planes, or of all."""
-    wanted = sheet.marks or state.results.get((sheet, "examples"))
-    if sheet.kind is Kind.OBJECTS and wanted and not state.colour_pauses:
-        under, painted = label_planes(sheet.layer, sheet.source), {}
-        for index in planes or {plane for plane, _ in sheet.marks}:
-            if len(index) == len(sheet.source.shape) - 2:
-                marks = sorted(
-                    (label, value)
-                    for (plane, label), value in sheet.marks.items()
-                    if plane == index
-                )
-                values = np.array([value for _, value in marks], state.value_type)
-                painted[index] = relabel(
-                    under(index), np.array([label for label, _ in marks]), values
-                )
-        _draw_objects(state, sheet, "examples", painted, keep=planes is not None, opacity=_FILL)
-    draw_tables(state, sheet)
+class Display:
+    """Redraws whatever no longer shows the project, each time that the project changes."""
 
+    def __init__(self, images: OpenImages) -> None:
+        self._images, self._project = images, images.project
+        self.layers = ResultLayers(lambda: images.viewer)
+        #: What each drawing was last made from.
+        self._drawn: dict[tuple[Any, str], list[Any]] = {}
+        self._pauses, self._is_outdated = 0, False
+        self._keeps_old_results = 0
+        self._project.changed.connect(self.refresh)
+        images.viewer.dims.events.current_step.connect(self._on_step)
 
-def draw_predictions(
-    state: "State", sheet: Sheet, painted: Mapping[PlaneIndex, Any], *, keep: bool
-) -> None:
-    if sheet.kind is Kind.OBJECTS:
-        layer = _draw_objects(state, sheet, "predicted", painted, keep=keep, opacity=1.0)
-        if not layer.metadata.get("outlined"):  # once, so that the user may fill them again
-            layer.metadata["outlined"] = True
-            outline(layer, 2)
-    draw_tables(state, sheet)
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Redraw once after many changes."""
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            self.refresh()
 
+    @contextmanager
+    def keeping_results(self) -> Iterator[None]:
+        """Leave an old model's results on screen while the new ones are on their way."""
+        self._keeps_old_results += 1
+        try:
+            yield
+        finally:
+            self._keeps_old_results -= 1
+            self.refresh()
 
-def draw_tables(state: "State", sheet: Sheet) -> None:
-    """Bring the features tables, and the colours of shapes, up to date."""
-    if sheet.kind is Kind.IMAGE:
-        if sheet.published or sheet.marks or sheet.tables or state.results.get(_FRAMES):
-            draw_frames(state)
-    elif sheet.kind is not Kind.STROKES and (sheet.marks or sheet.tables or sheet.published):
-        columns = _columns(state, sheet)
-        with sheet.writing():
-            feature_tables.write_columns(sheet.layer, columns)
-        sheet.published = feature_tables.listed_classes(sheet.layer)
-        if sheet.kind is Kind.SHAPES:
-            _draw_shapes(state, sheet)
+    def redraw(self, shown: AnnotatedLayer) -> None:
+        """Bring back the result layers of an image that the user has deleted."""
+        image = shown.source.layer
+        self._drawn = {r: made for r, made in self._drawn.items() if r[0] is not image or self.layers.get(r)}
+        self.refresh()
 
+    def refresh(self) -> None:
+        self._is_outdated = True
+        if self._pauses or self._images.is_removing or self._images.viewer is None:
+            return
+        self._pauses += 1  # adding a layer sets off events that would lead back here
+        try:
+            while self._is_outdated:
+                self._is_outdated = False
+                self._refresh()
+        finally:
+            self._pauses -= 1
 
-def draw_frames(state: "State") -> None:
-    """One layer frames every whole image that has a class."""
-    if state.frame_pauses:
-        return
-    frames = {}
-    sheets = [
-        sheet
-        for sheet in state.sheets
-        if sheet.kind is Kind.IMAGE
-        and sheet.source.layer.visible
-        and sheet.source.layer in state.viewer.layers
-    ]
-    for sheet in sorted(sheets, key=lambda sheet: sheet is state.current):
-        if len(columns := _columns(state, sheet)):
-            *_, height, width = sheet.source.shape
-            plane = state.shown_plane(sheet)
-            corners = [(0, 0), (0, width), (height, width), (height, 0)]
-            frame = np.array(
-                [sheet.source.world_at((*plane, y - 0.5, x - 0.5))[-2:] for y, x in corners]
-            )
-            frames[frame[0].round(3).tobytes()] = frame, columns  # the chosen image covers others
-    if not frames:
-        state.results.remove(_FRAMES)
-        return
-    corners, rows = zip(*frames.values(), strict=True)
-    table = pd.concat(rows, ignore_index=True).reindex(columns=["class", "predicted", "confidence"])
-    table = table.astype({"class": object, "predicted": object}).fillna(
-        {"class": "", "predicted": ""}
-    )
-    side = min(np.ptp(frame, axis=0).min() for frame in corners)
-    layer = _shapes_layer(
-        state,
-        _FRAMES,
-        list(corners),
-        name="image classes",
-        shape_type="polygon",
-        edge_width=side / 40,
-        units=sheets[0].source.layer.units[-2:],
-    )
-    caption = table["class"].where(table["class"] != "", table["predicted"])
-    _colour_shapes(state, layer, table.assign(caption=caption), fill=0.2)
-    layer.text = {
-        "string": "caption",
-        "color": "white",
-        "size": 8,
-        "translation": (-0.36 * side, 0),
-    }
-    layers = state.viewer.layers
-    if layers.index(layer) < max(layers.index(sheet.source.layer) for sheet in sheets):
-        active = layers.selection.active
-        layers.move(layers.index(layer), len(layers))
-        layers.selection.active = active
+    def _on_step(self) -> None:
+        if any(len(shown.source.shape) > 2 for shown in self._images):
+            self.refresh()
 
+    def _refresh(self) -> None:
+        present = self._images.viewer.layers
+        for role in self.layers.roles():
+            if role[0] is not None and role[0] not in present:
+                self.layers.remove(role)
+        self._drawn = {r: made for r, made in self._drawn.items() if r[0] is None or r[0] in present}
+        for shown in self._images:
+            image = shown.entry.content.image
+            if image is not None and image.shape == shown.source.shape:
+                with shown.writing(), suppress(ValueError):  # the next job says what does not fit
+                    self._draw(shown)
+        self._draw_frames()
 
-def _columns(state: "State", sheet: Sheet) -> pd.DataFrame:
-    """What the features table says of each label: on its own plane, or else on the one shown."""
-    shown, names = state.shown_plane(sheet), state.classes.names()
-    planes = {}
-    if sheet.kind is Kind.SHAPES:
+    def _draw(self, shown: AnnotatedLayer) -> None:
+        source, entry, classes = shown.source, shown.entry, self._project.classes
+        self.layers.follow(source)
+        regions = entry.content.regions if entry.kind is Kind.REGION else None
+        if isinstance(shown.regions, Labels) and self._speaks_for(shown):
+            lay_on(shown.regions, source)
+        if regions is None or shown.regions is None:
+            for what in ("examples", "predicted"):
+                self._remove(shown, what)
+        elif regions.are_drawn:
+            self._remove(shown, "examples")
+            self._draw_shapes(shown)
+        else:
+            self._draw_objects(shown)
+        if regions is not None and shown.regions is not None and self._speaks_for(shown):
+            self._draw_table(shown)
+        self._draw_detached(shown)
+        self._draw_map(shown)
+        if shown.strokes is not None:
+            shown.show_strokes()
+            restyle(shown.strokes, classes, with_names=is_our_strokes(shown.strokes))
+            if is_our_strokes(shown.strokes) and shown.strokes.ndim == source.layer.ndim:
+                place(shown.strokes, source.placement(finest(shown.strokes).shape))
+        for what in _OF_CLASSES:
+            if isinstance(layer := self.layers.get((source.layer, what)), Labels):
+                restyle(layer, classes)
+
+    def _speaks_for(self, shown: AnnotatedLayer) -> bool:
+        """A regions layer that several images share speaks for the chosen one."""
+        current = self._images.current
+        sharers = [other for other in self._images if other.regions is shown.regions]
+        return shown is current or len(sharers) == 1
+
+    def _needs(self, shown: AnnotatedLayer | None, what: str, *sources: Any) -> bool:
+        """Whether a drawing was last made from other things than these, which it now is."""
+        role = shown and shown.source.layer, what
+        old, self._drawn[role] = self._drawn.get(role, []), list(sources)
+        return old != list(sources)
+
+    def _remove(self, shown: AnnotatedLayer, what: str) -> None:
+        self.layers.remove((shown.source.layer, what))
+        self._drawn.pop((shown.source.layer, what), None)
+
+    def _draw_objects(self, shown: AnnotatedLayer) -> None:
+        entry, project = shown.entry, self._project
+        regions, tables = entry.content.regions, prediction.tables(project, entry)
+        assert regions is not None
+        if self._needs(shown, "examples", regions, entry.annotations):
+            frames = {regions.frame_of(first) for first, _ in entry.on_objects()}
+            values = {frame: pd.Series(entry.class_values(Kind.REGION, frame[0])) for frame in frames}
+            self._draw_values(shown, "examples", values, _FILL)
+        if (tables or not self._keeps_old_results) and self._needs(shown, "predicted", regions, _Same(tables)):
+            by_name = project.classes.values()
+            values = {
+                frame: table["predicted"].map(by_name).fillna(0).set_axis(table["label"])
+                for frame, table in tables.items()
+            }
+            self._draw_values(shown, "predicted", values, 1.0)
+
+    def _draw_values(
+        self, shown: AnnotatedLayer, what: str, values: dict[Any, pd.Series], opacity: float
+    ) -> None:
+        """`values` has the class value of some labels, for some frames."""
+        source, classes, own = shown.source, self._project.classes, shown.regions
+        assert shown.entry.content.regions is not None and own is not None
+        labels, before = shown.entry.content.regions.source, self.layers.get((source.layer, what))
+        if not values and before is None:
+            return
         planes = {
-            n: o.plane
-            for n, o in enumerate(shape_outlines(sheet.layer, sheet.source), 1)
-            if o.plane
+            index: relabel(labels[index], found.index.to_numpy(), found.to_numpy(classes.value_type))
+            for frame, found in ((frame, found.sort_index()) for frame, found in values.items())
+            for index in frame
         }
-    given = {
-        label: names[value]
-        for (plane, label), value in sheet.marks.items()
-        if plane == planes.get(label, shown)
-    }
-    columns = pd.DataFrame({"class": pd.Series(given, dtype=object)})
-    tables = [table for index, table in sheet.tables.items() if planes or index == shown]
-    if not tables:
-        return columns
-    table = pd.concat(tables).drop_duplicates("label").set_index("label")
-    table = table.assign(note=table["note"].mask(table["unfamiliar"], UNFAMILIAR))
-    predicted = table[["predicted", "confidence", "note"]].round({"confidence": 3})
-    return (
-        predicted.join(columns, how="outer") if len(columns) else predicted.assign(**{"class": ""})
-    )
+        name = f"{own.name} {what}"
+        style = {} if isinstance(before, Labels) and before.data.shape[-2:] == labels.shape[-2:] else class_style(classes)
+        layer = self.layers.show_planes(source, what, planes, labels, name=name, opacity=opacity, **style)
+        if layer is not before:  # once, so that the user may fill them again
+            layer.metadata["classes"] = classes.all if style else None
+            if what == "predicted":
+                outline(layer, 2)
+        if layer.metadata.get("of") != own.unique_id:
+            layer.metadata["of"], layer.name = own.unique_id, name
+            # The segmentation's own colours would be taken for classes, and hide the texture.
+            own.contour = own.contour or 1
+
+    def _draw_table(self, shown: AnnotatedLayer) -> None:
+        own: Any = shown.regions
+        entry, tables = shown.entry, prediction.tables(self._project, shown.entry)
+        if self._keeps_old_results and entry.in_results and not tables:
+            return
+        plane, classes = self._images.plane(shown), self._project.classes.all
+        about = own, entry.content.regions, entry.annotations, classes, plane, _Same(tables)
+        if self._needs(shown, "table", *about, _Same(own.features)):
+            features_table.show(own, self._columns(shown, tables))
+            self._needs(shown, "table", *about, _Same(own.features))
+
+    def _columns(self, shown: AnnotatedLayer, tables: Any) -> pd.DataFrame:
+        """What is known of each label: on its shape's own plane, or else on the one shown."""
+        entry, names, plane = shown.entry, self._project.classes.names(), self._images.plane(shown)
+        regions = entry.regions_of_kind(entry.kind)
+        assert regions is not None
+
+        def is_meant(first: PlaneIndex, label: int) -> bool:
+            has_plane = regions.are_drawn and regions.source[label - 1].plane
+            return bool(has_plane) or first == regions.frame_of(plane)[0]
+
+        placed = entry.on_objects(entry.kind).items()
+        given = {key[1]: names[own[0].value] for key, own in placed if is_meant(*key)}
+        columns = pd.DataFrame({"class": pd.Series(given, dtype=object)})
+        frames = sorted(tables, key=lambda frame: plane not in frame)
+        parts = [tables[frame] for frame in frames if plane in frame or regions.are_drawn]
+        if not parts:
+            return columns
+        table = pd.concat(parts)
+        table = table.set_axis(table.get("label", [1] * len(table))).rename_axis(None)
+        table = table[~table.index.duplicated()]
+        notes = table["note"].mask(table["unfamiliar"], UNFAMILIAR)
+        known = table[["predicted", "confidence"]].round({"confidence": 3}).assign(note=notes)
+        return known.join(columns, how="outer") if given else known.assign(**{"class": ""})
+
+    def _draw_shapes(self, shown: AnnotatedLayer) -> None:
+        own: Any = shown.regions
+        entry, tables = shown.entry, prediction.tables(self._project, shown.entry)
+        if not own.nshapes or not (entry.on_objects() or tables or entry.in_results):
+            self._remove(shown, "predicted")
+            return
+        about = entry.content.regions, entry.annotations, self._project.classes.all, self._images.plane(shown)
+        if not self._needs(shown, "predicted", *about, _Same(tables)):
+            return
+        role = shown.source.layer, "predicted"
+        if self.layers.get(role) is None and (own.face_color == 1).all():
+            own.face_color = own.current_face_color = "transparent"  # white hides the texture
+        placement = {name: getattr(own, name) for name in PLACEMENT} | {"affine": own.affine.affine_matrix}
+        size = np.median([np.ptp(vertices, axis=0).max() for vertices in own.data])
+        style = {"shape_type": own.shape_type, "edge_width": max(size / 25, *own.edge_width)}
+        layer = self.layers.show_shapes(role, own.data, name=f"{own.name} classes", **style, **placement)
+        place(layer, placement)
+        self._colour(layer, self._columns(shown, tables).reindex(range(1, own.nshapes + 1)), _FILL)
+
+    def _draw_detached(self, shown: AnnotatedLayer) -> None:
+        entry, names = shown.entry, self._project.classes.names()
+        if shown.regions is None or entry.kind is not Kind.REGION or not (kept := entry.detached()):
+            self._remove(shown, "detached")
+        elif self._needs(shown, "detached", kept, self._project.classes.all):
+            paths, placement = outline_paths([example.outline for example in kept], shown.source)
+            style = {"name": f"{shown.source.layer.name} examples without an object", "edge_width": 1}
+            role = shown.source.layer, "detached"
+            layer = self.layers.show_shapes(role, paths, shape_type="polygon", **style, **placement)
+            given = [names[example.value] for example in kept]
+            self._colour(layer, pd.DataFrame({"class": given, "predicted": given}), _FILL)
+
+    def _draw_map(self, shown: AnnotatedLayer) -> None:
+        source, found = shown.source, maps.shown_map(self._project, shown.entry)
+        if (found is None and self._keeps_old_results) or not self._needs(shown, "map", found):
+            return
+        if found is None:
+            for what in ("map", "confidence"):
+                self.layers.remove((source.layer, what))
+            return
+        name, style = source.layer.name, class_style(self._project.classes)
+        self.layers.show(source, "map", found.labels, name=f"{name} map", opacity=0.4, **style)
+        if found.confidence is None:
+            self.layers.remove((source.layer, "confidence"))
+        else:
+            look: Any = {"colormap": "magma", "contrast_limits": (0, 1), "opacity": 0.7}
+            self.layers.show(source, "confidence", found.confidence, ImageLayer, name=f"{name} confidence", **look)
+
+    def _draw_frames(self) -> None:
+        """One layer frames every whole image that has a class."""
+        project, frames = self._project, {}
+        wholes = [
+            (shown, self._images.plane(shown), prediction.tables(project, shown.entry))
+            for shown in sorted(self._images, key=lambda shown: shown.entry is project.current)
+            if shown.entry.kind is Kind.IMAGE and shown.entry.content.image and shown.source.layer.visible
+        ]
+        about = [(s.entry.annotations, plane, _Same(t), s.source.layer.extent.world.tolist()) for s, plane, t in wholes]
+        if not self._needs(None, "frames", about, project.classes.all):
+            return
+        for shown, plane, tables in wholes:
+            if len(columns := self._columns(shown, tables)):
+                *_, height, width = shown.source.shape
+                corners = [(0, 0), (0, width), (height, width), (height, 0)]
+                frame = np.array([shown.source.world_at((*plane, y - 0.5, x - 0.5))[-2:] for y, x in corners])
+                frames[frame[0].round(3).tobytes()] = frame, columns  # the chosen one covers others
+        if not frames:
+            self.layers.remove(_FRAMES)
+            return
+        outlines, rows = zip(*frames.values(), strict=True)
+        side = min(np.ptp(frame, axis=0).min() for frame in outlines)
+        style = {"shape_type": "polygon", "edge_width": side / 40, "units": wholes[0][0].source.layer.units[-2:]}
+        layer = self.layers.show_shapes(_FRAMES, list(outlines), name="image classes", **style)
+        self._colour(layer, pd.concat(rows), fill=0.2)
+        layer.text = {"string": "caption", "color": "white", "size": 8, "translation": (-0.36 * side, 0)}
+        layers = self._images.viewer.layers
+        if layers.index(layer) < max(layers.index(shown.source.layer) for shown, *_ in wholes):
+            active = layers.selection.active
+            layers.move(layers.index(layer), len(layers))
+            layers.selection.active = active
+
+    def _colour(self, layer: Shapes, table: pd.DataFrame, fill: float) -> None:
+        table = table.reindex(columns=["class", "predicted", "confidence"]).reset_index(drop=True)
+        given, predicted = (table[name].astype(object).fillna("") for name in ("class", "predicted"))
+        colours = {kind.name: transform_color(kind.colour)[0] for kind in self._project.classes}
+        face, edge = (np.array([colours.get(n, np.zeros(4)) for n in own]) for own in (given, predicted))
+        caption = given.where(given != "", predicted)
+        layer.features = table.assign(**{"class": given}, predicted=predicted, caption=caption)
+        layer.face_color, layer.edge_color = face * (1, 1, 1, fill), edge
 
 
-def _draw_objects(
-    state: "State",
-    sheet: Sheet,
-    role: str,
-    painted: Mapping[PlaneIndex, Any],
-    *,
-    keep: bool,
-    opacity: float,
-) -> Any:
-    assert sheet.layer is not None
-    if not (state.results.get((sheet, "examples")) or state.results.get((sheet, "predicted"))):
-        # The segmentation's own colours would be taken for classes, and hide the texture.
-        outline(sheet.layer, sheet.layer.contour or 1)
-    style = {"name": f"{sheet.layer.name} {role}", "opacity": opacity, **class_style(state.classes)}
-    layer = state.results.show_planes((sheet, role), sheet.source, painted, keep=keep, **style)
-    restyle(layer, state.classes)
-    return layer
+class _Same:
+    """Equal only to the very same value, or to another empty one. Tables cannot be compared."""
 
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
-def _draw_shapes(state: "State", sheet: Sheet) -> None:
-    own: Any = sheet.layer
-    if not own.nshapes:
-        state.results.remove((sheet, "predicted"))
-        return
-    if state.results.get((sheet, "predicted")) is None and (own.face_color == 1).all():
-        own.face_color = own.current_face_color = "transparent"  # napari's white hides the texture
-    placement = {
-        name: getattr(own, name) for name in ("scale", "translate", "rotate", "shear", "units")
-    }
-    placement["affine"] = own.affine.affine_matrix
-    size = np.median([np.ptp(vertices, axis=0).max() for vertices in own.data])
-    layer = _shapes_layer(
-        state,
-        (sheet, "predicted"),
-        own.data,
-        name=f"{own.name} classes",
-        shape_type=own.shape_type,
-        edge_width=max(size / 25, *own.edge_width),
-        **placement,
-    )
-    place(layer, placement)
-    table = own.features.reindex(columns=["class", "predicted", "confidence"])
-    _colour_shapes(state, layer, table, fill=_FILL)
-
-
-def _shapes_layer(state: "State", key: Any, data: list[np.ndarray], **style: Any) -> Shapes:
-    """Triangulating shapes is slow, so the layer keeps them until they change."""
-    layer, geometry = state.results.get(key), digest(*data)
-    if layer is None:
-        layer = state.results.add(
-            key, Shapes(data, opacity=1, metadata={"geometry": geometry}, **style)
-        )
-    elif layer.metadata["geometry"] != geometry:
-        layer.data = []
-        layer.add(data, shape_type=style["shape_type"], edge_width=style["edge_width"])
-        layer.editable = False
-    layer.metadata["geometry"] = geometry
-    return layer
-
-
-def _colour_shapes(state: "State", layer: Shapes, table: pd.DataFrame, fill: float) -> None:
-    colours = {kind.name: transform_color(kind.colour)[0] for kind in state.classes}
-    face, edge = (
-        np.array([colours.get(name, np.zeros(4)) for name in table[column]])
-        for column in ("class", "predicted")
-    )
-    layer.features = table
-    layer.face_color, layer.edge_color = face * (1, 1, 1, fill), edge
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Same):
+            return False
+        return self.value is other.value or not (len(self.value) or len(other.value))

@@ -1,6 +1,6 @@
 """Labels, Shapes and Points layers in the pixels of an image."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,64 +8,79 @@ from napari.layers import Labels, Points, Shapes
 
 from mldcbp.core.image import PlaneIndex, as_array, is_lazy
 from mldcbp.core.outlines import Outline
-from mldcbp.layers.source import Source
+from mldcbp.core.resampling import resample_labels
+from mldcbp.layers.layer_image import LayerImage, finest, place
 
 _CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)
+#: In a Labels layer's metadata: it had no place of its own, and was given its image's.
+_LAID = "mldcbp_laid"
 
 
-def finest_labels(layer: Labels) -> Any:
-    return as_array(layer.data[0] if layer.multiscale else layer.data)
+def labels_on(layer: Labels, source: LayerImage) -> Any:
+    """A layer's labels with the image's planes, rows and columns. One plane may stand for all."""
+    labels, shape = own_labels(layer, source), source.shape[-2:]
+    if _covers(layer, source):
+        return labels if labels.shape[-2:] == shape else resample_labels(labels, shape)
+    if labels.shape[-2:] == shape or is_lazy(labels):
+        raise ValueError(
+            f"{layer.name!r} does not lie on {source.layer.name!r}. Give both layers the same "
+            "scale, translation and rotation."
+        )
+    from scipy.ndimage import affine_transform
 
-
-def label_planes(layer: Labels, source: Source) -> Callable[[PlaneIndex], Any]:
-    """A function that gives the labels under each plane of the image, on the image's grid."""
-    labels, shape = finest_labels(layer), source.shape
     matrix, offset = source.mapping_from(layer)
-    # napari lines layers up by their last axes.
-    lead = source.layer.ndim - labels.ndim
-    channel = None if source.channel_axis is None else source.channel_axis - lead
-    if channel is not None and channel > 0 and labels.shape == shape:
-        channel = None  # a segmentation that simply lacks the channel axis
-    own_axes = [axis for axis in range(labels.ndim) if axis != channel]
-    own_shape = tuple(labels.shape[axis] for axis in own_axes)
-    in_plane, corner = matrix[-2:, own_axes[-2:]], offset[-2:]
-    same_grid = np.allclose(in_plane, np.eye(2), atol=1e-5) and np.allclose(corner, 0, atol=1e-2)
+    back = np.linalg.inv(matrix[-2:, -2:])
+    planes = [
+        affine_transform(plane, back, -back @ offset[-2:], shape, order=0, mode="grid-constant")
+        for plane in labels.reshape(-1, *labels.shape[-2:])
+    ]
+    return np.reshape(planes, (*labels.shape[:-2], *shape))
 
-    if own_shape[:-2] != shape[max(0, len(shape) - len(own_shape)) : -2]:
+
+def own_labels(layer: Labels, source: LayerImage) -> Any:
+    """A layer's labels on their own grid, without any channel axis."""
+    labels, shape = as_array(finest(layer)), source.shape
+    # napari lines layers up by their last axes, but a segmentation may simply lack the channels.
+    if source.channel_axis is not None and labels.shape[:-2] != shape[:-2]:
+        if (axis := source.channel_axis - source.layer.ndim + labels.ndim) >= 0:
+            labels = labels.max(axis=axis)  # painted on any channel
+    if labels.shape[:-2] != shape[max(0, len(shape) - labels.ndim) : -2]:
         raise ValueError(
-            f"{layer.name!r} has the shape {own_shape}, which does not fit the planes of "
-            f"{source.layer.name!r}, {shape}. Choose labels that belong to this image."
+            f"{layer.name!r} has the shape {labels.shape}, which does not fit the planes of "
+            f"{source.layer.name!r}, {shape}. Choose labels that belong to this image, or say "
+            "under Read as which of its axes holds channels."
         )
-    if own_shape[-2:] == shape[-2:] and not same_grid:
-        raise ValueError(
-            f"{layer.name!r} has the size of {source.layer.name!r} but does not lie on it. Give "
-            "both layers the same scale, translation and rotation."
-        )
-    as_it_is = same_grid and own_shape[-2:] == shape[-2:]
-    if not as_it_is and is_lazy(labels):
-        raise ValueError(
-            f"{layer.name!r} is on another pixel grid than the level of {source.layer.name!r} that "
-            "is read. Choose the level that it was made for."
-        )
-    if channel is not None and channel >= 0:
-        labels = np.moveaxis(labels, channel, -3)
-
-    def plane(index: PlaneIndex) -> Any:
-        found = labels[index[len(shape) - len(own_shape) :]]
-        found = found.max(axis=0) if found.ndim == 3 else found  # painted on any channel
-        if as_it_is:
-            return found
-        from scipy.ndimage import affine_transform
-
-        back = np.linalg.inv(in_plane)
-        return affine_transform(
-            found, back, -back @ corner, shape[-2:], order=0, mode="grid-constant"
-        )
-
-    return plane
+    return labels
 
 
-def shape_outlines(layer: Shapes, source: Source) -> list[Outline]:
+def lay_on(layer: Labels, source: LayerImage) -> None:
+    """Give a mask that came without a place of its own that of its image."""
+    if _is_unplaced(layer, source):
+        full = source.placement(finest(layer).shape)
+        kept = source.axes if layer.ndim <= len(source.axes) else list(range(source.layer.ndim))
+        layer.metadata[_LAID] = True
+        place(layer, _of_axes(full, kept[-layer.ndim :]))
+
+
+def _is_unplaced(layer: Labels, source: LayerImage) -> bool:
+    if finest(layer).shape[-2:] not in {tuple(s[-2:]) for s in source.layer.level_shapes}:
+        return False
+    at_origin = not np.any(layer.data_to_world(np.zeros(layer.ndim))[-2:])
+    steps = np.array([layer.data_to_world(point)[-2:] for point in np.eye(layer.ndim)[-2:]])
+    plain = any(np.allclose(steps, np.diag(s)) for s in ((1, 1), source.layer.scale[-2:]))
+    return bool(layer.metadata.get(_LAID) or (at_origin and plain))
+
+
+def _covers(layer: Labels, source: LayerImage) -> bool:
+    """Whether its planes span just those of the image, to within half of one of its pixels."""
+    (matrix, offset), shape = source.mapping_from(layer), finest(layer).shape[-2:]
+    zoom = np.divide(source.shape[-2:], shape)
+    drift = abs(matrix[-2:, -2:] - np.diag(zoom)) @ shape
+    shift = abs(offset[-2:] - (zoom - 1) / 2)
+    return _is_unplaced(layer, source) or bool((drift + shift <= zoom / 2).all())
+
+
+def shape_outlines(layer: Shapes, source: LayerImage) -> list[Outline]:
     """One outline per shape. Lines and shapes on no plane of the image have no area."""
     (matrix, offset), stack = source.mapping_from(layer), source.shape[:-2]
     # A slider that the shapes do not have puts them on every plane along it.
@@ -90,33 +105,43 @@ def _outline_path(outline: Outline) -> np.ndarray:
     return np.concatenate([first, *detours, first[:1]]) if others else first
 
 
-def shapes_layer(outlines: Sequence[Outline], source: Source, name: str) -> Shapes:
+def outline_paths(
+    outlines: Sequence[Outline], source: LayerImage
+) -> tuple[list[np.ndarray], dict[str, Any]]:
+    """Polygons for a Shapes layer, and the placement that lays that layer on the image."""
+    flat = [_outline_path(outline) for outline in outlines]
+    if not any(outline.plane for outline in outlines):
+        return flat, _of_axes(source.placement(), source.axes[-2:])
+    paths = [np.zeros((len(path), source.layer.ndim)) for path in flat]
+    for points, path, outline in zip(paths, flat, outlines, strict=True):
+        points[:, source.axes[-2:]] = path
+        points[:, source.axes[:-2]] = [n or 0 for n in outline.plane] or 0
+    return paths, source.placement()
+
+
+def shapes_layer(outlines: Sequence[Outline], source: LayerImage, name: str) -> Shapes:
     """The outlines that have an area, with their classes, lying on the image."""
     drawn = [outline for outline in outlines if len(outline.rings)]
-    placement, paths = source.placement(), [_outline_path(outline) for outline in drawn]
-    if any(outline.plane for outline in drawn):
-        flat, paths = paths, [np.zeros((len(path), source.layer.ndim)) for path in paths]
-        for points, path, outline in zip(paths, flat, drawn, strict=True):
-            points[:, source.axes[-2:]], points[:, source.axes[:-2]] = path, outline.plane or 0
-    else:
-        placement = _in_plane(placement)
+    paths, placement = outline_paths(drawn, source)
     features = {"name": [o.name for o in drawn], "class": [o.class_name for o in drawn]}
     style = {"shape_type": "polygon", "face_color": "transparent", "edge_color": "yellow"}
     return Shapes(paths, name=name, features=features, **style, **placement)
 
 
-def _in_plane(placement: dict[str, Any]) -> dict[str, Any]:
-    shear = np.asarray(placement["shear"])
-    return {
-        name: placement[name][-2:] for name in ("scale", "translate", "units", "axis_labels")
-    } | {
-        "rotate": placement["rotate"][-2:, -2:],
-        "shear": shear[-1:] if shear.ndim == 1 else shear[-2:, -2:],
-        "affine": placement["affine"][-3:, -3:],
+def _of_axes(placement: dict[str, Any], axes: list[int]) -> dict[str, Any]:
+    """The placement of a layer that has only some of the axes."""
+    count, shear = len(placement["scale"]), np.eye(len(placement["scale"]))
+    given = np.asarray(placement["shear"])
+    shear[np.triu_indices(count, 1) if given.ndim == 1 else ...] = given
+    names = "scale", "translate", "units", "axis_labels"
+    return {name: tuple(placement[name][axis] for axis in axes) for name in names} | {
+        "rotate": placement["rotate"][np.ix_(axes, axes)],
+        "shear": shear[np.ix_(axes, axes)][np.triu_indices(len(axes), 1)],
+        "affine": placement["affine"][np.ix_([*axes, count], [*axes, count])],
     }
 
 
-def point_pixels(layer: Points, source: Source, shown: PlaneIndex) -> np.ndarray:
+def point_pixels(layer: Points, source: LayerImage, shown: PlaneIndex) -> np.ndarray:
     """The (*plane, row, column) of each point. Points without planes are on the one shown."""
     matrix, offset = source.mapping_from(layer)
     pixels = np.round(layer.data @ matrix.T + offset).astype(int)

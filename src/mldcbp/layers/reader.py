@@ -31,6 +31,9 @@ from mldcbp.io.images.reading import (
 )
 from mldcbp.io.regions.reading import is_roi_file, read_rois
 
+from mldcbp.layers.geometry import shapes_layer
+from mldcbp.layers.layer_image import LayerImage
+
 LayerData = tuple[Any, dict[str, Any], str]
 
 #: napari slows down with every layer, so no further series is opened beyond so many.
@@ -200,11 +203,9 @@ def _read_stack(paths: str | list[str]) -> list[LayerData | Layer]:
 
 def _read_regions(path: str) -> list[LayerData | Layer]:
     """Their coordinates are pixels, so they take the place of the topmost image."""
-    from mldcbp.layers.geometry import shapes_layer
-    from mldcbp.layers.source import Source
 
     viewer = current_viewer()
     images = [layer for layer in (viewer.layers if viewer else ()) if isinstance(layer, ImageLayer)]
-    source = Source.guess(images[-1] if images else ImageLayer(np.zeros((1, 1))))
+    source = LayerImage.guess(images[-1] if images else ImageLayer(np.zeros((1, 1))))
     outlines = read_outlines(path, source.layer, source.axes)
     return [shapes_layer(outlines, source, Path(path).stem).as_layer_data_tuple()]

@@ -51,7 +51,8 @@ class Cropper:
             for cluster in sections.clusters(rows, _CLUSTER_SIDE):
                 yield self._cluster(plane, {n: annotations.pop(n) for n in labels[cluster].tolist()})
             alone += [a for own in annotations.values() for a in own]  # lost by resampling
-        yield from map(self.alone, alone)
+        repeats = [a for own in self._entry.on_objects().values() for a in own[1:]]
+        yield from map(self.alone, dict.fromkeys(alone + repeats))
 
     def alone(self, annotation: Annotation) -> AnnotatedImage:
         """An example by its own outline, among whatever regions the image has."""

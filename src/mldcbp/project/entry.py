@@ -9,6 +9,8 @@ import numpy as np
 
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, PlaneIndex
+from mldcbp.core.parallel import Progress
+from mldcbp.segmentation.finder import ObjectFinder
 from mldcbp.core.regions import Regions
 from mldcbp.io.images.reading import read_image, read_objects
 from mldcbp.io.regions.reading import is_roi_file, read_rois
@@ -61,6 +63,8 @@ class Content:
     regions: Regions | None = None
     files: ImageFiles = field(default_factory=ImageFiles)
     reading: Reading = field(default_factory=Reading)
+    #: Whether the regions are as the project's object finder gave them.
+    by_finder: bool = False
     #: Stands for these pixels and regions in caches.
     token: object = field(default_factory=object)
     #: The object under each annotation, by its id, once that has been worked out.
@@ -69,10 +73,10 @@ class Content:
     def changed(self, **changes: Any) -> "Content":
         return replace(self, **changes, token=object(), found={})
 
-    def with_regions(self, source: Any, path: Path | None = None) -> "Content":
+    def with_regions(self, source: Any, path: Path | None = None, *, by_finder: bool = False) -> "Content":
         assert self.image is not None
         regions = Regions.of(source, self.image, tracks=self.reading.tracks)
-        return self.changed(regions=regions, files=replace(self.files, regions=path))
+        return self.changed(regions=regions, files=replace(self.files, regions=path), by_finder=by_finder)
 
 
 @dataclass(eq=False)
@@ -86,10 +90,14 @@ class ImageEntry:
     annotations: tuple[Annotation, ...] = ()
     #: Whether it belongs in the results: it was classified, or came with a folder.
     in_results: bool = False
+    #: Whether it came with a folder, whose files Next image steps through.
+    is_listed: bool = False
     #: Whether layers show it.
     is_open: bool = False
     #: From an examples file: the pixels around its examples, whose classes are annotation ids.
     crops: tuple[AnnotatedImage, ...] = ()
+    #: From an examples file: labels or outlines that no other file holds.
+    stored_regions: Any = None
     #: What to recognise it by while it is closed. Empty if it has never been read.
     shape: tuple[int, ...] = ()
     swatches: tuple[Swatch, ...] = ()
@@ -131,17 +139,27 @@ class ImageEntry:
     def is_shown_by(self, image: Image, first_channel: int = 0) -> bool:
         return image.shape == self.shape and shows(image, self.swatches, first_channel)
 
-    def read(self) -> "ImageEntry":
-        """A copy that has its pixels, and its regions if it has any. This may read files."""
+    def lacks_regions(self, finder: ObjectFinder | None) -> bool:
+        """Whether it has none at hand, but could get them from a file or from the finder."""
+        can_find = finder is not None and self.kind is Kind.REGION
+        is_stored = self.stored_regions is not None or self.content.files.regions
+        return self.content.regions is None and bool(is_stored or can_find)
+
+    def read(self, finder: ObjectFinder | None, progress: Progress | None = None) -> Content:
+        """Its content with the pixels, and the regions if it can have any. This may be slow."""
         content = self.content
-        if content.image is None:
+        if (image := content.image) is None:
             if not content.files.paths:
                 raise ValueError("It is closed, and came from no file. Open it again.")
             image = replace(content.files.read_image(), **content.reading.overrides)
             if self.swatches and not self.is_shown_by(image):
                 raise ValueError("Its file no longer holds the same pixels. Open the image again.")
             content = replace(content, image=image)
-        if content.regions is None and (path := content.files.regions) and content.image:
-            read = content.with_regions(content.files.read_regions(content.image), path)
-            content = replace(read, token=content.token)
-        return replace(self, content=content)
+        if not self.lacks_regions(finder):
+            return content
+        if self.stored_regions is not None:
+            return content.with_regions(self.stored_regions)
+        if path := content.files.regions:
+            return content.with_regions(content.files.read_regions(image), path)
+        assert finder is not None
+        return content.with_regions(finder.find(image, progress), by_finder=True)

@@ -1,211 +1,164 @@
-"""Applying the model to a sheet: classes for its regions, or a map of its image."""
+"""What the present model says of the regions of an image. An older model's word is never given."""
 
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from napari.layers import Image as ImageLayer
-from napari.layers import Labels
 
-from mldcbp.classifier.areas import class_areas
-from mldcbp.classifier.examples import TooFewClasses, naming
+from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.results import as_classified
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.image import Image, PlaneIndex, is_lazy
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.image import PlaneIndex
+from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, one_blas_thread
-from mldcbp.core.runs import relabel
-from mldcbp.features.regions import LabelRegions
-from mldcbp.layers import display, guidance, training
-from mldcbp.layers.results import class_style, restyle
-from mldcbp.layers.sheet import Sheet
-from mldcbp.layers.snapshot import Kind, Snapshot
-from mldcbp.layers.source import Source
-from mldcbp.layers.state import State
-from mldcbp.layers.steps import Steps, Task
-
-_LIVE_MAP_PIXELS = 2**24
+from mldcbp.core.regions import Frame, Regions
+from mldcbp.features.measuring import Measured, collect, measure_regions
+from mldcbp.project.annotations import Kind
+from mldcbp.project.cache import BUDGET, Cache
+from mldcbp.project.entry import Content, ImageEntry
+from mldcbp.project.jobs import Steps, Task
+from mldcbp.project.project import Project
+from mldcbp.project.storage import bytes_in_memory, hold
 
 
-def predict(
-    state: State, sheet: Sheet, planes: list[PlaneIndex] | None = None, *, verify: bool = True
-) -> Steps[pd.DataFrame]:
-    """Classify the regions of some planes, or of all, and show the result."""
-    model, values, dtype = _model(state), state.classes.values(), state.value_type
-    sheet.source.check_view(state.viewer)
-    snapshot, stamp = sheet.snapshot(state.cache, verify=verify), sheet.stamp
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    #: What they hold for.
+    basis: tuple[object, ...]
+    #: The names of the model's classes when they were made.
+    classes: list[str]
+    #: For the frames that have been classified so far.
+    tables: dict[Frame, pd.DataFrame]
+    every_frame: bool
+
+
+def require_model(project: Project) -> TextureClassifier:
+    if project.model is None:
+        raise ValueError("There is no model yet. Train one, or open a saved one.")
+    return project.model
+
+
+def basis(project: Project, entry: ImageEntry) -> tuple[object, ...]:
+    """Everything that a result depends on."""
+    finder = project.finder if entry.lacks_regions(project.finder) else None
+    window = project.window if entry.kind is Kind.STROKE else None
+    return project.model and project.model.head_, entry.content.token, entry.kind, finder, window
+
+
+def tables(project: Project, entry: ImageEntry) -> dict[Frame, pd.DataFrame]:
+    """The frames that the present model has classified, under the classes' present names."""
+    found = project.results.get(entry)
+    if not isinstance(found, Predictions) or found.basis != basis(project, entry):
+        return {}
+    if (names := require_model(project).classes_.tolist()) != found.classes:
+        new = dict(zip(found.classes, names, strict=True))
+        renamed = {frame: _renamed(table, new) for frame, table in found.tables.items()}
+        found = project.results[entry] = replace(found, classes=names, tables=renamed)
+    return found.tables
+
+
+def table_of(project: Project, entry: ImageEntry) -> pd.DataFrame:
+    """Those frames as one table, with the classes that the user has given by now."""
+    names, parts = project.classes.names() | {0: ""}, []
+    for frame, table in sorted(tables(project, entry).items()):
+        values = entry.class_values(entry.kind, frame[0])
+        labels = table["label"].tolist() if "label" in table else [1]
+        given = np.array([names[values.get(label, 0)] for label in labels], str)
+        parts.append(table.assign(file=entry.name, group=entry.group, annotated=given))
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
+def predict(project: Project, entry: ImageEntry, plane: PlaneIndex | None = None) -> Steps[None]:
+    """Classify the frame of one plane, or every frame, unless that has been done."""
+    if entry.annotations or entry.is_open:
+        yield from hold(project, entry)
+    model, known, then = require_model(project), tables(project, entry), basis(project, entry)
+    if known and (project.results[entry].every_frame or any(plane in frame for frame in known)):
+        return
+    read = partial(read_content, replace(entry), project)
+    name, kind, cache, names = entry.name, entry.kind, project.cache, model.classes_.tolist()
 
     @one_blas_thread()
-    def work(progress: Progress | None) -> tuple[dict[PlaneIndex, Any], dict[PlaneIndex, Any]]:
-        tables, painted = {}, {}
-        for index in planes or snapshot.image.plane_indices():
-            with naming(snapshot.file):
-                regions = snapshot.regions(index, progress)
-                table = model.region_table(
-                    index, regions.table, snapshot.counts(model.intake_, index, progress)
-                )
-            tables[index] = table
-            if isinstance(regions, LabelRegions):
-                found = table["predicted"].map(values).fillna(0).to_numpy(dtype)
-                painted[index] = relabel(regions.labels, table["label"].to_numpy(), found)
-        return tables, painted
+    def work(progress: Progress | None) -> Predictions:
+        with naming(name):
+            content = read(progress)
+            annotated = as_classified(model.input_spec_, unannotated(content, kind, name))
+        regions = annotated.regions
+        every = regions.frames()
+        alone = plane is not None and regions.track_axis is None
+        frames = [regions.frame_of(plane or ())] if alone else every
+        measure = partial(_measure, cache, (content.token, kind), model.input_spec_, progress)
+        table = model.predict_table(annotated, frames, progress, measure)
+        ends = np.cumsum([0, *(len(regions.objects(frame)["label"]) for frame in frames)])
+        found = known | {f: table.iloc[ends[n] : ends[n + 1]] for n, f in enumerate(frames)}
+        return Predictions(then, names, found, len(found) == len(every))
 
-    tables, painted = yield Task("Classifying", work)
-    if sheet in state.sheets and state.model is model and sheet.stamp is stamp:
-        keep = sheet.model is model and bool(sheet.tables)
-        sheet.tables, sheet.model = (sheet.tables if keep else {}) | tables, model
-        display.draw_predictions(state, sheet, painted, keep=keep)
-        state.changed.emit()
-    return describe_rows(snapshot, sheet.source, tables, state.classes.names())
+    predictions = yield Task("Classifying", work)
+    if entry in project.entries and then == basis(project, entry):
+        project.results[entry], entry.in_results = predictions, True
+        project.changed.emit()
 
 
-def describe_rows(
-    snapshot: Snapshot,
-    source: Source,
-    tables: dict[PlaneIndex, pd.DataFrame],
-    names: dict[int, str],
-) -> pd.DataFrame:
-    """The planes' tables as one, saying which file they are from and what was annotated."""
-    parts = []
-    for index, table in tables.items():
-        part, after_area = table.copy(), table.columns.get_loc("area") + 1
-        part.insert(
-            after_area,
-            "annotated",
-            pd.Series(snapshot.annotated(index, part["label"], names), dtype=object),
-        )
-        if source.pixel_area:
-            part.insert(after_area, "area_um2", part["area"] * source.pixel_area)
-        part.insert(0, "file", snapshot.file)
-        parts.append(part)
-    return pd.concat(parts, ignore_index=True)
-
-
-def predict_map(state: State, source: Source, *, confidence: bool = False) -> Steps[Labels | None]:
-    """Give every pixel a class. Returns the layer, unless the image was closed meanwhile."""
-    model, image, names = _model(state), source.image(), state.classes.names()
-    source.check_view(state.viewer)
-    window, area = state.window, source.pixel_area
-    names = {value: names[value] for value in model.map_values_.tolist()}
-
-    def work(progress: Progress | None) -> tuple[Any, Any, pd.DataFrame]:
-        labels, certainty = _map(model, model.admit(image), window, confidence, progress)
-        return labels, certainty, class_areas(labels, names, area)
-
-    labels, certainty, areas = yield Task("Mapping", work)
-    if source.layer not in state.viewer.layers or state.model is not model:
-        return None
-    name, results = source.layer.name, state.results
-    layer = results.show(
-        (source, "map"),
-        source,
-        labels,
-        name=f"{name} map",
-        opacity=0.4,
-        **class_style(state.classes),
-    )
-    restyle(layer, state.classes)
-    layer.metadata["map"] = labels, areas.assign(file=source.file)[["file", *areas.columns]]
-    if confidence:
-        style: dict[str, Any] = {"colormap": "magma", "contrast_limits": (0, 1), "opacity": 0.7}
-        results.show(
-            (source, "confidence"),
-            source,
-            certainty,
-            ImageLayer,
-            name=f"{name} confidence",
-            **style,
-        )
-    else:
-        results.remove((source, "confidence"))
-    state.changed.emit()
-    return layer
-
-
-def predict_current(
-    state: State, *, confidence: bool = False, after_training: bool = False
-) -> Steps[None]:
-    """What the Predict button does. Whole images are classified all at once.
-
-    After training, only the plane shown is classified, and its pixels have just been checked.
-    """
-    sheet = state.current
-    if sheet is None:
-        raise ValueError("No image is chosen. Open one first.")
-    if sheet.kind is Kind.STROKES:
-        yield from predict_map(state, sheet.source, confidence=confidence)
+def measure_ahead(project: Project, entry: ImageEntry, plane: PlaneIndex) -> Steps[None]:
+    """Measure a frame while the user is still naming classes, so that predictions come at once."""
+    content, model, settings, cache = entry.content, project.model, project.settings, project.cache
+    if entry.kind is not Kind.REGION or content.image is None or content.regions is None:
         return
-    sheets = state.whole_images() if sheet.kind is Kind.IMAGE else [sheet]
-    with state.frames_paused():
-        for one in sheets:
-            if one not in state.sheets:
-                continue
-            planes = [state.shown_plane(one)] if after_training else None
-            try:
-                yield from predict(state, one, planes, verify=not after_training or not one.marks)
-                one.refusal = ""
-            except ValueError as error:
-                if one is sheet:
-                    raise
-                one.tables, one.refusal = {}, str(error)
+
+    def work(progress: Progress | None) -> None:
+        annotated = unannotated(content, Kind.REGION, "")
+        spec = settings.input_spec_for(annotated) if model is None else model.input_spec_
+        working, frame = spec.prepare(annotated), annotated.regions.frame_of(plane)
+        _measure(cache, (content.token, Kind.REGION), spec, progress, working, frame)
+        import mldcbp.evaluation.scoring  # noqa: F401  It loads scikit-learn, which takes a second.
+
+    yield Task("Measuring the objects", work)
 
 
-def train_and_show(
-    state: State, *, show: bool, confidence: bool = False, verify: bool = True
-) -> Steps[None]:
-    """Train, repaint the plane shown, and score last, since nobody is waiting for that."""
-    yield from training.train(state, verify=verify)
-    sheet = state.current
-    # Mapping a stack or a slide takes too long to be done unasked.
-    slow = (
-        sheet
-        and sheet.kind is Kind.STROKES
-        and np.prod(sheet.source.shape, dtype=float) > _LIVE_MAP_PIXELS
-    )
-    if show and sheet is not None and not slow:
-        yield from predict_current(state, confidence=confidence, after_training=True)
-    yield from training.score(state)
+def read_content(entry: ImageEntry, project: Project, progress: Progress | None = None) -> Content:
+    """For a worker. An image that is read only to be looked at stays for a while in the cache."""
+    if entry.content.image is not None and not entry.lacks_regions(project.finder):
+        return entry.content
+    finder = project.finder
+    key = "content", entry.content.token, finder
+    return project.cache.get(key, lambda: entry.read(finder, progress), bytes_in_memory)
 
 
-def update(state: State, *, confidence: bool = False) -> Steps[None]:
-    """The live loop, which keeps quiet unless there is something to learn and no model to lose."""
-    if not (guidance.training_needs(state) or state.model_is_adopted):
-        with suppress(TooFewClasses):
-            yield from train_and_show(state, show=True, confidence=confidence, verify=False)
+def unannotated(content: Content, kind: Kind, name: str) -> AnnotatedImage:
+    assert content.image is not None
+    regions = Regions(None, content.image.shape) if kind is Kind.IMAGE else content.regions
+    if regions is None:
+        raise ValueError("It has no objects yet. Choose its segmentation, or press Find objects.")
+    return AnnotatedImage(content.image, regions, name=name)
 
 
-def follow_plane(state: State) -> Steps[None]:
-    """Classify a plane as it comes into view, if others of its stack have been."""
-    sheet = state.current
-    if sheet and state.model and sheet.tables:
-        index = state.shown_plane(sheet)
-        if index not in sheet.tables or sheet.model is not state.model:
-            yield from predict(state, sheet, [index])
+def _renamed(table: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
+    columns = {f"probability_{old}": f"probability_{new}" for old, new in names.items()}
+    predicted = pd.Series([names.get(old) for old in table["predicted"]], table.index, object)
+    return table.assign(predicted=predicted).rename(columns=columns)
 
 
-def _model(state: State) -> TextureClassifier:
-    if state.model is None:
-        raise ValueError("There is no model yet. Train one, or open a saved one.")
-    return state.model
-
-
-def _map(
-    model: TextureClassifier, image: Image, window: int, confidence: bool, progress: Progress | None
-) -> tuple[Any, Any]:
-    """A lazy image's map is computed now, or panning would freeze; it is kept compressed."""
-    mapper = model.mapper(image, window)
-    if not is_lazy(image.data):
-        return mapper.whole(image, confidence, progress)
-    import dask.array
-    import zarr
-
-    side = mapper.grid.block_side(mapper.recipe) * mapper.grid.cell
-    chunks = (*[1] * (len(image.shape) - 2), side, side)
-    labels, certainty = (
-        zarr.create_array({}, shape=image.shape, chunks=chunks, dtype=dtype)
-        for dtype in (mapper.values.dtype, np.float32)
-    )
-    for place, some_labels, some_certainty in mapper.tiles(image, progress):
-        labels[place] = some_labels
-        if confidence:
-            certainty[place] = some_certainty.round(2)
-    return dask.array.from_zarr(labels), dask.array.from_zarr(certainty)
+def _measure(
+    cache: Cache,
+    token: object,
+    spec: InputSpec,
+    progress: Progress | None,
+    working: AnnotatedImage,
+    frame: Frame,
+) -> Iterable[Measured]:
+    """The features of a frame, kept family by family unless they would fill the cache."""
+    labels, families = working.regions.objects(frame, progress)["label"], spec.families
+    if 4 * len(labels) * sum(family.width for family in families) > BUDGET // 2:
+        return measure_regions(families, working, frame, progress=progress)
+    about = token, frame, working.image.shape, spec.picked, spec.channel_names
+    found = {family: cache.peek((*about, family)) for family in families}
+    missing: Sequence = [family for family in families if found[family] is None]
+    if missing:
+        measured = measure_regions(missing, working, frame, progress=progress)
+        for family, values in zip(missing, collect(missing, labels, measured), strict=True):
+            found[family] = values
+            cache.put((*about, family), values, values.nbytes)
+    return [(labels, list(found.values()))]

@@ -15,6 +15,7 @@ from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.image import PlaneIndex
 from mldcbp.evaluation.report import Report
 from mldcbp.features.windows import DEFAULT_WINDOW
+from mldcbp.segmentation.finder import ObjectFinder
 from mldcbp.project.annotations import Annotation, Kind, outline_of
 from mldcbp.project.cache import Cache
 from mldcbp.project.classes import Classes, ObjectClass
@@ -40,7 +41,7 @@ class Project:
         #: The untrained classifier whose parameters training uses.
         self.settings, self.window = TextureClassifier(), DEFAULT_WINDOW
         #: How objects are found in images that have no segmentation.
-        self.finder: Any = None
+        self.finder: ObjectFinder | None = None
         self.model: TextureClassifier | None = None
         #: What the model was trained on. None for one from elsewhere, which Live leaves alone.
         self.examples: Examples | None = None
@@ -67,7 +68,8 @@ class Project:
     def example_counts(self, *, strokes: bool = False) -> Counter[int]:
         """How many regions and images, or else strokes, have each class value."""
         every = (annotation for entry in self.entries for annotation in entry.annotations)
-        return Counter(a.value for a in every if (a.kind is Kind.STROKE) == strokes)
+        kinds = {Kind.STROKE} if strokes else {Kind.REGION, Kind.IMAGE}
+        return Counter(annotation.value for annotation in every if annotation.kind in kinds)
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -155,7 +157,7 @@ class Project:
         values = [self.classes.named(*kind).value for kind in given]
         model.map_values_ = np.array(values, self.classes.value_type)
         self.window, self.history = model.window_ or self.window, []
-        self.finder = getattr(model, "object_finder_", None) or self.finder
+        self.finder = model.object_finder_ or self.finder
         self.set_model(model, None, note)
 
     def note_edit(self) -> None:

@@ -21,6 +21,7 @@ from mldcbp.project.annotations import Kind, ObjectKey
 from mldcbp.project.cache import Cache
 from mldcbp.project.crops import Cropper
 from mldcbp.project.entry import ImageEntry
+from mldcbp.project.storage import hold
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
 
@@ -35,6 +36,9 @@ def gather(project: Project, settings: TextureClassifier) -> Steps[Examples]:
     The origins of the examples also have the id of their `entry`.
     """
     strokes, names, cache = project.learns_from_strokes, project.classes.names(), project.cache
+    for entry in list(project.entries):
+        if entry.of_kind(Kind.REGION) and not uses_crops(entry, Kind.REGION):
+            yield from hold(project, entry)
     kinds = [Kind.STROKE] if strokes else [Kind.REGION, Kind.IMAGE]
     sources = [(replace(e), kind) for kind in kinds for e in project.entries if e.of_kind(kind)]
     if not sources:
@@ -106,7 +110,7 @@ def score(project: Project) -> Steps[Report | str]:
     if project.examples is examples:
         project.score = result
         if isinstance(result, Report):
-            model.provenance_["score"] = result.headline()
+            model.provenance_["score"] = result.accuracy
         project.changed.emit()
     return result
 

@@ -1,0 +1,255 @@
+"""Which layers of a viewer show which images of the project."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from napari.layers import Image as ImageLayer
+from napari.layers import Labels, Layer, Shapes
+
+from mldcbp.core.image import PlaneIndex
+from mldcbp.layers.annotated_layer import AnnotatedLayer
+from mldcbp.layers.layer_image import LayerImage
+from mldcbp.layers.result_layers import RESULT
+from mldcbp.layers.strokes import is_our_strokes
+from mldcbp.project import storage
+from mldcbp.project.annotations import Kind
+from mldcbp.project.entry import ImageEntry
+from mldcbp.project.persistence import merge
+from mldcbp.project.project import Project
+
+
+class OpenImages:
+    def __init__(self, viewer: Any, project: Project) -> None:
+        self._viewer, self.project = weakref.ref(viewer), project
+        self._open: dict[ImageLayer, AnnotatedLayer] = {}
+        #: While napari removes a layer, no other may be added or removed.
+        self.is_removing = False
+        #: The pairs of entry and layer that were found not to be one image.
+        self._compared: set[tuple[str, object]] = set()
+        viewer.layers.events.removing.connect(self._guard_canvas)
+        viewer.layers.events.removed.connect(self._on_removed)
+
+    def __iter__(self) -> Iterator[AnnotatedLayer]:
+        return iter(list(self._open.values()))
+
+    @property
+    def viewer(self) -> Any:
+        return self._viewer()
+
+    @property
+    def current(self) -> AnnotatedLayer | None:
+        return self.showing(self.project.current)
+
+    def showing(self, entry: ImageEntry | None) -> AnnotatedLayer | None:
+        return next((shown for shown in self if shown.entry is entry), None)
+
+    def user_layers(self, *kinds: type) -> list[Any]:
+        layers = self.viewer.layers
+        return [layer for layer in layers if isinstance(layer, kinds) and RESULT not in layer.metadata]
+
+    def main_layers(self) -> list[ImageLayer]:
+        """The Image layers that are not further channels of another."""
+        images = self.user_layers(ImageLayer)
+        sources = (self._open[i].source if i in self._open else LayerImage.guess(i, images) for i in images)
+        channels = {layer for source in sources for layer in source.companions}
+        return [layer for layer in images if layer not in channels]
+
+    def own(self, layer: Any) -> Any:
+        """The viewer's layer, given itself, its name, or the proxy that plugins are handed."""
+        if not isinstance(layer, str | Layer):
+            raise TypeError(f"Give a layer or its name, not a {type(layer).__name__}.")
+        if layer not in self.viewer.layers:
+            raise ValueError(f"{layer!r} is not in the viewer. Add it first.")
+        return self.viewer.layers[self.viewer.layers.index(layer)]
+
+    def get(self, image: ImageLayer | str) -> AnnotatedLayer:
+        """What belongs to an Image layer, or to the image of which it is a channel."""
+        layer = self.own(image)
+        if not isinstance(layer, ImageLayer):
+            raise TypeError(f"Give an Image layer, not {layer!r}.")
+        self.recognise()
+        for shown in self:
+            if layer in shown.source.companions:
+                return shown
+        source = LayerImage.guess(layer, self.user_layers(ImageLayer))
+        layer = layer if layer in self._open else source.layer
+        return self._open.get(layer) or self.show(source, ImageEntry(source.name, kind=Kind.IMAGE))
+
+    def show(self, source: LayerImage, entry: ImageEntry) -> AnnotatedLayer:
+        """Make layers the ones that show an entry."""
+        if entry not in self.project.entries:
+            self.project.entries.append(entry)
+        entry.is_open = True
+        shown = self._open[source.layer] = AnnotatedLayer(source, entry, self.project)
+        source.layer.events.data.connect(self._on_image)
+        for name in ("scale", "translate", "rotate", "shear", "affine", "units"):
+            getattr(source.layer.events, name).connect(self._on_edit)
+        return shown
+
+    def choose(self, image: ImageLayer | str, layer: Any, kind: Kind) -> AnnotatedLayer:
+        """Make an image the current one, with the layer in which it is annotated."""
+        shown, project = self.get(image), self.project
+        layer = None if layer is None else self.own(layer)
+        if layer is not None and not isinstance(layer, Labels if kind is Kind.STROKE else Labels | Shapes):
+            raise TypeError(f"Regions come from a Labels or a Shapes layer, not from {layer!r}.")
+        before = project.current, shown.entry.kind
+        project.current, shown.entry.kind = shown.entry, kind
+        try:
+            if layer is not None and kind is Kind.REGION:
+                shown.use_regions(layer, self.plane(shown))
+            else:
+                self.sync(shown)
+            if layer is not None and kind is Kind.STROKE:
+                shown.use_strokes(layer)
+        except ValueError:
+            shown.entry.kind = before[1]
+            raise
+        finally:
+            project.changed.emit()
+        for name in ("data", "features", "paint") if layer is not None else ():
+            with suppress(AttributeError):  # shapes are not painted
+                getattr(layer.events, name).connect(self._on_edit)
+        return shown
+
+    def plane(self, shown: AnnotatedLayer) -> PlaneIndex:
+        return shown.source.shown_plane(self.viewer)
+
+    def sync(self, shown: AnnotatedLayer, *, verify: bool = True) -> None:
+        shown.sync(self.plane(shown), verify=verify)
+
+    def sync_all(self, *, verify: bool = True) -> None:
+        """Every image that has examples or results, and those whose metadata gives a class."""
+        self.recognise()
+        for layer in self.main_layers():
+            if "class" in layer.metadata:
+                self.get(layer)
+        for shown in self:
+            entry, is_current = shown.entry, shown.entry is self.project.current
+            has_class = "class" in shown.source.layer.metadata
+            if is_current or has_class or entry.annotations or shown.strokes or entry.in_results:
+                self.sync(shown, verify=verify)
+
+    def recognise(self) -> None:
+        """Give closed images back to the layers that show their pixels."""
+        closed = [e for e in self.project.entries if not e.is_open and e.swatches]
+        if not closed:
+            return
+        images = self.user_layers(ImageLayer)
+        for same_name in (True, False):  # of equal images, each goes to its namesake
+            for entry in closed:
+                for layer in images if not entry.is_open else ():
+                    if (LayerImage(layer).name == entry.name) == same_name and self._take(entry, layer):
+                        break
+
+    def _take(self, entry: ImageEntry, layer: ImageLayer) -> bool:
+        if (pair := (entry.id, layer.unique_id)) in self._compared:
+            return False
+        shown = self._open.get(layer)
+        is_twin = shown and (shown.entry.swatches or entry.content.image) and shown.entry.annotations
+        if is_twin or (source := self._showing(entry, layer)) is None:
+            if len(entry.swatches[0].checksums) == 1 or entry.shape[-2:] != LayerImage(layer).shape[-2:]:
+                self._compared.add(pair)  # else its other channels may yet be opened
+            return False
+        if shown is not None and (shown.entry.annotations or shown.entry.is_listed):
+            merge(shown.entry, entry)
+            self.project.entries.remove(entry)
+            self.project.history.clear()
+            entry.is_open = True
+            return True
+        new = self.show(source, entry)
+        if shown is not None:
+            new.regions, new.strokes = shown.regions, None
+            self.project.entries.remove(shown.entry)
+            if self.project.current is shown.entry:
+                self.project.current, entry.kind = entry, shown.entry.kind
+        with suppress(ValueError):  # its regions may not fit; the next job says so
+            self.sync(new)
+        return True
+
+    def _showing(self, entry: ImageEntry, layer: ImageLayer) -> LayerImage | None:
+        """How to read a layer, and perhaps others as its channels, so that it shows an entry."""
+        reading, count = entry.content.reading, len(entry.swatches[0].checksums)
+        found: list[ImageLayer] = []
+        channels = 0
+        while channels < count:
+            for other in [i for i in self.user_layers(ImageLayer) if i not in found] if found else [layer]:
+                with suppress(ValueError, IndexError, TypeError):  # it cannot be read in that way
+                    image = LayerImage(other, reading.channel_axis).image()
+                    if entry.is_shown_by(image, channels):
+                        found.append(other)
+                        channels += image.channels
+                        break
+            else:
+                return None
+        return read_as_before(LayerImage(layer, reading.channel_axis, found[1:]), entry)
+
+    def _close(self, shown: AnnotatedLayer) -> None:
+        del self._open[shown.source.layer]
+        self._compared.clear()
+        storage.close(self.project, shown.entry)
+
+    def _on_image(self, event: Any) -> None:
+        if shown := self._open.get(event.source):
+            with suppress(ValueError):
+                if shown.entry.annotations and shown.has_other_pixels():
+                    # The examples stay with the pixels that they were given on.
+                    was_current, old = shown.entry is self.project.current, shown.entry
+                    self._close(shown)
+                    new = self.show(shown.source, ImageEntry(old.name, kind=old.kind, group=old.group))
+                    new.regions = shown.regions
+                    self.project.current = new.entry if was_current else self.project.current
+            self._on_edit(event)
+
+    def _on_edit(self, event: Any) -> None:
+        # Shapes announce each change before they make it, too.
+        layer, is_under_way = event.source, str(getattr(event, "action", "")).endswith("ing")
+        for shown in self:
+            if shown.is_writing or is_under_way:
+                continue
+            if layer is shown.source.layer or layer is shown.regions or layer is shown.strokes:
+                if event.type in {"data", "paint"}:
+                    shown.doubt(layer)
+                if event.type == "paint":  # napari announces a stroke before its pixels change
+                    self.project.revision += 1
+                    self.project.edited.emit()
+                elif not isinstance(layer, Shapes) or len(layer.features) == layer.nshapes:
+                    with suppress(ValueError):  # layers that do not fit are refused by the next job
+                        self.sync(shown, verify=False)
+                    self.project.changed.emit()
+
+    def _guard_canvas(self) -> None:
+        """napari 0.10 sends a removal's OpenGL commands to whichever context is current, and
+        can crash at the next paint if that is the window's and not the canvas's."""
+        with suppress(AttributeError):  # there may be no window
+            self.viewer.window._qt_viewer.canvas.native.makeCurrent()
+
+    def _on_removed(self, event: Any) -> None:
+        gone, self.is_removing = event.value, True
+        try:
+            for shown in self:
+                if gone in (shown.source.layer, shown.regions, shown.strokes):
+                    with suppress(ValueError):  # its last edits
+                        self.sync(shown, verify=False)
+                if gone is shown.source.layer or gone in shown.source.companions:
+                    self._close(shown)
+                shown.regions = None if gone is shown.regions else shown.regions
+                shown.strokes = None if gone is shown.strokes else shown.strokes
+            self.project.changed.emit()
+        finally:
+            self.is_removing = False
+
+
+def read_as_before(source: LayerImage, entry: ImageEntry) -> LayerImage:
+    reading = entry.content.reading
+    source.plane_axes = reading.overrides.get("plane_axes")
+    source.downsample, source.tracks = reading.overrides.get("downsample", 1.0), reading.tracks
+    source.undecided = source.undecided and not reading.overrides
+    return source
+
+
+def kind_of(layer: Layer | None, *, strokes: bool = False) -> Kind:
+    if strokes or is_our_strokes(layer):
+        return Kind.STROKE
+    return Kind.IMAGE if layer is None else Kind.REGION

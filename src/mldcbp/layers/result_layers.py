@@ -1,0 +1,149 @@
+"""The layers that the plugin adds. Each is updated in place; the user's own are never replaced."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from napari.layers import Labels, Layer, Shapes
+from napari.utils.colormaps import DirectLabelColormap
+
+from mldcbp.core.colours import default_colour
+from mldcbp.core.image import PlaneIndex, is_lazy
+from mldcbp.layers.layer_image import LayerImage, place
+from mldcbp.project.classes import Classes
+
+#: The Image layer that a result lies on, or None, and what tells it from its other results.
+Role = tuple[Any, str]
+
+#: The key in a layer's metadata that marks it as a result.
+RESULT = "mldcbp_result"
+#: A layer with a longer side is given a pyramid, or showing it would read all of it.
+_LONGEST_SIDE = 8192
+
+
+class ResultLayers:
+    def __init__(self, viewer: Callable[[], Any]) -> None:
+        self._viewer = viewer
+        self._layers: dict[Role, Layer] = {}
+
+    def get(self, role: Role) -> Any:
+        layer = self._layers.get(role)
+        return layer if layer is not None and layer in self._viewer().layers else None
+
+    def roles(self) -> list[Role]:
+        return list(self._layers)
+
+    def on(self, image: Layer) -> list[Any]:
+        return [layer for role in self._layers if role[0] is image and (layer := self.get(role))]
+
+    def remove(self, role: Role) -> None:
+        layer = self.get(role)
+        self._layers.pop(role, None)
+        if layer is not None:
+            self._viewer().layers.remove(layer)
+
+    def add(self, role: Role, layer: Layer) -> Any:
+        """Put a layer in the place of its forerunner, leaving the user's selection as it is."""
+        self.remove(role)
+        layers = self._viewer().layers
+        active = layers.selection.active
+        layer.metadata[RESULT], layer.editable = True, False
+        self._layers[role] = layer
+        layers.append(layer)
+        if active is not None:
+            layers.selection.active = active
+        return layer
+
+    def show(
+        self,
+        source: LayerImage,
+        what: str,
+        data: Any,
+        kind: type[Layer] = Labels,
+        *,
+        blank: int | None = None,
+        **style: Any,
+    ) -> Any:
+        """Show an array that spans the image. Zoomed out, a huge one is `blank`, if given."""
+        levels = [source.to_layer(level) for level in _pyramid(data, blank)]
+        role, multiscale, placement = (source.layer, what), len(levels) > 1, source.placement(data.shape)
+        content, layer = levels if multiscale else levels[0], self.get(role)
+        fits = isinstance(layer, kind) and (layer.multiscale, layer.data.shape) == (multiscale, levels[0].shape)
+        if not fits:
+            layer = self.add(role, kind(content, multiscale=multiscale, **placement, **style))
+        else:
+            layer.data, layer.editable = content, False
+            place(layer, placement)
+        layer.metadata["plane_shape"] = data.shape[-2:]
+        return layer
+
+    def show_planes(
+        self, source: LayerImage, what: str, planes: Mapping[PlaneIndex, Any], like: Any, **style: Any
+    ) -> Any:
+        """Show labels on some planes, and nothing on the others. `like` is one such plane."""
+        stack, dtype = source.shape[:-2], np.result_type(np.uint8, *(p.dtype for p in planes.values()))
+        if is_lazy(like):
+            import dask.array
+
+            empty = dask.array.zeros(like.shape[-2:], dtype=dtype, chunks=2048)
+            every = [planes.get(index, empty) for index in np.ndindex(*stack)]
+            data = dask.array.stack(every).reshape(*stack, *like.shape[-2:])
+        elif () in planes:
+            data = planes[()]
+        else:
+            data = np.zeros((*stack, *like.shape[-2:]), dtype)
+            for index, plane in planes.items():
+                data[index] = plane
+        return self.show(source, what, data, **style)
+
+    def show_shapes(self, role: Role, data: list[np.ndarray], **style: Any) -> Shapes:
+        """Triangulating shapes is slow, so the layer keeps them until they change."""
+        layer, geometry = self.get(role), [shape.tobytes() for shape in data]
+        if not isinstance(layer, Shapes) or layer.ndim != data[0].shape[1]:
+            layer = self.add(role, Shapes(data, opacity=1, **style))
+        elif layer.metadata["geometry"] != geometry:
+            layer.data = []
+            layer.add(data, shape_type=style["shape_type"], edge_width=style["edge_width"])
+            layer.editable = False
+        layer.metadata["geometry"] = geometry
+        return layer
+
+    def follow(self, source: LayerImage) -> None:
+        """Keep the results on an image that has been moved."""
+        for layer in self.on(source.layer):
+            if "plane_shape" in layer.metadata and layer.ndim == source.layer.ndim:
+                place(layer, source.placement(layer.metadata["plane_shape"]))
+
+
+def class_style(classes: Classes) -> dict[str, Any]:
+    """Colours for a layer of class values, and their names for the status bar."""
+    names = {0: "", **classes.names()}
+    # A value that is painted shows in its future colour before it is a class.
+    future = {value: default_colour(value) for value in range(1, 21)}
+    return {
+        "colormap": direct_colours(future | classes.colours()),
+        "features": pd.DataFrame({"index": list(names), "class": list(names.values())}),
+    }
+
+
+def restyle(layer: Labels, classes: Classes, *, with_names: bool = True) -> None:
+    """Assigning colours redraws the layer, so do it only when a class has changed."""
+    if layer.metadata.get("classes") != classes.all:
+        layer.metadata["classes"], style = classes.all, class_style(classes)
+        layer.colormap = style["colormap"]
+        if with_names:
+            layer.features = style["features"]
+
+
+def direct_colours(colours: Mapping[int, Any]) -> DirectLabelColormap:
+    return DirectLabelColormap(color_dict=dict([*colours.items(), (None, "transparent")]))
+
+
+def _pyramid(data: Any, blank: int | None) -> list[Any]:
+    levels = [data]
+    if max(data.shape[-2:]) > _LONGEST_SIDE:
+        while max(levels[-1].shape[-2:]) > _LONGEST_SIDE // 4:
+            smaller = levels[-1][..., ::2, ::2]
+            levels.append(smaller if blank is None or not is_lazy(data) else np.full_like(smaller, blank))
+    return levels
