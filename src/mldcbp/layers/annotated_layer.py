@@ -61,6 +61,10 @@ class AnnotatedLayer:
         self._checksums.pop(layer, None)
         layer.metadata[_EDITS] = layer.metadata.get(_EDITS, 0) + 1
 
+    def take_as_read(self) -> None:
+        """The layers were made from the entry, so its measurements and results still hold."""
+        self._seen["image"] = self._look(verify=True)
+
     def use_regions(self, layer: Labels | Shapes, shown: PlaneIndex) -> None:
         if isinstance(layer, Labels):
             labels_on(layer, self.source)  # refuses labels that do not fit
@@ -90,7 +94,7 @@ class AnnotatedLayer:
         if self.is_writing:
             return
         changed = self._sync_image(verify)
-        if self.regions is not None and self.entry.kind is Kind.REGION:
+        if self.regions is not None and (self.entry.kind is Kind.REGION or self.entry.confined):
             changed = self._sync_regions(verify) or changed
         if self.strokes is not None and self._is_new("strokes", self._checksum(self.strokes, verify)):
             known = set(self._project.classes.names())
@@ -135,9 +139,8 @@ class AnnotatedLayer:
 
     def _sync_image(self, verify: bool) -> bool:
         source, entry = self.source, self.entry
-        entry.name = source.name
-        look = source.reading(), source.undecided, [self._checksum(a, verify) for a in source.layers]
-        if not self._is_new("image", look):
+        entry.name = entry.name if entry.is_listed else source.name
+        if not self._is_new("image", look := self._look(verify)):
             return False
         image, old, reading = source.image(), entry.content.regions, source.reading()
         fits = old is not None and old.shape == image.shape
@@ -146,6 +149,10 @@ class AnnotatedLayer:
         entry.content = entry.content.changed(image=image, regions=regions, reading=reading, files=files)
         self._seen["image"] = look
         return bool(entry.annotations)
+
+    def _look(self, verify: bool) -> object:
+        checksums = [self._checksum(layer, verify) for layer in self.source.layers]
+        return self.source.reading(), self.source.undecided, checksums
 
     def _sync_regions(self, verify: bool) -> bool:
         layer, entry = self.regions, self.entry

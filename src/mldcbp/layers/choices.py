@@ -5,89 +5,103 @@ from typing import NamedTuple
 import numpy as np
 from napari.layers import Image, Labels, Layer, Shapes
 
-from mldcbp.layers.geometry import label_planes
-from mldcbp.layers.snapshot import Kind
-from mldcbp.layers.source import Source
-from mldcbp.layers.state import State
+from mldcbp.layers.annotated_layer import AnnotatedLayer
+from mldcbp.layers.geometry import labels_on
+from mldcbp.layers.layer_image import LayerImage
+from mldcbp.layers.open_images import OpenImages
+from mldcbp.layers.strokes import MOST_NEW_CLASSES, is_our_strokes
+from mldcbp.project.annotations import Kind
+
+_AXIS_WORDS = {"Z": "slices", "T": "frames", "R": "positions"}
 
 
 class Target(NamedTuple):
-    """With no layer: the whole image, or strokes that are yet to be painted."""
+    """What is classified. Regions and strokes may have no layer yet."""
 
+    kind: Kind = Kind.IMAGE
     layer: Layer | None = None
-    strokes: bool = False
 
 
-def targets(state: State, *, maps: bool) -> list[tuple[str, Target]]:
+def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]]:
     """Every choice, with its description."""
-    labels = state.user_layers(Labels)
-    found = [
-        (f"Objects of {layer.name}", Target(layer))
-        for layer in labels
-        if not layer.metadata.get("strokes")
+    labels, shapes = images.user_layers(Labels), images.user_layers(Shapes)
+    found = [(f"Objects of {own.name}", Target(Kind.REGION, own)) for own in labels if not is_our_strokes(own)]
+    found += [(f"Shapes of {own.name}", Target(Kind.REGION, own)) for own in shapes]
+    if not to_classify:
+        return [*found, ("The whole image", Target())]
+    return [
+        *found,
+        ("Objects, still to be found", Target(Kind.REGION)),
+        ("Whole images", Target()),
+        ("Every pixel, from new strokes", Target(Kind.STROKE)),
+        *((f"Every pixel, from {own.name}", Target(Kind.STROKE, own)) for own in labels),
     ]
-    found += [(f"Shapes of {layer.name}", Target(layer)) for layer in state.user_layers(Shapes)]
-    found.append(("Whole images" if maps else "The whole image", Target()))
-    if maps:
-        found.append(("Every pixel, from new strokes", Target(None, True)))
-        found += [(f"Every pixel, from {layer.name}", Target(layer, True)) for layer in labels]
-    return found
 
 
-def likely_target(state: State, source: Source, *, maps: bool) -> Target:
+def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: bool) -> Target:
     """What was used with this image before; else a layer that was added along with it."""
-    used = [
-        sheet
-        for sheet in state.sheets
-        if sheet.source is source
-        and (sheet.marks or (maps and sheet.layer is not None and sheet.kind is Kind.STROKES))
-    ]
-    if used:
-        return Target(used[-1].layer, used[-1].kind is Kind.STROKES)
-    layers, images = state.user_layers(Image, Labels, Shapes), state.user_layers(Image)
+    entry, source = shown.entry, shown.source
+    in_use = entry.annotations or entry.in_results
+    if in_use and (shown.layer is not None or entry.kind is not Kind.REGION):
+        if to_classify or entry.kind is not Kind.STROKE:
+            return Target(entry.kind, shown.layer)
+    layers, pictures = images.user_layers(Image, Labels, Shapes), images.main_layers()
     after = layers[layers.index(source.layer) + 1 :]
-    along = after[: next((n for n, layer in enumerate(after) if layer in images), None)]
-    named = [layer for layer in layers if layer.name.startswith(source.layer.name)]
-    for layer in reversed([*(layers if len(images) == 1 else ()), *along, *named]):
-        if target := target_for(layer, source, maps=maps):
+    along = after[: next((n for n, layer in enumerate(after) if layer in pictures), None)]
+    stem = source.layer.name if not source.companions else source.name.split(".")[0]
+    named = [own for own in layers if own.name.startswith(stem) and not own.name[len(stem) :][:1].isdigit()]
+    for layer in reversed([*(layers if len(pictures) == 1 else ()), *along, *named]):
+        if target := target_for(layer, source, to_classify=to_classify):
             return target
-    return Target(None, maps and len(images) == 1 and "class" not in source.layer.metadata)
+    if not to_classify or "class" in source.layer.metadata:
+        return Target()
+    project = images.project
+    others = [own.kind for own in project.entries if own.of_kind(own.kind)]
+    usual = project.model and project.model.job_
+    is_slide = source.layer.multiscale or source.layer.rgb and len(pictures) == 1 and not entry.is_listed
+    first_guess = Kind.STROKE if is_slide else Kind.REGION
+    return Target(entry.kind if in_use else Kind(usual or (others[-1] if others else first_guess)))
 
 
-def target_for(layer: Layer, source: Source, *, maps: bool) -> Target | None:
+def target_for(layer: Layer, source: LayerImage, *, to_classify: bool) -> Target | None:
     """What a layer is most likely for, if it can be used with the image at all."""
     if not isinstance(layer, Labels):
-        return Target(layer) if isinstance(layer, Shapes) else None
+        return Target(Kind.REGION, layer) if isinstance(layer, Shapes) else None
     try:
-        label_planes(layer, source)
+        labels_on(layer, source)
     except ValueError:
         return None
+    if is_our_strokes(layer):
+        return Target(Kind.STROKE, layer) if to_classify else None
     named_so = any(word in layer.name.lower() for word in ("stroke", "scribble"))
     blank = isinstance(layer.data, np.ndarray) and layer.data.size < 2**26 and not layer.data.any()
-    if layer.metadata.get("strokes"):
-        return Target(layer, True) if maps else None
-    return Target(layer, maps and (named_so or blank))
+    return Target(Kind.STROKE if to_classify and (named_so or blank) else Kind.REGION, layer)
 
 
-def describe_axes(source: Source) -> str:
+def may_hold_classes(layer: Layer, known: int) -> bool:
+    """A Labels layer with far more values than there are classes is a segmentation."""
+    if not isinstance(layer, Labels):
+        return True
+    return isinstance(layer.data, np.ndarray) and int(layer.data.max(initial=0)) <= known + MOST_NEW_CLASSES
+
+
+def describe_reading(source: LayerImage) -> str:
     """How an image is read, in a few words."""
     if source.undecided:
         return "Channels or planes? Choose"
-    *planes, height, width = source.shape
-    own = (
-        3
-        if source.layer.rgb
-        else 1
-        if source.channel_axis is None
-        else source.layer.level_shapes[0][source.channel_axis]
-    )
-    count = own * (1 + len(source.companions))
-    parts = [
-        f"{height}×{width}",
-        "grey" if count == 1 else "RGB" if source.layer.rgb and count == 3 else f"{count} channels",
-    ]
-    if planes:
-        parts.append(f"{'×'.join(map(str, planes))} planes")
-    if source.layer.multiscale:
-        parts.append(f"level {source.level}")
-    return ", ".join(parts)
+    (*planes, height, width), layer = source.shape, source.layer
+    own = 1 if source.channel_axis is None else layer.level_shapes[0][source.channel_axis]
+    count = (3 if layer.rgb else own) * len(source.layers)
+    colour = "grey" if count == 1 else "RGB" if layer.rgb and count == 3 else f"{count} channels"
+    parts = [f"{height}×{width}", colour]
+    parts += [f"{n} {_AXIS_WORDS.get(a, 'planes')}" for n, a in zip(planes, source.letters, strict=True)]
+    downsample = source.reading().overrides["downsample"]
+    if source.pixel_size or downsample != 1:
+        parts.append(describe_resolution(source, downsample))
+    return ", ".join(parts + ["tracks"] * source.reading().tracks)
+
+
+def describe_resolution(source: LayerImage, downsample: float) -> str:
+    if source.pixel_size and source.reading().overrides["calibrated"]:
+        return f"{source.pixel_size[1] * downsample:.3g} µm per pixel"
+    return "full size" if downsample == 1 else f"1/{downsample:.3g} size"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from napari.layers import Image as ImageLayer
-from napari.layers import Labels, Shapes
+from napari.layers import Labels, Points, Shapes
 from napari.utils.colormaps.standardize_color import transform_color
 
 from mldcbp.core.image import PlaneIndex
@@ -16,7 +16,7 @@ from mldcbp.layers import features_table
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.contours import outline
 from mldcbp.layers.geometry import lay_on, outline_paths
-from mldcbp.layers.layer_image import PLACEMENT, finest, place
+from mldcbp.layers.layer_image import PLACEMENT, LayerImage, finest, place
 from mldcbp.layers.open_images import OpenImages
 from mldcbp.layers.result_layers import ResultLayers, class_style, restyle
 from mldcbp.layers.strokes import is_our_strokes
@@ -68,6 +68,20 @@ class Display:
         self._drawn = {r: made for r, made in self._drawn.items() if r[0] is not image or self.layers.get(r)}
         self.refresh()
 
+    def shows(self, source: LayerImage) -> bool:
+        """Whether an image is still in the viewer, after work that took a while."""
+        return self._images.viewer is not None and source.layer in self._images.viewer.layers
+
+    def mark(self, shown: AnnotatedLayer, plane: PlaneIndex, centre: np.ndarray, size: float) -> None:
+        """Ring an object, until the next example is given."""
+        point = np.zeros(shown.source.layer.ndim)
+        point[shown.source.axes] = *plane, *centre
+        role, look = (shown.source.layer, "marker"), {"face_color": "transparent", "border_color": "white"}
+        if (layer := self.layers.get(role)) is None:
+            layer = self.layers.add(role, Points(point, name="marker", border_width=0.04, **look, **shown.source.placement()))
+        layer.data, layer.size, layer.visible, layer.editable = point[None], 1.5 * size + 4, True, False
+        self._needs(shown, "marker", shown.entry.annotations)
+
     def refresh(self) -> None:
         self._is_outdated = True
         if self._pauses or self._images.is_removing or self._images.viewer is None:
@@ -113,6 +127,8 @@ class Display:
             self._draw_objects(shown)
         if regions is not None and shown.regions is not None and self._speaks_for(shown):
             self._draw_table(shown)
+        if self._needs(shown, "marker", entry.annotations) and (marker := self.layers.get((source.layer, "marker"))):
+            marker.visible = False
         self._draw_detached(shown)
         self._draw_map(shown)
         if shown.strokes is not None:
@@ -171,7 +187,7 @@ class Display:
             for index in frame
         }
         name = f"{own.name} {what}"
-        style = {} if isinstance(before, Labels) and before.data.shape[-2:] == labels.shape[-2:] else class_style(classes)
+        style = {} if isinstance(before, Labels) else class_style(classes)
         layer = self.layers.show_planes(source, what, planes, labels, name=name, opacity=opacity, **style)
         if layer is not before:  # once, so that the user may fill them again
             layer.metadata["classes"] = classes.all if style else None
@@ -257,11 +273,11 @@ class Display:
                 self.layers.remove((source.layer, what))
             return
         name, style = source.layer.name, class_style(self._project.classes)
-        self.layers.show(source, "map", found.labels, name=f"{name} map", opacity=0.4, **style)
+        self.layers.show(source, "map", found.labels, part_of=found.part_of, name=f"{name} map", opacity=0.4, **style)
         if found.confidence is None:
             self.layers.remove((source.layer, "confidence"))
         else:
-            look: Any = {"colormap": "magma", "contrast_limits": (0, 1), "opacity": 0.7}
+            look: Any = {"colormap": "magma", "contrast_limits": (0, 1), "opacity": 0.7, "part_of": found.part_of}
             self.layers.show(source, "confidence", found.confidence, ImageLayer, name=f"{name} confidence", **look)
 
     def _draw_frames(self) -> None:

@@ -32,13 +32,20 @@ def is_new(layer: Labels | Shapes) -> bool:
     return _RECORD not in layer.metadata
 
 
-def take_edits(layer: Labels | Shapes) -> dict[int, str | None]:
-    """The classes that were given or, as None, erased since the table was last seen."""
-    table, seen = _by_label(layer), layer.metadata.get(_RECORD, _Record())
+def listed_classes(layer: Labels | Shapes) -> dict[int, str]:
+    """The labels that have something in the column "class"."""
+    table = _by_label(layer)
     names = table["class"].dropna().astype(str).str.strip() if "class" in table else pd.Series()
     named = names[(names != "") & (names.index != 0)]
-    agreed = named[named.groupby(level=0).transform("nunique") == 1]  # a row for each frame, say
-    classes = {int(label): name for label, name in agreed.items()}
+    if not named.index.is_unique:  # a row for each frame, say
+        named = named[named.groupby(level=0).transform("nunique") == 1]
+    return {int(label): name for label, name in named.items()}
+
+
+def take_edits(layer: Labels | Shapes) -> dict[int, str | None]:
+    """The classes that were given or, as None, erased since the table was last seen."""
+    table, classes = _by_label(layer), listed_classes(layer)
+    seen = layer.metadata.get(_RECORD, _Record())
     edits: dict[int, str | None] = {n: c for n, c in classes.items() if seen.classes.get(n) != c}
     # A blank erases a class only in the table that we wrote, not in one that took its place.
     if tuple(table.columns) == seen.columns and table.index.equals(seen.ours.index):

@@ -1,145 +1,146 @@
-"""Files and data sets as layers, with their axes, pixel sizes and classes."""
+"""Images from files as layers: those of a project, of a folder and of a data set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from napari.layers import Image as ImageLayer
-from napari.layers import Shapes
-from napari.viewer import current_viewer
+from napari.layers import Layer, Shapes
 
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.datasets.dataset import Dataset
-from mldcbp.io.images.reading import AmbiguousAxesError, ImageFile, is_image_file, read_image
-from mldcbp.io.regions.reading import is_roi_file, read_rois
+from mldcbp.io.images.reading import ImageFile, read_image
+from mldcbp.layers import reader
+from mldcbp.layers.annotated_layer import ORIGIN, AnnotatedLayer, checksum_of
+from mldcbp.layers.display import Display
 from mldcbp.layers.geometry import shapes_layer
-from mldcbp.layers.preparing import prepare_shapes
-from mldcbp.layers.source import Source
-from mldcbp.layers.state import State
-from mldcbp.layers.steps import Steps, Task
-
-LayerData = tuple[Any, dict[str, Any], str]
+from mldcbp.layers.layer_image import LayerImage
+from mldcbp.layers.open_images import OpenImages, read_as_before
+from mldcbp.layers.strokes import new_strokes_layer
+from mldcbp.layers.warm_up import warm_up_shapes
+from mldcbp.project.annotations import Kind
+from mldcbp.project.entry import ImageEntry
+from mldcbp.project.jobs import Steps, Task
+from mldcbp.project.storage import hold
 
 #: napari slows down with every layer.
 MAX_OPENED = 60
-
 _FOR_REVIEW = "mldcbp_review"
 
 
-def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:
-    """napari's entry point."""
-    if isinstance(path, list):
-        return None
-    return _read_regions if is_roi_file(path) else _read_pixels if is_image_file(path) else None
+def open_entry(images: OpenImages, display: Display, entry: ImageEntry) -> Steps[AnnotatedLayer]:
+    """Add the layers of a closed image, with its regions or strokes, and choose it."""
+    yield from hold(images.project, entry)
+    if (content := entry.content).regions is not None and content.regions.are_drawn:
+        yield from warm_up_shapes(display)
+    if (shown := images.showing(entry)) is None:
+        assert content.image is not None
+        with display.paused():
+            about = {"path": content.files.paths[0] if content.files.paths else None, "series": content.files.series}
+            found = reader.image_layer_data(content.image, Path(entry.name).name.split(".")[0], **about)
+            layers = [images.viewer.add_layer(reader.as_layer(data)) for data in found]
+            layers[0].metadata["file"] = entry.name
+            source = read_as_before(LayerImage(layers[0], None, layers[1:]), entry)
+            source.undecided = False
+            shown = images.show(source, entry)
+            shown.take_as_read()
+            add_own_layers(images, shown)
+    return images.choose(shown.source.layer, shown.layer, entry.kind)
 
 
-def open_regions(state: State, source: Source, path: PathLike) -> Steps[Shapes]:
+def add_own_layers(images: OpenImages, shown: AnnotatedLayer, *, labels: bool = True) -> None:
+    """Show the regions and the strokes that an entry has, and that no layer shows."""
+    entry, source, content = shown.entry, shown.source, shown.entry.content
+    before, name = images.project.current, _stem(shown)
+    regions = entry.stored_regions if content.regions is None else content.regions.source
+    kind, layer = entry.kind, None
+    if shown.regions is None and isinstance(regions, list):
+        layer = shapes_layer([replace(o, class_name="") if entry.annotations else o for o in regions], source, f"{name} regions")
+    elif shown.regions is None and regions is not None and labels:
+        layer = labels_layer(shown, regions, f"{name} objects", content.files.regions, by_finder=content.by_finder)
+    if layer is not None:
+        images.choose(source.layer, images.viewer.add_layer(layer), Kind.REGION)
+    if shown.strokes is None and entry.of_kind(Kind.STROKE):
+        images.choose(source.layer, images.viewer.add_layer(new_strokes_layer(source)), Kind.STROKE)
+    images.project.current, entry.kind = before or entry, kind
+
+
+def labels_layer(shown: AnnotatedLayer, labels: Any, name: str, path: Path | None, *, by_finder: bool) -> Layer:
+    """A segmentation that remembers where it is from, until it is edited."""
+    data = shown.source.to_layer(labels.copy())
+    layer = reader.as_layer((data, {"name": name, **shown.source.placement()}, "labels"))
+    layer.metadata[ORIGIN] = checksum_of(layer), path, by_finder
+    return layer
+
+
+def show_objects(images: OpenImages, shown: AnnotatedLayer, labels: Any, *, by_finder: bool) -> Layer:
+    """Add and choose objects, in the place of any that were found before and not edited since."""
+    old, was_found = shown.regions, shown.entry.content.by_finder
+    if was_found and old is not None:
+        images.viewer.layers.remove(old)
+    layer = labels_layer(shown, labels, f"{_stem(shown)} objects", None, by_finder=by_finder)
+    images.choose(shown.source.layer, images.viewer.add_layer(layer), Kind.REGION)
+    return layer
+
+
+def _stem(shown: AnnotatedLayer) -> str:
+    source = shown.source
+    return Path(shown.entry.name).name.split(".")[0] if source.companions else str(source.layer.name)
+
+
+def close_layers(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
+    shared = {layer for other in images if other is not shown for layer in (other.regions, other.strokes)}
+    own = [layer for layer in (shown.regions, shown.strokes) if layer is not None and layer not in shared]
+    with display.paused():
+        for layer in [*display.layers.on(shown.source.layer), *shown.source.layers, *own]:
+            images.viewer.layers.remove(layer)
+
+
+def open_regions(images: OpenImages, display: Display, source: LayerImage, path: PathLike) -> Steps[Shapes]:
     """An ImageJ or QuPath file as shapes that lie on the image."""
-    outlines = yield Task("Reading regions", lambda _: _read_outlines(path, source))
-    yield from prepare_shapes(state)
-    return state.viewer.add_layer(shapes_layer(outlines, source, Path(path).stem))
+    outlines = yield Task("Reading regions", lambda _: reader.read_outlines(path, source.layer, source.axes))
+    yield from warm_up_shapes(display)
+    return images.viewer.add_layer(shapes_layer(outlines, source, Path(path).stem))
 
 
-def open_images(
-    state: State, dataset: Dataset, chosen: Sequence[int], *, with_classes: bool
+def lay_out(
+    images: OpenImages, display: Display, dataset: Dataset, chosen: Sequence[int], *, with_classes: bool
 ) -> Steps[list[ImageLayer]]:
     """Lay images of a data set side by side, in the place of any opened just to look at."""
     if len(chosen) > MAX_OPENED:
-        raise ValueError(
-            f"That is {len(chosen)} images, and the limit is {MAX_OPENED}. Open fewer."
-        )
+        raise ValueError(f"That is {len(chosen)} images, and the limit is {MAX_OPENED}. Open fewer.")
 
-    def read(progress: Progress | None) -> list[ImageFile]:
-        jobs = [(dataset.paths[number],) for number in chosen]
-        return list(
-            run_jobs(
-                lambda path: read_image(path, axes=dataset.images.axes), jobs, len(jobs), progress
-            )
-        )
+    def read(progress: Progress | None) -> list[Any]:
+        return list(run_jobs(dataset.images.image, zip(chosen), len(chosen), progress))
 
-    files = yield Task("Opening images", read)
+    pictures = yield Task("Opening images", read)
     if with_classes:
-        yield from prepare_shapes(state)
-    viewer, layers = state.viewer, []
-    for layer in state.user_layers(ImageLayer):
+        yield from warm_up_shapes(display)
+    viewer, firsts = images.viewer, []
+    for layer in images.user_layers(ImageLayer):
         if _FOR_REVIEW in layer.metadata:
             viewer.layers.remove(layer)
     top = viewer.layers.extent.world[1, -2] if len(viewer.layers) else 0
-    pitch = 1.05 * np.max(
-        [np.multiply(f.image.shape[-2:], f.pixel_size or 1) for f in files], axis=0
-    )
-    across = int(np.ceil(np.sqrt(len(files))))
-    with state.frames_paused():
-        for place, (number, file) in enumerate(zip(chosen, files, strict=True)):
-            data, arguments, _ = layer_data(file)
+    pitch = 1.05 * np.max([np.multiply(p.shape[-2:], p.pixel_size or 1) for p in pictures], axis=0)
+    across = int(np.ceil(np.sqrt(len(pictures))))
+    with display.paused():
+        for place, (number, picture) in enumerate(zip(chosen, pictures, strict=True)):
             name, kind = dataset.names[number], str(dataset.classes[number])
-            role = {"class": kind} if with_classes else {_FOR_REVIEW: True}
-            arguments["metadata"] |= {"file": name, **role}
             corner = pitch * divmod(place, across) + (top and top + pitch[0] / 10, 0)
-            translate = [0] * (len(arguments["scale"]) - 2) + corner.tolist()
-            layers.append(
-                viewer.add_image(data, **arguments | {"name": name, "translate": translate})
-            )
-            if dataset.groups is not None:
-                state.source(layers[-1]).group = str(dataset.groups[number])
+            layers = []
+            for data, arguments, _ in reader.image_layer_data(picture, name, dataset.paths[number]):
+                arguments["metadata"] |= {"file": name} | ({} if with_classes else {_FOR_REVIEW: True})
+                arguments["translate"][-2:] = corner.tolist()
+                layers.append(viewer.add_image(data, **arguments))
+            firsts.append(layers[0])
+            if with_classes:
+                layers[0].metadata["class"] = kind
+                shown = images.get(layers[0])
+                shown.entry.group = "" if dataset.groups is None else str(dataset.groups[number])
+                images.sync(shown)
             yield Task("Opening images", lambda _: None)  # lets the window breathe
-    state.adopt_classed_images()
-    viewer.fit_to_view(layers=[layer for layer in layers if layer in viewer.layers])
-    state.changed.emit()
-    return layers
-
-
-def layer_data(file: ImageFile) -> LayerData:
-    axes = file.axes.removesuffix("S")
-    arguments: dict[str, Any] = {
-        "name": file.path.name.split(".")[0],
-        "axis_labels": tuple(axes),
-        "multiscale": len(file.levels) > 1,
-        "scale": [1.0] * (len(axes) - 2) + list(file.pixel_size or (1.0, 1.0)),
-        "metadata": {},
-    }
-    if file.pixel_size:
-        arguments["units"] = ["pixel"] * (len(axes) - 2) + ["um", "um"]
-    data = file.levels if arguments["multiscale"] else file.data
-    if file.class_names is None or file.data.dtype.kind == "f":
-        return data, arguments | {"rgb": file.rgb}, "image"
-    # Not "class", or each value would be taken for an annotated object.
-    features = {"index": list(file.class_names), "name": list(file.class_names.values())}
-    return data, arguments | {"features": features}, "labels"
-
-
-def _read_pixels(path: str) -> list[LayerData]:
-    try:
-        return [layer_data(read_image(path))]
-    except AmbiguousAxesError as error:  # the widgets ask
-        data, arguments, kind = layer_data(
-            read_image(path, axes=_plane_letters(error.shape) + "YX")
-        )
-        del arguments["axis_labels"]
-        return [(data, arguments | {"metadata": {"axes_unknown": True}}, kind)]
-
-
-def _read_regions(path: str) -> list[LayerData]:
-    """Their coordinates are pixels, so they take the place of the topmost image."""
-    viewer, name = current_viewer(), Path(path).stem
-    images = [layer for layer in (viewer.layers if viewer else ()) if isinstance(layer, ImageLayer)]
-    source = Source.guess(images[-1] if images else ImageLayer(np.zeros((1, 1))))
-    return [shapes_layer(_read_outlines(path, source), source, name).as_layer_data_tuple()]
-
-
-def _read_outlines(path: PathLike, source: Source) -> list[Outline]:
-    planes = "".join(source.layer.axis_labels[axis] for axis in source.axes[:-2]).upper()
-    if len(planes) != len(source.shape) - 2 or not planes.isalpha():
-        planes = _plane_letters(source.shape)
-    described = ImageFile(Path(source.file), [np.broadcast_to(0, source.shape)], f"{planes}YX")
-    outlines = read_rois(path, described)
-    if not any(len(outline.rings) for outline in outlines):
-        raise ValueError(f"{Path(path).name} holds only points or lines. Regions need an area.")
-    return outlines
-
-
-def _plane_letters(shape: Sequence[int]) -> str:
-    return "RTZ"[5 - len(shape) :]
+    viewer.fit_to_view(layers=[layer for layer in firsts if layer in viewer.layers])
+    return firsts

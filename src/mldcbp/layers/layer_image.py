@@ -31,7 +31,9 @@ class LayerImage:
     companions: list[ImageLayer] = field(default_factory=list)
     #: A letter for each axis of planes, in place of the layer's own axis labels.
     plane_axes: str | None = None
-    downsample: float = 1.0
+    #: The user's choice of working resolution, and else the one that suits the job.
+    downsample: float | None = None
+    usual_downsample: float = 1.0
     tracks: bool = False
     #: The file did not say what its axes are, and nor has the user.
     undecided: bool = False
@@ -96,7 +98,7 @@ class LayerImage:
             "calibrated": self._has_length(self.axes[-1]),
             "plane_axes": self.letters,
             "z_spacing": abs(spacing[0]) if spacing else None,
-            "downsample": self.downsample,
+            "downsample": self.downsample or self.usual_downsample,
         }
         return Reading(self.channel_axis, overrides, self.tracks and "T" in self.letters)
 
@@ -128,14 +130,17 @@ class LayerImage:
         )
         return replace(image, **self.reading().overrides)
 
-    def placement(self, shape: Sequence[int] | None = None) -> dict[str, Any]:
-        """The arguments that lay a new layer exactly on the image, with planes of any shape."""
-        zoom = np.ones(self.layer.ndim)
-        zoom[-2:] = np.divide(self.shape[-2:], (shape or self.shape)[-2:])
-        to_centre = self.layer.rotate @ (self.layer.scale * (zoom - 1) / 2)
+    def placement(self, shape: Sequence[int] | None = None, corner: Any = (0, 0)) -> dict[str, Any]:
+        """The arguments that lay a new layer exactly on the image.
+
+        Its planes may have any `shape`, or be the part of such a plane that starts at `corner`.
+        """
+        zoom, start = np.ones(self.layer.ndim), np.zeros(self.layer.ndim)
+        zoom[-2:], start[-2:] = np.divide(self.shape[-2:], (shape or self.shape)[-2:]), corner
+        shift = self.layer.rotate @ (self.layer.scale * ((start + 0.5) * zoom - 0.5))
         return {name: getattr(self.layer, name) for name in PLACEMENT} | {
             "scale": self.layer.scale * zoom,
-            "translate": self.layer.translate + to_centre,
+            "translate": self.layer.translate + shift,
             "affine": self.layer.affine.affine_matrix,
         }
 

@@ -1,47 +1,65 @@
-"""Making sure that the image which takes the clicks is the one that the user sees."""
+"""What the user is looking at, and taking them to an image or an object."""
 
+import numpy as np
 from napari.layers import Image, Labels, Layer, Shapes
 
-from mldcbp.layers.sheet import Sheet
-from mldcbp.layers.state import State
+from mldcbp.core.image import PlaneIndex
+from mldcbp.layers.annotated_layer import AnnotatedLayer
+from mldcbp.layers.display import Display
+from mldcbp.layers.open_images import OpenImages
+from mldcbp.project.annotations import Kind
+
+_HIDDEN = "mldcbp_hidden"
 
 
-def reveal(state: State, sheet: Sheet) -> None:
-    """Show a sheet's layers, and hide the images that cover it, with all that belongs to them."""
-    image, layers = sheet.source.layer, list(state.viewer.layers)
-    own = [image, *sheet.source.companions, *([sheet.layer] if sheet.layer is not None else [])]
-    own += state.results.of(sheet) + state.results.of(sheet.source)
+def centre_of_view(images: OpenImages, shown: AnnotatedLayer) -> np.ndarray:
+    """As (row, column) in the image."""
+    point = np.array(images.viewer.dims.point, float)
+    point[-2:] = images.viewer.scene.camera.center[-2:]
+    return shown.source.pixel_at(point)[-2:]
+
+
+def look_at(images: OpenImages, display: Display, shown: AnnotatedLayer, plane: PlaneIndex, box: np.ndarray) -> None:
+    """Put a (top, left, bottom, right) box of a plane in the middle, and mark it."""
+    viewer, source, (start, stop) = images.viewer, shown.source, np.reshape(box, (2, 2)) - 0.5
+    middle, is_whole = (start + stop) / 2, shown.entry.kind is Kind.IMAGE
+    width = (stop - start).max() * (1.3 if is_whole else 6)
+    centre, beside = (source.world_at((*plane, *(middle + (0, shift)))) for shift in (0, width))
+    for axis in source.axes[:-2]:
+        viewer.dims.set_point(axis + viewer.dims.ndim - source.layer.ndim, centre[axis])
+    camera = viewer.scene.camera
+    camera.center, camera.zoom = centre[-2:], min(viewer.canvas.size) / np.linalg.norm(beside - centre)
+    if not is_whole:
+        display.mark(shown, plane, middle, (stop - start).max())
+
+
+def reveal(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
+    """Show an image's layers, and hide the images that cover it, with all that belongs to them."""
+
+    def layers_of(one: AnnotatedLayer) -> list[Layer]:
+        given = [layer for layer in (one.regions, one.strokes) if layer is not None]
+        return [*one.source.layers, *given, *display.layers.on(one.source.layer)]
+
+    image, layers, own = shown.source.layer, list(images.viewer.layers), layers_of(shown)
     for layer in own:
-        if layer.metadata.pop("mldcbp_hidden", False):
+        if layer.metadata.pop(_HIDDEN, False):
             layer.visible = True
-    above = layers[layers.index(image) + 1 :]
-    covers = [
-        layer
-        for layer in state.user_layers(Image)
-        if layer in above and layer not in own and _covers(layer, image)
-    ]
-    others = [one for one in state.sheets if one.source is not sheet.source]
-    theirs = [
-        layer
-        for one in others
-        for layer in (one.layer, *state.results.of(one), *state.results.of(one.source))
-    ]
+    above = [layer for layer in layers[layers.index(image) + 1 :] if layer not in own]
+    theirs = [layer for other in images if other is not shown for layer in layers_of(other)]
+    covers = [layer for layer in images.user_layers(Image) if layer in above and _covers(layer, image)]
     if covers:  # a segmentation lies above its image
-        theirs += [
-            layer
-            for layer in state.user_layers(Labels, Shapes)
-            if layers.index(layer) > layers.index(covers[0])
-        ]
-    for layer in covers + [
-        layer for layer in theirs if layer in above and layer not in own and _overlaps(layer, image)
-    ]:
-        if layer.visible:
-            layer.visible, layer.metadata["mldcbp_hidden"] = False, True
+        lowest = layers.index(covers[0])
+        theirs += [layer for layer in images.user_layers(Labels, Shapes) if layers.index(layer) > lowest]
+    for layer in covers + [layer for layer in theirs if layer in above and _overlaps(layer, image)]:
+        is_channel = isinstance(layer, Image) and layer not in covers and "mldcbp" not in layer.metadata
+        if layer.visible and not is_channel:
+            layer.visible, layer.metadata[_HIDDEN] = False, True
 
 
 def _covers(layer: Image, image: Image) -> bool:
     """Channels that are added together, and faint overlays, hide nothing."""
-    return layer.blending != "additive" and layer.opacity == 1 and _overlaps(layer, image)
+    is_opaque = layer.blending != "additive" or "mldcbp" in layer.metadata
+    return is_opaque and layer.opacity == 1 and _overlaps(layer, image)
 
 
 def _overlaps(one: Layer, other: Layer) -> bool:

@@ -9,6 +9,7 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Layer, Shapes
 
 from mldcbp.core.image import PlaneIndex
+from mldcbp.core.resampling import working_downsample
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.layer_image import LayerImage
 from mldcbp.layers.result_layers import RESULT
@@ -97,6 +98,8 @@ class OpenImages:
         before = project.current, shown.entry.kind
         project.current, shown.entry.kind = shown.entry, kind
         try:
+            is_map = kind is Kind.STROKE
+            shown.source.usual_downsample = working_downsample(shown.source.image()) if is_map else 1.0
             if layer is not None and kind is Kind.REGION:
                 shown.use_regions(layer, self.plane(shown))
             else:
@@ -108,10 +111,13 @@ class OpenImages:
             raise
         finally:
             project.changed.emit()
-        for name in ("data", "features", "paint") if layer is not None else ():
-            with suppress(AttributeError):  # shapes are not painted
-                getattr(layer.events, name).connect(self._on_edit)
+        if layer is not None:
+            self.watch(layer)
         return shown
+
+    def watch(self, layer: Labels | Shapes) -> None:
+        for name in ("data", "features", "paint")[: 2 + isinstance(layer, Labels)]:
+            getattr(layer.events, name).connect(self._on_edit)
 
     def plane(self, shown: AnnotatedLayer) -> PlaneIndex:
         return shown.source.shown_plane(self.viewer)
@@ -244,7 +250,8 @@ class OpenImages:
 def read_as_before(source: LayerImage, entry: ImageEntry) -> LayerImage:
     reading = entry.content.reading
     source.plane_axes = reading.overrides.get("plane_axes")
-    source.downsample, source.tracks = reading.overrides.get("downsample", 1.0), reading.tracks
+    downsample, source.tracks = reading.overrides.get("downsample", 1.0), reading.tracks
+    source.downsample = None if downsample == 1 else downsample
     source.undecided = source.undecided and not reading.overrides
     return source
 

@@ -63,19 +63,24 @@ class ResultLayers:
         kind: type[Layer] = Labels,
         *,
         blank: int | None = None,
+        part_of: tuple[Any, Any] | None = None,
         **style: Any,
     ) -> Any:
-        """Show an array that spans the image. Zoomed out, a huge one is `blank`, if given."""
+        """Show an array that spans the image, or is `part_of` a (shape, corner) that does.
+
+        Zoomed out, a huge one is `blank`, if that is given.
+        """
+        extent = part_of or (data.shape, (0, 0))
         levels = [source.to_layer(level) for level in _pyramid(data, blank)]
-        role, multiscale, placement = (source.layer, what), len(levels) > 1, source.placement(data.shape)
+        role, multiscale, placement = (source.layer, what), len(levels) > 1, source.placement(*extent)
         content, layer = levels if multiscale else levels[0], self.get(role)
-        fits = isinstance(layer, kind) and (layer.multiscale, layer.data.shape) == (multiscale, levels[0].shape)
+        fits = isinstance(layer, kind) and (layer.multiscale, layer.ndim) == (multiscale, levels[0].ndim)
         if not fits:
             layer = self.add(role, kind(content, multiscale=multiscale, **placement, **style))
         else:
             layer.data, layer.editable = content, False
             place(layer, placement)
-        layer.metadata["plane_shape"] = data.shape[-2:]
+        layer.metadata["extent"] = extent
         return layer
 
     def show_planes(
@@ -112,8 +117,8 @@ class ResultLayers:
     def follow(self, source: LayerImage) -> None:
         """Keep the results on an image that has been moved."""
         for layer in self.on(source.layer):
-            if "plane_shape" in layer.metadata and layer.ndim == source.layer.ndim:
-                place(layer, source.placement(layer.metadata["plane_shape"]))
+            if "extent" in layer.metadata and layer.ndim == source.layer.ndim:
+                place(layer, source.placement(*layer.metadata["extent"]))
 
 
 def class_style(classes: Classes) -> dict[str, Any]:

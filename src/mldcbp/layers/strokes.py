@@ -16,7 +16,7 @@ from mldcbp.project.annotations import Annotation, Kind, trace_mask
 
 #: napari paints in memory and redraws the whole plane, so a slide is painted on a coarser grid.
 _LONGEST_FULL_SIDE, _COARSE_SIDE = 8192, 4096
-_MOST_NEW_CLASSES = 12
+MOST_NEW_CLASSES = 12
 
 
 def is_our_strokes(layer: Any) -> bool:
@@ -48,7 +48,7 @@ def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Ann
     zoom, strokes = np.divide(source.shape[-2:], painted.shape[-2:]), []
     for index in np.ndindex(*source.shape[:-2]):
         values = LabelSections(painted[index])
-        if (new := len(set(values.extents["label"].tolist()) - known)) > _MOST_NEW_CLASSES:
+        if (new := len(set(values.extents["label"].tolist()) - known)) > MOST_NEW_CLASSES:
             raise ValueError(
                 f"{layer.name!r} has {new} values that are no class, like a segmentation. "
                 "Classify its objects instead, or add that many classes first."

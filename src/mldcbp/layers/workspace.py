@@ -1,244 +1,666 @@
-"""The console's way to everything that the widgets do."""
+"""Everything that can be done in a viewer, for the console and for the widgets alike."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pandas as pd
 from napari.layers import Image, Labels, Layer, Shapes
 
-from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.atomic import PathLike
+from mldcbp.classifier.examples import TooFewClasses
+from mldcbp.classifier.texture import TextureClassifier, load_model
+from mldcbp.core.atomic import PathLike, check_target
+from mldcbp.core.image import UNNAMED, PlaneIndex
+from mldcbp.core.regions import Regions, plane_index
 from mldcbp.datasets.dataset import Dataset
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.evaluation.report import Report
-from mldcbp.features.windows import WindowGrid
-from mldcbp.layers import (
-    annotating,
-    describing,
-    forgetting,
-    keeping,
-    opening,
-    predicting,
-    reviewing,
-    training,
-)
-from mldcbp.layers.sheet import Sheet
-from mldcbp.layers.snapshot import Key
-from mldcbp.layers.state import State
-from mldcbp.layers.steps import run
+from mldcbp.evaluation.spot_check import DEFAULT_SIZE, SpotCheck
+from mldcbp.features.windows import check_window
+from mldcbp.io.tables import write_table
+from mldcbp.layers import clicks, code_layers, files, navigation
+from mldcbp.layers.annotated_layer import AnnotatedLayer
+from mldcbp.layers.display import Display
+from mldcbp.layers.geometry import labels_on, shape_outlines
+from mldcbp.layers.layer_image import finest
+from mldcbp.layers.open_images import OpenImages, kind_of
+from mldcbp.layers.strokes import is_our_strokes, new_strokes_layer
+from mldcbp.project import folders, histograms, maps, persistence, prediction, results, review, training
+from mldcbp.project.annotations import Kind
+from mldcbp.project.entry import ImageEntry
+from mldcbp.project.examples_file import read_examples
+from mldcbp.project.jobs import Job, Steps, Task
+from mldcbp.project.project import Project
+from mldcbp.project.storage import hold
+from mldcbp.segmentation.finder import ObjectFinder
+from mldcbp.segmentation.from_maps import objects_from_map
 
 _WORKSPACES: WeakKeyDictionary[Any, "Workspace"] = WeakKeyDictionary()
 
+ImageLike = Image | str
+LayerLike = Layer | str | None
+
 
 def workspace(viewer: Any) -> "Workspace":
-    """The viewer's one workspace, which its widgets share."""
+    """The viewer's one workspace, which its widgets share.
+
+    Parameters
+    ----------
+    viewer : napari.Viewer or ViewerModel
+
+    Returns
+    -------
+    Workspace
+
+    Examples
+    --------
+    >>> space = workspace(viewer)  # doctest: +SKIP
+    >>> space.annotate("image", "cells", {1: "mitotic", 2: "interphase"})  # doctest: +SKIP
+    >>> space.train()  # doctest: +SKIP
+    >>> space.predict("image", "cells")  # doctest: +SKIP
+    """
     viewer = getattr(viewer, "__wrapped__", viewer)  # plugins are handed a proxy
     if viewer not in _WORKSPACES:
-        _WORKSPACES[viewer] = Workspace(State(viewer))
+        _WORKSPACES[viewer] = Workspace(viewer)
     return _WORKSPACES[viewer]
 
 
 class Workspace:
-    """Layers may be given by name. `regions` is a Labels or Shapes layer, or None for the
-    whole image."""
+    """Joins a viewer to the classes, examples and model of a project.
 
-    def __init__(self, state: State) -> None:
-        self.state = state
+    Layers may be given by name. `regions` is a Labels or Shapes layer, or None for the whole
+    image. Shapes count from 1.
+    """
+
+    def __init__(self, viewer: Any) -> None:
+        self.project = Project()
+        self.images = OpenImages(viewer, self.project)
+        self.display = Display(self.images)
+        self._visited: set[tuple[str, PlaneIndex, int]] = set()
+
+    @property
+    def viewer(self) -> Any:
+        return self.images.viewer
 
     @property
     def model(self) -> TextureClassifier | None:
-        return self.state.model
+        """The model in use. Set it to use one of your own, whose classes join by name."""
+        return self.project.model
 
     @model.setter
     def model(self, model: TextureClassifier) -> None:
-        keeping.adopt_model(self.state, model)
+        self.project.adopt_model(model)
+
+    # Images
+
+    def choose(self, image: ImageLike, regions: LayerLike = None, *, strokes: bool = False) -> None:
+        """Make these the layers that clicks, `train`, `summary` and `export` are about."""
+        self._choose(image, regions, strokes=strokes)
 
     def read_as(
         self,
-        image: Image,
+        image: ImageLike,
         *,
         channel_axis: int | None = None,
         level: int = 0,
-        companions: Sequence[Image] = (),
+        companions: Sequence[ImageLike] = (),
+        planes: str | None = None,
+        tracks: bool = False,
+        downsample: float | None = None,
     ) -> None:
-        """Say which axis holds channels, which level to use, and which layers are more channels."""
-        source = self.state.source(image)
-        layer = source.layer
+        """Say how an image is read.
+
+        Parameters
+        ----------
+        channel_axis : int, optional
+            The axis of the layer that holds channels.
+        level : int
+            The level of a pyramid to measure. Tables stay in the finest level's pixels.
+        companions : list of Image layers
+            Further channels of the same image.
+        planes : str, optional
+            A letter for each other leading axis: Z for depth, T for time, or Q for neither.
+        tracks : bool
+            Along T, a label is one track and gets one class.
+        downsample : float, optional
+            Measure at one part in so many of the full resolution, in place of a `level`.
+        """
+        shown = self.images.get(image)
+        layer = shown.source.layer
         if channel_axis is not None and (layer.rgb or not 0 <= channel_axis < layer.ndim - 2):
             raise ValueError(
                 f"Axis {channel_axis} of {layer.name!r} cannot hold channels. Only an axis before "
                 "the rows and columns can, counted from 0."
             )
         if not 0 <= level < len(layer.level_shapes):
-            raise ValueError(
-                f"{layer.name!r} has levels 0 to {len(layer.level_shapes) - 1}, not {level}."
-            )
-        others = [self.state.own(other) for other in companions]
-        annotating.read_as(
-            self.state, source, channel_axis=channel_axis, level=level, companions=others
+            raise ValueError(f"{layer.name!r} has levels 0 to {len(layer.level_shapes) - 1}, not {level}.")
+        count = layer.ndim - 2 - (channel_axis is not None)
+        if planes is not None and (len(planes) != count or set(planes.upper()) - {*"ZTR", UNNAMED}):
+            raise ValueError(f"{layer.name!r} has {count} axes of planes. Give Z, T or Q for each.")
+        if downsample is not None and not downsample >= 1:
+            raise ValueError(f"downsample is {downsample}. Give 1 for the full resolution, or more.")
+        shown.reread(
+            self.images.plane(shown),
+            channel_axis=channel_axis,
+            companions=[self.images.own(other) for other in companions],
+            plane_axes=planes and planes.upper(),
+            tracks=tracks,
+            downsample=float(layer.downsample_factors[level][-1]) if level else downsample,
         )
+        with suppress(ValueError):  # layers that no longer fit are refused by the next job
+            self.images.sync(shown)
+        self.project.note_edit()
 
-    def set_group(self, image: Image, group: str) -> None:
-        """Images of one group, such as an animal or a slide, are held out together."""
-        self.state.source(image).group = group.strip()
-        self.state.note_edit()
+    def set_group(self, image: ImageLike, group: str) -> None:
+        """Images of one group, such as an animal or a slide, are held out and summed together."""
+        self.images.get(image).entry.group = group.strip()
+        self.project.note_edit()
 
-    def configure(self, *, window: int | None = None, **parameters: Any) -> None:
-        """Set a map's window, or `TextureClassifier` parameters, for the next training."""
-        self.state.settings = replace(self.state.settings, **parameters)
-        self.state.window = WindowGrid((), window or self.state.window).window
-        self.state.note_edit()
+    @Job
+    def open_folder(self, folder: PathLike, *, group_pattern: str | None = None) -> Steps[int]:
+        """Add the images of a folder, with their masks, and open the first. Returns how many.
 
-    def choose(self, image: Image, regions: Layer | None = None, *, strokes: bool = False) -> Sheet:
-        """Make these the layers that clicks, `train`, `summary` and `export` are about."""
-        keeping.reattach(self.state)
-        sheet = self.state.sheet(image, regions, strokes=strokes)
-        self.state.choose(sheet)
-        return sheet
+        `group_pattern` is a regular expression that finds the group in each file's name.
+        """
+        entries = yield from folders.add_folder(self.project, folder, group_pattern)
+        yield from self._step_to(entries[0])
+        return len(entries)
 
-    def code_maps(self, image: Image, *, descriptor: str | Descriptor = "MLD-CBP") -> list[Labels]:
-        return run(
-            describing.code_maps(self.state, self.state.source(image), get_descriptor(descriptor))
+    @Job
+    def next_image(self, step: int = 1) -> Steps[None]:
+        """Close the folder's image that is open, and open and classify the one after it."""
+        yield from self._step_to(folders.neighbour(self.project, step))
+
+    @Job
+    def open_regions(self, image: ImageLike, path: PathLike) -> Steps[Shapes]:
+        """Add an ImageJ or QuPath file as shapes that lie on the image."""
+        source = self.images.get(image).source
+        return (yield from files.open_regions(self.images, self.display, source, path))
+
+    @Job
+    def open_sample(self, dataset: Dataset, per_class: int = 4) -> Steps[list[Image]]:
+        """Add some images of each class as layers that are examples of it."""
+        sample = dataset.sample(per_class)
+        return (yield from files.lay_out(self.images, self.display, sample, range(len(sample)), with_classes=True))
+
+    @Job
+    def look_at(self, dataset: Dataset, numbers: Sequence[int]) -> Steps[list[Image]]:
+        """Lay out some images of a data set, in the place of those last looked at."""
+        return (yield from files.lay_out(self.images, self.display, dataset, numbers, with_classes=False))
+
+    @Job
+    def find_objects(
+        self, image: ImageLike, *, diameter: float | None = None, channel: int | str | None = None
+    ) -> Steps[Labels | None]:
+        """Find nuclei or cells, and choose them. Images without a mask then get theirs alike.
+
+        `diameter` is in pixels. It and the `channel` are estimated unless they are given.
+        """
+        shown = self.images.choose(image, None, Kind.REGION)
+        picture = shown.entry.content.image
+        finder = yield Task("Estimating the size", lambda _: ObjectFinder.estimate(picture, diameter, channel))
+        labels = yield Task("Finding objects", lambda progress: finder.find(picture, progress))
+        folders.use_finder(self.project, finder)
+        return self._show_objects(shown, labels, by_finder=True)
+
+    @Job
+    def objects_from_map(self, image: ImageLike, name: str) -> Steps[Labels | None]:
+        """Turn one class of an image's map into objects, and choose them."""
+        shown, value = self._choose_map(image), self.project.classes.find(name).value
+        yield from maps.predict_map(self.project, shown.entry)
+        if (whole := maps.whole_map(self.project, shown.entry)) is None:
+            return None
+        labels = yield Task(
+            "Finding objects",
+            lambda progress: whole.on_image_grid(objects_from_map(whole.labels, value, progress=progress)),
         )
+        return self._show_objects(shown, labels, by_finder=False)
 
+    # Codes and histograms
+
+    @Job
+    def code_maps(self, image: ImageLike, *, descriptor: str | Descriptor = "MLD-CBP") -> Steps[list[Labels]]:
+        """Add a Labels layer of codes for each of the descriptor's encoders."""
+        source = self.images.get(image).source
+        source.check_view(self.viewer)
+        return (yield from code_layers.code_maps(self.display, source, get_descriptor(descriptor)))
+
+    @Job
     def histograms(
-        self,
-        image: Image,
-        regions: Layer | None = None,
-        *,
-        descriptor: str | Descriptor = "MLD-CBP",
-    ) -> pd.DataFrame:
-        """A row per region and plane: what it is, and then its counts."""
-        sheet = self.state.sheet(image, regions)
-        return run(describing.histograms(self.state, sheet, get_descriptor(descriptor))).table()
+        self, image: ImageLike, regions: LayerLike = None, *, descriptor: str | Descriptor = "MLD-CBP"
+    ) -> Steps[pd.DataFrame]:
+        """A row per region: what it is, and then its counts, as `mldcbp features` gives them."""
+        shown = self.images.get(image)
+        shown.source.check_view(self.viewer)
+        entry = replace(shown.entry, name=shown.source.name, kind=kind_of(regions and self.images.own(regions)))
+        entry.content = entry.content.changed(image=shown.source.image(), regions=self.regions_of(image, regions))
+        return (yield from histograms.of_regions(self.project, entry, get_descriptor(descriptor)))
+
+    def regions_of(self, image: ImageLike, regions: LayerLike) -> Regions:
+        """What a layer divides an image into."""
+        source = self.images.get(image).source
+        if regions is None:
+            return Regions(None, source.shape)
+        layer = self.images.own(regions)
+        found = shape_outlines(layer, source) if isinstance(layer, Shapes) else labels_on(layer, source).copy()
+        return Regions.of(found, source.image())
+
+    @Job
+    def class_counts(self, *, descriptor: str | Descriptor = "MLD-CBP") -> Steps[dict[str, np.ndarray]]:
+        """For each class, the histograms of its examples in every image."""
+        self.images.sync_all()
+        return (yield from histograms.of_classes(self.project, get_descriptor(descriptor)))
 
     def class_histograms(self, *, descriptor: str | Descriptor = "MLD-CBP") -> pd.DataFrame:
         """A row per class: the mean share of each bin over its examples."""
-        found = run(describing.class_histograms(self.state, get_descriptor(descriptor)))
-        return pd.DataFrame(
-            {name: describing.mean_shares(counts) for name, counts in found.items()}
-        ).T
+        found = self.class_counts(descriptor=descriptor)
+        return pd.DataFrame({name: histograms.mean_shares(own) for name, own in found.items()}).T
 
-    def highlight(
-        self, image: Image, column: int, *, descriptor: str | Descriptor = "MLD-CBP"
-    ) -> Labels:
-        """Light up the pixels that count in one column of the histogram."""
-        return run(
-            describing.highlight(
-                self.state, self.state.source(image), get_descriptor(descriptor), column
-            )
-        )
+    @Job
+    def highlight(self, image: ImageLike, column: int, *, descriptor: str | Descriptor = "MLD-CBP") -> Steps[Labels]:
+        """Light up the pixels of the plane shown that count in one bin of the histogram."""
+        shown = self.images.get(image)
+        plane, coder = self.images.plane(shown), get_descriptor(descriptor)
+        return (yield from code_layers.highlight(self.display, shown.source, plane, coder, column))
 
-    def add_class(self, name: str, *, colour: str = "") -> None:
-        self.state.classes.add(name, colour=colour)
-        self.state.restyle()
+    # Classes and examples
+
+    def add_class(self, name: str = "", *, colour: str = "") -> None:
+        with self.project.step():
+            self.project.classes.add(name, colour=colour)
 
     def rename_class(self, name: str, new_name: str) -> None:
-        annotating.rename_class(self.state, self.state.classes.find(name), new_name)
+        self.change_class(name, name=new_name)
+
+    def change_class(self, old_name: str, /, **changes: Any) -> None:
+        """Give a class another `name` or `colour`, or say that it is `background` in maps."""
+        with self.project.step():
+            self.project.classes.change(self.project.classes.find(old_name), **changes)
 
     def remove_class(self, name: str) -> None:
-        forgetting.remove_class(self.state, self.state.classes.find(name))
+        """Remove a class with its examples, and a model that predicts it."""
+        kind = self.project.classes.find(name)
+        for layer in (shown.strokes for shown in self.images):
+            if layer is not None and not is_our_strokes(layer) and (finest(layer) == kind.value).any():
+                raise ValueError(
+                    f"Your layer {layer.name!r} has strokes of {name!r}. Erase its value "
+                    f"{kind.value} there, or clear this image's examples, and then remove the class."
+                )
+        self.images.sync_all(verify=False)
+        self.project.remove_class(kind)
 
-    def annotate(
-        self, image: Image, regions: Layer | None, classes: str | Mapping[Any, str | None]
-    ) -> None:
-        """Give labels, or shapes counted from 1, a class; None takes it away.
+    def choose_class(self, name: str) -> None:
+        """Make the next click, or the next stroke, give this class."""
+        kind, shown = self.project.classes.find(name), self.images.current
+        self.project.classes.choose(kind)
+        if shown is not None and shown.entry.kind is Kind.STROKE:
+            layer = self.strokes(shown.source.layer, shown.strokes)
+            layer.selected_label, layer.mode = kind.value, "paint"
+        elif shown is not None and shown.layer is not None:
+            shown.layer.mode = "pan_zoom"
+        if shown is not None and shown.layer is not None:
+            self.viewer.layers.selection.active = shown.layer
+        self.project.changed.emit()
+
+    def annotate(self, image: ImageLike, regions: LayerLike, classes: str | Mapping[Any, str | None]) -> None:
+        """Give labels a class; None takes it away.
 
         In a stack, a key (*plane, label) names its plane. A whole image takes just a class.
         """
-        sheet, state = self.choose(image, regions), self.state
-        given = classes if isinstance(classes, Mapping) else {1: classes}
-        if regions is not None and given is not classes:
+        if regions is not None and not isinstance(classes, Mapping):
             raise TypeError('Give the regions their classes by label, as in {7: "mitotic"}.')
-        keys = [sheet.key_for(label, state.shown_plane(sheet)) for label in given]
-        sheet.snapshot(state.cache).check_exist(keys)
-        values = [
-            None if name is None else state.classes.named(name).value for name in given.values()
-        ]
-        annotating.mark(state, sheet, dict(zip(keys, values, strict=True)))
+        shown, project = self._choose(image, regions), self.project
+        given = classes if isinstance(classes, Mapping) else {1: classes}
+        with project.step():
+            values = {
+                clicks.place_of(self.images, shown, key): None if name is None else project.classes.named(name).value
+                for key, name in given.items()
+            }
+            project.annotate(shown.entry, shown.entry.kind, values)
 
-    def annotate_from(self, image: Image, regions: Layer, marks: Layer) -> int:
-        """Take classes from a Points layer or a painted Labels layer. Returns how many."""
-        return run(
-            annotating.mark_from(self.state, self.choose(image, regions), self.state.own(marks))
-        )
+    def click(self, position: Sequence[float]) -> None:
+        """Give the region at a world position the chosen class, or take that away again."""
+        clicks.click(self.images, position)
+
+    @Job
+    def annotate_from(self, image: ImageLike, regions: LayerLike, marks: Layer | str) -> Steps[int]:
+        """Take classes from Points or a painted Labels layer, or strokes from Shapes.
+
+        Returns how many regions or strokes got a class.
+        """
+        shown = self._choose(image, regions)
+        return (yield from clicks.take_classes(self.images, shown, self.images.own(marks)))
+
+    def strokes(self, image: ImageLike, layer: Labels | str | None = None) -> Labels:
+        """Choose the layer to paint in for a map; without `layer`, one is made."""
+        shown = self.images.get(image)
+        if layer is None:
+            own = shown.strokes if is_our_strokes(shown.strokes) else None
+            layer = self.viewer.add_layer(new_strokes_layer(shown.source)) if own is None else own
+        return self.images.choose(image, layer, Kind.STROKE).strokes
 
     def undo(self) -> None:
-        annotating.undo(self.state)
+        """Take back the last step; or the last stroke of a brush in one of your own layers."""
+        active, shown = self.viewer.layers.selection.active, self.images.current
+        if isinstance(active, Labels) and active.mode != "pan_zoom" and not is_our_strokes(active):
+            active.undo()
+        elif shown is not None and shown.layer is not None and shown.layer is shown.strokes and not is_our_strokes(shown.strokes):
+            shown.layer.undo()
+        else:
+            self.images.sync_all(verify=False)
+            self.project.undo()
+        self.images.sync_all(verify=False)
 
-    def forget(self, image: Image | None = None) -> None:
+    def forget(self, image: ImageLike | None = None) -> None:
         """Drop the examples of one image, or of all."""
-        forgetting.forget(self.state, None if image is None else self.state.source(image))
+        chosen = list(self.images) if image is None else [self.images.get(image)]
+        for shown in chosen:
+            with suppress(ValueError):
+                self.images.sync(shown, verify=False)
+            shown.strokes = shown.strokes if is_our_strokes(shown.strokes) else None
+        self.project.forget(self.project.entries if image is None else [chosen[0].entry])
 
     def forget_closed(self) -> None:
-        """Drop the examples of images that are no longer open."""
-        forgetting.forget_closed(self.state)
+        """Drop the examples and the results of images that are no longer open."""
+        closed = [entry for entry in self.project.entries if not entry.is_open]
+        self.project.forget(closed)
+        self.project.entries = [entry for entry in self.project.entries if entry.is_open]
+        self.project.changed.emit()
 
-    def strokes(self, image: Image, layer: Labels | None = None) -> Labels:
-        """Choose the layer to paint in for a map; without `layer`, one is made."""
-        layer = (
-            annotating.strokes_layer(self.state, self.state.source(image))
-            if layer is None
-            else layer
-        )
-        return self.choose(image, layer, strokes=True).layer
+    # Training and predicting
 
-    def train(self, image: Image | None = None, regions: Layer | None = None) -> Report | str:
+    def configure(self, *, window: int | None = None, min_area: int | None = None, **parameters: Any) -> None:
+        """Set `TextureClassifier` parameters, a map's window, or its smallest island in pixels."""
+        if min_area is not None:
+            self.project.min_area = min_area
+        self.project.configure(check_window(window or self.project.window), **parameters)
+
+    def confine(self, image: ImageLike, regions: LayerLike) -> None:
+        """Map only inside these regions, with areas for each; or with None, everywhere."""
+        shown = self._choose_map(image)
+        shown.entry.confined = regions is not None
+        if regions is not None:
+            self.images.watch(layer := self.images.own(regions))
+            shown.use_regions(layer, self.images.plane(shown))
+        self.project.note_edit()
+
+    @Job
+    def train(self, image: ImageLike | None = None, regions: LayerLike = None) -> Steps[Report | str]:
         """Learn from the examples of every image. Returns the score, or why there is none."""
         if image is not None:
-            self.choose(image, regions)
-        run(training.train(self.state))
-        return run(training.score(self.state))
+            self._choose(image, regions)
+        self.images.sync_all()
+        yield from training.train(self.project)
+        return (yield from training.score(self.project))
 
-    def predict(self, image: Image, regions: Layer | None = None) -> pd.DataFrame:
-        """Classify the regions, show them, and return their table."""
-        return run(predicting.predict(self.state, self.choose(image, regions)))
+    @Job
+    def update(self, *, live: bool = False) -> Steps[bool]:
+        """Train, repaint what is in view, and score. Returns whether there was anything to learn.
 
-    def predict_map(self, image: Image, *, confidence: bool = False) -> Labels:
-        source = self.state.source(image)
-        self.state.current = self.state.map_sheet(source)
-        return run(predicting.predict_map(self.state, source, confidence=confidence))
+        The `live` loop leaves a model from elsewhere alone, and waits quietly for examples.
+        """
+        self.images.sync_all(verify=not live)
+        if not (live and self.project.model_is_adopted):
+            try:
+                with self.display.keeping_results():
+                    yield from training.train(self.project)
+                    yield from self.follow_view.steps()
+            except TooFewClasses:
+                if not live:
+                    raise
+                return False
+            yield from training.score(self.project)  # last, since nobody is waiting for it
+        else:
+            yield from self.follow_view.steps()
+        return True
 
-    def next_uncertain(self) -> Key:
-        """Go to the least confident region, and return its plane and label."""
-        return reviewing.next_uncertain(self.state)
+    @Job
+    def follow_view(self) -> Steps[None]:
+        """Classify what is in view: the plane shown, or on a slide the part shown."""
+        project, shown = self.project, self.images.current
+        if shown is None:
+            return
+        entry, plane = shown.entry, self.images.plane(shown)
+        is_map = entry.kind is Kind.STROKE
+        if project.model is None or (project.model.job_ == Kind.STROKE and not is_map):
+            yield from prediction.measure_ahead(project, entry, plane)
+        elif not is_map:
+            if entry.regions_of_kind(entry.kind) is not None:
+                yield from self._predict_planes(shown, in_view=True)
+        elif project.model.job_ == Kind.STROKE or entry.in_results:
+            if maps.is_too_large_for_live(project, entry):
+                yield from maps.preview(project, entry, plane, navigation.centre_of_view(self.images, shown))
+            else:
+                yield from maps.predict_map(project, entry)
 
-    def scatter(self, kind: str = "pca") -> pd.DataFrame:
-        """The examples along their first two "pca" or "lda" axes."""
-        return run(reviewing.scatter(self.state, kind)).drop(columns="origin")
+    @Job
+    def predict(self, image: ImageLike, regions: LayerLike = None) -> Steps[pd.DataFrame]:
+        """Classify the regions on every plane, show them, and return their table."""
+        shown = self._choose(image, regions)
+        shown.source.check_view(self.viewer)
+        yield from prediction.predict(self.project, shown.entry)
+        self.display.redraw(shown)
+        return prediction.table_of(self.project, shown.entry)
 
-    def summary(self) -> pd.DataFrame:
+    @Job
+    def predict_map(self, image: ImageLike, *, confidence: bool = False) -> Steps[Labels]:
+        """Give every pixel a class, and return the layer that shows them."""
+        shown, self.project.with_confidence = self._choose_map(image), confidence
+        shown.source.check_view(self.viewer)
+        yield from maps.predict_map(self.project, shown.entry)
+        self.display.redraw(shown)
+        return self.display.layers.get((shown.source.layer, "map"))
+
+    @Job
+    def predict_chosen(self) -> Steps[None]:
+        """Classify all of the chosen image. Whole images are classified all at once."""
+        if (shown := self.images.current) is None:
+            raise ValueError("No image is chosen. Open one first.")
+        self.images.sync(shown)
+        if shown.entry.kind is Kind.STROKE:
+            yield from self.predict_map.steps(shown.source.layer, confidence=self.project.with_confidence)
+        else:
+            yield from self._predict_planes(shown, in_view=False)
+            self.display.redraw(shown)
+
+    # Looking over the results
+
+    def next_uncertain(self) -> tuple[PlaneIndex, int]:
+        """Go to the region whose class would teach the most, and return its plane and label."""
+        entry, plane, label = review.next_uncertain(self.project, self._visited)
+        self._look_at(entry, plane, label)
+        return plane, label
+
+    @Job
+    def go_to(self, file: str, plane: int | PlaneIndex = 0, label: int = 1) -> Steps[None]:
+        """Show the object of one row of `table`, opening its image if that is closed."""
+        if (entry := results.entries_in_results(self.project).get(file)) is None:
+            raise ValueError(f"There is no image {file!r} among the results. Give a row's file.")
+        if not entry.is_open:
+            yield from self._step_to(entry)
+        self._look_at(entry, plane_index(plane, entry.shape or self._shown(entry).source.shape), label)
+
+    @Job
+    def go_to_example(self, number: int) -> Steps[None]:
+        """Show the example in one row of `scatter`."""
+        entry, plane, box = review.example_place(self.project, number)
+        if not entry.is_open:
+            yield from self._step_to(entry)
+        self._look_at_box(entry, plane, box)
+
+    @Job
+    def correct(self, rows: pd.DataFrame, name: str | None) -> Steps[None]:
+        """Make some rows of `table` examples of a class, whether or not their images are open."""
+        yield from review.correct(self.project, rows, name)
+
+    @Job
+    def scatter(self, kind: str = "pca") -> Steps[pd.DataFrame]:
+        """The examples along their first two "pca" or "lda" axes: x, y and class."""
+        return (yield from review.scatter(self.project, kind))
+
+    @Job
+    def summary(self) -> Steps[pd.DataFrame]:
         """The count and the area of each class in the chosen image."""
-        return reviewing.summary(self.state)
+        if self.project.current is not None and self.project.current.in_results and self.model:
+            yield from self.predict_chosen.steps()
+        return results.totals(self.project)
 
-    def table(self) -> pd.DataFrame:
-        """The regions, or the maps' areas, of every open image that has been classified."""
-        return run(reviewing.table(self.state))
+    @Job
+    def table(self) -> Steps[pd.DataFrame]:
+        """Every region, or each map's areas, of every image in the results, open or closed.
 
-    def export(self, path: PathLike, *, overwrite: bool = False) -> Path:
-        """Write `table` as .csv, or the chosen image's result as .geojson, .tif or .zarr."""
-        return run(reviewing.export(self.state, path, overwrite=overwrite))
+        The results are the images that have been annotated or classified, and those of an opened
+        folder. Whatever the present model has not seen yet is classified now.
+        """
+        self.images.sync_all()
+        return (yield from results.table(self.project))
 
-    def save_model(self, path: PathLike, *, overwrite: bool = False) -> None:
-        run(keeping.save_model(self.state, path, overwrite=overwrite))
+    @Job
+    def shares(self, *, without_border: bool | None = None) -> Steps[pd.DataFrame]:
+        """The count, share and area of each class per image, per group and in all.
 
-    def open_model(self, path: PathLike) -> TextureClassifier:
-        return run(keeping.open_model(self.state, path))
+        `without_border` leaves out the objects that an image's edge cuts, from now on.
+        """
+        if without_border is not None:
+            self.project.without_border = without_border
+        return results.summarise(self.project, (yield from self.table.steps()))
 
-    def save_examples(self, path: PathLike, *, overwrite: bool = False) -> None:
-        run(keeping.save_examples(self.state, path, overwrite=overwrite))
+    @Job
+    def start_spot_check(self, size: int = DEFAULT_SIZE) -> Steps[pd.DataFrame]:
+        """Draw a random sample of the predictions. Returns where they are, but not their classes."""
+        table, project = (yield from self.table.steps()), self.project
+        check = project.spot_check = SpotCheck.draw(table, size, without_border=project.without_border)
+        project.changed.emit()
+        return table.iloc[check.rows_in(table)].filter(["file", "plane", "label"]).reset_index(drop=True)
 
-    def open_examples(self, path: PathLike) -> None:
-        run(keeping.open_examples(self.state, path))
+    def judge(self, places: Sequence[int], name: str | None) -> SpotCheck:
+        """Say what some rows of the spot check's sample really are. They are never trained on."""
+        if self.project.spot_check is None:
+            raise ValueError("There is no spot check. Start one first.")
+        check = self.project.spot_check = self.project.spot_check.judge(places, name)
+        self.project.changed.emit()
+        return check
 
-    def open_regions(self, image: Image, path: PathLike) -> Shapes:
-        """Add an ImageJ or QuPath file as shapes that lie on the image."""
-        return run(opening.open_regions(self.state, self.state.source(image), path))
+    # Files
 
-    def open_sample(self, dataset: Dataset, per_class: int = 4) -> list[Image]:
-        """Add some images of each class as layers that are examples of it."""
-        sample = dataset.sample(per_class)
-        return run(opening.open_images(self.state, sample, range(len(sample)), with_classes=True))
+    @Job
+    def export(self, path: PathLike, *, overwrite: bool = False) -> Steps[Path]:
+        """Write `table` as .csv, a report as .html, or the chosen image as .geojson, .tif or .zarr."""
+        target = check_target(path, overwrite=overwrite)
+        if (suffix := target.suffix.lower()) in {".csv", ".html"}:
+            rows = yield from self.table.steps()
+            if suffix == ".csv":
+                yield Task("Writing", lambda _: write_table(rows, target, overwrite=overwrite))
+            else:
+                yield from review.write_report(self.project, rows, target, overwrite=overwrite)
+        else:
+            self.images.sync_all()
+            yield from results.export_image(self.project, target, overwrite=overwrite)
+        return target
+
+    @Job
+    def export_shares(self, path: PathLike, *, overwrite: bool = False) -> Steps[None]:
+        """Write `shares` as CSV."""
+        check_target(path, overwrite=overwrite)
+        rows = yield from self.shares.steps()
+        yield Task("Writing", lambda _: write_table(rows, path, overwrite=overwrite))
+
+    @Job
+    def save_model(self, path: PathLike, *, overwrite: bool = False) -> Steps[None]:
+        model = prediction.require_model(self.project)
+        yield Task("Saving", lambda _: model.save(path, overwrite=overwrite))
+
+    @Job
+    def open_model(self, path: PathLike) -> Steps[TextureClassifier]:
+        model = yield Task("Opening", lambda _: load_model(path))
+        self.project.adopt_model(model, f"The model is from {Path(path).name}.")
+        return prediction.require_model(self.project)
+
+    @Job
+    def save_examples(self, path: PathLike, *, overwrite: bool = False) -> Steps[None]:
+        """Keep the classes, examples, images, groups and settings, to go on another day."""
+        check_target(path, overwrite=overwrite)
+        with suppress(ValueError):  # layers that do not fit must not stop a save
+            self.images.sync_all()
+        yield Task("Saving", persistence.saver(self.project, path, overwrite=overwrite))
+        self.project.saved.emit()
+
+    @Job
+    def open_examples(self, path: PathLike, *, folder: PathLike | None = None) -> Steps[list[Path]]:
+        """Add saved examples, and bring back the layers that were open.
+
+        `folder` is where the images are now, if they have moved. Returns the image files that
+        were not found; their examples still count.
+        """
+        stored = yield Task("Opening", lambda _: read_examples(path))
+        were_open = sorted((e for e in stored.entries if e.is_open), key=lambda e: e.id == stored.current)
+        persistence.add_stored(self.project, stored)
+        if folder is not None:
+            persistence.relocate(self.project, Path(folder).expanduser())
+        self.images.recognise()
+        with self.display.paused():
+            for shown in self.images:
+                files.add_own_layers(self.images, shown, labels=False)
+            for entry in (e for old in were_open[-files.MAX_OPENED :] for e in self.project.entries if e.id == old.id):
+                if not entry.is_open and entry.content.files.paths:
+                    with suppress(ValueError, OSError):  # its file has gone, or changed
+                        yield from files.open_entry(self.images, self.display, entry)
+        self.project.note_edit()
+        return persistence.missing_files(self.project)
+
+    def _choose(self, image: ImageLike, regions: LayerLike, *, strokes: bool = False) -> AnnotatedLayer:
+        layer = None if regions is None else self.images.own(regions)
+        return self.images.choose(image, layer, kind_of(layer, strokes=strokes))
+
+    def _choose_map(self, image: ImageLike) -> AnnotatedLayer:
+        return self.images.choose(image, self.images.get(image).strokes, Kind.STROKE)
+
+    def _shown(self, entry: ImageEntry) -> AnnotatedLayer:
+        if (shown := self.images.showing(entry)) is None:
+            raise ValueError(f"{entry.name} has been closed. Open it again to see it.")
+        return shown
+
+    def _show_objects(self, shown: AnnotatedLayer, labels: Any, *, by_finder: bool) -> Labels | None:
+        if not self.display.shows(shown.source):
+            return None
+        return files.show_objects(self.images, shown, labels, by_finder=by_finder)
+
+    def _step_to(self, entry: ImageEntry) -> Steps[None]:
+        """Of a folder's images, one is open at a time."""
+        yield from hold(self.project, entry)
+        for other in self.images:
+            if other.entry.is_listed and other.entry is not entry:
+                files.close_layers(self.images, self.display, other)
+        shown = yield from files.open_entry(self.images, self.display, entry)
+        navigation.reveal(self.images, self.display, shown)
+        self.viewer.fit_to_view(layers=[shown.source.layer])
+        if self.model is not None:
+            yield from self.follow_view.steps()
+
+    def _predict_planes(self, shown: AnnotatedLayer, *, in_view: bool) -> Steps[None]:
+        """The chosen image, and with it every whole image, or every image on show beside it."""
+        shown.source.check_view(self.viewer)
+        yield from prediction.predict(self.project, shown.entry, self.images.plane(shown) if in_view else None)
+        kind = shown.entry.kind
+        others = [self.images.get(layer) for layer in self.images.main_layers()] if kind is Kind.IMAGE else self.images
+        with self.display.paused():
+            for other in others:
+                seen = other.source.layer.visible and other.entry.in_results
+                if other is not shown and other.entry.kind is kind and (seen or kind is Kind.IMAGE):
+                    with suppress(ValueError):  # its row in the table gives the reason
+                        self.images.sync(other, verify=False)
+                        yield from prediction.predict(self.project, other.entry, self.images.plane(other))
+
+    def _look_at(self, entry: ImageEntry, plane: PlaneIndex, label: int) -> None:
+        self._look_at_box(entry, plane, review.box_of(entry, plane, label))
+
+    def _look_at_box(self, entry: ImageEntry, plane: PlaneIndex, box: np.ndarray) -> None:
+        shown = self._shown(entry)
+        if entry is not self.project.current:
+            self.images.choose(shown.source.layer, shown.layer, entry.kind)
+            navigation.reveal(self.images, self.display, shown)
+        navigation.look_at(self.images, self.display, shown, plane, box)

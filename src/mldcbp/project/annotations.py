@@ -26,13 +26,11 @@ _MOST_COMPARED_PIXELS = 2**24
 
 
 class Kind(StrEnum):
-    """What is given a class. The first three values are those of `TextureClassifier.job_`."""
+    """What is given a class. The values are those of `TextureClassifier.job_`."""
 
     IMAGE = "images"
     REGION = "regions"
     STROKE = "maps"
-    #: A judgement in a spot check, which is never trained on.
-    CHECK = "check"
 
 
 @dataclass(frozen=True, eq=False)

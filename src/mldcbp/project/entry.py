@@ -92,6 +92,8 @@ class ImageEntry:
     in_results: bool = False
     #: Whether it came with a folder, whose files Next image steps through.
     is_listed: bool = False
+    #: Whether its map is confined to its regions.
+    confined: bool = False
     #: Whether layers show it.
     is_open: bool = False
     #: From an examples file: the pixels around its examples, whose classes are annotation ids.

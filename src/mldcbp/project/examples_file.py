@@ -17,6 +17,7 @@ from mldcbp.core.image import Image, check_pixel_size
 from mldcbp.core.outlines import Outline
 from mldcbp.core.regions import Regions
 from mldcbp.core.runs import runs_of
+from mldcbp.evaluation.spot_check import SpotCheck
 from mldcbp.features.windows import check_window
 from mldcbp.project import examples_file_1
 from mldcbp.project.annotations import Annotation, Kind
@@ -42,6 +43,7 @@ class StoredProject:
     settings: TextureClassifier
     window: int
     finder: ObjectFinder | None = None
+    spot_check: SpotCheck | None = None
     #: The id of the entry that was chosen.
     current: str = ""
     #: The segmentations that no file holds, by the id of their entry.
@@ -56,6 +58,7 @@ def write_examples(path: PathLike, project: StoredProject, *, overwrite: bool) -
         "parameters": parameters_to_json(project.settings.get_params()),
         "window": project.window,
         "finder": project.finder and asdict(project.finder),
+        "spot_check": project.spot_check and asdict(project.spot_check),
         "current": project.current,
         "folder": str(folder),
         "images": [
@@ -81,6 +84,7 @@ def read_examples(path: PathLike) -> StoredProject:
             project.entries, project.regions = examples_file_1.read_sheets(header["sheets"], arrays)
         else:
             project.finder = header["finder"] and ObjectFinder(**header["finder"])
+            project.spot_check = header["spot_check"] and SpotCheck(**header["spot_check"])
             project.current = str(header["current"])
             for number, stored in enumerate(header["images"]):
                 entry = _entry_from_json(stored, str(number), arrays)
@@ -223,8 +227,7 @@ def _check(entry: ImageEntry, values: set[int]) -> None:
     stack, cropped = entry.shape[:-2], {n for crop in entry.crops for n in crop.classes.values()}
     for annotation in entry.annotations:
         annotation.outline.planes(stack)
-        has_pixels = annotation.id in cropped or annotation.kind is Kind.CHECK
-        if not has_pixels or annotation.value not in values:
+        if annotation.id not in cropped or annotation.value not in values:
             raise Damaged(f"an example of {entry.name} lacks its pixels or its class")
     for crop in entry.crops:
         if crop.image.data.ndim != len(entry.shape) + 1 or not crop.image.data.size:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.parallel import Progress
 from mldcbp.project.annotations import Kind, object_under
@@ -28,6 +29,7 @@ def saver(project: Project, path: PathLike, *, overwrite: bool) -> Callable[[Pro
         project.settings,
         project.window,
         project.finder,
+        project.spot_check,
         project.current.id if project.current else "",
     )
 
@@ -52,6 +54,7 @@ def add_stored(project: Project, stored: StoredProject) -> None:
     if not any(entry.annotations for entry in project.entries):
         project.settings, project.window = stored.settings, stored.window
     project.finder = project.finder or stored.finder
+    project.spot_check = project.spot_check or stored.spot_check
     values = {}
     for kind in stored.classes:
         own = project.classes.named(kind.name, kind.value, kind.colour)
@@ -102,9 +105,9 @@ def relocate(project: Project, folder: Path) -> None:
         entry.content = replace(entry.content, files=files)
 
 
-def _crops(entry: ImageEntry, stored: StoredProject) -> tuple:
+def _crops(entry: ImageEntry, stored: StoredProject) -> tuple[AnnotatedImage, ...]:
     """With the margin of every family, since the next session may switch any of them on."""
-    crops = []
+    crops: list[AnnotatedImage] = []
     for kind in (Kind.REGION, Kind.IMAGE, Kind.STROKE):
         if not (ids := {annotation.id for annotation in entry.of_kind(kind)}):
             continue

@@ -1,6 +1,6 @@
 """What the present model says of the regions of an image. An older model's word is never given."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -44,8 +44,8 @@ def require_model(project: Project) -> TextureClassifier:
 def basis(project: Project, entry: ImageEntry) -> tuple[object, ...]:
     """Everything that a result depends on."""
     finder = project.finder if entry.lacks_regions(project.finder) else None
-    window = project.window if entry.kind is Kind.STROKE else None
-    return project.model and project.model.head_, entry.content.token, entry.kind, finder, window
+    of_map = entry.kind is Kind.STROKE and (project.window, project.min_area, entry.confined)
+    return project.model and project.model.head_, entry.content.token, entry.kind, finder, of_map
 
 
 def tables(project: Project, entry: ImageEntry) -> dict[Frame, pd.DataFrame]:
@@ -155,7 +155,7 @@ def _measure(
         return measure_regions(families, working, frame, progress=progress)
     about = token, frame, working.image.shape, spec.picked, spec.channel_names
     found = {family: cache.peek((*about, family)) for family in families}
-    missing: Sequence = [family for family in families if found[family] is None]
+    missing = [family for family in families if found[family] is None]
     if missing:
         measured = measure_regions(missing, working, frame, progress=progress)
         for family, values in zip(missing, collect(missing, labels, measured), strict=True):

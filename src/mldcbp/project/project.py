@@ -14,6 +14,7 @@ from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.image import PlaneIndex
 from mldcbp.evaluation.report import Report
+from mldcbp.evaluation.spot_check import SpotCheck
 from mldcbp.features.windows import DEFAULT_WINDOW
 from mldcbp.segmentation.finder import ObjectFinder
 from mldcbp.project.annotations import Annotation, Kind, outline_of
@@ -32,6 +33,8 @@ class Project:
     changed = Signal()
     #: The examples or the settings have changed, so the model is out of date.
     edited = Signal()
+    #: The user has saved the examples.
+    saved = Signal()
 
     def __init__(self) -> None:
         self.classes, self.cache = Classes(), Cache()
@@ -49,6 +52,11 @@ class Project:
         self.score: Report | str = ""
         #: What the model last said of each entry. `prediction.py` knows whether that still holds.
         self.results: dict[ImageEntry, Any] = {}
+        self.spot_check: SpotCheck | None = None
+        #: Maps lose islands under this area, in the image's pixels, and may show their confidence.
+        self.min_area, self.with_confidence = 0, False
+        #: Whether summaries leave out the objects at an image's border.
+        self.without_border = False
         #: Counts the edits, so that work on older examples can give way.
         self.revision = 0
         self.history: list[_Before] = []
@@ -68,8 +76,7 @@ class Project:
     def example_counts(self, *, strokes: bool = False) -> Counter[int]:
         """How many regions and images, or else strokes, have each class value."""
         every = (annotation for entry in self.entries for annotation in entry.annotations)
-        kinds = {Kind.STROKE} if strokes else {Kind.REGION, Kind.IMAGE}
-        return Counter(annotation.value for annotation in every if annotation.kind in kinds)
+        return Counter(a.value for a in every if (a.kind is Kind.STROKE) == strokes)
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -154,7 +161,10 @@ class Project:
         """Use a model that was fitted elsewhere. Its classes join the project's by name."""
         model = copy(model)
         given = zip(model.classes_.tolist(), model.map_values_.tolist(), model.colours_, strict=True)
-        values = [self.classes.named(*kind).value for kind in given]
+        kinds = [self.classes.named(*kind) for kind in given]
+        for name, kind in zip(model.classes_.tolist(), kinds, strict=True):
+            self.classes.change(kind, background=kind.background or name in model.background_)
+        values = [kind.value for kind in kinds]
         model.map_values_ = np.array(values, self.classes.value_type)
         self.window, self.history = model.window_ or self.window, []
         self.finder = model.object_finder_ or self.finder
@@ -178,6 +188,9 @@ class Project:
     def _announce(self, before: _Before, after: _Before) -> None:
         if before.classes != after.classes:
             self._follow_classes()
+            names = self.classes.names()
+            for old in before.classes if self.spot_check else ():
+                self.spot_check = self.spot_check.renamed(old.name, names.get(old.value, old.name))
         if before.annotations != after.annotations:
             self.note_edit()
         else:
@@ -195,6 +208,7 @@ class Project:
         renamed = dict(zip(model.classes_.tolist(), (kind.name for kind in own), strict=True))
         model.classes_ = np.array(list(renamed.values()))
         model.colours_ = [kind.colour for kind in own]
+        model.background_ = [kind.name for kind in own if kind.background]
         self.model = model
         if self.examples is not None and any(old != new for old, new in renamed.items()):
             names = np.array([renamed[name] for name in self.examples.classes.tolist()])

@@ -1,0 +1,158 @@
+"""From places in the viewer to the regions there: clicks, points and paint."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from napari.layers import Labels, Layer, Points, Shapes
+
+from mldcbp.core.image import PlaneIndex
+from mldcbp.core.parallel import Progress
+from mldcbp.core.regions import Regions
+from mldcbp.layers import features_table
+from mldcbp.layers.annotated_layer import AnnotatedLayer
+from mldcbp.layers.geometry import labels_on, point_pixels, shape_outlines
+from mldcbp.layers.open_images import OpenImages
+from mldcbp.layers.strokes import MOST_NEW_CLASSES
+from mldcbp.project.annotations import Annotation, Kind
+from mldcbp.project.jobs import Steps, Task
+
+Place = tuple[PlaneIndex, int]
+
+
+def region_at(regions: Regions, pixel: np.ndarray) -> Place | None:
+    """The region at (*plane, row, column); of overlapping shapes, the smallest."""
+    if ((pixel < 0) | (pixel >= regions.shape)).any():
+        return None
+    *plane, row, column = pixel.tolist()
+    index, label = tuple(plane), 1
+    if regions.are_drawn:
+        hits = {
+            number: np.ptp(outline.rings[0], axis=0).prod()
+            for number, outline in enumerate(regions.source, 1)
+            if outline.lies_on(index) and outline.contains(row, column)
+        }
+        label = min(hits, key=hits.__getitem__, default=0)
+    elif regions.source is not None:
+        label = int(regions.source[*index, row, column])
+    return (index, label) if label else None
+
+
+def place_of(images: OpenImages, shown: AnnotatedLayer, key: int | tuple[int, ...]) -> Place:
+    """A label alone means the plane that its shape is on, or else the plane shown."""
+    plane, regions = images.plane(shown), shown.entry.regions_of_kind(shown.entry.kind)
+    if isinstance(key, tuple):
+        given, stack = tuple(map(int, key[:-1])), shown.source.shape[:-2]
+        if len(given) != len(stack) or not all(0 <= n < side for n, side in zip(given, stack, strict=True)):
+            raise ValueError(f"{shown.entry.name} has no plane {given}. Give (*plane, label).")
+        return given, int(key[-1])
+    if regions and regions.are_drawn and 1 <= key <= len(regions.source):
+        plane = regions.source[key - 1].plane or plane
+    return plane, int(key)
+
+
+def click(images: OpenImages, world: Any) -> None:
+    """Give the region there the current class, or take it away if the region has it."""
+    project, shown = images.project, images.current
+    if shown is None or (kind := shown.entry.kind) is Kind.STROKE:
+        return
+    if images.viewer.dims.ndisplay != 2:
+        raise ValueError("Regions are annotated in the 2D view. Switch to it first.")
+    shown.source.check_view(images.viewer)
+    if kind is Kind.IMAGE:
+        seen = [images.get(layer) for layer in reversed(images.main_layers()) if layer.visible]
+        if (shown := next((one for one in seen if _is_inside(one, world)), None)) is None:
+            return
+        shown = images.choose(shown.source.layer, None, kind)
+    images.sync(shown, verify=False)
+    entry, pixel = shown.entry, np.round(shown.source.pixel_at(world)).astype(int)
+    *plane, row, column = pixel.tolist()
+    regions = entry.regions_of_kind(kind)
+    place = regions and region_at(regions, pixel)
+    under = [a for a in entry.detached() if a.plane == tuple(plane) and a.outline.contains(row, column)]
+    if place and project.classes.current is None:
+        raise ValueError("There is no class to give yet. Press Add class first.")
+    with project.step():
+        project.exchange(entry, under if kind is Kind.REGION else [])
+        if place and project.classes.current:
+            value = project.classes.current.value
+            has_it = entry.class_values(kind, place[0]).get(place[1]) == value
+            project.annotate(entry, kind, {place: None if has_it else value})
+
+
+def take_classes(images: OpenImages, shown: AnnotatedLayer, layer: Layer) -> Steps[int]:
+    """From points or paint on regions, or from shapes as strokes. Returns how many."""
+    project, entry = images.project, shown.entry
+    regions = entry.regions_of_kind(entry.kind)
+    if entry.kind is Kind.STROKE and isinstance(layer, Shapes):
+        return _take_strokes(images, shown, layer)
+    if regions is None or not isinstance(layer, Points | Labels):
+        raise TypeError(f"Classes come from a Points or a Labels layer, not from {layer!r}.")
+    found: dict[Place, Any]
+    if isinstance(layer, Points):
+        pixels = point_pixels(layer, shown.source, images.plane(shown))
+        places = (region_at(regions, pixel) for pixel in pixels)
+        found = {p: name for p, name in zip(places, _names(images, layer), strict=True) if p}
+    else:
+        paint = np.broadcast_to(labels_on(layer, shown.source), regions.shape)
+        found = yield Task("Reading the paint", lambda progress: _painted(regions, paint, progress))
+        new = set(found.values()) - set(project.classes.names())
+        if len(new) > MOST_NEW_CLASSES or (len(new) > 2 and len(set(found.values())) == len(found) > 3):
+            raise ValueError(
+                f"{layer.name!r} has another value on each region, like a segmentation. Take "
+                "classes from a layer with one value for each class, or add the classes first."
+            )
+    if not found:
+        raise ValueError(f"Nothing in {layer.name!r} lies on a region. Mark some regions in it first.")
+    if entry.regions_of_kind(entry.kind) is not regions and entry.kind is Kind.REGION:
+        raise ValueError("The regions changed meanwhile. Take the classes again.")
+    with project.step():
+        choose = project.classes.named if isinstance(layer, Points) else project.classes.valued
+        project.annotate(entry, entry.kind, {place: choose(n).value for place, n in found.items()})
+    return len(found)
+
+
+def _is_inside(shown: AnnotatedLayer, world: Any) -> bool:
+    pixel = np.round(shown.source.pixel_at(world))
+    return bool(((pixel >= 0) & (pixel < shown.source.shape)).all())
+
+
+def _names(images: OpenImages, layer: Points | Shapes) -> list[str]:
+    current = images.project.classes.current
+    given = layer.features.get("class", pd.Series("", range(len(layer.data)))).fillna("")
+    names = [str(name) or (current.name if current else "") for name in given]
+    if "" in names:
+        raise ValueError(f'Not all of {layer.name!r} has a "class". Add a class to give the rest.')
+    return names
+
+
+def _take_strokes(images: OpenImages, shown: AnnotatedLayer, layer: Shapes) -> int:
+    """Where some shapes have a class, the others are passed over."""
+    project, outlines = images.project, shape_outlines(layer, shown.source)
+    names = features_table.listed_classes(layer) or dict(enumerate(_names(images, layer), 1))
+    with project.step():
+        strokes = [
+            Annotation(Kind.STROKE, replace(o, plane=o.plane or images.plane(shown)), project.classes.named(name).value)
+            for number, name in names.items()
+            if len((o := outlines[number - 1]).rings)
+        ]
+        project.exchange(shown.entry, [], strokes)
+    return len(strokes)
+
+
+def _painted(regions: Regions, paint: Any, progress: Progress | None) -> dict[Place, int]:
+    """The value that covers most of the paint on each region."""
+    found = {}
+    for index in np.ndindex(*regions.shape[:-2]):
+        if not (painted := paint[index]).any():
+            continue
+        sections = regions.sections(index, progress)
+        for row, label in enumerate(sections.extents["label"].tolist()):
+            box = sections.box(row)
+            mask = sections.mask(row, box)
+            inside = np.asarray(painted[box] if mask is None else painted[box] * mask)
+            if inside.any():
+                values, counts = np.unique(inside[inside != 0], return_counts=True)
+                found[index, label] = int(values[counts.argmax()])
+    return found
