@@ -7,6 +7,9 @@ contributions:
     - id: napari-mldcbp.classifier
       title: Classify by texture
       python_name: mldcbp.widgets.classifier.dock:ClassifierWidget
+    - id: napari-mldcbp.results
+      title: Review and count the classes
+      python_name: mldcbp.widgets.results.dock:ResultsWidget
     - id: napari-mldcbp.code_maps
       title: Texture code maps
       python_name: mldcbp.widgets.code_maps.dock:CodeMapsWidget
@@ -27,6 +30,7 @@ contributions:
       python_name: mldcbp.layers.reader:get_reader
   widgets:
     - {command: napari-mldcbp.classifier, display_name: Classifier}
+    - {command: napari-mldcbp.results, display_name: Results}
     - {command: napari-mldcbp.code_maps, display_name: Code maps}
     - {command: napari-mldcbp.histograms, display_name: Histograms}
     - {command: napari-mldcbp.folders, display_name: Folders}
@@ -40,6 +44,7 @@ contributions:
       - command: napari-mldcbp.code_maps
     napari/layers/measure:
       - command: napari-mldcbp.histograms
+      - command: napari-mldcbp.results
   sample_data:
     - {command: napari-mldcbp.cells, key: cells, display_name: Simulated nuclei}
     - {command: napari-mldcbp.tissue, key: tissue, display_name: Immunohistochemistry with strokes}

@@ -12,7 +12,6 @@ from napari.layers import Layer, Shapes
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.datasets.dataset import Dataset
-from mldcbp.io.images.reading import ImageFile, read_image
 from mldcbp.layers import reader
 from mldcbp.layers.annotated_layer import ORIGIN, AnnotatedLayer, checksum_of
 from mldcbp.layers.display import Display
@@ -39,8 +38,8 @@ def open_entry(images: OpenImages, display: Display, entry: ImageEntry) -> Steps
     if (shown := images.showing(entry)) is None:
         assert content.image is not None
         with display.paused():
-            about = {"path": content.files.paths[0] if content.files.paths else None, "series": content.files.series}
-            found = reader.image_layer_data(content.image, Path(entry.name).name.split(".")[0], **about)
+            name, files = Path(entry.name).name.split(".")[0], content.files
+            found = reader.image_layer_data(content.image, name, next(iter(files.paths), None), files.series)
             layers = [images.viewer.add_layer(reader.as_layer(data)) for data in found]
             layers[0].metadata["file"] = entry.name
             source = read_as_before(LayerImage(layers[0], None, layers[1:]), entry)

@@ -10,7 +10,7 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 
 from mldcbp.core.image import UNNAMED, Image, PixelSize, PlaneIndex, as_array, is_lazy
-from mldcbp.project.entry import ImageFiles, Reading
+from mldcbp.project.entry import SourceFiles, Interpretation
 
 PLACEMENT = "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels"
 _LETTERS = {
@@ -81,15 +81,15 @@ class LayerImage:
         row, column = (abs(self._microns(axis, self.layer.scale)) for axis in self.axes[-2:])
         return None if row == column == 1 and not self._has_length(self.axes[-1]) else (row, column)
 
-    def files(self) -> ImageFiles:
+    def files(self) -> SourceFiles:
         paths = (_from_reader(layer).get("path") or layer.source.path for layer in self.layers)
         letters = self.letters + "YX"
         if self.channel_axis is not None:
             letters = f"{letters[: self.channel_axis]}C{letters[self.channel_axis :]}"
         found = tuple(dict.fromkeys(Path(path).absolute() for path in paths if path))
-        return ImageFiles(found, _from_reader(self.layer).get("series") or "", letters)
+        return SourceFiles(found, _from_reader(self.layer).get("series") or "", letters)
 
-    def reading(self) -> Reading:
+    def reading(self) -> Interpretation:
         """What the layers say about the image, apart from its pixels."""
         depth = [a for a, letter in zip(self.axes, self.letters, strict=False) if letter == "Z"]
         spacing = [self._microns(a, self.layer.scale) for a in depth if self._has_length(a)]
@@ -100,7 +100,7 @@ class LayerImage:
             "z_spacing": abs(spacing[0]) if spacing else None,
             "downsample": self.downsample or self.usual_downsample,
         }
-        return Reading(self.channel_axis, overrides, self.tracks and "T" in self.letters)
+        return Interpretation(self.channel_axis, overrides, self.tracks and "T" in self.letters)
 
     def image(self) -> Image:
         if self.undecided:

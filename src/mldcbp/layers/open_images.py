@@ -14,7 +14,7 @@ from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.layer_image import LayerImage
 from mldcbp.layers.result_layers import RESULT
 from mldcbp.layers.strokes import is_our_strokes
-from mldcbp.project import storage
+from mldcbp.project import folders, storage
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.persistence import merge
@@ -110,6 +110,7 @@ class OpenImages:
             shown.entry.kind = before[1]
             raise
         finally:
+            folders.follow_kind(project, shown.entry)
             project.changed.emit()
         if layer is not None:
             self.watch(layer)

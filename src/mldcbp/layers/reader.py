@@ -67,10 +67,16 @@ def layer_data(file: ImageFile) -> list[LayerData]:
             arguments["features"] = names
         return [(data, arguments, kind)]
 
+    return image_layer_data(image, name, file.path, file.series)
+
+
+def image_layer_data(image: Image, name: str, path: Path | None, series: str = "") -> list[LayerData]:
+    """The channels of an image as a composite, or one RGB layer."""
+    levels = [image.data, *image.coarser_levels]
     count = 1 if image.rgb else image.channels
     source = {
-        "path": str(file.path),
-        "series": file.series,
+        "path": path and str(path),
+        "series": series,
         "channels": count,
         "token": uuid4().hex,
     }

@@ -17,6 +17,8 @@ from mldcbp.core.atomic import PathLike, check_target
 from mldcbp.core.image import UNNAMED, PlaneIndex
 from mldcbp.core.regions import Regions, plane_index
 from mldcbp.datasets.dataset import Dataset
+from mldcbp.datasets.listing import Listing
+from mldcbp.project.recovery import Recovery
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE, SpotCheck
@@ -80,6 +82,7 @@ class Workspace:
         self.project = Project()
         self.images = OpenImages(viewer, self.project)
         self.display = Display(self.images)
+        self.recovery = Recovery(self.project)
         self._visited: set[tuple[str, PlaneIndex, int]] = set()
 
     @property
@@ -160,13 +163,22 @@ class Workspace:
         self.images.get(image).entry.group = group.strip()
         self.project.note_edit()
 
+    def group_by_name(self, pattern: str) -> None:
+        """Give every image the group that a regular expression finds in its file's name."""
+        folders.group_by_pattern(self.project, pattern)
+
     @Job
-    def open_folder(self, folder: PathLike, *, group_pattern: str | None = None) -> Steps[int]:
+    def open_listing(self, listing: Listing) -> Steps[None]:
+        """Add the images of a batch to the results, and open the first."""
+        yield from self._step_to(folders.add_listing(self.project, listing)[0])
+
+    @Job
+    def open_folder(self, folder: PathLike, *, axes: str | None = None) -> Steps[int]:
         """Add the images of a folder, with their masks, and open the first. Returns how many.
 
-        `group_pattern` is a regular expression that finds the group in each file's name.
+        `axes`, such as "CYX", is for files that do not name theirs. Subfolders become groups.
         """
-        entries = yield from folders.add_folder(self.project, folder, group_pattern)
+        entries = yield from folders.add_folder(self.project, folder, axes)
         yield from self._step_to(entries[0])
         return len(entries)
 
@@ -510,14 +522,15 @@ class Workspace:
         return results.totals(self.project)
 
     @Job
-    def table(self) -> Steps[pd.DataFrame]:
+    def table(self, *, measures: bool = False) -> Steps[pd.DataFrame]:
         """Every region, or each map's areas, of every image in the results, open or closed.
 
         The results are the images that have been annotated or classified, and those of an opened
-        folder. Whatever the present model has not seen yet is classified now.
+        folder. Whatever the present model has not seen yet is classified now. `measures` adds
+        the shape and the intensity of each object.
         """
         self.images.sync_all()
-        return (yield from results.table(self.project))
+        return (yield from results.table(self.project, measures=measures))
 
     @Job
     def shares(self, *, without_border: bool | None = None) -> Steps[pd.DataFrame]:
@@ -548,11 +561,11 @@ class Workspace:
     # Files
 
     @Job
-    def export(self, path: PathLike, *, overwrite: bool = False) -> Steps[Path]:
+    def export(self, path: PathLike, *, measures: bool = False, overwrite: bool = False) -> Steps[Path]:
         """Write `table` as .csv, a report as .html, or the chosen image as .geojson, .tif or .zarr."""
         target = check_target(path, overwrite=overwrite)
         if (suffix := target.suffix.lower()) in {".csv", ".html"}:
-            rows = yield from self.table.steps()
+            rows = yield from self.table.steps(measures=measures)
             if suffix == ".csv":
                 yield Task("Writing", lambda _: write_table(rows, target, overwrite=overwrite))
             else:
@@ -586,8 +599,9 @@ class Workspace:
         check_target(path, overwrite=overwrite)
         with suppress(ValueError):  # layers that do not fit must not stop a save
             self.images.sync_all()
+        revision = self.project.revision
         yield Task("Saving", persistence.saver(self.project, path, overwrite=overwrite))
-        self.project.saved.emit()
+        self.project.saved.emit(revision)
 
     @Job
     def open_examples(self, path: PathLike, *, folder: PathLike | None = None) -> Steps[list[Path]]:

@@ -19,7 +19,7 @@ from mldcbp.project.swatches import Swatch, shows, take_swatches
 
 
 @dataclass(frozen=True)
-class ImageFiles:
+class SourceFiles:
     """Where an image and its regions can be read again."""
 
     #: One file, or one for each channel.
@@ -44,7 +44,7 @@ class ImageFiles:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Interpretation:
     """What the user or a layer has said about an image, over and above its file."""
 
     #: The axis of its layer that holds channels, to recognise that layer by.
@@ -61,8 +61,8 @@ class Content:
     image: Image | None = None
     #: The segmentation or the shapes that it last had.
     regions: Regions | None = None
-    files: ImageFiles = field(default_factory=ImageFiles)
-    reading: Reading = field(default_factory=Reading)
+    files: SourceFiles = field(default_factory=SourceFiles)
+    reading: Interpretation = field(default_factory=Interpretation)
     #: Whether the regions are as the project's object finder gave them.
     by_finder: bool = False
     #: Stands for these pixels and regions in caches.

@@ -22,7 +22,7 @@ from mldcbp.features.windows import check_window
 from mldcbp.project import examples_file_1
 from mldcbp.project.annotations import Annotation, Kind
 from mldcbp.project.classes import ObjectClass
-from mldcbp.project.entry import Content, ImageEntry, ImageFiles, Reading
+from mldcbp.project.entry import Content, ImageEntry, SourceFiles, Interpretation
 from mldcbp.project.swatches import Swatch
 from mldcbp.segmentation.finder import ObjectFinder
 
@@ -143,12 +143,12 @@ def _entry_from_json(stored: dict[str, Any], prefix: str, arrays: Arrays) -> Ima
             AnnotatedImage(image, regions, classes, cut_from=cut_from, isolated=bool(crop["isolated"]))
         )
     regions_path = stored["regions_path"] and Path(stored["regions_path"])
-    files = ImageFiles(tuple(map(Path, stored["paths"])), stored["series"], stored["axes"], regions_path)
+    files = SourceFiles(tuple(map(Path, stored["paths"])), stored["series"], stored["axes"], regions_path)
     reading = stored["reading"] | {"overrides": _image_fields(stored["reading"]["overrides"])}
     return ImageEntry(
         **{name: str(stored[name]) for name in ("id", "name", "group")},  # type: ignore[arg-type]
         **{name: bool(stored[name]) for name in ("in_results", "is_listed", "is_open")},  # type: ignore[arg-type]
-        content=Content(files=files, reading=Reading(**reading)),
+        content=Content(files=files, reading=Interpretation(**reading)),
         kind=Kind(stored["kind"]),
         annotations=tuple(
             Annotation(Kind(a["kind"]), _outline_from_json(a), a["value"]) for a in stored["annotations"]

@@ -11,7 +11,7 @@ from mldcbp.core.image import Image, check_pixel_size
 from mldcbp.core.outlines import Outline
 from mldcbp.core.regions import Regions
 from mldcbp.project.annotations import Annotation, Kind, trace_mask
-from mldcbp.project.entry import Content, ImageEntry, Reading
+from mldcbp.project.entry import Content, ImageEntry, Interpretation
 from mldcbp.project.swatches import Swatch
 
 _KINDS = {"objects": Kind.REGION, "shapes": Kind.REGION, "image": Kind.IMAGE, "strokes": Kind.STROKE}
@@ -25,7 +25,7 @@ def read_sheets(
     shapes = {}
     for number, sheet in enumerate(sheets):
         key, kind = f"{sheet['group']}/{sheet['file']}", _KINDS[sheet["kind"]]
-        reading = Reading(sheet["reading"]["channel_axis"])
+        reading = Interpretation(sheet["reading"]["channel_axis"])
         new = ImageEntry(str(sheet["file"]), Content(reading=reading), kind, id=key)
         entry = entries.setdefault(key, new)
         entry.group, entry.shape = str(sheet["reading"]["group"]), tuple(map(int, sheet["shape"]))

@@ -38,13 +38,7 @@ def whole_map(project: Project, entry: ImageEntry) -> ClassMap | None:
     """If there is one, with the classes' present names and colours."""
     if (found := shown_map(project, entry)) is None or found.whole is None:
         return None
-    kinds = [kind for kind in project.classes if kind.value in found.whole.names]
-    return replace(
-        found.whole,
-        names={kind.value: kind.name for kind in kinds},
-        colours={kind.value: kind.colour for kind in kinds},
-        background=tuple(kind.value for kind in kinds if kind.background),
-    )
+    return replace(found.whole, legend=require_model(project).legend())
 
 
 def is_too_large_for_live(project: Project, entry: ImageEntry) -> bool:

@@ -71,6 +71,18 @@ def table_of(project: Project, entry: ImageEntry) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
+def measures(project: Project, entry: ImageEntry) -> Steps[pd.DataFrame]:
+    """An image's table, with the shape and the intensity of its objects."""
+    model, before = require_model(project), replace(entry)
+
+    def work(progress: Progress | None) -> pd.DataFrame:
+        annotated = unannotated(read_content(before, project, progress), before.kind, before.name)
+        return model.predict_table(annotated, progress=progress, measures=True)
+
+    table = yield Task("Measuring", work)
+    return table.assign(**table_of(project, entry)[["file", "group", "annotated"]])
+
+
 def predict(project: Project, entry: ImageEntry, plane: PlaneIndex | None = None) -> Steps[None]:
     """Classify the frame of one plane, or every frame, unless that has been done."""
     if entry.annotations or entry.is_open:

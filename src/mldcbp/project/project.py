@@ -33,8 +33,8 @@ class Project:
     changed = Signal()
     #: The examples or the settings have changed, so the model is out of date.
     edited = Signal()
-    #: The user has saved the examples.
-    saved = Signal()
+    #: The user has saved the examples, as they were at that revision.
+    saved = Signal(int)
 
     def __init__(self) -> None:
         self.classes, self.cache = Classes(), Cache()

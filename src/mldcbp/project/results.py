@@ -42,12 +42,14 @@ def entries_in_results(project: Project) -> dict[str, ImageEntry]:
     return named
 
 
-def table(project: Project) -> Steps[pd.DataFrame]:
+def table(project: Project, *, measures: bool = False) -> Steps[pd.DataFrame]:
     """An image that the model cannot take keeps one row, with the reason, as in a batch."""
     model, parts = prediction.require_model(project), []
     for name, entry in entries_in_results(project).items():
         try:
             rows = yield from _rows(project, entry)
+            if measures and entry.kind is Kind.REGION:
+                rows = yield from prediction.measures(project, entry)
         except (ValueError, OSError) as error:
             if entry is project.current:
                 raise

@@ -11,20 +11,18 @@ from qtpy.QtWidgets import (
 )
 from superqt.utils import signals_blocked
 
-from mldcbp.layers import annotating, reviewing
-from mldcbp.layers.classes import TextureClass
-from mldcbp.layers.snapshot import Kind
-from mldcbp.layers.state import State
-from mldcbp.widgets.common.jobs import JobBar
+from mldcbp.project import results
+from mldcbp.project.classes import ObjectClass
+from mldcbp.widgets.common.dock import Dock
 
 _KEY, _NAME, _EXAMPLES, _FOUND, _AREA = range(5)
 _ROW_HEIGHT = 21
 
 
 class ClassTable(QTableWidget):
-    def __init__(self, state: State, jobs: JobBar) -> None:
+    def __init__(self, dock: Dock) -> None:
         super().__init__(0, 5)
-        self._state, self._jobs = state, jobs
+        self._workspace, self._project, self._jobs = dock.workspace, dock.project, dock.jobs
         self.setToolTip(
             "Click a class, or press its key, to use it.\n"
             "Double-click its name or its colour to change that."
@@ -46,43 +44,42 @@ class ClassTable(QTableWidget):
 
     def choose(self, row: int, column: int = 0) -> None:
         with self._jobs.reporting():
-            annotating.choose_class(self._state, self._class_at(row))
+            self._workspace.choose_class(self._class_at(row).name)
 
     def add_class(self) -> None:
-        self._state.classes.add()
-        self._state.restyle()
-        self.choose(len(self._state.classes) - 1)
+        self._workspace.add_class()
+        self.choose(len(self._project.classes) - 1)
         self.editItem(self.item(self.rowCount() - 1, _NAME))
 
     def refresh(self) -> None:
-        state = self._state
-        examples, totals = state.example_counts(), reviewing.summary(state)
+        project = self._project
+        examples, totals = project.example_counts(), results.totals(project)
         area, unit = ("area_um2", "µm²") if "area_um2" in totals else ("area", "px")
-        painting = state.current is not None and state.current.kind is Kind.STROKES
+        painting = project.learns_from_strokes
+        counted = totals[[not kind.background for kind in project.classes]] if len(totals) else totals
         with signals_blocked(self):
             self.setHorizontalHeaderLabels(
                 ["Key", "Class", "Examples", "Share" if painting else "Found", f"Area, {unit}"]
             )
             self.setColumnHidden(_EXAMPLES, painting)
-            self.setRowCount(len(state.classes))
-            for row, kind in enumerate(state.classes):
+            self.setRowCount(len(project.classes))
+            for row, kind in enumerate(project.classes):
                 found = totals.loc[kind.name]
-                share = (
-                    f"{found['area'] / max(totals['area'].sum(), 1):.0%}" if "area" in found else ""
-                )
+                has_share = "area" in found and not kind.background
+                share = f"{found['area'] / max(counted['area'].sum(), 1):.0%}" if has_share else ""
                 key = self._put(row, _KEY, str(row + 1) if row < 9 else "")
                 key.setData(Qt.ItemDataRole.DecorationRole, QColor(kind.colour))
                 self._put(row, _NAME, kind.name)
                 self._put(row, _EXAMPLES, str(examples[kind.value]))
                 self._put(row, _FOUND, f"{found['count']:,.0f}" if "count" in found else share)
                 self._put(row, _AREA, f"{found[area]:,.0f}" if area in found else "")
-                if kind is state.classes.current and self.currentRow() != row:
+                if kind == project.classes.current and self.currentRow() != row:
                     self.selectRow(row)
         rows = min(max(self.rowCount(), 2), 5)
         self.setFixedHeight(self.horizontalHeader().sizeHint().height() + rows * _ROW_HEIGHT + 4)
 
-    def _class_at(self, row: int) -> TextureClass:
-        return list(self._state.classes)[row]
+    def _class_at(self, row: int) -> ObjectClass:
+        return list(self._project.classes)[row]
 
     def _put(self, row: int, column: int, text: str) -> QTableWidgetItem:
         """Items are reused, so that a name that is being typed survives a refresh."""
@@ -97,7 +94,7 @@ class ClassTable(QTableWidget):
 
     def _on_rename(self, item: QTableWidgetItem) -> None:
         with self._jobs.reporting():
-            annotating.rename_class(self._state, self._class_at(item.row()), item.text())
+            self._workspace.rename_class(self._class_at(item.row()).name, item.text())
         self.refresh()
 
     def _on_double_click(self, row: int, column: int) -> None:
@@ -106,5 +103,4 @@ class ClassTable(QTableWidget):
             column == _KEY
             and (colour := QColorDialog.getColor(QColor(kind.colour), self)).isValid()
         ):
-            kind.colour = colour.name()
-            self._state.restyle()
+            self._workspace.change_class(kind.name, colour=colour.name())

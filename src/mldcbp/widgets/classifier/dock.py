@@ -1,32 +1,37 @@
 """The annotate, train and correct loop, for regions and for maps."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QTimer
 from qtpy.QtGui import QKeySequence, QShortcut
-from qtpy.QtWidgets import QSpinBox, QTabWidget
+from qtpy.QtWidgets import QTabWidget
 
-from mldcbp.features.windows import WINDOW_RANGE
-from mldcbp.layers import (
-    annotating,
-    forgetting,
-    guidance,
-    predicting,
-    preparing,
-    revealing,
-    reviewing,
-)
-from mldcbp.layers.choosing import Target
-from mldcbp.layers.snapshot import Kind
+from mldcbp.core.image import is_lazy
+from mldcbp.layers import navigation, warm_up
+from mldcbp.layers.choices import Target
+from mldcbp.layers.display import UNFAMILIAR
+from mldcbp.project import folders, maps, prediction
+from mldcbp.project.annotations import Kind
+from mldcbp.project.jobs import Steps, Task
+from mldcbp.widgets.classifier import guidance
 from mldcbp.widgets.classifier.class_table import ClassTable
+from mldcbp.widgets.classifier.family_bars import FamilyBars
+from mldcbp.widgets.classifier.map_options import MapOptions
 from mldcbp.widgets.classifier.menus import NO_MODEL, ClassifierMenus
+from mldcbp.widgets.classifier.recovery_offer import RecoveryOffer
 from mldcbp.widgets.classifier.scatter import ScatterView
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, check_box, column, note, row
+from mldcbp.widgets.common.controls import Button, Choice, check_box, column, note, row, spin_box
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
 from mldcbp.widgets.common.score_view import ScoreView
 from mldcbp.widgets.common.settings import MethodForm
+
+# A refusal on one of these topics stays until the choice, or the model, works.
+_CHOICE, _MODEL = "choice", "model"
+_MILLISECONDS_AFTER_PANNING = 250
 
 
 class ClassifierWidget(Dock):
@@ -34,52 +39,33 @@ class ClassifierWidget(Dock):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        state = self.state
-        self.picker = LayerPicker(self, "Classify", maps=True)
-        self.window_size = QSpinBox()
-        self.window_size.setRange(*WINDOW_RANGE)
-        self.window_size.setSingleStep(5)
-        self.window_size.setSuffix(" pixels")
-        self.window_size.setKeyboardTracking(False)
-        self.window_size.setToolTip(
-            "How much of its surroundings decides a pixel's class.\n"
-            "Larger is steadier; smaller follows finer boundaries."
-        )
-        self.confidence = check_box("Confidence", "Add a layer that shows how sure the map is.")
-        self.picker.layout().addRow("Window", row(self.window_size, self.confidence))
-
-        self.classes, self.hint = ClassTable(state, self.jobs), note()
+        self.picker = LayerPicker(self, "Classify", to_classify=True)
+        self.next_image_button = Button("Next image", "Go on to the folder's next image.", self._next_image)
+        self.picker.image_row.addWidget(self.next_image_button)
+        self.find_button = Button("Find objects", "Find the nuclei or cells in this image.", self._find_objects)
+        self.diameter = spin_box("How wide a typical object is. Change it and find again.", 3, 500, " px wide")
+        self.diameter.setSpecialValueText("Any size")
+        self.channel = Choice("The channel in which the objects are found.")
+        self._finding = row(self.find_button, self.diameter, self.channel)
+        self.picker.layout().addRow("", self._finding)
+        self.classes, self.hint = ClassTable(self), note()
         self.add_button = Button("Add class", "Add a class and name it.", self.classes.add_class)
-        self.remove_button = Button(
-            "Remove", "Remove the chosen class and its examples.", self._remove_class
-        )
-        self.undo_button = Button("Undo", "Take back the last annotation (Ctrl+Z).", self._undo)
-        self.train_button = Button(
-            "Train", "Learn from the examples of every image, and score the result.", self._train
-        )
-        self.predict_button = Button(
-            "Predict", "Classify this image, on every plane.", self._predict
-        )
-        self.next_button = Button(
-            "Next uncertain", "Go to the least confident region.", self._next_uncertain
-        )
-        self.live = check_box(
-            "Live", "Retrain and repaint after every click or stroke.", checked=True
-        )
-
-        self.score = ScoreView(
-            "After training, this shows how well examples that were held out are recognised."
-        )
+        self.remove_button = Button("Remove", "Remove the chosen class and its examples.", self._remove_class)
+        self.undo_button = Button("Undo", "Take back the last step (Ctrl+Z).", self._undo)
+        self.train_button = Button("Train", "Learn from the examples of every image, and score the result.", self._train)
+        self.predict_button = Button("Predict", "Classify all of this image.", self._predict)
+        self.next_button = Button("Next uncertain", "Go to the region that would teach the most.", self._next_uncertain)
+        self.live = check_box("Live", "Retrain and repaint after every click or stroke.", checked=True)
+        self.score = ScoreView("After training, this shows how well examples that were held out are recognised.")
+        self.families, self.map_options = FamilyBars(self), MapOptions(self)
         self.scatter, self.method = ScatterView(self), MethodForm()
         self.tabs = QTabWidget()
-        for title, page in {
-            "Score": self.score,
-            "Scatter": self.scatter,
-            "Method": column(self.method),
-        }.items():
+        pages = self.score, self.families, self.map_options, self.scatter, controls.scrolling(column(self.method))
+        for title, page in zip(("Score", "Features", "Map", "Scatter", "Method"), pages, strict=True):
             self.tabs.addTab(page, title)
-        self.menus = ClassifierMenus(self.workspace, self.jobs)
+        self.menus, self.recovery = ClassifierMenus(self), RecoveryOffer(self)
         self.fill(
+            self.recovery,
             self.picker,
             self.classes,
             row(self.add_button, self.remove_button, self.undo_button),
@@ -92,64 +78,100 @@ class ClassifierWidget(Dock):
         )
         self._connect()
 
+    def open_examples(self, path: Path, then: Callable[[], None] = lambda: None) -> None:
+        """Ask once where the images are, if they have moved."""
+
+        def steps() -> Steps[str]:
+            missing = yield from self.workspace.open_examples.steps(path)
+            then()
+            if missing and (folder := controls.ask_for_folder(self, f"Where is {missing[0].name} now?")):
+                missing = yield from self.workspace.open_examples.steps(path, folder=folder)
+            return f"Images not found, whose examples still count: {len(missing)}." * bool(missing)
+
+        self.jobs.start("open", steps(), lambda text: text or "The examples are back.")
+
     def _connect(self) -> None:
         # They work while the dock is on show, ahead of napari's own number keys.
         self._keys = [QShortcut(QKeySequence(str(n)), self, self._on_key) for n in range(1, 10)]
         self._undo_key = QShortcut(QKeySequence.StandardKey.Undo, self, self._undo)
-        # napari announces a stroke before its pixels change, and edits come in bursts.
-        self._live_timer = QTimer(self)
-        self._live_timer.setSingleShot(True)
-        self._live_timer.timeout.connect(self._update)
+        # napari announces a stroke before its pixels change, and changes come in bursts.
+        self._live_timer, self._view_timer = QTimer(self), QTimer(self)
+        for timer, action in (self._live_timer, self._update), (self._view_timer, self._follow_view):
+            timer.setSingleShot(True)
+            timer.timeout.connect(action)
         self.signals.clicked.connect(self._on_click)
         self.picker.picked.connect(self._on_pick)
         self.method.changed.connect(self._on_method)
-        self.window_size.valueChanged.connect(self._on_window)
-        self.confidence.toggled.connect(self._on_confidence)
+        self.score.cell_clicked.connect(self._on_cell)
         self.live.toggled.connect(self._on_edit)
         self.signals.changed.connect(self._refresh)
         self.signals.edited.connect(self._on_edit)
         self.signals.plane_changed.connect(self._on_step)
+        self.signals.view_moved.connect(self._on_pan)
         self._settings: Any = None
-        self.jobs.start("colours", preparing.prepare_colours(self.state))
-        self.picker.follow_layers(keep=self.state.current is not None)
+        self._finder: Any = None
+        self.jobs.start("colours", warm_up.warm_up_labels(self.workspace.display))
+        self.picker.follow_layers(keep=self.project.current is not None)
         self._refresh()
+        self._on_step()
 
     def _refresh(self) -> None:
-        state, sheet = self.state, self.state.current
-        painting = sheet is not None and sheet.kind is Kind.STROKES
-        if sheet is not None:
-            self.picker.show_choice(sheet.source.layer, Target(sheet.layer, painting))
-        if self._settings is not state.settings:
-            self._settings = state.settings
-            self.method.show_settings(state.settings)
-        self.window_size.setValue(state.window)
-        self.picker.layout().setRowVisible(3, painting)
-        self.classes.refresh()
-        self.hint.setText(guidance.next_step(state) or NO_IMAGE)
-        self.score.show_score(state.score, state.model.gamma_ if state.model else None)
-        self.scatter.refresh()
-        self.remove_button.wait_for("" if state.classes.current else "Waiting for a class.")
-        can_undo = sheet.layer is not None if sheet and painting else state.history
-        self.undo_button.wait_for("" if can_undo else "Waiting for an annotation to take back.")
-        self.train_button.wait_for(guidance.training_needs(state))
-        self.predict_button.wait_for(NO_IMAGE if sheet is None else "" if state.model else NO_MODEL)
-        self.next_button.setVisible(not painting)
-        self.next_button.wait_for(
-            "" if sheet and sheet.tables else "Waiting for predictions. Press Predict."
-        )
+        project, shown = self.project, self.workspace.images.current
+        if self.workspace.images.is_removing:  # the picker settles afterwards, and comes back here
+            self._view_timer.start(0)
+            return
+        kind = shown and shown.entry.kind
+        if shown is not None:
+            self.picker.show_choice(shown.source.layer, Target(shown.entry.kind, shown.layer))
+        if self._settings is not project.settings:
+            self._settings = project.settings
+            self.method.show_settings(project.settings)
+        self._refresh_finding()
+        for page, its_kind in (self.families, Kind.REGION), (self.map_options, Kind.STROKE):
+            self.tabs.setTabVisible(self.tabs.indexOf(page), kind is its_kind)
+        for part in (self.classes, self.families, self.map_options, self.scatter, self.menus):
+            part.refresh()
+        entries = folders.listed(project)
+        place = f" ({entries.index(project.current) + 1}/{len(entries)})" if project.current in entries else ""
+        self.next_image_button.setText(f"Next image{place}")
+        self.next_image_button.setVisible(len(entries) > 1 or (bool(entries) and not place))
+        self.hint.setText(guidance.next_step(self.workspace))
+        self.score.show_score(project.score, project.model.gamma_ if project.model else None)
+        self.remove_button.wait_for("" if project.classes.current else "Waiting for a class.")
+        self.undo_button.wait_for("" if project.history else "Waiting for a step to take back.")
+        self.train_button.wait_for(guidance.training_needs(project))
+        self.predict_button.wait_for(NO_IMAGE if shown is None else "" if project.model else NO_MODEL)
+        self.next_button.setVisible(kind is not Kind.STROKE)
+        has_tables = shown and prediction.tables(project, shown.entry)
+        self.next_button.wait_for("" if has_tables else "Waiting for predictions. Press Predict.")
         for number, key in enumerate(self._keys):
-            key.setEnabled(number < len(self.state.classes))
+            key.setEnabled(number < len(project.classes))
         self._undo_key.setEnabled(self.undo_button.isEnabled())
 
+    def _refresh_finding(self) -> None:
+        shown, finder = self.workspace.images.current, self.project.finder
+        image = shown and shown.entry.content.image
+        wanted = shown and shown.entry.kind is Kind.REGION and (shown.regions is None or shown.entry.content.by_finder)
+        self.picker.layout().setRowVisible(self._finding, bool(wanted))
+        names = (image.channel_names or range(1, image.channels + 1)) if image and not image.rgb else ()
+        options = [("Any channel", None), *((f"Channel {name}", n) for n, name in enumerate(names))]
+        self.channel.offer(options, finder.channel if finder and finder is not self._finder else self.channel.value)
+        self.channel.setVisible(bool(wanted) and len(names) > 1)
+        if finder is not self._finder:
+            self._finder = finder
+            self.diameter.setValue(round(finder.diameter) if finder else 0)
+
     def _on_pick(self) -> None:
-        source, target = self.picker.source, self.picker.target
+        self.jobs.cure(_MODEL)  # if its cause remains, the next job says so again
         self.jobs.say("")
-        if source is not None:
-            with self.jobs.reporting():
-                sheet = self.workspace.choose(source.layer, target.layer, strokes=target.strokes)
-                revealing.reveal(self.state, sheet)
-                if sheet.kind is Kind.IMAGE:
-                    self.jobs.start("prepare", preparing.prepare_shapes(self.state))
+        if (shown := self.picker.shown) is not None:
+            with self.jobs.reporting(_CHOICE):
+                kind, layer = self.picker.target
+                self.workspace.images.choose(shown.source.layer, layer, kind)
+                navigation.reveal(self.workspace.images, self.workspace.display, shown)
+                if kind is Kind.IMAGE:
+                    self.jobs.start("prepare", warm_up.warm_up_shapes(self.workspace.display))
+                self._on_step()
         self._refresh()
 
     def _on_key(self) -> None:
@@ -157,67 +179,101 @@ class ClassifierWidget(Dock):
         self.classes.choose(self._keys.index(self.sender()))
 
     def _on_click(self, position: Any) -> None:
-        with self.jobs.reporting():
-            annotating.click(self.state, position)
+        regions = self.project.current and self.project.current.content.regions
+        if regions and is_lazy(regions.source):  # a first look at all its labels takes a while
+
+            def steps() -> Steps[None]:
+                plane = self.workspace.images.plane(self.workspace.images.current)
+                yield Task("Finding the object", lambda progress: regions.sections(plane, progress))
+                self.workspace.click(position)
+
+            self.jobs.start(f"click {position}", steps())
+        else:
+            with self.jobs.reporting():
+                self.workspace.click(position)
 
     def _on_method(self) -> None:
-        with self.jobs.reporting():
-            if (parameters := self.method.parameters()) != self.state.settings.get_params():
+        with self.jobs.reporting("method"):
+            parameters = self.method.parameters()
+            if parameters["preset"] == "default":
+                parameters["features"] = self.project.settings.features
+            if parameters != self.project.settings.get_params():
                 self.workspace.configure(**parameters)
 
-    def _on_window(self, window: int) -> None:
-        if window != self.state.window:
-            self.workspace.configure(window=window)
-
-    def _on_confidence(self) -> None:
-        if self.predict_button.isEnabled():
-            self._predict()
-
     def _on_edit(self) -> None:
-        if self.live.isChecked() and self.isVisible():
-            self._live_timer.start(0)
+        self._live_timer.start(0)
 
     def _on_step(self) -> None:
+        self._view_timer.start(0)
+
+    def _on_pan(self) -> None:
+        entry = self.project.current
+        if entry and entry.kind is Kind.STROKE and maps.is_too_large_for_live(self.project, entry):
+            self._view_timer.start(_MILLISECONDS_AFTER_PANNING)
+
+    def _on_cell(self, actual: str, predicted: str | None) -> None:
+        if not self.project.learns_from_strokes:
+            self.menus.open_results().show_held_out(actual, predicted)
+
+    def _follow_view(self) -> None:
+        self._refresh()
         if self.live.isChecked() and self.isVisible():
-            self.jobs.start("plane", predicting.follow_plane(self.state))
+            self.jobs.start("view", self.workspace.follow_view.steps(), self._report_view, topic="view")
 
     def _update(self) -> None:
-        self.jobs.start(
-            "live",
-            predicting.update(self.state, confidence=self.confidence.isChecked()),
-            self._report,
-        )
+        if self.live.isChecked() and self.isVisible():
+            steps = self.workspace.update.steps(live=True)
+            self.jobs.start("live", steps, self._report_update, topic=_MODEL)
+        else:
+            with self.jobs.reporting():
+                self.workspace.images.sync_all(verify=False)
 
     def _train(self) -> None:
-        steps = predicting.train_and_show(
-            self.state, show=self.live.isChecked(), confidence=self.confidence.isChecked()
-        )
-        self.jobs.start("train", steps, self._report)
+        self.jobs.start("train", self.workspace.update.steps(), self._report_update, topic=_MODEL)
 
     def _predict(self) -> None:
-        self.jobs.start(
-            "predict",
-            predicting.predict_current(self.state, confidence=self.confidence.isChecked()),
-            self._report,
-        )
+        self.jobs.start("predict", self.workspace.predict_chosen.steps(), self._report_view, topic="view")
 
-    def _report(self, _: object) -> str:
-        return guidance.caveats(self.state)
+    def _report_view(self, _: object) -> str:
+        return guidance.caveats(self.project)
+
+    def _report_update(self, has_learnt: bool) -> str:
+        if has_learnt:
+            self.jobs.cure("view")
+        return guidance.caveats(self.project)
+
+    def _next_image(self) -> None:
+        self.jobs.start("image", self.workspace.next_image.steps(), self._report_view)
+
+    def _find_objects(self) -> None:
+        if shown := self.workspace.images.current:
+            diameter = self.diameter.value() if self.diameter.value() > self.diameter.minimum() else None
+            steps = self.workspace.find_objects.steps(shown.source.layer, diameter=diameter, channel=self.channel.value)
+            self.jobs.start("find", steps, self._report_found)
+
+    def _report_found(self, layer: Any) -> str:
+        self._on_step()
+        return "" if layer is None else f"Found {layer.data.max():,} objects. If they look wrong, change the width and find again."
 
     def _next_uncertain(self) -> None:
         with self.jobs.reporting():
+            plane, label = self.workspace.next_uncertain()
+            assert self.project.current is not None
+            tables = prediction.tables(self.project, self.project.current)
+            table = next(own for frame, own in tables.items() if plane in frame)
+            found = (table[table["label"] == label] if "label" in table else table).iloc[0]
+            caution = f", but {UNFAMILIAR}" * bool(found["unfamiliar"])
             self.jobs.say(
-                reviewing.describe_region(self.state, reviewing.next_uncertain(self.state))
+                f"In the middle: {found['predicted']} at {found['confidence']:.0%}{caution}. "
+                "Choose its class and click it."
             )
 
     def _undo(self) -> None:
         with self.jobs.reporting():
-            annotating.undo(self.state)
+            self.workspace.undo()
 
     def _remove_class(self) -> None:
-        kind = self.state.classes.current
-        if kind and controls.confirm(
-            self, f"Remove {kind.name!r} and its examples? This cannot be undone."
-        ):
+        if kind := self.project.classes.current:
             with self.jobs.reporting():
-                forgetting.remove_class(self.state, kind)
+                self.workspace.remove_class(kind.name)
+                self.jobs.say(f"Removed {kind.name} and its examples. Undo brings them back.")

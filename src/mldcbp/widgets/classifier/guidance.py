@@ -1,77 +1,73 @@
-"""What the user should do next, and what training still waits for."""
+"""What the user should do next, and what they should know."""
 
+import pandas as pd
 from napari.layers import Shapes
 
-from mldcbp.layers.snapshot import Kind
-from mldcbp.layers.state import State
+from mldcbp.layers.workspace import Workspace
+from mldcbp.project import folders, maps, prediction
+from mldcbp.project.annotations import Kind
+from mldcbp.project.project import Project
 
-_THINGS = {Kind.OBJECTS: "an object", Kind.SHAPES: "a shape", Kind.IMAGE: "an image"}
+NO_IMAGE = "Open an image, or a whole folder under Project. Or try File > Open Sample > MLD-CBP texture."
 
 
-def training_needs(state: State) -> str:
+def training_needs(project: Project) -> str:
     """Empty if training may be tried."""
-    if state.learns_from_strokes:
-        sheets = [s for s in state.sheets if s.kind is Kind.STROKES and s.layer is not None]
-        if sheets or any(sheet.kind is Kind.STROKES for sheet in state.closed):
-            return ""
-    elif len(state.example_counts()) > 1:
-        return ""
-    return "Waiting for examples of at least two classes."
+    enough = len(project.example_counts(strokes=project.learns_from_strokes)) > 1
+    return "" if enough else "Waiting for examples of at least two classes."
 
 
-def next_step(state: State) -> str:
-    sheet = state.current
-    if sheet is None:
-        return ""
-    painting = sheet.kind is Kind.STROKES
-    shown = state.results.get((sheet.source, "map")) if painting else sheet.tables
-    if state.model is not None and not shown:
-        return "Press Predict to classify this image."
-    if state.model_is_adopted:
+def next_step(space: Workspace) -> str:
+    project, shown = space.project, space.images.current
+    if shown is None:
+        return NO_IMAGE
+    entry, painting = shown.entry, shown.entry.kind is Kind.STROKE
+    found = maps.shown_map(project, entry) if painting else prediction.tables(project, entry)
+    if entry.kind is Kind.REGION and shown.regions is None:
+        return "Press Find objects, or open this image's segmentation."
+    if project.model_is_adopted:
         return (
             "This model was trained elsewhere, so Live is paused. Train replaces it with a new "
             "one, from only the examples that are here."
+            if found
+            else "Press Predict to classify this image."
         )
-    if len(state.classes) < 2 and not (
-        painting and sheet.layer is not None and not sheet.layer.metadata.get("strokes")
-    ):
-        return "Press Add class for each texture that you can see."
-    if isinstance(sheet.layer, Shapes) and not sheet.layer.nshapes:
+    if len(project.classes) < 2:
+        return f"Press Add class for each kind of {'tissue' if painting else 'thing'} that you can see."
+    if isinstance(shown.layer, Shapes) and not shown.layer.nshapes:
         return "Draw some shapes. Then choose a class and click one."
-    if shown:
-        return (
-            "Paint where the map is wrong."
-            if painting
-            else "Filled: your examples. Outlined: predicted. Choose a class and click to correct."
-        )
-    how = (
-        "paint a stroke on its texture" if painting else f"click {_THINGS[sheet.kind]} that has it"
-    )
-    if training_needs(state):
+    how = "paint a stroke on it" if painting else "click a few that have it"
+    if training_needs(project):
         return f"Choose a class (keys 1–9), then {how}."
-    return f"Press Train. For more examples, choose a class (keys 1–9) and {how}."
+    if project.model is None:
+        return f"Press Train. For more examples, choose a class and {how}."
+    if isinstance(found, maps.MapResult):
+        return "Paint where the map is wrong." + " Predict maps all of the image." * (not found.whole)
+    if not found:
+        return "Press Predict to classify this image."
+    onwards = "then Next image" if len(folders.listed(project)) > 1 else "then see Results"
+    return f"Filled: examples. Outlined: predicted. Click to correct, {onwards}."
 
 
-def caveats(state: State) -> str:
-    """What the user should know about the last training and prediction."""
-    notes = []
-    if state.training is not None and state.training.left_out:
-        notes.append(f"Examples left out as too small, or gone: {state.training.left_out}.")
-    if closed := {
-        sheet.file
-        for sheet in state.closed
-        if (sheet.kind is Kind.STROKES) == state.learns_from_strokes
-    }:
+def caveats(project: Project) -> str:
+    """About the last training and prediction."""
+    notes, entry = [], project.current
+    kinds = [Kind.STROKE] if project.learns_from_strokes else [Kind.REGION, Kind.IMAGE]
+    if entry and entry.kind is Kind.REGION and entry.content.regions and (kept := entry.detached()):
+        notes.append(
+            f"Examples that no longer lie on an object: {len(kept)}. They keep their outlines and "
+            "still count; click one to remove it."
+        )
+    closed = [e for e in project.entries if not (e.is_open or e.is_listed) and any(map(e.of_kind, kinds))]
+    if closed:
         notes.append(f"Closed images whose examples still count: {len(closed)}.")
-    tables = list(state.current.tables.values()) if state.current else []
-    if unclassified := sum(table["predicted"].isna().sum() for table in tables):
-        notes.append(f"Too small or without area, so unclassified: {unclassified}.")
-    if unfamiliar := sum(table["unfamiliar"].sum() for table in tables):
-        notes.append(f"Unlike any example: {unfamiliar} of {sum(map(len, tables))}.")
-    if (
-        state.current
-        and state.current.kind is Kind.IMAGE
-        and (refusals := [s.refusal for s in state.sheets if s.refusal])
-    ):
-        notes.append(f"Images passed over: {len(refusals)}, such as {refusals[0]}")
+    if entry and (tables := list(prediction.tables(project, entry).values())):
+        table = pd.concat([own[["predicted", "unfamiliar", "note"]] for own in tables])
+        if unclassified := table["predicted"].isna().sum():
+            notes.append(f"Too small or without area, so unclassified: {unclassified}.")
+        if unfamiliar := table["unfamiliar"].sum():
+            notes.append(f"Unlike any example: {unfamiliar} of {len(table)}.")
+    if entry and entry.content.image and project.model:
+        if scale := project.model.input_spec_.note(entry.content.image):
+            notes.append(f"This image is {scale}.")
     return " ".join(notes)

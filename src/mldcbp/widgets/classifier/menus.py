@@ -1,169 +1,151 @@
-"""The classifier's menus: examples, the model, and exports."""
+"""The classifier's menus: the project, its examples, the model, and exports."""
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from napari.layers import Labels, Points
-from qtpy.QtWidgets import QInputDialog, QMenu, QWidget
+from napari.layers import Labels, Points, Shapes
+from qtpy.QtWidgets import QMenu, QWidget
 
 from mldcbp.classifier.model_file import MODEL_SUFFIX
-from mldcbp.layers import annotating, forgetting, keeping, opening, reviewing
-from mldcbp.layers.examples_file import EXAMPLES_SUFFIX
-from mldcbp.layers.snapshot import Kind
-from mldcbp.layers.steps import Steps
-from mldcbp.layers.workspace import Workspace
+from mldcbp.io.images.reading import AmbiguousAxesError
+from mldcbp.layers.choices import may_hold_classes
+from mldcbp.project.annotations import Kind
+from mldcbp.project.examples_file import EXAMPLES_SUFFIX
+from mldcbp.project.jobs import Steps
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import MenuButton, add_action, row
-from mldcbp.widgets.common.jobs import JobBar
+from mldcbp.widgets.common.controls import Button, MenuButton, add_action, row
 from mldcbp.widgets.common.picker import NO_IMAGE
 
 NO_MODEL = "Waiting for a model. Train one, or open one under Model."
 
 
 class ClassifierMenus(QWidget):
-    def __init__(self, workspace: Workspace, jobs: JobBar) -> None:
+    def __init__(self, dock: Any) -> None:
         super().__init__()
-        self._workspace, self._state, self._jobs = workspace, workspace.state, jobs
-        self.examples = MenuButton(
-            "Examples", "Save, reopen, import or clear your annotations.", self._fill_examples
-        )
+        self._dock, self._workspace, self._project, self._jobs = dock, dock.workspace, dock.project, dock.jobs
+        self.project = MenuButton("Project", "Open a folder; save or reopen your work.", self._fill_project)
+        self.examples = MenuButton("Examples", "Import or clear examples.", self._fill_examples)
         self.model = MenuButton("Model", "Save the model, or open one.", self._fill_model)
         self.export = MenuButton("Export", "Write the results to a file.", self._fill_export)
-        self.setLayout(row(self.examples, self.model, self.export))
+        self.results_button = Button("Results", "See every answer, each class's share, and check them.", self.open_results)
+        self.setLayout(row(self.project, self.examples, self.model, self.export, self.results_button))
+
+    def refresh(self) -> None:
+        self.results_button.wait_for("" if self._project.model else NO_MODEL)
+
+    def open_results(self) -> Any:
+        return self._dock.open_dock("Results")
+
+    def _fill_project(self, menu: QMenu) -> None:
+        no_image = "" if self._project.current else NO_IMAGE
+        tip = "Step through its images with their masks, and get results for all of them."
+        add_action(menu, "Open a folder of images…", tip, self._open_folder)
+        tip = "Images of one animal or well are held out together, and summed in the results."
+        add_action(menu, "Name this image's group…", tip, self._name_group, waits_for=no_image)
+        add_action(menu, "Group images by their names…", tip, self._group_by_name, waits_for=no_image)
+        menu.addSeparator()
+        save = partial(self._save, self._workspace.save_examples.steps, "examples", EXAMPLES_SUFFIX)
+        waits = "" if len(self._project.classes) else "Waiting for some examples."
+        tip = "Keep the classes, examples, images and settings, to go on another day."
+        add_action(menu, "Save…", tip, save, waits_for=waits)
+        add_action(menu, "Open…", "Bring back saved examples with their images.", self._open_examples)
 
     def _fill_examples(self, menu: QMenu) -> None:
-        state, sheet = self._state, self._state.current
-        no_image = "" if sheet else NO_IMAGE
-        no_classes = "" if len(state.classes) else "Waiting for some examples."
-        save = partial(self._save, keeping.save_examples, "examples", EXAMPLES_SUFFIX)
-        add_action(
-            menu,
-            "Save…",
-            "Keep the classes and annotations of every image, to go on another day.",
-            save,
-            waits_for=no_classes,
-        )
-        reopen = partial(self._open, keeping.open_examples, f"*{EXAMPLES_SUFFIX}")
-        add_action(
-            menu,
-            "Open…",
-            "Add saved examples. Open their images too to go on annotating them.",
-            reopen,
-        )
+        space, shown = self._workspace, self._workspace.images.current
+        no_image = "" if shown else NO_IMAGE
+        tip = "They come in as shapes on this image, with their classes."
+        add_action(menu, "Open ImageJ or QuPath regions…", tip, self._open_regions, waits_for=no_image)
+        kinds = {Kind.REGION: (Points, Labels), Kind.STROKE: (Shapes,)}.get(shown and shown.entry.kind, ())
+        for layer in space.images.user_layers(*kinds):
+            if layer is not shown.layer and may_hold_classes(layer, len(self._project.classes)):
+                tip = "A point or a shape gives its own class or the chosen one; paint, that of its value."
+                add_action(menu, f"Take classes from {layer.name}", tip, partial(self._take_classes, layer))
         menu.addSeparator()
-        add_action(
-            menu,
-            "Open ImageJ or QuPath regions…",
-            "They come in as shapes on this image, with their classes.",
-            self._open_regions,
-            waits_for=no_image,
-        )
-        if sheet is not None and sheet.kind in {Kind.OBJECTS, Kind.SHAPES}:
-            for layer in state.user_layers(Points, Labels):
-                if layer is not sheet.layer:
-                    tip = "A point gives its own class or the chosen one; paint, that of its value."
-                    steps = partial(annotating.mark_from, state, sheet, layer)
-                    add_action(
-                        menu, f"Take classes from {layer.name}", tip, partial(self._import, steps)
-                    )
-        add_action(
-            menu,
-            "Name this image's group…",
-            "Images of one animal or slide are then held out together.",
-            self._name_group,
-            waits_for=no_image,
-        )
-        menu.addSeparator()
-        no_closed = "" if state.closed else "Waiting for an image with examples to be closed."
-        for text, whose, forget, waits in (
-            (
-                "this image's",
-                "this image",
-                partial(forgetting.forget, state, sheet.source if sheet else None),
-                no_image,
-            ),
-            (
-                "closed images'",
-                "closed images",
-                partial(forgetting.forget_closed, state),
-                no_closed,
-            ),
-            ("all", "every image", partial(forgetting.forget, state), no_classes),
+        entries = self._project.entries
+        no_closed = "" if any(not entry.is_open for entry in entries) else "Waiting for a closed image."
+        for whose, tip, forget, waits in (
+            ("this image's", "Undo brings them back.", lambda: space.forget(shown.source.layer), no_image),
+            ("closed images'", "They also leave the results.", space.forget_closed, no_closed),
+            ("all", "Undo brings them back.", space.forget, "" if entries else NO_IMAGE),
         ):
-            action = partial(self._forget, whose, forget)
-            add_action(
-                menu, f"Clear {text}…", f"Forget the examples of {whose}.", action, waits_for=waits
-            )
+            add_action(menu, f"Clear {whose}", f"Forget {whose} examples. {tip}", forget, waits_for=waits)
 
     def _fill_model(self, menu: QMenu) -> None:
-        save = partial(self._save, keeping.save_model, "model", MODEL_SUFFIX)
-        add_action(
-            menu,
-            "Save…",
-            "One file with all that prediction needs.",
-            save,
-            waits_for="" if self._state.model else NO_MODEL,
-        )
-        add_action(
-            menu,
-            "Open…",
-            "Use a saved model; then press Predict.",
-            partial(self._open, keeping.open_model, f"*{MODEL_SUFFIX}"),
-        )
+        save = partial(self._save, self._workspace.save_model.steps, "model", MODEL_SUFFIX)
+        waits = "" if self._project.model else NO_MODEL
+        add_action(menu, "Save…", "One file with all that prediction needs.", save, waits_for=waits)
+        read = partial(self._open, self._workspace.open_model.steps, f"*{MODEL_SUFFIX}")
+        add_action(menu, "Open…", "Use a saved model; then press Predict.", read)
 
     def _fill_export(self, menu: QMenu) -> None:
-        sheet = self._state.current
-        waits = NO_MODEL if self._state.model is None else "" if sheet else NO_IMAGE
-        kind = sheet.kind if sheet else None
-        formats = [("Table (CSV)…", "Every open image that has been classified.", ".csv")]
-        if kind is not Kind.IMAGE:
-            formats.append(("Label image (TIFF)…", "This image's classes, one value each.", ".tif"))
-        if kind in {Kind.OBJECTS, Kind.SHAPES}:
-            formats.append(
-                (
-                    "Outlines for QuPath (GeoJSON)…",
-                    "This image's regions with their classes.",
-                    ".geojson",
-                )
-            )
-        for text, tip, suffix in formats:
-            add_action(
-                menu,
-                text,
-                tip,
-                partial(self._save, reviewing.export, "classes", suffix),
-                waits_for=waits,
-            )
+        entry, export = self._project.current, self._workspace.export.steps
+        waits = "" if self._project.model else NO_MODEL
+        with_measures = partial(export, measures=True)
+        formats = [
+            ("Table (CSV)…", "A row for everything that has been classified, in open and closed images.", export, "classes", ".csv"),
+            ("Shares (CSV)…", "The count, share and area of each class, per image and per group.", self._workspace.export_shares.steps, "shares", ".csv"),
+            ("Report (HTML)…", "The scores, the shares, a picture and a Methods paragraph.", export, "report", ".html"),
+        ]
+        if entry and entry.kind is Kind.REGION:
+            formats.insert(1, ("Table with measures (CSV)…", "The same, with each object's shape and intensity.", with_measures, "classes", ".csv"))
+        if entry and entry.kind is not Kind.IMAGE:
+            formats += [
+                ("Label image (TIFF)…", "This image's classes, one value each.", export, "classes", ".tif"),
+                ("Outlines for QuPath (GeoJSON)…", "This image's classes as polygons.", export, "classes", ".geojson"),
+            ]
+        for text, tip, *how in formats:
+            add_action(menu, text, tip, partial(self._save, *how), waits_for=waits)
 
     def _save(self, write: Callable[..., Steps[Any]], name: str, suffix: str) -> None:
         if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
-            self._jobs.start(
-                str(path), write(self._state, path, overwrite=True), lambda _: f"Saved {path.name}."
-            )
+            self._jobs.start(str(path), write(path, overwrite=True), lambda _: f"Saved {path.name}.")
 
-    def _open(self, read: Callable[..., Steps[Any]], patterns: str) -> None:
+    def _open(self, read: Callable[[Path], Steps[Any]], patterns: str) -> None:
         if path := controls.ask_to_open(self, "Open", patterns):
-            self._jobs.start(str(path), read(self._state, path), lambda _: f"Opened {path.name}.")
+            self._jobs.start(str(path), read(path), lambda _: f"Opened {path.name}.")
+
+    def _open_examples(self) -> None:
+        if path := controls.ask_to_open(self, "Open", f"*{EXAMPLES_SUFFIX}"):
+            self._dock.open_examples(path)
+
+    def _open_folder(self) -> None:
+        def steps(folder: Path) -> Steps[int]:
+            try:
+                return (yield from self._workspace.open_folder.steps(folder))
+            except AmbiguousAxesError as error:
+                question = (
+                    f"The files have the shape {error.shape} and do not say what their axes are.\n"
+                    "Give a letter for each, such as CYX (channels), ZYX (depth) or TYX (time):"
+                )
+                if not (axes := controls.ask_for_text(self, question)):
+                    raise
+            return (yield from self._workspace.open_folder.steps(folder, axes=axes))
+
+        if folder := controls.ask_for_folder(self, "Open a folder of images"):
+            self._jobs.start("folder", steps(folder), lambda count: f"The folder has {count:,} images.")
 
     def _open_regions(self) -> None:
-        if sheet := self._state.current:
-            self._open(
-                lambda state, path: opening.open_regions(state, sheet.source, path),
-                "*.roi *.zip *.geojson",
-            )
+        if shown := self._workspace.images.current:
+            read = partial(self._workspace.open_regions.steps, shown.source.layer)
+            self._open(read, "*.roi *.zip *.geojson *.json *.gz")
 
-    def _import(self, steps: Callable[[], Steps[int]]) -> None:
-        self._jobs.start("import", steps(), lambda count: f"{count} regions took a class.")
+    def _take_classes(self, layer: Any) -> None:
+        if shown := self._workspace.images.current:
+            image = shown.source.layer
+            own = self._workspace.strokes(image, shown.strokes) if shown.entry.kind is Kind.STROKE else shown.layer
+            steps = self._workspace.annotate_from.steps(image, own, layer)
+            self._jobs.start("import", steps, lambda count: f"{count} took a class.")
 
     def _name_group(self) -> None:
-        if sheet := self._state.current:
-            name, agreed = QInputDialog.getText(
-                self, "Group", "Animal, slide or well:", text=sheet.source.group
-            )
-            if agreed:
-                self._workspace.set_group(sheet.source.layer, name)
+        shown = self._workspace.images.current
+        if shown and (name := controls.ask_for_text(self, "Animal, slide or well:", shown.entry.group)) is not None:
+            self._workspace.set_group(shown.source.layer, name)
 
-    def _forget(self, whose: str, forget: Callable[[], None]) -> None:
-        if controls.confirm(self, f"Forget the examples of {whose}? This cannot be undone."):
-            forget()
+    def _group_by_name(self) -> None:
+        question = "A regular expression that finds the group in each name.\nThis one takes all before the first underscore:"
+        if pattern := controls.ask_for_text(self, question, "^[^_]+"):
+            with self._jobs.reporting():
+                self._workspace.group_by_name(pattern)
+                self._jobs.say(f"There are {len({entry.group for entry in self._project.entries})} groups.")

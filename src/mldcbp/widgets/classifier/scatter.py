@@ -5,7 +5,6 @@ from typing import Any
 import pyqtgraph
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
-from mldcbp.layers import reviewing
 from mldcbp.widgets.common.controls import Choice
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.plot import Plot
@@ -14,7 +13,7 @@ from mldcbp.widgets.common.plot import Plot
 class ScatterView(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self._state, self._jobs = dock.state, dock.jobs
+        self._workspace, self._project, self._jobs = dock.workspace, dock.project, dock.jobs
         self.kind = Choice(
             "LDA is fitted to these very examples, so it separates them better than new ones.",
             [
@@ -34,7 +33,6 @@ class ScatterView(QWidget):
         layout.addWidget(self.kind)
         layout.addWidget(self.plot)
         self._drawn: tuple[Any, str] = None, ""
-        self._origins: list[Any] = []
         self.kind.currentIndexChanged.connect(self.refresh)
         self.points.sigClicked.connect(self._on_click)
 
@@ -42,21 +40,19 @@ class ScatterView(QWidget):
         self.refresh()
 
     def refresh(self) -> None:
-        wanted = self._state.training, self.kind.value
+        wanted = self._project.examples, self.kind.value
         if self.isVisible() and wanted != self._drawn:
             self._drawn = wanted
             self.points.clear()
-            if self._state.training is not None:
+            if self._project.examples is not None:
                 self._jobs.start(
-                    "scatter", reviewing.scatter(self._state, self.kind.value), self._draw
+                    "scatter", self._workspace.scatter.steps(self.kind.value), self._draw
                 )
 
     def _draw(self, table: Any) -> None:
-        colours = {kind.name: kind.colour for kind in self._state.classes}
-        self._origins = table["origin"].tolist()
+        colours = {kind.name: kind.colour for kind in self._project.classes}
         brushes = [colours.get(name, "grey") for name in table["class"]]
         self.points.setData(table["x"].to_numpy(), table["y"].to_numpy(), brush=brushes)
 
     def _on_click(self, _: Any, points: Any) -> None:
-        with self._jobs.reporting():
-            reviewing.go_to_example(self._state, self._origins[points[0].index()])
+        self._jobs.start("go", self._workspace.go_to_example.steps(points[0].index()))

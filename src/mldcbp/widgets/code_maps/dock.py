@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mldcbp.layers import describing
 from mldcbp.widgets.common.controls import Button, note
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
@@ -23,7 +22,7 @@ class CodeMapsWidget(Dock):
         self._refresh()
 
     def _refresh(self) -> None:
-        waiting = "" if self.picker.source else NO_IMAGE
+        waiting = "" if self.picker.shown else NO_IMAGE
         self.run_button.wait_for(waiting)
         self._hint.setText(
             waiting
@@ -34,15 +33,15 @@ class CodeMapsWidget(Dock):
         )
 
     def _run(self) -> None:
-        if source := self.picker.source:
+        if shown := self.picker.shown:
             self.jobs.start(
                 "codes",
-                describing.code_maps(self.state, source, self.descriptor.value),
+                self.workspace.code_maps.steps(shown.source.layer, descriptor=self.descriptor.value),
                 self._report,
             )
 
     def _report(self, layers: list[Any]) -> str:
         if layers:
-            self.state.viewer.layers.selection.active = layers[-1]
+            self.workspace.viewer.layers.selection.active = layers[-1]
         zoom = "Zoom in to see the codes. " if any(layer.multiscale for layer in layers) else ""
         return f"{zoom}Select a map and hover over it: the status bar tells the code."

@@ -11,6 +11,10 @@ from qtpy.QtWidgets import (
     QFileDialog,
     QFormLayout,
     QHBoxLayout,
+    QInputDialog,
+    QScrollArea,
+    QSizePolicy,
+    QSpinBox,
     QLabel,
     QLayout,
     QMenu,
@@ -107,6 +111,26 @@ def check_box(text: str, tip: str, *, checked: bool = False) -> QCheckBox:
     return box
 
 
+def spin_box(tip: str, least: int, most: int, suffix: str = "") -> QSpinBox:
+    box = QSpinBox()
+    box.setToolTip(tip)
+    box.setRange(least, most)
+    box.setSuffix(suffix)
+    box.setKeyboardTracking(False)
+    return box
+
+
+def scrolling(content: QWidget) -> QScrollArea:
+    """For a page that must not make its dock taller than the screen."""
+    area = QScrollArea()
+    area.setWidgetResizable(True)
+    area.setFrameShape(QScrollArea.Shape.NoFrame)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    area.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
+    area.setWidget(content)
+    return area
+
+
 def note(text: str = "") -> QLabel:
     label = QLabel(text)
     label.setTextFormat(Qt.TextFormat.PlainText)
@@ -165,6 +189,16 @@ def ask_to_save(parent: QWidget, title: str, name: str, suffix: str) -> Path | N
 def ask_to_open(parent: QWidget, title: str, patterns: str) -> Path | None:
     path, _ = QFileDialog.getOpenFileName(parent, title, "", f"{patterns};;*")
     return Path(path) if path else None
+
+
+def ask_for_folder(parent: QWidget, title: str) -> Path | None:
+    path = QFileDialog.getExistingDirectory(parent, title)
+    return Path(path) if path else None
+
+
+def ask_for_text(parent: QWidget, question: str, text: str = "") -> str | None:
+    answer, agreed = QInputDialog.getText(parent, "MLD-CBP", question, text=text)
+    return str(answer) if agreed else None
 
 
 def confirm(parent: QWidget, question: str) -> bool:

@@ -26,18 +26,20 @@ class ViewerSignals(QObject):
     layers_changed = Signal()
     layer_selected = Signal()
     plane_changed = Signal()
+    view_moved = Signal()
     theme_changed = Signal()
     #: With the world position of a left click that is no drag, while no drawing tool is in use.
     clicked = Signal(object)
 
     def __init__(self, dock: "Dock") -> None:
         super().__init__(dock)
-        state, viewer, layers = dock.state, dock.state.viewer, dock.state.viewer.layers
+        project, viewer = dock.project, dock.workspace.viewer
+        layers = viewer.layers
         self._relays = [
             (source, _Relay(self, name))
             for name, sources in {
-                "changed": [state.changed],
-                "edited": [state.edited],
+                "changed": [project.changed],
+                "edited": [project.edited],
                 "layers_changed": [
                     layers.events.inserted,
                     layers.events.removed,
@@ -45,6 +47,7 @@ class ViewerSignals(QObject):
                 ],
                 "layer_selected": [layers.selection.events.active],
                 "plane_changed": [viewer.dims.events.current_step],
+                "view_moved": [viewer.scene.camera.events.center],
                 "theme_changed": [viewer.events.theme],
             }.items()
             for source in sources
@@ -77,14 +80,17 @@ class ViewerSignals(QObject):
 
 class Dock(QScrollArea):
     closing = Signal()
+    came_to_front = Signal()
     #: Of several such docks, the one that was used last gets the clicks on the canvas.
     takes_clicks = False
 
     def __init__(self, viewer: Any) -> None:
         super().__init__()
         self.workspace = workspace(viewer)
-        self.state = self.workspace.state
+        self.project = self.workspace.project
         self.signals, self.jobs = ViewerSignals(self), JobBar()
+        #: False while another tab covers it.
+        self.is_in_front = True
         self._parent_timer = QTimer(self)
         self._parent_timer.setSingleShot(True)
         self._parent_timer.timeout.connect(self._on_new_parent)
@@ -96,6 +102,13 @@ class Dock(QScrollArea):
 
     def fill(self, *parts: QWidget | QLayout, stretch: QWidget | None = None) -> None:
         self.setWidget(column(*parts, stretch=stretch))
+
+    def open_dock(self, name: str) -> Any:
+        """Another of the plugin's docks, opened or brought to the front."""
+        frame, dock = self.workspace.viewer.window.add_plugin_dock_widget("napari-mldcbp", name)
+        frame.show()
+        frame.raise_()
+        return dock
 
     def sizeHint(self) -> QSize:
         return _SIZE
@@ -134,6 +147,9 @@ class Dock(QScrollArea):
 
     def _on_tab(self, in_front: bool) -> None:
         self.signals.hear_clicks(in_front and self.takes_clicks)
+        self.is_in_front = in_front
+        if in_front:
+            self.came_to_front.emit()
 
 
 class _Relay:

@@ -1,22 +1,23 @@
 """Running a job off the GUI thread, with progress, Cancel and a message at the end."""
 
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from napari.qt.threading import FunctionWorker
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QProgressBar, QWidget
 
-from mldcbp.layers.steps import Steps, Task
+from mldcbp.project.jobs import Steps, Task
 from mldcbp.widgets.common.controls import Button, note, row
 
 #: What bad input raises. Anything else is our fault, and napari shows its traceback.
 REFUSALS = ValueError, TypeError, OSError, MemoryError
-
-#: Given a job's result, it may return a message. A job without one leaves the last standing.
+#: Given a job's result, it may return a message. With None, the last one stays.
 OnDone = Callable[[Any], str | None]
+_SECONDS_BEFORE_PROGRESS = 0.3
 
 
 class _Cancelled(Exception):
@@ -29,7 +30,10 @@ class _Run:
 
     steps: Steps[Any]
     on_done: OnDone | None
+    topic: str
+    began: float = field(default_factory=time.monotonic)
     cancelled: bool = False
+    working: bool = False
     progress: tuple[int, int] = (0, 0)
     result: Any = None
     error: Exception | None = None
@@ -37,8 +41,10 @@ class _Run:
     def work(self, task: Task) -> None:
         try:
             self.result = task.work(self._report)
-        except Exception as error:  # napari's workers mishandle some that leave them
+        except Exception as error:
             self.error = error
+        finally:
+            self.working = False
 
     def abandon(self, *_: object) -> None:
         self.cancelled = True
@@ -51,7 +57,10 @@ class _Run:
 
 
 class JobBar(QWidget):
-    """Jobs take turns. Asking again for one that is still waiting runs it once."""
+    """Jobs take turns. Asking again for one that is still waiting runs it once.
+
+    A refusal that has a topic stays on show until work on that topic succeeds.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -61,11 +70,12 @@ class JobBar(QWidget):
         self.cancel_button = Button("Cancel", "Stop the work. Nothing is lost.", self.cancel)
         self.setLayout(row(self.message, self._bar, self.cancel_button))
         self._run: _Run | None = None
-        self._waiting: dict[str, tuple[Steps[Any], OnDone | None]] = {}
-        # Polled, so that quick jobs do not flicker and the worker never touches Qt.
+        self._waiting: dict[str, tuple[Steps[Any], OnDone | None, str]] = {}
+        self._refusals: dict[str, str] = {}
+        # Polled, so that the worker never touches Qt and may outlive the window.
         self._timer = QTimer(self)
-        self._timer.setInterval(200)
-        self._timer.timeout.connect(self._show_progress)
+        self._timer.setInterval(3)
+        self._timer.timeout.connect(self._poll)
         QApplication.instance().aboutToQuit.connect(self.cancel)
         self.say("")
 
@@ -73,8 +83,8 @@ class JobBar(QWidget):
     def busy(self) -> bool:
         return self._run is not None
 
-    def start(self, name: str, steps: Steps[Any], on_done: OnDone | None = None) -> None:
-        self._waiting[name] = steps, on_done
+    def start(self, name: str, steps: Steps[Any], on_done: OnDone | None = None, *, topic: str = "") -> None:
+        self._waiting[name] = steps, on_done, topic
         self._start_next()
 
     def cancel(self) -> None:
@@ -83,72 +93,84 @@ class JobBar(QWidget):
             self._run.cancelled = True
 
     def say(self, text: str, *, failed: bool = False) -> None:
-        self.failed = failed
-        self.message.setText(text)
-        self.message.setStyleSheet(
-            "border-left: 3px solid #e5484d; padding-left: 4px" if failed else ""
-        )
-        self.message.setVisible(bool(text))
-        self._bar.hide()
-        self.cancel_button.hide()
+        standing = "" if failed else next(reversed(self._refusals.values()), "")
+        self.failed = failed or bool(standing)
+        self.message.setText(standing or text)
+        self.message.setStyleSheet("border-left: 3px solid #e5484d; padding-left: 4px" * self.failed)
+        self._show_message()
+
+    def cure(self, topic: str) -> None:
+        if self._refusals.pop(topic, None):
+            self.say("")
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def reporting(self, topic: str = "") -> Iterator[None]:
         """Show a refusal from quick work on the GUI thread."""
         try:
             yield
         except REFUSALS as error:
-            self.say(str(error) or "There is not enough memory. Use a crop.", failed=True)
+            self._refuse(error, topic)
+        else:
+            self.cure(topic)
+
+    def _refuse(self, error: Exception, topic: str) -> None:
+        text = str(error) or "There is not enough memory. Use a crop."
+        if topic:
+            self._refusals[topic] = text
+        self.say(text, failed=True)
+
+    def _show_message(self) -> None:
+        self.message.setVisible(bool(self.message.text()))
+        self._bar.hide()
+        self.cancel_button.hide()
 
     def _start_next(self) -> None:
         if self._run is None and self._waiting:
             self._run = _Run(*self._waiting.pop(next(iter(self._waiting))))
             self.destroyed.connect(self._run.abandon)
-            self._timer.start()
-            self._advance()
+            self._advance(self._run)
 
-    def _advance(self) -> None:
-        run, task = self._run, None
-        assert run is not None
+    def _poll(self) -> None:
+        if (run := self._run) is not None and not run.working:
+            self._advance(run)
+        elif run is not None and time.monotonic() - run.began > _SECONDS_BEFORE_PROGRESS:
+            self._bar.setRange(0, max(run.progress[1], 1))
+            self._bar.setValue(run.progress[0])
+            self.message.hide()
+            self._bar.show()
+            self.cancel_button.show()
+
+    def _advance(self, run: _Run) -> None:
+        task = None
+        self._timer.stop()  # a job may open a dialog, whose event loop must not come back here
         try:
-            with self.reporting():
-                task = self._next_task(run)
+            task = self._next_task(run)
+        except REFUSALS as error:
+            self._refuse(error, run.topic)
         finally:
             if task is None:
                 self._finish(run)
         if task is not None:
-            run.progress, run.error = (0, 0), None
+            run.progress, run.error, run.working = (0, 0), None, True
             self._bar.setFormat(f"{task.title}  %p%")
-            # Not by create_worker, whose list of tasks would keep every job and its arrays.
-            worker = FunctionWorker(run.work, task)
-            worker.finished.connect(self._advance)
-            worker.start()
+            threading.Thread(target=run.work, args=[task], name="mldcbp job").start()
+            self._timer.start()
 
     def _next_task(self, run: _Run) -> Task | None:
         if run.cancelled:
             self.say("Cancelled.")
-        else:
-            try:
-                return run.steps.throw(run.error) if run.error else run.steps.send(run.result)
-            except StopIteration as stop:
-                if run.on_done is None:
-                    self.say(self.message.text(), failed=self.failed)
-                else:
-                    self.say(run.on_done(stop.value) or "")
+            return None
+        try:
+            return run.steps.throw(run.error) if run.error else run.steps.send(run.result)
+        except StopIteration as stop:
+            if (text := run.on_done and run.on_done(stop.value)) is not None:
+                self._refusals.pop(run.topic, None)
+                self.say(text)
         return None
 
     def _finish(self, run: _Run) -> None:
         run.steps.close()
         self.destroyed.disconnect(run.abandon)
-        self._timer.stop()
+        self._show_message()
         self._run = None
         self._start_next()
-
-    def _show_progress(self) -> None:
-        if self._run is not None:
-            done, total = self._run.progress
-            self._bar.setRange(0, max(total, 1))
-            self._bar.setValue(done)
-            self.message.hide()
-            self._bar.show()
-            self.cancel_button.show()

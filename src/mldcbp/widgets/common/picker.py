@@ -7,13 +7,20 @@ from napari.layers import Image
 from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QMenu, QWidget
 
-from mldcbp.layers import choosing
-from mldcbp.layers.choosing import Target
-from mldcbp.layers.source import Source
-from mldcbp.widgets.common.controls import Choice, MenuButton, add_action, form
+from mldcbp.core.image import UNNAMED
+from mldcbp.layers import choices
+from mldcbp.layers.annotated_layer import AnnotatedLayer
+from mldcbp.layers.choices import Target
+from mldcbp.widgets.common.controls import Choice, MenuButton, add_action, form, row
 from mldcbp.widgets.common.dock import Dock
 
 NO_IMAGE = "Waiting for an image. Open one, or try File > Open Sample > MLD-CBP texture."
+_MEANINGS = {
+    "Z": ("depth", "An object that spans these planes is one object, with a volume."),
+    "T": ("time", "Each frame has its own row for every object."),
+    UNNAMED: ("separate planes", "Each plane is measured and classified on its own."),
+}
+_SMALLEST_WORKING_SIDE = 256
 
 
 class LayerPicker(QWidget):
@@ -21,13 +28,16 @@ class LayerPicker(QWidget):
 
     picked = Signal()
 
-    def __init__(self, dock: Dock, target_label: str = "", *, maps: bool = False) -> None:
+    def __init__(self, dock: Dock, target_label: str = "", *, to_classify: bool = False) -> None:
         super().__init__()
-        self._workspace, self._state, self._maps = dock.workspace, dock.state, maps
+        self._workspace, self._open, self._to_classify = dock.workspace, dock.workspace.images, to_classify
+        self._jobs = dock.jobs
         self.images = Choice("The image whose texture is measured.")
         self.targets = Choice("The regions: objects of a Labels layer, shapes, or the whole image.")
         self.axes = MenuButton("", "How the image is read. Click to change that.", self._fill_axes)
-        rows = {"Image": self.images, "Read as": self.axes}
+        self.image_row = row(self.images)
+        self.image_row.setStretch(0, 1)
+        rows: dict[str, Any] = {"Image": self.image_row, "Read as": self.axes}
         self.setLayout(form(rows | ({target_label: self.targets} if target_label else {})))
         self._known: set[Any] = set()
         # Layers come in batches, and should be looked at once they are all there.
@@ -40,13 +50,9 @@ class LayerPicker(QWidget):
         self.targets.currentIndexChanged.connect(self.picked)
 
     @property
-    def source(self) -> Source | None:
+    def shown(self) -> AnnotatedLayer | None:
         image = self.images.value
-        return (
-            self._state.source(image)
-            if image is not None and image in self._state.viewer.layers
-            else None
-        )
+        return self._open.get(image) if image is not None and image in self._open.viewer.layers else None
 
     @property
     def target(self) -> Target:
@@ -54,55 +60,45 @@ class LayerPicker(QWidget):
 
     def show_choice(self, image: Any, target: Target | None) -> None:
         """Without a target, the likeliest is chosen."""
-        images = self._state.user_layers(Image)
-        self.images.offer(
-            [(layer.name, layer) for layer in images],
-            image if image in images else images[-1] if images else None,
-        )
-        source, options = self.source, choosing.targets(self._state, maps=self._maps)
-        if source is not None and (
-            source.layer is not image or target not in [t for _, t in options]
-        ):
-            target = choosing.likely_target(self._state, source, maps=self._maps)
+        images = self._open.main_layers()
+        chosen = image if image in images else images[-1] if images else None
+        self.images.offer([(layer.name, layer) for layer in images], chosen)
+        shown, options = self.shown, choices.targets(self._open, to_classify=self._to_classify)
+        if shown is not None and (chosen is not image or target not in [own for _, own in options]):
+            target = choices.likely_target(self._open, shown, to_classify=self._to_classify)
         self.targets.offer(options, target)
-        self.axes.setText(f"{choosing.describe_axes(source)} ▾" if source else "No image")
-        self.axes.wait_for("" if source else NO_IMAGE)
+        self.axes.setText(f"{choices.describe_reading(shown.source)} ▾" if shown else "No image")
+        self.axes.wait_for("" if shown else NO_IMAGE)
 
     def follow_layers(self, *, keep: bool = False) -> None:
         """With `keep`, only take note of the layers that there are."""
         self._settle.stop()
-        layers = self._state.user_layers(object)
+        layers, current = self._open.user_layers(object), self._open.current
         new = [layer for layer in layers if layer.unique_id not in self._known]
         self._known = {layer.unique_id for layer in layers}
-        if keep:
-            return
         before = image, target = self.images.value, self.targets.value
-        current = self._state.current
-        if new_images := [layer for layer in new if isinstance(layer, Image)]:
-            image, target = new_images[-1], None
-        elif (source := self.source) and not (
-            current and current.layer is not None and current.marks
-        ):
-            offers = (
-                choosing.target_for(layer, source, maps=self._maps) for layer in reversed(new)
-            )
+        mains = [layer for layer in self._open.main_layers() if layer in new]
+        if keep or (self._to_classify and current and current.source.layer in mains and current.layer in new):
+            return  # the workspace has opened and chosen them itself
+        if mains:
+            image, target = mains[-1], None
+        elif (shown := self.shown) and not (shown.layer is not None and shown.entry.annotations):
+            offers = (choices.target_for(layer, shown.source, to_classify=self._to_classify) for layer in reversed(new))
             target = next(filter(None, offers), target)
         self.show_choice(image, target)
-        lost = self._maps and current is None  # a layer that it needed has gone
-        if lost or before != (self.images.value, self.targets.value):
+        chosen = current and (current.source.layer, Target(current.entry.kind, current.layer))
+        if (chosen if self._to_classify else before) != (self.images.value, self.targets.value):
             self.picked.emit()
 
     def _on_layers(self) -> None:
         self._settle.start(0)
 
     def _on_active(self) -> None:
-        active, source = self._state.viewer.layers.selection.active, self.source
-        in_use = [source.layer, *source.companions] if source else []
-        settled = (
-            not self._settle.isActive() and active is not None and active.unique_id in self._known
-        )
-        if settled and isinstance(active, Image) and active not in in_use:
-            self.show_choice(active, None)
+        active, shown = self._open.viewer.layers.selection.active, None
+        if not self._settle.isActive() and not self._open.is_removing and isinstance(active, Image):
+            shown = self._open.get(active) if active.unique_id in self._known else None
+        if shown is not None and shown is not self.shown:
+            self.show_choice(shown.source.layer, None)
             self.picked.emit()
 
     def _on_image(self) -> None:
@@ -110,54 +106,49 @@ class LayerPicker(QWidget):
         self.picked.emit()
 
     def _fill_axes(self, menu: QMenu) -> None:
-        if (source := self.source) is None:
+        if (shown := self.shown) is None:
             return
-        layer = source.layer
+        source, layer = shown.source, shown.source.layer
 
         def offer(text: str, tip: str, chosen: bool, **change: Any) -> None:
-            add_action(menu, text, tip, partial(self._read_as, **change), checked=chosen)
+            add_action(menu, text, tip, partial(self._read_as, **change), checked=chosen and not source.undecided)
 
-        plain = source.channel_axis is None and not source.undecided
-        tip = "Each plane of a stack is measured on its own."
-        offer("Further axes are planes (time or depth)", tip, plain, channel_axis=None)
-        for axis in range(0 if layer.rgb else layer.ndim - 2):
-            text = f"Axis {layer.axis_labels[axis]} holds {layer.level_shapes[0][axis]} channels"
-            offer(
-                text,
-                "Channels are measured together.",
-                source.channel_axis == axis,
-                channel_axis=axis,
-            )
+        letters = dict(zip(source.axes, source.letters, strict=False))
+        for axis in range(layer.ndim - 2):
+            name = f"Axis {layer.axis_labels[axis]} ({layer.level_shapes[0][axis]}) is"
+            if not layer.rgb:
+                others = "".join(letters.get(n, UNNAMED) for n in range(layer.ndim - 2) if n != axis)
+                is_so = source.channel_axis == axis
+                offer(f"{name} channels", "They are measured together.", is_so, channel_axis=axis, planes=others)
+            for letter, (word, tip) in _MEANINGS.items():
+                new = {n: UNNAMED if own == letter else own for n, own in letters.items()} | {axis: letter}
+                channels = None if source.channel_axis == axis else source.channel_axis
+                planes = "".join(new[n] for n in sorted(new))
+                offer(f"{name} {word}", tip, letters.get(axis) == letter, channel_axis=channels, planes=planes)
+            menu.addSeparator()
+        if "T" in source.letters:
+            tip = "A label is one cell in all frames, and gets one class."
+            offer("Labels are tracks", tip, source.tracks, tracks=not source.tracks)
+        present = source.reading().overrides["downsample"]
+        for downsample in (2**n for n in range(8)):
+            if downsample == 1 or min(source.shape[-2:]) >= downsample * _SMALLEST_WORKING_SIDE:
+                text = f"Measure at {choices.describe_resolution(source, downsample)}"
+                tip = "The working resolution for training. Results stay on the image's own pixels."
+                offer(text, tip, round(present) == downsample, downsample=downsample)
         menu.addSeparator()
-        for level, shape in enumerate(layer.level_shapes if layer.multiscale else ()):
-            offer(
-                f"Level {level}: {shape[-2]}×{shape[-1]}",
-                "The resolution that is measured.",
-                source.level == level,
-                level=level,
-            )
-        for other in self._state.user_layers(Image):
-            if other is not layer and (other.data.shape, other.rgb) == (
-                layer.data.shape,
-                layer.rgb,
-            ):
-                toggled = [
-                    c
-                    for c in self._state.user_layers(Image)
-                    if (c in source.companions) != (c is other)
-                ]
-                offer(
-                    f"{other.name} is another channel",
-                    "Measure it together with this layer.",
-                    other in source.companions,
-                    companions=toggled,
-                )
+        images = self._open.user_layers(Image)
+        for other in images:
+            if other is not layer and (other.data.shape, other.rgb) == (layer.data.shape, layer.rgb):
+                toggled = [c for c in images if (c in source.companions) != (c is other)]
+                tip = "Measure it together with this layer."
+                offer(f"{other.name} is another channel", tip, other in source.companions, companions=toggled)
 
     def _read_as(self, **change: Any) -> None:
-        if (source := self.source) is not None:
-            reading = {
-                name: getattr(source, name) for name in ("channel_axis", "level", "companions")
-            }
-            self._workspace.read_as(source.layer, **reading | change)
-            self.show_choice(source.layer, self.target)
+        if (shown := self.shown) is not None:
+            source, target = shown.source, self.target
+            names = "channel_axis", "companions", "tracks", "downsample"
+            reading = {name: getattr(source, name) for name in names} | {"planes": source.letters}
+            with self._jobs.reporting():
+                self._workspace.read_as(source.layer, **reading | change)
+            self.show_choice(source.layer, target)
             self.picked.emit()

@@ -12,7 +12,7 @@ class Plot(pyqtgraph.PlotWidget):
         super().__init__(enableMenu=False)
         self.setToolTip(tip)
         self.setMinimumHeight(120)
-        self._state = dock.state
+        self._workspace = dock.workspace
         dock.signals.theme_changed.connect(self.follow_theme)
         dock.closing.connect(self._release)
         self.follow_theme()
@@ -25,7 +25,7 @@ class Plot(pyqtgraph.PlotWidget):
         self.plotItem.ctrlMenu.deleteLater()
 
     def follow_theme(self) -> None:
-        theme = get_theme(self._state.viewer.theme)
+        theme = get_theme(self._workspace.viewer.theme)
         colour = str(theme.text.as_hex(format="long"))
         self.setBackground(theme.background.as_hex(format="long"))
         for side in ("left", "bottom"):

@@ -27,11 +27,12 @@ class ScoreView(QWidget):
         self.headline, self.details, self.matrix = note(), note(), QTableWidget()
         self.headline.setStyleSheet("font-weight: bold")
         self.details.setToolTip(
-            "The control learns from each channel's median, mean and deviation, on the same "
-            "splits.\nIf it scores as well, the classes may differ in exposure, not in texture."
+            "The control leaves the codes out: for objects it has shape and intensity, and else\n"
+            "brightness alone. If it scores as well, the classes may not differ in texture."
         )
         self.matrix.setToolTip(
-            "Rows are the true classes; columns, the predicted ones in the same order."
+            "Rows are the true classes; columns, the predicted ones in the same order.\n"
+            "Click a cell to see its examples."
         )
         self.matrix.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
         self.matrix.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
@@ -73,7 +74,7 @@ class ScoreView(QWidget):
             return
         self.headline.setText(f"{score.accuracy:.1%} right, balanced {score.balanced_accuracy:.1%}")
         self.details.setText(
-            f"Brightness alone: {score.control_accuracy:.1%}. {score.protocol}{learnt}"
+            f"{score.control_name.capitalize()}: {score.control_accuracy:.1%}. {score.protocol}{learnt}"
         )
         self._fill_matrix(score)
 

@@ -10,7 +10,7 @@ from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.classifier.texture import load_model
 from mldcbp.io.tables import write_table
 from mldcbp.layers.display import UNFAMILIAR
-from mldcbp.layers.steps import single
+from mldcbp.project.jobs import single
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, column, form, row
 from mldcbp.widgets.common.dock import Dock
@@ -21,7 +21,7 @@ from mldcbp.widgets.folders.path_field import PathField
 class ApplyPage(QWidget):
     def __init__(self, dock: Dock, axes: QLineEdit) -> None:
         super().__init__()
-        self._state, self._jobs, self._axes = dock.state, dock.jobs, axes
+        self._project, self._jobs, self._axes = dock.project, dock.jobs, axes
         self.model = PathField(
             "The one last trained",
             "A saved model. Leave it empty for the one last trained or opened.",
@@ -54,7 +54,7 @@ class ApplyPage(QWidget):
     def _refresh(self) -> None:
         no_model = (
             ""
-            if self.model.value or self._state.model
+            if self.model.value or self._project.model
             else "Waiting for a model. Train one, or choose a file."
         )
         self.run_button.wait_for(
@@ -65,7 +65,7 @@ class ApplyPage(QWidget):
         )
 
     def _run(self) -> None:
-        path, trained, folder = self.model.value, self._state.model, self.folder.value
+        path, trained, folder = self.model.value, self._project.model, self.folder.value
         options: dict[str, Any] = {
             "regions": self.regions.value,
             "axes": self._axes.text().strip() or None,

@@ -8,7 +8,7 @@ import mldcbp
 from mldcbp.datasets.dataset import Dataset
 from mldcbp.evaluation.comparison import Comparison
 from mldcbp.io.comparison_report import write_comparison
-from mldcbp.layers.steps import single
+from mldcbp.project.jobs import single
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, column, note, row
 from mldcbp.widgets.common.jobs import JobBar

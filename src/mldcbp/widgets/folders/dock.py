@@ -10,8 +10,8 @@ from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.datasets.dataset import Dataset, load_dataset
 from mldcbp.evaluation.report import Report
-from mldcbp.layers import keeping, opening
-from mldcbp.layers.steps import single
+from mldcbp.layers.files import MAX_OPENED
+from mldcbp.project.jobs import single
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, column, form, note, row
 from mldcbp.widgets.common.dock import Dock
@@ -170,7 +170,7 @@ class FoldersWidget(Dock):
     def _adopt(self, model: TextureClassifier) -> str:
         self._model = model
         self._refresh()
-        keeping.adopt_model(self.state, model, "The model was trained in Folders.")
+        self.project.adopt_model(model, "The model was trained in Folders.")
         return f"Trained; γ = {model.gamma_:.3g}. Save the model, or use it under Apply."
 
     def _save(self) -> None:
@@ -181,9 +181,9 @@ class FoldersWidget(Dock):
 
     def _open_sample(self) -> None:
         if data := self.dataset:
-            room = max(1, opening.MAX_OPENED // len(data.counts))
-            sample = data.sample(min(_SAMPLE_PER_CLASS, room, *data.counts.values()))
-            steps = opening.open_images(self.state, sample, range(len(sample)), with_classes=True)
+            room = max(1, MAX_OPENED // len(data.counts))
+            per_class = min(_SAMPLE_PER_CLASS, room, *data.counts.values())
+            steps = self.workspace.open_sample.steps(data, per_class)
             self.jobs.start(
                 "open",
                 steps,
@@ -197,9 +197,7 @@ class FoldersWidget(Dock):
             and len(found := self._report.examples_in(actual, predicted))
         ):
             what = actual if predicted in {None, actual} else f"{actual} taken for {predicted}"
-            steps = opening.open_images(
-                self.state, self.dataset, found[:_MOST_REVIEWED].tolist(), with_classes=False
-            )
+            steps = self.workspace.look_at.steps(self.dataset, found[:_MOST_REVIEWED].tolist())
             self.jobs.start(
                 "open",
                 steps,

@@ -1,19 +1,23 @@
 """Histograms of regions and of classes, and the codes that tell two classes apart."""
 
 from itertools import cycle
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from napari.layers import Labels, Shapes
-from qtpy.QtCore import QItemSelectionModel
+from qtpy.QtCore import QItemSelectionModel, QTimer
 from qtpy.QtWidgets import QTabWidget
 from superqt.utils import signals_blocked
 
 from mldcbp.evaluation.explaining import separating_bins
-from mldcbp.layers import annotating, describing, preparing
-from mldcbp.layers.classes import COLOURS
-from mldcbp.layers.describing import Histograms, mean_shares
-from mldcbp.layers.sheet import Sheet
+from mldcbp.core.colours import COLOURS
+from mldcbp.core.regions import plane_index
+from mldcbp.io.tables import write_table
+from mldcbp.layers import clicks, code_layers, warm_up
+from mldcbp.project.histograms import mean_shares
+from mldcbp.project.jobs import single
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, Choice, check_box, column, note, row
 from mldcbp.widgets.common.dock import Dock
@@ -79,8 +83,7 @@ class HistogramsWidget(Dock):
             stretch=self.plot,
         )
 
-        self._sheet: Sheet | None = None
-        self._found: Histograms | None = None
+        self._found: pd.DataFrame | None = None
         self._by_class: dict[str, np.ndarray] = {}
         self._followed: Any = None
         self.picker.picked.connect(self._reset)
@@ -92,67 +95,69 @@ class HistogramsWidget(Dock):
         for choice in (self.first, self.second):
             choice.currentIndexChanged.connect(self._draw)
         self.signals.clicked.connect(self._on_click)
+        self._recount = QTimer(self)  # napari announces a change before it has made it
+        self._recount.setSingleShot(True)
+        self._recount.timeout.connect(self._count)
         self.signals.changed.connect(self._refresh)
         self.signals.plane_changed.connect(self._on_step)
-        self.jobs.start("colours", preparing.prepare_colours(self.state))
+        self.jobs.start("colours", warm_up.warm_up_labels(self.workspace.display))
         self.picker.follow_layers()
         self._reset()
 
     def _reset(self) -> None:
         self._follow(None)
-        self._sheet, self._found, self._by_class = None, None, {}
+        self._found, self._by_class = None, {}
         self.regions.show_frame(self.regions.frame.iloc[:0])
-        self.jobs.say("Press Count codes." if self.picker.source else NO_IMAGE)
+        self.jobs.say("Press Count codes." if self.picker.shown else NO_IMAGE)
         self._refresh()
         self._draw()
 
     def _refresh(self) -> None:
-        self.run_button.wait_for("" if self.picker.source else NO_IMAGE)
+        self.run_button.wait_for("" if self.picker.shown else NO_IMAGE)
         self.export_button.wait_for(
-            "" if self._found else "Waiting for histograms. Press Count codes."
+            "" if self._found is not None else "Waiting for histograms. Press Count codes."
         )
         self.means_button.wait_for(
-            "" if len(self.state.classes) else "Waiting for examples. Give some in the Classifier."
+            "" if len(self.project.classes) else "Waiting for examples. Give some in the Classifier."
         )
-        if (
-            self._sheet is not None
-            and self._found is not None
-            and self._found.stamp is not self._sheet.stamp
-        ):
-            self._count()
+
+    def _choice(self) -> tuple[Any, ...]:
+        return self.picker.images.value, self.picker.target.layer, self.descriptor.value
 
     def _count(self) -> None:
-        if source := self.picker.source:
-            with self.jobs.reporting():
-                self._sheet = self.state.sheet(source.layer, self.picker.target.layer)
-                self.jobs.start(
-                    "count",
-                    describing.histograms(self.state, self._sheet, self.descriptor.value),
-                    self._show,
-                )
+        if self.picker.shown:
+            image, regions, descriptor = choice = self._choice()
+            steps = self.workspace.histograms.steps(image, regions, descriptor=descriptor)
+            self.jobs.start("count", steps, partial(self._show, choice))
 
-    def _show(self, found: Histograms) -> str:
-        if self._sheet is not found.sheet or found.descriptor != self.descriptor.value:
+    def _show(self, choice: tuple[Any, ...], table: pd.DataFrame) -> str:
+        if choice != self._choice() or (shown := self.picker.shown) is None:
             return "Press Count codes."
-        self._found = found
-        shown = ["plane"] * any(found.planes) + ["label", "area", "annotated", "note"]
-        self.regions.show_frame(found.regions[shown])
-        self._follow(self._sheet.layer)
+        self._found, self._counts = table, table.filter(like="bin_").to_numpy()
+        self._labels = table["label"].tolist() if "label" in table else [1] * len(table)
+        self._planes = [plane_index(name, shown.source.shape) for name in table.get("plane", [0])]
+        columns = ["plane"] * any(self._planes) + ["label", "area", "annotated", "note"]
+        self.regions.show_frame(table.filter(columns))
+        self._follow(choice[1])
         self._select([0])
         self._on_selection()
         self._refresh()
         return "Click a region in the image, or a bin in the plot."
 
+    def _name(self, row: int) -> str:
+        what = "image" if self._followed is None else f"region {self._labels[row]}"
+        return what + "".join(f", plane {n}" for n in self._planes[row])
+
     def _export(self) -> None:
-        if self._found and (
-            path := controls.ask_to_save(self, "Save the histograms", "histograms", ".csv")
-        ):
-            self.jobs.start("export", self._found.save(path), lambda _: f"Saved {path.name}.")
+        table = self._found
+        if path := controls.ask_to_save(self, "Save the histograms", "histograms", ".csv"):
+            steps = single("Writing", lambda _: write_table(table, path, overwrite=True))
+            self.jobs.start("export", steps, lambda _: f"Saved {path.name}.")
 
     def _count_classes(self) -> None:
         self.jobs.start(
             "classes",
-            describing.class_histograms(self.state, self.descriptor.value),
+            self.workspace.class_counts.steps(descriptor=self.descriptor.value),
             self._show_classes,
         )
 
@@ -165,15 +170,11 @@ class HistogramsWidget(Dock):
 
     def _draw(self) -> None:
         if self.tabs.currentIndex() == 0:
-            rows, found = self.regions.selected_rows()[-_MOST_CURVES:], self._found
+            rows = self.regions.selected_rows()[-_MOST_CURVES:]
             curves = zip(rows, cycle(COLOURS), strict=False)
-            self.plot.show_curves(
-                [(found.name(n), colour, mean_shares(found.counts[[n]])) for n, colour in curves]
-                if found
-                else []
-            )
+            self.plot.show_curves([(self._name(n), colour, mean_shares(self._counts[[n]])) for n, colour in curves])
             return
-        classes = [kind for kind in self.state.classes if kind.name in self._by_class]
+        classes = [kind for kind in self.project.classes if kind.name in self._by_class]
         self.plot.show_curves(
             [(kind.name, kind.colour, mean_shares(self._by_class[kind.name])) for kind in classes]
         )
@@ -188,12 +189,12 @@ class HistogramsWidget(Dock):
         )
 
     def _highlight(self, column: int) -> None:
-        if source := self.picker.source:
+        if shown := self.picker.shown:
             self.plot.mark(column)
             descriptor = self.descriptor.value
-            steps = describing.highlight(self.state, source, descriptor, column)
+            steps = self.workspace.highlight.steps(shown.source.layer, column, descriptor=descriptor)
             self.jobs.start(
-                "highlight", steps, lambda _: f"Lit up: {describing.name_bin(descriptor, column)}."
+                "highlight", steps, lambda _: f"Lit up: {code_layers.name_bin(descriptor, column)}."
             )
 
     def _follow(self, layer: Any) -> None:
@@ -203,6 +204,8 @@ class HistogramsWidget(Dock):
                     one.events.highlight if isinstance(one, Shapes) else one.events.selected_label
                 )
                 getattr(event, method)(self._on_selection)
+                for name in ("data", "paint")[: 1 + isinstance(one, Labels)]:
+                    getattr(getattr(one.events, name), method)(self._on_edit)
         self._followed = layer
 
     def _on_selection(self) -> None:
@@ -214,24 +217,26 @@ class HistogramsWidget(Dock):
                 else [n + 1 for n in layer.selected_data]
             )
 
+    def _on_edit(self) -> None:
+        self._recount.start(100)
+
     def _on_click(self, position: Any) -> None:
-        with self.jobs.reporting():
-            if self._sheet in self.state.sheets and (
-                found := annotating.region_under(self.state, self._sheet, position)
-            ):
-                self._select_labels([found[1][1]])
+        if self._found is not None and (shown := self.picker.shown):
+            with self.jobs.reporting():
+                regions = self.workspace.regions_of(shown.source.layer, self._followed)
+                if found := clicks.region_at(regions, shown.source.pixel_at(position).round().astype(int)):
+                    self._select_labels([found[1]])
 
     def _on_step(self) -> None:
-        if self._found is not None:
-            self._select_labels(
-                self._found.regions["label"].iloc[self.regions.selected_rows()].tolist()
-            )
+        self._select_labels([self._labels[row] for row in self.regions.selected_rows()])
 
     def _select_labels(self, labels: list[int]) -> None:
-        if self._found is not None and (
-            rows := self._found.rows_of(labels, self.state.shown_plane(self._found.sheet))
-        ):
-            self._select(rows)
+        """On the plane shown, or else wherever the object's row puts it."""
+        if self._found is not None and (shown := self.picker.shown):
+            plane = self.workspace.images.plane(shown)
+            rows = np.flatnonzero(np.isin(self._labels, labels)).tolist()
+            if rows := [row for row in rows if self._planes[row] == plane] or rows[:1]:
+                self._select(rows)
 
     def _select(self, rows: list[int]) -> None:
         selection, flags = self.regions.selectionModel(), QItemSelectionModel.SelectionFlag

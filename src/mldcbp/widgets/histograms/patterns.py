@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QToolButton, QWidget
 
 from mldcbp.descriptors import MLDCBP, Descriptor
 from mldcbp.evaluation.explaining import code_pattern
-from mldcbp.layers.describing import name_bin, split_bin
+from mldcbp.layers.code_layers import name_bin, split_bin
 from mldcbp.widgets.common.controls import row
 
 PATTERNS = 6

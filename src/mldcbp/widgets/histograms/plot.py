@@ -8,7 +8,7 @@ import numpy as np
 import pyqtgraph
 from qtpy.QtCore import Signal
 
-from mldcbp.layers.describing import HIGHLIGHT
+from mldcbp.layers.code_layers import HIGHLIGHT
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.plot import Plot
 

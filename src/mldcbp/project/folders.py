@@ -1,0 +1,83 @@
+"""The images of a folder as entries of a project, which are read when they are needed."""
+
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from mldcbp.core.atomic import PathLike
+from mldcbp.datasets.classes import groups_by_pattern
+from mldcbp.datasets.listing import Listing, list_folder
+from mldcbp.project.annotations import Kind
+from mldcbp.project.entry import Content, ImageEntry, SourceFiles
+from mldcbp.project.jobs import Steps, Task
+from mldcbp.project.project import Project
+from mldcbp.segmentation.finder import ObjectFinder
+
+
+def add_folder(project: Project, folder: PathLike, axes: str | None) -> Steps[list[ImageEntry]]:
+    def work(progress: object) -> Listing:
+        listing = list_folder(folder, find_regions=True, axes=axes)
+        listing.images[0].read()  # a refusal now, before the project has changed
+        return listing
+
+    return add_listing(project, (yield Task("Listing", work)))
+
+
+def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
+    """Images that lie in several subfolders are grouped by them, unless they have groups."""
+    if listing.archive is not None:
+        raise ValueError("An archive cannot be stepped through. Unpack it, and give the folder.")
+    for image in listing.images:
+        if isinstance(image.problem, ValueError):
+            raise image.problem
+    known = {(e.content.files.paths[:1], e.content.files.series): e for e in project.entries}
+    parents = [str(PurePosixPath(image.file).parent) for image in listing.images]
+    kind, entries = Kind(project.model and project.model.job_ or Kind.REGION), []
+    for image, parent in zip(listing.images, parents, strict=True):
+        files = SourceFiles((image.path.absolute(),), image.series, image.reading.axes, image.regions)
+        if (entry := known.get((files.paths, files.series))) is None:
+            project.entries.append(entry := ImageEntry(image.name, Content(files=files), kind))
+        elif entry.content.regions is None:
+            entry.content = entry.content.changed(files=replace(entry.content.files, regions=image.regions))
+        entry.name, entry.is_listed, entry.in_results = image.name, True, True
+        entry.group = entry.group or image.group or parent * (len(set(parents)) > 1)
+        entries.append(entry)
+    project.changed.emit()
+    return entries
+
+
+def listed(project: Project) -> list[ImageEntry]:
+    return [entry for entry in project.entries if entry.is_listed]
+
+
+def neighbour(project: Project, step: int) -> ImageEntry:
+    """So many images on from the one that is open, starting over after the last."""
+    if not (entries := listed(project)):
+        raise ValueError("There is no folder to step through. Open one first.")
+    shown = [entry for entry in entries if entry.is_open]
+    here = project.current if project.current in entries else shown[-1] if shown else None
+    return entries[0 if here is None else (entries.index(here) + step) % len(entries)]
+
+
+def follow_kind(project: Project, entry: ImageEntry) -> None:
+    """The rest of a folder is classified in the way that one of its images is."""
+    for other in listed(project) if entry.is_listed else ():
+        if not other.is_open:
+            other.kind = entry.kind
+
+
+def group_by_pattern(project: Project, pattern: str) -> None:
+    groups = groups_by_pattern([entry.name for entry in project.entries], pattern)
+    for entry, group in zip(project.entries, groups, strict=True):
+        entry.group = group
+    project.note_edit()
+
+
+def use_finder(project: Project, finder: ObjectFinder) -> None:
+    """Closed images get their objects anew. Those on show in other images stay as they are."""
+    if finder == project.finder:
+        return
+    project.finder = finder
+    for entry in project.entries:
+        if entry.content.by_finder and entry is not project.current:
+            stays = replace(entry.content, by_finder=False)
+            entry.content = stays if entry.is_open else stays.changed(regions=None)

@@ -1,0 +1,100 @@
+"""A copy of unsaved examples in the user's own data folder, which outlives a quit or a crash."""
+
+import os
+import threading
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from mldcbp.project.examples_file import EXAMPLES_SUFFIX
+from mldcbp.project.persistence import saver
+from mldcbp.project.project import Project
+
+
+def recovery_folder() -> Path:
+    chosen = os.environ.get("MLDCBP_RECOVERY")
+    return Path(chosen) if chosen else platformdirs.user_data_path("napari-mldcbp", False) / "recovery"
+
+
+class Recovery:
+    """The copy of one project. It is locked for as long as that project may write it."""
+
+    def __init__(self, project: Project) -> None:
+        self._project, self.path = project, recovery_folder() / f"{uuid.uuid4().hex}{EXAMPLES_SUFFIX}"
+        self._lock, self._writer = _lock_of(self.path), threading.Thread()
+        self._written: object = None
+        #: Why the last copy could not be written.
+        self.error = ""
+        #: An abandoned copy that this one takes the place of, once it is written.
+        self.replaces: Path | None = None
+        project.saved.connect(self._on_saved)
+
+    def write(self, *, wait: bool = False) -> None:
+        """Write the copy on a thread of its own, if the examples have changed since the last."""
+        if self._writer.is_alive() and wait:
+            self._writer.join()
+        if self._writer.is_alive() or (state := self._state()) == self._written:
+            return
+        self._written = state
+        if not any(entry.annotations for entry in self._project.entries):
+            self.path.unlink(missing_ok=True)
+            return
+        self._writer = threading.Thread(target=self._save, args=[saver(self._project, self.path, overwrite=True)])
+        if wait:
+            self._writer.run()
+        else:
+            self._writer.start()
+
+    def close(self) -> None:
+        """Write what is unsaved, and leave the copy for the next start."""
+        self.write(wait=True)
+        self._lock.release(force=True)
+
+    def _state(self) -> object:
+        project = self._project
+        entries = [(entry.annotations, entry.group) for entry in project.entries if entry.annotations]
+        return project.revision, project.classes.all, entries, project.spot_check
+
+    def _save(self, save: Callable[[Any], None]) -> None:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+            save(None)
+            self.error = ""
+            if self.replaces is not None:
+                discard(self.replaces)
+        except (OSError, ValueError) as error:
+            self.error = f"No recovery copy could be kept: {error} Save the examples yourself."
+
+    def _on_saved(self, revision: int) -> None:
+        if revision == self._project.revision:
+            if self._writer.is_alive():
+                self._writer.join()
+            self._written = self._state()
+            for path in filter(None, (self.path, self.replaces)):
+                path.unlink(missing_ok=True)
+
+
+def abandoned() -> list[Path]:
+    """The copies that no running viewer is keeping, the newest first."""
+    found = []
+    for path in recovery_folder().glob(f"*{EXAMPLES_SUFFIX}"):
+        try:
+            with _lock_of(path):
+                found.append((path.stat().st_mtime, path))
+        except (Timeout, OSError):
+            continue
+    return [path for _, path in sorted(found, reverse=True)]
+
+
+def discard(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    path.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _lock_of(path: Path) -> FileLock:
+    return FileLock(path.with_suffix(".lock"), timeout=0, thread_local=False)

@@ -1,0 +1,83 @@
+"""Every answer as a thumbnail, each class's share, and the spot check of both."""
+
+from typing import Any
+
+import pandas as pd
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QTabWidget
+
+from mldcbp.project import review
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.controls import Button, row
+from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.results.gallery_page import GalleryPage
+from mldcbp.widgets.results.shares_page import SharesPage
+from mldcbp.widgets.results.spot_check_page import SpotCheckPage
+
+_MILLISECONDS_AFTER_A_CHANGE = 300
+
+
+class ResultsWidget(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.gallery, self.shares, self.spot_check = GalleryPage(self), SharesPage(self), SpotCheckPage(self)
+        self.tabs = QTabWidget()
+        for title, page in ("Gallery", self.gallery), ("Shares", self.shares), ("Spot check", self.spot_check):
+            self.tabs.addTab(page, title)
+        self.table_button = Button("Save table…", "A row for every object, as CSV.", self._save_table)
+        self.report_button = Button("Save report…", "Scores, shares, spot check and Methods, as one page.", self._save_report)
+        self.fill(self.tabs, self.jobs, row(self.table_button, self.report_button), stretch=self.tabs)
+        self._made_from: object = None
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self._refresh)
+        self.signals.changed.connect(self._on_change)
+        self.came_to_front.connect(self._on_change)
+        self._refresh()
+
+    def show_held_out(self, actual: str, predicted: str | None) -> None:
+        """The examples behind a row or a cell of the confusion matrix."""
+        self.tabs.setCurrentWidget(self.gallery)
+        self.gallery.show_held_out(actual, predicted)
+
+    def go_to(self, table: pd.DataFrame, number: int) -> None:
+        place = table.iloc[[number]].filter(["file", "plane", "label"]).dropna(axis=1).to_dict("records")[0]
+        self.jobs.start("go", self.workspace.go_to.steps(**place))
+
+    def _on_change(self) -> None:
+        self._timer.start(_MILLISECONDS_AFTER_A_CHANGE)
+
+    def _state(self) -> object:
+        project = self.project
+        return project.model, project.revision, project.finder, [e for e in project.entries if e.in_results]
+
+    def _refresh(self) -> None:
+        waits = "" if self.project.model else "Waiting for a model. Train one in the Classifier."
+        for button in (self.table_button, self.report_button):
+            button.wait_for(waits)
+        if waits:
+            self.jobs.say(waits)
+        # All images are classified for this dock, so it waits until it is looked at.
+        elif self.is_in_front and self._made_from != (state := self._state()):
+            self._made_from = state
+            self.jobs.start("table", self.workspace.table.steps(), self._show, topic="table")
+
+    def _show(self, table: pd.DataFrame) -> str:
+        of_maps = "predicted" not in table
+        for page in (self.gallery, self.spot_check):
+            self.tabs.setTabVisible(self.tabs.indexOf(page), not of_maps)
+            if not of_maps:
+                page.show_table(table, review.thumbnails(self.project, table))
+        self.shares.show_table(table)
+        failed = table[table["class" if of_maps else "predicted"].isna()]
+        return f"Without a class: {len(failed):,}, such as {failed['file'].iat[0]}: {failed['note'].iat[0]}" if len(failed) else ""
+
+    def _save_table(self) -> None:
+        self._save("classes", ".csv")
+
+    def _save_report(self) -> None:
+        self._save("report", ".html")
+
+    def _save(self, name: str, suffix: str) -> None:
+        if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
+            self.jobs.start("save", self.workspace.export.steps(path, overwrite=True), lambda _: f"Saved {path.name}.")

@@ -1,0 +1,89 @@
+"""The predictions of all images as thumbnails, which a key corrects."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from mldcbp.project import review
+from mldcbp.project.classes import Classes
+from mldcbp.widgets.common.controls import Choice, column, note, row
+from mldcbp.widgets.results.gallery import Gallery
+
+_PLACE = ["file", "plane", "label"]
+
+
+def describe_keys(classes: Classes) -> str:
+    return ", ".join(f"{key} {kind.name}" for key, kind in enumerate(classes.all[:9], 1))
+
+
+def colours_of(classes: Classes) -> dict[str, str]:
+    return {kind.name: kind.colour for kind in classes}
+
+
+class GalleryPage(QWidget):
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock, self._project = dock, dock.project
+        self.which = Choice("Which objects to show. A click on the confusion matrix adds its cell.", [("All", None)])
+        self.order = Choice("Their order.", [("Least confident first", 1), ("Most confident first", -1), ("Image by image", 0)])
+        self.view, self._keys = Gallery(), note()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(column(row(self.which, self.order), self.view, self._keys, stretch=self.view))
+        self.table, self._thumbnail = pd.DataFrame(), None
+        self._cell: tuple[str, str | None] | None = None
+        for choice in (self.which, self.order):
+            choice.currentIndexChanged.connect(self._arrange)
+        self.view.keyed.connect(self._on_key)
+        self.view.opened.connect(self._on_open)
+
+    def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
+        """While the objects are the same they keep their places, so that nothing jumps."""
+        same_objects = table.filter(_PLACE).equals(self.table.filter(_PLACE))
+        self.table = table
+        self._offer(self.which.value)
+        self._keys.setText(f"A key corrects: {describe_keys(self._project.classes)}. Double-click to go there.")
+        if same_objects:
+            self.view.update_rows(table, colours_of(self._project.classes))
+        else:
+            self._thumbnail = thumbnail
+            self._arrange()
+
+    def show_held_out(self, actual: str, predicted: str | None) -> None:
+        self._cell = actual, predicted
+        self._offer(self._cell)
+        self._arrange()
+
+    def _offer(self, chosen: object) -> None:
+        options: list[tuple[str, Any]] = [("All", None)]
+        options += [(f"Predicted {kind.name}", kind.name) for kind in self._project.classes]
+        options += [("Your examples", ["annotated"]), ("Unlike any example", ["unfamiliar"])]
+        if self._cell:
+            actual, predicted = self._cell
+            options.append((f"Examples of {actual}" + f" taken for {predicted}" * bool(predicted), self._cell))
+        self.which.offer(options, chosen)
+
+    def _arrange(self) -> None:
+        if self._thumbnail is None:
+            return
+        table, which = self.table, self.which.value
+        if isinstance(which, tuple):
+            rows = review.held_out_rows(self._project, table, *which)
+        elif isinstance(which, list):
+            rows = np.flatnonzero(table[which[0]].fillna("").astype(bool))
+        else:
+            rows = np.flatnonzero(table["predicted"].notna() if which is None else table["predicted"] == which)
+        order = np.argsort(self.order.value * table["confidence"].to_numpy(float)[rows], kind="stable")
+        self.view.show_rows(table, self._thumbnail, colours_of(self._project.classes), rows[order])
+
+    def _on_key(self, number: int, rows: list[int]) -> None:
+        if number <= len(self._project.classes):
+            name = self._project.classes.all[number - 1].name if number else None
+            self.table.loc[self.table.index[rows], "annotated"] = name or ""
+            self.view.update_rows(self.table, colours_of(self._project.classes))
+            self._dock.jobs.start(f"correct {rows}", self._dock.workspace.correct.steps(self.table.iloc[rows], name))
+
+    def _on_open(self, number: int) -> None:
+        self._dock.go_to(self.table, number)

@@ -1,0 +1,83 @@
+"""Judging a random sample of the predictions blind, for an accuracy and corrected shares."""
+
+from typing import Any
+
+import pandas as pd
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from mldcbp.evaluation.spot_check import DEFAULT_SIZE
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.controls import Button, column, note, row, spin_box
+from mldcbp.widgets.results.gallery import Gallery
+from mldcbp.widgets.results.gallery_page import colours_of, describe_keys
+
+_ABOUT = (
+    "When the model is final, draw a random sample and say what each object really is. You will "
+    "not see the predictions, and your answers are not trained on."
+)
+_OUTDATED = "The predictions have changed since this sample was drawn. Draw a new one to check them."
+
+
+class SpotCheckPage(QWidget):
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock, self._project = dock, dock.project
+        self.draw_button = Button("Draw a sample", "Draw objects at random from all images.", self._draw)
+        self.count = spin_box("More objects give narrower intervals. You can stop early.", 10, 2000, " objects")
+        self.count.setValue(DEFAULT_SIZE)
+        self.view, self._about, self.outcome = Gallery(), note(_ABOUT), note()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        parts = row(self.draw_button, self.count), self._about, self.view, self.outcome
+        layout.addWidget(column(*parts, stretch=self.view))
+        self._table, self._thumbnail = pd.DataFrame(), None
+        self.view.keyed.connect(self._on_key)
+
+    def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
+        self._table, self._thumbnail = table, thumbnail
+        self._show()
+
+    def _show(self) -> None:
+        check, classes = self._project.spot_check, self._project.classes
+        if check is None or self._thumbnail is None:
+            return
+        if check.is_current(self._table):
+            self._about.setText(f"Press a key for each: {describe_keys(classes)}.")
+            self.view.show_rows(self._table, self._thumbnail, colours_of(classes), check.rows_in(self._table), check.judged)
+        else:
+            self._about.setText(_OUTDATED)
+            self.view.show_rows(self._table, self._thumbnail, {}, [], [])
+        self._show_outcome()
+
+    def _show_outcome(self) -> None:
+        """Only at the end, since running figures would give the predictions away."""
+        check = self._project.spot_check
+        if check.checked < len(check.judged):
+            self.outcome.setText(f"{check.checked} of {len(check.judged)} judged. The report uses as many as there are.")
+            return
+        right = check.accuracy()
+        lines = [
+            f"{name}: {corrected:.0%} ({low:.0%} to {high:.0%}); uncorrected {raw:.0%}"
+            for name, raw, corrected, low, high in check.shares().itertuples(index=False)
+        ]
+        first = f"Right: {right.value:.0%} (95% interval {right.low:.0%} to {right.high:.0%}). Corrected shares:"
+        self.outcome.setText("\n".join([first, *lines]))
+
+    def _draw(self) -> None:
+        check = self._project.spot_check
+        if not (check and check.checked) or controls.confirm(self, "Discard the judgements of the last sample?"):
+            steps = self._dock.workspace.start_spot_check.steps(self.count.value())
+            self._dock.jobs.start("draw", steps, self._on_drawn)
+
+    def _on_drawn(self, _: object) -> str:
+        self._show()
+        self.view.setFocus()
+        return ""
+
+    def _on_key(self, number: int, _: list[int]) -> None:
+        classes = self._project.classes
+        if number <= len(classes):
+            name = classes.all[number - 1].name if number else None
+            check = self._dock.workspace.judge(self.view.selected_places(), name)
+            self.view.update_rows(self._table, colours_of(classes), check.judged)
+            self._show_outcome()
