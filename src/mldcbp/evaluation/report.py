@@ -1,7 +1,7 @@
 """Held-out predictions, and the scores that they give."""
 
-from dataclasses import dataclass, replace
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np

@@ -96,7 +96,9 @@ class AnnotatedLayer:
         changed = self._sync_image(verify)
         if self.regions is not None and (self.entry.kind is Kind.REGION or self.entry.confined):
             changed = self._sync_regions(verify) or changed
-        if self.strokes is not None and self._is_new("strokes", self._checksum(self.strokes, verify)):
+        if self.strokes is not None and self._is_new(
+            "strokes", self._checksum(self.strokes, verify)
+        ):
             known = set(self._project.classes.names())
             self._take_strokes(strokes.read_strokes(self.strokes, self.source, known))
             self._seen["strokes"] = self._checksum(self.strokes, verify=False)
@@ -146,7 +148,9 @@ class AnnotatedLayer:
         fits = old is not None and old.shape == image.shape
         regions = Regions.of(old.source, image, tracks=reading.tracks) if old and fits else None
         files = replace(source.files(), regions=entry.content.files.regions)
-        entry.content = entry.content.changed(image=image, regions=regions, reading=reading, files=files)
+        entry.content = entry.content.changed(
+            image=image, regions=regions, reading=reading, files=files
+        )
         self._seen["image"] = look
         return bool(entry.annotations)
 
@@ -245,7 +249,9 @@ def _places(
     for frame in regions.frames() if everywhere or regions.are_drawn else [regions.frame_of(shown)]:
         objects = regions.objects(frame)
         rows = np.isin(objects["label"], labels) & (objects["area"] > 0)
-        for label, section in zip(objects["label"][rows].tolist(), objects["section"][rows], strict=True):
+        for label, section in zip(
+            objects["label"][rows].tolist(), objects["section"][rows], strict=True
+        ):
             if not regions.are_drawn or regions.source[label - 1].plane or shown in frame:
                 yield frame[section], label
 

@@ -25,7 +25,11 @@ class Target(NamedTuple):
 def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]]:
     """Every choice, with its description."""
     labels, shapes = images.user_layers(Labels), images.user_layers(Shapes)
-    found = [(f"Objects of {own.name}", Target(Kind.REGION, own)) for own in labels if not is_our_strokes(own)]
+    found = [
+        (f"Objects of {own.name}", Target(Kind.REGION, own))
+        for own in labels
+        if not is_our_strokes(own)
+    ]
     found += [(f"Shapes of {own.name}", Target(Kind.REGION, own)) for own in shapes]
     if not to_classify:
         return [*found, ("The whole image", Target())]
@@ -49,7 +53,11 @@ def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: boo
     after = layers[layers.index(source.layer) + 1 :]
     along = after[: next((n for n, layer in enumerate(after) if layer in pictures), None)]
     stem = source.layer.name if not source.companions else source.name.split(".")[0]
-    named = [own for own in layers if own.name.startswith(stem) and not own.name[len(stem) :][:1].isdigit()]
+    named = [
+        own
+        for own in layers
+        if own.name.startswith(stem) and not own.name[len(stem) :][:1].isdigit()
+    ]
     for layer in reversed([*(layers if len(pictures) == 1 else ()), *along, *named]):
         if target := target_for(layer, source, to_classify=to_classify):
             return target
@@ -58,7 +66,9 @@ def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: boo
     project = images.project
     others = [own.kind for own in project.entries if own.of_kind(own.kind)]
     usual = project.model and project.model.job_
-    is_slide = source.layer.multiscale or source.layer.rgb and len(pictures) == 1 and not entry.is_listed
+    is_slide = source.layer.multiscale or (
+        source.layer.rgb and len(pictures) == 1 and not entry.is_listed
+    )
     first_guess = Kind.STROKE if is_slide else Kind.REGION
     return Target(entry.kind if in_use else Kind(usual or (others[-1] if others else first_guess)))
 
@@ -82,7 +92,10 @@ def may_hold_classes(layer: Layer, known: int) -> bool:
     """A Labels layer with far more values than there are classes is a segmentation."""
     if not isinstance(layer, Labels):
         return True
-    return isinstance(layer.data, np.ndarray) and int(layer.data.max(initial=0)) <= known + MOST_NEW_CLASSES
+    return (
+        isinstance(layer.data, np.ndarray)
+        and int(layer.data.max(initial=0)) <= known + MOST_NEW_CLASSES
+    )
 
 
 def describe_reading(source: LayerImage) -> str:
@@ -94,7 +107,9 @@ def describe_reading(source: LayerImage) -> str:
     count = (3 if layer.rgb else own) * len(source.layers)
     colour = "grey" if count == 1 else "RGB" if layer.rgb and count == 3 else f"{count} channels"
     parts = [f"{height}×{width}", colour]
-    parts += [f"{n} {_AXIS_WORDS.get(a, 'planes')}" for n, a in zip(planes, source.letters, strict=True)]
+    parts += [
+        f"{n} {_AXIS_WORDS.get(a, 'planes')}" for n, a in zip(planes, source.letters, strict=True)
+    ]
     downsample = source.reading().overrides["downsample"]
     if source.pixel_size or downsample != 1:
         parts.append(describe_resolution(source, downsample))

@@ -44,7 +44,9 @@ def place_of(images: OpenImages, shown: AnnotatedLayer, key: int | tuple[int, ..
     plane, regions = images.plane(shown), shown.entry.regions_of_kind(shown.entry.kind)
     if isinstance(key, tuple):
         given, stack = tuple(map(int, key[:-1])), shown.source.shape[:-2]
-        if len(given) != len(stack) or not all(0 <= n < side for n, side in zip(given, stack, strict=True)):
+        if len(given) != len(stack) or not all(
+            0 <= n < side for n, side in zip(given, stack, strict=True)
+        ):
             raise ValueError(f"{shown.entry.name} has no plane {given}. Give (*plane, label).")
         return given, int(key[-1])
     if regions and regions.are_drawn and 1 <= key <= len(regions.source):
@@ -70,7 +72,9 @@ def click(images: OpenImages, world: Any) -> None:
     *plane, row, column = pixel.tolist()
     regions = entry.regions_of_kind(kind)
     place = regions and region_at(regions, pixel)
-    under = [a for a in entry.detached() if a.plane == tuple(plane) and a.outline.contains(row, column)]
+    under = [
+        a for a in entry.detached() if a.plane == tuple(plane) and a.outline.contains(row, column)
+    ]
     if place and project.classes.current is None:
         raise ValueError("There is no class to give yet. Press Add class first.")
     with project.step():
@@ -98,13 +102,17 @@ def take_classes(images: OpenImages, shown: AnnotatedLayer, layer: Layer) -> Ste
         paint = np.broadcast_to(labels_on(layer, shown.source), regions.shape)
         found = yield Task("Reading the paint", lambda progress: _painted(regions, paint, progress))
         new = set(found.values()) - set(project.classes.names())
-        if len(new) > MOST_NEW_CLASSES or (len(new) > 2 and len(set(found.values())) == len(found) > 3):
+        if len(new) > MOST_NEW_CLASSES or (
+            len(new) > 2 and len(set(found.values())) == len(found) > 3
+        ):
             raise ValueError(
                 f"{layer.name!r} has another value on each region, like a segmentation. Take "
                 "classes from a layer with one value for each class, or add the classes first."
             )
     if not found:
-        raise ValueError(f"Nothing in {layer.name!r} lies on a region. Mark some regions in it first.")
+        raise ValueError(
+            f"Nothing in {layer.name!r} lies on a region. Mark some regions in it first."
+        )
     if entry.regions_of_kind(entry.kind) is not regions and entry.kind is Kind.REGION:
         raise ValueError("The regions changed meanwhile. Take the classes again.")
     with project.step():
@@ -133,7 +141,11 @@ def _take_strokes(images: OpenImages, shown: AnnotatedLayer, layer: Shapes) -> i
     names = features_table.listed_classes(layer) or dict(enumerate(_names(images, layer), 1))
     with project.step():
         strokes = [
-            Annotation(Kind.STROKE, replace(o, plane=o.plane or images.plane(shown)), project.classes.named(name).value)
+            Annotation(
+                Kind.STROKE,
+                replace(o, plane=o.plane or images.plane(shown)),
+                project.classes.named(name).value,
+            )
             for number, name in names.items()
             if len((o := outlines[number - 1]).rings)
         ]

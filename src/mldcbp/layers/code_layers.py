@@ -21,7 +21,10 @@ HIGHLIGHT = "#ff2bd6"
 
 def code_maps(display: Display, source: LayerImage, descriptor: Descriptor) -> Steps[list[Labels]]:
     image = source.image()
-    maps = yield Task("Encoding", lambda progress: codes(_working(image), descriptor=descriptor, progress=progress))
+    maps = yield Task(
+        "Encoding",
+        lambda progress: codes(_working(image), descriptor=descriptor, progress=progress),
+    )
     yield from warm_up_labels(display, np.uint16)
     if not display.shows(source):
         return []
@@ -31,7 +34,8 @@ def code_maps(display: Display, source: LayerImage, descriptor: Descriptor) -> S
             f"{descriptor.name} {number}",
             maps[number],
             blank=descriptor.no_code,
-            name=f"{source.layer.name} {descriptor.name}" + f" encoder {number + 1}" * (len(descriptor.bins) > 1),
+            name=f"{source.layer.name} {descriptor.name}"
+            + f" encoder {number + 1}" * (len(descriptor.bins) > 1),
             colormap=direct_colours(dict(enumerate(_code_colours(bins)))),
             features=_code_features(bins, descriptor.no_code),
             opacity=1.0,
@@ -40,7 +44,9 @@ def code_maps(display: Display, source: LayerImage, descriptor: Descriptor) -> S
     ]
 
 
-def highlight(display: Display, source: LayerImage, index: PlaneIndex, descriptor: Descriptor, column: int) -> Steps[Any]:
+def highlight(
+    display: Display, source: LayerImage, index: PlaneIndex, descriptor: Descriptor, column: int
+) -> Steps[Any]:
     """Light up the pixels of a plane that count in one bin of the histogram."""
     (number, code), plane = split_bin(descriptor, column), source.image().plane(index)
     lit = yield Task(
@@ -60,7 +66,9 @@ def split_bin(descriptor: Descriptor, column: int) -> tuple[int, int]:
     """The code plane and the code that a bin of the joined histogram counts."""
     starts = np.cumsum([0, *descriptor.bins])
     if not 0 <= column < starts[-1]:
-        raise ValueError(f"{descriptor.name} has no bin {column}. Choose from 0 to {starts[-1] - 1}.")
+        raise ValueError(
+            f"{descriptor.name} has no bin {column}. Choose from 0 to {starts[-1] - 1}."
+        )
     number = int(np.searchsorted(starts, column, "right")) - 1
     return number, int(column - starts[number])
 

@@ -65,21 +65,36 @@ class Display:
     def redraw(self, shown: AnnotatedLayer) -> None:
         """Bring back the result layers of an image that the user has deleted."""
         image = shown.source.layer
-        self._drawn = {r: made for r, made in self._drawn.items() if r[0] is not image or self.layers.get(r)}
+        self._drawn = {
+            r: made for r, made in self._drawn.items() if r[0] is not image or self.layers.get(r)
+        }
         self.refresh()
 
     def shows(self, source: LayerImage) -> bool:
         """Whether an image is still in the viewer, after work that took a while."""
         return self._images.viewer is not None and source.layer in self._images.viewer.layers
 
-    def mark(self, shown: AnnotatedLayer, plane: PlaneIndex, centre: np.ndarray, size: float) -> None:
+    def mark(
+        self, shown: AnnotatedLayer, plane: PlaneIndex, centre: np.ndarray, size: float
+    ) -> None:
         """Ring an object, until the next example is given."""
         point = np.zeros(shown.source.layer.ndim)
         point[shown.source.axes] = *plane, *centre
-        role, look = (shown.source.layer, "marker"), {"face_color": "transparent", "border_color": "white"}
+        role, look = (
+            (shown.source.layer, "marker"),
+            {"face_color": "transparent", "border_color": "white"},
+        )
         if (layer := self.layers.get(role)) is None:
-            layer = self.layers.add(role, Points(point, name="marker", border_width=0.04, **look, **shown.source.placement()))
-        layer.data, layer.size, layer.visible, layer.editable = point[None], 1.5 * size + 4, True, False
+            layer = self.layers.add(
+                role,
+                Points(point, name="marker", border_width=0.04, **look, **shown.source.placement()),
+            )
+        layer.data, layer.size, layer.visible, layer.editable = (
+            point[None],
+            1.5 * size + 4,
+            True,
+            False,
+        )
         self._needs(shown, "marker", shown.entry.annotations)
 
     def refresh(self) -> None:
@@ -103,7 +118,9 @@ class Display:
         for role in self.layers.roles():
             if role[0] is not None and role[0] not in present:
                 self.layers.remove(role)
-        self._drawn = {r: made for r, made in self._drawn.items() if r[0] is None or r[0] in present}
+        self._drawn = {
+            r: made for r, made in self._drawn.items() if r[0] is None or r[0] in present
+        }
         for shown in self._images:
             image = shown.entry.content.image
             if image is not None and image.shape == shown.source.shape:
@@ -127,7 +144,9 @@ class Display:
             self._draw_objects(shown)
         if regions is not None and shown.regions is not None and self._speaks_for(shown):
             self._draw_table(shown)
-        if self._needs(shown, "marker", entry.annotations) and (marker := self.layers.get((source.layer, "marker"))):
+        if self._needs(shown, "marker", entry.annotations) and (
+            marker := self.layers.get((source.layer, "marker"))
+        ):
             marker.visible = False
         self._draw_detached(shown)
         self._draw_map(shown)
@@ -162,9 +181,13 @@ class Display:
         assert regions is not None
         if self._needs(shown, "examples", regions, entry.annotations):
             frames = {regions.frame_of(first) for first, _ in entry.on_objects()}
-            values = {frame: pd.Series(entry.class_values(Kind.REGION, frame[0])) for frame in frames}
+            values = {
+                frame: pd.Series(entry.class_values(Kind.REGION, frame[0])) for frame in frames
+            }
             self._draw_values(shown, "examples", values, _FILL)
-        if (tables or not self._keeps_old_results) and self._needs(shown, "predicted", regions, _Same(tables)):
+        if (tables or not self._keeps_old_results) and self._needs(
+            shown, "predicted", regions, _Same(tables)
+        ):
             by_name = project.classes.values()
             values = {
                 frame: table["predicted"].map(by_name).fillna(0).set_axis(table["label"])
@@ -182,13 +205,17 @@ class Display:
         if not values and before is None:
             return
         planes = {
-            index: relabel(labels[index], found.index.to_numpy(), found.to_numpy(classes.value_type))
+            index: relabel(
+                labels[index], found.index.to_numpy(), found.to_numpy(classes.value_type)
+            )
             for frame, found in ((frame, found.sort_index()) for frame, found in values.items())
             for index in frame
         }
         name = f"{own.name} {what}"
         style = {} if isinstance(before, Labels) else class_style(classes)
-        layer = self.layers.show_planes(source, what, planes, labels, name=name, opacity=opacity, **style)
+        layer = self.layers.show_planes(
+            source, what, planes, labels, name=name, opacity=opacity, **style
+        )
         if layer is not before:  # once, so that the user may fill them again
             layer.metadata["classes"] = classes.all if style else None
             if what == "predicted":
@@ -239,16 +266,25 @@ class Display:
         if not own.nshapes or not (entry.on_objects() or tables or entry.in_results):
             self._remove(shown, "predicted")
             return
-        about = entry.content.regions, entry.annotations, self._project.classes.all, self._images.plane(shown)
+        about = (
+            entry.content.regions,
+            entry.annotations,
+            self._project.classes.all,
+            self._images.plane(shown),
+        )
         if not self._needs(shown, "predicted", *about, _Same(tables)):
             return
         role = shown.source.layer, "predicted"
         if self.layers.get(role) is None and (own.face_color == 1).all():
             own.face_color = own.current_face_color = "transparent"  # white hides the texture
-        placement = {name: getattr(own, name) for name in PLACEMENT} | {"affine": own.affine.affine_matrix}
+        placement = {name: getattr(own, name) for name in PLACEMENT} | {
+            "affine": own.affine.affine_matrix
+        }
         size = np.median([np.ptp(vertices, axis=0).max() for vertices in own.data])
         style = {"shape_type": own.shape_type, "edge_width": max(size / 25, *own.edge_width)}
-        layer = self.layers.show_shapes(role, own.data, name=f"{own.name} classes", **style, **placement)
+        layer = self.layers.show_shapes(
+            role, own.data, name=f"{own.name} classes", **style, **placement
+        )
         place(layer, placement)
         self._colour(layer, self._columns(shown, tables).reindex(range(1, own.nshapes + 1)), _FILL)
 
@@ -258,7 +294,10 @@ class Display:
             self._remove(shown, "detached")
         elif self._needs(shown, "detached", kept, self._project.classes.all):
             paths, placement = outline_paths([example.outline for example in kept], shown.source)
-            style = {"name": f"{shown.source.layer.name} examples without an object", "edge_width": 1}
+            style = {
+                "name": f"{shown.source.layer.name} examples without an object",
+                "edge_width": 1,
+            }
             role = shown.source.layer, "detached"
             layer = self.layers.show_shapes(role, paths, shape_type="polygon", **style, **placement)
             given = [names[example.value] for example in kept]
@@ -273,12 +312,32 @@ class Display:
                 self.layers.remove((source.layer, what))
             return
         name, style = source.layer.name, class_style(self._project.classes)
-        self.layers.show(source, "map", found.labels, part_of=found.part_of, name=f"{name} map", opacity=0.4, **style)
+        self.layers.show(
+            source,
+            "map",
+            found.labels,
+            part_of=found.part_of,
+            name=f"{name} map",
+            opacity=0.4,
+            **style,
+        )
         if found.confidence is None:
             self.layers.remove((source.layer, "confidence"))
         else:
-            look: Any = {"colormap": "magma", "contrast_limits": (0, 1), "opacity": 0.7, "part_of": found.part_of}
-            self.layers.show(source, "confidence", found.confidence, ImageLayer, name=f"{name} confidence", **look)
+            look: Any = {
+                "colormap": "magma",
+                "contrast_limits": (0, 1),
+                "opacity": 0.7,
+                "part_of": found.part_of,
+            }
+            self.layers.show(
+                source,
+                "confidence",
+                found.confidence,
+                ImageLayer,
+                name=f"{name} confidence",
+                **look,
+            )
 
     def _draw_frames(self) -> None:
         """One layer frames every whole image that has a class."""
@@ -286,26 +345,42 @@ class Display:
         wholes = [
             (shown, self._images.plane(shown), prediction.tables(project, shown.entry))
             for shown in sorted(self._images, key=lambda shown: shown.entry is project.current)
-            if shown.entry.kind is Kind.IMAGE and shown.entry.content.image and shown.source.layer.visible
+            if shown.entry.kind is Kind.IMAGE
+            and shown.entry.content.image
+            and shown.source.layer.visible
         ]
-        about = [(s.entry.annotations, plane, _Same(t), s.source.layer.extent.world.tolist()) for s, plane, t in wholes]
+        about = [
+            (s.entry.annotations, plane, _Same(t), s.source.layer.extent.world.tolist())
+            for s, plane, t in wholes
+        ]
         if not self._needs(None, "frames", about, project.classes.all):
             return
         for shown, plane, tables in wholes:
             if len(columns := self._columns(shown, tables)):
                 *_, height, width = shown.source.shape
                 corners = [(0, 0), (0, width), (height, width), (height, 0)]
-                frame = np.array([shown.source.world_at((*plane, y - 0.5, x - 0.5))[-2:] for y, x in corners])
+                frame = np.array(
+                    [shown.source.world_at((*plane, y - 0.5, x - 0.5))[-2:] for y, x in corners]
+                )
                 frames[frame[0].round(3).tobytes()] = frame, columns  # the chosen one covers others
         if not frames:
             self.layers.remove(_FRAMES)
             return
         outlines, rows = zip(*frames.values(), strict=True)
         side = min(np.ptp(frame, axis=0).min() for frame in outlines)
-        style = {"shape_type": "polygon", "edge_width": side / 40, "units": wholes[0][0].source.layer.units[-2:]}
+        style = {
+            "shape_type": "polygon",
+            "edge_width": side / 40,
+            "units": wholes[0][0].source.layer.units[-2:],
+        }
         layer = self.layers.show_shapes(_FRAMES, list(outlines), name="image classes", **style)
         self._colour(layer, pd.concat(rows), fill=0.2)
-        layer.text = {"string": "caption", "color": "white", "size": 8, "translation": (-0.36 * side, 0)}
+        layer.text = {
+            "string": "caption",
+            "color": "white",
+            "size": 8,
+            "translation": (-0.36 * side, 0),
+        }
         layers = self._images.viewer.layers
         if layers.index(layer) < max(layers.index(shown.source.layer) for shown, *_ in wholes):
             active = layers.selection.active
@@ -314,9 +389,13 @@ class Display:
 
     def _colour(self, layer: Shapes, table: pd.DataFrame, fill: float) -> None:
         table = table.reindex(columns=["class", "predicted", "confidence"]).reset_index(drop=True)
-        given, predicted = (table[name].astype(object).fillna("") for name in ("class", "predicted"))
+        given, predicted = (
+            table[name].astype(object).fillna("") for name in ("class", "predicted")
+        )
         colours = {kind.name: transform_color(kind.colour)[0] for kind in self._project.classes}
-        face, edge = (np.array([colours.get(n, np.zeros(4)) for n in own]) for own in (given, predicted))
+        face, edge = (
+            np.array([colours.get(n, np.zeros(4)) for n in own]) for own in (given, predicted)
+        )
         caption = given.where(given != "", predicted)
         layer.features = table.assign(**{"class": given}, predicted=predicted, caption=caption)
         layer.face_color, layer.edge_color = face * (1, 1, 1, fill), edge

@@ -59,7 +59,9 @@ def show(layer: Labels | Shapes, columns: pd.DataFrame) -> None:
     table, seen = _by_label(layer), layer.metadata.get(_RECORD, _Record())
     if not table.index.is_unique or (columns.empty and seen.ours.empty):
         return
-    still_ours = [name for name in seen.ours if name in table and _same(table[name], seen.ours[name])]
+    still_ours = [
+        name for name in seen.ours if name in table and _same(table[name], seen.ours[name])
+    ]
     table = table.drop(columns=[name for name in still_ours if name != "class"])
     if isinstance(layer, Labels):
         labels = table.index.union(columns.index) if len(table) else columns.index.sort_values()
@@ -70,7 +72,9 @@ def show(layer: Labels | Shapes, columns: pd.DataFrame) -> None:
         table = table.reindex(labels).assign(**keys)
     ours = columns.reindex(index=table.index, columns=list(_BLANK)).astype(object).fillna(_BLANK)
     ours = ours.astype(dict.fromkeys(_BLANK, object) | {"confidence": float})
-    titles = {name: f"mldcbp_{name}" if name in table and name != "class" else name for name in _BLANK}
+    titles = {
+        name: f"mldcbp_{name}" if name in table and name != "class" else name for name in _BLANK
+    }
     ours = ours.rename(columns=titles)
     table = table.assign(**ours)
     classes = {int(label): name for label, name in ours["class"].items() if name}
@@ -95,7 +99,9 @@ def _same(now: pd.Series, then: pd.Series) -> bool:
 
 
 def _key(table: pd.DataFrame) -> str | None:
-    whole = (k for k in _KEYS if k in table and table[k].dtype.kind in "iuf" and table[k].notna().all())
+    whole = (
+        k for k in _KEYS if k in table and table[k].dtype.kind in "iuf" and table[k].notna().all()
+    )
     return next(whole, None)
 
 

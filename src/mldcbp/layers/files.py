@@ -39,7 +39,9 @@ def open_entry(images: OpenImages, display: Display, entry: ImageEntry) -> Steps
         assert content.image is not None
         with display.paused():
             name, files = Path(entry.name).name.split(".")[0], content.files
-            found = reader.image_layer_data(content.image, name, next(iter(files.paths), None), files.series)
+            found = reader.image_layer_data(
+                content.image, name, next(iter(files.paths), None), files.series
+            )
             layers = [images.viewer.add_layer(reader.as_layer(data)) for data in found]
             layers[0].metadata["file"] = entry.name
             source = read_as_before(LayerImage(layers[0], None, layers[1:]), entry)
@@ -57,9 +59,15 @@ def add_own_layers(images: OpenImages, shown: AnnotatedLayer, *, labels: bool = 
     regions = entry.stored_regions if content.regions is None else content.regions.source
     kind, layer = entry.kind, None
     if shown.regions is None and isinstance(regions, list):
-        layer = shapes_layer([replace(o, class_name="") if entry.annotations else o for o in regions], source, f"{name} regions")
+        layer = shapes_layer(
+            [replace(o, class_name="") if entry.annotations else o for o in regions],
+            source,
+            f"{name} regions",
+        )
     elif shown.regions is None and regions is not None and labels:
-        layer = labels_layer(shown, regions, f"{name} objects", content.files.regions, by_finder=content.by_finder)
+        layer = labels_layer(
+            shown, regions, f"{name} objects", content.files.regions, by_finder=content.by_finder
+        )
     if layer is not None:
         images.choose(source.layer, images.viewer.add_layer(layer), Kind.REGION)
     if shown.strokes is None and entry.of_kind(Kind.STROKE):
@@ -67,7 +75,9 @@ def add_own_layers(images: OpenImages, shown: AnnotatedLayer, *, labels: bool = 
     images.project.current, entry.kind = before or entry, kind
 
 
-def labels_layer(shown: AnnotatedLayer, labels: Any, name: str, path: Path | None, *, by_finder: bool) -> Layer:
+def labels_layer(
+    shown: AnnotatedLayer, labels: Any, name: str, path: Path | None, *, by_finder: bool
+) -> Layer:
     """A segmentation that remembers where it is from, until it is edited."""
     data = shown.source.to_layer(labels.copy())
     layer = reader.as_layer((data, {"name": name, **shown.source.placement()}, "labels"))
@@ -75,7 +85,9 @@ def labels_layer(shown: AnnotatedLayer, labels: Any, name: str, path: Path | Non
     return layer
 
 
-def show_objects(images: OpenImages, shown: AnnotatedLayer, labels: Any, *, by_finder: bool) -> Layer:
+def show_objects(
+    images: OpenImages, shown: AnnotatedLayer, labels: Any, *, by_finder: bool
+) -> Layer:
     """Add and choose objects, in the place of any that were found before and not edited since."""
     old, was_found = shown.regions, shown.entry.content.by_finder
     if was_found and old is not None:
@@ -87,30 +99,49 @@ def show_objects(images: OpenImages, shown: AnnotatedLayer, labels: Any, *, by_f
 
 def _stem(shown: AnnotatedLayer) -> str:
     source = shown.source
-    return Path(shown.entry.name).name.split(".")[0] if source.companions else str(source.layer.name)
+    return (
+        Path(shown.entry.name).name.split(".")[0] if source.companions else str(source.layer.name)
+    )
 
 
 def close_layers(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
-    shared = {layer for other in images if other is not shown for layer in (other.regions, other.strokes)}
-    own = [layer for layer in (shown.regions, shown.strokes) if layer is not None and layer not in shared]
+    shared = {
+        layer for other in images if other is not shown for layer in (other.regions, other.strokes)
+    }
+    own = [
+        layer
+        for layer in (shown.regions, shown.strokes)
+        if layer is not None and layer not in shared
+    ]
     with display.paused():
         for layer in [*display.layers.on(shown.source.layer), *shown.source.layers, *own]:
             images.viewer.layers.remove(layer)
 
 
-def open_regions(images: OpenImages, display: Display, source: LayerImage, path: PathLike) -> Steps[Shapes]:
+def open_regions(
+    images: OpenImages, display: Display, source: LayerImage, path: PathLike
+) -> Steps[Shapes]:
     """An ImageJ or QuPath file as shapes that lie on the image."""
-    outlines = yield Task("Reading regions", lambda _: reader.read_outlines(path, source.layer, source.axes))
+    outlines = yield Task(
+        "Reading regions", lambda _: reader.read_outlines(path, source.layer, source.axes)
+    )
     yield from warm_up_shapes(display)
     return images.viewer.add_layer(shapes_layer(outlines, source, Path(path).stem))
 
 
 def lay_out(
-    images: OpenImages, display: Display, dataset: Dataset, chosen: Sequence[int], *, with_classes: bool
+    images: OpenImages,
+    display: Display,
+    dataset: Dataset,
+    chosen: Sequence[int],
+    *,
+    with_classes: bool,
 ) -> Steps[list[ImageLayer]]:
     """Lay images of a data set side by side, in the place of any opened just to look at."""
     if len(chosen) > MAX_OPENED:
-        raise ValueError(f"That is {len(chosen)} images, and the limit is {MAX_OPENED}. Open fewer.")
+        raise ValueError(
+            f"That is {len(chosen)} images, and the limit is {MAX_OPENED}. Open fewer."
+        )
 
     def read(progress: Progress | None) -> list[Any]:
         return list(run_jobs(dataset.images.image, zip(chosen), len(chosen), progress))
@@ -131,7 +162,9 @@ def lay_out(
             corner = pitch * divmod(place, across) + (top and top + pitch[0] / 10, 0)
             layers = []
             for data, arguments, _ in reader.image_layer_data(picture, name, dataset.paths[number]):
-                arguments["metadata"] |= {"file": name} | ({} if with_classes else {_FOR_REVIEW: True})
+                arguments["metadata"] |= {"file": name} | (
+                    {} if with_classes else {_FOR_REVIEW: True}
+                )
                 arguments["translate"][-2:] = corner.tolist()
                 layers.append(viewer.add_image(data, **arguments))
             firsts.append(layers[0])

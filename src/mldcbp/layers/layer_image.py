@@ -10,7 +10,7 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 
 from mldcbp.core.image import UNNAMED, Image, PixelSize, PlaneIndex, as_array, is_lazy
-from mldcbp.project.entry import SourceFiles, Interpretation
+from mldcbp.project.entry import Interpretation, SourceFiles
 
 PLACEMENT = "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels"
 _LETTERS = {
@@ -44,7 +44,11 @@ class LayerImage:
         letters = [_LETTERS.get(label.lower()) for label in layer.axis_labels[:-2]]
         axis = letters.index("C") if "C" in letters and not layer.rgb else None
         token = _from_reader(layer).get("token")
-        kin = {_from_reader(o)["channel"]: o for o in others if token and _from_reader(o).get("token") == token}
+        kin = {
+            _from_reader(o)["channel"]: o
+            for o in others
+            if token and _from_reader(o).get("token") == token
+        }
         first, *rest = [kin[n] for n in sorted(kin)] if layer in kin.values() else [layer]
         return cls(first, axis, rest, undecided=bool(layer.metadata.get("axes_unknown")))
 

@@ -19,7 +19,9 @@ def centre_of_view(images: OpenImages, shown: AnnotatedLayer) -> np.ndarray:
     return shown.source.pixel_at(point)[-2:]
 
 
-def look_at(images: OpenImages, display: Display, shown: AnnotatedLayer, plane: PlaneIndex, box: np.ndarray) -> None:
+def look_at(
+    images: OpenImages, display: Display, shown: AnnotatedLayer, plane: PlaneIndex, box: np.ndarray
+) -> None:
     """Put a (top, left, bottom, right) box of a plane in the middle, and mark it."""
     viewer, source, (start, stop) = images.viewer, shown.source, np.reshape(box, (2, 2)) - 0.5
     middle, is_whole = (start + stop) / 2, shown.entry.kind is Kind.IMAGE
@@ -28,7 +30,10 @@ def look_at(images: OpenImages, display: Display, shown: AnnotatedLayer, plane: 
     for axis in source.axes[:-2]:
         viewer.dims.set_point(axis + viewer.dims.ndim - source.layer.ndim, centre[axis])
     camera = viewer.scene.camera
-    camera.center, camera.zoom = centre[-2:], min(viewer.canvas.size) / np.linalg.norm(beside - centre)
+    camera.center, camera.zoom = (
+        centre[-2:],
+        min(viewer.canvas.size) / np.linalg.norm(beside - centre),
+    )
     if not is_whole:
         display.mark(shown, plane, middle, (stop - start).max())
 
@@ -46,12 +51,18 @@ def reveal(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
             layer.visible = True
     above = [layer for layer in layers[layers.index(image) + 1 :] if layer not in own]
     theirs = [layer for other in images if other is not shown for layer in layers_of(other)]
-    covers = [layer for layer in images.user_layers(Image) if layer in above and _covers(layer, image)]
+    covers = [
+        layer for layer in images.user_layers(Image) if layer in above and _covers(layer, image)
+    ]
     if covers:  # a segmentation lies above its image
         lowest = layers.index(covers[0])
-        theirs += [layer for layer in images.user_layers(Labels, Shapes) if layers.index(layer) > lowest]
+        theirs += [
+            layer for layer in images.user_layers(Labels, Shapes) if layers.index(layer) > lowest
+        ]
     for layer in covers + [layer for layer in theirs if layer in above and _overlaps(layer, image)]:
-        is_channel = isinstance(layer, Image) and layer not in covers and "mldcbp" not in layer.metadata
+        is_channel = (
+            isinstance(layer, Image) and layer not in covers and "mldcbp" not in layer.metadata
+        )
         if layer.visible and not is_channel:
             layer.visible, layer.metadata[_HIDDEN] = False, True
 

@@ -48,12 +48,16 @@ class OpenImages:
 
     def user_layers(self, *kinds: type) -> list[Any]:
         layers = self.viewer.layers
-        return [layer for layer in layers if isinstance(layer, kinds) and RESULT not in layer.metadata]
+        return [
+            layer for layer in layers if isinstance(layer, kinds) and RESULT not in layer.metadata
+        ]
 
     def main_layers(self) -> list[ImageLayer]:
         """The Image layers that are not further channels of another."""
         images = self.user_layers(ImageLayer)
-        sources = (self._open[i].source if i in self._open else LayerImage.guess(i, images) for i in images)
+        sources = (
+            self._open[i].source if i in self._open else LayerImage.guess(i, images) for i in images
+        )
         channels = {layer for source in sources for layer in source.companions}
         return [layer for layer in images if layer not in channels]
 
@@ -93,13 +97,17 @@ class OpenImages:
         """Make an image the current one, with the layer in which it is annotated."""
         shown, project = self.get(image), self.project
         layer = None if layer is None else self.own(layer)
-        if layer is not None and not isinstance(layer, Labels if kind is Kind.STROKE else Labels | Shapes):
+        if layer is not None and not isinstance(
+            layer, Labels if kind is Kind.STROKE else Labels | Shapes
+        ):
             raise TypeError(f"Regions come from a Labels or a Shapes layer, not from {layer!r}.")
         before = project.current, shown.entry.kind
         project.current, shown.entry.kind = shown.entry, kind
         try:
             is_map = kind is Kind.STROKE
-            shown.source.usual_downsample = working_downsample(shown.source.image()) if is_map else 1.0
+            shown.source.usual_downsample = (
+                working_downsample(shown.source.image()) if is_map else 1.0
+            )
             if layer is not None and kind is Kind.REGION:
                 shown.use_regions(layer, self.plane(shown))
             else:
@@ -147,16 +155,23 @@ class OpenImages:
         for same_name in (True, False):  # of equal images, each goes to its namesake
             for entry in closed:
                 for layer in images if not entry.is_open else ():
-                    if (LayerImage(layer).name == entry.name) == same_name and self._take(entry, layer):
+                    if (LayerImage(layer).name == entry.name) == same_name and self._take(
+                        entry, layer
+                    ):
                         break
 
     def _take(self, entry: ImageEntry, layer: ImageLayer) -> bool:
         if (pair := (entry.id, layer.unique_id)) in self._compared:
             return False
         shown = self._open.get(layer)
-        is_twin = shown and (shown.entry.swatches or entry.content.image) and shown.entry.annotations
+        is_twin = (
+            shown and (shown.entry.swatches or entry.content.image) and shown.entry.annotations
+        )
         if is_twin or (source := self._showing(entry, layer)) is None:
-            if len(entry.swatches[0].checksums) == 1 or entry.shape[-2:] != LayerImage(layer).shape[-2:]:
+            if (
+                len(entry.swatches[0].checksums) == 1
+                or entry.shape[-2:] != LayerImage(layer).shape[-2:]
+            ):
                 self._compared.add(pair)  # else its other channels may yet be opened
             return False
         if shown is not None and (shown.entry.annotations or shown.entry.is_listed):
@@ -181,7 +196,9 @@ class OpenImages:
         found: list[ImageLayer] = []
         channels = 0
         while channels < count:
-            for other in [i for i in self.user_layers(ImageLayer) if i not in found] if found else [layer]:
+            for other in (
+                [i for i in self.user_layers(ImageLayer) if i not in found] if found else [layer]
+            ):
                 with suppress(ValueError, IndexError, TypeError):  # it cannot be read in that way
                     image = LayerImage(other, reading.channel_axis).image()
                     if entry.is_shown_by(image, channels):
@@ -204,7 +221,9 @@ class OpenImages:
                     # The examples stay with the pixels that they were given on.
                     was_current, old = shown.entry is self.project.current, shown.entry
                     self._close(shown)
-                    new = self.show(shown.source, ImageEntry(old.name, kind=old.kind, group=old.group))
+                    new = self.show(
+                        shown.source, ImageEntry(old.name, kind=old.kind, group=old.group)
+                    )
                     new.regions = shown.regions
                     self.project.current = new.entry if was_current else self.project.current
             self._on_edit(event)

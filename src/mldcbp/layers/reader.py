@@ -30,7 +30,6 @@ from mldcbp.io.images.reading import (
     read_label_file,
 )
 from mldcbp.io.regions.reading import is_roi_file, read_rois
-
 from mldcbp.layers.geometry import shapes_layer
 from mldcbp.layers.layer_image import LayerImage
 
@@ -70,7 +69,9 @@ def layer_data(file: ImageFile) -> list[LayerData]:
     return image_layer_data(image, name, file.path, file.series)
 
 
-def image_layer_data(image: Image, name: str, path: Path | None, series: str = "") -> list[LayerData]:
+def image_layer_data(
+    image: Image, name: str, path: Path | None, series: str = ""
+) -> list[LayerData]:
     """The channels of an image as a composite, or one RGB layer."""
     levels = [image.data, *image.coarser_levels]
     count = 1 if image.rgb else image.channels

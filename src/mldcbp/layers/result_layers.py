@@ -72,9 +72,16 @@ class ResultLayers:
         """
         extent = part_of or (data.shape, (0, 0))
         levels = [source.to_layer(level) for level in _pyramid(data, blank)]
-        role, multiscale, placement = (source.layer, what), len(levels) > 1, source.placement(*extent)
+        role, multiscale, placement = (
+            (source.layer, what),
+            len(levels) > 1,
+            source.placement(*extent),
+        )
         content, layer = levels if multiscale else levels[0], self.get(role)
-        fits = isinstance(layer, kind) and (layer.multiscale, layer.ndim) == (multiscale, levels[0].ndim)
+        fits = isinstance(layer, kind) and (layer.multiscale, layer.ndim) == (
+            multiscale,
+            levels[0].ndim,
+        )
         if not fits:
             layer = self.add(role, kind(content, multiscale=multiscale, **placement, **style))
         else:
@@ -84,10 +91,18 @@ class ResultLayers:
         return layer
 
     def show_planes(
-        self, source: LayerImage, what: str, planes: Mapping[PlaneIndex, Any], like: Any, **style: Any
+        self,
+        source: LayerImage,
+        what: str,
+        planes: Mapping[PlaneIndex, Any],
+        like: Any,
+        **style: Any,
     ) -> Any:
         """Show labels on some planes, and nothing on the others. `like` is one such plane."""
-        stack, dtype = source.shape[:-2], np.result_type(np.uint8, *(p.dtype for p in planes.values()))
+        stack, dtype = (
+            source.shape[:-2],
+            np.result_type(np.uint8, *(p.dtype for p in planes.values())),
+        )
         if is_lazy(like):
             import dask.array
 
@@ -150,5 +165,7 @@ def _pyramid(data: Any, blank: int | None) -> list[Any]:
     if max(data.shape[-2:]) > _LONGEST_SIDE:
         while max(levels[-1].shape[-2:]) > _LONGEST_SIDE // 4:
             smaller = levels[-1][..., ::2, ::2]
-            levels.append(smaller if blank is None or not is_lazy(data) else np.full_like(smaller, blank))
+            levels.append(
+                smaller if blank is None or not is_lazy(data) else np.full_like(smaller, blank)
+            )
     return levels

@@ -57,7 +57,9 @@ def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Ann
             box = values.box(row)
             pieces = LabelSections(label(np.asarray(values.mask(row, box))))
             for piece in range(len(pieces.extents["label"])):
-                rings = trace_mask(pieces.mask(piece, pieces.box(piece)), pieces.box(piece), ()).rings
+                rings = trace_mask(
+                    pieces.mask(piece, pieces.box(piece)), pieces.box(piece), ()
+                ).rings
                 corner = np.array([span.start for span in box]) + 0.5
                 moved = [(ring + corner) * zoom - 0.5 for ring in rings]
                 strokes.append(Annotation(Kind.STROKE, Outline(moved, index), value))

@@ -18,7 +18,6 @@ from mldcbp.core.image import UNNAMED, PlaneIndex
 from mldcbp.core.regions import Regions, plane_index
 from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.listing import Listing
-from mldcbp.project.recovery import Recovery
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE, SpotCheck
@@ -31,12 +30,22 @@ from mldcbp.layers.geometry import labels_on, shape_outlines
 from mldcbp.layers.layer_image import finest
 from mldcbp.layers.open_images import OpenImages, kind_of
 from mldcbp.layers.strokes import is_our_strokes, new_strokes_layer
-from mldcbp.project import folders, histograms, maps, persistence, prediction, results, review, training
+from mldcbp.project import (
+    folders,
+    histograms,
+    maps,
+    persistence,
+    prediction,
+    results,
+    review,
+    training,
+)
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.examples_file import read_examples
 from mldcbp.project.jobs import Job, Steps, Task
 from mldcbp.project.project import Project
+from mldcbp.project.recovery import Recovery
 from mldcbp.project.storage import hold
 from mldcbp.segmentation.finder import ObjectFinder
 from mldcbp.segmentation.from_maps import objects_from_map
@@ -140,12 +149,16 @@ class Workspace:
                 "the rows and columns can, counted from 0."
             )
         if not 0 <= level < len(layer.level_shapes):
-            raise ValueError(f"{layer.name!r} has levels 0 to {len(layer.level_shapes) - 1}, not {level}.")
+            raise ValueError(
+                f"{layer.name!r} has levels 0 to {len(layer.level_shapes) - 1}, not {level}."
+            )
         count = layer.ndim - 2 - (channel_axis is not None)
         if planes is not None and (len(planes) != count or set(planes.upper()) - {*"ZTR", UNNAMED}):
             raise ValueError(f"{layer.name!r} has {count} axes of planes. Give Z, T or Q for each.")
         if downsample is not None and not downsample >= 1:
-            raise ValueError(f"downsample is {downsample}. Give 1 for the full resolution, or more.")
+            raise ValueError(
+                f"downsample is {downsample}. Give 1 for the full resolution, or more."
+            )
         shown.reread(
             self.images.plane(shown),
             channel_axis=channel_axis,
@@ -197,12 +210,20 @@ class Workspace:
     def open_sample(self, dataset: Dataset, per_class: int = 4) -> Steps[list[Image]]:
         """Add some images of each class as layers that are examples of it."""
         sample = dataset.sample(per_class)
-        return (yield from files.lay_out(self.images, self.display, sample, range(len(sample)), with_classes=True))
+        return (
+            yield from files.lay_out(
+                self.images, self.display, sample, range(len(sample)), with_classes=True
+            )
+        )
 
     @Job
     def look_at(self, dataset: Dataset, numbers: Sequence[int]) -> Steps[list[Image]]:
         """Lay out some images of a data set, in the place of those last looked at."""
-        return (yield from files.lay_out(self.images, self.display, dataset, numbers, with_classes=False))
+        return (
+            yield from files.lay_out(
+                self.images, self.display, dataset, numbers, with_classes=False
+            )
+        )
 
     @Job
     def find_objects(
@@ -214,7 +235,9 @@ class Workspace:
         """
         shown = self.images.choose(image, None, Kind.REGION)
         picture = shown.entry.content.image
-        finder = yield Task("Estimating the size", lambda _: ObjectFinder.estimate(picture, diameter, channel))
+        finder = yield Task(
+            "Estimating the size", lambda _: ObjectFinder.estimate(picture, diameter, channel)
+        )
         labels = yield Task("Finding objects", lambda progress: finder.find(picture, progress))
         folders.use_finder(self.project, finder)
         return self._show_objects(shown, labels, by_finder=True)
@@ -228,14 +251,18 @@ class Workspace:
             return None
         labels = yield Task(
             "Finding objects",
-            lambda progress: whole.on_image_grid(objects_from_map(whole.labels, value, progress=progress)),
+            lambda progress: whole.on_image_grid(
+                objects_from_map(whole.labels, value, progress=progress)
+            ),
         )
         return self._show_objects(shown, labels, by_finder=False)
 
     # Codes and histograms
 
     @Job
-    def code_maps(self, image: ImageLike, *, descriptor: str | Descriptor = "MLD-CBP") -> Steps[list[Labels]]:
+    def code_maps(
+        self, image: ImageLike, *, descriptor: str | Descriptor = "MLD-CBP"
+    ) -> Steps[list[Labels]]:
         """Add a Labels layer of codes for each of the descriptor's encoders."""
         source = self.images.get(image).source
         source.check_view(self.viewer)
@@ -243,13 +270,21 @@ class Workspace:
 
     @Job
     def histograms(
-        self, image: ImageLike, regions: LayerLike = None, *, descriptor: str | Descriptor = "MLD-CBP"
+        self,
+        image: ImageLike,
+        regions: LayerLike = None,
+        *,
+        descriptor: str | Descriptor = "MLD-CBP",
     ) -> Steps[pd.DataFrame]:
         """A row per region: what it is, and then its counts, as `mldcbp features` gives them."""
         shown = self.images.get(image)
         shown.source.check_view(self.viewer)
-        entry = replace(shown.entry, name=shown.source.name, kind=kind_of(regions and self.images.own(regions)))
-        entry.content = entry.content.changed(image=shown.source.image(), regions=self.regions_of(image, regions))
+        entry = replace(
+            shown.entry, name=shown.source.name, kind=kind_of(regions and self.images.own(regions))
+        )
+        entry.content = entry.content.changed(
+            image=shown.source.image(), regions=self.regions_of(image, regions)
+        )
         return (yield from histograms.of_regions(self.project, entry, get_descriptor(descriptor)))
 
     def regions_of(self, image: ImageLike, regions: LayerLike) -> Regions:
@@ -258,11 +293,17 @@ class Workspace:
         if regions is None:
             return Regions(None, source.shape)
         layer = self.images.own(regions)
-        found = shape_outlines(layer, source) if isinstance(layer, Shapes) else labels_on(layer, source).copy()
+        found = (
+            shape_outlines(layer, source)
+            if isinstance(layer, Shapes)
+            else labels_on(layer, source).copy()
+        )
         return Regions.of(found, source.image())
 
     @Job
-    def class_counts(self, *, descriptor: str | Descriptor = "MLD-CBP") -> Steps[dict[str, np.ndarray]]:
+    def class_counts(
+        self, *, descriptor: str | Descriptor = "MLD-CBP"
+    ) -> Steps[dict[str, np.ndarray]]:
         """For each class, the histograms of its examples in every image."""
         self.images.sync_all()
         return (yield from histograms.of_classes(self.project, get_descriptor(descriptor)))
@@ -273,7 +314,9 @@ class Workspace:
         return pd.DataFrame({name: histograms.mean_shares(own) for name, own in found.items()}).T
 
     @Job
-    def highlight(self, image: ImageLike, column: int, *, descriptor: str | Descriptor = "MLD-CBP") -> Steps[Labels]:
+    def highlight(
+        self, image: ImageLike, column: int, *, descriptor: str | Descriptor = "MLD-CBP"
+    ) -> Steps[Labels]:
         """Light up the pixels of the plane shown that count in one bin of the histogram."""
         shown = self.images.get(image)
         plane, coder = self.images.plane(shown), get_descriptor(descriptor)
@@ -297,7 +340,11 @@ class Workspace:
         """Remove a class with its examples, and a model that predicts it."""
         kind = self.project.classes.find(name)
         for layer in (shown.strokes for shown in self.images):
-            if layer is not None and not is_our_strokes(layer) and (finest(layer) == kind.value).any():
+            if (
+                layer is not None
+                and not is_our_strokes(layer)
+                and (finest(layer) == kind.value).any()
+            ):
                 raise ValueError(
                     f"Your layer {layer.name!r} has strokes of {name!r}. Erase its value "
                     f"{kind.value} there, or clear this image's examples, and then remove the class."
@@ -318,7 +365,9 @@ class Workspace:
             self.viewer.layers.selection.active = shown.layer
         self.project.changed.emit()
 
-    def annotate(self, image: ImageLike, regions: LayerLike, classes: str | Mapping[Any, str | None]) -> None:
+    def annotate(
+        self, image: ImageLike, regions: LayerLike, classes: str | Mapping[Any, str | None]
+    ) -> None:
         """Give labels a class; None takes it away.
 
         In a stack, a key (*plane, label) names its plane. A whole image takes just a class.
@@ -329,7 +378,9 @@ class Workspace:
         given = classes if isinstance(classes, Mapping) else {1: classes}
         with project.step():
             values = {
-                clicks.place_of(self.images, shown, key): None if name is None else project.classes.named(name).value
+                clicks.place_of(self.images, shown, key): None
+                if name is None
+                else project.classes.named(name).value
                 for key, name in given.items()
             }
             project.annotate(shown.entry, shown.entry.kind, values)
@@ -360,7 +411,12 @@ class Workspace:
         active, shown = self.viewer.layers.selection.active, self.images.current
         if isinstance(active, Labels) and active.mode != "pan_zoom" and not is_our_strokes(active):
             active.undo()
-        elif shown is not None and shown.layer is not None and shown.layer is shown.strokes and not is_our_strokes(shown.strokes):
+        elif (
+            shown is not None
+            and shown.layer is not None
+            and shown.layer is shown.strokes
+            and not is_our_strokes(shown.strokes)
+        ):
             shown.layer.undo()
         else:
             self.images.sync_all(verify=False)
@@ -385,7 +441,9 @@ class Workspace:
 
     # Training and predicting
 
-    def configure(self, *, window: int | None = None, min_area: int | None = None, **parameters: Any) -> None:
+    def configure(
+        self, *, window: int | None = None, min_area: int | None = None, **parameters: Any
+    ) -> None:
         """Set `TextureClassifier` parameters, a map's window, or its smallest island in pixels."""
         if min_area is not None:
             self.project.min_area = min_area
@@ -401,7 +459,9 @@ class Workspace:
         self.project.note_edit()
 
     @Job
-    def train(self, image: ImageLike | None = None, regions: LayerLike = None) -> Steps[Report | str]:
+    def train(
+        self, image: ImageLike | None = None, regions: LayerLike = None
+    ) -> Steps[Report | str]:
         """Learn from the examples of every image. Returns the score, or why there is none."""
         if image is not None:
             self._choose(image, regions)
@@ -445,7 +505,9 @@ class Workspace:
                 yield from self._predict_planes(shown, in_view=True)
         elif project.model.job_ == Kind.STROKE or entry.in_results:
             if maps.is_too_large_for_live(project, entry):
-                yield from maps.preview(project, entry, plane, navigation.centre_of_view(self.images, shown))
+                yield from maps.preview(
+                    project, entry, plane, navigation.centre_of_view(self.images, shown)
+                )
             else:
                 yield from maps.predict_map(project, entry)
 
@@ -474,7 +536,9 @@ class Workspace:
             raise ValueError("No image is chosen. Open one first.")
         self.images.sync(shown)
         if shown.entry.kind is Kind.STROKE:
-            yield from self.predict_map.steps(shown.source.layer, confidence=self.project.with_confidence)
+            yield from self.predict_map.steps(
+                shown.source.layer, confidence=self.project.with_confidence
+            )
         else:
             yield from self._predict_planes(shown, in_view=False)
             self.display.redraw(shown)
@@ -494,7 +558,9 @@ class Workspace:
             raise ValueError(f"There is no image {file!r} among the results. Give a row's file.")
         if not entry.is_open:
             yield from self._step_to(entry)
-        self._look_at(entry, plane_index(plane, entry.shape or self._shown(entry).source.shape), label)
+        self._look_at(
+            entry, plane_index(plane, entry.shape or self._shown(entry).source.shape), label
+        )
 
     @Job
     def go_to_example(self, number: int) -> Steps[None]:
@@ -546,9 +612,15 @@ class Workspace:
     def start_spot_check(self, size: int = DEFAULT_SIZE) -> Steps[pd.DataFrame]:
         """Draw a random sample of the predictions. Returns where they are, but not their classes."""
         table, project = (yield from self.table.steps()), self.project
-        check = project.spot_check = SpotCheck.draw(table, size, without_border=project.without_border)
+        check = project.spot_check = SpotCheck.draw(
+            table, size, without_border=project.without_border
+        )
         project.changed.emit()
-        return table.iloc[check.rows_in(table)].filter(["file", "plane", "label"]).reset_index(drop=True)
+        return (
+            table.iloc[check.rows_in(table)]
+            .filter(["file", "plane", "label"])
+            .reset_index(drop=True)
+        )
 
     def judge(self, places: Sequence[int], name: str | None) -> SpotCheck:
         """Say what some rows of the spot check's sample really are. They are never trained on."""
@@ -561,7 +633,9 @@ class Workspace:
     # Files
 
     @Job
-    def export(self, path: PathLike, *, measures: bool = False, overwrite: bool = False) -> Steps[Path]:
+    def export(
+        self, path: PathLike, *, measures: bool = False, overwrite: bool = False
+    ) -> Steps[Path]:
         """Write `table` as .csv, a report as .html, or the chosen image as .geojson, .tif or .zarr."""
         target = check_target(path, overwrite=overwrite)
         if (suffix := target.suffix.lower()) in {".csv", ".html"}:
@@ -611,7 +685,9 @@ class Workspace:
         were not found; their examples still count.
         """
         stored = yield Task("Opening", lambda _: read_examples(path))
-        were_open = sorted((e for e in stored.entries if e.is_open), key=lambda e: e.id == stored.current)
+        were_open = sorted(
+            (e for e in stored.entries if e.is_open), key=lambda e: e.id == stored.current
+        )
         persistence.add_stored(self.project, stored)
         if folder is not None:
             persistence.relocate(self.project, Path(folder).expanduser())
@@ -619,14 +695,21 @@ class Workspace:
         with self.display.paused():
             for shown in self.images:
                 files.add_own_layers(self.images, shown, labels=False)
-            for entry in (e for old in were_open[-files.MAX_OPENED :] for e in self.project.entries if e.id == old.id):
+            for entry in (
+                e
+                for old in were_open[-files.MAX_OPENED :]
+                for e in self.project.entries
+                if e.id == old.id
+            ):
                 if not entry.is_open and entry.content.files.paths:
                     with suppress(ValueError, OSError):  # its file has gone, or changed
                         yield from files.open_entry(self.images, self.display, entry)
         self.project.note_edit()
         return persistence.missing_files(self.project)
 
-    def _choose(self, image: ImageLike, regions: LayerLike, *, strokes: bool = False) -> AnnotatedLayer:
+    def _choose(
+        self, image: ImageLike, regions: LayerLike, *, strokes: bool = False
+    ) -> AnnotatedLayer:
         layer = None if regions is None else self.images.own(regions)
         return self.images.choose(image, layer, kind_of(layer, strokes=strokes))
 
@@ -638,7 +721,9 @@ class Workspace:
             raise ValueError(f"{entry.name} has been closed. Open it again to see it.")
         return shown
 
-    def _show_objects(self, shown: AnnotatedLayer, labels: Any, *, by_finder: bool) -> Labels | None:
+    def _show_objects(
+        self, shown: AnnotatedLayer, labels: Any, *, by_finder: bool
+    ) -> Labels | None:
         if not self.display.shows(shown.source):
             return None
         return files.show_objects(self.images, shown, labels, by_finder=by_finder)
@@ -658,16 +743,24 @@ class Workspace:
     def _predict_planes(self, shown: AnnotatedLayer, *, in_view: bool) -> Steps[None]:
         """The chosen image, and with it every whole image, or every image on show beside it."""
         shown.source.check_view(self.viewer)
-        yield from prediction.predict(self.project, shown.entry, self.images.plane(shown) if in_view else None)
+        yield from prediction.predict(
+            self.project, shown.entry, self.images.plane(shown) if in_view else None
+        )
         kind = shown.entry.kind
-        others = [self.images.get(layer) for layer in self.images.main_layers()] if kind is Kind.IMAGE else self.images
+        others = (
+            [self.images.get(layer) for layer in self.images.main_layers()]
+            if kind is Kind.IMAGE
+            else self.images
+        )
         with self.display.paused():
             for other in others:
                 seen = other.source.layer.visible and other.entry.in_results
                 if other is not shown and other.entry.kind is kind and (seen or kind is Kind.IMAGE):
                     with suppress(ValueError):  # its row in the table gives the reason
                         self.images.sync(other, verify=False)
-                        yield from prediction.predict(self.project, other.entry, self.images.plane(other))
+                        yield from prediction.predict(
+                            self.project, other.entry, self.images.plane(other)
+                        )
 
     def _look_at(self, entry: ImageEntry, plane: PlaneIndex, label: int) -> None:
         self._look_at_box(entry, plane, review.box_of(entry, plane, label))

@@ -107,7 +107,11 @@ def _overlaps(
     parts = [intersect(sections.box(row), box) for row in rows.tolist()]
     if _size(box) > _MOST_COMPARED_PIXELS:
         top, left, bottom, right = (sections.extents[side][rows] for side in SIDES)
-        return np.array([_size(part) for part, _ in parts]), _size(box), (bottom - top) * (right - left)
+        return (
+            np.array([_size(part) for part, _ in parts]),
+            _size(box),
+            (bottom - top) * (right - left),
+        )
     mask = outline.mask(box)
     shared = [
         np.count_nonzero(mask[inner] & np.asarray(sections.mask(row, part)))

@@ -5,7 +5,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-
 Value = TypeVar("Value")
 
 BUDGET = 2**30

@@ -49,7 +49,9 @@ class Cropper:
             labels, areas = sections.extents["label"], sections.extents["area"]
             rows = np.flatnonzero(np.isin(labels, list(annotations)) & (areas > 0))
             for cluster in sections.clusters(rows, _CLUSTER_SIDE):
-                yield self._cluster(plane, {n: annotations.pop(n) for n in labels[cluster].tolist()})
+                yield self._cluster(
+                    plane, {n: annotations.pop(n) for n in labels[cluster].tolist()}
+                )
             alone += [a for own in annotations.values() for a in own]  # lost by resampling
         repeats = [a for own in self._entry.on_objects().values() for a in own[1:]]
         yield from map(self.alone, dict.fromkeys(alone + repeats))
@@ -84,13 +86,19 @@ class Cropper:
                 classes: Any = {(None, n): stroke.id for n, stroke in enumerate(some, 1)}
                 yield self._crop([plane], box, moved, classes)
 
-    def _cluster(self, plane: PlaneIndex, annotations: dict[int, list[Annotation]]) -> AnnotatedImage:
+    def _cluster(
+        self, plane: PlaneIndex, annotations: dict[int, list[Annotation]]
+    ) -> AnnotatedImage:
         assert (regions := self._regions) is not None
         frame, labels = regions.frame_of(plane), list(annotations)
         objects = regions.objects(frame)
         top, left, bottom, right = (objects[s][np.isin(objects["label"], labels)] for s in SIDES)
-        box = self._around(np.s_[int(top.min()) : int(bottom.max()), int(left.min()) : int(right.max())])
-        rows = [np.flatnonzero(np.isin(regions.sections(i).extents["label"], labels)) for i in frame]
+        box = self._around(
+            np.s_[int(top.min()) : int(bottom.max()), int(left.min()) : int(right.max())]
+        )
+        rows = [
+            np.flatnonzero(np.isin(regions.sections(i).extents["label"], labels)) for i in frame
+        ]
         first, *_, last = [n for n, own in enumerate(rows) if len(own)] * 2
         rasters = [regions.sections(frame[n]).raster(box, rows[n]) for n in range(first, last + 1)]
         classes: Any = {(None, label): own[0].id for label, own in annotations.items()}

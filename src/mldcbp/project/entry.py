@@ -10,12 +10,12 @@ import numpy as np
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, PlaneIndex
 from mldcbp.core.parallel import Progress
-from mldcbp.segmentation.finder import ObjectFinder
 from mldcbp.core.regions import Regions
 from mldcbp.io.images.reading import read_image, read_objects
 from mldcbp.io.regions.reading import is_roi_file, read_rois
 from mldcbp.project.annotations import Annotation, Kind, ObjectKey, object_under, without_conflicts
 from mldcbp.project.swatches import Swatch, shows, take_swatches
+from mldcbp.segmentation.finder import ObjectFinder
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,9 @@ class SourceFiles:
     regions: Path | None = None
 
     def read_image(self) -> Image:
-        first, *others = (read_image(p, series=self.series, axes=self.axes).image for p in self.paths)
+        first, *others = (
+            read_image(p, series=self.series, axes=self.axes).image for p in self.paths
+        )
         if not others:
             return first
         data = np.concatenate([image.data for image in (first, *others)], axis=-3)
@@ -73,10 +75,14 @@ class Content:
     def changed(self, **changes: Any) -> "Content":
         return replace(self, **changes, token=object(), found={})
 
-    def with_regions(self, source: Any, path: Path | None = None, *, by_finder: bool = False) -> "Content":
+    def with_regions(
+        self, source: Any, path: Path | None = None, *, by_finder: bool = False
+    ) -> "Content":
         assert self.image is not None
         regions = Regions.of(source, self.image, tracks=self.reading.tracks)
-        return self.changed(regions=regions, files=replace(self.files, regions=path), by_finder=by_finder)
+        return self.changed(
+            regions=regions, files=replace(self.files, regions=path), by_finder=by_finder
+        )
 
 
 @dataclass(eq=False)

@@ -22,7 +22,7 @@ from mldcbp.features.windows import check_window
 from mldcbp.project import examples_file_1
 from mldcbp.project.annotations import Annotation, Kind
 from mldcbp.project.classes import ObjectClass
-from mldcbp.project.entry import Content, ImageEntry, SourceFiles, Interpretation
+from mldcbp.project.entry import Content, ImageEntry, Interpretation, SourceFiles
 from mldcbp.project.swatches import Swatch
 from mldcbp.segmentation.finder import ObjectFinder
 
@@ -103,7 +103,9 @@ def _entry_to_json(entry: ImageEntry, regions: Any, prefix: str, arrays: Arrays)
     for number, crop in enumerate(entry.crops):
         pixels = np.asanyarray(crop.image.data)
         masked = np.ma.is_masked(pixels)
-        arrays[f"{prefix}/{number}/pixels"] = pixels.astype(float).filled(np.nan) if masked else pixels
+        arrays[f"{prefix}/{number}/pixels"] = (
+            pixels.astype(float).filled(np.nan) if masked else pixels
+        )
         crops.append(
             {
                 "image": {name: getattr(crop.image, name) for name in IMAGE_FIELDS},
@@ -128,7 +130,17 @@ def _entry_to_json(entry: ImageEntry, regions: Any, prefix: str, arrays: Arrays)
     }
 
 
-_ENTRY_FIELDS = "id", "name", "group", "kind", "in_results", "is_listed", "is_open", "shape", "swatches"
+_ENTRY_FIELDS = (
+    "id",
+    "name",
+    "group",
+    "kind",
+    "in_results",
+    "is_listed",
+    "is_open",
+    "shape",
+    "swatches",
+)
 
 
 def _entry_from_json(stored: dict[str, Any], prefix: str, arrays: Arrays) -> ImageEntry:
@@ -140,10 +152,14 @@ def _entry_from_json(stored: dict[str, Any], prefix: str, arrays: Arrays) -> Ima
         classes: Any = {(None, int(label)): int(own) for label, own in crop["examples"]}
         cut_from = str(crop["cut_from"][0]), _whole(crop["cut_from"][1])
         crops.append(
-            AnnotatedImage(image, regions, classes, cut_from=cut_from, isolated=bool(crop["isolated"]))
+            AnnotatedImage(
+                image, regions, classes, cut_from=cut_from, isolated=bool(crop["isolated"])
+            )
         )
     regions_path = stored["regions_path"] and Path(stored["regions_path"])
-    files = SourceFiles(tuple(map(Path, stored["paths"])), stored["series"], stored["axes"], regions_path)
+    files = SourceFiles(
+        tuple(map(Path, stored["paths"])), stored["series"], stored["axes"], regions_path
+    )
     reading = stored["reading"] | {"overrides": _image_fields(stored["reading"]["overrides"])}
     return ImageEntry(
         **{name: str(stored[name]) for name in ("id", "name", "group")},  # type: ignore[arg-type]
@@ -151,7 +167,8 @@ def _entry_from_json(stored: dict[str, Any], prefix: str, arrays: Arrays) -> Ima
         content=Content(files=files, reading=Interpretation(**reading)),
         kind=Kind(stored["kind"]),
         annotations=tuple(
-            Annotation(Kind(a["kind"]), _outline_from_json(a), a["value"]) for a in stored["annotations"]
+            Annotation(Kind(a["kind"]), _outline_from_json(a), a["value"])
+            for a in stored["annotations"]
         ),
         crops=tuple(crops),
         shape=_whole(stored["shape"]),
@@ -175,7 +192,9 @@ def _regions_to_json(source: Any, prefix: str, arrays: Arrays) -> dict[str, Any]
         return {"outlines": list(map(_outline_to_json, source))}
     _, lengths, ids = runs_of(np.asarray(source).reshape(-1, source.shape[-1]))
     arrays[f"{prefix}/lengths"], arrays[f"{prefix}/labels"] = (
-        a.astype(np.result_type(*map(np.min_scalar_type, (a.min(), a.max())))) if a.min() >= 0 else a
+        a.astype(np.result_type(*map(np.min_scalar_type, (a.min(), a.max()))))
+        if a.min() >= 0
+        else a
         for a in (lengths, ids)
     )
     return {"shape": source.shape}

@@ -14,7 +14,12 @@ from mldcbp.project.annotations import Annotation, Kind, trace_mask
 from mldcbp.project.entry import Content, ImageEntry, Interpretation
 from mldcbp.project.swatches import Swatch
 
-_KINDS = {"objects": Kind.REGION, "shapes": Kind.REGION, "image": Kind.IMAGE, "strokes": Kind.STROKE}
+_KINDS = {
+    "objects": Kind.REGION,
+    "shapes": Kind.REGION,
+    "image": Kind.IMAGE,
+    "strokes": Kind.STROKE,
+}
 
 
 def read_sheets(

@@ -31,13 +31,17 @@ def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
             raise image.problem
     known = {(e.content.files.paths[:1], e.content.files.series): e for e in project.entries}
     parents = [str(PurePosixPath(image.file).parent) for image in listing.images]
-    kind, entries = Kind(project.model and project.model.job_ or Kind.REGION), []
+    kind, entries = Kind((project.model and project.model.job_) or Kind.REGION), []
     for image, parent in zip(listing.images, parents, strict=True):
-        files = SourceFiles((image.path.absolute(),), image.series, image.reading.axes, image.regions)
+        files = SourceFiles(
+            (image.path.absolute(),), image.series, image.reading.axes, image.regions
+        )
         if (entry := known.get((files.paths, files.series))) is None:
             project.entries.append(entry := ImageEntry(image.name, Content(files=files), kind))
         elif entry.content.regions is None:
-            entry.content = entry.content.changed(files=replace(entry.content.files, regions=image.regions))
+            entry.content = entry.content.changed(
+                files=replace(entry.content.files, regions=image.regions)
+            )
         entry.name, entry.is_listed, entry.in_results = image.name, True, True
         entry.group = entry.group or image.group or parent * (len(set(parents)) > 1)
         entries.append(entry)

@@ -37,7 +37,9 @@ def of_regions(project: Project, entry: ImageEntry, descriptor: Descriptor) -> S
             raise ValueError("The layer has no regions yet. Draw some, or choose the whole image.")
         placed = entry.on_objects(entry.kind).items()
         classes: dict[RegionKey, str] = {key: names[own[0].value] for key, own in placed}
-        return histogram_table(replace(annotated, classes=classes, group=entry.group), descriptor, progress)
+        return histogram_table(
+            replace(annotated, classes=classes, group=entry.group), descriptor, progress
+        )
 
     return (yield Task("Counting", work))
 

@@ -50,10 +50,19 @@ def is_too_large_for_live(project: Project, entry: ImageEntry) -> bool:
 
 def predict_map(project: Project, entry: ImageEntry) -> Steps[None]:
     """Map all of an image, unless that has been done."""
-    model, known, with_confidence = require_model(project), shown_map(project, entry), project.with_confidence
+    model, known, with_confidence = (
+        require_model(project),
+        shown_map(project, entry),
+        project.with_confidence,
+    )
     if known and known.whole and (known.confidence is not None) == with_confidence:
         return
-    before, window, min_area, then = replace(entry), project.window, project.min_area, basis(project, entry)
+    before, window, min_area, then = (
+        replace(entry),
+        project.window,
+        project.min_area,
+        basis(project, entry),
+    )
 
     def work(progress: Progress | None) -> ClassMap:
         with naming(before.name):
@@ -69,7 +78,9 @@ def predict_map(project: Project, entry: ImageEntry) -> Steps[None]:
     _keep(project, entry, MapResult(then, as_array(whole.labels), confidence, whole))
 
 
-def preview(project: Project, entry: ImageEntry, plane: PlaneIndex, centre: np.ndarray) -> Steps[None]:
+def preview(
+    project: Project, entry: ImageEntry, plane: PlaneIndex, centre: np.ndarray
+) -> Steps[None]:
     """Map the square around a (row, column) of the image, unless the map there is known."""
     model, image, known = require_model(project), entry.content.image, shown_map(project, entry)
     if image is None or (known and known.whole):
@@ -78,14 +89,19 @@ def preview(project: Project, entry: ImageEntry, plane: PlaneIndex, centre: np.n
     shape, with_confidence = np.array(mapper.shape[-2:]), project.with_confidence
     start = centre * shape / image.shape[-2:] - _PREVIEW_SIDE / 2
     corner = start.clip(0, (shape - _PREVIEW_SIDE).clip(min=0)).astype(int)
-    box = tuple(slice(at, min(at + _PREVIEW_SIDE, n)) for at, n in zip(corner.tolist(), shape.tolist(), strict=True))
+    box = tuple(
+        slice(at, min(at + _PREVIEW_SIDE, n))
+        for at, n in zip(corner.tolist(), shape.tolist(), strict=True)
+    )
 
     def in_stack(found: np.ndarray) -> np.ndarray:
         stack = np.zeros((*image.shape[:-2], *found.shape), found.dtype)
         stack[plane] = found
         return stack
 
-    labels, confidence = yield Task("Mapping the view", one_blas_thread()(lambda _: mapper.preview(plane, box)))
+    labels, confidence = yield Task(
+        "Mapping the view", one_blas_thread()(lambda _: mapper.preview(plane, box))
+    )
     shown = in_stack(labels), in_stack(confidence) if with_confidence else None
     _keep(project, entry, MapResult(then, *shown, None, (tuple(shape.tolist()), corner)))
 

@@ -20,7 +20,9 @@ from mldcbp.project.training import input_spec, uses_crops
 _STROKE_MARGIN_WINDOWS = 4
 
 
-def saver(project: Project, path: PathLike, *, overwrite: bool) -> Callable[[Progress | None], None]:
+def saver(
+    project: Project, path: PathLike, *, overwrite: bool
+) -> Callable[[Progress | None], None]:
     """A function that writes the project as it is now, however it changes meanwhile."""
     kept = [entry for entry in project.entries if entry.annotations or entry.in_results]
     stored = StoredProject(
@@ -42,7 +44,9 @@ def saver(project: Project, path: PathLike, *, overwrite: bool) -> Callable[[Pro
             content = entry.content
             source = entry.stored_regions if content.regions is None else content.regions.source
             is_small = isinstance(source, np.ndarray) and source.size <= MOST_STORED_LABELS
-            if (is_small or isinstance(source, list)) and not (content.files.regions or content.by_finder):
+            if (is_small or isinstance(source, list)) and not (
+                content.files.regions or content.by_finder
+            ):
                 stored.regions[entry.id] = source
         write_examples(path, stored, overwrite=overwrite)
 

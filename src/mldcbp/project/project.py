@@ -16,11 +16,11 @@ from mldcbp.core.image import PlaneIndex
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import SpotCheck
 from mldcbp.features.windows import DEFAULT_WINDOW
-from mldcbp.segmentation.finder import ObjectFinder
 from mldcbp.project.annotations import Annotation, Kind, outline_of
 from mldcbp.project.cache import Cache
 from mldcbp.project.classes import Classes, ObjectClass
 from mldcbp.project.entry import ImageEntry
+from mldcbp.segmentation.finder import ObjectFinder
 
 
 class _Before(NamedTuple):
@@ -160,7 +160,9 @@ class Project:
     def adopt_model(self, model: TextureClassifier, note: str = "") -> None:
         """Use a model that was fitted elsewhere. Its classes join the project's by name."""
         model = copy(model)
-        given = zip(model.classes_.tolist(), model.map_values_.tolist(), model.colours_, strict=True)
+        given = zip(
+            model.classes_.tolist(), model.map_values_.tolist(), model.colours_, strict=True
+        )
         kinds = [self.classes.named(*kind) for kind in given]
         for name, kind in zip(model.classes_.tolist(), kinds, strict=True):
             self.classes.change(kind, background=kind.background or name in model.background_)

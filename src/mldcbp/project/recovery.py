@@ -17,14 +17,19 @@ from mldcbp.project.project import Project
 
 def recovery_folder() -> Path:
     chosen = os.environ.get("MLDCBP_RECOVERY")
-    return Path(chosen) if chosen else platformdirs.user_data_path("napari-mldcbp", False) / "recovery"
+    return (
+        Path(chosen) if chosen else platformdirs.user_data_path("napari-mldcbp", False) / "recovery"
+    )
 
 
 class Recovery:
     """The copy of one project. It is locked for as long as that project may write it."""
 
     def __init__(self, project: Project) -> None:
-        self._project, self.path = project, recovery_folder() / f"{uuid.uuid4().hex}{EXAMPLES_SUFFIX}"
+        self._project, self.path = (
+            project,
+            recovery_folder() / f"{uuid.uuid4().hex}{EXAMPLES_SUFFIX}",
+        )
         self._lock, self._writer = _lock_of(self.path), threading.Thread()
         self._written: object = None
         #: Why the last copy could not be written.
@@ -43,7 +48,9 @@ class Recovery:
         if not any(entry.annotations for entry in self._project.entries):
             self.path.unlink(missing_ok=True)
             return
-        self._writer = threading.Thread(target=self._save, args=[saver(self._project, self.path, overwrite=True)])
+        self._writer = threading.Thread(
+            target=self._save, args=[saver(self._project, self.path, overwrite=True)]
+        )
         if wait:
             self._writer.run()
         else:
@@ -56,7 +63,9 @@ class Recovery:
 
     def _state(self) -> object:
         project = self._project
-        entries = [(entry.annotations, entry.group) for entry in project.entries if entry.annotations]
+        entries = [
+            (entry.annotations, entry.group) for entry in project.entries if entry.annotations
+        ]
         return project.revision, project.classes.all, entries, project.spot_check
 
     def _save(self, save: Callable[[Any], None]) -> None:

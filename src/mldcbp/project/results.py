@@ -28,7 +28,9 @@ def entries_in_results(project: Project) -> dict[str, ImageEntry]:
         is_meant = entry.in_results or entry.of_kind(entry.kind) or entry is project.current
         is_ready = has_pixels and (has_regions or entry.kind is not Kind.REGION or entry.in_results)
         is_idle = entry.kind is Kind.IMAGE and not (entry.in_results or entry.of_kind(Kind.IMAGE))
-        return bool(is_meant and is_ready and not is_idle and (entry.kind is Kind.STROKE) == strokes)
+        return bool(
+            is_meant and is_ready and not is_idle and (entry.kind is Kind.STROKE) == strokes
+        )
 
     entries = list(filter(belongs, project.entries))
     uses, named = Counter(entry.name for entry in entries), {}
@@ -79,11 +81,19 @@ def totals(project: Project) -> pd.DataFrame:
         return found
     if entry.kind is Kind.STROKE:
         if (whole := maps.whole_map(project, entry)) is not None:
-            found["area"] = whole.areas().groupby("class")["pixels"].sum().reindex(index, fill_value=0)
+            found["area"] = (
+                whole.areas().groupby("class")["pixels"].sum().reindex(index, fill_value=0)
+            )
     else:
-        like = [e for e in project.entries if e.kind is Kind.IMAGE] if entry.kind is Kind.IMAGE else [entry]
+        like = (
+            [e for e in project.entries if e.kind is Kind.IMAGE]
+            if entry.kind is Kind.IMAGE
+            else [entry]
+        )
         if tables := [own for one in like for own in prediction.tables(project, one).values()]:
-            by_class = pd.concat([own.filter(["predicted", "area"]) for own in tables]).groupby("predicted")
+            by_class = pd.concat([own.filter(["predicted", "area"]) for own in tables]).groupby(
+                "predicted"
+            )
             found = by_class.sum().assign(count=by_class.size()).reindex(index, fill_value=0)
             found = found.filter(["count", "area"])
     if "area" in found and entry.content.image.pixel_area > 0:
@@ -101,7 +111,10 @@ def export_image(project: Project, target: Path, *, overwrite: bool) -> Steps[No
         yield Task("Writing", lambda _: write_map(whole, target, overwrite=overwrite))
     else:
         annotated: AnnotatedImage = prediction.unannotated(entry.content, entry.kind, entry.name)
-        yield Task("Writing", lambda _: export_predictions(target, rows, annotated, model, overwrite=overwrite))
+        yield Task(
+            "Writing",
+            lambda _: export_predictions(target, rows, annotated, model, overwrite=overwrite),
+        )
 
 
 def _rows(project: Project, entry: ImageEntry) -> Steps[pd.DataFrame]:

@@ -30,9 +30,15 @@ def next_uncertain(project: Project, visited: set[Visit]) -> tuple[ImageEntry, P
     """The most useful region of the chosen image that is not annotated and has not been visited."""
     current = project.current
     wholes = current is not None and current.kind is Kind.IMAGE
-    entries = [e for e in project.entries if e is current or (wholes and e.is_open and e.kind is Kind.IMAGE)]
+    entries = [
+        e
+        for e in project.entries
+        if e is current or (wholes and e.is_open and e.kind is Kind.IMAGE)
+    ]
     tables = [prediction.table_of(project, e).assign(entry=n) for n, e in enumerate(entries)]
-    table = pd.concat([pd.DataFrame(columns=["annotated", "predicted"]), *tables], ignore_index=True)
+    table = pd.concat(
+        [pd.DataFrame(columns=["annotated", "predicted"]), *tables], ignore_index=True
+    )
     table = table[(table["annotated"] == "") & table["predicted"].notna()]
     if table.empty:
         raise ValueError("No region without a class of yours has a prediction. Predict first.")
@@ -83,7 +89,9 @@ def correct(project: Project, rows: pd.DataFrame, name: str | None) -> Steps[Non
     with project.step():
         value = None if name is None else project.classes.named(name).value
         for entry, own in by_entry.items():
-            project.annotate(entry, entry.kind, {place_of(entry, r): value for r in own.itertuples()})
+            project.annotate(
+                entry, entry.kind, {place_of(entry, r): value for r in own.itertuples()}
+            )
 
 
 def thumbnails(project: Project, table: pd.DataFrame) -> Callable[[int], np.ndarray]:
@@ -103,16 +111,25 @@ def thumbnails(project: Project, table: pd.DataFrame) -> Callable[[int], np.ndar
     return picture
 
 
-def held_out_rows(project: Project, table: pd.DataFrame, actual: str, predicted: str | None) -> np.ndarray:
+def held_out_rows(
+    project: Project, table: pd.DataFrame, actual: str, predicted: str | None
+) -> np.ndarray:
     """Where in the table the examples behind a row or a cell of the confusion matrix are."""
     if project.examples is None or not isinstance(project.score, Report):
         return np.empty(0, int)
     names = {entry.id: name for name, entry in results.entries_in_results(project).items()}
     origins, found = project.examples.origins, project.score.examples_in(actual, predicted)
-    wanted = {(names.get(origins["entry"][n]), plane_name(origins["plane"][n]), origins["label"][n]) for n in found}
+    wanted = {
+        (names.get(origins["entry"][n]), plane_name(origins["plane"][n]), origins["label"][n])
+        for n in found
+    }
     candidates = table.assign(row=np.arange(len(table)))[table["annotated"] == actual]
     return np.array(
-        [r.row for r in candidates.itertuples() if (r.file, getattr(r, "plane", 0), getattr(r, "label", 1)) in wanted],
+        [
+            r.row
+            for r in candidates.itertuples()
+            if (r.file, getattr(r, "plane", 0), getattr(r, "label", 1)) in wanted
+        ],
         int,
     )
 
@@ -120,21 +137,29 @@ def held_out_rows(project: Project, table: pd.DataFrame, actual: str, predicted:
 def scatter(project: Project, kind: str) -> Steps[pd.DataFrame]:
     model, examples = project.model, project.examples
     if model is None or examples is None:
-        raise ValueError("The scatter shows the examples of a model that was trained here. Train first.")
+        raise ValueError(
+            "The scatter shows the examples of a model that was trained here. Train first."
+        )
     points = yield Task("Projecting", lambda _: explaining.scatter(model, examples, kind))
     return pd.DataFrame({"x": points[:, 0], "y": points[:, 1], "class": examples.classes})
 
 
-def write_report(project: Project, table: pd.DataFrame, path: Path, *, overwrite: bool) -> Steps[None]:
+def write_report(
+    project: Project, table: pd.DataFrame, path: Path, *, overwrite: bool
+) -> Steps[None]:
     """With the overlay of the chosen image, and the spot check if it is of these predictions."""
     model, named = prediction.require_model(project), results.entries_in_results(project)
     entries, check = {name: replace(entry) for name, entry in named.items()}, project.spot_check
-    shown = next((name for name, entry in named.items() if entry is project.current), next(iter(named)))
+    shown = next(
+        (name for name, entry in named.items() if entry is project.current), next(iter(named))
+    )
     whole, notes = maps.whole_map(project, named[shown]), []
     if check and check.checked and not check.is_current(table):
         notes.append("A spot check was made of earlier predictions, and is left out.")
     if len(failed := table[table["predicted" if "predicted" in table else "class"].isna()]):
-        notes.append(f"Rows without a class: {len(failed):,}, such as {failed['file'].iat[0]}: {failed['note'].iat[0]}")
+        notes.append(
+            f"Rows without a class: {len(failed):,}, such as {failed['file'].iat[0]}: {failed['note'].iat[0]}"
+        )
     sections = {
         "scores": project.score if isinstance(project.score, Report) else None,
         "examples": project.examples,
@@ -147,7 +172,9 @@ def write_report(project: Project, table: pd.DataFrame, path: Path, *, overwrite
         if (entry := entries.get(name)) is None:
             return None
         content = prediction.read_content(entry, project)
-        return prediction.unannotated(content, Kind.IMAGE if entry.kind is Kind.STROKE else entry.kind, name)
+        return prediction.unannotated(
+            content, Kind.IMAGE if entry.kind is Kind.STROKE else entry.kind, name
+        )
 
     def work(_: object) -> None:
         overlay = None
@@ -156,7 +183,14 @@ def write_report(project: Project, table: pd.DataFrame, path: Path, *, overwrite
         elif entries[shown].kind is Kind.REGION and (annotated := read(shown)):
             overlay = Overlay.of_objects(annotated, table[table["file"] == shown])
         classification.write_report(
-            path, model, title=path.stem, read=read, overlay=overlay, notes=notes, overwrite=overwrite, **sections
+            path,
+            model,
+            title=path.stem,
+            read=read,
+            overlay=overlay,
+            notes=notes,
+            overwrite=overwrite,
+            **sections,
         )
 
     yield Task("Writing the report", work)

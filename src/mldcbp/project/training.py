@@ -21,9 +21,9 @@ from mldcbp.project.annotations import Kind, ObjectKey
 from mldcbp.project.cache import Cache
 from mldcbp.project.crops import Cropper
 from mldcbp.project.entry import ImageEntry
-from mldcbp.project.storage import hold
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
+from mldcbp.project.storage import hold
 
 
 class _Superseded(Exception):
@@ -42,7 +42,9 @@ def gather(project: Project, settings: TextureClassifier) -> Steps[Examples]:
     kinds = [Kind.STROKE] if strokes else [Kind.REGION, Kind.IMAGE]
     sources = [(replace(e), kind) for kind in kinds for e in project.entries if e.of_kind(kind)]
     if not sources:
-        raise TooFewClasses("There are no examples yet. Give a few regions a class, or paint strokes.")
+        raise TooFewClasses(
+            "There are no examples yet. Give a few regions a class, or paint strokes."
+        )
     check_count(project.example_counts().total() * (not strokes))
     window = project.window if strokes else None
 
@@ -57,7 +59,9 @@ def gather(project: Project, settings: TextureClassifier) -> Steps[Examples]:
                     found = _regions(entry, kind, spec, names, cache, progress)
             words = {"name": entry.name, "group": entry.group, "entry": entry.id}
             parts += [
-                replace(p, origins=p.origins | {k: np.full(len(p), w, object) for k, w in words.items()})
+                replace(
+                    p, origins=p.origins | {k: np.full(len(p), w, object) for k, w in words.items()}
+                )
                 for p in found
             ]
         return training_set(parts)

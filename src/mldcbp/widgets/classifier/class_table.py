@@ -56,7 +56,9 @@ class ClassTable(QTableWidget):
         examples, totals = project.example_counts(), results.totals(project)
         area, unit = ("area_um2", "µm²") if "area_um2" in totals else ("area", "px")
         painting = project.learns_from_strokes
-        counted = totals[[not kind.background for kind in project.classes]] if len(totals) else totals
+        counted = (
+            totals[[not kind.background for kind in project.classes]] if len(totals) else totals
+        )
         with signals_blocked(self):
             self.setHorizontalHeaderLabels(
                 ["Key", "Class", "Examples", "Share" if painting else "Found", f"Area, {unit}"]

@@ -40,28 +40,52 @@ class ClassifierWidget(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.picker = LayerPicker(self, "Classify", to_classify=True)
-        self.next_image_button = Button("Next image", "Go on to the folder's next image.", self._next_image)
+        self.next_image_button = Button(
+            "Next image", "Go on to the folder's next image.", self._next_image
+        )
         self.picker.image_row.addWidget(self.next_image_button)
-        self.find_button = Button("Find objects", "Find the nuclei or cells in this image.", self._find_objects)
-        self.diameter = spin_box("How wide a typical object is. Change it and find again.", 3, 500, " px wide")
+        self.find_button = Button(
+            "Find objects", "Find the nuclei or cells in this image.", self._find_objects
+        )
+        self.diameter = spin_box(
+            "How wide a typical object is. Change it and find again.", 3, 500, " px wide"
+        )
         self.diameter.setSpecialValueText("Any size")
         self.channel = Choice("The channel in which the objects are found.")
         self._finding = row(self.find_button, self.diameter, self.channel)
         self.picker.layout().addRow("", self._finding)
         self.classes, self.hint = ClassTable(self), note()
         self.add_button = Button("Add class", "Add a class and name it.", self.classes.add_class)
-        self.remove_button = Button("Remove", "Remove the chosen class and its examples.", self._remove_class)
+        self.remove_button = Button(
+            "Remove", "Remove the chosen class and its examples.", self._remove_class
+        )
         self.undo_button = Button("Undo", "Take back the last step (Ctrl+Z).", self._undo)
-        self.train_button = Button("Train", "Learn from the examples of every image, and score the result.", self._train)
+        self.train_button = Button(
+            "Train", "Learn from the examples of every image, and score the result.", self._train
+        )
         self.predict_button = Button("Predict", "Classify all of this image.", self._predict)
-        self.next_button = Button("Next uncertain", "Go to the region that would teach the most.", self._next_uncertain)
-        self.live = check_box("Live", "Retrain and repaint after every click or stroke.", checked=True)
-        self.score = ScoreView("After training, this shows how well examples that were held out are recognised.")
+        self.next_button = Button(
+            "Next uncertain", "Go to the region that would teach the most.", self._next_uncertain
+        )
+        self.live = check_box(
+            "Live", "Retrain and repaint after every click or stroke.", checked=True
+        )
+        self.score = ScoreView(
+            "After training, this shows how well examples that were held out are recognised."
+        )
         self.families, self.map_options = FamilyBars(self), MapOptions(self)
         self.scatter, self.method = ScatterView(self), MethodForm()
         self.tabs = QTabWidget()
-        pages = self.score, self.families, self.map_options, self.scatter, controls.scrolling(column(self.method))
-        for title, page in zip(("Score", "Features", "Map", "Scatter", "Method"), pages, strict=True):
+        pages = (
+            self.score,
+            self.families,
+            self.map_options,
+            self.scatter,
+            controls.scrolling(column(self.method)),
+        )
+        for title, page in zip(
+            ("Score", "Features", "Map", "Scatter", "Method"), pages, strict=True
+        ):
             self.tabs.addTab(page, title)
         self.menus, self.recovery = ClassifierMenus(self), RecoveryOffer(self)
         self.fill(
@@ -84,7 +108,9 @@ class ClassifierWidget(Dock):
         def steps() -> Steps[str]:
             missing = yield from self.workspace.open_examples.steps(path)
             then()
-            if missing and (folder := controls.ask_for_folder(self, f"Where is {missing[0].name} now?")):
+            if missing and (
+                folder := controls.ask_for_folder(self, f"Where is {missing[0].name} now?")
+            ):
                 missing = yield from self.workspace.open_examples.steps(path, folder=folder)
             return f"Images not found, whose examples still count: {len(missing)}." * bool(missing)
 
@@ -96,7 +122,10 @@ class ClassifierWidget(Dock):
         self._undo_key = QShortcut(QKeySequence.StandardKey.Undo, self, self._undo)
         # napari announces a stroke before its pixels change, and changes come in bursts.
         self._live_timer, self._view_timer = QTimer(self), QTimer(self)
-        for timer, action in (self._live_timer, self._update), (self._view_timer, self._follow_view):
+        for timer, action in (
+            (self._live_timer, self._update),
+            (self._view_timer, self._follow_view),
+        ):
             timer.setSingleShot(True)
             timer.timeout.connect(action)
         self.signals.clicked.connect(self._on_click)
@@ -132,7 +161,11 @@ class ClassifierWidget(Dock):
         for part in (self.classes, self.families, self.map_options, self.scatter, self.menus):
             part.refresh()
         entries = folders.listed(project)
-        place = f" ({entries.index(project.current) + 1}/{len(entries)})" if project.current in entries else ""
+        place = (
+            f" ({entries.index(project.current) + 1}/{len(entries)})"
+            if project.current in entries
+            else ""
+        )
         self.next_image_button.setText(f"Next image{place}")
         self.next_image_button.setVisible(len(entries) > 1 or (bool(entries) and not place))
         self.hint.setText(guidance.next_step(self.workspace))
@@ -140,7 +173,9 @@ class ClassifierWidget(Dock):
         self.remove_button.wait_for("" if project.classes.current else "Waiting for a class.")
         self.undo_button.wait_for("" if project.history else "Waiting for a step to take back.")
         self.train_button.wait_for(guidance.training_needs(project))
-        self.predict_button.wait_for(NO_IMAGE if shown is None else "" if project.model else NO_MODEL)
+        self.predict_button.wait_for(
+            NO_IMAGE if shown is None else "" if project.model else NO_MODEL
+        )
         self.next_button.setVisible(kind is not Kind.STROKE)
         has_tables = shown and prediction.tables(project, shown.entry)
         self.next_button.wait_for("" if has_tables else "Waiting for predictions. Press Predict.")
@@ -151,11 +186,19 @@ class ClassifierWidget(Dock):
     def _refresh_finding(self) -> None:
         shown, finder = self.workspace.images.current, self.project.finder
         image = shown and shown.entry.content.image
-        wanted = shown and shown.entry.kind is Kind.REGION and (shown.regions is None or shown.entry.content.by_finder)
+        wanted = (
+            shown
+            and shown.entry.kind is Kind.REGION
+            and (shown.regions is None or shown.entry.content.by_finder)
+        )
         self.picker.layout().setRowVisible(self._finding, bool(wanted))
-        names = (image.channel_names or range(1, image.channels + 1)) if image and not image.rgb else ()
+        names = (
+            (image.channel_names or range(1, image.channels + 1)) if image and not image.rgb else ()
+        )
         options = [("Any channel", None), *((f"Channel {name}", n) for n, name in enumerate(names))]
-        self.channel.offer(options, finder.channel if finder and finder is not self._finder else self.channel.value)
+        self.channel.offer(
+            options, finder.channel if finder and finder is not self._finder else self.channel.value
+        )
         self.channel.setVisible(bool(wanted) and len(names) > 1)
         if finder is not self._finder:
             self._finder = finder
@@ -218,7 +261,9 @@ class ClassifierWidget(Dock):
     def _follow_view(self) -> None:
         self._refresh()
         if self.live.isChecked() and self.isVisible():
-            self.jobs.start("view", self.workspace.follow_view.steps(), self._report_view, topic="view")
+            self.jobs.start(
+                "view", self.workspace.follow_view.steps(), self._report_view, topic="view"
+            )
 
     def _update(self) -> None:
         if self.live.isChecked() and self.isVisible():
@@ -232,7 +277,9 @@ class ClassifierWidget(Dock):
         self.jobs.start("train", self.workspace.update.steps(), self._report_update, topic=_MODEL)
 
     def _predict(self) -> None:
-        self.jobs.start("predict", self.workspace.predict_chosen.steps(), self._report_view, topic="view")
+        self.jobs.start(
+            "predict", self.workspace.predict_chosen.steps(), self._report_view, topic="view"
+        )
 
     def _report_view(self, _: object) -> str:
         return guidance.caveats(self.project)
@@ -247,13 +294,21 @@ class ClassifierWidget(Dock):
 
     def _find_objects(self) -> None:
         if shown := self.workspace.images.current:
-            diameter = self.diameter.value() if self.diameter.value() > self.diameter.minimum() else None
-            steps = self.workspace.find_objects.steps(shown.source.layer, diameter=diameter, channel=self.channel.value)
+            diameter = (
+                self.diameter.value() if self.diameter.value() > self.diameter.minimum() else None
+            )
+            steps = self.workspace.find_objects.steps(
+                shown.source.layer, diameter=diameter, channel=self.channel.value
+            )
             self.jobs.start("find", steps, self._report_found)
 
     def _report_found(self, layer: Any) -> str:
         self._on_step()
-        return "" if layer is None else f"Found {layer.data.max():,} objects. If they look wrong, change the width and find again."
+        return (
+            ""
+            if layer is None
+            else f"Found {layer.data.max():,} objects. If they look wrong, change the width and find again."
+        )
 
     def _next_uncertain(self) -> None:
         with self.jobs.reporting():

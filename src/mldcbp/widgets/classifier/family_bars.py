@@ -20,14 +20,18 @@ class FamilyBars(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
         self._workspace, self._jobs, self._project = dock.workspace, dock.jobs, dock.project
-        self.switches = {name: check_box(name.capitalize(), _ABOUT.get(name, name)) for name in family_names()}
+        self.switches = {
+            name: check_box(name.capitalize(), _ABOUT.get(name, name)) for name in family_names()
+        }
         self.bars = {name: QProgressBar() for name in self.switches}
         layout, self._about = QGridLayout(self), note()
         layout.setContentsMargins(4, 4, 4, 4)
         layout.setVerticalSpacing(1)
         for number, (name, switch) in enumerate(self.switches.items()):
             self.bars[name].setFixedHeight(14)
-            self.bars[name].setToolTip("This family's share of the model, learnt from your examples.")
+            self.bars[name].setToolTip(
+                "This family's share of the model, learnt from your examples."
+            )
             layout.addWidget(switch, number, 0)
             layout.addWidget(self.bars[name], number, 1)
             switch.toggled.connect(self._on_switch)
@@ -39,10 +43,18 @@ class FamilyBars(QWidget):
         weights = model.feature_weights_ if model else {}
         for name, switch in self.switches.items():
             with signals_blocked(switch):
-                switch.setChecked(name in (settings.features or self.switches) if settings.preset == "default" else name == "texture")
+                switch.setChecked(
+                    name in (settings.features or self.switches)
+                    if settings.preset == "default"
+                    else name == "texture"
+                )
             switch.setEnabled(settings.preset == "default")
             self.bars[name].setValue(round(100 * weights.get(name, 0)))
-        idle = [name for name, switch in self.switches.items() if switch.isChecked() and name not in weights]
+        idle = [
+            name
+            for name, switch in self.switches.items()
+            if switch.isChecked() and name not in weights
+        ]
         self._about.setText(
             "After training, the bars show what the model relies on."
             if model is None
@@ -52,7 +64,9 @@ class FamilyBars(QWidget):
     def _on_switch(self) -> None:
         chosen = tuple(name for name, switch in self.switches.items() if switch.isChecked())
         if chosen:
-            self._workspace.configure(features=None if len(chosen) == len(self.switches) else chosen)
+            self._workspace.configure(
+                features=None if len(chosen) == len(self.switches) else chosen
+            )
         else:
             self._jobs.say("The model needs at least one family of features.", failed=True)
             self.refresh()

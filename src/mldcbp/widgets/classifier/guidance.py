@@ -8,7 +8,9 @@ from mldcbp.project import folders, maps, prediction
 from mldcbp.project.annotations import Kind
 from mldcbp.project.project import Project
 
-NO_IMAGE = "Open an image, or a whole folder under Project. Or try File > Open Sample > MLD-CBP texture."
+NO_IMAGE = (
+    "Open an image, or a whole folder under Project. Or try File > Open Sample > MLD-CBP texture."
+)
 
 
 def training_needs(project: Project) -> str:
@@ -42,7 +44,9 @@ def next_step(space: Workspace) -> str:
     if project.model is None:
         return f"Press Train. For more examples, choose a class and {how}."
     if isinstance(found, maps.MapResult):
-        return "Paint where the map is wrong." + " Predict maps all of the image." * (not found.whole)
+        return "Paint where the map is wrong." + " Predict maps all of the image." * (
+            not found.whole
+        )
     if not found:
         return "Press Predict to classify this image."
     onwards = "then Next image" if len(folders.listed(project)) > 1 else "then see Results"
@@ -58,7 +62,9 @@ def caveats(project: Project) -> str:
             f"Examples that no longer lie on an object: {len(kept)}. They keep their outlines and "
             "still count; click one to remove it."
         )
-    closed = [e for e in project.entries if not (e.is_open or e.is_listed) and any(map(e.of_kind, kinds))]
+    closed = [
+        e for e in project.entries if not (e.is_open or e.is_listed) and any(map(e.of_kind, kinds))
+    ]
     if closed:
         notes.append(f"Closed images whose examples still count: {len(closed)}.")
     if entry and (tables := list(prediction.tables(project, entry).values())):

@@ -14,15 +14,21 @@ class MapOptions(QWidget):
         super().__init__()
         self._dock, self._workspace, self._project = dock, dock.workspace, dock.project
         self.window_size: QSpinBox = spin_box(
-            "How much of its surroundings decides a pixel's texture.\nLarger is steadier.", *WINDOW_RANGE, " pixels"
+            "How much of its surroundings decides a pixel's texture.\nLarger is steadier.",
+            *WINDOW_RANGE,
+            " pixels",
         )
-        self.min_area = spin_box("Patches with fewer pixels take the class around them.", 0, 10**9, " pixels")
+        self.min_area = spin_box(
+            "Patches with fewer pixels take the class around them.", 0, 10**9, " pixels"
+        )
         self.min_area.setSpecialValueText("Keep all")
         self.within = Choice("Map only inside these regions, and give the areas in each.")
         self.background = Choice("This class, such as bare glass, is left out of the shares.")
         self.confidence = check_box("Confidence", "Add a layer that shows how sure the map is.")
         self.objects_button = Button(
-            "Make objects", "Turn the chosen class's patches into objects, to count or classify.", self._make_objects
+            "Make objects",
+            "Turn the chosen class's patches into objects, to count or classify.",
+            self._make_objects,
         )
         self.setLayout(
             form(
@@ -50,9 +56,13 @@ class MapOptions(QWidget):
             box.setValue(value)
             box.blockSignals(False)
         options = [(layer.name, layer) for layer in layers if not is_our_strokes(layer)]
-        self.within.offer([("The whole image", None), *options], shown and shown.entry.confined and shown.regions)
+        self.within.offer(
+            [("The whole image", None), *options], shown and shown.entry.confined and shown.regions
+        )
         names = [(kind.name, kind.name) for kind in project.classes]
-        self.background.offer([("None", None), *names], next((k.name for k in project.classes if k.background), None))
+        self.background.offer(
+            [("None", None), *names], next((k.name for k in project.classes if k.background), None)
+        )
         self.objects_button.wait_for("" if project.model else "Waiting for a map.")
 
     def _on_number(self) -> None:
@@ -76,4 +86,6 @@ class MapOptions(QWidget):
     def _make_objects(self) -> None:
         if (shown := self._workspace.images.current) and (kind := self._project.classes.current):
             steps = self._workspace.objects_from_map.steps(shown.source.layer, kind.name)
-            self._dock.jobs.start("objects", steps, lambda _: f"These are the patches of {kind.name}.")
+            self._dock.jobs.start(
+                "objects", steps, lambda _: f"These are the patches of {kind.name}."
+            )

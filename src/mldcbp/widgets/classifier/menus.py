@@ -24,13 +24,24 @@ NO_MODEL = "Waiting for a model. Train one, or open one under Model."
 class ClassifierMenus(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
-        self._dock, self._workspace, self._project, self._jobs = dock, dock.workspace, dock.project, dock.jobs
-        self.project = MenuButton("Project", "Open a folder; save or reopen your work.", self._fill_project)
+        self._dock, self._workspace, self._project, self._jobs = (
+            dock,
+            dock.workspace,
+            dock.project,
+            dock.jobs,
+        )
+        self.project = MenuButton(
+            "Project", "Open a folder; save or reopen your work.", self._fill_project
+        )
         self.examples = MenuButton("Examples", "Import or clear examples.", self._fill_examples)
         self.model = MenuButton("Model", "Save the model, or open one.", self._fill_model)
         self.export = MenuButton("Export", "Write the results to a file.", self._fill_export)
-        self.results_button = Button("Results", "See every answer, each class's share, and check them.", self.open_results)
-        self.setLayout(row(self.project, self.examples, self.model, self.export, self.results_button))
+        self.results_button = Button(
+            "Results", "See every answer, each class's share, and check them.", self.open_results
+        )
+        self.setLayout(
+            row(self.project, self.examples, self.model, self.export, self.results_button)
+        )
 
     def refresh(self) -> None:
         self.results_button.wait_for("" if self._project.model else NO_MODEL)
@@ -44,33 +55,52 @@ class ClassifierMenus(QWidget):
         add_action(menu, "Open a folder of images…", tip, self._open_folder)
         tip = "Images of one animal or well are held out together, and summed in the results."
         add_action(menu, "Name this image's group…", tip, self._name_group, waits_for=no_image)
-        add_action(menu, "Group images by their names…", tip, self._group_by_name, waits_for=no_image)
+        add_action(
+            menu, "Group images by their names…", tip, self._group_by_name, waits_for=no_image
+        )
         menu.addSeparator()
         save = partial(self._save, self._workspace.save_examples.steps, "examples", EXAMPLES_SUFFIX)
         waits = "" if len(self._project.classes) else "Waiting for some examples."
         tip = "Keep the classes, examples, images and settings, to go on another day."
         add_action(menu, "Save…", tip, save, waits_for=waits)
-        add_action(menu, "Open…", "Bring back saved examples with their images.", self._open_examples)
+        add_action(
+            menu, "Open…", "Bring back saved examples with their images.", self._open_examples
+        )
 
     def _fill_examples(self, menu: QMenu) -> None:
         space, shown = self._workspace, self._workspace.images.current
         no_image = "" if shown else NO_IMAGE
         tip = "They come in as shapes on this image, with their classes."
-        add_action(menu, "Open ImageJ or QuPath regions…", tip, self._open_regions, waits_for=no_image)
-        kinds = {Kind.REGION: (Points, Labels), Kind.STROKE: (Shapes,)}.get(shown and shown.entry.kind, ())
+        add_action(
+            menu, "Open ImageJ or QuPath regions…", tip, self._open_regions, waits_for=no_image
+        )
+        kinds = {Kind.REGION: (Points, Labels), Kind.STROKE: (Shapes,)}.get(
+            shown and shown.entry.kind, ()
+        )
         for layer in space.images.user_layers(*kinds):
             if layer is not shown.layer and may_hold_classes(layer, len(self._project.classes)):
                 tip = "A point or a shape gives its own class or the chosen one; paint, that of its value."
-                add_action(menu, f"Take classes from {layer.name}", tip, partial(self._take_classes, layer))
+                add_action(
+                    menu, f"Take classes from {layer.name}", tip, partial(self._take_classes, layer)
+                )
         menu.addSeparator()
         entries = self._project.entries
-        no_closed = "" if any(not entry.is_open for entry in entries) else "Waiting for a closed image."
+        no_closed = (
+            "" if any(not entry.is_open for entry in entries) else "Waiting for a closed image."
+        )
         for whose, tip, forget, waits in (
-            ("this image's", "Undo brings them back.", lambda: space.forget(shown.source.layer), no_image),
+            (
+                "this image's",
+                "Undo brings them back.",
+                lambda: space.forget(shown.source.layer),
+                no_image,
+            ),
             ("closed images'", "They also leave the results.", space.forget_closed, no_closed),
             ("all", "Undo brings them back.", space.forget, "" if entries else NO_IMAGE),
         ):
-            add_action(menu, f"Clear {whose}", f"Forget {whose} examples. {tip}", forget, waits_for=waits)
+            add_action(
+                menu, f"Clear {whose}", f"Forget {whose} examples. {tip}", forget, waits_for=waits
+            )
 
     def _fill_model(self, menu: QMenu) -> None:
         save = partial(self._save, self._workspace.save_model.steps, "model", MODEL_SUFFIX)
@@ -84,23 +114,64 @@ class ClassifierMenus(QWidget):
         waits = "" if self._project.model else NO_MODEL
         with_measures = partial(export, measures=True)
         formats = [
-            ("Table (CSV)…", "A row for everything that has been classified, in open and closed images.", export, "classes", ".csv"),
-            ("Shares (CSV)…", "The count, share and area of each class, per image and per group.", self._workspace.export_shares.steps, "shares", ".csv"),
-            ("Report (HTML)…", "The scores, the shares, a picture and a Methods paragraph.", export, "report", ".html"),
+            (
+                "Table (CSV)…",
+                "A row for everything that has been classified, in open and closed images.",
+                export,
+                "classes",
+                ".csv",
+            ),
+            (
+                "Shares (CSV)…",
+                "The count, share and area of each class, per image and per group.",
+                self._workspace.export_shares.steps,
+                "shares",
+                ".csv",
+            ),
+            (
+                "Report (HTML)…",
+                "The scores, the shares, a picture and a Methods paragraph.",
+                export,
+                "report",
+                ".html",
+            ),
         ]
         if entry and entry.kind is Kind.REGION:
-            formats.insert(1, ("Table with measures (CSV)…", "The same, with each object's shape and intensity.", with_measures, "classes", ".csv"))
+            formats.insert(
+                1,
+                (
+                    "Table with measures (CSV)…",
+                    "The same, with each object's shape and intensity.",
+                    with_measures,
+                    "classes",
+                    ".csv",
+                ),
+            )
         if entry and entry.kind is not Kind.IMAGE:
             formats += [
-                ("Label image (TIFF)…", "This image's classes, one value each.", export, "classes", ".tif"),
-                ("Outlines for QuPath (GeoJSON)…", "This image's classes as polygons.", export, "classes", ".geojson"),
+                (
+                    "Label image (TIFF)…",
+                    "This image's classes, one value each.",
+                    export,
+                    "classes",
+                    ".tif",
+                ),
+                (
+                    "Outlines for QuPath (GeoJSON)…",
+                    "This image's classes as polygons.",
+                    export,
+                    "classes",
+                    ".geojson",
+                ),
             ]
         for text, tip, *how in formats:
             add_action(menu, text, tip, partial(self._save, *how), waits_for=waits)
 
     def _save(self, write: Callable[..., Steps[Any]], name: str, suffix: str) -> None:
         if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
-            self._jobs.start(str(path), write(path, overwrite=True), lambda _: f"Saved {path.name}.")
+            self._jobs.start(
+                str(path), write(path, overwrite=True), lambda _: f"Saved {path.name}."
+            )
 
     def _open(self, read: Callable[[Path], Steps[Any]], patterns: str) -> None:
         if path := controls.ask_to_open(self, "Open", patterns):
@@ -124,7 +195,9 @@ class ClassifierMenus(QWidget):
             return (yield from self._workspace.open_folder.steps(folder, axes=axes))
 
         if folder := controls.ask_for_folder(self, "Open a folder of images"):
-            self._jobs.start("folder", steps(folder), lambda count: f"The folder has {count:,} images.")
+            self._jobs.start(
+                "folder", steps(folder), lambda count: f"The folder has {count:,} images."
+            )
 
     def _open_regions(self) -> None:
         if shown := self._workspace.images.current:
@@ -134,13 +207,21 @@ class ClassifierMenus(QWidget):
     def _take_classes(self, layer: Any) -> None:
         if shown := self._workspace.images.current:
             image = shown.source.layer
-            own = self._workspace.strokes(image, shown.strokes) if shown.entry.kind is Kind.STROKE else shown.layer
+            own = (
+                self._workspace.strokes(image, shown.strokes)
+                if shown.entry.kind is Kind.STROKE
+                else shown.layer
+            )
             steps = self._workspace.annotate_from.steps(image, own, layer)
             self._jobs.start("import", steps, lambda count: f"{count} took a class.")
 
     def _name_group(self) -> None:
         shown = self._workspace.images.current
-        if shown and (name := controls.ask_for_text(self, "Animal, slide or well:", shown.entry.group)) is not None:
+        if (
+            shown
+            and (name := controls.ask_for_text(self, "Animal, slide or well:", shown.entry.group))
+            is not None
+        ):
             self._workspace.set_group(shown.source.layer, name)
 
     def _group_by_name(self) -> None:
@@ -148,4 +229,6 @@ class ClassifierMenus(QWidget):
         if pattern := controls.ask_for_text(self, question, "^[^_]+"):
             with self._jobs.reporting():
                 self._workspace.group_by_name(pattern)
-                self._jobs.say(f"There are {len({entry.group for entry in self._project.entries})} groups.")
+                self._jobs.say(
+                    f"There are {len({entry.group for entry in self._project.entries})} groups."
+                )

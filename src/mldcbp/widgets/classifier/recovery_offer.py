@@ -19,7 +19,9 @@ class RecoveryOffer(QWidget):
         super().__init__()
         self._dock, self.copy = dock, dock.workspace.recovery
         self._text = note()
-        self.restore_button = Button("Restore", "Bring back those examples and their images.", self._restore)
+        self.restore_button = Button(
+            "Restore", "Bring back those examples and their images.", self._restore
+        )
         self.discard_button = Button("Discard", "Delete those examples for good.", self._discard)
         self.setLayout(row(self._text, self.restore_button, self.discard_button))
         self.layout().setStretch(0, 1)
@@ -36,7 +38,11 @@ class RecoveryOffer(QWidget):
         self.copy.close()
 
     def _offer(self) -> None:
-        self._found = [path for path in recovery.abandoned() if path not in {self.copy.path, self.copy.replaces}]
+        self._found = [
+            path
+            for path in recovery.abandoned()
+            if path not in {self.copy.path, self.copy.replaces}
+        ]
         self.setHidden(not self._found or self.copy.replaces is not None)
         for path in self._found[:1]:
             when = time.strftime("%d %b, %H:%M", time.localtime(path.stat().st_mtime))

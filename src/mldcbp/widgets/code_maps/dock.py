@@ -36,7 +36,9 @@ class CodeMapsWidget(Dock):
         if shown := self.picker.shown:
             self.jobs.start(
                 "codes",
-                self.workspace.code_maps.steps(shown.source.layer, descriptor=self.descriptor.value),
+                self.workspace.code_maps.steps(
+                    shown.source.layer, descriptor=self.descriptor.value
+                ),
                 self._report,
             )
 

@@ -83,7 +83,9 @@ class JobBar(QWidget):
     def busy(self) -> bool:
         return self._run is not None
 
-    def start(self, name: str, steps: Steps[Any], on_done: OnDone | None = None, *, topic: str = "") -> None:
+    def start(
+        self, name: str, steps: Steps[Any], on_done: OnDone | None = None, *, topic: str = ""
+    ) -> None:
         self._waiting[name] = steps, on_done, topic
         self._start_next()
 
@@ -96,7 +98,9 @@ class JobBar(QWidget):
         standing = "" if failed else next(reversed(self._refusals.values()), "")
         self.failed = failed or bool(standing)
         self.message.setText(standing or text)
-        self.message.setStyleSheet("border-left: 3px solid #e5484d; padding-left: 4px" * self.failed)
+        self.message.setStyleSheet(
+            "border-left: 3px solid #e5484d; padding-left: 4px" * self.failed
+        )
         self._show_message()
 
     def cure(self, topic: str) -> None:

@@ -30,7 +30,11 @@ class LayerPicker(QWidget):
 
     def __init__(self, dock: Dock, target_label: str = "", *, to_classify: bool = False) -> None:
         super().__init__()
-        self._workspace, self._open, self._to_classify = dock.workspace, dock.workspace.images, to_classify
+        self._workspace, self._open, self._to_classify = (
+            dock.workspace,
+            dock.workspace.images,
+            to_classify,
+        )
         self._jobs = dock.jobs
         self.images = Choice("The image whose texture is measured.")
         self.targets = Choice("The regions: objects of a Labels layer, shapes, or the whole image.")
@@ -52,7 +56,11 @@ class LayerPicker(QWidget):
     @property
     def shown(self) -> AnnotatedLayer | None:
         image = self.images.value
-        return self._open.get(image) if image is not None and image in self._open.viewer.layers else None
+        return (
+            self._open.get(image)
+            if image is not None and image in self._open.viewer.layers
+            else None
+        )
 
     @property
     def target(self) -> Target:
@@ -78,12 +86,17 @@ class LayerPicker(QWidget):
         self._known = {layer.unique_id for layer in layers}
         before = image, target = self.images.value, self.targets.value
         mains = [layer for layer in self._open.main_layers() if layer in new]
-        if keep or (self._to_classify and current and current.source.layer in mains and current.layer in new):
+        if keep or (
+            self._to_classify and current and current.source.layer in mains and current.layer in new
+        ):
             return  # the workspace has opened and chosen them itself
         if mains:
             image, target = mains[-1], None
         elif (shown := self.shown) and not (shown.layer is not None and shown.entry.annotations):
-            offers = (choices.target_for(layer, shown.source, to_classify=self._to_classify) for layer in reversed(new))
+            offers = (
+                choices.target_for(layer, shown.source, to_classify=self._to_classify)
+                for layer in reversed(new)
+            )
             target = next(filter(None, offers), target)
         self.show_choice(image, target)
         chosen = current and (current.source.layer, Target(current.entry.kind, current.layer))
@@ -111,20 +124,42 @@ class LayerPicker(QWidget):
         source, layer = shown.source, shown.source.layer
 
         def offer(text: str, tip: str, chosen: bool, **change: Any) -> None:
-            add_action(menu, text, tip, partial(self._read_as, **change), checked=chosen and not source.undecided)
+            add_action(
+                menu,
+                text,
+                tip,
+                partial(self._read_as, **change),
+                checked=chosen and not source.undecided,
+            )
 
         letters = dict(zip(source.axes, source.letters, strict=False))
         for axis in range(layer.ndim - 2):
             name = f"Axis {layer.axis_labels[axis]} ({layer.level_shapes[0][axis]}) is"
             if not layer.rgb:
-                others = "".join(letters.get(n, UNNAMED) for n in range(layer.ndim - 2) if n != axis)
+                others = "".join(
+                    letters.get(n, UNNAMED) for n in range(layer.ndim - 2) if n != axis
+                )
                 is_so = source.channel_axis == axis
-                offer(f"{name} channels", "They are measured together.", is_so, channel_axis=axis, planes=others)
+                offer(
+                    f"{name} channels",
+                    "They are measured together.",
+                    is_so,
+                    channel_axis=axis,
+                    planes=others,
+                )
             for letter, (word, tip) in _MEANINGS.items():
-                new = {n: UNNAMED if own == letter else own for n, own in letters.items()} | {axis: letter}
+                new = {n: UNNAMED if own == letter else own for n, own in letters.items()} | {
+                    axis: letter
+                }
                 channels = None if source.channel_axis == axis else source.channel_axis
                 planes = "".join(new[n] for n in sorted(new))
-                offer(f"{name} {word}", tip, letters.get(axis) == letter, channel_axis=channels, planes=planes)
+                offer(
+                    f"{name} {word}",
+                    tip,
+                    letters.get(axis) == letter,
+                    channel_axis=channels,
+                    planes=planes,
+                )
             menu.addSeparator()
         if "T" in source.letters:
             tip = "A label is one cell in all frames, and gets one class."
@@ -138,10 +173,18 @@ class LayerPicker(QWidget):
         menu.addSeparator()
         images = self._open.user_layers(Image)
         for other in images:
-            if other is not layer and (other.data.shape, other.rgb) == (layer.data.shape, layer.rgb):
+            if other is not layer and (other.data.shape, other.rgb) == (
+                layer.data.shape,
+                layer.rgb,
+            ):
                 toggled = [c for c in images if (c in source.companions) != (c is other)]
                 tip = "Measure it together with this layer."
-                offer(f"{other.name} is another channel", tip, other in source.companions, companions=toggled)
+                offer(
+                    f"{other.name} is another channel",
+                    tip,
+                    other in source.companions,
+                    companions=toggled,
+                )
 
     def _read_as(self, **change: Any) -> None:
         if (shown := self.shown) is not None:

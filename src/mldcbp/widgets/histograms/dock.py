@@ -1,7 +1,7 @@
 """Histograms of regions and of classes, and the codes that tell two classes apart."""
 
-from itertools import cycle
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from qtpy.QtCore import QItemSelectionModel, QTimer
 from qtpy.QtWidgets import QTabWidget
 from superqt.utils import signals_blocked
 
-from mldcbp.evaluation.explaining import separating_bins
 from mldcbp.core.colours import COLOURS
 from mldcbp.core.regions import plane_index
+from mldcbp.evaluation.explaining import separating_bins
 from mldcbp.io.tables import write_table
 from mldcbp.layers import clicks, code_layers, warm_up
 from mldcbp.project.histograms import mean_shares
@@ -118,7 +118,9 @@ class HistogramsWidget(Dock):
             "" if self._found is not None else "Waiting for histograms. Press Count codes."
         )
         self.means_button.wait_for(
-            "" if len(self.project.classes) else "Waiting for examples. Give some in the Classifier."
+            ""
+            if len(self.project.classes)
+            else "Waiting for examples. Give some in the Classifier."
         )
 
     def _choice(self) -> tuple[Any, ...]:
@@ -172,7 +174,9 @@ class HistogramsWidget(Dock):
         if self.tabs.currentIndex() == 0:
             rows = self.regions.selected_rows()[-_MOST_CURVES:]
             curves = zip(rows, cycle(COLOURS), strict=False)
-            self.plot.show_curves([(self._name(n), colour, mean_shares(self._counts[[n]])) for n, colour in curves])
+            self.plot.show_curves(
+                [(self._name(n), colour, mean_shares(self._counts[[n]])) for n, colour in curves]
+            )
             return
         classes = [kind for kind in self.project.classes if kind.name in self._by_class]
         self.plot.show_curves(
@@ -192,7 +196,9 @@ class HistogramsWidget(Dock):
         if shown := self.picker.shown:
             self.plot.mark(column)
             descriptor = self.descriptor.value
-            steps = self.workspace.highlight.steps(shown.source.layer, column, descriptor=descriptor)
+            steps = self.workspace.highlight.steps(
+                shown.source.layer, column, descriptor=descriptor
+            )
             self.jobs.start(
                 "highlight", steps, lambda _: f"Lit up: {code_layers.name_bin(descriptor, column)}."
             )
@@ -224,7 +230,9 @@ class HistogramsWidget(Dock):
         if self._found is not None and (shown := self.picker.shown):
             with self.jobs.reporting():
                 regions = self.workspace.regions_of(shown.source.layer, self._followed)
-                if found := clicks.region_at(regions, shown.source.pixel_at(position).round().astype(int)):
+                if found := clicks.region_at(
+                    regions, shown.source.pixel_at(position).round().astype(int)
+                ):
                     self._select_labels([found[1]])
 
     def _on_step(self) -> None:

@@ -20,13 +20,29 @@ _MILLISECONDS_AFTER_A_CHANGE = 300
 class ResultsWidget(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.gallery, self.shares, self.spot_check = GalleryPage(self), SharesPage(self), SpotCheckPage(self)
+        self.gallery, self.shares, self.spot_check = (
+            GalleryPage(self),
+            SharesPage(self),
+            SpotCheckPage(self),
+        )
         self.tabs = QTabWidget()
-        for title, page in ("Gallery", self.gallery), ("Shares", self.shares), ("Spot check", self.spot_check):
+        for title, page in (
+            ("Gallery", self.gallery),
+            ("Shares", self.shares),
+            ("Spot check", self.spot_check),
+        ):
             self.tabs.addTab(page, title)
-        self.table_button = Button("Save table…", "A row for every object, as CSV.", self._save_table)
-        self.report_button = Button("Save report…", "Scores, shares, spot check and Methods, as one page.", self._save_report)
-        self.fill(self.tabs, self.jobs, row(self.table_button, self.report_button), stretch=self.tabs)
+        self.table_button = Button(
+            "Save table…", "A row for every object, as CSV.", self._save_table
+        )
+        self.report_button = Button(
+            "Save report…",
+            "Scores, shares, spot check and Methods, as one page.",
+            self._save_report,
+        )
+        self.fill(
+            self.tabs, self.jobs, row(self.table_button, self.report_button), stretch=self.tabs
+        )
         self._made_from: object = None
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
@@ -41,7 +57,12 @@ class ResultsWidget(Dock):
         self.gallery.show_held_out(actual, predicted)
 
     def go_to(self, table: pd.DataFrame, number: int) -> None:
-        place = table.iloc[[number]].filter(["file", "plane", "label"]).dropna(axis=1).to_dict("records")[0]
+        place = (
+            table.iloc[[number]]
+            .filter(["file", "plane", "label"])
+            .dropna(axis=1)
+            .to_dict("records")[0]
+        )
         self.jobs.start("go", self.workspace.go_to.steps(**place))
 
     def _on_change(self) -> None:
@@ -49,7 +70,12 @@ class ResultsWidget(Dock):
 
     def _state(self) -> object:
         project = self.project
-        return project.model, project.revision, project.finder, [e for e in project.entries if e.in_results]
+        return (
+            project.model,
+            project.revision,
+            project.finder,
+            [e for e in project.entries if e.in_results],
+        )
 
     def _refresh(self) -> None:
         waits = "" if self.project.model else "Waiting for a model. Train one in the Classifier."
@@ -70,7 +96,11 @@ class ResultsWidget(Dock):
                 page.show_table(table, review.thumbnails(self.project, table))
         self.shares.show_table(table)
         failed = table[table["class" if of_maps else "predicted"].isna()]
-        return f"Without a class: {len(failed):,}, such as {failed['file'].iat[0]}: {failed['note'].iat[0]}" if len(failed) else ""
+        return (
+            f"Without a class: {len(failed):,}, such as {failed['file'].iat[0]}: {failed['note'].iat[0]}"
+            if len(failed)
+            else ""
+        )
 
     def _save_table(self) -> None:
         self._save("classes", ".csv")
@@ -80,4 +110,8 @@ class ResultsWidget(Dock):
 
     def _save(self, name: str, suffix: str) -> None:
         if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
-            self.jobs.start("save", self.workspace.export.steps(path, overwrite=True), lambda _: f"Saved {path.name}.")
+            self.jobs.start(
+                "save",
+                self.workspace.export.steps(path, overwrite=True),
+                lambda _: f"Saved {path.name}.",
+            )

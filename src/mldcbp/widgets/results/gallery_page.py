@@ -26,12 +26,19 @@ class GalleryPage(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
         self._dock, self._project = dock, dock.project
-        self.which = Choice("Which objects to show. A click on the confusion matrix adds its cell.", [("All", None)])
-        self.order = Choice("Their order.", [("Least confident first", 1), ("Most confident first", -1), ("Image by image", 0)])
+        self.which = Choice(
+            "Which objects to show. A click on the confusion matrix adds its cell.", [("All", None)]
+        )
+        self.order = Choice(
+            "Their order.",
+            [("Least confident first", 1), ("Most confident first", -1), ("Image by image", 0)],
+        )
         self.view, self._keys = Gallery(), note()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(column(row(self.which, self.order), self.view, self._keys, stretch=self.view))
+        layout.addWidget(
+            column(row(self.which, self.order), self.view, self._keys, stretch=self.view)
+        )
         self.table, self._thumbnail = pd.DataFrame(), None
         self._cell: tuple[str, str | None] | None = None
         for choice in (self.which, self.order):
@@ -44,7 +51,9 @@ class GalleryPage(QWidget):
         same_objects = table.filter(_PLACE).equals(self.table.filter(_PLACE))
         self.table = table
         self._offer(self.which.value)
-        self._keys.setText(f"A key corrects: {describe_keys(self._project.classes)}. Double-click to go there.")
+        self._keys.setText(
+            f"A key corrects: {describe_keys(self._project.classes)}. Double-click to go there."
+        )
         if same_objects:
             self.view.update_rows(table, colours_of(self._project.classes))
         else:
@@ -62,7 +71,9 @@ class GalleryPage(QWidget):
         options += [("Your examples", ["annotated"]), ("Unlike any example", ["unfamiliar"])]
         if self._cell:
             actual, predicted = self._cell
-            options.append((f"Examples of {actual}" + f" taken for {predicted}" * bool(predicted), self._cell))
+            options.append(
+                (f"Examples of {actual}" + f" taken for {predicted}" * bool(predicted), self._cell)
+            )
         self.which.offer(options, chosen)
 
     def _arrange(self) -> None:
@@ -74,8 +85,12 @@ class GalleryPage(QWidget):
         elif isinstance(which, list):
             rows = np.flatnonzero(table[which[0]].fillna("").astype(bool))
         else:
-            rows = np.flatnonzero(table["predicted"].notna() if which is None else table["predicted"] == which)
-        order = np.argsort(self.order.value * table["confidence"].to_numpy(float)[rows], kind="stable")
+            rows = np.flatnonzero(
+                table["predicted"].notna() if which is None else table["predicted"] == which
+            )
+        order = np.argsort(
+            self.order.value * table["confidence"].to_numpy(float)[rows], kind="stable"
+        )
         self.view.show_rows(table, self._thumbnail, colours_of(self._project.classes), rows[order])
 
     def _on_key(self, number: int, rows: list[int]) -> None:
@@ -83,7 +98,9 @@ class GalleryPage(QWidget):
             name = self._project.classes.all[number - 1].name if number else None
             self.table.loc[self.table.index[rows], "annotated"] = name or ""
             self.view.update_rows(self.table, colours_of(self._project.classes))
-            self._dock.jobs.start(f"correct {rows}", self._dock.workspace.correct.steps(self.table.iloc[rows], name))
+            self._dock.jobs.start(
+                f"correct {rows}", self._dock.workspace.correct.steps(self.table.iloc[rows], name)
+            )
 
     def _on_open(self, number: int) -> None:
         self._dock.go_to(self.table, number)

@@ -19,14 +19,22 @@ class SharesPage(QWidget):
         super().__init__()
         self._dock, self._project = dock, dock.project
         self.without_border = check_box(
-            "Without border objects", "Leave out the objects that an image's edge cuts.", checked=dock.project.without_border
+            "Without border objects",
+            "Leave out the objects that an image's edge cuts.",
+            checked=dock.project.without_border,
         )
         self.save_button = Button("Save CSV…", "Save these numbers.", self._save)
         self.figure_button = Button("Save plot…", "Save this plot as a PDF.", self._save_figure)
         self.view = FrameView("Per image, per group and in all. Shares are in percent.")
         self._layout = QVBoxLayout(self)
         self._layout.setContentsMargins(0, 0, 0, 0)
-        self._layout.addWidget(column(self.view, row(self.without_border, self.save_button, self.figure_button), stretch=self.view))
+        self._layout.addWidget(
+            column(
+                self.view,
+                row(self.without_border, self.save_button, self.figure_button),
+                stretch=self.view,
+            )
+        )
         self._table = self.summary = pd.DataFrame()
         self._canvas: Any = None
         self.without_border.toggled.connect(self._on_border)
@@ -40,9 +48,18 @@ class SharesPage(QWidget):
         self.without_border.setVisible("touches_border" in table)
         rank = self.summary["level"].map({"all": 0, "group": 1, "image": 2})
         rows = self.summary.loc[rank.sort_values(kind="stable").index]
-        of = rows["file"].where(rows["level"] == "image", rows["group"].where(rows["level"] == "group", "all"))
-        area = rows.filter(["area_um2"]).dropna(axis=1, how="all").round().rename(columns={"area_um2": "µm²"})
-        shown = rows.assign(of=of, **{"%": (100 * rows["share"]).round(1)}).filter(["of", "class", "count", "%"])
+        of = rows["file"].where(
+            rows["level"] == "image", rows["group"].where(rows["level"] == "group", "all")
+        )
+        area = (
+            rows.filter(["area_um2"])
+            .dropna(axis=1, how="all")
+            .round()
+            .rename(columns={"area_um2": "µm²"})
+        )
+        shown = rows.assign(of=of, **{"%": (100 * rows["share"]).round(1)}).filter(
+            ["of", "class", "count", "%"]
+        )
         self.view.show_frame(shown.join(area if area.shape[1] else rows.filter(["area"])))
         self._draw()
 
@@ -58,7 +75,9 @@ class SharesPage(QWidget):
             self._canvas.setFixedHeight(230)
             self._layout.insertWidget(0, self._canvas)
         theme = get_theme(self._dock.workspace.viewer.theme)
-        ink, paper = (str(colour.as_hex(format="long")) for colour in (theme.text, theme.background))
+        ink, paper = (
+            str(colour.as_hex(format="long")) for colour in (theme.text, theme.background)
+        )
         plot_summary(self.summary, colours_of(self._project.classes), self._canvas.figure, ink=ink)
         self._canvas.figure.set_facecolor(paper)
         self._canvas.draw()
@@ -77,6 +96,11 @@ class SharesPage(QWidget):
         from mldcbp.io.reports.figures import plot_summary, write_figure
 
         summary, colours = self.summary, colours_of(self._project.classes)
-        if not summary.empty and (path := controls.ask_to_save(self, "Save the plot", "shares", ".pdf")):
-            steps = single("Writing", lambda _: write_figure(plot_summary(summary, colours), path, overwrite=True))
+        if not summary.empty and (
+            path := controls.ask_to_save(self, "Save the plot", "shares", ".pdf")
+        ):
+            steps = single(
+                "Writing",
+                lambda _: write_figure(plot_summary(summary, colours), path, overwrite=True),
+            )
             self._dock.jobs.start("save", steps, lambda _: f"Saved {path.name}.")

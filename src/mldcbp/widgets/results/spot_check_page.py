@@ -15,15 +15,21 @@ _ABOUT = (
     "When the model is final, draw a random sample and say what each object really is. You will "
     "not see the predictions, and your answers are not trained on."
 )
-_OUTDATED = "The predictions have changed since this sample was drawn. Draw a new one to check them."
+_OUTDATED = (
+    "The predictions have changed since this sample was drawn. Draw a new one to check them."
+)
 
 
 class SpotCheckPage(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
         self._dock, self._project = dock, dock.project
-        self.draw_button = Button("Draw a sample", "Draw objects at random from all images.", self._draw)
-        self.count = spin_box("More objects give narrower intervals. You can stop early.", 10, 2000, " objects")
+        self.draw_button = Button(
+            "Draw a sample", "Draw objects at random from all images.", self._draw
+        )
+        self.count = spin_box(
+            "More objects give narrower intervals. You can stop early.", 10, 2000, " objects"
+        )
         self.count.setValue(DEFAULT_SIZE)
         self.view, self._about, self.outcome = Gallery(), note(_ABOUT), note()
         layout = QVBoxLayout(self)
@@ -43,7 +49,13 @@ class SpotCheckPage(QWidget):
             return
         if check.is_current(self._table):
             self._about.setText(f"Press a key for each: {describe_keys(classes)}.")
-            self.view.show_rows(self._table, self._thumbnail, colours_of(classes), check.rows_in(self._table), check.judged)
+            self.view.show_rows(
+                self._table,
+                self._thumbnail,
+                colours_of(classes),
+                check.rows_in(self._table),
+                check.judged,
+            )
         else:
             self._about.setText(_OUTDATED)
             self.view.show_rows(self._table, self._thumbnail, {}, [], [])
@@ -53,7 +65,9 @@ class SpotCheckPage(QWidget):
         """Only at the end, since running figures would give the predictions away."""
         check = self._project.spot_check
         if check.checked < len(check.judged):
-            self.outcome.setText(f"{check.checked} of {len(check.judged)} judged. The report uses as many as there are.")
+            self.outcome.setText(
+                f"{check.checked} of {len(check.judged)} judged. The report uses as many as there are."
+            )
             return
         right = check.accuracy()
         lines = [
@@ -65,7 +79,9 @@ class SpotCheckPage(QWidget):
 
     def _draw(self) -> None:
         check = self._project.spot_check
-        if not (check and check.checked) or controls.confirm(self, "Discard the judgements of the last sample?"):
+        if not (check and check.checked) or controls.confirm(
+            self, "Discard the judgements of the last sample?"
+        ):
             steps = self._dock.workspace.start_spot_check.steps(self.count.value())
             self._dock.jobs.start("draw", steps, self._on_drawn)
 
