@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -15,3 +16,11 @@ def data():
     if not (folder := os.environ.get("MLDCBP_DATA")):
         pytest.skip("set MLDCBP_DATA to run the tests on real data")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def recovery_folder(tmp_path_factory, monkeypatch):
+    """Keeps recovery copies out of the developer's own data folder."""
+    folder = tmp_path_factory.getbasetemp() / "recovery" / uuid.uuid4().hex
+    monkeypatch.setenv("MLDCBP_RECOVERY", str(folder))
+    return folder

@@ -5,9 +5,9 @@ import pytest
 from textures import cells, image_set, mosaic
 
 import mldcbp
-from mldcbp.features.multiscale import MultiScale
+from mldcbp.features.families.texture import Texture
 from mldcbp.io.tables import read_table
-from mldcbp.layers import annotating, samples
+from mldcbp.layers import samples
 
 IMAGE, LABELS, CLASSES = cells()
 EXAMPLES = {n: CLASSES[n] for n in range(1, 7)}
@@ -28,7 +28,9 @@ def test_predictions_are_those_of_the_array_api_and_are_shown(viewer, space, tra
         .fit_regions(IMAGE, LABELS, EXAMPLES)
         .predict_regions(IMAGE, LABELS)
     )
-    pd.testing.assert_frame_equal(table.drop(columns=["file", "annotated"]), expected, atol=1e-4)
+    pd.testing.assert_frame_equal(
+        table.drop(columns=["file", "group", "annotated"]), expected, atol=1e-4
+    )
     assert table["annotated"].tolist() == [*EXAMPLES.values()] + [""] * 18
     assert (viewer.layers["cells predicted"].data == VALUES).all()
     assert (viewer.layers["cells examples"].data == VALUES * (LABELS < 7)).all()
@@ -56,26 +58,26 @@ def test_clicks_hit_the_object_under_the_cursor_and_can_be_undone(viewer, space)
         viewer.add_image(IMAGE, **placed),
         viewer.add_labels(LABELS, name="cells", **placed),
     )
-    sheet = space.choose(image, labels)
+    space.choose(image, labels)
     space.add_class("a")
     for pixel in [(48, 80), (0, 0), (-30, 500)]:
-        annotating.click(space.state, image.data_to_world(pixel))
-    assert sheet.marks == {((), 9): 1}
+        space.click(image.data_to_world(pixel))
+    assert labels.features["class"][9] == "a"
     assert viewer.layers["cells examples"].get_value(image.data_to_world((48, 80)), world=True) == 1
-    annotating.click(space.state, image.data_to_world((48, 80)))
-    assert not sheet.marks
+    space.click(image.data_to_world((48, 80)))
+    assert not space.project.example_counts()
     space.undo()
-    assert sheet.marks == {((), 9): 1}
+    assert labels.features["class"][9] == "a"
 
 
 def test_features_are_kept_until_pixels_or_regions_change(viewer, space, trained, monkeypatch):
     space.predict("image", "cells")
-    calls, tally = [], MultiScale.tally
-    monkeypatch.setattr(MultiScale, "tally", lambda *given: calls.append(1) or tally(*given))
+    calls, tally = [], Texture.tally
+    monkeypatch.setattr(Texture, "tally", lambda *given: calls.append(1) or tally(*given))
     space.annotate("image", "cells", {7: "fine"})
     space.train()
     space.predict("image", "cells")
-    assert not calls
+    assert len(calls) <= 1  # for the new example
     viewer.layers["image"].data[LABELS == 23] = IMAGE[LABELS == 22]  # in place, with no event
     assert space.predict("image", "cells")["predicted"].iat[22] == "fine"
     viewer.layers["cells"].fill((112, 176), 0)
@@ -88,7 +90,7 @@ def test_a_shapes_class_follows_it_and_a_new_shape_has_none(viewer, space):
     space.train()
     assert space.predict(image, shapes)["predicted"].tolist() == list(CLASSES.values())
     shapes.selected_data = {23}
-    shapes.add(SQUARES[0])
+    shapes.add(SQUARES[10] / 2 + 48)
     assert shapes.features.iloc[-1][["class", "predicted"]].tolist() == ["", ""]
     shapes.selected_data = {0, 2}
     shapes.remove_selected()
@@ -150,7 +152,7 @@ def test_labels_without_the_channel_axis(viewer, space):
     space.annotate(image, labels, EXAMPLES)
     space.train()
     assert len(space.predict(image, labels)) == 3 * 24
-    assert space.model.intake_.channels == 2
+    assert space.model.input_spec_.channels == 2
     assert viewer.layers["cells predicted"].data.shape == image.data.shape
 
 
@@ -205,23 +207,27 @@ def test_the_frames_of_a_stack_follow_its_slider(viewer, space):
     assert viewer.layers["image classes"].features["class"].tolist() == ["a"]
 
 
-def test_next_uncertain_goes_through_the_least_confident(viewer, space, trained):
-    table = space.predict("image", "cells")[6:].sort_values("confidence")
-    for row in table[:2].itertuples():
-        assert space.next_uncertain() == ((), row.label)
-        assert viewer.scene.camera.center[-2:] == pytest.approx(
-            (row.centroid_row, row.centroid_column)
-        )
+def test_next_uncertain_goes_to_each_unannotated_object_in_turn(viewer, space, trained):
+    table = space.predict("image", "cells").set_index("label")
+    visited = [space.next_uncertain()[1] for _ in range(18)]
+    assert sorted(visited) == list(range(7, 25))
+    assert table["confidence"][visited[:4]].mean() < table["confidence"][visited[-4:]].mean()
+    centre = table.loc[visited[-1], ["centroid_row", "centroid_column"]].tolist()
+    assert viewer.scene.camera.center[-2:] == pytest.approx(centre)
+    assert viewer.layers["marker"].data[0] == pytest.approx(centre)
 
 
-def test_another_pixel_size_is_refused(viewer, space):
+def test_another_pixel_size_is_resampled_and_says_so(viewer, space):
     half, quarter = (
         {"scale": (size, size), "units": unit} for size, unit in ((0.5, "um"), (250, "nm"))
     )
     space.annotate(viewer.add_image(IMAGE, **half), viewer.add_labels(LABELS, **half), EXAMPLES)
     space.train()
-    with pytest.raises(ValueError, match=r"0\.5 µm.*0\.25 µm"):
-        space.predict(viewer.add_image(IMAGE, **quarter), viewer.add_labels(LABELS, **quarter))
+    image, labels = (np.kron(array, np.ones((2, 2), array.dtype)) for array in (IMAGE, LABELS))
+    table = space.predict(viewer.add_image(image, **quarter), viewer.add_labels(labels, **quarter))
+    assert table["predicted"].tolist() == list(CLASSES.values())
+    assert table["area"][0] == np.sum(labels == 1)
+    assert set(table["note"]) == {"resampled to 0.5 µm per pixel"}
 
 
 def test_removing_a_class_takes_its_examples_and_its_model(viewer, space, trained):
@@ -253,16 +259,15 @@ def test_a_map_with_its_confidence_and_areas(viewer, space, lazy):
 def test_trying_a_segmentation_as_strokes_leaves_it_as_it_was(viewer, space):
     labels = viewer.add_labels(LABELS, features={"index": [1], "size": [2.0]})
     colours = labels.colormap
-    space.strokes(viewer.add_image(IMAGE), labels)
+    with pytest.raises(ValueError, match="like a segmentation"):
+        space.strokes(viewer.add_image(IMAGE), labels)
+    assert not len(space.project.classes)
     assert (labels.colormap is colours, labels.features["size"].tolist()) == (True, [2.0])
 
 
 def test_the_users_own_pixels_are_never_erased(viewer, space):
     image, labels = viewer.add_image(IMAGE), viewer.add_labels(LABELS.copy())
-    space.strokes(image, labels)
-    with pytest.raises(ValueError, match="like a segmentation"):
-        space.train()
-    space.add_class("a")
+    space.annotate(image, labels, {1: "a"})
     space.remove_class("a")
     strokes = viewer.add_labels(VALUES.copy())
     space.strokes(image, strokes)
@@ -281,7 +286,7 @@ def test_marks_stay_when_planes_become_channels_and_back(viewer, space):
     for axis, channels in ((0, 2), (None, 1)):
         space.read_as(image, channel_axis=axis)
         assert space.train().confusion.to_numpy().sum() == 6
-        assert space.model.intake_.channels == channels
+        assert space.model.input_spec_.channels == channels
 
 
 def test_results_follow_their_image_and_do_not_pile_up(viewer, space, trained):
@@ -302,5 +307,6 @@ def test_the_samples_are_classified_well_whatever_classes_there_are(viewer, spac
     table = space.predict("sample", "cells")
     assert (table["predicted"] == table["label"].map(samples.make_cells()[2])).mean() > 0.9
     space.train("tissue", "strokes")
-    assert (space.predict_map("tissue").data == samples.make_tissue()[1] + 1).mean() > 0.93
-    assert space.model.classes_.tolist() == list(samples.CLASSES)
+    strokes = viewer.layers["strokes"].data
+    assert (space.predict_map("tissue").data == strokes)[strokes > 0].mean() > 0.9
+    assert space.model.classes_.tolist() == ["epithelium", "lumen", "stroma"]

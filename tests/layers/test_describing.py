@@ -13,7 +13,7 @@ PLACED = {"scale": (0.5, 2), "translate": (40, 60), "rotate": 30, "units": "um"}
 
 
 def counts(table):
-    return table[list(range(1024))].to_numpy()
+    return table[[f"bin_{n}" for n in range(1024)]].to_numpy()
 
 
 def square(low, high):
@@ -66,7 +66,7 @@ def test_the_finest_level_unless_another_is_chosen(viewer, space):
     assert (coarse.data == mldcbp.codes(IMAGE[::2, ::2])[0]).all()
     assert coarse.data_to_world((-0.5, 9.5)) == pytest.approx(image.data_to_world((-0.5, 19.5)))
     labels = viewer.add_labels(np.kron(np.eye(2, dtype=int), np.ones((30, 35), int)), scale=(3, 3))
-    assert space.histograms(image, labels)["area"].tolist() == [pytest.approx(525, abs=20)]
+    assert space.histograms(image, labels)["area"].tolist() == [2100]
 
 
 def test_channels_by_axis_by_layer_or_by_colour(viewer, space):
@@ -126,8 +126,8 @@ def test_shapes_in_a_stack_count_on_their_own_plane(viewer, space):
 
 def test_labels_that_do_not_lie_on_the_image_are_refused(viewer, space):
     image = viewer.add_image(IMAGE, scale=(2, 2))
-    with pytest.raises(ValueError, match="does not lie on it"):
-        space.histograms(image, viewer.add_labels(IMAGE))
+    with pytest.raises(ValueError, match="does not lie on"):
+        space.histograms(image, viewer.add_labels(IMAGE, scale=(3, 3)))
 
 
 def test_class_means_and_lighting_up_a_bin(viewer, space, trained):

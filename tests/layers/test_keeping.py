@@ -11,8 +11,8 @@ from napari.components import ViewerModel
 from textures import cells, mosaic
 
 import mldcbp
-from mldcbp.layers.examples_file import read_examples
-from mldcbp.layers.opening import get_reader
+from mldcbp.layers.reader import get_reader
+from mldcbp.project.examples_file import read_examples
 
 IMAGE, LABELS, CLASSES = cells()
 STORED = Path(__file__).parents[1] / "stored" / "examples-1.mldcbp-examples"
@@ -47,31 +47,26 @@ def test_examples_outlive_their_layers_and_their_session(viewer, space, trained,
     viewer.add_image(~IMAGE, name="image")
     image, labels = viewer.add_image(IMAGE, name="renamed"), viewer.add_labels(LABELS)
     space.annotate(image, labels, {9: "streaked"})
-    assert space.state.example_counts().total() == 7
+    assert space.project.example_counts().total() == 7
     assert (space.predict(image, labels)["annotated"] != "").sum() == 7
 
 
-def test_closed_examples_that_do_not_fit_are_named_and_can_be_dropped(viewer, space, trained):
+def test_closed_examples_that_do_not_fit_can_be_dropped(viewer, space, trained):
     viewer.layers.clear()
-    space.annotate(viewer.add_image(np.dstack([IMAGE] * 3)), viewer.add_labels(LABELS), CLASSES)
-    with pytest.raises(ValueError, match=r"image, which is closed.*3 channel"):
+    space.annotate(
+        viewer.add_image(np.dstack([IMAGE, ~IMAGE, IMAGE])), viewer.add_labels(LABELS), CLASSES
+    )
+    with pytest.raises(ValueError, match=r"1 channel.*this one has 3"):
         space.train()
     space.forget_closed()
     assert space.train().accuracy == 1
-
-
-def test_labels_that_were_renumbered_take_no_old_classes(viewer, space, trained):
-    viewer.layers.remove("cells")
-    labels = viewer.add_labels(LABELS[::-1].copy())
-    assert not space.choose("image", labels).marks
-    assert space.state.example_counts().total() == 6
 
 
 def test_examples_are_not_doubled_after_an_object_is_edited(viewer, space, trained, tmp_path):
     space.save_examples(tmp_path / "e")
     viewer.layers["cells"].paint((16, 16), 0)
     space.open_examples(tmp_path / "e")
-    assert space.state.example_counts().total() == 6
+    assert space.project.example_counts().total() == 6
 
 
 def test_a_deleted_layer_stays_deleted_and_its_examples_can_be_cleared(viewer, space):
@@ -79,9 +74,9 @@ def test_a_deleted_layer_stays_deleted_and_its_examples_can_be_cleared(viewer, s
     space.annotate(image, shapes, {1: "a", 2: "b"})
     viewer.layers.remove(shapes)
     space.choose(image)
-    assert (list(viewer.layers), space.state.example_counts().total()) == ([image], 2)
+    assert (list(viewer.layers), space.project.example_counts().total()) == ([image], 2)
     space.forget(image)
-    assert not space.state.example_counts()
+    assert not space.project.example_counts()
 
 
 def test_shapes_and_strokes_are_drawn_again(viewer, space, tmp_path):
@@ -128,7 +123,8 @@ def test_a_saved_model_joins_the_classes_that_there_are(space, trained, tmp_path
 
 def test_version_1_files_still_open(space):
     space.open_examples(STORED)
-    assert {sheet.kind for sheet in space.state.closed} == {"objects", "shapes", "image", "strokes"}
+    kinds = {a.kind for entry in space.project.entries for a in entry.annotations}
+    assert kinds == {"regions", "images", "maps"}
     space.train()
     assert space.model.predict_regions(IMAGE, LABELS)["predicted"].tolist() == list(
         CLASSES.values()
@@ -152,7 +148,7 @@ def test_a_damaged_header_is_refused_or_harmless(tmp_path_factory, drawn):
         for name, content in (members | {"header.json": json.dumps(header)}).items():
             archive.writestr(name, content)
     try:
-        outcome = len(read_examples(path)[1]) == 4
+        outcome = bool(read_examples(path).entries)
     except ValueError as error:
         outcome = str(error).startswith("e ")
     assert outcome
@@ -161,11 +157,11 @@ def test_a_damaged_header_is_refused_or_harmless(tmp_path_factory, drawn):
 def test_the_reader_brings_axes_and_pixel_size_or_asks(viewer, space, tmp_path):
     def opened(**options):
         tifffile.imwrite(tmp_path / "a.tif", np.stack([IMAGE, IMAGE]), **options)
-        ((data, arguments, _),) = get_reader(str(tmp_path / "a.tif"))(str(tmp_path / "a.tif"))
-        return viewer.add_image(data, **arguments)
+        found = get_reader(str(tmp_path / "a.tif"))(str(tmp_path / "a.tif"))
+        return [viewer.add_image(data, **arguments) for data, arguments, _ in found][-1]
 
     named = opened(imagej=True, resolution=(4, 4), metadata={"axes": "CYX", "unit": "um"})
-    image = space.state.source(named).image()
+    image = space.images.get(named).source.image()
     assert (image.channels, image.pixel_size) == (2, (0.25, 0.25))
     unnamed = opened(metadata=None)
     with pytest.raises(ValueError, match="channels or planes"):

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
@@ -33,6 +35,11 @@ class User:
     def wait(self, widget):
         self.qtbot.wait(20)
         self.qtbot.waitUntil(lambda: not widget.jobs.busy, timeout=120_000)
+
+    def join_workers(self):
+        for thread in threading.enumerate():
+            if thread.name == "mldcbp job":
+                thread.join(60)
 
     def press(self, widget, button):
         assert button.isEnabled(), button.toolTip()
@@ -81,5 +88,6 @@ def dialogs(monkeypatch, tmp_path):
     monkeypatch.setattr(
         controls, "ask_to_open", lambda *given: next(tmp_path.glob(given[-1].split()[-1]))
     )
+    monkeypatch.setattr(controls, "ask_for_folder", lambda *_: tmp_path / "images")
     monkeypatch.setattr(controls, "confirm", lambda *_: True)
     return tmp_path

@@ -2,14 +2,14 @@ import threading
 
 import numpy as np
 import pytest
-from qtpy.QtCore import Qt, QThreadPool
+from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QLineEdit
 from textures import cells, mosaic
 
 import mldcbp
-from mldcbp.features.regions import LabelRegions
 from mldcbp.io.tables import read_table
+from mldcbp.project import prediction
 
 IMAGE, LABELS, CLASSES = cells()
 
@@ -41,7 +41,8 @@ def test_train_works_on_the_first_click(user, sample, result, dock_first):
     user.press(widget, widget.train_button)
     assert set(np.unique(user.viewer.layers[result].data)) >= {1, 2, 3}
     assert "% right" in widget.score.headline.text()
-    assert "Brightness alone" in widget.score.details.text()
+    control = "Without the codes" if sample == "cells" else "Brightness alone"
+    assert control in widget.score.details.text()
     assert "γ = " in widget.score.details.text()
     assert widget.verticalScrollBar().maximum() == 0
 
@@ -78,6 +79,7 @@ def test_painting_makes_a_map(user):
     image, truth, _ = mosaic()
     user.viewer.add_image(image, name="m")
     widget = user.open("Classifier")
+    widget.picker.targets.setCurrentText("Every pixel, from new strokes")
     add_classes(user, widget, "a", "b", "c")
     for number in range(3):
         user.key(str(number + 1))
@@ -85,8 +87,8 @@ def test_painting_makes_a_map(user):
         user.wait(widget)
         assert not widget.jobs.failed
     assert (user.viewer.layers["m map"].data == truth).mean() > 0.95
-    widget.confidence.click()
-    widget.window_size.setValue(30)
+    widget.map_options.confidence.click()
+    widget.map_options.window_size.setValue(30)
     user.wait(widget)
     assert user.space.model.window_ == 30
     assert "m confidence" in user.viewer.layers
@@ -121,14 +123,14 @@ def test_everything_survives_closing_the_dock_and_can_be_saved(user, dialogs):
     user.drag((80, 16))
 
     widget = user.open("Classifier")
-    assert (widget.method.preset.value, user.space.state.example_counts().total()) == ("paper", 6)
-    for menu in (widget.menus.model, widget.menus.examples):
+    assert (widget.method.preset.value, user.space.project.example_counts().total()) == ("paper", 6)
+    for menu in (widget.menus.model, widget.menus.project):
         user.pick(widget, menu, "Save")
     assert mldcbp.load_model(dialogs / "saved.mldcbp").preset == "paper"
     user.pick(widget, widget.menus.examples, "Clear all")
     assert not widget.train_button.isEnabled()
-    user.pick(widget, widget.menus.examples, "Open…")
-    assert user.space.state.example_counts().total() == 6
+    user.pick(widget, widget.menus.project, "Open…")
+    assert user.space.project.example_counts().total() == 6
 
 
 def test_a_point_of_the_scatter_leads_to_its_region(user):
@@ -151,15 +153,17 @@ def test_slow_work_is_off_the_gui_thread_and_can_be_interrupted(user, monkeypatc
     add_cells(user)
     user.space.annotate("image", "cells", {1: "a", 2: "b"})
     user.space.train()
-    widget = user.open("Classifier")
-    threads, go, counts = [], threading.Event(), LabelRegions.counts
+    widget = user.viewer.window.add_plugin_dock_widget("napari-mldcbp", "Classifier")[1]
+    widget.live.setChecked(False)
+    user.wait(widget)
+    threads, go, measure = [], threading.Event(), prediction._measure
 
     def held(*given):
         threads.append(threading.current_thread())
         go.wait(30)
-        return counts(*given)
+        return measure(*given)
 
-    monkeypatch.setattr(LabelRegions, "counts", held)
+    monkeypatch.setattr(prediction, "_measure", held)
     widget.predict_button.click()
     user.qtbot.waitUntil(widget.jobs.cancel_button.isVisible)
     if interruption == "cancel":
@@ -170,12 +174,12 @@ def test_slow_work_is_off_the_gui_thread_and_can_be_interrupted(user, monkeypatc
         user.close(widget)
     user.qtbot.wait(20)
     go.set()
-    assert QThreadPool.globalInstance().waitForDone(30_000)
+    user.join_workers()
     user.qtbot.wait(50)
     assert threading.main_thread() not in threads
     assert "cells predicted" not in user.viewer.layers
     assert not widget.jobs.failed
-    assert user.space.state.example_counts().total() == 2
+    assert user.space.project.example_counts().total() == 2
 
 
 def test_the_chosen_image_is_the_one_seen_and_a_deleted_channel_is_survived(user):
@@ -189,7 +193,7 @@ def test_the_chosen_image_is_the_one_seen_and_a_deleted_channel_is_survived(user
     user.space.read_as(other[0], companions=["image"])
     user.viewer.layers.remove("image")
     user.wait(widget)
-    assert user.space.state.current.layer is other[1]
+    assert user.space.images.current.layer is other[1]
 
 
 def test_live_leaves_a_model_from_elsewhere_alone(user):
@@ -205,13 +209,20 @@ def test_live_leaves_a_model_from_elsewhere_alone(user):
     assert len(user.space.model.classes_) == 2
 
 
-def test_a_refusal_is_a_message(user):
+def test_a_refusal_stays_until_its_cause_is_gone(user):
     add_cells(user)
     user.space.annotate("image", "cells", {1: "a", 2: "b"})
     user.space.train()
     widget = user.open("Classifier")
-    user.viewer.add_image(np.dstack([IMAGE] * 3))
+    user.viewer.add_image(np.dstack([IMAGE, ~IMAGE, IMAGE]))
+    user.viewer.add_labels(LABELS)
     user.wait(widget)
     user.press(widget, widget.predict_button)
     assert widget.jobs.failed
     assert "have 1 channel(s), but this one has 3" in widget.jobs.message.text()
+    user.space.add_class("c")
+    user.press(widget, widget.undo_button)
+    assert widget.jobs.failed
+    del user.viewer.layers[-2:]
+    user.wait(widget)
+    assert not widget.jobs.failed

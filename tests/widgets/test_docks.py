@@ -1,4 +1,3 @@
-import imageio.v3 as iio
 import numpy as np
 import pytest
 from qtpy.QtCore import QPointF, Qt
@@ -11,7 +10,7 @@ from qtpy.QtWidgets import (
     QLineEdit,
     QPushButton,
 )
-from textures import cells, image_set
+from textures import cells
 
 import mldcbp
 from mldcbp.io.tables import read_table
@@ -20,7 +19,7 @@ from mldcbp.widgets.common.controls import ask_to_save
 IMAGE, LABELS, CLASSES = cells()
 
 
-@pytest.mark.parametrize("name", ["Classifier", "Code maps", "Histograms", "Folders"])
+@pytest.mark.parametrize("name", ["Classifier", "Code maps", "Histograms", "Folders", "Results"])
 def test_each_dock_fits_and_explains_itself(user, name):
     widget = user.open(name)
     user.viewer.theme = "light"
@@ -95,10 +94,10 @@ def test_clicks_go_to_the_dock_that_was_used_last(user):
     user.open("Histograms")
     user.viewer.reset_view()
     user.drag((16, 16))
-    assert not user.space.state.example_counts()
+    assert not user.space.project.example_counts()
     user.key("1")
     user.drag((16, 16))
-    assert user.space.state.example_counts().total() == 1
+    assert user.space.project.example_counts().total() == 1
 
 
 def test_a_saved_name_with_a_dot_still_gets_its_suffix(qtbot, monkeypatch, tmp_path):
@@ -117,44 +116,3 @@ def test_histograms_follow_shapes_as_they_are_drawn(user):
     shapes.selected_data = {1}
     expected = mldcbp.histogram(IMAGE[2:31, 34:63])
     np.testing.assert_allclose(widget.plot.curves, [expected / expected.sum()])
-
-
-def test_folders_from_class_folders_to_a_table(user, dialogs):
-    for number, (image, name) in enumerate(zip(*image_set(), strict=True)):
-        (dialogs / "set" / name).mkdir(parents=True, exist_ok=True)
-        iio.imwrite(dialogs / "set" / name / f"{number}.png", image)
-    widget = user.open("Folders")
-    widget.folder.set_path(dialogs / "set")
-    widget.splits.setValue(2)
-    user.wait(widget)
-    assert widget.counts.text() == "12 images: coarse 4, fine 4, streaked 4."
-    user.press(widget, widget.evaluate_button)
-    matrix = widget.score.matrix
-    for name, cell in {"coarse": 0, "fine": 1}.items():
-        QTest.mouseClick(
-            matrix.viewport(),
-            Qt.MouseButton.LeftButton,
-            pos=matrix.visualItemRect(matrix.item(cell, cell)).center(),
-        )
-        user.wait(widget)
-        assert {layer.name.split("/")[0] for layer in user.viewer.layers} == {name}
-
-    user.press(widget, widget.train_button)
-    user.press(widget, widget.save_button)
-    widget.tabs.setCurrentWidget(widget.compare)
-    user.press(widget, widget.compare.run_button)
-    assert "LBP" in widget.compare.results.frame["method"].tolist()
-
-    widget.tabs.setCurrentIndex(0)
-    user.press(widget, widget.sample_button)
-    assert user.space.train().accuracy == 1
-
-    (dialogs / "set" / "broken.tif").write_bytes(b"II")
-    widget.tabs.setCurrentWidget(widget.apply)
-    widget.apply.model.set_path(dialogs / "saved.mldcbp")
-    widget.apply.folder.set_path(dialogs / "set")
-    user.press(widget, widget.apply.run_button)
-    assert "broken.tif" in widget.jobs.message.text()
-    user.press(widget, widget.apply.save_button)
-    table = read_table(dialogs / "saved.csv")[:12]
-    assert table["predicted"].tolist() == [file.split("/")[0] for file in table["file"]]

@@ -9,19 +9,19 @@ import weakref
 
 import numpy as np
 import pytest
-from qtpy.QtCore import QEvent, QThreadPool
+from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 from textures import cells
 
 from mldcbp.widgets.common.jobs import JobBar
 
-DOCKS = "Classifier", "Histograms", "Code maps"
+DOCKS = "Classifier", "Histograms", "Code maps", "Results"
 
 
 class Monkey:
     def __init__(self, user, seed):
         self.user, self.viewer, self.random = user, user.viewer, random.Random(seed)
-        self.state, self.docks, self.opened = user.space.state, {}, weakref.WeakSet()
+        self.open, self.docks, self.opened = user.space.images, {}, weakref.WeakSet()
         self.annotated, self.images = {}, 0
 
     def some_layer(self):
@@ -61,24 +61,18 @@ class Monkey:
             self.viewer.dims.set_current_step(0, self.random.randrange(2))
 
     def annotate(self):
-        sheet = self.state.current
-        if sheet is not None and sheet.kind in {"objects", "shapes"}:
+        shown = self.open.current
+        if shown is not None and shown.layer is not None and shown.entry.kind == "regions":
             label, name = self.random.randint(1, 3), self.random.choice("abc")
             try:
-                self.user.space.annotate(sheet.source.layer, sheet.layer, {label: name})
+                self.user.space.annotate(shown.source.layer, shown.layer, {label: name})
             except ValueError:  # layers of another image
                 return
-            place = (
-                sheet.source.layer.metadata["number"],
-                sheet.kind,
-                self.state.shown_plane(sheet),
-                label,
-            )
-            self.annotated[place] = name
+            self.annotated[shown.source.layer.metadata["number"], self.open.plane(shown)] = name
 
     def choose(self):
-        if self.docks:
-            picker = self.random.choice(list(self.docks.values())).picker
+        if pickers := [dock.picker for dock in self.docks.values() if hasattr(dock, "picker")]:
+            picker = self.random.choice(pickers)
             box = self.random.choice([picker.images, picker.targets])
             box.setCurrentIndex(self.random.randrange(max(box.count(), 1)))
 
@@ -89,7 +83,8 @@ class Monkey:
                 for n in ("train", "predict", "next", "run", "means")
                 if hasattr(dock, f"{n}_button")
             ]
-            getattr(dock, f"{self.random.choice(names)}_button").click()
+            if names:
+                getattr(dock, f"{self.random.choice(names)}_button").click()
 
     def cancel(self):
         for dock in self.docks.values():
@@ -130,13 +125,13 @@ def test_nothing_is_raised_lost_or_leaked(user, seed, monkeypatch):
     monkey.add_image()
     for _ in range(90):
         monkey.act()
-        assert monkey.state.example_counts().total() >= len(monkey.annotated)
+        assert user.space.project.example_counts().total() >= len(monkey.annotated)
     assert not [text for text in messages if text and not text.endswith(".")]  # ours are sentences
 
     monkey.press()
     monkey.docks.clear()
     user.viewer.close()
-    assert QThreadPool.globalInstance().waitForDone(60_000)
+    user.join_workers()
     user.qtbot.wait(50)
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     gc.collect()

@@ -59,13 +59,7 @@ class Mapper:
             method: Any = ByPixel(replace(features, window=window), model.pixel_head_, shape)
         else:
             method = ByWindow(family, model.head_.pruned(), WindowGrid(shape, window))
-        values, background = model.map_values_.tolist(), model.background_
-        names = dict(zip(values, model.classes_.tolist(), strict=True))
-        left_out = frozenset(
-            v for v in values if names[v] in find_classes(model.classes_, background)
-        )
-        legend = Legend(names, dict(zip(values, model.colours_, strict=True)), left_out)
-        return cls(image, shape, method, legend, spec.note(image))
+        return cls(image, shape, method, legend_of(model), spec.note(image))
 
     def preview(self, plane: PlaneIndex, box: Box) -> tuple[np.ndarray, np.ndarray]:
         """The labels and the confidence in one box of a plane, as they are in the whole map."""
@@ -248,3 +242,10 @@ class _TileWork:
     def __call__(self, pixels: np.ndarray, statistics: Any, box: Box) -> tuple[np.ndarray, Any]:
         winners, confidence = self.method.classify(pixels, statistics, box)
         return np.array([0, *self.legend.names], self.legend.dtype).take(winners), confidence
+
+
+def legend_of(model: Any) -> Legend:
+    values, background = model.map_values_.tolist(), find_classes(model.classes_, model.background_)
+    names = dict(zip(values, model.classes_.tolist(), strict=True))
+    left_out = frozenset(value for value in values if names[value] in background)
+    return Legend(names, dict(zip(values, model.colours_, strict=True)), left_out)

@@ -66,7 +66,7 @@ def with_class_folders(images: Sequence[ListedImage]) -> list[ListedImage]:
     ]
 
 
-def group_from_pattern(image: ListedImage, pattern: str) -> str:
+def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
     """What a regular expression finds in the file's name, or else in its folders."""
     try:
         expression = re.compile(composed(pattern))
@@ -75,11 +75,11 @@ def group_from_pattern(image: ListedImage, pattern: str) -> str:
             f"The group pattern {pattern} is no regular expression ({error}). One that takes the "
             "text before the first underscore is ^[^_]+"
         ) from error
-    file_name = image.name[image.file.rfind("/") + 1 :]
-    match = ("/" not in pattern and expression.search(file_name)) or expression.search(image.name)
+    file_name = name[name.removesuffix(series).rfind("/") + 1 :]
+    match = ("/" not in pattern and expression.search(file_name)) or expression.search(name)
     if not match or not (text := match[min(1, expression.groups)]):
         raise ValueError(
-            f"The group pattern {pattern} finds nothing in {image.name}. Change the pattern, or "
+            f"The group pattern {pattern} finds nothing in {name}. Change the pattern, or "
             "rename the file."
         )
     return text

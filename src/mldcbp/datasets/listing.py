@@ -326,7 +326,7 @@ class _Search:
 def _group(image: ListedImage, pattern: str | None) -> str:
     if pattern is None:
         return classes.group_from_folders(image)
-    return classes.group_from_pattern(image, pattern)
+    return classes.group_from_pattern(image.name, pattern, image.series)
 
 
 def _unused(path: Path) -> str:

@@ -17,10 +17,11 @@ WINDOW_RANGE = 10, 400
 _CELLS_ACROSS = 4  # a window
 
 
-def check_window(window: int) -> None:
+def check_window(window: int) -> int:
     least, most = WINDOW_RANGE
     if not least <= window <= most:
         raise ValueError(f"The window is {window} pixels. Choose from {least} to {most}.")
+    return window
 
 
 @dataclass(frozen=True)

@@ -192,6 +192,7 @@ class AnnotatedLayer:
     def _take_classes(self, shown: PlaneIndex) -> None:
         """From the regions' column "class", or from the image's metadata."""
         kind, layer = self.entry.kind, self.source.layer
+        edits: dict[int, str | None]
         if kind is Kind.IMAGE:
             name = layer.metadata.get("class")
             is_first = "mldcbp_class" not in layer.metadata
@@ -213,7 +214,7 @@ class AnnotatedLayer:
             with self._project.step():
                 for plane, label in _places(regions, list(edits), shown, everywhere=is_first):
                     name = edits[label]
-                    values[plane, label] = name and self._project.classes.named(name).value
+                    values[plane, label] = self._project.classes.named(name).value if name else None
                 self._project.annotate(self.entry, kind, values)
 
     def _is_new(self, what: str, look: object) -> bool:

@@ -46,9 +46,9 @@ def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: boo
     """What was used with this image before; else a layer that was added along with it."""
     entry, source = shown.entry, shown.source
     in_use = entry.annotations or entry.in_results
-    if in_use and (shown.layer is not None or entry.kind is not Kind.REGION):
-        if to_classify or entry.kind is not Kind.STROKE:
-            return Target(entry.kind, shown.layer)
+    is_complete = shown.layer is not None or entry.kind is not Kind.REGION
+    if in_use and is_complete and (to_classify or entry.kind is not Kind.STROKE):
+        return Target(entry.kind, shown.layer)
     layers, pictures = images.user_layers(Image, Labels, Shapes), images.main_layers()
     after = layers[layers.index(source.layer) + 1 :]
     along = after[: next((n for n, layer in enumerate(after) if layer in pictures), None)]

@@ -20,7 +20,9 @@ def labels_on(layer: Labels, source: LayerImage) -> Any:
     """A layer's labels with the image's planes, rows and columns. One plane may stand for all."""
     labels, shape = own_labels(layer, source), source.shape[-2:]
     if _covers(layer, source):
-        return labels if labels.shape[-2:] == shape else resample_labels(labels, shape)
+        return (
+            labels if labels.shape[-2:] == shape else resample_labels(labels, (shape[0], shape[1]))
+        )
     if labels.shape[-2:] == shape or is_lazy(labels):
         raise ValueError(
             f"{layer.name!r} does not lie on {source.layer.name!r}. Give both layers the same "
@@ -41,9 +43,11 @@ def own_labels(layer: Labels, source: LayerImage) -> Any:
     """A layer's labels on their own grid, without any channel axis."""
     labels, shape = as_array(finest(layer)), source.shape
     # napari lines layers up by their last axes, but a segmentation may simply lack the channels.
-    if source.channel_axis is not None and labels.shape[:-2] != shape[:-2]:
-        if (axis := source.channel_axis - source.layer.ndim + labels.ndim) >= 0:
-            labels = labels.max(axis=axis)  # painted on any channel
+    axis = (
+        -1 if source.channel_axis is None else source.channel_axis - source.layer.ndim + labels.ndim
+    )
+    if axis >= 0 and labels.shape[:-2] != shape[:-2]:
+        labels = labels.max(axis=axis)  # painted on any channel
     if labels.shape[:-2] != shape[max(0, len(shape) - labels.ndim) : -2]:
         raise ValueError(
             f"{layer.name!r} has the shape {labels.shape}, which does not fit the planes of "

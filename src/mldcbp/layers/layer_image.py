@@ -60,7 +60,7 @@ class LayerImage:
     def name(self) -> str:
         """What a table calls the image."""
         files = self.files()
-        named = " ".join(filter(None, (files.paths and files.paths[0].name, files.series)))
+        named = files.paths and files.paths[0].name + f" [{files.series}]" * bool(files.series)
         return str(self.layer.metadata.get("file") or named or self.layer.name)
 
     @property

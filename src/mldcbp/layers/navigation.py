@@ -26,7 +26,9 @@ def look_at(
     viewer, source, (start, stop) = images.viewer, shown.source, np.reshape(box, (2, 2)) - 0.5
     middle, is_whole = (start + stop) / 2, shown.entry.kind is Kind.IMAGE
     width = (stop - start).max() * (1.3 if is_whole else 6)
-    centre, beside = (source.world_at((*plane, *(middle + (0, shift)))) for shift in (0, width))
+    centre, beside = (
+        source.world_at((*plane, middle[0], middle[1] + shift)) for shift in (0, width)
+    )
     for axis in source.axes[:-2]:
         viewer.dims.set_point(axis + viewer.dims.ndim - source.layer.ndim, centre[axis])
     camera = viewer.scene.camera

@@ -47,10 +47,8 @@ class OpenImages:
         return next((shown for shown in self if shown.entry is entry), None)
 
     def user_layers(self, *kinds: type) -> list[Any]:
-        layers = self.viewer.layers
-        return [
-            layer for layer in layers if isinstance(layer, kinds) and RESULT not in layer.metadata
-        ]
+        own = (layer for layer in self.viewer.layers if RESULT not in layer.metadata)
+        return [layer for layer in own if isinstance(layer, kinds)]
 
     def main_layers(self) -> list[ImageLayer]:
         """The Image layers that are not further channels of another."""

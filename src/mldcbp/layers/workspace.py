@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -52,8 +52,8 @@ from mldcbp.segmentation.from_maps import objects_from_map
 
 _WORKSPACES: WeakKeyDictionary[Any, "Workspace"] = WeakKeyDictionary()
 
-ImageLike = Image | str
-LayerLike = Layer | str | None
+ImageLike: TypeAlias = Image | str
+LayerLike: TypeAlias = Layer | str | None
 
 
 def workspace(viewer: Any) -> "Workspace":
@@ -347,7 +347,7 @@ class Workspace:
             ):
                 raise ValueError(
                     f"Your layer {layer.name!r} has strokes of {name!r}. Erase its value "
-                    f"{kind.value} there, or clear this image's examples, and then remove the class."
+                    f"{kind.value} there, or clear that image's examples, and try again."
                 )
         self.images.sync_all(verify=False)
         self.project.remove_class(kind)
@@ -412,10 +412,10 @@ class Workspace:
         if isinstance(active, Labels) and active.mode != "pan_zoom" and not is_our_strokes(active):
             active.undo()
         elif (
-            shown is not None
-            and shown.layer is not None
-            and shown.layer is shown.strokes
-            and not is_our_strokes(shown.strokes)
+            shown
+            and shown.entry.kind is Kind.STROKE
+            and shown.layer
+            and not is_our_strokes(shown.layer)
         ):
             shown.layer.undo()
         else:
@@ -610,7 +610,7 @@ class Workspace:
 
     @Job
     def start_spot_check(self, size: int = DEFAULT_SIZE) -> Steps[pd.DataFrame]:
-        """Draw a random sample of the predictions. Returns where they are, but not their classes."""
+        """Draw a random sample of the predictions. Returns their places, not their classes."""
         table, project = (yield from self.table.steps()), self.project
         check = project.spot_check = SpotCheck.draw(
             table, size, without_border=project.without_border
@@ -636,7 +636,11 @@ class Workspace:
     def export(
         self, path: PathLike, *, measures: bool = False, overwrite: bool = False
     ) -> Steps[Path]:
-        """Write `table` as .csv, a report as .html, or the chosen image as .geojson, .tif or .zarr."""
+        """Write results in the format that the file's ending names.
+
+        A .csv file gets `table`, and an .html file a report. A .geojson, .tif or .zarr file gets
+        the classes of the chosen image.
+        """
         target = check_target(path, overwrite=overwrite)
         if (suffix := target.suffix.lower()) in {".csv", ".html"}:
             rows = yield from self.table.steps(measures=measures)

@@ -117,7 +117,7 @@ def _overlaps(
         np.count_nonzero(mask[inner] & np.asarray(sections.mask(row, part)))
         for row, (part, inner) in zip(rows.tolist(), parts, strict=True)
     ]
-    return np.array(shared), np.count_nonzero(mask), sections.extents["area"][rows]
+    return np.array(shared), int(np.count_nonzero(mask)), sections.extents["area"][rows]
 
 
 def _size(box: Box) -> int:

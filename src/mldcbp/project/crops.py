@@ -1,5 +1,6 @@
 """Examples cut out with their surroundings, so that they measure as they do in the whole image."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +15,8 @@ from mldcbp.core.outlines import Box, Outline
 from mldcbp.core.regions import Regions
 from mldcbp.core.sections import SIDES
 from mldcbp.core.tiles import tile_at
+from mldcbp.features.exposure import plane_exposure
+from mldcbp.features.pixels import cell_side
 from mldcbp.project.annotations import Annotation, Kind
 from mldcbp.project.entry import ImageEntry
 
@@ -22,6 +25,7 @@ _CLUSTER_SIDE = 512
 #: Corners lie on this grid, so that features that pool pixels pool the same ones.
 _GRID = 32
 _MOST_PIXELS_KEPT_WHOLE = 2**22
+_STROKE_MARGIN_WINDOWS = 4
 
 
 class Cropper:
@@ -30,10 +34,13 @@ class Cropper:
     The classes of a crop are the ids of annotations.
     """
 
-    def __init__(self, entry: ImageEntry, spec: InputSpec, margin: int) -> None:
+    def __init__(self, entry: ImageEntry, spec: InputSpec, window: int | None = None) -> None:
+        """Strokes have a `window`."""
         original = entry.content.image
         assert original is not None
-        self._entry, self._margin, self._shape = entry, margin, original.shape
+        self._entry, self._original, self._shape = entry, original, original.shape
+        self._margin = spec.margin if window is None else _STROKE_MARGIN_WINDOWS * window
+        self._grid = _GRID if window is None else math.lcm(_GRID, cell_side(window))
         self._image, self._source = spec.resampled(original), fingerprint(original)
         regions = entry.content.regions
         self._regions = regions and regions.resampled(self._image.shape[-2:])
@@ -78,18 +85,21 @@ class Cropper:
             by_plane[annotation.plane].append(annotation)
         is_small = shape[0] * shape[1] <= _MOST_PIXELS_KEPT_WHOLE
         for plane, strokes in by_plane.items():
+            exposure = plane_exposure(self._original, plane, (shape[0], shape[1]))
             for some in [strokes] if is_small else [[stroke] for stroke in strokes]:
                 outlines, whole = self._scaled(some), np.s_[0 : shape[0], 0 : shape[1]]
                 box = whole if is_small else self._around(outlines[0].box(shape) or np.s_[0:1, 0:1])
                 corner = np.array([span.start for span in box])
                 moved = [Outline([ring - corner for ring in o.rings]) for o in outlines]
                 classes: Any = {(None, n): stroke.id for n, stroke in enumerate(some, 1)}
-                yield self._crop([plane], box, moved, classes)
+                crop = self._crop([plane], box, moved, classes)
+                yield replace(crop, image=replace(crop.image, exposure=exposure))
 
     def _cluster(
         self, plane: PlaneIndex, annotations: dict[int, list[Annotation]]
     ) -> AnnotatedImage:
-        assert (regions := self._regions) is not None
+        regions = self._regions
+        assert regions is not None
         frame, labels = regions.frame_of(plane), list(annotations)
         objects = regions.objects(frame)
         top, left, bottom, right = (objects[s][np.isin(objects["label"], labels)] for s in SIDES)
@@ -123,5 +133,5 @@ class Cropper:
 
     def _around(self, box: Box) -> Box:
         rows, columns = tile_at(box, self._image.shape[-2:], self._margin).window
-        top, left = (span.start // _GRID * _GRID for span in (rows, columns))
+        top, left = (span.start // self._grid * self._grid for span in (rows, columns))
         return slice(top, rows.stop), slice(left, columns.stop)

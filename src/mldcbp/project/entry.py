@@ -31,7 +31,7 @@ class SourceFiles:
 
     def read_image(self) -> Image:
         first, *others = (
-            read_image(p, series=self.series, axes=self.axes).image for p in self.paths
+            read_image(p, series=self.series or None, axes=self.axes).image for p in self.paths
         )
         if not others:
             return first
@@ -117,7 +117,9 @@ class ImageEntry:
     def regions_of_kind(self, kind: Kind) -> Regions | None:
         """Each plane of a stack is a whole image of its own."""
         image = self.content.image
-        return image and Regions(None, image.shape) if kind is Kind.IMAGE else self.content.regions
+        if kind is not Kind.IMAGE:
+            return self.content.regions
+        return None if image is None else Regions(None, image.shape)
 
     def on_objects(self, kind: Kind = Kind.REGION) -> dict[ObjectKey, list[Annotation]]:
         """The annotations that lie on an object of its present regions."""

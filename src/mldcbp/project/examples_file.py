@@ -29,7 +29,15 @@ from mldcbp.segmentation.finder import ObjectFinder
 VERSION = 2
 EXAMPLES_SUFFIX = ".mldcbp-examples"
 #: What a crop keeps of its image, and what a layer may say of an image beyond its file.
-IMAGE_FIELDS = "pixel_size", "calibrated", "rgb", "plane_axes", "channel_names", "z_spacing"
+IMAGE_FIELDS = (
+    "pixel_size",
+    "calibrated",
+    "rgb",
+    "plane_axes",
+    "channel_names",
+    "z_spacing",
+    "exposure",
+)
 
 Arrays = dict[str, np.ndarray]
 
@@ -180,6 +188,8 @@ def _image_fields(stored: dict[str, Any]) -> dict[str, Any]:
     fields = parameters_from_json(stored)
     if not set(fields) <= {*IMAGE_FIELDS, "downsample"}:
         raise Damaged("it says unknown things of an image")
+    if "exposure" in fields:
+        fields["exposure"] = tuple((float(level), float(s)) for level, s in fields["exposure"])
     check_pixel_size(fields.get("pixel_size"))
     return fields
 

@@ -4,10 +4,12 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from mldcbp.core.atomic import PathLike
-from mldcbp.datasets.classes import groups_by_pattern
+from mldcbp.core.image import check_pixel_size
+from mldcbp.datasets.classes import group_from_pattern
+from mldcbp.datasets.entries import Reading
 from mldcbp.datasets.listing import Listing, list_folder
 from mldcbp.project.annotations import Kind
-from mldcbp.project.entry import Content, ImageEntry, SourceFiles
+from mldcbp.project.entry import Content, ImageEntry, Interpretation, SourceFiles
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
 from mldcbp.segmentation.finder import ObjectFinder
@@ -37,7 +39,8 @@ def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
             (image.path.absolute(),), image.series, image.reading.axes, image.regions
         )
         if (entry := known.get((files.paths, files.series))) is None:
-            project.entries.append(entry := ImageEntry(image.name, Content(files=files), kind))
+            content = Content(files=files, reading=_interpretation(image.reading))
+            project.entries.append(entry := ImageEntry(image.name, content, kind))
         elif entry.content.regions is None:
             entry.content = entry.content.changed(
                 files=replace(entry.content.files, regions=image.regions)
@@ -47,6 +50,14 @@ def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
         entries.append(entry)
     project.changed.emit()
     return entries
+
+
+def _interpretation(reading: Reading) -> Interpretation:
+    given = {
+        "pixel_size": check_pixel_size(reading.pixel_size),
+        "channel_names": tuple(reading.channel_names or ()),
+    }
+    return Interpretation(None, {name: v for name, v in given.items() if v}, reading.tracks)
 
 
 def listed(project: Project) -> list[ImageEntry]:
@@ -70,7 +81,7 @@ def follow_kind(project: Project, entry: ImageEntry) -> None:
 
 
 def group_by_pattern(project: Project, pattern: str) -> None:
-    groups = groups_by_pattern([entry.name for entry in project.entries], pattern)
+    groups = [group_from_pattern(e.name, pattern, e.content.files.series) for e in project.entries]
     for entry, group in zip(project.entries, groups, strict=True):
         entry.group = group
     project.note_edit()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.classifier.class_map import ClassMap
+from mldcbp.classifier.maps import legend_of
 from mldcbp.core.image import PlaneIndex, as_array
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, one_blas_thread
@@ -38,7 +39,7 @@ def whole_map(project: Project, entry: ImageEntry) -> ClassMap | None:
     """If there is one, with the classes' present names and colours."""
     if (found := shown_map(project, entry)) is None or found.whole is None:
         return None
-    return replace(found.whole, legend=require_model(project).legend())
+    return replace(found.whole, legend=legend_of(require_model(project)))
 
 
 def is_too_large_for_live(project: Project, entry: ImageEntry) -> bool:
@@ -67,6 +68,7 @@ def predict_map(project: Project, entry: ImageEntry) -> Steps[None]:
     def work(progress: Progress | None) -> ClassMap:
         with naming(before.name):
             content = read_content(before, project, progress)
+            assert content.image is not None
             within = content.regions.source if before.confined and content.regions else None
             return model.mapper(content.image, window).whole(
                 confidence=with_confidence, regions=within, min_area=min_area, progress=progress
@@ -89,7 +91,7 @@ def preview(
     shape, with_confidence = np.array(mapper.shape[-2:]), project.with_confidence
     start = centre * shape / image.shape[-2:] - _PREVIEW_SIDE / 2
     corner = start.clip(0, (shape - _PREVIEW_SIDE).clip(min=0)).astype(int)
-    box = tuple(
+    box: Any = tuple(
         slice(at, min(at + _PREVIEW_SIDE, n))
         for at, n in zip(corner.tolist(), shape.tolist(), strict=True)
     )

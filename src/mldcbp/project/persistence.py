@@ -17,8 +17,6 @@ from mldcbp.project.examples_file import MOST_STORED_LABELS, StoredProject, writ
 from mldcbp.project.project import Project
 from mldcbp.project.training import input_spec, uses_crops
 
-_STROKE_MARGIN_WINDOWS = 4
-
 
 def saver(
     project: Project, path: PathLike, *, overwrite: bool
@@ -123,8 +121,8 @@ def _crops(entry: ImageEntry, stored: StoredProject) -> tuple[AnnotatedImage, ..
         own = input_spec(settings, [(entry, kind)], None)
         spec = replace(own, pixel_size=input_spec(settings, peers, None).pixel_size)
         if kind is Kind.STROKE:
-            crops += Cropper(entry, spec, _STROKE_MARGIN_WINDOWS * stored.window).strokes()
+            crops += Cropper(entry, spec, stored.window).strokes()
         else:
-            cropper = Cropper(entry, spec, spec.margin)
+            cropper = Cropper(entry, spec)
             crops += cropper.regions() if kind is Kind.REGION else cropper.planes()
     return tuple(crops)

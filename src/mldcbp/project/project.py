@@ -191,8 +191,9 @@ class Project:
         if before.classes != after.classes:
             self._follow_classes()
             names = self.classes.names()
-            for old in before.classes if self.spot_check else ():
-                self.spot_check = self.spot_check.renamed(old.name, names.get(old.value, old.name))
+            for old in before.classes:
+                if check := self.spot_check:
+                    self.spot_check = check.renamed(old.name, names.get(old.value, old.name))
         if before.annotations != after.annotations:
             self.note_edit()
         else:

@@ -33,7 +33,8 @@ def entries_in_results(project: Project) -> dict[str, ImageEntry]:
         )
 
     entries = list(filter(belongs, project.entries))
-    uses, named = Counter(entry.name for entry in entries), {}
+    uses = Counter(entry.name for entry in entries)
+    named: dict[str, ImageEntry] = {}
     paths = [path for entry in entries for path in entry.content.files.paths]
     for entry in entries:
         name, own = entry.name, entry.content.files.paths
@@ -73,8 +74,17 @@ def summarise(project: Project, rows: pd.DataFrame) -> pd.DataFrame:
     return summary.table()
 
 
+def describe_gaps(rows: pd.DataFrame) -> str:
+    """A sentence about the rows that have no class, if there are any."""
+    gaps = rows[rows["predicted" if "predicted" in rows else "class"].isna()]
+    if gaps.empty:
+        return ""
+    file, note = gaps.iloc[0][["file", "note"]]
+    return f"Rows without a class: {len(gaps):,}. The first is in {file}: {note}"
+
+
 def totals(project: Project) -> pd.DataFrame:
-    """For each class, what is known so far of the chosen image: count, and area in pixels and µm²."""
+    """Each class's count and area in the chosen image, as far as it has been classified."""
     entry, index = project.current, pd.Index(project.classes.values(), name="class")
     found = pd.DataFrame(index=index)
     if entry is None or entry.content.image is None:

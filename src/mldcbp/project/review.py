@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier.querying import next_uncertain as most_useful_first
+from mldcbp.classifier.uncertainty import most_uncertain_first
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.regions import plane_index, plane_name
@@ -42,7 +43,9 @@ def next_uncertain(project: Project, visited: set[Visit]) -> tuple[ImageEntry, P
     table = table[(table["annotated"] == "") & table["predicted"].notna()]
     if table.empty:
         raise ValueError("No region without a class of yours has a prediction. Predict first.")
-    rows = table.iloc[most_useful_first(table.infer_objects())]
+    model, counts = prediction.require_model(project), project.example_counts()
+    shares = table[[f"probability_{name}" for name in model.classes_]].to_numpy(float)
+    rows = table.iloc[most_uncertain_first(shares, [counts[v] + 1 for v in model.map_values_])]
     for _ in range(2):
         for row in rows.itertuples():
             entry = entries[int(row.entry)]
@@ -118,7 +121,8 @@ def held_out_rows(
     if project.examples is None or not isinstance(project.score, Report):
         return np.empty(0, int)
     names = {entry.id: name for name, entry in results.entries_in_results(project).items()}
-    origins, found = project.examples.origins, project.score.examples_in(actual, predicted)
+    origins: Any = project.examples.origins
+    found = project.score.examples_in(actual, predicted)
     wanted = {
         (names.get(origins["entry"][n]), plane_name(origins["plane"][n]), origins["label"][n])
         for n in found
@@ -156,10 +160,7 @@ def write_report(
     whole, notes = maps.whole_map(project, named[shown]), []
     if check and check.checked and not check.is_current(table):
         notes.append("A spot check was made of earlier predictions, and is left out.")
-    if len(failed := table[table["predicted" if "predicted" in table else "class"].isna()]):
-        notes.append(
-            f"Rows without a class: {len(failed):,}, such as {failed['file'].iat[0]}: {failed['note'].iat[0]}"
-        )
+    notes += filter(None, [results.describe_gaps(table)])
     sections = {
         "scores": project.score if isinstance(project.score, Report) else None,
         "examples": project.examples,

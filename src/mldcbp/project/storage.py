@@ -1,4 +1,4 @@
-"""Where the pixels of closed images are kept: in their files, in memory, or in a temporary folder."""
+"""The pixels of closed images: in their files, in memory, or in a temporary folder."""
 
 import tempfile
 import uuid
@@ -69,7 +69,9 @@ def _stored(array: Any) -> Any:
         return array
     import zarr
 
-    plain = array.astype(float).filled(np.nan) if np.ma.is_masked(array) else np.asarray(array)
+    plain = (
+        np.ma.filled(array.astype(float), np.nan) if np.ma.is_masked(array) else np.asarray(array)
+    )
     chunks = (*[1] * (array.ndim - 2), TILE_SIDE, TILE_SIDE)
     path = Path(_scratch_folder().name, uuid.uuid4().hex)
     return as_array(zarr.create_array(path, data=plain, chunks=chunks))

@@ -10,7 +10,7 @@ from mldcbp.classifier.examples import Examples, TooFewClasses, check_count
 from mldcbp.classifier.gathering import measure_examples, training_set
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.annotated import AnnotatedImage, RegionKey
 from mldcbp.core.image import Image
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, one_blas_thread
@@ -128,6 +128,8 @@ def input_spec(
     with naming(entry.name):
         annotated = AnnotatedImage.of(first, None if kind is Kind.IMAGE else [])
         spec = settings.input_spec_for(annotated, window)
+    if window and entry.content.image is None:  # its crops are at the working resolution
+        spec = replace(spec, downsample=entry.content.reading.overrides.get("downsample", 1.0))
     for image in images:
         spec = spec.with_pixel_size_of(image)
     return spec
@@ -193,10 +195,11 @@ def _showing(
                 yield replace(crop, classes=classes)
         return
     image, regions = entry.content.image, entry.regions_of_kind(kind)
-    if image and regions and (classes := {keys[n]: n for n in wanted if n in keys}):
-        yield AnnotatedImage(image, regions, classes)
+    placed: dict[RegionKey, int] = {keys[n]: n for n in wanted if n in keys}
+    if image and regions and placed:
+        yield AnnotatedImage(image, regions, placed)
     if alone := [a for a in entry.of_kind(kind) if a.id in wanted and a.id not in keys]:
-        yield from map(Cropper(entry, spec, spec.margin).alone, alone)
+        yield from map(Cropper(entry, spec).alone, alone)
 
 
 def _check_needs_no_image(spec: InputSpec) -> None:

@@ -222,11 +222,13 @@ class ClassifierWidget(Dock):
         self.classes.choose(self._keys.index(self.sender()))
 
     def _on_click(self, position: Any) -> None:
-        regions = self.project.current and self.project.current.content.regions
-        if regions and is_lazy(regions.source):  # a first look at all its labels takes a while
+        shown = self.workspace.images.current
+        if (
+            shown and (regions := shown.entry.content.regions) and is_lazy(regions.source)
+        ):  # a first look at all its labels takes a while
 
             def steps() -> Steps[None]:
-                plane = self.workspace.images.plane(self.workspace.images.current)
+                plane = self.workspace.images.plane(shown)
                 yield Task("Finding the object", lambda progress: regions.sections(plane, progress))
                 self.workspace.click(position)
 
@@ -304,11 +306,8 @@ class ClassifierWidget(Dock):
 
     def _report_found(self, layer: Any) -> str:
         self._on_step()
-        return (
-            ""
-            if layer is None
-            else f"Found {layer.data.max():,} objects. If they look wrong, change the width and find again."
-        )
+        advice = "If they look wrong, change the width and find again."
+        return "" if layer is None else f"Found {layer.data.max():,} objects. {advice}"
 
     def _next_uncertain(self) -> None:
         with self.jobs.reporting():

@@ -35,7 +35,7 @@ def next_step(space: Workspace) -> str:
             else "Press Predict to classify this image."
         )
     if len(project.classes) < 2:
-        return f"Press Add class for each kind of {'tissue' if painting else 'thing'} that you can see."
+        return f"Press Add class for each kind of {'tissue' if painting else 'thing'} you can see."
     if isinstance(shown.layer, Shapes) and not shown.layer.nshapes:
         return "Draw some shapes. Then choose a class and click one."
     how = "paint a stroke on it" if painting else "click a few that have it"
@@ -73,7 +73,7 @@ def caveats(project: Project) -> str:
             notes.append(f"Too small or without area, so unclassified: {unclassified}.")
         if unfamiliar := table["unfamiliar"].sum():
             notes.append(f"Unlike any example: {unfamiliar} of {len(table)}.")
-    if entry and entry.content.image and project.model:
-        if scale := project.model.input_spec_.note(entry.content.image):
-            notes.append(f"This image is {scale}.")
+    image = entry and entry.content.image
+    if image and project.model and (scale := project.model.input_spec_.note(image)):
+        notes.append(f"This image is {scale}.")
     return " ".join(notes)

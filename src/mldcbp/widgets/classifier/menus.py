@@ -9,7 +9,7 @@ from napari.layers import Labels, Points, Shapes
 from qtpy.QtWidgets import QMenu, QWidget
 
 from mldcbp.classifier.model_file import MODEL_SUFFIX
-from mldcbp.io.images.reading import AmbiguousAxesError
+from mldcbp.io.images.axes import AmbiguousAxesError
 from mldcbp.layers.choices import may_hold_classes
 from mldcbp.project.annotations import Kind
 from mldcbp.project.examples_file import EXAMPLES_SUFFIX
@@ -79,7 +79,7 @@ class ClassifierMenus(QWidget):
         )
         for layer in space.images.user_layers(*kinds):
             if layer is not shown.layer and may_hold_classes(layer, len(self._project.classes)):
-                tip = "A point or a shape gives its own class or the chosen one; paint, that of its value."
+                tip = "Points and shapes without a class of their own give the chosen one."
                 add_action(
                     menu, f"Take classes from {layer.name}", tip, partial(self._take_classes, layer)
                 )
@@ -113,7 +113,7 @@ class ClassifierMenus(QWidget):
         entry, export = self._project.current, self._workspace.export.steps
         waits = "" if self._project.model else NO_MODEL
         with_measures = partial(export, measures=True)
-        formats = [
+        formats: list[tuple[str, str, Any, str, str]] = [
             (
                 "Table (CSV)…",
                 "A row for everything that has been classified, in open and closed images.",
@@ -164,8 +164,8 @@ class ClassifierMenus(QWidget):
                     ".geojson",
                 ),
             ]
-        for text, tip, *how in formats:
-            add_action(menu, text, tip, partial(self._save, *how), waits_for=waits)
+        for text, tip, write, name, suffix in formats:
+            add_action(menu, text, tip, partial(self._save, write, name, suffix), waits_for=waits)
 
     def _save(self, write: Callable[..., Steps[Any]], name: str, suffix: str) -> None:
         if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
@@ -225,7 +225,10 @@ class ClassifierMenus(QWidget):
             self._workspace.set_group(shown.source.layer, name)
 
     def _group_by_name(self) -> None:
-        question = "A regular expression that finds the group in each name.\nThis one takes all before the first underscore:"
+        question = (
+            "Give a regular expression that finds the group in each name.\n"
+            "This one takes all before the first underscore:"
+        )
         if pattern := controls.ask_for_text(self, question, "^[^_]+"):
             with self._jobs.reporting():
                 self._workspace.group_by_name(pattern)

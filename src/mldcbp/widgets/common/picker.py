@@ -190,7 +190,9 @@ class LayerPicker(QWidget):
         if (shown := self.shown) is not None:
             source, target = shown.source, self.target
             names = "channel_axis", "companions", "tracks", "downsample"
-            reading = {name: getattr(source, name) for name in names} | {"planes": source.letters}
+            reading: dict[str, Any] = {name: getattr(source, name) for name in names} | {
+                "planes": source.letters
+            }
             with self._jobs.reporting():
                 self._workspace.read_as(source.layer, **reading | change)
             self.show_choice(source.layer, target)

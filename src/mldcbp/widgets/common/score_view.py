@@ -73,9 +73,8 @@ class ScoreView(QWidget):
             self.details.setText((score + learnt).strip() or self._placeholder)
             return
         self.headline.setText(f"{score.accuracy:.1%} right, balanced {score.balanced_accuracy:.1%}")
-        self.details.setText(
-            f"{score.control_name.capitalize()}: {score.control_accuracy:.1%}. {score.protocol}{learnt}"
-        )
+        control = f"{score.control_name.capitalize()}: {score.control_accuracy:.1%}."
+        self.details.setText(f"{control} {score.protocol}{learnt}")
         self._fill_matrix(score)
 
     def _fill_matrix(self, report: Report) -> None:

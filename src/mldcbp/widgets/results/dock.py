@@ -6,7 +6,7 @@ import pandas as pd
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QTabWidget
 
-from mldcbp.project import review
+from mldcbp.project import results, review
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, row
 from mldcbp.widgets.common.dock import Dock
@@ -95,12 +95,7 @@ class ResultsWidget(Dock):
             if not of_maps:
                 page.show_table(table, review.thumbnails(self.project, table))
         self.shares.show_table(table)
-        failed = table[table["class" if of_maps else "predicted"].isna()]
-        return (
-            f"Without a class: {len(failed):,}, such as {failed['file'].iat[0]}: {failed['note'].iat[0]}"
-            if len(failed)
-            else ""
-        )
+        return results.describe_gaps(table)
 
     def _save_table(self) -> None:
         self._save("classes", ".csv")

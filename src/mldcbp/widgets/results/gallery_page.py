@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 from mldcbp.project import review
 from mldcbp.project.classes import Classes
 from mldcbp.widgets.common.controls import Choice, column, note, row
-from mldcbp.widgets.results.gallery import Gallery
+from mldcbp.widgets.gallery.view import Gallery
 
 _PLACE = ["file", "plane", "label"]
 

@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, column, note, row, spin_box
-from mldcbp.widgets.results.gallery import Gallery
+from mldcbp.widgets.gallery.view import Gallery
 from mldcbp.widgets.results.gallery_page import colours_of, describe_keys
 
 _ABOUT = (
@@ -65,17 +65,15 @@ class SpotCheckPage(QWidget):
         """Only at the end, since running figures would give the predictions away."""
         check = self._project.spot_check
         if check.checked < len(check.judged):
-            self.outcome.setText(
-                f"{check.checked} of {len(check.judged)} judged. The report uses as many as there are."
-            )
+            self.outcome.setText(f"You have judged {check.checked} of {len(check.judged)}.")
             return
         right = check.accuracy()
         lines = [
             f"{name}: {corrected:.0%} ({low:.0%} to {high:.0%}); uncorrected {raw:.0%}"
             for name, raw, corrected, low, high in check.shares().itertuples(index=False)
         ]
-        first = f"Right: {right.value:.0%} (95% interval {right.low:.0%} to {right.high:.0%}). Corrected shares:"
-        self.outcome.setText("\n".join([first, *lines]))
+        first = f"{right.value:.0%} right (95% interval {right.low:.0%} to {right.high:.0%})."
+        self.outcome.setText("\n".join([first + " Corrected shares:", *lines]))
 
     def _draw(self) -> None:
         check = self._project.spot_check
