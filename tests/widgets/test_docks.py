@@ -37,7 +37,7 @@ def test_code_maps_show_512_colours_and_how_the_axes_are_read(user):
     user.viewer.add_image(np.stack([IMAGE, IMAGE]))
     user.wait(widget)
     assert "2 planes" in widget.picker.axes.text()
-    user.pick(widget, widget.picker.axes, "Axis")
+    user.pick(widget, widget.picker.axes, "Axis -3 (2) is channels")
     assert "2 channels" in widget.picker.axes.text()
     user.press(widget, widget.run_button)
     layer = user.viewer.layers[-1]
@@ -76,7 +76,9 @@ def test_histograms_follow_the_selection_overlay_and_light_up(user, dialogs):
     ).all()
 
     user.press(widget, widget.export_button)
-    assert (read_table(dialogs / "saved.csv").iloc[:, -1024:].to_numpy() == counts.to_numpy()).all()
+    assert (
+        read_table(dialogs / "saved.csv").filter(like="bin_").to_numpy() == counts.to_numpy()
+    ).all()
 
     user.space.annotate("image", "cells", CLASSES)
     widget.tabs.setCurrentIndex(1)
