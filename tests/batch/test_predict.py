@@ -201,3 +201,12 @@ def test_a_large_file_can_be_stopped_between_its_tiles(model, folder):
 def test_an_unfitted_model_is_refused_once(folder):
     with pytest.raises(ValueError, match="learnt nothing"):
         predict_files(TextureClassifier(), folder)
+
+
+def test_an_images_row_does_not_depend_on_the_others(model, tmp_path):
+    images = image_set(20, shape=(24, 24), seed=3)[0]
+    for n, image in enumerate(images):
+        tifffile.imwrite(tmp_path / f"{n}.tif", image)
+    alone = [model.predict_table(AnnotatedImage.of(as_image(image))) for image in images]
+    expected = pd.concat(alone)["confidence"]
+    np.testing.assert_allclose(predict_files(model, tmp_path)["confidence"], expected, rtol=1e-6)

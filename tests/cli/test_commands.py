@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import mldcbp
 from mldcbp.classifier.examples import MAX_EXAMPLES
 from mldcbp.io.images.writing import write_labels
 from mldcbp.io.tables import read_table
+from mldcbp.segmentation.finder import ObjectFinder
 
 NUCLEI = "nuclei --regions labels --table classes.csv"
 
@@ -204,6 +206,76 @@ def test_a_failed_file_fails_the_command_but_not_the_batch():
     assert len(read_table("out.csv")) == 13
 
 
+def test_a_dry_run_accounts_for_every_file_and_writes_nothing():
+    Path("nuclei/notes.txt").touch()
+    files = run_json(f"train {NUCLEI} -o new.mldcbp --dry-run")["files"]
+    assert [(row["file"], row["role"]) for row in files] == [
+        *(("0.tif", "image"), ("1.tif", "image")),
+        *(("../labels/0.tif", "regions"), ("../labels/1.tif", "regions")),
+        ("notes.txt", "passed over"),
+    ]
+    assert "1.tif,image" in run("predict cells.mldcbp nuclei -o out.csv --dry-run").stdout
+    assert not [*Path().glob("new*"), *Path().glob("*out.csv*")]
+    assert (
+        "Passed over files of other kinds: notes.txt." in run("predict cells.mldcbp nuclei").stderr
+    )
+
+
+def test_a_model_does_the_job_that_it_was_trained_for():
+    score = run_json(f"train {NUCLEI} -o a.mldcbp --features texture")["score"]["accuracy"]
+    model = mldcbp.load_model("a.mldcbp")
+    assert model.provenance_["score"] == score
+    assert "--whole-images" in refusal("predict a.mldcbp nuclei")
+    assert len(run_json("predict a.mldcbp nuclei --whole-images")["rows"]) == 2
+    model.object_finder_ = ObjectFinder(28)
+    model.save("finding.mldcbp")
+    found = run_json("predict finding.mldcbp nuclei/0.tif")["rows"]
+    assert len(found) > 1 and all(row["area"] for row in found)
+    Path("labels").rename("nuclei/masks")
+    save("nuclei/masks/1.tif", 255 * (cells(grid=(2, 3))[1] > 0).astype(np.uint8))
+    rows = run_json("predict a.mldcbp nuclei --measures")["rows"]
+    assert [row["predicted"] for row in rows] == ["fine", "coarse", "streaked"] * 4
+    assert rows[0]["solidity"] > 0.9
+    save("nuclei/masks/1.tif", (cells(grid=(2, 3))[1] > 0).astype(np.uint8))
+    assert "6 pieces" in run_json("predict a.mldcbp nuclei")["rows"][-1]["note"]
+    run("train mosaic.tif --scribbles strokes.tif -o map.mldcbp")
+    assert "mldcbp map" in refusal("predict map.mldcbp cells")
+
+
+def test_channels_are_matched_by_the_names_that_they_are_given():
+    def stack(path, kinds, names, seed):
+        pixels = np.stack([texture(kind, seed=seed) for kind in kinds])
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(path, pixels, metadata={"axes": "CYX", "Channel": {"Name": names}})
+
+    for n in range(2):
+        stack(f"two/a/{n}.ome.tif", ["fine", "coarse"], ["DAPI", "GFP"], n)
+        stack(f"two/b/{n}.ome.tif", ["coarse", "fine"], ["DAPI", "GFP"], n)
+    stack("new.ome.tif", ["coarse", "fine"], ["488", "405"], 7)
+    run("train two -o two.mldcbp")
+    assert "--channel-names" in run("predict two.mldcbp new.ome.tif", status=1).stderr
+    (row,) = run_json("predict two.mldcbp new.ome.tif --channel-names GFP,DAPI")["rows"]
+    assert row["predicted"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("axes", "option", "rows"), [("ZYX", "", 3), ("ZYX", "--by-plane", 6), ("TYX", "--tracks", 6)]
+)
+def test_objects_in_depth_and_time(axes, option, rows):
+    images = np.stack([cells(grid=(1, 3), seed=n)[0] for n in range(2)])
+    tifffile.imwrite("stack.tif", images, imagej=True, metadata={"axes": axes})
+    save("flat.tif", cells(grid=(1, 3))[1])
+    found = run_json(f"predict cells.mldcbp stack.tif --regions flat.tif {option}")["rows"]
+    assert len(found) == rows
+    assert len({row["confidence"] for row in found}) == (6 if option == "--by-plane" else 3)
+
+
+def test_output_survives_a_windows_code_page():
+    command = [sys.executable, "-m", "mldcbp.cli", "train", "--help"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "γ" in subprocess.check_output(command, env=environment, encoding="utf-8")
+
+
 @pytest.mark.parametrize(
     ("line", "cure"),
     [
@@ -222,6 +294,8 @@ def test_a_failed_file_fails_the_command_but_not_the_batch():
         ("evaluate cells --train-size 1.5", "share below 1"),
         ("evaluate cells --group-pattern slide. --per-class 2", "held out whole"),
         ("predict classes.csv cells", "not an MLD-CBP model"),
+        ("predict cells.mldcbp cells -o cells.mldcbp --overwrite", "is the model"),
+        (f"train {NUCLEI} -o classes.csv --overwrite", "is an input"),
         ("predict cells.mldcbp cells --resume", "--output"),
         ("predict cells.mldcbp cells --export out", "Only regions"),
         ("predict cells.mldcbp cells --pixel-size -1", "positive number"),

@@ -163,7 +163,10 @@ def test_groups(tmp_path):
     assert groups(group_pattern="^([^/]+)/") == ["a", "a", "b"]
     table = tmp_path / "t.csv"
     table.write_text("file,group\na/slide1/1,m1\nslide2/1,m2")
-    assert groups(table=table) == ["m1", "m2", ""]
+    with pytest.raises(ValueError, match=r"b/slide1/images/1\.tif no group"):
+        groups(table=table)
+    table.write_text("file,group\na/slide1/1,m1\nslide2/1,m2\nb/slide1/1,m1")
+    assert groups(table=table) == ["m1", "m2", "m1"]
     table.write_text("file,label,class,group\na/slide1/1,1,x,m1\nslide2/1,1,y,")
     with pytest.raises(ValueError, match="no group"):
         groups(table=table)

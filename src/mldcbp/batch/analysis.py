@@ -33,9 +33,6 @@ class Analysis(ABC):
     ) -> Any:
         """Write the image's `targets`, and give its rows or whatever `tabulate` makes them of."""
 
-    def load(self, image: ListedImage, progress: Progress | None) -> tuple[AnnotatedImage, str]:
-        return image.load_with_note(progress=progress)
-
     def tabulate(self, found: Sequence[Any]) -> pd.DataFrame:
         """One table for several images, which costs little more than a table for one."""
         return pd.concat([rows for rows in found if len(rows)] or found, ignore_index=True)
@@ -56,7 +53,7 @@ def attempt(
 ) -> Attempt | None:
     """Without `tile_progress`, an image that is read in tiles is left for the caller."""
     try:
-        annotated, note = analysis.load(image, tile_progress)
+        annotated, note = image.load_with_note(progress=tile_progress)
         if tile_progress is None and is_lazy(annotated.image.data):
             return None
         for target in targets:

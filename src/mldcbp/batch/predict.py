@@ -11,8 +11,7 @@ import pandas as pd
 
 from mldcbp.batch.analysis import Analysis
 from mldcbp.batch.runs import Batch
-from mldcbp.classifier import model_file
-from mldcbp.classifier.results import prediction_columns
+from mldcbp.classifier import model_file, results
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
@@ -99,14 +98,14 @@ def prediction_batch(
     """
     if export_format not in _EXPORT_FORMATS:
         raise ValueError(f"There is no format {export_format!r}. Choose from {_EXPORT_FORMATS}.")
-    listing, finder = _job(model, source, whole_images, finder, options)
+    listing = _job(model, source, whole_images, finder, options)
     by_region = listing.by_region
     if (export is not None or measures) and not by_region:
         cause = "Only regions are exported or measured. Give label images or ROI files with "
         raise ValueError(Message(cause, Option("regions"), "."))
     ending = f"_predicted.{export_format}"
     return Batch(
-        _Predict(model, by_region, finder, measures),
+        _Predict(model, by_region, measures),
         listing,
         targets=[] if export is None else [listing.result_paths(export, ending)],
         output=output,
@@ -121,7 +120,7 @@ def _job(
     whole_images: bool,
     finder: ObjectFinder | None,
     options: dict[str, Any],
-) -> tuple[Listing, ObjectFinder | None]:
+) -> Listing:
     """What is asked for, or else what the model was trained for."""
     model.predict([])  # an unfitted model is refused once, not for each file
     asked = sum(map(bool, (whole_images, finder, options.get("regions"))))
@@ -129,23 +128,18 @@ def _job(
         raise ValueError("Ask for one of the three: whole images, given regions or found objects.")
     if asked or model.job_ not in {"regions", "maps"}:
         listing = list_folder(source, **options)
-        return listing.finding(finder) if finder else listing, finder
+        return listing.finding(finder) if finder else listing
     if model.job_ == "maps":
         cause = "This model learnt from strokes, to make maps as `mldcbp map` does. "
         raise ValueError(Message(cause, *_OR_WHOLE))
     options["find_regions"] = True
     listing = list_folder(source, **options)
     if not all(isinstance(image.problem, FileNotFoundError) for image in listing.images):
-        return listing, None
+        return listing
     if model.object_finder_:
-        return listing.finding(model.object_finder_), model.object_finder_
+        return listing.finding(model.object_finder_)
     cause = f"This model classifies regions. {listing.images[0].problem} Or give their folder with "
-    return _with_problem(
-        listing, FileNotFoundError(Message(cause, Option("regions"), ". ", *_OR_WHOLE))
-    ), None
-
-
-def _with_problem(listing: Listing, problem: FileNotFoundError) -> Listing:
+    problem = FileNotFoundError(Message(cause, Option("regions"), ". ", *_OR_WHOLE))
     return replace(listing, images=[replace(image, problem=problem) for image in listing.images])
 
 
@@ -181,23 +175,34 @@ def typed(table: pd.DataFrame, model: TextureClassifier) -> pd.DataFrame:
 class _Predict(Analysis):
     model: TextureClassifier
     by_region: bool
-    finder: ObjectFinder | None
     measures: bool
 
     @property
     def columns(self) -> list[str]:
         spec = self.model.input_spec_ if self.measures else None
-        return prediction_columns(self.model.classes_, by_region=self.by_region, measures=spec)
+        return results.prediction_columns(
+            self.model.classes_, by_region=self.by_region, measures=spec
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"model": fingerprint(self.model), "way of finding objects": repr(self.finder)}
+        return {"model": fingerprint(self.model)}
 
     def __call__(
         self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None
-    ) -> pd.DataFrame:
-        rows = self.model.predict_table(annotated, progress=progress, measures=self.measures)
+    ) -> results.Columns | results.WholeImage:
+        if not self.by_region:
+            return results.measure_whole(self.model.input_spec_, annotated, progress)
+        model = self.model.input_spec_, self.model.head_, self.model.classes_
+        rows = results.prediction_rows(*model, annotated, progress=progress, measures=self.measures)
         for target in targets:
-            export_predictions(target, rows, annotated, self.model, overwrite=True)
+            export_predictions(
+                target, results.as_table([rows]), annotated, self.model, overwrite=True
+            )
         # Ids beyond 2**53 would not survive as the floats that a failed file's gaps make of them.
-        return rows.astype({"label": object}) if self.by_region else rows
+        return rows | {"label": rows["label"].astype(object)}
+
+    def tabulate(self, found: Sequence[Any]) -> pd.DataFrame:
+        if not self.by_region:
+            found = [results.whole_image_rows(self.model.head_, self.model.classes_, found)]
+        return results.as_table(found)

@@ -4,7 +4,7 @@ import secrets
 import shutil
 import time
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cache, partial
 from importlib.metadata import version
@@ -92,6 +92,15 @@ class Batch:
         self._stamps: dict[str, str] = {}
         self._done: set[str] = set()
         self._next_table = 0.0
+        self._endings: list[tuple[Callable[..., object], list[Path]]] = []
+
+    def end_with(self, write: Callable[..., object], *paths: Path) -> None:
+        """Add results of the whole batch. `write` is called with a draft's path for each."""
+        own = [path.expanduser().parent.resolve() / path.name for path in paths]
+        self.listing.check_results([*own, *self._results, *filter(None, [self.output])])
+        self._results += own
+        self._endings.append((write, own))
+        self._check_existing()
 
     def run(
         self, progress: Progress | None = None, tile_progress: Progress | None = None
@@ -147,6 +156,13 @@ class Batch:
                     self._write_table(complete=False)
                 raise
             self._write_table(complete=True)
+            for write, paths in self._endings:
+                for path in paths:
+                    self._draft(path).parent.mkdir(parents=True, exist_ok=True)
+                write(*map(self._draft, paths))
+                if self._journal:
+                    self._journal.add([{"results": self._draft_stamps(paths)}])
+                self._put_in_place(paths)
 
     def _begin(self, stack: ExitStack) -> list[ListedImage]:
         """Take the lock, and find the images that are still to be done."""
@@ -167,8 +183,8 @@ class Batch:
                 journal.start(settings, self.listing.arguments, self._results)
         pending = [image for image in self.listing.images if image.name not in self._done]
         self.skipped = len(self._done)
-        for image in pending:
-            for path in self._targets[image.name]:
+        for paths in [*(self._targets[i.name] for i in pending), *(p for _, p in self._endings)]:
+            for path in paths:
                 self._check_replaceable(path)
         for folder in {path.parent for path in self._results}:
             stack.callback(shutil.rmtree, folder / self._drafts, ignore_errors=True)
@@ -220,15 +236,12 @@ class Batch:
                         if name in places
                         else format_lines(self._notes([image]))
                     ),
-                    "results": {str(p): result_stamp(self._draft(p)) for p in self._targets[name]},
+                    "results": self._draft_stamps(self._targets[name]),
                 }
                 for name, image in ((image.name, image) for image, _ in good)
             )
         for image, _ in good:
-            for path in self._targets[image.name]:
-                self._check_replaceable(path)
-                with replacing(path, overwrite=True) as draft:
-                    self._draft(path).rename(draft)
+            self._put_in_place(self._targets[image.name])
             self._done.add(image.name)
         if time.monotonic() > self._next_table:
             with suppress(PermissionError):  # Windows, while a spreadsheet has the table open
@@ -280,6 +293,15 @@ class Batch:
 
     def _draft(self, path: Path) -> Path:
         return path.parent / self._drafts / path.name
+
+    def _draft_stamps(self, paths: list[Path]) -> dict[str, str]:
+        return {str(path): result_stamp(self._draft(path)) for path in paths}
+
+    def _put_in_place(self, paths: list[Path]) -> None:
+        for path in paths:
+            self._check_replaceable(path)
+            with replacing(path, overwrite=True) as draft:
+                self._draft(path).rename(draft)
 
     def _failed(self) -> list[ListedImage]:
         images = self.listing.images if self.failures else []

@@ -20,7 +20,7 @@ def image_stamps(listing: Listing) -> dict[str, str]:
         return path and (path.parts[-2:], stamp(path))
 
     return {
-        i.name: _digest([of(i.path), of(i.regions), i.reading, i.classes, i.group])
+        i.name: _digest([of(i.path), of(i.regions), i.reading, i.classes, i.group, i.finder])
         for i in listing.images
     }
 

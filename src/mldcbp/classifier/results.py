@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from mldcbp.core.sections import SIDES
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.family import says_something
 from mldcbp.features.measures import measure_columns, measure_objects
-from mldcbp.features.measuring import Measured, measure_regions
+from mldcbp.features.measuring import Features, Measured, measure_regions
 from mldcbp.features.region_histograms import count_codes
 
 NO_AREA = "no area inside the image"
@@ -31,12 +31,24 @@ REGION_COLUMNS = (
 Columns = dict[str, Any]
 #: Measures a frame of a prepared image. The viewer brings one that remembers.
 Measure = Callable[[AnnotatedImage, Frame], Iterable[Measured]]
+# The last digit of a matrix product depends on its number of rows, so that is always the same.
+_IMAGES_AT_ONCE = 48
+
+
+class WholeImage(NamedTuple):
+    """All that its row is made of, so that many small images can be classified together."""
+
+    features: Features
+    file: str
+    group: str
+    annotated: str
+    note: str
 
 
 def prediction_columns(
     classes: Iterable[Any], *, by_region: bool, measures: InputSpec | None = None
 ) -> list[str]:
-    """The columns of `prediction_table`, which a batch needs before it has read a file.
+    """The columns of `prediction_rows`, which a batch needs before it has read a file.
 
     `measures` is the model's input, if the table is to have them.
     """
@@ -50,7 +62,7 @@ def histogram_columns(descriptor: Descriptor, *, by_region: bool) -> list[str]:
     return _columns([f"bin_{n}" for n in range(sum(descriptor.bins))], by_region)
 
 
-def prediction_table(
+def prediction_rows(
     spec: InputSpec,
     head: Head,
     classes: np.ndarray,
@@ -59,10 +71,13 @@ def prediction_table(
     progress: Progress | None = None,
     measure: Measure | None = None,
     measures: bool = False,
-) -> pd.DataFrame:
+) -> Columns:
     """A row for each object of some frames, or of all. One without a class has a note why."""
     annotated = as_classified(spec, annotated)
     frames, regions = frames or annotated.regions.frames(), annotated.regions
+    if regions.source is None and len(regions.spanned_axes) == len(regions.shape) - 2:
+        whole = measure_whole(spec, annotated, progress, measure)
+        return whole_image_rows(head, classes, [whole])
     with naming(annotated.name):
         working, parts = spec.prepare(annotated), []
         for frame in frames:
@@ -91,7 +106,47 @@ def prediction_table(
         picked = replace(annotated, image=spec.matching_channels(annotated.image))
         values = np.concatenate([measure_objects(picked, frame, progress) for frame in frames])
         own |= dict(zip(measure_columns(spec.used_channels), values.T, strict=True))
-    return _table(rows, own, annotated)
+    return _in_order(rows, own, annotated)
+
+
+def measure_whole(
+    spec: InputSpec,
+    annotated: AnnotatedImage,
+    progress: Progress | None = None,
+    measure: Measure | None = None,
+) -> WholeImage:
+    (frame,) = annotated.regions.frames()
+    with naming(annotated.name):
+        working = spec.prepare(annotated)
+        ((_, features),) = (
+            measure(working, frame)
+            if measure
+            else measure_regions(spec.families, working, frame, progress=progress)
+        )
+        (given,) = annotated.classes_in(frame) if annotated.classes else [None]
+    name = "" if given is None else str(given)
+    return WholeImage(features, annotated.name, annotated.group, name, spec.note(annotated.image))
+
+
+def whole_image_rows(head: Head, classes: np.ndarray, images: Sequence[WholeImage]) -> Columns:
+    features, *words = zip(*images, strict=True)
+    blocks, parts = list(map(np.concatenate, zip(*features, strict=True))), []
+    for start in range(0, len(images), _IMAGES_AT_ONCE):
+        rows = np.arange(start, start + _IMAGES_AT_ONCE).clip(max=len(images) - 1)
+        parts.append(head.predict([block[rows] for block in blocks]))
+    found = Prediction(*(np.concatenate(c)[: len(images)] for c in zip(*parts, strict=True)))
+    own = describe_prediction(found, classes)
+    every = own | dict(zip(WholeImage._fields[1:], np.array(words, object), strict=True))
+    every["note"] = np.where(found.confidence > 0, every["note"], TOO_SMALL)
+    return {name: every[name] for name in _columns(list(own), by_region=False)}
+
+
+def as_table(images: Sequence[Columns]) -> pd.DataFrame:
+    """One table of the rows of some images."""
+    columns = {name: np.concatenate([rows[name] for rows in images]) for name in images[0]}
+    if "predicted" in columns:  # or pandas would make text of it, and lose the Nones
+        columns["predicted"] = pd.Series(columns["predicted"], dtype=object)
+    return pd.DataFrame(columns)
 
 
 def histogram_table(
@@ -104,7 +159,7 @@ def histogram_table(
     counts = np.concatenate([count_codes(working, f, descriptor, progress) for f in frames])
     rows = _describe(annotated, frames)
     rows["note"] = _notes(says_something(counts), rows, spec.note(image))
-    table = _table(rows, {}, annotated)
+    table = as_table([_in_order(rows, {}, annotated)])
     bins = pd.DataFrame(counts, columns=[f"bin_{n}" for n in range(counts.shape[1])], copy=False)
     return pd.concat([table.drop(columns="note"), bins, table["note"]], axis="columns")
 
@@ -122,7 +177,7 @@ def describe_prediction(prediction: Prediction, classes: np.ndarray) -> Columns:
     shares = np.where(has_class[:, None], prediction.probabilities, np.nan)
     predicted = np.where(has_class, classes.astype(object)[prediction.winners], np.array(None))
     return {
-        "predicted": pd.Series(predicted, dtype=object),
+        "predicted": predicted,
         "confidence": np.where(has_class, prediction.confidence, np.nan),
         "unfamiliar": prediction.unfamiliar,
         **{f"probability_{name}": share for name, share in zip(classes, shares.T, strict=True)},
@@ -133,14 +188,15 @@ def _columns(own: list[str], by_region: bool) -> list[str]:
     return ["file", "group", *REGION_COLUMNS * by_region, "annotated", *own, "note"]
 
 
-def _table(rows: Columns, own: Columns, annotated: AnnotatedImage) -> pd.DataFrame:
+def _in_order(rows: Columns, own: Columns, annotated: AnnotatedImage) -> Columns:
     regions = annotated.regions
     columns = _columns(list(own), by_region=regions.source is not None)
     if regions.source is None and len(regions.shape) > 2 and not regions.spanned_axes:
         columns.insert(2, "plane")
     planes = np.fromiter(map(plane_name, rows["plane"]), object if regions.shape[3:] else int)
-    every = rows | own | {"file": annotated.name, "group": annotated.group, "plane": planes}
-    return pd.DataFrame({name: every[name] for name in columns})
+    file, group = (np.full(len(planes), text, object) for text in (annotated.name, annotated.group))
+    every = rows | own | {"file": file, "group": group, "plane": planes}
+    return {name: every[name] for name in columns}
 
 
 def _describe(annotated: AnnotatedImage, frames: Sequence[Frame]) -> Columns:

@@ -352,16 +352,9 @@ class TextureClassifier:
         measures: bool = False,
     ) -> pd.DataFrame:
         """The table that the viewer and the command line give for one image."""
-        return results.prediction_table(
-            self._fitted(),
-            self.head_,
-            self.classes_,
-            annotated,
-            frames,
-            progress,
-            measure,
-            measures,
-        )
+        model = self._fitted(), self.head_, self.classes_
+        rows = results.prediction_rows(*model, annotated, frames, progress, measure, measures)
+        return results.as_table([rows])
 
     def predict_examples(self, examples: Examples) -> Prediction:
         if self.pixel_head_ and examples.pixels is not None:

@@ -155,7 +155,7 @@ def list_folder(
     table : path, optional
         A class table.
     class_folders : bool
-        Without `table`, take each image's class from its folder.
+        Unless the table gives classes, take each image's class from its folder.
     group_pattern : str, optional
         A regular expression that finds the group in each file's name, or else in its folders.
     group_by_folder : bool
@@ -208,16 +208,18 @@ def list_folder(
     if table is not None:
         images = classes.with_table(images, table, given if archive else search.root)
         search.passed_over.pop(Path(table), None)
-    elif class_folders:
+    if class_folders and not any(image.classes for image in images):
         images = classes.with_class_folders(images)
+    # In training, an image without a class is no example and needs no group.
+    examples = {i.name for i in images if class_folders and (i.classes or i.class_folder)}
     if group_pattern is not None or group_by_folder:
-        has_classes = class_folders and any(i.classes or i.class_folder for i in images)
         images = [
-            image
-            if has_classes and not (image.classes or image.class_folder)  # it is no example
-            else replace(image, group=_group(image, group_pattern))
-            for image in images
+            replace(i, group=_group(i, group_pattern)) if not examples or i.name in examples else i
+            for i in images
         ]
+    if any(image.group for image in images):
+        for name in (i.name for i in images if i.name in examples and not i.group):
+            raise ValueError(f"{table} gives {name} no group. Add a row for it.")
     listing = Listing(images, search.passed_over, search.root, arguments, archive)
     return listing.finding(ObjectFinder(**finder)) if finder else listing
 

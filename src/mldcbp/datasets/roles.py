@@ -13,7 +13,8 @@ from mldcbp.datasets.names import (
     folded,
     stem_of,
 )
-from mldcbp.io.images.reading import is_image_file
+from mldcbp.io.images.reading import IMAGE_SUFFIXES
+from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.regions.reading import is_roi_file
 
 NO_IMAGE = "files of other kinds"
@@ -37,7 +38,7 @@ def assign_roles(
     has it is named after another picture. So images may well be called cell_seg.tif. `known`
     are the stems of images that lie elsewhere.
     """
-    stems = {path: folded(stem_of(path.name)) for path in paths if is_image_file(path)}
+    stems = {path: folded(stem_of(path.name)) for path in paths if _is_picture(path)}
     shelves = {folder: _mask_folder(folder, root) for folder in {path.parent for path in paths}}
     owners = known | {stem for path, stem in stems.items() if not shelves[path.parent]}
     in_use: set[str] = set()
@@ -65,6 +66,10 @@ def assign_roles(
 
 def is_cellpose_pickle(path: Path) -> bool:
     return path.name.lower().endswith("_seg.npy")
+
+
+def _is_picture(path: Path) -> bool:
+    return path.name.lower().endswith(IMAGE_SUFFIXES) or is_zarr_store(path)
 
 
 def _mask_folder(folder: Path, root: Path) -> Path | None:

@@ -77,7 +77,7 @@ def list_examples(listing: Listing, progress: Progress | None = None) -> ListedE
         listing = with_image_classes(listing)
         whole = [(n, *item) for n, i in enumerate(listing.images) for item in i.classes.items()]
         return ListedExamples(listing, whole)
-    if listing.arguments["table"]:
+    if any(image.classes for image in listing.images):
         listing = listing.keeping(
             (i for i in listing.images if i.classes), "images without a class"
         )

@@ -17,7 +17,8 @@ _NO_IMAGES = {"OME", "labels", "tables"}
 
 
 def is_zarr_store(path: Path) -> bool:
-    return any((path / marker).is_file() for marker in ("zarr.json", ".zarray", ".zgroup"))
+    markers = "zarr.json", ".zarray", ".zgroup"
+    return path.is_dir() and any((path / marker).is_file() for marker in markers)
 
 
 def list_series(path: Path) -> list[str]:
