@@ -57,6 +57,8 @@ def test_a_model_finds_its_objects_again_and_the_summary_survives_a_resume():
     Path("plate/control/broken.tif").write_text("no image")
     run(f"{PREDICT} --resume --without-border", status=1)
     resumed = read_table("summary.csv")
+    Path("summary.svg").write_text("retouched")
+    assert "summary.svg was edited" in refusal(f"{PREDICT} --resume")
     cut = read_table("nuclei.csv").query("file == 'control/cut.tif'")
     assert 0 < sum(counts("control/cut.tif")) == (cut["touches_border"] == "False").sum() < len(cut)
     assert counts("control/broken.tif") == []

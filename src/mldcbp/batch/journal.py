@@ -67,7 +67,7 @@ class Journal:
                 for line in file:
                     if line.endswith(b"\n"):
                         self._note(json.loads(line), len(line))
-        except (FileNotFoundError, ValueError, TypeError, KeyError):
+        except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError):
             pass
         if not self.listing:
             cause = f"{self.path.name} beside {self.table} is missing, damaged or too old."
@@ -122,8 +122,6 @@ class Journal:
         if "image" in record:
             done = Finished(record["stamp"], record["results"], self._length)
             self.finished[record["image"]] = done
-        elif not isinstance(record, dict):
-            raise TypeError(record)
         self.settings = record.get("settings", self.settings)
         self.listing = record.get("listing", self.listing)
         self.replaceable.update(record.get("results", {}).items())

@@ -67,7 +67,7 @@ def run_batch(
         states = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
         tell(f"Files: {states}." + (f" Wrote {batch.output}." if batch.output else ""))
     if summary:
-        summary.write()
+        tell("Wrote {} and {}.".format(*summary.paths))
     for note in () if running.as_json else notes:
         tell(note)
     if failed:

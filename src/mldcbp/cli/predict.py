@@ -88,12 +88,5 @@ def predict(
     if summary:
         from mldcbp.cli.summaries import SummaryFiles  # loads matplotlib
 
-        files = SummaryFiles(
-            summary,
-            batch,
-            classifier,
-            without_border=without_border,
-            overwrite=running.overwrite,
-            resume=resume,
-        )
+        files = SummaryFiles(summary, batch, classifier, without_border=without_border)
     run_batch(batch, running, model, files)
