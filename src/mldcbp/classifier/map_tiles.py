@@ -22,7 +22,7 @@ from mldcbp.features.windows import WindowGrid
 
 # A class is likelier where there is more of it within about this σ, in pixels. That is judged
 # from every fourth point, and a class that is absent there keeps a chance.
-_NEIGHBOURHOOD, _SPARSE_STEP, _LEAST_PRIOR = 32, 4, 0.02
+_NEIGHBOURHOOD, _SPARSE_STEP, _LEAST_PRIOR = 40, 4, 0.1
 _POINTS = 2**14  # at a time
 
 
@@ -37,7 +37,8 @@ class ByPixel:
     @property
     def tile_side(self) -> int:
         """Large, because the margin is wide, unless that would take much memory."""
-        most = min(1280, 2 * math.isqrt(2**24 // (len(self.head.mean) + 2 * self.head.classes)))
+        planes = 10 + 9 * self.features.texture.channels + 2 * self.head.classes
+        most = min(1280, 2 * math.isqrt(2**24 // planes))
         return math.ceil(max(self.shape) / math.ceil(max(self.shape) / most))
 
     def statistics(self, image: Image, index: PlaneIndex) -> Exposure:

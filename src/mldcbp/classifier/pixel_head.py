@@ -16,16 +16,18 @@ from mldcbp.features.filters import filter_layout
 from mldcbp.features.pixels import WINDOW_FACTORS
 
 #: The principal components that are kept of the texture.
-COMPONENTS = 12
+COMPONENTS = 16
 #: The kernel is taken to this many centres of each class in a pair, however much is painted.
-CENTRES = 16
-_GAMMA, _PENALTY, _LEAST_CORRELATION, _POWER = 0.5, 0.5, 0.05, 2
+CENTRES = 10
+_GAMMA, _PENALTY, _LEAST_CORRELATION, _POWER = 0.5, 0.2, 0.15, 3
 # Each class is learnt from this many varied copies of its examples.
-_COPIES = 600
-# Strokes keep to the middle of a class, so half the copies take up to this much of another.
-_MIXING = 0.4
+_COPIES = 300
+# Strokes keep to the middle of a class, and near its border a feature sees some of another class.
+# So half the copies are moved towards one, in each block by up to this share: the wider the block
+# looks, the more. The three windows come first, and then the blocks of `filter_bank`.
+_MIXING = np.array([0.4, 0.48, 0.64, 0.32, 0.36, 0.56, 0.52, 0.32, 0.44])
 # Lighting is uneven, so the copies differ in brightness by this share of the image's spread.
-_SHADING = 0.2
+_SHADING = 0.15
 _LOG_ODDS_PER_MARGIN = 3.5
 
 
@@ -73,7 +75,7 @@ class PixelHead:
         # The components keep their proportions, or the last would count as much as the first.
         units[blocks < len(WINDOW_FACTORS)] = units[0]
         pure = (np.array(copies) - mean) / units
-        mixed, fitted = _mixed(pure, random), []
+        mixed, fitted = _mixed(pure, _MIXING[blocks], random), []
         for one, other in zip(*np.triu_indices(len(members), 1), strict=True):
             both, first = np.r_[few[one], few[other]], len(few[one])
             values = np.vstack([pure[one, :first], pure[other, : len(few[other])]])
@@ -109,7 +111,7 @@ class PixelHead:
             own = np.divide(some - self.mean[:, None], self.units[:, None], out=terms[:width])
             np.matmul(by_block, own * own, out=terms[width:-1])
             kernel = exponents @ terms
-            np.exp(kernel.clip(-60, 0, out=kernel), out=kernel)
+            np.exp(kernel, out=kernel)
             pulls = self.coefficients[:, None] @ kernel.reshape(*self.coefficients.shape, -1)
             log_odds = _LOG_ODDS_PER_MARGIN * (pulls[:, 0] + self.intercepts[:, None])
             odds = np.exp(log_odds.clip(-30, 30))
@@ -174,12 +176,12 @@ def _principal_axes(texture: Texture, roots: np.ndarray) -> np.ndarray:
     return axes * weights.repeat(texture.layout[2]).astype(np.float32)[:, None]
 
 
-def _mixed(pure: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _mixed(pure: np.ndarray, most: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """(class, copy, feature) copies, some of them moved towards a copy of another class."""
     classes, copies, _ = pure.shape
     others = (np.arange(classes)[:, None] + random.integers(1, classes, copies)) % classes
-    shares = random.uniform(_MIXING / 2, _MIXING, copies) * random.integers(0, 2, copies)
-    return np.asarray(pure + shares[:, None] * (pure[others, random.permutation(copies)] - pure))
+    shares = np.outer(random.uniform(0.5, 1, copies) * random.integers(0, 2, copies), most)
+    return np.asarray(pure + shares * (pure[others, random.permutation(copies)] - pure))
 
 
 def _distances(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -200,6 +202,7 @@ def _weigh(
     apart, alike = distances[:, pairs], same[pairs] - same[pairs].mean()
     correlations = -(apart @ alike) / len(alike) / (apart.std(axis=1) * alike.std() + 1e-9)
     shares = (correlations.clip(min=0) + _LEAST_CORRELATION) ** _POWER
+    shares /= _MIXING[: len(shares)]  # of two that know as much, the finer draws the truer edge
     shares /= shares.sum()
     return shares, _GAMMA * shares / distances.mean(axis=(1, 2)).clip(min=1e-2)
 

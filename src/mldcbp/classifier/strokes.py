@@ -13,11 +13,8 @@ from mldcbp.classifier.pixel_head import PixelHead
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Exposure, Image, PlaneIndex, check_size, is_lazy
 from mldcbp.core.messages import Message, Option
-from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.core.resampling import Shape, nearest_level, window_of, working_downsample
-from mldcbp.core.tiles import tile_at
-from mldcbp.features.brightness import brightness_statistics
 from mldcbp.features.code_histograms import CodeHistograms
 from mldcbp.features.exposure import plane_exposure
 from mldcbp.features.families.texture import Texture
@@ -182,7 +179,12 @@ def _windows_at(
 
 
 def _brightness(pixels: np.ndarray, centres: np.ndarray, window: int) -> np.ndarray:
-    def around(centre: np.ndarray) -> Box:
-        return tile_at(WindowGrid.around(centre[None]), pixels.shape[1:], window // 2).window
-
-    return np.array([brightness_statistics(pixels[:, *around(centre)]) for centre in centres])
+    """As `brightness_statistics`, from a grid of 9×9 pixels in the window round each centre."""
+    offsets = np.linspace(-window / 2, window / 2, 9).astype(int)
+    rows, columns = (
+        (own[:, None] + offsets).clip(0, side - 1)
+        for own, side in zip(centres.T, pixels.shape[1:], strict=True)
+    )
+    samples = pixels[:, rows[:, :, None], columns[:, None]].reshape(len(pixels), len(centres), -1)
+    values = np.ma.masked_invalid(samples.astype(float))
+    return np.ma.vstack([np.ma.median(values, axis=2), values.mean(2), values.std(2)]).filled(0).T

@@ -19,7 +19,7 @@ def filter_layout(channels: int, colour: bool) -> tuple[np.ndarray, np.ndarray]:
     runs = [
         *((0, channels, True), (1, 2 * channels, True), (1, 4 * greys, False)),
         *((2, 2 * channels, True), (2, 6 * greys, False), (3, 3 * greys, False)),
-        (4, 3 * (channels - 1) * colour, False),
+        *((4, (channels - 1) * colour, False), (5, 3 * (channels - 1) * colour, False)),
     ]
     blocks, lengths, is_intensity = zip(*runs, strict=True)
     return np.repeat(blocks, lengths), np.repeat(is_intensity, lengths)
@@ -29,8 +29,8 @@ def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndar
     """(filter, rows / 2, columns / 2) responses of (channel, row, column) pixels.
 
     The blocks are the intensity; ridges at σ = 1 and 2; ridges and edges at σ = 4 and 8; the
-    local deviation; and, with `colour`, the differences between channels. Colours share their
-    ridges and edges, whereas separate recordings each have their own.
+    local deviation; and, with `colour`, the differences between channels at σ = 1 and at 2 to 8.
+    Colours share their ridges and edges, whereas separate recordings each have their own.
     """
     levels, spreads = np.array(exposure).T[..., None, None]
     spreads = np.sqrt(np.mean(spreads**2)) if colour else spreads
@@ -44,7 +44,7 @@ def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndar
             *(smooth[0], smooth[0], smooth[1], *shapes[0][:2], *shapes[1][:2]),
             *(smooth[2], smooth[3], *shapes[2], *shapes[3]),
             *(np.sqrt(np.maximum(squares[n] - grey[n] ** 2, 0) + 1e-4) for n in (1, 2, 3)),
-            *(smooth[n][:-1] - grey[n] for n in (1, 2, 3) if colour),
+            *(smooth[n][:-1] - grey[n] for n in range(4) if colour),
         ]
     )
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -76,19 +77,20 @@ class PixelFeatures:
 
         The features are the mean root shares in each window, followed by the filters.
         """
+        from scipy.sparse import csr_array
+
         down, across = map(self.pooling, places.T, pixels.shape[1:])
         counts = np.zeros((len(places), self.texture.width), np.float32)
         roots = np.zeros((len(places), len(WINDOW_FACTORS), self.texture.width), np.float32)
         totals = np.zeros((*roots.shape[:2], 1), np.float32)
-        for (rows, columns), own_counts, own_roots, filled in self._cells(pixels):
-            near = np.flatnonzero(down[-1][:, rows].any(1) & across[-1][:, columns].any(1))
+        wanted = down[-1].T @ across[-1] > 0
+        for (rows, columns), own_counts, own_roots, filled in self._cells(pixels, wanted):
             for number, factor in enumerate(WINDOW_FACTORS):
-                weights = down[number][near, rows, None] * across[number][near, None, columns]
-                weights = weights.reshape(len(near), len(filled))
-                roots[near, number] += weights @ own_roots
-                totals[near, number] += weights @ filled
+                weights = csr_array(down[number][:, rows] * across[number][:, columns])
+                roots[:, number] += weights @ own_roots
+                totals[:, number] += weights @ filled
                 if factor == 1:
-                    counts[near] += weights @ own_counts
+                    counts += weights @ own_counts
         responses = filters.filter_bank(pixels, exposure, self.texture.colour)[:, *places.T]
         means = (roots / totals.clip(min=1e-6)).reshape(len(places), -1)
         return counts * (totals[:, 0] > 0), np.hstack([means, responses.T])
@@ -100,14 +102,14 @@ class PixelFeatures:
         """
         shape = [math.ceil(side / self.cell) for side in pixels.shape[1:]]
         found = np.empty((axes.shape[1] + 1, *shape), np.float32)
-        for box, _, roots, filled in self._cells(pixels):
-            found[:, *box] = np.hstack([roots @ axes, filled]).T.reshape(found[:, *box].shape)
+        for cells, _, roots, filled in self._cells(pixels, np.ones(shape, bool)):
+            found[:, *cells] = np.hstack([roots @ axes, filled]).T
         return found
 
     def _cells(
-        self, pixels: np.ndarray
-    ) -> Iterator[tuple[Box, np.ndarray, np.ndarray, np.ndarray]]:
-        """Boxes of cells with their counts, their weighted root shares, and their weights.
+        self, pixels: np.ndarray, wanted: np.ndarray
+    ) -> Iterator[tuple[Any, np.ndarray, np.ndarray, np.ndarray]]:
+        """The wanted cells, some at a time: their places, counts, weighted root shares and weights.
 
         A cell weighs the share of its pixels that have codes. The plane is mirrored at its edges,
         or the cells there would have fewer codes, and so look like another texture.
@@ -117,17 +119,18 @@ class PixelFeatures:
             pixels = np.ma.filled(pixels.astype(np.promote_types(pixels.dtype, "f4")), np.nan)
         rims = [(margin, margin + -side % cell) for side in pixels.shape[1:]]
         padded = np.pad(np.asarray(pixels), [(0, 0), *rims], "reflect")
-        shape = [math.ceil(side / cell) for side in pixels.shape[1:]]
         most = max(4, min(512 // cell, math.isqrt(2**22 // self.texture.width)))
-        height, width = (math.ceil(n / math.ceil(n / most)) for n in shape)
-        for tile in cut(shape, 0, size=(height, width)):
+        height, width = (math.ceil(n / math.ceil(n / most)) for n in wanted.shape)
+        for tile in cut(wanted.shape, 0, size=(height, width)):
+            if not (own := wanted[tile.box]).any():
+                continue
             window = [slice(span.start * cell, span.stop * cell + 2 * margin) for span in tile.box]
-            down, across = (span.stop - span.start for span in tile.box)
-            slots = np.arange(down * across, dtype=np.int32).reshape(down, across)
+            slots = np.where(own, own.cumsum().reshape(own.shape) - 1, -1).astype(np.int32)
             slots = slots.repeat(cell, axis=1).repeat(cell, axis=0)
-            core = slice(margin, margin + down * cell), slice(margin, margin + across * cell)
-            counts = self.texture.tally(padded[:, *window], None, core, slots, down * across)
+            core = slice(margin, margin + len(slots)), slice(margin, margin + slots.shape[1])
+            counts = self.texture.tally(padded[:, *window], None, core, slots, int(own.sum()))
             counts = self.texture.finish(counts)
             filled = counts[:, :bins].sum(axis=1, keepdims=True) / (2 * cell**2)
             roots = counts * (filled / (2 * cell**2))
-            yield tile.box, counts, np.sqrt(roots, out=roots), filled
+            places = [at + span.start for at, span in zip(own.nonzero(), tile.box, strict=True)]
+            yield places, counts, np.sqrt(roots, out=roots), filled
