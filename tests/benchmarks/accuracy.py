@@ -1,6 +1,6 @@
-"""Every figure of docs/accuracy.md: python tests/benchmarks/accuracy.py DATA [PART ...]
+"""Whole images and discs: python tests/benchmarks/accuracy.py DATA [PART ...]
 
-The parts are scores, confidence, invariance, sizes, nuclei, maps and ablation. DATA holds the
+The parts are scores, confidence, invariance, sizes, maps and ablation. DATA holds the
 public data sets that the page lists.
 """
 
@@ -13,18 +13,18 @@ from unittest.mock import patch
 import imageio.v3 as iio
 import numpy as np
 import pandas as pd
-from mldcbp.features.multiscale import MultiScale
-from skimage.segmentation import expand_labels
 from speed import our_map, peer_map
 
 import mldcbp
 from mldcbp import TextureClassifier
-from mldcbp.classifier import embedding, metric
-from mldcbp.classifier.examples import Examples, region_examples
+from mldcbp.classifier import metric
+from mldcbp.classifier.arrays import ArrayReading, whole_images
 from mldcbp.classifier.svm import PairwiseSVM
 from mldcbp.core.image import to_grey
 from mldcbp.evaluation.scoring import score
-from mldcbp.evaluation.splits import Splits, choose_splits
+from mldcbp.evaluation.splits import Protocol, Splits
+from mldcbp.features import hellinger
+from mldcbp.features.families.texture import Texture
 
 DATA = Path(sys.argv[1])
 TRIALS = [
@@ -47,7 +47,8 @@ def dataset(name):
 
 @cache
 def measured(name, **options):
-    return TextureClassifier(**options).measure(dataset(name).images, dataset(name).classes)
+    images = whole_images(dataset(name).images, ArrayReading(None), dataset(name).classes)
+    return TextureClassifier(**options).measure(images)
 
 
 def splits_of(name, how):
@@ -56,9 +57,7 @@ def splits_of(name, how):
         how if isinstance(how, int) else None,
         data.groups if how == "slide" else None,
     )
-    return choose_splits(
-        data.classes, splits=100, train_size=0.5, per_class=per_class, groups=groups, seed=0
-    )
+    return Protocol(per_class=per_class).divide(data.classes, groups)
 
 
 def trial(name, how, **options):
@@ -129,42 +128,16 @@ def sizes():
     strip, classes = np.hstack(list(data.images)), dict(enumerate(data.classes, 1))
     discs = {d: np.hstack([(radius <= d / 2) * n for n in classes]) for d in diameters}
     print("| brodatz discs, trained on | tested on 12 | 20 | 40 | 200 |")
-    for preset in ("default", "paper"):
+    for options in ({}, {"features": ["texture"]}, {"preset": "paper"}):
         for trained in diameters:
-            model = TextureClassifier(preset).fit_regions(
+            model = TextureClassifier(**options).fit_regions(
                 strip, discs[trained], dict(list(classes.items())[::2])
             )
             right = [
                 model.predict_regions(strip, discs[d])["predicted"] == data.classes
                 for d in diameters
             ]
-            show(f"{preset}, {trained}", [found[1::2].mean() for found in right])
-
-
-def nuclei():
-    table, folder = pd.read_csv(DATA / "nuclei/classes.csv"), DATA / "nuclei"
-    print("| nuclei, balanced | half | whole images held out |")
-    for options, grown in (({"preset": "paper"}, 0), ({}, 0), ({"brightness": True}, 0), ({}, 2)):
-        model, parts = TextureClassifier(**options), []
-        for name, rows in table.groupby("file"):
-            image = mldcbp.read_image(folder / "images" / name).image
-            labels = mldcbp.read_labels((folder / "labels" / name).with_suffix(".tif"))
-            labels = expand_labels(labels, grown)
-            part = region_examples(
-                model.intake_for(image), image, labels, dict(rows[["label", "class"]].to_numpy())
-            )
-            parts.append(replace(part, groups=np.full(len(part), name)))
-        examples = Examples.join(parts)
-        splits = [
-            choose_splits(
-                examples.classes, splits=100, train_size=0.5, per_class=None, groups=groups, seed=0
-            )
-            for groups in (None, examples.groups)
-        ]
-        show(
-            f"{options}, grown by {grown}",
-            [score(model, examples, some).balanced_accuracy for some in splits],
-        )
+            show(f"{options}, {trained}", [found[1::2].mean() for found in right])
 
 
 def tissue_mosaic(truth, seed):
@@ -198,10 +171,14 @@ def maps():
 
 
 @dataclass(frozen=True, kw_only=True)
-class Without(MultiScale):
-    """The default recipe less some kinds of histogram."""
+class Without(Texture):
+    """The texture family less some kinds of histogram."""
 
     dropped: tuple[str, ...]
+
+    @classmethod
+    def blocks(cls, settings):
+        return []
 
     @property
     def kinds(self):
@@ -215,12 +192,10 @@ def ablation():
         shares = []
         for name, how in trials:
             examples = measured(name, **options)
-            whole = examples.intake.recipe
-            counts = examples.counts.reshape(-1, *whole.layout)[
-                :, :, ~np.isin(whole.kinds, dropped)
-            ]
-            intake = replace(examples.intake, recipe=Without(**vars(whole), dropped=dropped))
-            examples = replace(examples, counts=counts.reshape(len(counts), -1), intake=intake)
+            (whole,), (counts,) = examples.spec.families, examples.features
+            counts = counts.reshape(-1, *whole.layout)[:, :, ~np.isin(whole.kinds, dropped)]
+            spec = replace(examples.spec, families=(Without(**vars(whole), dropped=dropped),))
+            examples = replace(examples, features=[counts.reshape(len(counts), -1)], spec=spec)
             shares.append(score(TextureClassifier(), examples, splits_of(name, how)).accuracy)
         show(label, shares)
 
@@ -232,8 +207,8 @@ def ablation():
     row("the squared contrast weight", ("contrast²",))
     row("channel differences", ("colour",))
     for label, module, constant, value in (
-        ("blending of scales", embedding, "_BLEND", 0.0),
-        ("the discount of coarse scales", embedding, "_COARSE_DISCOUNT", 0.0),
+        ("blending of scales", hellinger, "_BLEND", 0.0),
+        ("the discount of coarse scales", hellinger, "_COARSE_DISCOUNT", 0.0),
         ("damping", metric, "_HALVING_SHARE", 1e6),
     ):
         with patch.object(module, constant, value):
@@ -262,7 +237,6 @@ if __name__ == "__main__":
         "confidence",
         "invariance",
         "sizes",
-        "nuclei",
         "maps",
         "ablation",
     ):

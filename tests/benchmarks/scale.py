@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-MOST_MEGABYTES = 2000
+MOST_MEGABYTES = 1000
 #: What a batch may hold for each further file: its name and its paths, but none of its pixels.
 MOST_KILOBYTES_PER_FILE = 2
 REGION_PITCH = 63  # 100,000 regions fit into 20,000×20,000 pixels, and many straddle tiles

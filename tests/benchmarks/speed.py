@@ -4,6 +4,7 @@ With the data folder, the photograph is a real texture mosaic and the dark image
 fluorescence image; without it, both come from scikit-image.
 """
 
+import itertools
 import os
 import resource
 import subprocess
@@ -15,13 +16,11 @@ from pathlib import Path
 import imageio.v3 as iio
 import numpy as np
 import skimage.data
-from mldcbp.features.multiscale import MultiScale
-from mldcbp.features.recipe import image_counts
 from skimage.feature import local_binary_pattern, multiscale_basic_features
+from skimage.measure import regionprops_table
 from sklearn.ensemble import RandomForestClassifier
 
 import mldcbp
-from mldcbp.core.image import as_image
 from mldcbp.layers.samples import make_tissue
 
 SIDE = 2048
@@ -114,12 +113,32 @@ def histograms(photograph, dark):
             seconds(lambda: np.bincount(uniform_lbp_uint8(photograph, 8, 1).ravel()), 3),
         )
 
-    small = photograph[:512, :512].copy()
-    default = seconds(lambda: image_counts(MultiScale(), as_image(small)))
+
+def predictions(photograph, data):
+    def report_images(name, images):
+        model = mldcbp.TextureClassifier(channel_axis=-1).fit(images[:8], list("ab" * 4))
+        greys = [np.atleast_3d(image)[..., 0].copy() for image in images]
+        peer = seconds(lambda: [local_binary_pattern(grey, 8, 1) for grey in greys], 3)
+        report(f"predict, {name}", seconds(lambda: model.predict(images), 10), peer)
+        one = seconds(lambda: model.predict(images[:1]))
+        report("predict, one of those", one, peer / len(images))
+
+    corners = itertools.product(range(0, SIDE - 512, 400), repeat=2)
+    report_images("16 of 512×512, grey", [photograph[y:, x:][:512, :512] for y, x in corners])
+    if not data:
+        return
+    report_images("100 RGB tiles", list(mldcbp.load_dataset(Path(data, "kather")).images[::8]))
+
+    folder = Path(data, "objects", "consep")
+    image, labels = (iio.imread(folder / part / "test_01.png") for part in ("images", "labels"))
+    classes = {label: label % 3 for label in np.unique(labels)[1:61].tolist()}
+    model = mldcbp.TextureClassifier(channel_axis=-1).fit_regions(image, labels, classes)
+    shape = "area", "perimeter", "axis_major_length", "axis_minor_length", "solidity"
+    measures = *shape, "intensity_mean", "intensity_std"
     report(
-        "default features, 512×512, against LBP alone",
-        default,
-        seconds(lambda: local_binary_pattern(small, 8, 1)),
+        "predict_regions, 865 nuclei, against regionprops_table",
+        seconds(lambda: model.predict_regions(image, labels), 10),
+        seconds(lambda: regionprops_table(labels, image, measures), 5),
     )
 
 
@@ -137,6 +156,7 @@ def main(data=None):
     image, scribbles = tiled(image), tiled(scribbles)
     print(f"{'':<58}{'ours':>13}{'peer':>13}{'ratio':>10}")
     histograms(image, tiled(dark))
+    predictions(image, data)
     ours = seconds(lambda: our_map(image, scribbles), 5)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     for name, jobs in (("a forest on every core", -1), ("a forest on one core", 1)):

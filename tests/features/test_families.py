@@ -82,9 +82,10 @@ def test_exposure_changes_nothing_unless_brightness_is_asked_for(gain, offset, w
         assert abs(values - whole[family]).sum() < 2e-3 * abs(values).sum(), family
 
 
-def test_missing_pixels_give_no_missing_values():
+@pytest.mark.parametrize("gap", [np.nan, np.finfo(np.float32).min])
+def test_missing_pixels_give_no_missing_values(gap):
     image = IMAGE.astype(np.float32)
-    image[::23, ::19] = image[:120] = np.nan
+    image[::23, ::19] = image[:120] = gap
     features = measure(FAMILIES, image)
     assert all(np.isfinite(values).all() and values.any() for values in features)
     assert not any(v[0].any() for f, v in zip(FAMILIES, features, strict=True) if f.name == "edge")

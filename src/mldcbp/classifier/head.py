@@ -188,10 +188,11 @@ def _weighted(block: Block, distances: np.ndarray, plain: np.ndarray, targets: n
     apart, same = distances[pairs], (targets[:, None] == targets)[pairs]
     mean, deviation, share = float(apart.mean()), float(apart.std()), float(same.mean())
     correlation = 0.0
-    if deviation > 1e-6 * mean and share:
+    if min(mean, deviation) > 1e-6 and share:  # less is rounding error
         correlation = (mean - float(apart[same].mean())) / deviation * (share / (1 - share)) ** 0.5
     weight = (max(correlation, 0) + _LEAST_WEIGHT) * float(block.known.mean())
-    return replace(block, weight=weight, scales=(mean or 1.0, float(plain[pairs].mean()) or 1.0))
+    scale, plain_scale = (m if m > 1e-6 else 1.0 for m in (mean, float(plain[pairs].mean())))
+    return replace(block, weight=weight, scales=(scale, plain_scale))
 
 
 def _balance(targets: np.ndarray) -> np.ndarray:

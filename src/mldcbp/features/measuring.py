@@ -19,7 +19,7 @@ from mldcbp.features.family import FeatureFamily, Patch
 Features = list[np.ndarray]
 #: Some labels, and their features.
 Measured = tuple[np.ndarray, Features]
-_NUMBERS_PER_JOB, _LEAST_BAND = 2**24, 200
+_NUMBERS_PER_JOB, _REGIONS_PER_JOB, _LEAST_BAND = 2**24, 4096, 200
 
 
 def measure_regions(
@@ -41,7 +41,7 @@ def measure_regions(
     ]
     used = [family for family, is_usable in zip(families, usable, strict=True) if is_usable]
     margin = max((family.margin for family in used), default=0)
-    most = max(1, _NUMBERS_PER_JOB // sum(family.width for family in families))
+    most = int(np.clip(_NUMBERS_PER_JOB // sum(f.width for f in families), 1, _REGIONS_PER_JOB))
     work = [
         (index, sections, *piece)
         for index in frame

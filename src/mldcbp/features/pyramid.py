@@ -10,6 +10,8 @@ from mldcbp.core.jit import inlined, kernel
 from mldcbp.descriptors.base import plain_pixels
 
 SCALES = (1, 2, 4, 8, 16, 32)
+# No instrument gives more, but programs mark gaps with the largest float, whose sums overflow.
+_NO_DATA = 2.0**100
 
 
 def single_precision(
@@ -22,10 +24,13 @@ def single_precision(
     """
     pixels, missing = plain_pixels(window)
     offset = 0
-    if pixels.itemsize > 1 and pixels.dtype != np.float32:
+    if pixels.itemsize > 1:
         known = pixels if missing is None or missing.all() else pixels[~missing]
         low, high = known.min(), known.max()
-        if abs(float(low)) > 1000 * (float(high) - float(low)) > 0:
+        if max(-float(low), float(high)) > _NO_DATA:
+            return single_precision(np.ma.masked_outside(window, -_NO_DATA, _NO_DATA), spare)
+        # In float32 those digits are lost already, and the offset tells how many.
+        if abs(float(low)) > 1000 * (float(high) - float(low)) > 0 and pixels.dtype != np.float32:
             pixels, offset = pixels - low, low
     narrow = np.empty((len(pixels) + spare, *pixels.shape[1:]), np.float32)
     narrow[: len(pixels)] = pixels
