@@ -1,0 +1,186 @@
+"""A folder of images in the viewer: stepping through it, its results, and going on another day."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from command_line import run
+from napari.components import ViewerModel
+from textures import cells, mosaic
+
+import mldcbp
+from mldcbp.io.tables import read_table
+from mldcbp.project import recovery
+
+_, LABELS, CLASSES = cells()
+EXAMPLES = {n: CLASSES[n] for n in range(1, 7)}
+CALIBRATED = {"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um"}}
+
+
+@pytest.fixture
+def plate(tmp_path):
+    for seed, name in enumerate(["A1_1", "A1_2", "B1_1"]):
+        (tmp_path / "plate").mkdir(exist_ok=True)
+        tifffile.imwrite(tmp_path / f"plate/{name}.tif", cells(seed=seed)[0], **CALIBRATED)
+        tifffile.imwrite(tmp_path / f"plate/{name}_labels.tif", LABELS)
+    return tmp_path / "plate"
+
+
+@pytest.fixture
+def begun(space, plate):
+    assert space.open_folder(plate) == 3
+    space.annotate("A1_1", "A1_1 objects", EXAMPLES)
+    space.train()
+
+
+def test_the_viewer_the_arrays_and_the_command_line_give_one_table(space, plate, begun, tmp_path):
+    space.group_by_name("^[^_]+")
+    space.export(tmp_path / "viewer.csv", measures=True)
+    space.export_shares(tmp_path / "viewer shares.csv")
+    classes = pd.DataFrame(
+        {"file": "A1_1.tif", "label": EXAMPLES.keys(), "class": EXAMPLES.values()}
+    )
+    classes.to_csv(tmp_path / "classes.csv", index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path)
+        run("train plate --regions plate --table classes.csv -o m.mldcbp")
+        run(
+            "predict m.mldcbp plate --table classes.csv --group-pattern ^[^_]+ --measures "
+            "-o command.csv --summary 'command shares.csv'"
+        )
+    for name in (".csv", " shares.csv"):
+        seen, commanded = (pd.read_csv(tmp_path / (way + name)) for way in ("viewer", "command"))
+        pd.testing.assert_frame_equal(seen, commanded, atol=1e-4)
+    model = mldcbp.TextureClassifier().fit_regions(cells()[0], LABELS, EXAMPLES, pixel_size=0.5)
+    expected = model.predict_regions(cells(seed=2)[0], LABELS, pixel_size=0.5)
+    seen = space.table().query("file == 'B1_1.tif'").reset_index(drop=True)
+    pd.testing.assert_frame_equal(
+        seen.drop(columns=["file", "group", "annotated"]), expected, atol=1e-4
+    )
+
+
+def test_one_image_is_open_at_a_time_and_is_classified_as_it_appears(viewer, space, begun):
+    space.next_image()
+    assert [layer.name for layer in viewer.layers] == [
+        "A1_2",
+        "A1_2 objects",
+        "A1_2 objects predicted",
+    ]
+    space.next_image(-1)
+    assert viewer.layers["A1_1 objects"].features["class"][1:7].tolist() == list(EXAMPLES.values())
+
+
+def test_rows_of_closed_images_can_be_corrected_and_visited(viewer, space, begun):
+    space.correct(space.table().query("file == 'B1_1.tif' and label == 9"), "odd")
+    assert space.table().query("annotated == 'odd'")["label"].tolist() == [9]
+    space.go_to("B1_1.tif", label=9)
+    assert viewer.layers["B1_1 objects"].get_value(viewer.scene.camera.center[-2:], world=True) == 9
+
+
+def test_a_spot_check_is_blind_is_not_trained_on_and_is_saved(space, begun, tmp_path):
+    sample = space.start_spot_check(20)
+    assert list(sample) == ["file", "plane", "label"]
+    for place, label in enumerate(sample["label"]):
+        check = space.judge([place], CLASSES[label] if place else "debris")
+    assert check.accuracy().value == pytest.approx(0.95, abs=0.06)
+    assert space.project.example_counts().total() == 6
+    space.save_examples(tmp_path / "e")
+    later = mldcbp.workspace(viewer := ViewerModel())
+    later.open_examples(tmp_path / "e")
+    later.train()
+    assert "Spot check" in later.export(tmp_path / "report.html").read_text("utf-8")
+    assert "A1_1" in viewer.layers
+
+
+@pytest.mark.parametrize("moved", ["nothing", "everything", "the images"])
+def test_another_day_brings_back_the_layers_the_score_and_the_table(
+    space, plate, begun, moved, tmp_path
+):
+    space.next_image()
+    space.annotate("A1_2", "A1_2 objects", {7: "fine", 8: "fine", 9: "streaked"})
+    space.set_group("A1_2", "mouse 2")
+    score, table, saved = space.train(), space.table(), tmp_path / "e"
+    space.save_examples(saved)
+    if moved != "nothing":
+        (tmp_path / "new").mkdir()
+        shutil.move(plate, tmp_path / "new")
+    saved = shutil.move(saved, tmp_path / "new") if moved == "everything" else saved
+
+    later = mldcbp.workspace(viewer := ViewerModel())
+    if moved == "the images":
+        assert len(later.open_examples(saved)) == 3
+    assert not later.open_examples(
+        saved, folder=tmp_path / "new" if moved == "the images" else None
+    )
+    assert [layer.name for layer in viewer.layers][:2] == ["A1_2", "A1_2 objects"]
+    assert str(later.train()) == str(score)
+    pd.testing.assert_frame_equal(later.table(), table, atol=1e-4)
+
+
+def test_a_file_that_was_replaced_is_not_taken_for_the_annotated_one(space, plate, begun, tmp_path):
+    space.save_examples(tmp_path / "e")
+    tifffile.imwrite(plate / "A1_1.tif", cells(seed=9)[0], **CALIBRATED)
+    later = mldcbp.workspace(viewer := ViewerModel())
+    later.open_examples(tmp_path / "e")
+    assert later.train().accuracy == 1
+    assert not viewer.layers
+    assert "no longer holds the same pixels" in later.table()["note"][0]
+
+
+def test_an_image_that_fails_keeps_a_row_with_the_reason(space, plate, begun, tmp_path):
+    (plate / "B1_1.tif").write_bytes(b"II")
+    table = read_table(space.export(tmp_path / "t.csv"))
+    assert table["file"].value_counts().tolist() == [24, 24, 1]
+    assert "B1_1.tif" in table["note"].iat[-1]
+
+
+def test_unsaved_examples_leave_a_recovery_copy_until_they_are_saved(space, begun, tmp_path):
+    space.recovery.write(wait=True)
+    assert not recovery.abandoned()  # its viewer is still running
+    space.recovery.close()
+    (copy,) = recovery.abandoned()
+    later = mldcbp.workspace(viewer := ViewerModel())
+    later.open_examples(copy)
+    assert (later.project.example_counts().total(), len(viewer.layers)) == (6, 3)
+    space.save_examples(tmp_path / "e")
+    assert not recovery.abandoned()
+
+
+def test_exported_maps_are_all_of_the_present_model_and_names(viewer, space):
+    pixels, _, scribbles = mosaic()
+    strokes = space.strokes(viewer.add_image(pixels, name="a"))
+    strokes.data[:] = scribbles
+    space.train()
+    space.predict_map(viewer.add_image(pixels.copy(), name="b"))
+    strokes.data = np.where(scribbles == 2, 1, scribbles)
+    space.train("a", strokes)
+    space.rename_class("class 1", "stroma")
+    space.change_class("class 3", background=True)
+    viewer.layers.remove("b")
+    first, second = (rows.set_index("class") for _, rows in space.table().groupby("file"))
+    assert first["pixels"].to_dict() == second["pixels"].to_dict()
+    assert first["share"].dropna().to_dict() == {"stroma": 1}
+
+
+def test_a_map_can_be_confined_and_turned_into_objects(viewer, space):
+    pixels, _, scribbles = mosaic()
+    space.strokes(image := viewer.add_image(pixels)).data[:] = scribbles
+    space.train()
+    space.confine(image, viewer.add_shapes([[(0, 0), (19, 39)], [(100, 150), (129, 179)]]))
+    areas = space.table().query("pixels > 0")[["region", "class", "pixels"]]
+    assert areas.to_numpy().tolist() == [[1, "class 1", 800], [2, "class 3", 900]]
+    assert np.count_nonzero(space.objects_from_map(image, "class 3").data) == 900
+
+
+def test_strokes_on_a_slide_train_alike_from_the_saved_crops(viewer, space, tmp_path, monkeypatch):
+    monkeypatch.setattr("mldcbp.project.crops._MOST_PIXELS_KEPT_WHOLE", 0)
+    pixels, _, scribbles = mosaic(600)
+    space.strokes(viewer.add_image(pixels)).data[:] = scribbles
+    space.train()
+    space.save_examples(tmp_path / "e")
+    later = mldcbp.workspace(viewer := ViewerModel())
+    later.open_examples(tmp_path / "e")
+    later.train()
+    assert (later.model.predict_map(pixels) == space.model.predict_map(pixels)).mean() > 0.995
