@@ -6,7 +6,7 @@ from mldcbp.features.family import Patch
 from mldcbp.features.geometry import GAUSSIAN_REACH, Geometry, Samples
 from mldcbp.features.pooling import PooledCodes
 
-_SIGMA = 32
+_SIGMA = 48
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +17,7 @@ class SurroundingCodes(PooledCodes):
     radius = int(GAUSSIAN_REACH * _SIGMA) + 1
 
     def samples(self, patch: Patch, geometry: Geometry) -> Samples:
-        return geometry.around(_SIGMA, 5)  # an odd step does not keep time with JPEG's blocks
+        return geometry.around(_SIGMA, 7)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,4 +29,4 @@ class NeighbourCodes(SurroundingCodes):
     """
 
     def samples(self, patch: Patch, geometry: Geometry) -> Samples:
-        return geometry.around(_SIGMA, 3, patch.labels)
+        return geometry.around(_SIGMA, 4, patch.labels)
