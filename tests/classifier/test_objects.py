@@ -96,6 +96,13 @@ def test_rectangles_of_any_size_get_the_class_of_their_texture(by_texture):
         assert share_right(by_texture, *rectangles(side, 1)) == 1
 
 
+def test_a_model_without_texture_says_why_a_rectangle_has_no_class():
+    model = TextureClassifier(features=["shape"]).fit_regions(*field("shape"))
+    table = model.predict_regions(*rectangles(20, 0)[:2])
+    assert table["predicted"].isna().all()
+    assert table["note"].str.contains("needs the texture family").all()
+
+
 def test_the_ground_is_not_learnt_where_each_class_has_its_own_image():
     def scene(cell, ground, seed):
         labels = field("none", seed)[1]

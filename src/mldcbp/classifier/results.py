@@ -22,6 +22,7 @@ from mldcbp.features.measuring import Features, Measured, measure_regions
 from mldcbp.features.region_histograms import count_codes
 
 NO_AREA = "no area inside the image"
+NEEDS_TEXTURE = "a rectangle, a very large region or a cut one, which needs the texture family"
 #: Which region a row is about. A whole image has none of these.
 REGION_COLUMNS = (
     *("plane", "label", "centroid_row", "centroid_column", "area", "area_um2"),
@@ -100,7 +101,8 @@ def prediction_rows(
     prediction = Prediction(*map(np.concatenate, zip(*parts, strict=True)))
     if regions.track_axis is not None:
         prediction = _by_track(prediction, rows, regions.track_axis, regions.spanned_axes)
-    rows["note"] = _notes(prediction.confidence > 0, rows, spec.note(annotated.image))
+    cause = TOO_SMALL if spec.families[0].describes_images else NEEDS_TEXTURE
+    rows["note"] = _notes(prediction.confidence > 0, rows, spec.note(annotated.image), cause)
     own = describe_prediction(prediction, classes)
     if measures and regions.source is not None:
         picked = replace(annotated, image=spec.matching_channels(annotated.image))
@@ -218,8 +220,10 @@ def _describe(annotated: AnnotatedImage, frames: Sequence[Frame]) -> Columns:
     }
 
 
-def _notes(measured: np.ndarray, rows: Columns, about_scale: str) -> np.ndarray:
-    return np.where(measured, about_scale, np.where(rows["area"], TOO_SMALL, NO_AREA))
+def _notes(
+    measured: np.ndarray, rows: Columns, about_scale: str, cause: str = TOO_SMALL
+) -> np.ndarray:
+    return np.where(measured, about_scale, np.where(rows["area"], cause, NO_AREA))
 
 
 def _by_track(

@@ -15,28 +15,24 @@ from mldcbp.classifier import arrays, model_file, results
 from mldcbp.classifier.arrays import ArrayReading, Size
 from mldcbp.classifier.examples import Examples, check_classes
 from mldcbp.classifier.gathering import Loader, gather_examples
-from mldcbp.classifier.head import Head, HeadSettings, Prediction
+from mldcbp.classifier.head import Prediction
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.maps import Mapper, find_classes
-from mldcbp.classifier.metric import REDUCTIONS
+from mldcbp.classifier.presets import families_for, fit_head
 from mldcbp.classifier.strokes import at_working_resolution, fit_pixel_head, windows_to_keep
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.colours import default_colour
 from mldcbp.core.image import Image, ImageSequence
-from mldcbp.core.messages import Message, Option, naming
+from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.regions import Frame
-from mldcbp.descriptors import MLDCBP, Descriptor, get_descriptor
-from mldcbp.features.families import choose_families
-from mldcbp.features.families.paper import CodeCounts
+from mldcbp.descriptors import Descriptor
 from mldcbp.features.families.texture import Texture
-from mldcbp.features.family import FeatureFamily, FeatureSettings
 from mldcbp.features.measuring import Features, measure_image
 from mldcbp.features.windows import DEFAULT_WINDOW
 from mldcbp.segmentation.finder import ObjectFinder
 
-PRESETS = ("default", "paper")
 _VERSION = version("napari-mldcbp")
 
 
@@ -70,7 +66,7 @@ class TextureClassifier:
         A rule for γ in place of the preset's: "paper", "distances", "kim", "li", "libsvm" or
         "images".
     reduction : "pca" or "lda", optional
-        Project the features before the SVM.
+        Project the texture features before the SVM.
 
     Attributes
     ----------
@@ -82,7 +78,7 @@ class TextureClassifier:
     colours_ : list of str
         The colour of each class, as #rrggbb.
     feature_weights_ : dict
-        The share of each family in the fitted model.
+        The share of each family in the fitted model. One that it could not use is left out.
     gamma_ : float
     job_ : str
         What it was trained for: "images", "regions" or "maps". Empty if its file does not say.
@@ -239,7 +235,7 @@ class TextureClassifier:
         self.pixel_head_, self.background_ = fit_pixel_head(examples, targets), []
         few = windows_to_keep(examples) if self.pixel_head_ else slice(None)
         features = [values[few] for values in examples.features]
-        self.head_ = self.fit_head(examples.spec.families, features, targets[few])
+        self.head_ = fit_head(self, examples.spec.families, features, targets[few])
         self.classes_: np.ndarray = classes
         self.input_spec_ = examples.spec
         self.job_, self.window_ = examples.job, examples.window
@@ -263,7 +259,7 @@ class TextureClassifier:
         image = annotated.image
         picked = None if self.channels is None else tuple(map(int, self.channels))
         by_region = window is None and annotated.regions.source is not None
-        families = self._families(image.pick_channels(picked), by_region, window)
+        families = families_for(self, image.pick_channels(picked), by_region, window)
         spec = InputSpec(tuple(families), image.channels, picked, None, image.channel_names)
         if window is not None:
             by_pixel = self.preset == "default" and not (self.gamma or self.reduction)
@@ -423,47 +419,6 @@ class TextureClassifier:
     ) -> ArrayReading:
         channels = self._fitted().channels if fitted else None
         return ArrayReading(self.channel_axis, pixel_size, axes, channels)
-
-    def _families(self, image: Image, by_region: bool, window: int | None) -> list[FeatureFamily]:
-        if self.preset not in PRESETS:
-            raise ValueError(f"There is no preset {self.preset!r}. Choose from {PRESETS}.")
-        if self.reduction not in {None, *REDUCTIONS}:
-            raise ValueError(f"There is no reduction {self.reduction!r}. Choose from {REDUCTIONS}.")
-        descriptor = get_descriptor(self.descriptor or MLDCBP())
-        scales = tuple(sorted(map(int, self.scales)))
-        if self.preset == "paper":
-            options = self.orientation, self.brightness, self.colour, self.features
-            if any(options) or scales != Texture.scales:
-                cause = "features, scales, orientation, brightness and colour need "
-                raise ValueError(Message(cause, Option("preset", "default"), "."))
-            return [CodeCounts(descriptor=descriptor, channels=image.channels)]
-        if descriptor != MLDCBP():
-            cause = f"The descriptor {descriptor.name} needs "
-            raise ValueError(Message(cause, Option("preset", "paper"), "."))
-        if window is not None:  # a pattern wider than half the window would blur the boundaries
-            scales = tuple(scale for scale in scales if 8 * scale <= window) or scales[:1]
-        colour = image.rgb if self.colour is None else bool(self.colour)
-        settings = FeatureSettings(
-            image.channels, scales, bool(self.orientation), bool(self.brightness), colour
-        )
-        chosen = choose_families(self.features, settings)
-        return chosen if by_region else choose_families(["texture"], settings)
-
-    def fit_head(
-        self, families: Sequence[FeatureFamily], features: Features, targets: np.ndarray
-    ) -> Head:
-        embeddings: list[Any] = [
-            family.embedding.fit(family, values[known], targets[known])
-            for family, values in zip(families, features, strict=True)
-            for known in [values.any(axis=1)]
-        ]
-        if self.preset == "paper":
-            from mldcbp.classifier.auto_gamma import AutoGammaSVC  # loads scikit-learn
-
-            svc = AutoGammaSVC(gamma=self.gamma, reduction=self.reduction, bins=embeddings[0].bins)
-            return svc.fit(features[0], targets).head_
-        settings = HeadSettings(gamma=self.gamma or HeadSettings.gamma, reduction=self.reduction)
-        return Head.fit(embeddings, features, targets, settings)
 
     def _predict_images(
         self, images: Sequence[Any], pixel_size: Size, progress: Progress | None

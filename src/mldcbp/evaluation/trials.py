@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from mldcbp.classifier.presets import fit_head
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.evaluation.holdout import Holdout
@@ -50,7 +51,7 @@ def run_trial(
 
 def svm_learner(model: TextureClassifier, family: FeatureFamily, counts: np.ndarray) -> Learner:
     def learn(train: np.ndarray, targets: np.ndarray, test: np.ndarray) -> np.ndarray:
-        return model.fit_head([family], [counts[train]], targets).predict([counts[test]]).winners
+        return fit_head(model, [family], [counts[train]], targets).predict([counts[test]]).winners
 
     return learn
 
