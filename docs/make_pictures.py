@@ -82,10 +82,10 @@ def folders() -> None:
             folder.mkdir(parents=True, exist_ok=True)
             iio.imwrite(folder / f"{row}_{column}.png", image[box])
     scene = Scene(None, "Folders")
-    scene.widget.folder.set_path("cells")
+    scene.widget.learn.folder.value = "cells"
     scene.settle()
-    scene.press(scene.widget.evaluate_button)
-    scene.widget.score.matrix.cellClicked.emit(1, 1)
+    scene.press(scene.widget.learn.evaluate_button)
+    scene.widget.learn.score.matrix.cellClicked.emit(1, 1)
     scene.save("folders")
     scene.viewer.close()
 

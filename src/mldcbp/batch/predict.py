@@ -157,14 +157,14 @@ def typed(table: pd.DataFrame, model: TextureClassifier) -> pd.DataFrame:
     classes = {name: name for name in model.classes_.tolist()}
 
     def converted(name: str, cells: pd.Series) -> pd.Series:
-        if name in {"file", "group", "annotated", "note"}:
+        if name in {"file", "group", "annotated", "region_name", "note"}:
             return cells.fillna("").astype(str)
         if name in {"unfamiliar", "touches_border"}:
             return cells.isin([True, "True"])
-        if name in {"predicted", "plane"}:
-            convert = classes.get if name == "predicted" else parse_plane
+        if name in {"predicted", "class", "plane"}:
+            convert = parse_plane if name == "plane" else classes.get
             return pd.Series(list(map(convert, cells)), dtype=object)
-        if name in {"label", "area"}:
+        if name in {"label", "area", "pixels"}:
             return cells.convert_dtypes()
         return pd.to_numeric(cells).astype(float)
 

@@ -86,10 +86,12 @@ class Batch:
                     own = rows.take(places[name]) if name in places else self._notes([image])
                     yield ImageResult(name, own.reset_index(drop=True), self.failures.get(name))
 
-    def complete(self, progress: Progress | None = None) -> pd.DataFrame:
+    def complete(
+        self, progress: Progress | None = None, tile_progress: Progress | None = None
+    ) -> pd.DataFrame:
         """Run, and give the whole table. Images that failed come last."""
         tables = []
-        for images, rows, places in self._parts(progress, None):
+        for images, rows, places in self._parts(progress, tile_progress):
             empty = [i for i in images if i.name not in places and i.name not in self.failures]
             tables += [rows, self._notes(empty)] if empty else [rows]
         if self.output and self.skipped:

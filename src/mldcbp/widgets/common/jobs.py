@@ -15,6 +15,7 @@ from mldcbp.widgets.common.controls import Button, note, row
 
 #: What bad input raises. Anything else is our fault, and napari shows its traceback.
 REFUSALS = ValueError, TypeError, OSError, MemoryError
+REFUSAL_STYLE = "border-left: 3px solid #e5484d; padding-left: 4px"
 #: Given a job's result, it may return a message. With None, the last one stays.
 OnDone = Callable[[Any], str | None]
 _SECONDS_BEFORE_PROGRESS = 0.3
@@ -98,9 +99,7 @@ class JobBar(QWidget):
         standing = "" if failed else next(reversed(self._refusals.values()), "")
         self.failed = failed or bool(standing)
         self.message.setText(standing or text)
-        self.message.setStyleSheet(
-            "border-left: 3px solid #e5484d; padding-left: 4px" * self.failed
-        )
+        self.message.setStyleSheet(REFUSAL_STYLE * self.failed)
         self._show_message()
 
     def cure(self, topic: str) -> None:

@@ -1,108 +1,246 @@
-"""Applying a model to a folder, for one table."""
+"""Applying a model to a folder, for the job that it was trained for."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from qtpy.QtWidgets import QLineEdit, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QMenu, QTabWidget, QVBoxLayout, QWidget
 
-from mldcbp.batch.predict import predict_files
+from mldcbp.batch.applying import Application, Applied
 from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.classifier.texture import load_model
+from mldcbp.core.messages import Message, Option
+from mldcbp.datasets.listing import Listing
 from mldcbp.io.tables import write_table
 from mldcbp.layers.display import UNFAMILIAR
-from mldcbp.project.jobs import single
+from mldcbp.project.jobs import Steps
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, column, form, row
+from mldcbp.widgets.common.controls import Button, MenuButton, add_action, column, form, note, row
 from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.settings import fold
 from mldcbp.widgets.common.tables import FrameView
-from mldcbp.widgets.folders.path_field import PathField
+from mldcbp.widgets.folders.fields import ReadingFields, in_field_terms, path_field, shown_in, task
+from mldcbp.widgets.folders.listing_view import ListingView
+
+_SHOWN = ["file", "label", "predicted", "confidence", "class", "share", "note"]
+_INVITATION = "Choose a model and a folder of images. You will see what is to be done with them."
+_OVERWRITE = Option("overwrite", True)
 
 
 class ApplyPage(QWidget):
-    def __init__(self, dock: Dock, axes: QLineEdit) -> None:
+    def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self._project, self._jobs, self._axes = dock.project, dock.jobs, axes
-        self.model = PathField(
+        self._dock, self._jobs = dock, dock.jobs
+        self.model = path_field(
             "The one last trained",
             "A saved model. Leave it empty for the one last trained or opened.",
+            self._list,
             f"*{MODEL_SUFFIX}",
         )
-        self.folder = PathField(
-            "A folder of images", "Every image in it, and in the folders below, is classified."
+        self.folder = path_field(
+            "A folder of images", "Every image in it, and in the folders below.", self._list
         )
-        self.regions = PathField(
-            "Whole images", "A folder with a label image or an ROI file named like each image."
+        self.regions = path_field(
+            "As the model needs them",
+            "A folder with a label image or an ROI file named like each image.\nA model of cells "
+            "looks for them beside the images by itself.",
+            self._list,
         )
-        self.run_button = Button(
-            "Classify", "Give every image, or every region, a class.", self._run
+        self.output = path_field(
+            "A folder for the maps", "It gets each image's map, and areas.csv.", self._refresh
         )
-        self.save_button = Button("Save table…", "Save the table as CSV.", self._save)
-        self.results = FrameView("The class and the confidence of each image or region.")
-        self.table: pd.DataFrame | None = None
-        fields = form({"Model": self.model, "Images": self.folder, "Regions": self.regions})
+        self.reading = ReadingFields(self._list)
+        self.whole_images = controls.check_box(
+            "One class per image", "Even if the model learnt from cells or from strokes."
+        )
+        self.whole_images.toggled.connect(self._list)
+        self.plan = note(_INVITATION)
+        self.run_button = Button("Classify", "Do what the sentence above says.", self._run)
+        self.save_button = MenuButton("Save", "Save the results.", self._fill_save)
+        self.gallery_button = Button(
+            "Show results", "Open the images, and their gallery in the Results widget.", self._open
+        )
+        self.files, self.results = ListingView(), FrameView("Save the table for all its columns.")
+        self.views = QTabWidget()
+        self.views.addTab(self.files, "Files")
+        self.views.addTab(self.results, "Results")
+        paths = {
+            "Model": self.model,
+            "Images": self.folder,
+            "Regions": self.regions,
+            "Maps": self.output,
+        }
+        self._form = form({label: field.native for label, field in paths.items()})
+        advanced = fold("Advanced", column(form(self.reading.rows), self.whole_images))
+        buttons = row(self.run_button, self.save_button, self.gallery_button)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(
-            column(
-                fields, row(self.run_button, self.save_button), self.results, stretch=self.results
-            )
+            column(self._form, advanced, self.plan, buttons, self.views, stretch=self.views)
         )
-        for signal in (self.model.changed, self.folder.changed, dock.signals.changed):
-            signal.connect(self._refresh)
+        self.applied: Applied | None = None
+        self._planned: Application | None = None
+        self._trained = dock.project.model
+        dock.signals.changed.connect(self._on_project)
+        self.files.show_table(None)
         self._refresh()
+
+    def showEvent(self, event: Any) -> None:
+        self._on_project()
+
+    def _on_project(self) -> None:
+        """Every click in the Classifier trains anew, so a hidden page does not follow."""
+        if (
+            self.isVisible()
+            and self._dock.is_in_front
+            and self._trained is not self._dock.project.model
+        ):
+            self._trained = self._dock.project.model
+            if not self.model.value:
+                self._list()
 
     def _refresh(self) -> None:
-        no_model = (
-            ""
-            if self.model.value or self._project.model
-            else "Waiting for a model. Train one, or choose a file."
-        )
-        self.run_button.wait_for(
-            no_model or ("" if self.folder.value else "Waiting for a folder of images.")
-        )
-        self.save_button.wait_for(
-            "Waiting for results. Press Classify." if self.table is None else ""
-        )
+        maps = bool(self._planned and self._planned.makes_maps)
+        needs = {
+            "a model. Train one, or choose a file": self.model.value or self._dock.project.model,
+            "a folder of images": self.folder.value,
+            "the list of files": self._planned,
+            "a folder for the maps": not maps or self.output.value,
+        }
+        lacking = next((f"Waiting for {what}." for what, there in needs.items() if not there), "")
+        self._form.setRowVisible(self.output.native, maps)
+        self.run_button.setText("Map" if maps else "Classify")
+        self.run_button.wait_for(lacking)
+        for button in (self.save_button, self.gallery_button):
+            button.wait_for("" if self.applied else "Waiting for results.")
+
+    def _planning(self) -> Steps[Application | None]:
+        path, model, source = self.model.value, self._dock.project.model, self.folder.value
+        options = self.reading.options | {"regions": self.regions.value}
+        whole_images = self.whole_images.isChecked()
+        if path:
+            model = yield from task("Opening", lambda _: load_model(path))
+        return Application(model, source, whole_images, options) if model and source else None
+
+    def _list(self) -> None:
+        def steps() -> Steps[None]:
+            self._planned = None
+            self.files.show_table(None)
+            self.plan.setText(_INVITATION)
+            self._refresh()
+            if planned := (yield from self._planning()):
+                listing = yield from task("Listing", planned.listing)
+                yield from self.files.showing(listing)
+                self.views.setCurrentWidget(self.files)
+                self.plan.setText(_describe(planned, listing))
+                self._planned = planned
+                self._refresh()
+
+        self._jobs.start("plan", shown_in(self.plan, steps()), str)
 
     def _run(self) -> None:
-        path, trained, folder = self.model.value, self._project.model, self.folder.value
-        options: dict[str, Any] = {
-            "regions": self.regions.value,
-            "axes": self._axes.text().strip() or None,
-        }
+        def steps() -> Steps[str]:
+            if (planned := (yield from self._planning())) is None:
+                return ""
+            title = "Mapping" if planned.makes_maps else "Classifying"
+            work = partial(planned.run, self.output.value)
+            try:
+                applied = yield from task(title, work)
+            except (ValueError, FileExistsError) as error:
+                if _OVERWRITE not in Message.of(error).parts:
+                    raise
+                question = "That folder has other maps or areas of the same names. Replace them?"
+                if not controls.confirm(self, question):
+                    return "Nothing was replaced. Choose another folder for the maps."
+                applied = yield from task(title, partial(work, overwrite=True))
+            yield from self.files.showing(applied.listing)
+            return self._show(applied)
 
-        def work(progress: Any) -> pd.DataFrame:
-            model: Any = load_model(path) if path else trained
-            return predict_files(model, str(folder), progress=progress, **options)
+        self._jobs.start("apply", steps(), str)
 
-        self._jobs.start("apply", single("Classifying", work), self._show)
-
-    def _show(self, table: pd.DataFrame) -> str:
-        self.table = table
-        notes = table["note"].mask(table["unfamiliar"], UNFAMILIAR)
-        self.results.show_frame(
-            table.filter(["file", "label", "predicted", "confidence"]).assign(note=notes)
-        )
+    def _show(self, applied: Applied) -> str:
+        self.applied, table = applied, applied.table
+        shown = table.filter(_SHOWN)
+        if "unfamiliar" in table:
+            shown = shown.assign(note=table["note"].mask(table["unfamiliar"], UNFAMILIAR))
+        self.results.show_frame(shown)
         self.results.setColumnWidth(0, 110)
+        self.views.setCurrentWidget(self.results)
         self._refresh()
-        found = ", ".join(
-            f"{name} {count}" for name, count in table["predicted"].value_counts().head(10).items()
-        )
-        notes = [f"Found: {found}."] if found else []
-        if unfamiliar := table["unfamiliar"].sum():
-            notes.append(f"Unlike any example: {unfamiliar}.")
-        if len(failed := table[table["predicted"].isna()]):
-            notes.append(
-                f"Without a class: {len(failed)}, such as {failed['file'].iat[0]}: "
-                f"{failed['note'].iat[0]}"
-            )
-        return " ".join(notes)
+        return _findings(applied)
 
-    def _save(self) -> None:
-        table = self.table
-        if path := controls.ask_to_save(self, "Save the table", "classes", ".csv"):
+    def _fill_save(self, menu: QMenu) -> None:
+        if applied := self.applied:
+            table, summary = (partial(_write, t) for t in (applied.table, applied.summary))
+            for name, suffix, tip, write in (
+                ("table", ".csv", "A row for each image, region or area.", table),
+                (
+                    "summary",
+                    ".csv",
+                    "Each class's share, per image, per group and in all.",
+                    summary,
+                ),
+                (
+                    "report",
+                    ".html",
+                    "The shares, and a paragraph for your Methods.",
+                    applied.write_report,
+                ),
+            ):
+                text = f"{name.capitalize()} ({suffix[1:].upper()})…"
+                add_action(menu, text, tip, partial(self._save, name, suffix, write))
+
+    def _save(self, name: str, suffix: str, write: Callable[[Path], None]) -> None:
+        if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
+            steps = task("Writing", lambda _: write(path))
+            self._jobs.start("save", steps, lambda _: f"Saved {path.name}.")
+
+    def _open(self) -> None:
+        if applied := self.applied:
+            space = self._dock.workspace
+            if space.model is not applied.model:
+                space.model = applied.model
+                self.applied, self._trained = replace(applied, model=space.model), space.model
             self._jobs.start(
-                "save",
-                single("Writing", lambda _: write_table(table, path, overwrite=True)),
-                lambda _: f"Saved {path.name}.",
+                "open", space.open_listing.steps(applied.succeeded), self._show_gallery
             )
+
+    def _show_gallery(self, _: None) -> None:
+        self._dock.open_dock("Results")
+
+
+def _write(table: pd.DataFrame, path: Path) -> None:
+    write_table(table, path, overwrite=True)
+
+
+def _describe(planned: Application, listing: Listing) -> str:
+    images = listing.images
+    count = f"{len(images):,} image{'s' * (len(images) != 1)}"
+    problems = [Message.of(image.problem) for image in images if image.problem]
+    if len(problems) == len(images):
+        return in_field_terms(problems[0])
+    lacking = f" For {len(problems):,} there are none; the table says why." * bool(problems)
+    if planned.makes_maps:
+        return f"Map the classes in {count}{', within their regions' * listing.by_region}.{lacking}"
+    if finder := images[0].finder:
+        return f"Find {finder} in {count}, and give each a class."
+    if listing.by_region:
+        return f"Give a class to each region of {count}.{lacking}"
+    return f"Give one class to each of {count}."
+
+
+def _findings(applied: Applied) -> str:
+    totals = applied.summary[applied.summary["level"] == "all"].dropna(subset="share").head(10)
+    shares = ", ".join(
+        f"{name} {share:.0%}" for name, share in totals[["class", "share"]].to_numpy()
+    )
+    notes = [f"Found: {shares}."] if shares else []
+    if "unfamiliar" in applied.table and (unfamiliar := applied.table["unfamiliar"].sum()):
+        notes.append(f"Unlike any example: {unfamiliar:,}.")
+    for name, reason in list(applied.failures.items())[:1]:
+        cause = in_field_terms(reason).removeprefix(f"{name}: ")
+        notes.append(f"Failed: {len(applied.failures):,}, such as {name}: {cause}")
+    return " ".join(notes)
