@@ -1,6 +1,6 @@
 """Whole images and discs: python tests/benchmarks/accuracy.py DATA [PART ...]
 
-The parts are scores, confidence, invariance, sizes, maps and ablation. DATA holds the
+The parts are scores, confidence, invariance, sizes and ablation. DATA holds the
 public data sets that the page lists.
 """
 
@@ -10,10 +10,8 @@ from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
-import imageio.v3 as iio
 import numpy as np
 import pandas as pd
-from speed import our_map, peer_map
 
 import mldcbp
 from mldcbp import TextureClassifier
@@ -140,36 +138,6 @@ def sizes():
             show(f"{options}, {trained}", [found[1::2].mean() for found in right])
 
 
-def tissue_mosaic(truth, seed):
-    """Five kinds of tissue, each a patchwork of random tiles from any slide."""
-    data, random = dataset("kather"), np.random.default_rng(seed)
-    patchworks = []
-    for name in random.choice(list(data.counts), 5, replace=False):
-        tiles = random.choice(np.flatnonzero(data.classes == name), (4, 4), replace=False)
-        patchworks.append(
-            np.vstack([np.hstack([data.images[n] for n in row]) for row in tiles])[:512, :512]
-        )
-    return np.choose(truth[..., None] - 1, patchworks)
-
-
-def maps():
-    truth, scribbles = (
-        iio.imread(DATA / "mosaics" / name) for name in ("truth.png", "scribbles.png")
-    )
-    print("| pixels right | default | features and forest |")
-    for name, images in {
-        "mosaics": [iio.imread(path) for path in sorted((DATA / "mosaics/images").iterdir())],
-        "tissue": [tissue_mosaic(truth, seed) for seed in range(10)],
-    }.items():
-        show(
-            name,
-            [
-                np.mean([method(image, scribbles) == truth for image in images])
-                for method in (our_map, peer_map)
-            ],
-        )
-
-
 @dataclass(frozen=True, kw_only=True)
 class Without(Texture):
     """The texture family less some kinds of histogram."""
@@ -232,12 +200,5 @@ def ablation():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[2:] or (
-        "scores",
-        "confidence",
-        "invariance",
-        "sizes",
-        "maps",
-        "ablation",
-    ):
+    for part in sys.argv[2:] or ("scores", "confidence", "invariance", "sizes", "ablation"):
         globals()[part]()

@@ -6,7 +6,6 @@ fluorescence image; without it, both come from scikit-image.
 
 import itertools
 import os
-import resource
 import subprocess
 import sys
 import timeit
@@ -16,12 +15,10 @@ from pathlib import Path
 import imageio.v3 as iio
 import numpy as np
 import skimage.data
-from skimage.feature import local_binary_pattern, multiscale_basic_features
+from skimage.feature import local_binary_pattern
 from skimage.measure import regionprops_table
-from sklearn.ensemble import RandomForestClassifier
 
 import mldcbp
-from mldcbp.layers.samples import make_tissue
 
 SIDE = 2048
 
@@ -43,20 +40,6 @@ def tiled(image):
 
 def peer_lbp(image):
     return np.bincount(local_binary_pattern(image, 8, 1).astype(np.uint8).ravel(), minlength=256)
-
-
-def peer_map(image, scribbles, jobs=-1):
-    features = multiscale_basic_features(
-        image, sigma_min=1, sigma_max=16, channel_axis=-1 if image.ndim == 3 else None
-    )
-    forest = RandomForestClassifier(100, n_jobs=jobs, random_state=0)
-    forest.fit(features[scribbles > 0], scribbles[scribbles > 0])
-    return forest.predict(features.reshape(scribbles.size, -1)).reshape(scribbles.shape)
-
-
-def our_map(image, scribbles):
-    model = mldcbp.TextureClassifier(channel_axis=-1)
-    return model.fit_scribbles(image, scribbles).predict_map(image)
 
 
 def histograms(photograph, dark):
@@ -144,25 +127,13 @@ def predictions(photograph, data):
 
 def main(data=None):
     if data:
-        image, scribbles = (
-            iio.imread(Path(data, "mosaics", n)) for n in ("images/000.png", "scribbles.png")
-        )
+        image = iio.imread(Path(data, "mosaics", "images", "000.png"))
         dark = iio.imread(min(Path(data, "cho", "giantin").iterdir()))
     else:
-        image, scribbles = make_tissue()
-        image = image[..., 2]
-        dark = skimage.data.hubble_deep_field()[..., 0] // 16
-    # The same scene four times over in each direction, with strokes on every copy.
-    image, scribbles = tiled(image), tiled(scribbles)
+        image, dark = skimage.data.gravel(), skimage.data.hubble_deep_field()[..., 0] // 16
     print(f"{'':<58}{'ours':>13}{'peer':>13}{'ratio':>10}")
-    histograms(image, tiled(dark))
-    predictions(image, data)
-    ours = seconds(lambda: our_map(image, scribbles), 5)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    for name, jobs in (("a forest on every core", -1), ("a forest on one core", 1)):
-        peer = timeit.timeit(lambda jobs=jobs: peer_map(image, scribbles, jobs), number=1)
-        report(f"fit and map, against {name}", ours, peer)
-    print(f"Peak memory of this process before the forest: {peak:.0f} MB")
+    histograms(tiled(image), tiled(dark))
+    predictions(tiled(image), data)
     start = [[sys.executable, "-m", "mldcbp.cli", "--help"], [sys.executable, "-c", "import numpy"]]
     report(
         "mldcbp --help, against importing numpy",
