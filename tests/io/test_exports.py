@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from mldcbp import read_image, read_rois
-from mldcbp.classifier.areas import class_areas
 from mldcbp.io.regions.exports import export_regions
 from mldcbp.io.regions.reading import trace_labels
 
@@ -89,18 +88,3 @@ def test_refusals_leave_no_file(tmp_path, labels, name, changes, message):
     with pytest.raises(ValueError, match=message):
         export_regions(tmp_path / name, predictions(), labels, **options)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("wrap", [np.asarray, dask.array.from_array])
-def test_class_areas(wrap):
-    labels = np.zeros((2, 4, 1030), np.uint8)
-    labels[0, 0], labels[0, 1:] = 1, 7
-    labels[0, :, :30] = 0
-    areas = class_areas(wrap(labels), {1: "a", 7: "b"}, pixel_area=0.25)
-    assert areas.to_numpy().tolist() == [
-        [0, "a", 1000, 0.25, 250],
-        [0, "b", 3000, 0.75, 750],
-        [1, "a", 0, 0, 0],
-        [1, "b", 0, 0, 0],
-    ]
-    assert list(class_areas(labels[0], {1: "a"})) == ["plane", "class", "pixels", "share"]

@@ -32,10 +32,7 @@ def map_textures(
             help="Map only these, with areas for each: labels, a ROI file, or a folder of them."
         ),
     ] = None,
-    background: Annotated[
-        list[str] | None,
-        Option(metavar="CLASS", help="Leave this class out of the shares. It may be repeated."),
-    ] = None,
+    background: options.Background = None,
     min_area: Annotated[
         float,
         Option(min=0, help="Remove smaller islands: in µm², or in pixels without a pixel size."),

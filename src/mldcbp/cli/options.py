@@ -50,6 +50,10 @@ Seed = Annotated[int, Option(min=0, metavar="N", help="For samples and splits.")
 Channels = Annotated[
     str | None, Option(metavar="LIST", help="The channels to use, counted from 0, as in 0,2.")
 ]
+Background = Annotated[
+    list[str] | None,
+    Option(metavar="CLASS", help="Leave this class out of a map's shares. It may be repeated."),
+]
 Window = Annotated[
     int | None,
     Option(

@@ -23,9 +23,14 @@ def train(
     finding: Finding,
     scribbles: Annotated[
         Path | None,
-        Option(help="Learn a map from strokes: a label image, or a folder with one per image."),
+        Option(help="Learn a map from strokes: labels, QuPath annotations, or a folder of them."),
     ] = None,
     window: options.Window = None,
+    background: options.Background = None,
+    downsample: Annotated[
+        float | None,
+        Option(min=1, help="Map in pixels this many times as wide. By default, 1 but for slides."),
+    ] = None,
     reading: options.Reading,
     classifier: options.Classifier,
     running: options.Running,
@@ -39,13 +44,18 @@ def train(
       mldcbp train cells/ -o cells.mldcbp
       mldcbp train images/ --regions labels/ --table classes.csv -o nuclei.mldcbp
       mldcbp train slide.tif --scribbles strokes.tif -o tissue.mldcbp
+      mldcbp train slide.svs --scribbles slide.geojson --background Glass -o tissue.mldcbp
     """
     options.check_file(output, overwrite=running.overwrite)
     if scribbles and chosen != options.Examples(seed=chosen.seed):
         raise ValueError("--scribbles takes no --regions, --table, --by-plane or --sample.")
-    if window and not scribbles:
-        raise ValueError("--window is for --scribbles. Give it to `mldcbp map` instead.")
+    if (window or background) and not scribbles:
+        option = "--window" if window else "--background"
+        raise ValueError(f"{option} is for --scribbles. Give it to `mldcbp map` instead.")
+    if downsample and not scribbles:
+        raise ValueError("--downsample is for --scribbles. Leave it out.")
 
+    from mldcbp.classifier.maps import find_classes
     from mldcbp.datasets.training import fit_and_score, measure_scribbles
     from mldcbp.features.windows import DEFAULT_WINDOW
 
@@ -59,11 +69,14 @@ def train(
     with connected(running.scheduler), progress_bars() as bar:
         if scribbles:
             window = window or DEFAULT_WINDOW
-            examples, values, notes = measure_scribbles(model, listing, window, bar("Measuring"))
+            examples, values, notes = measure_scribbles(
+                model, listing, window, bar("Measuring"), downsample
+            )
         else:
             listed = choose_examples(listing, chosen, bar("Listing"))
             examples, notes = listed.measure(model, bar("Measuring"))
         score = fit_and_score(model, examples, values, bar("Scoring"))
+    model.background_ = find_classes(model.classes_, background or [])
     model.object_finder_ = listing.images[0].finder
     model.save(output, overwrite=running.overwrite)
     report, notes = (None, (*notes, score)) if isinstance(score, str) else (score, notes)

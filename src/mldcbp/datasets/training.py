@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from mldcbp.classifier.examples import MAX_EXAMPLES, TOO_SMALL, Examples, check_classes
+from mldcbp.classifier.gathering import Loader
+from mldcbp.classifier.strokes import at_working_resolution
 from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.regions import plane_name
@@ -101,14 +104,20 @@ def list_examples(listing: Listing, progress: Progress | None = None) -> ListedE
 
 
 def measure_scribbles(
-    model: TextureClassifier, listing: Listing, window: int, progress: Progress | None = None
+    model: TextureClassifier,
+    listing: Listing,
+    window: int,
+    progress: Progress | None = None,
+    downsample: float | None = None,
 ) -> tuple[Examples, dict[Any, int] | None, tuple[str, ...]]:
     """The examples of a listing whose regions are strokes, each class's value, and notes.
 
-    Classes are named as in the files of strokes, or else after their values.
+    Classes are named as in the files of strokes, or else after their values. The first image
+    sets the working resolution.
     """
     listing, notes = _with_regions(listing)
     loaders = [partial(image.load, strokes=True) for image in listing.images]
+    loaders[0] = partial(_at_working_resolution, loaders[0], downsample)
     paths = [image.regions for image in listing.images if image.regions]
     names: dict[int, str] = {}
     for path in filter(is_image_file, paths):
@@ -143,6 +152,11 @@ def fit_and_score(
         return str(reason)
     model.provenance_["score"] = report.accuracy
     return report
+
+
+def _at_working_resolution(load: Loader, downsample: float | None) -> AnnotatedImage:
+    annotated = load()
+    return replace(annotated, image=at_working_resolution(annotated.image, downsample))
 
 
 def _regions_in(image: ListedImage) -> tuple[list[tuple[TableKey, Any]], str]:
