@@ -35,7 +35,7 @@ def main():
     image, labels = (np.pad(a, (0, 2048 - len(a))) for a in (image, labels * (labels <= 5000)))
     viewer = napari.Viewer()
     viewer.window.resize(1366, 740)
-    for name in ("Classifier", "Code maps", "Histograms", "Folders"):
+    for name in ("Classifier", "Code maps", "Histograms", "Folders", "Results"):
         start = time.perf_counter()
         dock, _ = viewer.window.add_plugin_dock_widget("napari-mldcbp", name)
         print(f"Opening {name}: {time.perf_counter() - start:.2f} s")
@@ -49,17 +49,18 @@ def main():
     widget.train_button.click()
     print("First training: {:.2f} s, frozen {:.2f} s".format(*until(lambda: not widget.jobs.busy)))
 
-    canvas, sheet, results = viewer.window._qt_viewer.canvas.native, space.state.current, []
+    canvas, results = viewer.window._qt_viewer.canvas.native, []
+    predicted = viewer.layers["cells predicted"]
     for label in range(1001 + 1, 1001 + 11):
         viewer.scene.camera.center = np.argwhere(labels == label).mean(axis=0)
         widget.classes.choose((label - 1) % 3)
         QTest.qWait(300)
-        before, start = sheet.model, time.perf_counter()
+        before, start = predicted.data, time.perf_counter()
         QTest.mouseClick(
             canvas, Qt.MouseButton.LeftButton, pos=QPoint(canvas.width() // 2, canvas.height() // 2)
         )
         click = time.perf_counter() - start
-        _, stall = until(lambda before=before: sheet.model is not before)
+        _, stall = until(lambda before=before: predicted.data is not before)
         canvas.repaint()
         latency = time.perf_counter() - start
         results.append((latency, max(click, stall, until(lambda: not widget.jobs.busy)[1])))

@@ -49,4 +49,7 @@ def test_a_folder_with_copies(tmp_path):
         for copy in ("", " copy", " copy 2"):
             iio.imwrite(tmp_path / name / f"{number}{copy}.png", texture("coarse", seed=number))
     dataset = mldcbp.load_dataset(tmp_path)
-    assert mldcbp.evaluate(dataset.images, dataset.classes).accuracy < NEAR_CHANCE
+    assert (
+        mldcbp.evaluate(mldcbp.TextureClassifier(), dataset.images, dataset.classes).accuracy
+        < NEAR_CHANCE
+    )

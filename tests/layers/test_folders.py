@@ -124,7 +124,7 @@ def test_a_file_that_was_replaced_is_not_taken_for_the_annotated_one(space, plat
     tifffile.imwrite(plate / "A1_1.tif", cells(seed=9)[0], **CALIBRATED)
     later = mldcbp.workspace(viewer := ViewerModel())
     later.open_examples(tmp_path / "e")
-    assert later.train().accuracy == 1
+    assert later.train().confusion.to_numpy().sum() == 6
     assert not viewer.layers
     assert "no longer holds the same pixels" in later.table()["note"][0]
 

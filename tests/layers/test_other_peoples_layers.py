@@ -16,12 +16,15 @@ def examples_in(space, image, regions):
     return dict(zip(table["label"], table["annotated"], strict=True))
 
 
-def test_an_example_whose_object_is_gone_keeps_its_outline_and_still_counts(viewer, space, trained):
+def test_an_example_whose_object_is_gone_keeps_its_outline_and_still_counts(
+    viewer, space, trained, tmp_path
+):
     viewer.layers["cells"].data = np.where(LABELS > 1, 26 - LABELS, 0)
     assert space.train().confusion.to_numpy().sum() == 6
     assert examples_in(space, "image", "cells") == {26 - n: CLASSES[n] for n in range(2, 7)}
     (outline,) = viewer.layers["image examples without an object"].data
     assert outline.mean(axis=0) == pytest.approx((15.5, 15.5), abs=1)
+    assert space.export(tmp_path / "report.html").exists()
     space.click((16, 16))
     assert space.project.example_counts().total() == 5
 

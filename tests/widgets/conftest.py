@@ -1,8 +1,9 @@
 import threading
 
 import pytest
-from qtpy.QtCore import QPoint, Qt
+from qtpy.QtCore import QEvent, QPoint, Qt
 from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication, QLineEdit
 
 import mldcbp
 from mldcbp.widgets.common import controls
@@ -52,6 +53,19 @@ class User:
         assert action.isEnabled(), action.toolTip()
         action.trigger()
         self.wait(widget)
+
+    def add_classes(self, widget, *names):
+        for name in names:
+            self.press(widget, widget.add_button)
+            editor = [e for e in widget.classes.findChildren(QLineEdit) if e.isVisible()][-1]
+            QTest.keyClicks(editor, name)
+            QTest.keyClick(editor, Qt.Key.Key_Return)
+            self.wait(widget)
+        self.viewer.reset_view()
+
+    def delete_closed_widgets(self):
+        self.qtbot.wait(50)
+        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
     def key(self, key, modifier=Qt.KeyboardModifier.NoModifier):
         self.canvas.native.setFocus()

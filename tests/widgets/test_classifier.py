@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QLineEdit
 from textures import cells, mosaic
 
 import mldcbp
@@ -17,16 +16,6 @@ IMAGE, LABELS, CLASSES = cells()
 def add_cells(user):
     user.viewer.add_image(IMAGE, name="image")
     user.viewer.add_labels(LABELS.copy(), name="cells")
-
-
-def add_classes(user, widget, *names):
-    for name in names:
-        user.press(widget, widget.add_button)
-        editor = [e for e in widget.classes.findChildren(QLineEdit) if e.isVisible()][-1]
-        QTest.keyClicks(editor, name)
-        QTest.keyClick(editor, Qt.Key.Key_Return)
-        user.wait(widget)
-    user.viewer.reset_view()
 
 
 @pytest.mark.parametrize(
@@ -50,7 +39,7 @@ def test_train_works_on_the_first_click(user, sample, result, dock_first):
 def test_keys_and_clicks_annotate_and_retrain(user, dialogs):
     add_cells(user)
     widget = user.open("Classifier")
-    add_classes(user, widget, "fine 1", "coarse", "<b>x</b>")
+    user.add_classes(widget, "fine 1", "coarse", "<b>x</b>")
     for number in range(3):
         user.key(str(number + 1))
         user.drag((16, 16 + 32 * number))
@@ -81,7 +70,7 @@ def test_painting_makes_a_map(user):
     user.viewer.add_image(image, name="m")
     widget = user.open("Classifier")
     widget.picker.targets.setCurrentText("Every pixel, from new strokes")
-    add_classes(user, widget, "a", "b", "c")
+    user.add_classes(widget, "a", "b", "c")
     for number in range(3):
         user.key(str(number + 1))
         user.drag(*[(row, 32 + 64 * number) for row in (30, 90, 160)])
@@ -102,7 +91,7 @@ def test_drawn_shapes_take_a_class_by_a_click(user):
     widget = user.open("Classifier")
     shapes = user.viewer.add_shapes()
     user.wait(widget)
-    add_classes(user, widget, "a", "b")
+    user.add_classes(widget, "a", "b")
     for number in (0, 1, 3):
         shapes.mode = "add_rectangle"
         user.drag((6, 6 + 32 * number), (16, 16 + 32 * number), (26, 26 + 32 * number))

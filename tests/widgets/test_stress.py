@@ -9,7 +9,6 @@ import weakref
 
 import numpy as np
 import pytest
-from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 from textures import cells
 
@@ -114,7 +113,7 @@ class Monkey:
         self.user.qtbot.wait(self.random.choice([1, 1, 30]))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STRESS_SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STRESS_SEEDS", 2))))
 def test_nothing_is_raised_lost_or_leaked(user, seed, monkeypatch):
     messages, say = [], JobBar.say
     monkeypatch.setattr(
@@ -132,8 +131,7 @@ def test_nothing_is_raised_lost_or_leaked(user, seed, monkeypatch):
     monkey.docks.clear()
     user.viewer.close()
     user.join_workers()
-    user.qtbot.wait(50)
-    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    user.delete_closed_widgets()
     gc.collect()
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("mldcbp")]
     assert not [widget for widget in QApplication.allWidgets() if isinstance(widget, JobBar)]

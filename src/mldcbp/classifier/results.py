@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -195,7 +196,9 @@ def _in_order(rows: Columns, own: Columns, annotated: AnnotatedImage) -> Columns
     columns = _columns(list(own), by_region=regions.source is not None)
     if regions.source is None and len(regions.shape) > 2 and not regions.spanned_axes:
         columns.insert(2, "plane")
-    planes = np.fromiter(map(plane_name, rows["plane"]), object if regions.shape[3:] else int)
+    planes = np.fromiter(
+        map(cache(plane_name), rows["plane"]), object if regions.shape[3:] else int
+    )
     file, group = (np.full(len(planes), text, object) for text in (annotated.name, annotated.group))
     every = rows | own | {"file": file, "group": group, "plane": planes}
     return {name: every[name] for name in columns}

@@ -69,15 +69,15 @@ class AnnotatedImage:
         return np.array([given.get(label, others) for label in labels], object)
 
     def check_regions_exist(self) -> None:
-        present: set[RegionKey] = set()
+        present: dict[PlaneIndex | None, set[int]] = defaultdict(set)
         for frame in self.annotated_frames():
             labels = self.regions.objects(frame)["label"].tolist()
             for plane in (None, *(plane for plane in frame if plane in self._by_plane)):
-                present.update((plane, label) for label in labels)
+                present[plane].update(labels)
         if missing := [
             (*plane, label) if plane else label
             for plane, label in self.classes
-            if label is not None and (plane, label) not in present
+            if label is not None and label not in present[plane]
         ]:
             raise ValueError(f"There is no region {missing[:10]}. Give labels that exist.")
 

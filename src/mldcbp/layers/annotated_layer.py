@@ -38,6 +38,8 @@ class AnnotatedLayer:
         self.strokes: Labels | None = None
         #: While this is set, changes to the layers are our own.
         self.is_writing = False
+        #: How often the image has been moved, scaled or turned.
+        self.moves = 0
         #: The strokes that `strokes` holds.
         self._painted: list[Annotation] = []
         self._seen: dict[str, object] = {}

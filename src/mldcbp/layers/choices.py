@@ -26,7 +26,7 @@ def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]
     """Every choice, with its description."""
     labels, shapes = images.user_layers(Labels), images.user_layers(Shapes)
     found = [
-        (f"Objects of {own.name}", Target(Kind.REGION, own))
+        (f"Objects of {own.name.removesuffix(' objects')}", Target(Kind.REGION, own))
         for own in labels
         if not is_our_strokes(own)
     ]

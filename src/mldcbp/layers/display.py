@@ -53,14 +53,16 @@ class Display:
             self.refresh()
 
     @contextmanager
-    def keeping_results(self) -> Iterator[None]:
-        """Leave an old model's results on screen while the new ones are on their way."""
+    def keeping_results(self, *, until_next: bool = False) -> Iterator[None]:
+        """Leave old results on screen while new ones are on their way. The features tables, which
+        are slow to write, wait too: for the end, or else for the next change."""
         self._keeps_old_results += 1
         try:
             yield
         finally:
             self._keeps_old_results -= 1
-            self.refresh()
+            if not until_next:
+                self.refresh()
 
     def redraw(self, shown: AnnotatedLayer) -> None:
         """Bring back the result layers of an image that the user has deleted."""
@@ -130,10 +132,9 @@ class Display:
 
     def _draw(self, shown: AnnotatedLayer) -> None:
         source, entry, classes = shown.source, shown.entry, self._project.classes
-        self.layers.follow(source)
+        if self._needs(shown, "placement", shown.moves, shown.layer, self._speaks_for(shown)):
+            self._follow_image(shown)
         regions = entry.content.regions if entry.kind is Kind.REGION else None
-        if isinstance(shown.regions, Labels) and self._speaks_for(shown):
-            lay_on(shown.regions, source)
         if regions is None or shown.regions is None:
             for what in ("examples", "predicted"):
                 self._remove(shown, what)
@@ -153,11 +154,17 @@ class Display:
         if shown.strokes is not None:
             shown.show_strokes()
             restyle(shown.strokes, classes, with_names=is_our_strokes(shown.strokes))
-            if is_our_strokes(shown.strokes) and shown.strokes.ndim == source.layer.ndim:
-                place(shown.strokes, source.placement(finest(shown.strokes).shape))
         for what in _OF_CLASSES:
             if isinstance(layer := self.layers.get((source.layer, what)), Labels):
                 restyle(layer, classes)
+
+    def _follow_image(self, shown: AnnotatedLayer) -> None:
+        source, strokes = shown.source, shown.strokes
+        self.layers.follow(source)
+        if isinstance(shown.regions, Labels) and self._speaks_for(shown):
+            lay_on(shown.regions, source)
+        if strokes is not None and is_our_strokes(strokes) and strokes.ndim == source.layer.ndim:
+            place(strokes, source.placement(finest(strokes).shape))
 
     def _speaks_for(self, shown: AnnotatedLayer) -> bool:
         """A regions layer that several images share speaks for the chosen one."""
@@ -228,7 +235,7 @@ class Display:
     def _draw_table(self, shown: AnnotatedLayer) -> None:
         own: Any = shown.regions
         entry, tables = shown.entry, prediction.tables(self._project, shown.entry)
-        if self._keeps_old_results and entry.in_results and not tables:
+        if self._keeps_old_results:
             return
         plane, classes = self._images.plane(shown), self._project.classes.all
         about = own, entry.content.regions, entry.annotations, classes, plane, _Same(tables)

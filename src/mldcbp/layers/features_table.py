@@ -35,8 +35,11 @@ def is_new(layer: Labels | Shapes) -> bool:
 def listed_classes(layer: Labels | Shapes) -> dict[int, str]:
     """The labels that have something in the column "class"."""
     table = _by_label(layer)
-    names = table["class"].dropna().astype(str).str.strip() if "class" in table else pd.Series()
-    named = names[(names != "") & (names.index != 0)]
+    if "class" not in table:
+        return {}
+    names = table["class"].dropna()
+    names = names[(names.to_numpy() != "") & (names.index != 0)].astype(str).str.strip()
+    named = names[names != ""]
     if not named.index.is_unique:  # a row for each frame, say
         named = named[named.groupby(level=0).transform("nunique") == 1]
     return {int(label): name for label, name in named.items()}
@@ -77,7 +80,7 @@ def show(layer: Labels | Shapes, columns: pd.DataFrame) -> None:
     }
     ours = ours.rename(columns=titles)
     table = table.assign(**ours)
-    classes = {int(label): name for label, name in ours["class"].items() if name}
+    classes = {int(label): name for label, name in ours["class"][ours["class"] != ""].items()}
     layer.metadata[_RECORD] = _Record(classes, tuple(table.columns), ours)
     layer.features = table.reset_index(drop=True)
     if isinstance(layer, Shapes):
@@ -94,8 +97,9 @@ def follow_shapes(layer: Shapes) -> None:
 
 
 def _same(now: pd.Series, then: pd.Series) -> bool:
-    shared = now.index.intersection(then.index)
-    return bool(((now[shared] == then[shared]) | (now[shared].isna() & then[shared].isna())).all())
+    now, then = now.align(then, join="inner")
+    differs = now.to_numpy(object, na_value=None) != then.to_numpy(object, na_value=None)
+    return not differs.any()
 
 
 def _key(table: pd.DataFrame) -> str | None:

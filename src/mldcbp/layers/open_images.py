@@ -235,6 +235,7 @@ class OpenImages:
             if layer is shown.source.layer or layer is shown.regions or layer is shown.strokes:
                 if event.type in {"data", "paint"}:
                     shown.doubt(layer)
+                shown.moves += layer is shown.source.layer
                 if event.type == "paint":  # napari announces a stroke before its pixels change
                     self.project.revision += 1
                     self.project.edited.emit()

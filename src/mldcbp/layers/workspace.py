@@ -481,11 +481,11 @@ class Workspace:
                 with self.display.keeping_results():
                     yield from training.train(self.project)
                     yield from self.follow_view.steps()
+                    yield from training.score(self.project)  # last, since nobody waits for it
             except TooFewClasses:
                 if not live:
                     raise
                 return False
-            yield from training.score(self.project)  # last, since nobody is waiting for it
         else:
             yield from self.follow_view.steps()
         return True
@@ -689,9 +689,7 @@ class Workspace:
         were not found; their examples still count.
         """
         stored = yield Task("Opening", lambda _: read_examples(path))
-        were_open = sorted(
-            (e for e in stored.entries if e.is_open), key=lambda e: e.id == stored.current
-        )
+        wanted = persistence.entries_to_show(stored)[-files.MAX_OPENED :]
         persistence.add_stored(self.project, stored)
         if folder is not None:
             persistence.relocate(self.project, Path(folder).expanduser())
@@ -699,12 +697,8 @@ class Workspace:
         with self.display.paused():
             for shown in self.images:
                 files.add_own_layers(self.images, shown, labels=False)
-            for entry in (
-                e
-                for old in were_open[-files.MAX_OPENED :]
-                for e in self.project.entries
-                if e.id == old.id
-            ):
+            by_id = {entry.id: entry for entry in self.project.entries}
+            for entry in (by_id[own] for own in wanted if own in by_id):
                 if not entry.is_open and entry.content.files.paths:
                     with suppress(ValueError, OSError):  # its file has gone, or changed
                         yield from files.open_entry(self.images, self.display, entry)

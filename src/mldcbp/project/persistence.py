@@ -73,6 +73,13 @@ def add_stored(project: Project, stored: StoredProject) -> None:
     project.history.clear()
 
 
+def entries_to_show(stored: StoredProject) -> list[str]:
+    """The ids of those that were open, the chosen one last; or else of the last annotated."""
+    were_open = [entry.id for entry in stored.entries if entry.is_open]
+    annotated = [entry.id for entry in stored.entries if entry.annotations]
+    return sorted(were_open, key=lambda own: own == stored.current) or annotated[-1:]
+
+
 def merge(entry: ImageEntry, other: ImageEntry) -> None:
     """Take over another entry of the same image. Where both speak of one object, `entry` wins."""
     known, regions = {annotation.id for annotation in entry.annotations}, entry.content.regions

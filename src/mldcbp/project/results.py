@@ -69,7 +69,9 @@ def table(project: Project, *, measures: bool = False) -> Steps[pd.DataFrame]:
 
 
 def summarise(project: Project, rows: pd.DataFrame) -> pd.DataFrame:
-    summary = Summary(project.classes.values(), without_border=project.without_border)
+    summary = Summary(
+        prediction.require_model(project).classes_, without_border=project.without_border
+    )
     summary.add(rows)
     return summary.table()
 

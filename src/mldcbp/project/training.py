@@ -161,16 +161,15 @@ def _regions(
     placed = {} if uses_crops(entry, kind) else entry.on_objects(kind)
     keys = {own[0].id: key for key, own in placed.items()}
     repeats = {annotation.id for own in placed.values() for annotation in own[1:]}
-    names_in_cache = {
-        n: ("example", entry.content.token, spec, n, n in keys) for n in values if n not in repeats
-    }
-    found = {n: cache.peek(name) for n, name in names_in_cache.items()}
-    missing = {n for n, example in found.items() if example is None}
-    for annotated in _showing(entry, kind, spec, missing, keys) if missing else ():
-        for part in measure_examples(spec, None, annotated, progress):
-            for row, number in enumerate(part.classes.tolist()):
-                found[number] = one = part.take(np.array([row]))
-                cache.put(names_in_cache[number], one, sum(a.nbytes for a in one.features))
+    about = "examples", entry.content.token, spec
+    known: dict[tuple[int, bool], Examples] = cache.peek(about) or {}
+    found = {n: known.get((n, n in keys)) for n in values if n not in repeats}
+    if missing := {n for n, example in found.items() if example is None}:
+        for annotated in _showing(entry, kind, spec, missing, keys):
+            for part in measure_examples(spec, None, annotated, progress):
+                for row, number in enumerate(part.classes.tolist()):
+                    found[number] = known[number, number in keys] = part.take(np.array([row]))
+        cache.put(about, known, sum(a.nbytes for one in list(known.values()) for a in one.features))
     # In the order that the array API takes them, so that both fit the same model.
     rows = sorted(
         (one for one in found.values() if one is not None),

@@ -162,7 +162,12 @@ def _picture(examples: Examples, index: int, read: Read) -> str:
     origin = {key: values[index] for key, values in examples.origins.items()}
     if (annotated := read(origin["name"])) is None:
         return ""
-    if examples.job == "maps":
+    regions = annotated.regions
+    # An example that has lost its object is known by its box alone.
+    if (
+        examples.job == "maps"
+        or origin["label"] not in regions.sections(origin["plane"]).extents["label"]
+    ):
         top, left, bottom, right = (int(origin[side]) for side in SIDES)
         box = slice(max(top, 0), bottom), slice(max(left, 0), right)
         pixels = thumbnail(annotated.image, plane=origin["plane"], box=box)

@@ -19,7 +19,7 @@ from mldcbp.widgets.classifier import guidance
 from mldcbp.widgets.classifier.class_table import ClassTable
 from mldcbp.widgets.classifier.family_bars import FamilyBars
 from mldcbp.widgets.classifier.map_options import MapOptions
-from mldcbp.widgets.classifier.menus import NO_MODEL, ClassifierMenus
+from mldcbp.widgets.classifier.menus import ABOUT_FOLDERS, NO_MODEL, ClassifierMenus
 from mldcbp.widgets.classifier.recovery_offer import RecoveryOffer
 from mldcbp.widgets.classifier.scatter import ScatterView
 from mldcbp.widgets.common import controls
@@ -88,6 +88,8 @@ class ClassifierWidget(Dock):
         ):
             self.tabs.addTab(page, title)
         self.menus, self.recovery = ClassifierMenus(self), RecoveryOffer(self)
+        self.folder_button = Button("Open a folder…", ABOUT_FOLDERS, self.menus.open_folder)
+        self.picker.image_row.addWidget(self.folder_button)
         self.fill(
             self.recovery,
             self.picker,
@@ -168,6 +170,7 @@ class ClassifierWidget(Dock):
         )
         self.next_image_button.setText(f"Next image{place}")
         self.next_image_button.setVisible(len(entries) > 1 or (bool(entries) and not place))
+        self.folder_button.setVisible(shown is None and not entries)
         self.hint.setText(guidance.next_step(self.workspace))
         self.score.show_score(project.score, project.model.gamma_ if project.model else None)
         self.remove_button.wait_for("" if project.classes.current else "Waiting for a class.")
@@ -234,7 +237,8 @@ class ClassifierWidget(Dock):
 
             self.jobs.start(f"click {position}", steps())
         else:
-            with self.jobs.reporting():
+            display, is_live = self.workspace.display, self.live.isChecked()
+            with self.jobs.reporting(), display.keeping_results(until_next=is_live):
                 self.workspace.click(position)
 
     def _on_method(self) -> None:

@@ -8,9 +8,7 @@ from mldcbp.project import folders, maps, prediction
 from mldcbp.project.annotations import Kind
 from mldcbp.project.project import Project
 
-NO_IMAGE = (
-    "Open an image, or a whole folder under Project. Or try File > Open Sample > MLD-CBP texture."
-)
+NO_IMAGE = "Press Open a folder, or open one image. Or try File > Open Sample > MLD-CBP texture."
 
 
 def training_needs(project: Project) -> str:

@@ -18,6 +18,7 @@ from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, MenuButton, add_action, row
 from mldcbp.widgets.common.picker import NO_IMAGE
 
+ABOUT_FOLDERS = "Step through a folder's images with their masks, and get results for all of them."
 NO_MODEL = "Waiting for a model. Train one, or open one under Model."
 
 
@@ -51,8 +52,7 @@ class ClassifierMenus(QWidget):
 
     def _fill_project(self, menu: QMenu) -> None:
         no_image = "" if self._project.current else NO_IMAGE
-        tip = "Step through its images with their masks, and get results for all of them."
-        add_action(menu, "Open a folder of images…", tip, self._open_folder)
+        add_action(menu, "Open a folder of images…", ABOUT_FOLDERS, self.open_folder)
         tip = "Images of one animal or well are held out together, and summed in the results."
         add_action(menu, "Name this image's group…", tip, self._name_group, waits_for=no_image)
         add_action(
@@ -181,7 +181,7 @@ class ClassifierMenus(QWidget):
         if path := controls.ask_to_open(self, "Open", f"*{EXAMPLES_SUFFIX}"):
             self._dock.open_examples(path)
 
-    def _open_folder(self) -> None:
+    def open_folder(self) -> None:
         def steps(folder: Path) -> Steps[int]:
             try:
                 return (yield from self._workspace.open_folder.steps(folder))

@@ -67,11 +67,12 @@ class SharesPage(QWidget):
         if self.summary.empty or not self.isVisible():
             return
         from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg  # a second to import
+        from matplotlib.figure import Figure
 
         from mldcbp.io.reports.figures import plot_summary
 
         if self._canvas is None:
-            self._canvas = FigureCanvasQTAgg()
+            self._canvas = FigureCanvasQTAgg(Figure((self.width() / 80, 230 / 80), dpi=80))
             self._canvas.setFixedHeight(230)
             self._layout.insertWidget(0, self._canvas)
         theme = get_theme(self._dock.workspace.viewer.theme)
