@@ -225,13 +225,14 @@ def test_a_model_does_the_job_that_it_was_trained_for():
     score = run_json(f"train {NUCLEI} -o a.mldcbp --features texture")["score"]["accuracy"]
     model = mldcbp.load_model("a.mldcbp")
     assert model.provenance_["score"] == score
+    Path("labels").rename("aside")
     assert "--whole-images" in refusal("predict a.mldcbp nuclei")
     assert len(run_json("predict a.mldcbp nuclei --whole-images")["rows"]) == 2
     model.object_finder_ = ObjectFinder(28)
     model.save("finding.mldcbp")
     found = run_json("predict finding.mldcbp nuclei/0.tif")["rows"]
     assert len(found) > 1 and all(row["area"] for row in found)
-    Path("labels").rename("nuclei/masks")
+    Path("aside").rename("nuclei/masks")
     save("nuclei/masks/1.tif", 255 * (cells(grid=(2, 3))[1] > 0).astype(np.uint8))
     rows = run_json("predict a.mldcbp nuclei --measures")["rows"]
     assert [row["predicted"] for row in rows] == ["fine", "coarse", "streaked"] * 4

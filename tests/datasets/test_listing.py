@@ -89,10 +89,15 @@ def test_a_namesake_on_another_plate_is_never_taken(tmp_path):
 
 
 def test_a_flat_folder_of_masks_beside_two_days_is_not_guessed_at(tmp_path):
-    touch(tmp_path, "day1/a.tif", "masks/a.tif")
+    touch(tmp_path, "day1/a.tif", "masks/a.tif", "results/a_predicted.tif", "day2/b.tif")
     assert pairs(tmp_path, "day1", find_regions=True) == {"a.tif": "masks/a.tif"}
     touch(tmp_path, "day2/a.tif")
     assert pairs(tmp_path, "day1", find_regions=True) == {"a.tif": None}
+
+
+def test_a_single_image_finds_its_mask_in_a_subfolder(tmp_path):
+    touch(tmp_path, "a.tif", "b.tif", "masks/a.png", "masks/b.png")
+    assert pairs(tmp_path, "a.tif", find_regions=True) == {"a.tif": "masks/a.png"}
 
 
 def test_names_that_differ_in_case_alone(tmp_path):
@@ -167,6 +172,9 @@ def test_groups(tmp_path):
         groups(table=table)
     table.write_text("file,group\na/slide1/1,m1\nslide2/1,m2\nb/slide1/1,m1")
     assert groups(table=table) == ["m1", "m2", "m1"]
+    table.write_text("file,phenotype,group\na/slide1/1,x,m1")
+    with pytest.raises(ValueError, match="columns file and class"):
+        groups(table=table)
     table.write_text("file,label,class,group\na/slide1/1,1,x,m1\nslide2/1,1,y,")
     with pytest.raises(ValueError, match="no group"):
         groups(table=table)

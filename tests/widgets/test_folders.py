@@ -129,7 +129,7 @@ def test_a_model_of_strokes_makes_maps(user, dialogs, monkeypatch):
     assert (read_labels(dialogs / "maps/a_map.tif") == truth).mean() > 0.9
     assert read_table(dialogs / "maps/areas.csv")["pixels"].sum() == truth.size
     user.press(widget, apply.run_button)
-    assert "Found: 1 3" in widget.jobs.message.text()
+    assert "Found: 1 (3" in widget.jobs.message.text()
 
     (dialogs / "maps/areas.csv").write_text("mine")
     monkeypatch.setattr(controls, "confirm", lambda *_: False)

@@ -86,8 +86,15 @@ class Application:
         if self.makes_maps:
             assert maps is not None
             maps.mkdir(parents=True, exist_ok=True)
-            saving = {"areas": maps / "areas.csv", "resume": not overwrite, "overwrite": overwrite}
-            batch = map_batch(model, self.source, maps, **self.options | saving)
+            batch = map_batch(
+                model,
+                self.source,
+                maps,
+                areas=maps / "areas.csv",
+                resume=not overwrite,
+                overwrite=overwrite,
+                **self.options,
+            )
         else:
             batch = prediction_batch(
                 model, self.source, whole_images=self.whole_images, **self.options

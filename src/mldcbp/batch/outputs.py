@@ -35,8 +35,8 @@ class Outputs:
         if resume and overwrite:
             raise ValueError("A table is either resumed or overwritten. Ask for one of the two.")
         self.table = None if table is None else Path(table).expanduser().resolve()
-        if self.table and self.table.is_dir():
-            raise IsADirectoryError(f"{table} is a folder. Name a file, such as results.csv.")
+        if self.table and self.table.exists() and not self.table.is_file():
+            raise ValueError(f"{table} is a folder or a device. Name a file, such as results.csv.")
         self.listing, self._resume, self._overwrite = listing, resume, overwrite
         #: The results of each image, by its name.
         self.targets = {

@@ -138,9 +138,10 @@ def _job(
         return listing
     if model.object_finder_:
         return listing.finding(model.object_finder_)
-    cause = f"This model classifies regions. {listing.images[0].problem} Or give their folder with "
+    first, *others = listing.images  # a batch that can do no image is refused with this one's
+    cause = f"This model classifies regions. {first.problem} Or give their folder with "
     problem = FileNotFoundError(Message(cause, Option("regions"), ". ", *_OR_WHOLE))
-    return replace(listing, images=[replace(image, problem=problem) for image in listing.images])
+    return replace(listing, images=[replace(first, problem=problem), *others])
 
 
 def fingerprint(model: TextureClassifier) -> str:

@@ -138,6 +138,7 @@ def whole_image_rows(head: Head, classes: np.ndarray, images: Sequence[WholeImag
         rows = np.arange(start, start + _IMAGES_AT_ONCE).clip(max=len(images) - 1)
         parts.append(head.predict([block[rows] for block in blocks]))
     found = Prediction(*(np.concatenate(c)[: len(images)] for c in zip(*parts, strict=True)))
+    found = found._replace(probabilities=found.probabilities.astype(float))
     own = describe_prediction(found, classes)
     every = own | dict(zip(WholeImage._fields[1:], np.array(words, object), strict=True))
     every["note"] = np.where(found.confidence > 0, every["note"], TOO_SMALL)

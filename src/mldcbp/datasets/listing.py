@@ -16,7 +16,7 @@ from mldcbp.core.parallel import Progress
 from mldcbp.datasets import classes
 from mldcbp.datasets.archives import ARCHIVE_SUFFIXES, UnpackedArchive
 from mldcbp.datasets.entries import ListedImage, Reading
-from mldcbp.datasets.names import comparable, composed, folded, stem_of, with_series
+from mldcbp.datasets.names import REGION_FOLDERS, comparable, composed, folded, stem_of, with_series
 from mldcbp.datasets.pairing import ImageId, Pairing, Place, is_result, mirrors_of, pair, place_of
 from mldcbp.datasets.roles import NO_IMAGE, Roles, assign_roles, is_cellpose_pickle
 from mldcbp.datasets.walking import HIDDEN, walk
@@ -112,7 +112,7 @@ class Listing:
         results = [Path(path).expanduser().resolve() for path in paths]
         stores = {folder for path in results for folder in path.parents if folder.suffix}
         present = [*filter(Path.exists, results), *filter(is_zarr_store, stores)]
-        taken = set(map(_identity, inputs)) if present else set()
+        taken = {_identity(path) for path in inputs if Path(path).exists()} if present else set()
         twice = [path for path, count in Counter(results).items() if count > 1]
         for path in [*twice, *(path for path in present if _identity(path) in taken)]:
             raise ValueError(
@@ -250,8 +250,11 @@ class _Search:
             if path != self.source and (top or not is_result(path))
         }
         if outside:
-            inner = () if self.source == self.root else mirrors_of(self.root / "images")
-            for mirror in {*mirrors_of(self.root), *inner}:
+            mirrors = list(mirrors_of(self.root, roles.images))
+            if self.source != self.root:  # only its own folder has been walked
+                inside = filter(Path.is_dir, self.root.iterdir())
+                mirrors += [path for path in inside if path.name.lower() in REGION_FOLDERS]
+            for mirror in mirrors:
                 found = self._sort(mirror, all_regions=True).regions
                 places |= {path: place_of(path.parent, mirror, self.root) for path in found}
         self.pairs = pair(self.images, places, top or self.root)

@@ -20,6 +20,7 @@ from mldcbp.datasets.names import (
     with_series,
 )
 from mldcbp.datasets.roles import is_cellpose_pickle
+from mldcbp.io.images.reading import is_image_file
 
 Folders = tuple[str, ...]
 #: An image's file, and its series.
@@ -55,18 +56,33 @@ def place_of(folder: Path, shelf: Path | None, serving: Path | None = None) -> P
     return Place(comparable((serving or shelf).parts), below)
 
 
-def mirrors_of(folder: Path) -> Iterator[Path]:
+def mirrors_of(folder: Path, images: Sequence[Path]) -> Iterator[Path]:
     """The folders of masks outside `folder` that stand for it, as masks/day1 for images/day1."""
     for above in [folder, *folder.parents][:_LEVELS_ABOVE]:
         with suppress(OSError):
-            beside = [p for p in above.parent.iterdir() if p.name[0] != "." and p.is_dir()]
-            shelves = sorted(p for p in beside if p.name.lower() in REGION_FOLDERS and p != above)
-            # Beside day1 and day2, a flat folder of masks may be of either.
-            is_theirs = above.name.lower() in IMAGE_FOLDERS or len(beside) == len(shelves) + 1
+            beside = [p for p in above.parent.iterdir() if p.name[0] != "." and p != above]
+            shelves = sorted(p for p in beside if p.name.lower() in REGION_FOLDERS)
+            others = [p for p in beside if p not in shelves and p.is_dir()] if shelves else []
+            # Beside day1/a.tif and day2/a.tif, masks/a.tif may be of either.
+            is_theirs = shelves and (
+                above.name.lower() in IMAGE_FOLDERS or not _have_namesakes(images, above, others)
+            )
             tops = [above.parent, above] if is_theirs else [above.parent]
             for shelf in shelves:
                 mirrors = [shelf / folder.relative_to(top) for top in tops]
                 yield from [mirror for mirror in mirrors if mirror.is_dir()][:1]
+
+
+def _have_namesakes(images: Sequence[Path], top: Path, others: Sequence[Path]) -> bool:
+    stems = defaultdict(set)
+    for path in images:
+        stems[path.parent].add(folded(stem_of(path.name)))
+    return any(
+        folded(stem_of(path.name)) in own and is_image_file(path)
+        for folder, own in stems.items()
+        for other in others
+        for path in (other / folder.relative_to(top)).glob("*")
+    )
 
 
 def pair(

@@ -234,8 +234,9 @@ def _find_header(path: Path, text: str) -> tuple[list[str], list[Row]]:
     """The separator is the one that makes a row with the required names."""
     for separator in _SEPARATORS:
         for line, cells in _rows(path, text, separator, strict=False):
-            names = {_COLUMNS.get(_spelling(cell)) for cell in cells}
-            if "file" in names and names & {"class", "group"}:
+            names = {_COLUMNS.get(_spelling(cell)) for cell in cells if cell.strip()}
+            # With any further column, the classes may be there under a name that we do not know.
+            if names >= set(_REQUIRED) or names == {"file", "group"}:
                 return cells, [row for row in _rows(path, text, separator) if row[0] > line]
     raise ValueError(
         f"{path} has no header row with the columns file and class. Add one, and save the table "

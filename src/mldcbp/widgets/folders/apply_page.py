@@ -203,7 +203,8 @@ class ApplyPage(QWidget):
             space = self._dock.workspace
             if space.model is not applied.model:
                 space.model = applied.model
-                self.applied, self._trained = replace(applied, model=space.model), space.model
+                self._trained = space.model
+                self.applied = replace(applied, model=space.model or applied.model)
             self._jobs.start(
                 "open", space.open_listing.steps(applied.succeeded), self._show_gallery
             )
@@ -235,7 +236,7 @@ def _describe(planned: Application, listing: Listing) -> str:
 def _findings(applied: Applied) -> str:
     totals = applied.summary[applied.summary["level"] == "all"].dropna(subset="share").head(10)
     shares = ", ".join(
-        f"{name} {share:.0%}" for name, share in totals[["class", "share"]].to_numpy()
+        f"{name} ({share:.0%})" for name, share in totals[["class", "share"]].to_numpy()
     )
     notes = [f"Found: {shares}."] if shares else []
     if "unfamiliar" in applied.table and (unfamiliar := applied.table["unfamiliar"].sum()):
