@@ -1,8 +1,10 @@
 """Whenever a batch is stopped, and whatever changes meanwhile, resuming equals a fresh run."""
 
+import errno
 import os
 import random
 import shutil
+import sys
 from itertools import count
 from pathlib import Path
 
@@ -41,8 +43,6 @@ def plate(tmp_path, monkeypatch):
 def killed(work, moment):
     """Die, with no cleaning up, at the given opening or renaming of a file. True if that came."""
     if not (child := os.fork()):
-        import sys
-
         steps = count()
 
         def die(event, arguments):
@@ -142,6 +142,23 @@ def test_the_old_table_stays_until_the_new_one_is_whole(model):
     assert Path("out.csv").read_bytes() == old
     assert len(list(prediction_batch(model, "images", resume=True, **OPTIONS).run())) == 2
     assert Path("out.csv").read_bytes() != old
+
+
+@pytest.mark.parametrize("export", [None, "out"])
+def test_a_full_disk_is_named_and_loses_nothing(model, monkeypatch, export):
+    options = OPTIONS | {"export": export}
+    expected = predict_files(model, "images", **options)
+    old = Path("out.csv").read_bytes()
+
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(OSError, match="the disk is full"):
+            predict_files(model, "images", overwrite=True, **options)
+    assert Path("out.csv").read_bytes() == old
+    assert predict_files(model, "images", resume=True, **options).equals(expected)
 
 
 def test_a_second_run_on_one_table_is_refused(model):

@@ -303,6 +303,7 @@ def test_output_survives_a_windows_code_page():
         ("map cells.mldcbp mosaic.tif -o out.png", ".tif or .zarr"),
         ("map cells.mldcbp mosaic.tif -o strokes.tif", "with --overwrite"),
         ("map cells.mldcbp mosaic.tif -o mosaic.tif --overwrite", "its own name"),
+        (f"predict cells.mldcbp {NUCLEI} --export mosaic.tif", "Name a folder"),
         ("map cells.mldcbp cells -o out.tif", "Name a folder"),
         ("features cells --descriptor none", "Choose from"),
     ],

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.atomic import explaining_write_errors
 from mldcbp.core.image import is_lazy
 from mldcbp.core.messages import Message
 from mldcbp.core.parallel import Progress
@@ -57,9 +58,17 @@ def attempt(
         if tile_progress is None and is_lazy(annotated.image.data):
             return None
         for target in targets:
-            target.parent.mkdir(parents=True, exist_ok=True)
+            with explaining_write_errors(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
         return Attempt(analysis(annotated, targets, tile_progress), note)
     except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
-        parts = Message.of(error).parts if str(error) else [repr(error)]
-        short = (p.replace(str(image.path), image.file) if isinstance(p, str) else p for p in parts)
-        return Attempt(error=Message(*short))
+        return Attempt(error=_reason(error, image, targets))
+
+
+def _reason(error: Exception, image: ListedImage, drafts: Sequence[Path]) -> Message:
+    """With the names that the user knows the files by."""
+    names = {str(image.path): image.file} | {str(draft): draft.name for draft in drafts}
+    parts = Message.of(error).parts if str(error) else (repr(error),)
+    for path, name in names.items():
+        parts = tuple(p.replace(path, name) if isinstance(p, str) else p for p in parts)
+    return Message(*parts)

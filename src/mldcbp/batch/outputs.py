@@ -57,6 +57,11 @@ class Outputs:
         """Check the names of further results, which belong to no single image."""
         self._shared += (added := list(map(_placed, paths)))
         self.listing.check_results([*self._results(), *filter(None, [self.table])])
+        for folder in {path.parent for path in self._results()}:
+            nearest = next(filter(Path.exists, [folder, *folder.parents]))
+            if not nearest.is_dir():
+                raise NotADirectoryError(f"{nearest} is a file. Name a folder for the results.")
+            check_target(nearest / self._drafts, overwrite=True)  # or every image would fail
         self._check_existing()
         return added
 
