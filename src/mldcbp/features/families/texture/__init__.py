@@ -132,8 +132,8 @@ class Texture(CodeHistograms):
                     codes, contrast, rows, bin_of, self.channels, stride, level, table
                 )
                 for channel in range(self.channels if self.brightness else 0):
-                    levels = samples[channel, slice(*span)] + offset, contrast[channel] / 8
-                    for part, values in enumerate(levels, stride * channel + 3):
+                    centres, change = samples[channel, slice(*span)], contrast[channel, : len(rows)]
+                    for part, values in enumerate([centres + offset, change / 8], 5 * channel + 3):
                         kernels.count_levels(values, rows, table[:, level, part])
         return table.reshape(count, -1)
 
