@@ -35,7 +35,9 @@ class User:
 
     def wait(self, widget):
         self.qtbot.wait(20)
-        self.qtbot.waitUntil(lambda: not widget.jobs.busy, timeout=120_000)
+        while widget.jobs.busy:  # the end of one job may set off the next
+            self.qtbot.waitUntil(lambda: not widget.jobs.busy, timeout=120_000)
+            self.qtbot.wait(20)
 
     def join_workers(self):
         for thread in threading.enumerate():

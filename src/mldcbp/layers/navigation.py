@@ -12,11 +12,12 @@ from mldcbp.project.annotations import Kind
 _HIDDEN = "mldcbp_hidden"
 
 
-def centre_of_view(images: OpenImages, shown: AnnotatedLayer) -> np.ndarray:
-    """As (row, column) in the image."""
-    point = np.array(images.viewer.dims.point, float)
-    point[-2:] = images.viewer.scene.camera.center[-2:]
-    return shown.source.pixel_at(point)[-2:]
+def part_in_view(images: OpenImages, shown: AnnotatedLayer) -> np.ndarray:
+    """Its first and its last corner, each as (row, column) in the image."""
+    viewer, camera = images.viewer, images.viewer.scene.camera
+    corners = np.array([viewer.dims.point] * 2, float)
+    corners[:, -2:] = camera.center[-2:] + np.outer([-0.5, 0.5], viewer.canvas.size) / camera.zoom
+    return np.sort([shown.source.pixel_at(corner)[-2:] for corner in corners], axis=0)
 
 
 def look_at(

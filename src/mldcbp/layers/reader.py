@@ -174,7 +174,7 @@ def _series_layers(path: str, series: str) -> Iterator[LayerData]:
         like_colour = set(error.axes[:-2]) == {UNNAMED} and error.shape[-1] in {3, 4}
         axes = error.axes[1:] + "S" if like_colour else error.axes
         file = read_image(path, series=series, axes=axes)
-    is_named_so = bool(_LABELS_NAME.search(_stem(path)))
+    is_named_so = _LABELS_NAME.search(_stem(path)) or _LABELS_NAME.match(Path(path).parent.name)
     is_typed_so = file.channel_axis is None and file.data.dtype in _LABEL_TYPES
     if file.class_names is not None:
         file = read_label_file(path, series=series)

@@ -506,7 +506,7 @@ class Workspace:
         elif project.model.job_ == Kind.STROKE or entry.in_results:
             if maps.is_too_large_for_live(project, entry):
                 yield from maps.preview(
-                    project, entry, plane, navigation.centre_of_view(self.images, shown)
+                    project, entry, plane, navigation.part_in_view(self.images, shown)
                 )
             else:
                 yield from maps.predict_map(project, entry)

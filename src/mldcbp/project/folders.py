@@ -33,7 +33,11 @@ def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
             raise image.problem
     known = {(e.content.files.paths[:1], e.content.files.series): e for e in project.entries}
     parents = [str(PurePosixPath(image.file).parent) for image in listing.images]
-    kind, entries = Kind((project.model and project.model.job_) or Kind.REGION), []
+    has_groups, job, entries = len(set(parents)) > 1, project.model and project.model.job_, []
+    has_regions = listing.by_region and job != Kind.STROKE
+    kind = (
+        Kind.REGION if has_regions else Kind(job or (Kind.IMAGE if project.model else Kind.REGION))
+    )
     for image, parent in zip(listing.images, parents, strict=True):
         files = SourceFiles(
             (image.path.absolute(),), image.series, image.reading.axes, image.regions
@@ -46,7 +50,7 @@ def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
                 files=replace(entry.content.files, regions=image.regions)
             )
         entry.name, entry.is_listed, entry.in_results = image.name, True, True
-        entry.group = entry.group or image.group or parent * (len(set(parents)) > 1)
+        entry.group = entry.group or image.group or parent * has_groups
         entries.append(entry)
     project.changed.emit()
     return entries

@@ -10,6 +10,7 @@ from mldcbp.classifier.maps import legend_of
 from mldcbp.core.image import PlaneIndex, as_array
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, one_blas_thread
+from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.prediction import basis, read_content, require_model
@@ -81,15 +82,25 @@ def predict_map(project: Project, entry: ImageEntry) -> Steps[None]:
 
 
 def preview(
-    project: Project, entry: ImageEntry, plane: PlaneIndex, centre: np.ndarray
+    project: Project, entry: ImageEntry, plane: PlaneIndex, view: np.ndarray
 ) -> Steps[None]:
-    """Map the square around a (row, column) of the image, unless the map there is known."""
+    """Map a square of the part in view, which is given by two corners in the image's pixels.
+
+    If the view is larger than the square, that lies as near to the last stroke as it can.
+    """
     model, image, known = require_model(project), entry.content.image, shown_map(project, entry)
     if image is None or (known and known.whole):
         return
     mapper, then = model.mapper(image, project.window), basis(project, entry)
     shape, with_confidence = np.array(mapper.shape[-2:]), project.with_confidence
-    start = centre * shape / image.shape[-2:] - _PREVIEW_SIDE / 2
+    zoom, strokes = shape / image.shape[-2:], entry.of_kind(Kind.STROKE)
+    middle, last = view.mean(axis=0), strokes[-1].outline.rings[0] if strokes else view
+    slack = (np.ptp(view, axis=0) * zoom - _PREVIEW_SIDE).clip(min=0) / 2
+    start = (
+        middle * zoom
+        + ((last.mean(axis=0) - middle) * zoom).clip(-slack, slack)
+        - _PREVIEW_SIDE / 2
+    )
     corner = start.clip(0, (shape - _PREVIEW_SIDE).clip(min=0)).astype(int)
     box: Any = tuple(
         slice(at, min(at + _PREVIEW_SIDE, n))

@@ -74,7 +74,7 @@ class ClassTable(QTableWidget):
                 self._put(row, _NAME, kind.name)
                 self._put(row, _EXAMPLES, str(examples[kind.value]))
                 self._put(row, _FOUND, f"{found['count']:,.0f}" if "count" in found else share)
-                self._put(row, _AREA, f"{found[area]:,.0f}" if area in found else "")
+                self._put(row, _AREA, _rounded(found[area]) if area in found else "")
                 if kind == project.classes.current and self.currentRow() != row:
                     self.selectRow(row)
         rows = min(max(self.rowCount(), 2), 5)
@@ -106,3 +106,7 @@ class ClassTable(QTableWidget):
             and (colour := QColorDialog.getColor(QColor(kind.colour), self)).isValid()
         ):
             self._workspace.change_class(kind.name, colour=colour.name())
+
+
+def _rounded(area: float) -> str:
+    return f"{area:,.0f}" if area >= 100 else f"{area:.3g}"
