@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.classifier.head import Head
-from mldcbp.classifier.pixel_head import PixelHead
+from mldcbp.classifier.pixel_head import COMPONENTS, PixelHead
 from mldcbp.core.image import Exposure, Image, PlaneIndex
 from mldcbp.core.jit import kernel
 from mldcbp.core.outlines import Box
@@ -23,7 +23,8 @@ from mldcbp.features.windows import WindowGrid
 # A class is likelier where there is more of it within about this σ, in pixels. That is judged
 # from every fourth point, and a class that is absent there keeps a chance.
 _NEIGHBOURHOOD, _SPARSE_STEP, _LEAST_PRIOR = 40, 4, 0.1
-_POINTS = 2**14  # at a time
+# How many values a tile may hold, and how many points are classified at a time.
+_MOST_VALUES, _POINTS = 10**7, 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class ByPixel:
     def tile_side(self) -> int:
         """Large, because the margin is wide, unless that would take much memory."""
         planes = 10 + 9 * self.features.texture.channels + 2 * self.head.classes
-        most = min(1280, 2 * math.isqrt(2**24 // planes))
+        most = min(1280, 2 * math.isqrt(_MOST_VALUES // planes))
         return math.ceil(max(self.shape) / math.ceil(max(self.shape) / most))
 
     def statistics(self, image: Image, index: PlaneIndex) -> Exposure:
@@ -53,6 +54,10 @@ class ByPixel:
         """Classes from 1, or 0 where there is no code near, and their confidence."""
         cells = self.features.projected(pixels, self.head.axes)
         filters = filter_bank(pixels, exposure, self.features.texture.colour)
+        mean, units = self.head.mean[:, None, None], self.head.units[:, None, None]
+        cells[:-1] = (cells[:-1] - mean[:COMPONENTS] * cells[-1]) / units[:COMPONENTS]
+        filters -= mean[-len(filters) :]
+        filters /= units[-len(filters) :]
         dense, sparse, starts = [], [], []
         for span, window, length in zip(box, self.needs(box), filters.shape[1:], strict=True):
             start, stop = span.start - window.start, span.stop - window.start
@@ -84,8 +89,11 @@ class ByPixel:
             used = np.flatnonzero(down[-1][band].any(axis=0))
             near = slice(used[0], used[-1] + 1)
             sums = [own[band, near] @ line[:, near] for own, line in zip(down, lines, strict=True)]
-            means = [own[:-1] / own[-1].clip(min=1e-6) for own in sums]
-            features = np.concatenate([*means, filters[:, band]])
+            features = np.empty((len(self.head.mean), *sums[0].shape[1:]), np.float32)
+            *means, responses = np.split(features, COMPONENTS * np.arange(1, len(sums) + 1))
+            for own, target in zip(sums, means, strict=True):
+                np.multiply(own[:-1], 1 / own[-1].clip(min=1e-6), out=target)
+            responses[:] = filters[:, band]
             shares = self.head.probabilities(features.reshape(len(features), -1))
             found[:, band] = shares.reshape(-1, *features.shape[1:]) * (sums[0][-1] > 0)
         return found

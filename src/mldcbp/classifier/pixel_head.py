@@ -72,8 +72,12 @@ class PixelHead:
 
         copies = [shaded(np.resize(own, _COPIES)) for own in members]
         mean, units = np.mean(copies, axis=(0, 1)), np.std(copies, axis=(0, 1)).clip(min=1e-3)
-        # The components keep their proportions, or the last would count as much as the first.
-        units[blocks < len(WINDOW_FACTORS)] = units[0]
+        # The windows share one origin and unit, so that components keep their proportions.
+        is_texture = blocks < len(WINDOW_FACTORS)
+        mean[is_texture], units[is_texture] = (
+            np.resize(mean[:COMPONENTS], is_texture.sum()),
+            units[0],
+        )
         pure = (np.array(copies) - mean) / units
         mixed, fitted = _mixed(pure, _MIXING[blocks], random), []
         for one, other in zip(*np.triu_indices(len(members), 1), strict=True):
@@ -98,26 +102,27 @@ class PixelHead:
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """The (rows, classes) probabilities of rows of `PixelFeatures.at`."""
-        return self.probabilities(_projected(rows, self.axes).T).T
+        return self.probabilities(((_projected(rows, self.axes) - self.mean) / self.units).T).T
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
-        """(features, points) to (classes, points), in steps that stay in the processor's cache."""
+        """(features, points), in units from the mean, to (classes, points)."""
         exponents, by_block, contests = self._matrices
-        found = np.empty((self.classes, features.shape[1]), np.float32)
-        step, width = max(64, 2**17 // len(exponents)), len(self.mean)
-        for start in range(0, features.shape[1], step):
-            some = features[:, start : start + step]
-            terms = np.ones((exponents.shape[1], some.shape[1]), np.float32)
-            own = np.divide(some - self.mean[:, None], self.units[:, None], out=terms[:width])
-            np.matmul(by_block, own * own, out=terms[width:-1])
-            kernel = exponents @ terms
+        width, count = features.shape
+        decisions = np.empty((len(self.intercepts), 1, count), np.float32)
+        step = max(64, 2**17 // len(exponents))  # so that the kernel stays in the processor's cache
+        terms = np.ones((exponents.shape[1], step), np.float32)
+        for start in range(0, count, step):
+            some = terms[:, : count - start]
+            some[:width] = features[:, start : start + step]
+            np.matmul(by_block, np.square(some[:width]), out=some[width:-1])
+            kernel = (exponents @ some).reshape(*self.coefficients.shape, -1)
             np.exp(kernel, out=kernel)
-            pulls = self.coefficients[:, None] @ kernel.reshape(*self.coefficients.shape, -1)
-            log_odds = _LOG_ODDS_PER_MARGIN * (pulls[:, 0] + self.intercepts[:, None])
-            odds = np.exp(log_odds.clip(-30, 30))
-            shares = 1 / (1 + contests[0] @ (1 / odds) + contests[1] @ odds)
-            found[:, start : start + step] = shares / shares.sum(axis=0)
-        return found
+            decisions[..., start : start + step] = self.coefficients[:, None] @ kernel
+        log_odds = _LOG_ODDS_PER_MARGIN * (decisions[:, 0] + self.intercepts[:, None])
+        odds = np.exp(log_odds.clip(-30, 30))
+        # Coupled as in `svm.probabilities`.
+        shares = 1 / (1 + contests[0] @ (1 / odds) + contests[1] @ odds)
+        return np.asarray(shares / shares.sum(axis=0))
 
     def shapes(self, texture: Texture, classes: int) -> dict[str, tuple[int, ...]]:
         """The shape that each array must have, against which a stored one is checked."""

@@ -20,6 +20,8 @@ HUGE_PIXELS = 2**28
 #: A slide is mapped in at most this many pixels, which takes a laptop about a minute.
 WORKING_PIXELS = 2**27
 
+_STRIP = 24  # rows at a time, so that they stay in the processor's cache
+
 Shape = tuple[int, int]
 
 
@@ -163,10 +165,14 @@ def _read(array: Any) -> np.ndarray:
 
 def _mixed(source: np.ndarray, down: list[np.ndarray], across: list[np.ndarray]) -> np.ndarray:
     out = np.empty((*source.shape[:-2], len(down[0]), len(across[0])), _float_type(source.dtype))
-    for index in np.ndindex(*source.shape[:-2]):
-        # One type for the kernel, so that it is compiled once.
-        plane = np.ma.filled(source[index].astype(float, order="C"), np.nan)
-        out[index] = _mix_rows(np.ascontiguousarray(_mix_rows(plane, *down).T), *across).T
+    for top in range(0, out.shape[-2], _STRIP):
+        places, weights = (taps[top : top + _STRIP] for taps in down)
+        first, last = places.min(), places.max()
+        for index in np.ndindex(*source.shape[:-2]):
+            # One type for the kernel, so that it is compiled once.
+            rows = np.ma.filled(source[*index, first : last + 1].astype(float, order="C"), np.nan)
+            turned = np.ascontiguousarray(_mix_rows(rows, places - first, weights).T)
+            out[*index, top : top + _STRIP] = _mix_rows(turned, *across).T
     return out
 
 

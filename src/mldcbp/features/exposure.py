@@ -8,13 +8,13 @@ import numpy as np
 from mldcbp.core.image import Exposure, Image, PlaneIndex, is_lazy
 from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import run_jobs
-from mldcbp.core.resampling import Shape, nearest_level, window_of
+from mldcbp.core.resampling import Shape, nearest_level, resample_labels, window_of
 from mldcbp.features.filters import halved
 
 # A plane is sampled in this many patches each way, so that the cost does not grow with it.
 _PATCHES, _PATCH_SIDE = 8, 128
 # In a larger plane the patches might all miss the tissue, and an overview says where to look.
-_GUIDED_PIXELS = 2**24
+_GUIDED_PIXELS, _MOST_OVERVIEW_PIXELS = 2**24, 2**26
 
 # A live preview asks again at every stroke. Dask's names stand for unchanging contents.
 _remembered: dict[Any, Exposure] = {}
@@ -51,8 +51,10 @@ def _patches(image: Image, index: PlaneIndex, shape: Shape) -> list[Box]:
     places = (np.indices(counts).reshape(2, -1).T + 0.5) / counts
     if image.coarser_levels and shape[0] * shape[1] > _GUIDED_PIXELS:
         overview = image.coarser_levels[-1][index]
-        if overview[0].size <= _GUIDED_PIXELS:
-            places = _places_with_contrast(np.asarray(overview), len(places))
+        if overview[0].size <= _MOST_OVERVIEW_PIXELS:
+            height, width = (min(side, 1024) for side in overview.shape[1:])
+            sample = np.asarray(resample_labels(overview, (height, width)))
+            places = _places_with_contrast(sample, len(places))
     corners = (places * shape - np.divide(sides, 2)).clip(0, np.subtract(shape, sides))
     return [
         (slice(top, top + sides[0]), slice(left, left + sides[1]))

@@ -1,6 +1,7 @@
 """Fine filters at every second pixel: what lets a map follow membranes, lumens and edges."""
 
-from itertools import accumulate, pairwise
+from collections.abc import Iterator
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
@@ -35,18 +36,31 @@ def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndar
     levels, spreads = np.array(exposure).T[..., None, None]
     spreads = np.sqrt(np.mean(spreads**2)) if colour else spreads
     planes = _filled(((halved(pixels) - levels) / np.where(spreads, spreads, 1)).astype(np.float32))
+    responses = np.empty(
+        (len(filter_layout(len(planes), colour)[0]), *planes.shape[1:]), np.float32
+    )
+    for target, response in zip(
+        responses, chain.from_iterable(_responses(planes, colour)), strict=True
+    ):
+        target[:] = response
+    return responses
+
+
+def _responses(planes: np.ndarray, colour: bool) -> Iterator[np.ndarray]:
+    """A few planes at a time, in the order of `filter_layout`."""
     smooth = list(accumulate(_STEPS, gaussian, initial=planes))
     grey = [own.mean(axis=0, keepdims=True) for own in smooth] if colour else smooth
-    squares = list(accumulate(_STEPS, gaussian, initial=grey[0] ** 2))
-    shapes = [np.stack([_ridges_and_edges(plane) for plane in own], axis=1) for own in grey]
-    return np.concatenate(
-        [
-            *(smooth[0], smooth[0], smooth[1], *shapes[0][:2], *shapes[1][:2]),
-            *(smooth[2], smooth[3], *shapes[2], *shapes[3]),
-            *(np.sqrt(np.maximum(squares[n] - grey[n] ** 2, 0) + 1e-4) for n in (1, 2, 3)),
-            *(smooth[n][:-1] - grey[n] for n in range(4) if colour),
-        ]
-    )
+    yield smooth[0]
+    for scales, kept in ((slice(0, 2), 2), (slice(2, 4), 3)):
+        yield from smooth[scales]
+        for plane in chain.from_iterable(grey[scales]):
+            yield _derivatives(np.pad(plane, 1, "edge"))[:kept]
+    squares = grey[0] ** 2
+    for step, mean in zip(_STEPS, grey[1:], strict=True):
+        squares = gaussian(squares, step)
+        yield np.sqrt(np.maximum(squares - mean**2, 0) + 1e-4)
+    if colour:
+        yield from (own[:-1] - mean for own, mean in zip(smooth, grey, strict=True))
 
 
 def halved(pixels: np.ndarray) -> np.ndarray:
@@ -98,13 +112,9 @@ def _separable(planes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return out
 
 
-def _ridges_and_edges(plane: np.ndarray) -> np.ndarray:
-    """The two eigenvalues of the Hessian, and the magnitude of the gradient."""
-    return _derivatives(np.pad(plane, 1, "edge"))
-
-
 @kernel
 def _derivatives(padded: np.ndarray) -> np.ndarray:
+    """The two eigenvalues of the Hessian, and the magnitude of the gradient."""
     out = np.empty((3, padded.shape[0] - 2, padded.shape[1] - 2), np.float32)
     half, quarter = np.float32(0.5), np.float32(0.25)
     for row in range(out.shape[1]):
