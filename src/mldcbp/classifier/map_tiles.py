@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,10 @@ from mldcbp.features.pixels import PixelFeatures, taper, taper_reach
 from mldcbp.features.windows import WindowGrid
 
 # A class is likelier where there is more of it within about this σ, in pixels. That is judged
-# from every fourth point, and a class that is absent there keeps a chance.
-_NEIGHBOURHOOD, _SPARSE_STEP, _LEAST_PRIOR = 40, 4, 0.1
+# from every sixth point, and a class that is absent there keeps a chance.
+_NEIGHBOURHOOD, _SPARSE_STEP, _LEAST_PRIOR = 40, 6, 0.1
+# A point is classified if its detail exceeds this, times its best probability's excess over a half.
+_DETAIL = 0.2
 # How many values a tile may hold, and how many points are classified at a time.
 _MOST_VALUES, _POINTS = 10**7, 2**13
 
@@ -58,45 +60,105 @@ class ByPixel:
         cells[:-1] = (cells[:-1] - mean[:COMPONENTS] * cells[-1]) / units[:COMPONENTS]
         filters -= mean[-len(filters) :]
         filters /= units[-len(filters) :]
-        dense, sparse, starts = [], [], []
-        for span, window, length in zip(box, self.needs(box), filters.shape[1:], strict=True):
-            start, stop = span.start - window.start, span.stop - window.start
-            dense.append(slice(max((start - 1) // 2, 0), min(stop // 2 + 1, length)))
-            sparse.append(slice(-(window.start // 2) % _SPARSE_STEP, length, _SPARSE_STEP))
-            starts.append(start - 2 * dense[-1].start)
-        down, across = (
-            taper(2 * (np.r_[own][:, None] - np.r_[few]), _NEIGHBOURHOOD)
-            for own, few in zip(dense, sparse, strict=True)
-        )
-        around = down @ self._probabilities(cells, filters, *sparse) @ across.T
+        axes = [_Axis.of(*own) for own in zip(box, self.needs(box), filters.shape[1:], strict=True)]
+        down, across = (taper(2 * (a.dense[:, None] - a.sparse), _NEIGHBOURHOOD) for a in axes)
+        around = down @ self._at(cells, filters, axes[0].sparse, axes[1].sparse)[1] @ across.T
         around += _LEAST_PRIOR * around.sum(axis=0) + 1e-6
-        around *= self._probabilities(cells, filters, *dense)
+        around *= self._densely(cells, filters, *axes)
         around /= around.sum(axis=0).clip(min=1e-12)
-        return _doubled_winners(around, *starts, *(span.stop - span.start for span in box))
+        size = (span.stop - span.start for span in box)
+        return _doubled_winners(around, axes[0].offset, axes[1].offset, *size)
 
-    def _probabilities(
-        self, cells: np.ndarray, filters: np.ndarray, rows: slice, columns: slice
-    ) -> np.ndarray:
-        """(classes, rows, columns) at some points of the halved window."""
+    def _at(
+        self, cells: np.ndarray, filters: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The features and the probabilities on a grid of points of the halved window."""
         down, across = (
-            self.features.pooling(np.r_[span], count * self.features.cell)
-            for span, count in zip((rows, columns), cells.shape[1:], strict=True)
+            self.features.pooling(places, count * self.features.cell)
+            for places, count in zip((rows, columns), cells.shape[1:], strict=True)
         )
-        lines, filters = [cells @ weights.T for weights in across], filters[:, rows, columns]
-        found = np.empty((self.head.classes, *filters.shape[1:]), np.float32)
-        height = max(1, _POINTS // filters.shape[2])
-        for band in (slice(top, top + height) for top in range(0, found.shape[1], height)):
-            used = np.flatnonzero(down[-1][band].any(axis=0))
-            near = slice(used[0], used[-1] + 1)
-            sums = [own[band, near] @ line[:, near] for own, line in zip(down, lines, strict=True)]
-            features = np.empty((len(self.head.mean), *sums[0].shape[1:]), np.float32)
-            *means, responses = np.split(features, COMPONENTS * np.arange(1, len(sums) + 1))
-            for own, target in zip(sums, means, strict=True):
-                np.multiply(own[:-1], 1 / own[-1].clip(min=1e-6), out=target)
-            responses[:] = filters[:, band]
-            shares = self.head.probabilities(features.reshape(len(features), -1))
-            found[:, band] = shares.reshape(-1, *features.shape[1:]) * (sums[0][-1] > 0)
-        return found
+        features = np.empty((len(self.head.mean), len(rows), len(columns)), np.float32)
+        *means, responses = np.split(features, COMPONENTS * np.arange(1, len(down) + 1))
+        responses[:] = filters.take(rows, axis=1).take(columns, axis=2)
+        has_codes = np.ones(features.shape[1:], bool)
+        for one, other, target in zip(down, across, means, strict=True):
+            sums = one @ cells @ other.T
+            np.multiply(sums[:-1], 1 / sums[-1].clip(min=1e-6), out=target)
+            has_codes &= sums[-1] > 0
+        shares = self.head.probabilities(features.reshape(len(features), -1))
+        return features, shares.reshape(-1, *has_codes.shape) * has_codes
+
+    def _densely(
+        self, cells: np.ndarray, filters: np.ndarray, rows: "_Axis", columns: "_Axis"
+    ) -> np.ndarray:
+        """The probabilities at every point under the box.
+
+        They are interpolated from every other point, except where the filters show a detail in
+        between that could matter. That spares most of the work on glass and in pure textures.
+        """
+        features, shares = self._at(cells, filters, rows.alternate, columns.alternate)
+        shares, count = _between(shares, rows, columns), len(filters)
+        filters = filters[
+            :, rows.dense[0] : rows.dense[-1] + 1, columns.dense[0] : columns.dense[-1] + 1
+        ]
+        gammas = self.head.gammas.max(axis=0)[self.head.blocks[-count:]]
+        detail = _detail(filters, features[-count:], gammas, rows.sides, columns.sides)
+        best = shares.max(axis=0)
+        doubtful = np.nonzero((detail > _DETAIL * (best - 0.5).clip(min=0)) & (best > 0))
+        for start in range(0, len(doubtful[0]), _POINTS):
+            down, across = (places[start : start + _POINTS] for places in doubtful)
+            corners = rows.sides[:, down] * features.shape[2] + columns.sides[:, across]
+            one, other = (features.reshape(len(features), -1).take(at, axis=1) for at in corners)
+            own = (one + other) / 2
+            own[-count:] = filters[:, down, across]
+            shares[:, down, across] = self.head.probabilities(own)
+        return shares
+
+
+class _Axis(NamedTuple):
+    """The points of a halved window at which a box is classified, along one axis.
+
+    They are counted from the plane's edge, so that every tile takes the same ones.
+    """
+
+    #: All that the box's pixels are interpolated from, and its first pixel's place among theirs.
+    dense: np.ndarray
+    offset: int
+    #: Every other one, and for each dense point the two of those that it lies between.
+    alternate: np.ndarray
+    sides: np.ndarray
+    #: A few, throughout the window.
+    sparse: np.ndarray
+
+    @classmethod
+    def of(cls, span: slice, window: slice, length: int) -> "_Axis":
+        origin = window.start // 2
+        dense = np.arange(max((span.start - 1) // 2, 0), min(span.stop // 2 + 1, origin + length))
+        sides = np.array([dense // 2, (dense + 1) // 2])
+        alternate = (2 * np.arange(sides.min(), sides.max() + 1) - origin).clip(max=length - 1)
+        sparse = np.arange(-origin % _SPARSE_STEP, length, _SPARSE_STEP)
+        offset = int(span.start - 2 * dense[0])
+        return cls(dense - origin, offset, alternate, sides - sides.min(), sparse)
+
+
+def _between(planes: np.ndarray, rows: _Axis, columns: _Axis) -> np.ndarray:
+    wide = planes.take(columns.sides[0], axis=2) + planes.take(columns.sides[1], axis=2)
+    return np.asarray((wide.take(rows.sides[0], axis=1) + wide.take(rows.sides[1], axis=1)) / 4)
+
+
+@kernel
+def _detail(
+    dense: np.ndarray, alternate: np.ndarray, gammas: np.ndarray, rows: Any, columns: Any
+) -> np.ndarray:
+    """The kernel's squared distance from each point's filters to their interpolation."""
+    detail = np.zeros(dense.shape[1:], np.float32)
+    for number, row in np.ndindex(dense.shape[:2]):
+        above, below = alternate[number, rows[0, row]], alternate[number, rows[1, row]]
+        for column in range(dense.shape[2]):
+            left, right = np.uintp(columns[0, column]), np.uintp(columns[1, column])
+            mean = (above[left] + above[right] + below[left] + below[right]) * np.float32(0.25)
+            detail[row, column] += gammas[number] * (dense[number, row, column] - mean) ** 2
+    return detail
 
 
 @dataclass(frozen=True, eq=False)

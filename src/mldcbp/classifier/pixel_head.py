@@ -18,7 +18,7 @@ from mldcbp.features.pixels import WINDOW_FACTORS
 #: The principal components that are kept of the texture.
 COMPONENTS = 16
 #: The kernel is taken to this many centres of each class in a pair, however much is painted.
-CENTRES = 10
+CENTRES = 8
 _GAMMA, _PENALTY, _LEAST_CORRELATION, _POWER = 0.5, 0.2, 0.15, 3
 # Each class is learnt from this many varied copies of its examples.
 _COPIES = 300
@@ -26,6 +26,8 @@ _COPIES = 300
 # So half the copies are moved towards one, in each block by up to this share: the wider the block
 # looks, the more. The three windows come first, and then the blocks of `filter_bank`.
 _MIXING = np.array([0.4, 0.48, 0.64, 0.32, 0.36, 0.56, 0.52, 0.32, 0.44])
+# A border is an edge too. This much of the step in brightness adds to each local deviation.
+_DEVIATION_BLOCK, _DEVIATION_AT_STEP = 6, np.array([0.1, 0.25, 0.45])
 # Lighting is uneven, so the copies differ in brightness by this share of the image's spread.
 _SHADING = 0.15
 _LOG_ODDS_PER_MARGIN = 3.5
@@ -62,7 +64,7 @@ class PixelHead:
         random = np.random.default_rng(0)
         members = [random.permutation(np.flatnonzero(targets == n)) for n in np.unique(targets)]
         few = [own[:100] for own in members]
-        sample = np.concatenate([own[: 500 // len(members)] for own in members])
+        sample = np.concatenate([own[: 360 // len(members)] for own in members])
         axes = _principal_axes(texture, _windows(rows[sample], texture.width)[:, 1])
         blocks, is_intensity = feature_layout(texture)
         features = _projected(rows, axes)
@@ -79,7 +81,8 @@ class PixelHead:
             units[0],
         )
         pure = (np.array(copies) - mean) / units
-        mixed, fitted = _mixed(pure, _MIXING[blocks], random), []
+        mixed = (_near_borders(np.array(copies), blocks, is_intensity, random) - mean) / units
+        fitted = []
         for one, other in zip(*np.triu_indices(len(members), 1), strict=True):
             both, first = np.r_[few[one], few[other]], len(few[one])
             values = np.vstack([pure[one, :first], pure[other, : len(few[other])]])
@@ -181,12 +184,18 @@ def _principal_axes(texture: Texture, roots: np.ndarray) -> np.ndarray:
     return axes * weights.repeat(texture.layout[2]).astype(np.float32)[:, None]
 
 
-def _mixed(pure: np.ndarray, most: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """(class, copy, feature) copies, some of them moved towards a copy of another class."""
+def _near_borders(
+    pure: np.ndarray, blocks: np.ndarray, is_intensity: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """(class, copy, feature) copies, half of them as they would look beside another class."""
     classes, copies, _ = pure.shape
     others = (np.arange(classes)[:, None] + random.integers(1, classes, copies)) % classes
-    shares = np.outer(random.uniform(0.5, 1, copies) * random.integers(0, 2, copies), most)
-    return np.asarray(pure + shares * (pure[others, random.permutation(copies)] - pure))
+    nearness = random.uniform(0.5, 1, (copies, 1)) * random.integers(0, 2, (copies, 1))
+    steps = pure[others, random.permutation(copies)] - pure
+    changes, is_deviation = _MIXING[blocks] * steps, blocks == _DEVIATION_BLOCK
+    edges = abs(steps[..., is_intensity].mean(axis=2, keepdims=True))
+    changes[..., is_deviation] += edges * _DEVIATION_AT_STEP.repeat(is_deviation.sum() // 3)
+    return np.asarray(pure + nearness * changes)
 
 
 def _distances(one: np.ndarray, other: np.ndarray) -> np.ndarray:

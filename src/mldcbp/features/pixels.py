@@ -86,7 +86,7 @@ class PixelFeatures:
         wanted = down[-1].T @ across[-1] > 0
         for (rows, columns), own_counts, own_roots, filled in self._cells(pixels, wanted):
             for number, factor in enumerate(WINDOW_FACTORS):
-                weights = csr_array(down[number][:, rows] * across[number][:, columns])
+                weights = csr_array(down[number].take(rows, 1) * across[number].take(columns, 1))
                 roots[:, number] += weights @ own_roots
                 totals[:, number] += weights @ filled
                 if factor == 1:
