@@ -175,7 +175,7 @@ def test_a_map_can_be_confined_and_turned_into_objects(viewer, space):
 
 
 def test_strokes_on_a_slide_train_alike_from_the_saved_crops(viewer, space, tmp_path, monkeypatch):
-    monkeypatch.setattr("mldcbp.project.crops._MOST_PIXELS_KEPT_WHOLE", 0)
+    monkeypatch.setattr("mldcbp.project.crops.MOST_PIXELS_KEPT_WHOLE", 0)
     pixels, _, scribbles = mosaic(600)
     space.strokes(viewer.add_image(pixels)).data[:] = scribbles
     space.train()

@@ -15,6 +15,7 @@ from mldcbp.core.regions import Frame, Regions, is_outlines
 #: A region's plane and label. None stands for every plane, or for every label.
 RegionKey = tuple[PlaneIndex | None, int | None]
 _FINGERPRINT_SIDE, _LAZY_SIDE = 48, 2048
+_digests: dict[str, str] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +100,15 @@ def fingerprint(image: Image) -> str:
     It is a digest of the order of brightness among a symmetric grid of pixels.
     """
     plane = image.data[*(side // 2 for side in image.shape[:-2]), 0]
-    if is_lazy(plane):
+    if not is_lazy(plane):
+        return _digest(plane)
+    if plane.name not in _digests:  # dask's names stand for unchanging contents
         top, left = (max(0, side - _LAZY_SIDE) // 2 for side in plane.shape)
-        plane = plane[top : plane.shape[0] - top, left : plane.shape[1] - left]
+        _digests[plane.name] = _digest(plane[top : -top or None, left : -left or None])
+    return _digests[plane.name]
+
+
+def _digest(plane: Any) -> str:
     halves = [np.linspace(0, n // 2, _FINGERPRINT_SIDE // 2).astype(int) for n in plane.shape]
     grid = [np.r_[half, n - 1 - half[::-1]] for half, n in zip(halves, plane.shape, strict=True)]
     levels, ranks = np.unique(np.asarray(plane)[np.ix_(*grid)], return_inverse=True)

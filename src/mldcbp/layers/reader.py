@@ -89,6 +89,8 @@ def image_layer_data(
         arguments["metadata"] = {
             "mldcbp": source | {"channel": channel, "channel_name": channel_name}
         } | ({"axes_unknown": True} if UNNAMED in image.axes else {})
+        if len(own) > 1:  # napari would keep a slide's tiles in up to a quarter of the memory
+            arguments["cache"] = False
         if count > 1:
             title = f"{name} {channel_name or f'channel {channel + 1}'}"
             arguments |= {"name": title, "colormap": colourmap, "blending": "additive"}

@@ -10,7 +10,7 @@ import numpy as np
 
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.core.annotated import AnnotatedImage, RegionKey, fingerprint
-from mldcbp.core.image import Image, PlaneIndex
+from mldcbp.core.image import Image, PlaneIndex, is_lazy
 from mldcbp.core.outlines import Box, Outline
 from mldcbp.core.regions import Regions
 from mldcbp.core.sections import SIDES
@@ -18,13 +18,15 @@ from mldcbp.core.tiles import tile_at
 from mldcbp.features.exposure import plane_exposure
 from mldcbp.features.pixels import cell_side
 from mldcbp.project.annotations import Annotation, Kind
+from mldcbp.project.cache import Cache
 from mldcbp.project.entry import ImageEntry
 
 #: Examples within such a square share one crop, instead of repeating each other's pixels.
 _CLUSTER_SIDE = 512
 #: Corners lie on this grid, so that features that pool pixels pool the same ones.
 _GRID = 32
-_MOST_PIXELS_KEPT_WHOLE = 2**22
+#: In a larger plane, each stroke is measured and stored by itself.
+MOST_PIXELS_KEPT_WHOLE = 2**22
 _STROKE_MARGIN_WINDOWS = 4
 
 
@@ -34,11 +36,14 @@ class Cropper:
     The classes of a crop are the ids of annotations.
     """
 
-    def __init__(self, entry: ImageEntry, spec: InputSpec, window: int | None = None) -> None:
+    def __init__(
+        self, entry: ImageEntry, spec: InputSpec, cache: Cache, window: int | None = None
+    ) -> None:
         """Strokes have a `window`."""
         original = entry.content.image
         assert original is not None
         self._entry, self._original, self._shape = entry, original, original.shape
+        self._cache = cache
         self._margin = spec.margin if window is None else _STROKE_MARGIN_WINDOWS * window
         self._grid = _GRID if window is None else math.lcm(_GRID, cell_side(window))
         self._image, self._source = spec.resampled(original), fingerprint(original)
@@ -83,7 +88,7 @@ class Cropper:
         by_plane, shape = defaultdict(list), self._image.shape[-2:]
         for annotation in self._entry.of_kind(Kind.STROKE):
             by_plane[annotation.plane].append(annotation)
-        is_small = shape[0] * shape[1] <= _MOST_PIXELS_KEPT_WHOLE
+        is_small = shape[0] * shape[1] <= MOST_PIXELS_KEPT_WHOLE
         for plane, strokes in by_plane.items():
             exposure = plane_exposure(self._original, plane, (shape[0], shape[1]))
             for some in [strokes] if is_small else [[stroke] for stroke in strokes]:
@@ -118,9 +123,11 @@ class Cropper:
         self, planes: Sequence[PlaneIndex], box: Any, regions: Any, classes: dict[RegionKey, int]
     ) -> AnnotatedImage:
         spans = [slice(start, stop + 1) for start, stop in zip(planes[0], planes[-1], strict=True)]
-        image: Image = replace(
-            self._image, data=self._image.data[*spans, :, *box], coarser_levels=(), downsample=1.0
-        )
+        data = self._image.data[*spans, :, *box]
+        if is_lazy(data):  # every recovery copy would read it again
+            key = "crop", self._entry.content.token, self._image.shape, repr((spans, box))
+            data = self._cache.get(key, data.compute, lambda pixels: pixels.nbytes)
+        image: Image = replace(self._image, data=data, coarser_levels=(), downsample=1.0)
         if hasattr(regions, "reshape"):
             regions = np.asarray(regions).reshape(image.shape)
         corner = (*planes[0], box[0].start, box[1].start)

@@ -18,7 +18,7 @@ from mldcbp.project.project import Project
 
 #: An image with more pixels at its working resolution is not mapped whole at every stroke.
 _MOST_LIVE_PIXELS = 2**22
-_PREVIEW_SIDE = 1024
+_PREVIEW_SIDE = 768
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.parallel import Progress
 from mldcbp.project.annotations import Kind, object_under
+from mldcbp.project.cache import Cache
 from mldcbp.project.crops import Cropper
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.examples_file import MOST_STORED_LABELS, StoredProject, write_examples
@@ -38,7 +39,7 @@ def saver(
             if progress:
                 progress(done, len(stored.entries))
             entry.remember_pixels()
-            entry.crops = _crops(entry, stored)
+            entry.crops = _crops(entry, stored, project.cache)
             content = entry.content
             source = entry.stored_regions if content.regions is None else content.regions.source
             is_small = isinstance(source, np.ndarray) and source.size <= MOST_STORED_LABELS
@@ -114,7 +115,7 @@ def relocate(project: Project, folder: Path) -> None:
         entry.content = replace(entry.content, files=files)
 
 
-def _crops(entry: ImageEntry, stored: StoredProject) -> tuple[AnnotatedImage, ...]:
+def _crops(entry: ImageEntry, stored: StoredProject, cache: Cache) -> tuple[AnnotatedImage, ...]:
     """With the margin of every family, since the next session may switch any of them on."""
     crops: list[AnnotatedImage] = []
     for kind in (Kind.REGION, Kind.IMAGE, Kind.STROKE):
@@ -128,8 +129,8 @@ def _crops(entry: ImageEntry, stored: StoredProject) -> tuple[AnnotatedImage, ..
         own = input_spec(settings, [(entry, kind)], None)
         spec = replace(own, pixel_size=input_spec(settings, peers, None).pixel_size)
         if kind is Kind.STROKE:
-            crops += Cropper(entry, spec, stored.window).strokes()
+            crops += Cropper(entry, spec, cache, stored.window).strokes()
         else:
-            cropper = Cropper(entry, spec)
+            cropper = Cropper(entry, spec, cache)
             crops += cropper.regions() if kind is Kind.REGION else cropper.planes()
     return tuple(crops)

@@ -1,8 +1,8 @@
 """From the annotations of every image, open or closed, to a model and its score."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from mldcbp.core.parallel import Progress, one_blas_thread
 from mldcbp.core.regions import Regions
 from mldcbp.evaluation.report import Report, TooLittleData
 from mldcbp.features.families.paper import CodeCounts
-from mldcbp.project.annotations import Kind, ObjectKey
+from mldcbp.project import crops
+from mldcbp.project.annotations import Annotation, Kind, ObjectKey
 from mldcbp.project.cache import Cache
-from mldcbp.project.crops import Cropper
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
@@ -165,7 +165,7 @@ def _regions(
     known: dict[tuple[int, bool], Examples] = cache.peek(about) or {}
     found = {n: known.get((n, n in keys)) for n in values if n not in repeats}
     if missing := {n for n, example in found.items() if example is None}:
-        for annotated in _showing(entry, kind, spec, missing, keys):
+        for annotated in _showing(entry, kind, spec, missing, keys, cache):
             for part in measure_examples(spec, None, annotated, progress):
                 for row, number in enumerate(part.classes.tolist()):
                     found[number] = known[number, number in keys] = part.take(np.array([row]))
@@ -182,7 +182,12 @@ def _regions(
 
 
 def _showing(
-    entry: ImageEntry, kind: Kind, spec: InputSpec, wanted: set[int], keys: dict[int, ObjectKey]
+    entry: ImageEntry,
+    kind: Kind,
+    spec: InputSpec,
+    wanted: set[int],
+    keys: dict[int, ObjectKey],
+    cache: Cache,
 ) -> Iterator[AnnotatedImage]:
     """Annotated images in which the wanted annotations are regions, with their ids as classes."""
     if uses_crops(entry, kind):
@@ -198,7 +203,7 @@ def _showing(
     if image and regions and placed:
         yield AnnotatedImage(image, regions, placed)
     if alone := [a for a in entry.of_kind(kind) if a.id in wanted and a.id not in keys]:
-        yield from map(Cropper(entry, spec).alone, alone)
+        yield from map(crops.Cropper(entry, spec, cache).alone, alone)
 
 
 def _check_needs_no_image(spec: InputSpec) -> None:
@@ -215,21 +220,27 @@ def _strokes(
     cache: Cache,
     progress: Progress | None,
 ) -> list[Examples]:
+    """The strokes of a slide are measured one by one, so that old ones are not read again."""
     strokes, image = entry.of_kind(Kind.STROKE), entry.content.image
-    given = {stroke.id: names[stroke.value] for stroke in strokes}
-    if image is None:
-        images = [
-            replace(crop, classes=classes)
-            for crop in entry.crops
-            if (classes := {key: given[n] for key, n in crop.classes.items() if n in given})
-        ]
-    else:
-        regions = Regions([stroke.outline for stroke in strokes], image.shape)
-        classes = {(None, n): name for n, name in enumerate(given.values(), 1)}
-        images = [AnnotatedImage(image, regions, classes)]
-    measure = partial(measure_examples, spec, window, progress=progress)
-    return cache.get(
-        ("strokes", entry.content.token, spec, window, tuple(given.items())),
-        lambda: [part for annotated in images for part in measure(annotated)],
-        lambda parts: sum(values.nbytes for part in parts for values in part.features),
-    )
+
+    def measure(some: list[Annotation]) -> list[Examples]:
+        given = {stroke.id: names[stroke.value] for stroke in some}
+        if image is None:
+            images = [
+                replace(crop, classes=classes)
+                for crop in entry.crops
+                if (classes := {key: given[n] for key, n in crop.classes.items() if n in given})
+            ]
+        else:
+            regions = Regions([stroke.outline for stroke in some], image.shape)
+            classes = {(None, n): name for n, name in enumerate(given.values(), 1)}
+            images = [AnnotatedImage(image, regions, classes)]
+        return cache.get(
+            ("strokes", entry.content.token, spec, window, tuple(given.items())),
+            lambda: [p for one in images for p in measure_examples(spec, window, one, progress)],
+            lambda parts: sum(np.asarray(p.pixels).nbytes + p.features[0].nbytes for p in parts),
+        )
+
+    is_slide = image and math.prod(spec.working_shape(image)) > crops.MOST_PIXELS_KEPT_WHOLE
+    groups = [[stroke] for stroke in strokes] if is_slide else [strokes]
+    return [part for some in groups for part in measure(some)]

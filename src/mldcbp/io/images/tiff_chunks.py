@@ -44,7 +44,8 @@ class TiffChunks:
         segment = (*self._segment_shape, layout.shaped[-1])
         check_declared_size(path, segment, self.dtype, in_memory=not layout.is_final)
         # A strip spans many chunks, and would be decoded again for each of them.
-        cached = max(1, _CACHE_BYTES // (math.prod(segment) * self.dtype.itemsize))
+        budget = _CACHE_BYTES // (8 if layout.is_tiled else 1)
+        cached = max(1, budget // (math.prod(segment) * self.dtype.itemsize))
         self._segment = lru_cache(cached)(self._decode_segment)
         self._decode = layout.decode
 
@@ -70,11 +71,12 @@ class TiffChunks:
         result = np.empty([np.size(part) for part in wanted], self.dtype)
         if result.size:
             window = slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
+            steps = [slice(None, None, getattr(part, "step", None)) for part in index[-3:-1]]
+            all_samples = isinstance(index[-1], slice)  # which is many times as fast as a list
             with refusing_damage(self._path, "a TIFF image"):
                 for at, plane in zip(np.ndindex(result.shape[:-3]), product(*planes), strict=True):
                     pixels = self._read(plane, *window)
-                    steps = (getattr(part, "step", None) for part in index[-3:-1])
-                    result[at] = pixels[tuple(slice(None, None, n) for n in steps)][..., samples]
+                    result[at] = pixels[*steps][..., index[-1] if all_samples else samples]
         return result.reshape([len(part) for part in wanted if np.ndim(part)])
 
     def _read(self, plane: tuple[int, ...], rows: slice, columns: slice) -> np.ndarray:
