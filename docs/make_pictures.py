@@ -10,15 +10,18 @@ import napari
 import numpy as np
 from PIL import Image
 from qtpy.QtTest import QTest
+from scipy.ndimage import find_objects
 
 import mldcbp
 from mldcbp.layers import samples
 
 FOLDER = Path(__file__).resolve().with_name("images")
+GROUPS = "control", "treated"
 
 
 class Scene:
     def __init__(self, sample: str | None, dock: str) -> None:
+        os.environ["MLDCBP_RECOVERY"] = tempfile.mkdtemp(dir=Path.cwd())
         self.viewer = napari.Viewer()
         self.viewer.window.resize(1366, 740)
         self.widget: Any = self.viewer.window.add_plugin_dock_widget("napari-mldcbp", dock)[1]
@@ -28,9 +31,9 @@ class Scene:
         self.settle()
 
     def settle(self) -> None:
-        QTest.qWait(300)
+        QTest.qWait(1000)
         while self.widget.jobs.busy:
-            QTest.qWait(300)
+            QTest.qWait(1000)
 
     def press(self, button: Any) -> None:
         button.click()
@@ -43,21 +46,34 @@ class Scene:
 
 
 def regions() -> None:
-    scene = Scene("cells", "Classifier")
-    scene.save("regions-examples")
-    scene.press(scene.widget.train_button)
-    scene.save("regions-predicted")
-    scene.widget.tabs.setCurrentWidget(scene.widget.scatter)
+    fields = {
+        f"{group}/{group}_{n}.png": 3 * g + n for g, group in enumerate(GROUPS) for n in (1, 2)
+    }
+    for name, seed in fields.items():
+        Path("nuclei", name).parent.mkdir(parents=True, exist_ok=True)
+        iio.imwrite(Path("nuclei", name), samples.make_cells(seed)[0])
+    scene = Scene(None, "Classifier")
+    space = mldcbp.workspace(scene.viewer)
+    space.open_folder("nuclei")
     scene.settle()
-    scene.press(scene.widget.next_button)
-    scene.save("regions-uncertain")
+    scene.press(scene.widget.find_button)
+    scene.save("regions-found")
+    _, labels, classes = samples.make_cells(1)
+    for name in samples.CLASSES:
+        space.add_class(name)
+        space.choose_class(name)
+        for label in [n for n in classes if classes[n] == name][::3][:5]:
+            space.click(np.argwhere(labels == label).mean(axis=0))
+    scene.save("regions-predicted")
+    scene.widget = scene.widget.menus.open_results()
+    scene.save("regions-gallery")
+    scene.widget.tabs.setCurrentWidget(scene.widget.shares)
+    scene.save("regions-shares")
     scene.viewer.close()
 
 
 def maps() -> None:
     scene = Scene("tissue", "Classifier")
-    scene.save("map-strokes")
-    scene.press(scene.widget.train_button)
     scene.save("map-result")
     scene.viewer.close()
 
@@ -74,18 +90,18 @@ def histograms() -> None:
 
 
 def folders() -> None:
-    image, truth, _ = samples.make_tissue()
-    for row, column in np.ndindex(16, 16):
-        box = np.s_[32 * row : 32 * row + 32, 32 * column : 32 * column + 32]
-        if not np.ptp(truth[box]):
-            folder = Path("cells", samples.CLASSES[truth[box].max() - 1])
-            folder.mkdir(parents=True, exist_ok=True)
-            iio.imwrite(folder / f"{row}_{column}.png", image[box])
+    image, labels, classes = samples.make_cells()
+    for label, box in enumerate(find_objects(labels), 1):
+        Path("cells", classes[label]).mkdir(parents=True, exist_ok=True)
+        iio.imwrite(Path("cells", classes[label], f"{label}.png"), image[box])
     scene = Scene(None, "Folders")
     scene.widget.learn.folder.value = "cells"
     scene.settle()
     scene.press(scene.widget.learn.evaluate_button)
     scene.widget.learn.score.matrix.cellClicked.emit(1, 1)
+    scene.settle()
+    with scene.widget.learn.folder.line_edit.changed.blocked():  # hide the temporary folder
+        scene.widget.learn.folder.line_edit.value = "cells"
     scene.save("folders")
     scene.viewer.close()
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image as ImageLayer
 from napari.layers import Layer, Shapes
+from napari.utils.colormaps import CyclicLabelColormap
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.parallel import Progress, run_jobs
@@ -80,7 +81,9 @@ def labels_layer(
 ) -> Layer:
     """A segmentation that remembers where it is from, until it is edited."""
     data = shown.source.to_layer(labels.copy())
-    layer = reader.as_layer((data, {"name": name, **shown.source.placement()}, "labels"))
+    # napari's own colours are too dim to judge thin outlines by.
+    style = {"name": name, "opacity": 1, "colormap": CyclicLabelColormap(["cyan"] * 2)}
+    layer = reader.as_layer((data, style | shown.source.placement(), "labels"))
     layer.metadata[ORIGIN] = checksum_of(layer), path, by_finder
     return layer
 
