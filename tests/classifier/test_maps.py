@@ -84,6 +84,14 @@ def test_glass_is_clean_up_to_the_tissue(noise):
     np.testing.assert_allclose(areas["share"], [1 / 3, 1 / 3, 1 / 3, np.nan], atol=0.03)
 
 
+@pytest.mark.parametrize("noise", [0, 3])
+def test_plain_areas_are_told_apart_by_their_brightness(noise):
+    image = 50 * TRUTH + np.random.default_rng(0).normal(0, noise, TRUTH.shape)
+    found = TextureClassifier().fit_scribbles(image, SCRIBBLES).predict_map(image)
+    for middle in np.s_[:58, 76:116, 134:]:
+        assert (found[:, middle] == TRUTH[:, middle]).all()
+
+
 def test_gain_and_offset_change_nothing(model):
     bright, expected = IMAGE.astype(np.uint16) * 37 + 5000, model.predict_map(IMAGE)
     assert (model.predict_map(bright) == expected).mean() > 0.9999

@@ -183,7 +183,7 @@ def _check(model: Any) -> None:
         expect(svm, shapes | {"targets": (examples,)})
     if pixel_head := model.pixel_head_:
         expect(pixel_head, pixel_head.shapes(spec.families[0], classes))
-        if (pixel_head.blocks != feature_layout(spec.families[0])[0]).any():
+        if (pixel_head.blocks != feature_layout(spec.families[0]).blocks).any():
             raise Damaged("its filters do not add up")
     colours = [c for c in model.colours_ if re.fullmatch("#[0-9a-fA-F]{6}", c)]
     counts = {len(colours), len(model.map_values_), classes}

@@ -12,7 +12,7 @@ import numpy as np
 
 from mldcbp.classifier.gamma import squared_distances, squared_lengths
 from mldcbp.features.families.texture import Texture
-from mldcbp.features.filters import filter_layout
+from mldcbp.features.filters import Layout, filter_layout
 from mldcbp.features.pixels import WINDOW_FACTORS
 
 #: The principal components that are kept of the texture.
@@ -26,11 +26,12 @@ _COPIES = 300
 # So half the copies are moved towards one, in each block by up to this share: the wider the block
 # looks, the more. The three windows come first, and then the blocks of `filter_bank`.
 _MIXING = np.array([0.4, 0.48, 0.64, 0.32, 0.36, 0.56, 0.52, 0.32, 0.44])
-# A border is an edge too. This much of the step in brightness adds to each local deviation.
-_DEVIATION_BLOCK, _DEVIATION_AT_STEP = 6, np.array([0.1, 0.25, 0.45])
+_DEVIATION_BLOCK = 6
 # Lighting is uneven, so the copies differ in brightness by this share of the image's spread.
 _SHADING = 0.15
 _LOG_ODDS_PER_MARGIN = 3.5
+# A feature that is the same on all strokes, as in flat areas, must not be magnified without end.
+_LEAST_UNIT, _LEAST_TEXTURE_UNIT, _LEAST_SPREAD = 0.02, 0.5, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,9 @@ class PixelHead:
     blocks: np.ndarray
     mean: np.ndarray
     units: np.ndarray
+    #: (2, features) the range of the training, in those units. A value beyond it counts as the
+    #: nearest that is known, or one outlandish feature would silence all the others.
+    limits: np.ndarray
     #: (pairs, blocks) what multiplies a block's squared distance in the kernel's exponent.
     gammas: np.ndarray
     #: (pairs, centres, features), in units from the mean.
@@ -66,22 +70,24 @@ class PixelHead:
         few = [own[:100] for own in members]
         sample = np.concatenate([own[: 360 // len(members)] for own in members])
         axes = _principal_axes(texture, _windows(rows[sample], texture.width)[:, 1])
-        blocks, is_intensity = feature_layout(texture)
+        blocks, is_intensity, at_edge = layout = feature_layout(texture)
         features = _projected(rows, axes)
 
         def shaded(chosen: np.ndarray) -> np.ndarray:
             return features[chosen] + random.normal(0, _SHADING, (len(chosen), 1)) * is_intensity
 
-        copies = [shaded(np.resize(own, _COPIES)) for own in members]
-        mean, units = np.mean(copies, axis=(0, 1)), np.std(copies, axis=(0, 1)).clip(min=1e-3)
+        copies = np.array([shaded(np.resize(own, _COPIES)) for own in members])
+        # Strokes avoid the edges between classes, which must not look outlandish for that.
+        step = copies[..., is_intensity].mean(axis=(1, 2)).std()
+        mean = copies.mean(axis=(0, 1))
+        units = np.hypot(copies.std(axis=(0, 1)), step * at_edge).clip(min=_LEAST_UNIT)
         # The windows share one origin and unit, so that components keep their proportions.
         is_texture = blocks < len(WINDOW_FACTORS)
-        mean[is_texture], units[is_texture] = (
-            np.resize(mean[:COMPONENTS], is_texture.sum()),
-            units[0],
+        mean[is_texture] = np.resize(mean[:COMPONENTS], is_texture.sum())
+        units[is_texture] = max(units[0], _LEAST_TEXTURE_UNIT)
+        pure, mixed = (
+            (own - mean) / units for own in (copies, _near_borders(copies, layout, random))
         )
-        pure = (np.array(copies) - mean) / units
-        mixed = (_near_borders(np.array(copies), blocks, is_intensity, random) - mean) / units
         fitted = []
         for one, other in zip(*np.triu_indices(len(members), 1), strict=True):
             both, first = np.r_[few[one], few[other]], len(few[one])
@@ -91,7 +97,8 @@ class PixelHead:
             fitted.append((gammas, *_fit_pair(mixed[one], mixed[other], gammas[blocks]), shares))
         *pairs, shares = (np.array(part, np.float32) for part in zip(*fitted, strict=True))
         mean, units = mean.astype(np.float32), units.astype(np.float32)
-        return cls(axes, blocks, mean, units, *pairs, shares.mean(axis=0))  # type: ignore[call-arg]
+        limits = np.array([mixed.min(axis=(0, 1)), mixed.max(axis=(0, 1))], np.float32)
+        return cls(axes, blocks, mean, units, limits, *pairs, shares.mean(axis=0))  # type: ignore[call-arg]
 
     @property
     def classes(self) -> int:
@@ -110,13 +117,13 @@ class PixelHead:
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         """(features, points), in units from the mean, to (classes, points)."""
         exponents, by_block, contests = self._matrices
-        width, count = features.shape
+        (width, count), (least, most) = features.shape, self.limits[..., None]
         decisions = np.empty((len(self.intercepts), 1, count), np.float32)
         step = max(64, 2**17 // len(exponents))  # so that the kernel stays in the processor's cache
         terms = np.ones((exponents.shape[1], step), np.float32)
         for start in range(0, count, step):
             some = terms[:, : count - start]
-            some[:width] = features[:, start : start + step]
+            features[:, start : start + step].clip(least, most, out=some[:width])
             np.matmul(by_block, np.square(some[:width]), out=some[width:-1])
             kernel = (exponents @ some).reshape(*self.coefficients.shape, -1)
             np.exp(kernel, out=kernel)
@@ -129,10 +136,11 @@ class PixelHead:
 
     def shapes(self, texture: Texture, classes: int) -> dict[str, tuple[int, ...]]:
         """The shape that each array must have, against which a stored one is checked."""
-        blocks, pairs = feature_layout(texture)[0], classes * (classes - 1) // 2
+        blocks, pairs = feature_layout(texture).blocks, classes * (classes - 1) // 2
         return {
             "axes": (texture.width, COMPONENTS),
             **dict.fromkeys(("blocks", "mean", "units"), blocks.shape),
+            "limits": (2, len(blocks)),
             "gammas": (pairs, blocks.max() + 1),
             "centres": (pairs, 2 * CENTRES, len(blocks)),
             "coefficients": (pairs, 2 * CENTRES),
@@ -154,11 +162,11 @@ class PixelHead:
         return tuple(matrix.astype(np.float32) for matrix in (exponents, by_block, contests))
 
 
-def feature_layout(texture: Texture) -> tuple[np.ndarray, np.ndarray]:
-    """For each feature, the number of its block and whether it is an intensity."""
-    blocks, is_intensity = filter_layout(texture.channels, texture.colour)
+def feature_layout(texture: Texture) -> Layout:
+    blocks, is_intensity, at_edge = filter_layout(texture.channels, texture.colour)
     windows = np.arange(len(WINDOW_FACTORS)).repeat(COMPONENTS)
-    return np.r_[windows, blocks + len(WINDOW_FACTORS)], np.r_[windows < 0, is_intensity]
+    others = (np.pad(own, (len(windows), 0)) for own in (is_intensity, at_edge))
+    return Layout(np.r_[windows, blocks + len(WINDOW_FACTORS)], *others)
 
 
 def _windows(rows: np.ndarray, width: int) -> np.ndarray:
@@ -175,7 +183,7 @@ def _principal_axes(texture: Texture, roots: np.ndarray) -> np.ndarray:
     parts = (roots - roots.mean(axis=0)).reshape(-1, *texture.layout).astype(float)
     kinds = np.array(texture.kinds)
     spread = (parts**2).mean(axis=0).sum(axis=2) @ (kinds[:, None] == kinds)
-    weights = (spread.clip(min=1e-6) * np.array(texture.scales)[:, None]) ** -0.5
+    weights = (spread.clip(min=_LEAST_SPREAD) * np.array(texture.scales)[:, None]) ** -0.5
     vectors = (parts * weights[..., None]).reshape(len(roots), -1)
     variances, mixes = np.linalg.eigh(vectors @ vectors.T)
     variances, mixes = variances[::-1][:COMPONENTS], mixes[:, ::-1][:, :COMPONENTS]
@@ -184,17 +192,15 @@ def _principal_axes(texture: Texture, roots: np.ndarray) -> np.ndarray:
     return axes * weights.repeat(texture.layout[2]).astype(np.float32)[:, None]
 
 
-def _near_borders(
-    pure: np.ndarray, blocks: np.ndarray, is_intensity: np.ndarray, random: np.random.Generator
-) -> np.ndarray:
+def _near_borders(pure: np.ndarray, layout: Layout, random: np.random.Generator) -> np.ndarray:
     """(class, copy, feature) copies, half of them as they would look beside another class."""
     classes, copies, _ = pure.shape
     others = (np.arange(classes)[:, None] + random.integers(1, classes, copies)) % classes
     nearness = random.uniform(0.5, 1, (copies, 1)) * random.integers(0, 2, (copies, 1))
     steps = pure[others, random.permutation(copies)] - pure
-    changes, is_deviation = _MIXING[blocks] * steps, blocks == _DEVIATION_BLOCK
-    edges = abs(steps[..., is_intensity].mean(axis=2, keepdims=True))
-    changes[..., is_deviation] += edges * _DEVIATION_AT_STEP.repeat(is_deviation.sum() // 3)
+    # A border is an edge too, so the local deviation there is more than on either side.
+    edges = abs(steps[..., layout.is_intensity].mean(axis=2, keepdims=True)) * layout.at_edge
+    changes = _MIXING[layout.blocks] * steps + edges * (layout.blocks == _DEVIATION_BLOCK)
     return np.asarray(pure + nearness * changes)
 
 
@@ -218,7 +224,7 @@ def _weigh(
     shares = (correlations.clip(min=0) + _LEAST_CORRELATION) ** _POWER
     shares /= _MIXING[: len(shares)]  # of two that know as much, the finer draws the truer edge
     shares /= shares.sum()
-    return shares, _GAMMA * shares / distances.mean(axis=(1, 2)).clip(min=1e-2)
+    return shares, _GAMMA * shares / distances.mean(axis=(1, 2)).clip(min=0.5)
 
 
 def _fit_pair(

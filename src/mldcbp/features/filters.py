@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +15,28 @@ REACH = 40
 _STEPS = [np.sqrt(wider**2 - sigma**2) / 2 for sigma, wider in pairwise([1, 2, 4, 8])]
 
 
-def filter_layout(channels: int, colour: bool) -> tuple[np.ndarray, np.ndarray]:
-    """For each plane of `filter_bank`, the number of its block and whether it is an intensity."""
-    greys = 1 if colour else channels
-    runs = [
-        *((0, channels, True), (1, 2 * channels, True), (1, 4 * greys, False)),
-        *((2, 2 * channels, True), (2, 6 * greys, False), (3, 3 * greys, False)),
-        *((4, (channels - 1) * colour, False), (5, 3 * (channels - 1) * colour, False)),
+class Layout(NamedTuple):
+    """For each of some features."""
+
+    blocks: np.ndarray
+    is_intensity: np.ndarray
+    #: About how strongly it responds beside an edge at which the intensity changes by 1.
+    at_edge: np.ndarray
+
+
+def filter_layout(channels: int, colour: bool) -> Layout:
+    """That of the planes of `filter_bank`."""
+    greys, intensities = 1 if colour else channels, [np.nan] * channels
+    at_edge = [
+        intensities,
+        2 * intensities + [0.5, 0.5] * greys + [0.15, 0.15] * greys,
+        2 * intensities + [0.05, 0.05, 0.35] * greys + [0.015, 0.015, 0.19] * greys,
+        [0.1] * greys + [0.25] * greys + [0.45] * greys,
+        [0.0] * (channels - greys),
+        [0.0] * 3 * (channels - greys),
     ]
-    blocks, lengths, is_intensity = zip(*runs, strict=True)
-    return np.repeat(blocks, lengths), np.repeat(is_intensity, lengths)
+    blocks, flat = np.arange(6).repeat([len(own) for own in at_edge]), np.concatenate(at_edge)
+    return Layout(blocks, np.isnan(flat), np.nan_to_num(flat))
 
 
 def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndarray:
@@ -37,7 +50,7 @@ def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndar
     spreads = np.sqrt(np.mean(spreads**2)) if colour else spreads
     planes = _filled(((halved(pixels) - levels) / np.where(spreads, spreads, 1)).astype(np.float32))
     responses = np.empty(
-        (len(filter_layout(len(planes), colour)[0]), *planes.shape[1:]), np.float32
+        (len(filter_layout(len(planes), colour).blocks), *planes.shape[1:]), np.float32
     )
     for target, response in zip(
         responses, chain.from_iterable(_responses(planes, colour)), strict=True
