@@ -131,6 +131,15 @@ def test_version_1_files_still_open(space):
     )
 
 
+def test_version_1_examples_gain_their_surroundings_once_their_image_is_open(viewer, space):
+    space.open_examples(STORED)
+    image, labels, _ = cells((2, 3))
+    space.train()
+    assert "surroundings" not in space.model.feature_weights_
+    space.train(viewer.add_image(image), viewer.add_labels(labels))
+    assert "surroundings" in space.model.feature_weights_
+
+
 @given(st.data())
 def test_a_damaged_header_is_refused_or_harmless(tmp_path_factory, drawn):
     with zipfile.ZipFile(STORED) as archive:

@@ -185,7 +185,7 @@ class Session:
         assert own["annotated"].tolist() == [given.get(label, "") for label in own["label"]]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STEPS", 150)) // STEPS_PER_SEED))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STEPS", 300)) // STEPS_PER_SEED))
 def test_examples_stay_on_their_pixels_and_exports_are_of_the_present_model(seed, tmp_path):
     session = Session(seed, tmp_path)
     for _ in range(STEPS_PER_SEED):

@@ -23,7 +23,7 @@ from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE, SpotCheck
 from mldcbp.features.windows import check_window
 from mldcbp.io.tables import write_table
-from mldcbp.layers import clicks, code_layers, files, navigation
+from mldcbp.layers import clicks, code_layers, features_table, files, navigation
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.display import Display
 from mldcbp.layers.geometry import labels_on, shape_outlines
@@ -279,9 +279,10 @@ class Workspace:
         """A row per region: what it is, and then its counts, as `mldcbp features` gives them."""
         shown = self.images.get(image)
         shown.source.check_view(self.viewer)
-        entry = replace(
-            shown.entry, name=shown.source.name, kind=kind_of(regions and self.images.own(regions))
-        )
+        layer = None if regions is None else self.images.own(regions)
+        if layer and features_table.is_new(layer) and features_table.listed_classes(layer):
+            self._choose(image, layer)  # so that the classes which it came with count
+        entry = replace(shown.entry, name=shown.source.name, kind=kind_of(layer))
         entry.content = entry.content.changed(
             image=shown.source.image(), regions=self.regions_of(image, regions)
         )
