@@ -15,7 +15,6 @@ from textures import cells
 from mldcbp import TextureClassifier, predict_files
 from mldcbp.batch import runs
 from mldcbp.batch.predict import prediction_batch
-from mldcbp.batch.results import images_of
 
 OPTIONS = {"regions": "masks", "table": "classes.csv", "output": "out.csv", "export": "out"}
 
@@ -174,11 +173,3 @@ def test_an_archive_is_resumed_although_it_is_unpacked_anew(model):
     archive = shutil.make_archive("plate", "zip", "images")
     assert len(predict_files(model, archive, output="out.csv")) == 8
     assert not list(prediction_batch(model, archive, output="out.csv", resume=True).run())
-
-
-def test_a_table_leads_back_to_the_images_that_have_not_changed(model):
-    predict_files(model, "images", **OPTIONS)
-    save(1, seed=9)
-    images = images_of("out.csv").images
-    assert [image.name for image in images] == ["0.tif", "2.tif", "3.tif"]
-    assert images[1].regions == Path("masks/2.tif").absolute()

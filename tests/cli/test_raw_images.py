@@ -10,7 +10,6 @@ from command_line import refusal, run
 from pandas.testing import assert_frame_equal
 
 import mldcbp
-from mldcbp.batch.results import images_of
 from mldcbp.io.tables import read_table
 from mldcbp.layers.samples import CLASSES, make_cells
 
@@ -51,7 +50,6 @@ def test_a_model_finds_its_objects_again_and_the_summary_survives_a_resume():
     assert counts("treated/whole.tif") == [truth.count(name) for name in CLASSES]
     assert counts("control/empty.tif") == [0, 0, 0]
     assert ">treated (n = 49)<" in Path("summary.svg").read_text("utf-8")
-    assert images_of("nuclei.csv").load("treated/whole.tif").regions.source.max() == 49
 
     save(Path("plate/control/cut.tif"), make_cells(2)[0][:200, :200])
     Path("plate/control/broken.tif").write_text("no image")

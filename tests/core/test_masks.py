@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 from scipy import ndimage
 
 from mldcbp.core import masks
+from mldcbp.core.image import as_image
 from mldcbp.core.masks import label_objects
 from mldcbp.io.images.reading import read_objects
 
@@ -43,4 +44,5 @@ def test_other_values_stay(row, noted):
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 def test_a_one_bit_file_is_black_and_white(tmp_path, name):
     PIL.Image.fromarray(np.array([[True, False, True]] * 2)).save(tmp_path / name)
-    assert read_objects(tmp_path / name)[0].tolist() == [[1, 0, 2]] * 2
+    labels, _ = read_objects(tmp_path / name, like=as_image(np.zeros((2, 3))))
+    assert labels.tolist() == [[1, 0, 2]] * 2

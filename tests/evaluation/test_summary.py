@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from mldcbp.evaluation.summary import NO_CLASS, Summary, summarise
+from mldcbp.evaluation.summary import NO_CLASS, NO_REGIONS, Summary, summarise
 
+NOTE_COLUMNS = ["file", "note", "label", "predicted"]
 OBJECTS = pd.DataFrame(
     [
         ("a.tif", "treated", 1, 10, 2.5, False, "NA"),
@@ -58,7 +59,7 @@ def test_adding_row_by_row_gives_the_same_and_an_empty_image_has_rows():
     for row in range(len(OBJECTS)):
         summary.add(OBJECTS[row : row + 1])
     assert_frame_equal(summary.table(), summarise(OBJECTS))
-    summary.add_image("empty.tif", "control")
+    summary.add(pd.DataFrame([("empty.tif", NO_REGIONS, None, None)], columns=NOTE_COLUMNS))
     assert figures(summary.table(), "file == 'empty.tif'", "count")["NA"] == 0
     assert summarise(OBJECTS[:0], ["NA"])["count"].tolist() == [0]
 

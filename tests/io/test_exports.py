@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 from mldcbp import read_image, read_rois
+from mldcbp.core.image import as_image
+from mldcbp.core.tracing import trace_labels
 from mldcbp.io.regions.exports import export_regions
-from mldcbp.io.regions.reading import trace_labels
 
 VALUES = {"<b>x</b>": 3, "NA": 300}
 BIG = 2**40
@@ -45,9 +46,8 @@ def test_a_label_image_holds_the_classes(tmp_path, labels, name, kind):
         regions = dask.array.from_array(labels, 300)
     elif kind == "outlines":
         regions, table = list(trace_labels(labels).values()), predictions(ids=(1, 3, 2))
-    export_regions(
-        tmp_path / name, table, regions, shape=labels.shape, values=VALUES, pixel_size=0.5
-    )
+    image = as_image(labels, pixel_size=0.5)
+    export_regions(tmp_path / name, table, regions, like=image, values=VALUES)
     saved = read_image(tmp_path / name)
     np.testing.assert_array_equal(saved.data, painted(labels))
     assert (saved.class_names, saved.pixel_size) == ({3: "<b>x</b>", 300: "NA"}, (0.5, 0.5))
@@ -55,7 +55,9 @@ def test_a_label_image_holds_the_classes(tmp_path, labels, name, kind):
 
 def test_geojson_holds_the_shapes_classes_and_colours(tmp_path, labels):
     path, colours = tmp_path / "out.geojson", {"NA": (255, 0, 0)}
-    export_regions(path, predictions(), labels, shape=labels.shape, values=VALUES, colours=colours)
+    export_regions(
+        path, predictions(), labels, like=as_image(labels), values=VALUES, colours=colours
+    )
     outlines = read_rois(path)
     assert [outline.class_name for outline in outlines] == ["NA", "", "<b>x</b>"]
     np.testing.assert_array_equal(outlines[0].mask(np.s_[0:20, 0:1100]), labels == 1)
@@ -66,10 +68,10 @@ def test_geojson_holds_the_shapes_classes_and_colours(tmp_path, labels):
 
 @pytest.mark.parametrize(("stack", "plane", "index"), [((3,), 1, (1,)), ((2, 2), (1, 0), (1, 0))])
 def test_flat_labels_under_a_stack(tmp_path, labels, stack, plane, index):
-    shape = (*stack, *labels.shape)
+    image = as_image(np.zeros((*stack, *labels.shape)))
     for name in ("out.tif", "out.geojson"):
-        export_regions(tmp_path / name, predictions(plane), labels, shape=shape, values=VALUES)
-    expected, saved = np.zeros(shape), read_image(tmp_path / "out.tif")
+        export_regions(tmp_path / name, predictions(plane), labels, like=image, values=VALUES)
+    expected, saved = np.zeros(image.shape), read_image(tmp_path / "out.tif")
     expected[index] = painted(labels)
     np.testing.assert_array_equal(saved.data, expected)
     assert {outline.plane for outline in read_rois(tmp_path / "out.geojson", saved)} == {index}
@@ -80,11 +82,11 @@ def test_flat_labels_under_a_stack(tmp_path, labels, stack, plane, index):
     [
         ("out.png", {}, "End the name in .geojson"),
         ("out.tif", {"values": {"NA": 1}}, "have no value"),
-        ("out.geojson", {"shape": (5, 5)}, "labels that were classified"),
+        ("out.geojson", {"like": as_image(np.eye(5))}, "labels that were classified"),
     ],
 )
 def test_refusals_leave_no_file(tmp_path, labels, name, changes, message):
-    options = {"shape": labels.shape, "values": VALUES} | changes
+    options = {"like": as_image(labels), "values": VALUES} | changes
     with pytest.raises(ValueError, match=message):
         export_regions(tmp_path / name, predictions(), labels, **options)
     assert not list(tmp_path.iterdir())

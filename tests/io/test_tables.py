@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from mldcbp.io.tables import format_rows, read_class_table, read_table, write_table
+from mldcbp.io.class_tables import read_class_table
+from mldcbp.io.tables import format_rows, read_table, write_table
 
 PLAIN = ["NA", "nan", "<b>x</b>", "β-tubulin", "001.tif", "type5", "A1", "P53", "T1", "may"]
 MARKED = ["=SUM(A1)", "007", "1", "+x", "-x", "@x", "1e5", "SEPT2", "1-Mar", "3/4", "TRUE", "'a"]

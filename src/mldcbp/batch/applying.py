@@ -41,13 +41,12 @@ class Applied:
         if {"label", "predicted"} <= set(table) and len(rows := table.dropna(subset="predicted")):
             name = rows["file"].mode()[0]
             overlay = Overlay.of_objects(self.listing.load(name), table[table["file"] == name])
-        failed = [f"{len(self.failures):,} image(s) failed, and are left out."] * bool(
-            self.failures
-        )
+        count = len(self.failures)
+        failed = [f"{count:,} image(s) failed, and are left out."] if count else []
         write_report(
             path,
             self.model,
-            title=Path(self.listing.arguments["source"]).name,
+            title=self.listing.source.name,
             summary=self.summary,
             overlay=overlay,
             notes=[*failed, *self.listing.notes()],

@@ -87,10 +87,7 @@ def compare(
             {"milliseconds": np.mean(times, axis=0), "assumed": [m.assumed for m in methods]},
             pd.Index([method.name for method in methods], name="method"),
         ),
-        pd.DataFrame(
-            descriptions,
-            pd.Index(named, name="dataset"),
-        ),
+        pd.DataFrame(descriptions, pd.Index(named, name="dataset")),
     )
 
 

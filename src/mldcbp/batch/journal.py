@@ -34,8 +34,6 @@ class Journal:
     def __init__(self, table: Path) -> None:
         self.table, self.path = table, table.with_name(f".{table.name}.journal")
         self.settings: dict[str, Any] = {}
-        #: The arguments of the latest listing.
-        self.listing: dict[str, Any] = {}
         self.finished: dict[str, Finished] = {}
         #: The path and stamp of every result that may be replaced.
         self.replaceable: set[tuple[str, str]] = set()
@@ -59,7 +57,7 @@ class Journal:
         finally:
             lock.release()
 
-    def read(self) -> None:
+    def _read(self) -> None:
         """Up to the first line that a stopped writer has left torn."""
         self._length = 0
         try:
@@ -69,23 +67,22 @@ class Journal:
                         self._note(json.loads(line), len(line))
         except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError):
             pass
-        if not self.listing:
+        if not self.settings:
             cause = f"{self.path.name} beside {self.table} is missing, damaged or too old."
             raise ValueError(Message(cause, *_START_AFRESH))
 
-    def start(self, settings: Mapping[str, Any], listing: Any, results: Iterable[Path]) -> None:
+    def start(self, settings: Mapping[str, Any], results: Iterable[Path]) -> None:
         """Begin afresh. The table and `results` that are there now may be replaced."""
         old = {str(path): result_stamp(path) for path in results if path.exists()}
         tables = {result_stamp(self.table): True} if self.table.exists() else {}
-        self.add([{"settings": settings, "listing": listing, "results": old, "tables": tables}])
+        self.add([{"settings": settings, "results": old, "tables": tables}])
 
-    def resume(self, settings: Mapping[str, Any], listing: Any) -> None:
-        self.read()
+    def resume(self, settings: Mapping[str, Any]) -> None:
+        self._read()
         if changed := [name for name in settings if self.settings.get(name) != settings[name]]:
             cause = f"{self.table} was begun with another {' and '.join(changed)}, so it cannot "
             raise ValueError(Message(cause, "be resumed with this one.", *_START_AFRESH))
         self.table_is_complete()
-        self.add([{"listing": listing}])
 
     def add(self, records: Iterable[dict[str, Any]]) -> None:
         """A finished image's record has its `image`, `stamp`, `rows` and `results`."""
@@ -123,7 +120,6 @@ class Journal:
             done = Finished(record["stamp"], record["results"], self._length)
             self.finished[record["image"]] = done
         self.settings = record.get("settings", self.settings)
-        self.listing = record.get("listing", self.listing)
         self.replaceable.update(record.get("results", {}).items())
         self._tables.update(record.get("tables", {}))
         self._length += length

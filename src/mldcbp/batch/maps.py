@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from mldcbp.batch.predict import fingerprint
-from mldcbp.batch.runs import Analysis, Batch
+from mldcbp.batch.analysis import Analysis
+from mldcbp.batch.runs import Batch
+from mldcbp.batch.stamps import model_stamp
 from mldcbp.classifier.class_map import area_columns
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
@@ -80,7 +81,7 @@ class _WriteMap(Analysis):
     @property
     def settings(self) -> dict[str, Any]:
         window = self.window or self.model.window_
-        return {"model": fingerprint(self.model), "window": window, "min_area": self.min_area}
+        return {"model": model_stamp(self.model), "window": window, "min_area": self.min_area}
 
     def __call__(
         self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None

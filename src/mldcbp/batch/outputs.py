@@ -75,10 +75,10 @@ class Outputs:
                 stack.enter_context(self.journal.locked())
                 self._stamps = image_stamps(self.listing)
                 if self._check_existing():
-                    self.journal.resume(settings, self.listing.arguments)
+                    self.journal.resume(settings)
                     self.done = {name for name in self.targets if self._is_done(name, self.journal)}
                 else:
-                    self.journal.start(settings, self.listing.arguments, self._results())
+                    self.journal.start(settings, self._results())
             for path in self._results(self.done):
                 self._check_replaceable(path)
             for folder in {path.parent for path in self._results()}:

@@ -1,7 +1,5 @@
 """A model applied to a folder of images, or to their regions, with one table as the result."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +9,8 @@ import pandas as pd
 
 from mldcbp.batch.analysis import Analysis
 from mldcbp.batch.runs import Batch
-from mldcbp.classifier import model_file, results
+from mldcbp.batch.stamps import model_stamp
+from mldcbp.classifier import results
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
@@ -144,15 +143,6 @@ def _job(
     return replace(listing, images=[replace(first, problem=problem), *others])
 
 
-def fingerprint(model: TextureClassifier) -> str:
-    """The same for a model and its reloaded file, and different for any other model."""
-    header, arrays = model_file.contents(model)
-    digest = hashlib.sha256(json.dumps(header | {"provenance": None}, sort_keys=True).encode())
-    for name in sorted(arrays):
-        digest.update(arrays[name].astype(float).tobytes())
-    return digest.hexdigest()
-
-
 def typed(table: pd.DataFrame, model: TextureClassifier) -> pd.DataFrame:
     """One type for each column, whether the rows are fresh or reloaded, and whatever failed."""
     classes = {name: name for name in model.classes_.tolist()}
@@ -187,7 +177,7 @@ class _Predict(Analysis):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"model": fingerprint(self.model)}
+        return {"model": model_stamp(self.model)}
 
     def __call__(
         self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None

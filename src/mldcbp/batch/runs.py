@@ -21,8 +21,6 @@ from mldcbp.datasets.listing import Listing
 from mldcbp.evaluation.summary import NO_REGIONS
 from mldcbp.io.tables import format_lines, format_rows, read_table
 
-__all__ = ["Analysis", "Batch", "ImageResult"]
-
 #: Quick images are tabulated together, but none waits longer than this to be saved.
 _SECONDS_UNSAVED, _MOST_UNSAVED = 0.5, 512
 
@@ -107,7 +105,7 @@ class Batch:
         if all(problems := [image.problem for image in self.listing.images]):
             raise problems[0]  # type: ignore[misc]
         settings = self.analysis.settings | {
-            "source": str(Path(self.listing.arguments["source"]).resolve()),
+            "source": str(self.listing.source.resolve()),
             "set of columns": self.analysis.columns,
             "version": _version(),
         }

@@ -1,18 +1,30 @@
-"""Short texts that change when a file does."""
+"""Short texts that change when a file or a model does."""
 
 import hashlib
+import json
 from functools import cache
 from pathlib import Path
 
+from mldcbp.classifier import model_file
+from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.datasets.listing import Listing
 
 #: Up to this size a result is known by its bytes, and so also as a copy or on a coarse clock.
 _MOST_BYTES_READ = 2**26
 
 
+def model_stamp(model: TextureClassifier) -> str:
+    """The same for a model and its reloaded file, and different for any other model."""
+    header, arrays = model_file.contents(model)
+    digest = hashlib.sha256(json.dumps(header | {"provenance": None}, sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].astype(float).tobytes())
+    return digest.hexdigest()
+
+
 def image_stamps(listing: Listing) -> dict[str, str]:
     """For each image's name, a stamp of all that its rows depend on."""
-    stamp, source = cache(_input_stamp), Path(listing.arguments["source"])
+    stamp, source = cache(_input_stamp), listing.source
 
     def of(path: Path | None) -> object:
         if path and listing.archive and path.is_relative_to(listing.root):  # unpacked just now

@@ -37,7 +37,7 @@ def train(
 ) -> None:
     """Learn from images, regions or strokes, and save the model.
 
-    Reports the cross-validated accuracy beside what brightness alone achieves.
+    Reports the cross-validated accuracy beside that of a control without texture.
 
     \b
     Examples:

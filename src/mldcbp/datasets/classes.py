@@ -1,4 +1,4 @@
-"""The classes and groups of listed images, from a table, from folders or from names."""
+"""The classes of listed images, from a class table or from their folders."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,8 @@ from typing import Any
 from mldcbp.core.atomic import PathLike
 from mldcbp.datasets.entries import ListedImage, TableKey
 from mldcbp.datasets.names import IMAGE_FOLDERS, comparable, composed, folded, stem_of, telling
-from mldcbp.io.tables import parse_plane, read_class_table
+from mldcbp.io.class_tables import read_class_table
+from mldcbp.io.tables import parse_plane
 
 _DIGITS = re.compile(r"\d+")
 
@@ -64,38 +65,6 @@ def with_class_folders(images: Sequence[ListedImage]) -> list[ListedImage]:
         for image in images
         for own in [folders[image.file.rpartition("/")[0]]]
     ]
-
-
-def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
-    """What a regular expression finds in the file's name, or else in its folders."""
-    try:
-        expression = re.compile(composed(pattern))
-    except re.error as error:
-        raise ValueError(
-            f"The group pattern {pattern} is no regular expression ({error}). One that takes the "
-            "text before the first underscore is ^[^_]+"
-        ) from error
-    file_name = name[name.removesuffix(series).rfind("/") + 1 :]
-    match = ("/" not in pattern and expression.search(file_name)) or expression.search(name)
-    if not match or not (text := match[min(1, expression.groups)]):
-        raise ValueError(
-            f"The group pattern {pattern} finds nothing in {name}. Change the pattern, or "
-            "rename the file."
-        )
-    return text
-
-
-def group_from_folders(image: ListedImage) -> str:
-    """Its folders without that of its class, because one slide may have several classes."""
-    folders = list(telling(image.file.split("/")[:-1]))
-    if (own := image.class_folder or image.classes.get((None, None), "")) in folders:
-        folders.remove(own)
-    if not folders:
-        raise ValueError(
-            f"{image.name} lies in no folder that could be its group. Put the images of each "
-            "slide or animal in a folder, inside that of their class if they have one."
-        )
-    return "/".join(folders)
 
 
 class _Matcher:

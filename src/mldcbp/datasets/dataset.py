@@ -135,7 +135,7 @@ def load_dataset(source: PathLike, *, table: PathLike | None = None, **options: 
 
 def with_image_classes(listing: Listing) -> Listing:
     """Only the images that have a class as a whole, from the table or from their folder."""
-    images, source = [], listing.arguments["source"]
+    images = []
     for image in listing.images:
         names = {*image.classes.values()} or {image.class_folder} - {""}
         if len(names) > 1:
@@ -144,8 +144,8 @@ def with_image_classes(listing: Listing) -> Listing:
         images += [replace(image, classes={(None, None): name}) for name in names]
     if not images:
         raise ValueError(
-            f"{source} has no class folders. Put the images of each class in a folder named "
-            "after it, or give a table of file and class."
+            f"{listing.source} has no class folders. Put the images of each class in a folder "
+            "named after it, or give a table of file and class."
         )
     return listing.keeping(images, "images without a class")
 

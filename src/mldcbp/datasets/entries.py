@@ -1,6 +1,6 @@
 """One image of a listing, and the way from its files to an annotated image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -82,8 +82,20 @@ class ListedImage:
             image = replace(image, channel_names=names)
         return image
 
-    def read_regions(
-        self, image: Image, *, strokes: bool = False, progress: Progress | None = None
+    def load(self, *, strokes: bool = False) -> AnnotatedImage:
+        return self.load_with_note(strokes=strokes)[0]
+
+    def load_with_note(
+        self, *, progress: Progress | None = None, strokes: bool = False
+    ) -> tuple[AnnotatedImage, str]:
+        if self.problem:
+            raise type(self.problem)(*self.problem.args)
+        image = self.read()
+        regions, note = self._read_regions(image, strokes=strokes, progress=progress)
+        return self._annotate(image, regions), note
+
+    def _read_regions(
+        self, image: Image, *, strokes: bool, progress: Progress | None
     ) -> tuple[Any, str]:
         """Labels, outlines or None, and a note on them. The values of `strokes` are classes."""
         if self.finder:
@@ -98,19 +110,7 @@ class ListedImage:
             image = replace(image, plane_axes=image.plane_axes.replace("Z", UNNAMED))
         return read_objects(self.regions, like=image)
 
-    def load(self, *, strokes: bool = False) -> AnnotatedImage:
-        return self.load_with_note(strokes=strokes)[0]
-
-    def load_with_note(
-        self, *, progress: Progress | None = None, strokes: bool = False
-    ) -> tuple[AnnotatedImage, str]:
-        if self.problem:
-            raise type(self.problem)(*self.problem.args)
-        image = self.read()
-        regions, note = self.read_regions(image, strokes=strokes, progress=progress)
-        return self.annotate(image, regions), note
-
-    def annotate(self, image: Image, regions: Any) -> AnnotatedImage:
+    def _annotate(self, image: Image, regions: Any) -> AnnotatedImage:
         classes = {
             (None if plane is None else plane_index(plane, image.shape), label): name
             for (plane, label), name in self.classes.items()
@@ -121,3 +121,7 @@ class ListedImage:
         if self.reading.by_plane and regions is not None:
             return replace(annotated, regions=replace(annotated.regions, spanned_axes=()))
         return annotated
+
+
+def files_of(images: Iterable[ListedImage]) -> list[Path]:
+    return [path for image in images for path in (image.path, image.regions) if path]

@@ -43,5 +43,5 @@ def _loaded(source: object, reading: dict[str, Any]) -> Dataset:
 
 
 def _folder_of(source: Source) -> Path:
-    given = source.listing.arguments["source"] if isinstance(source, Dataset) else source
+    given = source.listing.source if isinstance(source, Dataset) else source
     return Path(given).resolve()

@@ -41,10 +41,8 @@ def scatter(model: TextureClassifier, examples: Examples, kind: str) -> np.ndarr
     take the second from PCA."""
     by_family, parts = dict(zip(examples.spec.families, examples.features, strict=True)), []
     for family, block in zip(model.input_spec_.families, model.head_.blocks, strict=True):
-        part, known = (
-            block.embedding.transform(by_family[family]),
-            says_something(by_family[family]),
-        )
+        values = by_family[family]
+        part, known = block.embedding.transform(values), says_something(values)
         scale = float(np.sqrt(block.weight / block.scales[1]))
         parts.append((part - part[known].mean(axis=0)) * known[:, None] * scale)
     vectors = np.hstack(parts)

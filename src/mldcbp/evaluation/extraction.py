@@ -24,7 +24,6 @@ def count_all(
 ) -> tuple[dict[CodeHistograms, np.ndarray], list[str]]:
     """Each family's counts, with a row per image, and each image's fingerprint."""
     rows: list[list[np.ndarray]] = []
-
     fingerprints = []
 
     def report(*_: int) -> None:

@@ -57,10 +57,6 @@ class Summary:
             if keep:
                 own[name] = own.get(name, 0) + amount
 
-    def add_image(self, file: str, group: str = "") -> None:
-        """Give an image its rows even if no object was found in it."""
-        self._images.setdefault((group, file), {})
-
     def clear(self) -> None:
         self._images.clear()
 

@@ -10,7 +10,8 @@ from mldcbp.classifier.presets import fit_head
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.evaluation.holdout import Holdout
-from mldcbp.evaluation.splits import Split, TooLittleData, cross_validation
+from mldcbp.evaluation.report import TooLittleData
+from mldcbp.evaluation.splits import Split, cross_validation
 from mldcbp.features.embedding import scale_to_total
 from mldcbp.features.family import FeatureFamily
 

@@ -37,13 +37,6 @@ _LOOKS_LIKE_NO_TEXT = re.compile(
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _INTEGER = re.compile(r"-?(0|[1-9]\d*)")
 _NUMBER = re.compile(r"-?(inf|(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?)|")
-_SEPARATORS = ",;\t"
-_REQUIRED = ("file", "class")
-_COLUMNS = {
-    **dict.fromkeys(("file", "filename", "filepath", "path", "image", "imagename"), "file"),
-    **dict.fromkeys(("class", "classname"), "class"),
-    **{name: name for name in ("group", "label", "plane")},
-}
 
 
 def write_table(frame: pd.DataFrame, path: PathLike, *, overwrite: bool = False) -> None:
@@ -76,52 +69,13 @@ def format_lines(frame: pd.DataFrame) -> list[str]:
 def read_table(path: PathLike) -> pd.DataFrame:
     """Read what `write_table` wrote. Only an empty cell among numbers is a missing value."""
     path = existing(path)
-    rows = [row for row in _rows(path, _read_text(path), ",") if row[1]]
+    rows = [row for row in split_rows(path, read_text(path), ",") if row[1]]
     if not rows:
         raise ValueError(f"{path} is empty. A table starts with a row of column names.")
     (_, header), *body = rows
-    cells = [_fit(path, row, len(header)) for row in body]
+    cells = [fit_row(path, row, len(header)) for row in body]
     columns = {n: _parse_column([row[n] for row in cells]) for n in range(len(header))}
-    return pd.DataFrame(columns).set_axis([_unmark(name) for name in header], axis="columns")
-
-
-def read_class_table(path: PathLike) -> pd.DataFrame:
-    """Read the columns file and class, and group, label and plane where they are filled in.
-
-    Rows without a class are left out, unless the table is one of files and groups alone. Labels
-    are integers, and the rest is text.
-    """
-    path = existing(path)
-    header, body = _find_header(path, _read_text(path))
-    positions = _column_positions(path, header)
-    records = {}
-    for row in body:
-        cells = _fit(path, row, len(header))
-        record = {name: _trim(cells[position]) for name, position in positions.items()}
-        if (
-            record.get("class", record.get("group") or record["file"]) and cells != header
-        ):  # joined tables repeat their header
-            records[row[0]] = record | {"class": record.get("class", "")}
-    if not records:
-        raise ValueError(f"{path} has no row with a class. Fill in the class column.")
-
-    table = pd.DataFrame.from_dict(records, orient="index")
-    table = table[[name for name in table if name in _REQUIRED or (table[name] != "").any()]]
-    for line in table.index[table["file"] == ""]:
-        raise ValueError(f"{path}, line {line}, has a class but no file. Name the image.")
-    table["file"] = table["file"].str.replace("\\", "/")
-    if "label" in table:
-        table["label"] = [_parse_label(path, line, text) for line, text in table["label"].items()]
-    for column in table.filter(["class", "group"]):
-        _check_spellings(path, table[column])
-    table = table.drop_duplicates()
-    item = [name for name in ("file", "plane", "label") if name in table]
-    for line in table.index[table.duplicated(item)]:
-        raise ValueError(
-            f"{path}, line {line}, lists {table.at[line, 'file']} again with another class or "
-            "group. Keep one of the rows."
-        )
-    return table.reset_index(drop=True)
+    return pd.DataFrame(columns).set_axis([unmark(name) for name in header], axis="columns")
 
 
 def parse_plane(cell: Any) -> int | PlaneIndex | None:
@@ -138,14 +92,43 @@ def parse_plane(cell: Any) -> int | PlaneIndex | None:
     )
 
 
-def _check_spellings(path: Path, column: pd.Series) -> None:
-    first: dict[str, str] = {}
-    for line, text in column.drop_duplicates().items():
-        if (other := first.setdefault(" ".join(text.casefold().split()), text)) != text:
-            raise ValueError(
-                f"{path}, line {line}, has the {column.name} {text!r}, and an earlier line "
-                f"{other!r}. Spell them alike, or let them differ in more than case and spaces."
-            )
+def read_text(path: Path) -> str:
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f'{path} is not UTF-8 text. In the spreadsheet, save it as "CSV UTF-8".'
+        ) from error
+
+
+def split_rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        for cells in reader:
+            yield reader.line_num, cells
+    except csv.Error as error:
+        raise ValueError(
+            f"{path} has a stray quotation mark at or before line {reader.line_num} ({error}). "
+            "Remove it, or save the table again as CSV."
+        ) from error
+
+
+def fit_row(path: Path, row: Row, width: int) -> list[str]:
+    """Its cells, as many as there are column names."""
+    line, cells = row
+    if any(cell.strip() for cell in cells[width:]):
+        raise ValueError(
+            f"{path}, line {line}, has more cells than there are column names. Put quotation "
+            "marks around text that holds the separator."
+        )
+    return (cells + [""] * width)[:width]
+
+
+def unmark(cell: str) -> str:
+    """Without the apostrophe that `format_rows` may have given it."""
+    marked = cell.startswith(_TEXT_MARK) and _LOOKS_LIKE_NO_TEXT.fullmatch(cell[1:])
+    return cell[1:] if marked else cell
 
 
 def _format_column(column: pd.Series) -> list[str]:
@@ -164,16 +147,6 @@ def _format_cell(value: Any) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _unmark(cell: str) -> str:
-    marked = cell.startswith(_TEXT_MARK) and _LOOKS_LIKE_NO_TEXT.fullmatch(cell[1:])
-    return cell[1:] if marked else cell
-
-
-def _trim(cell: str) -> str:
-    """Stray and no-break spaces in typed text are slips; text that we marked is exact."""
-    return cell.strip().replace("\xa0", " ") if (text := _unmark(cell)) == cell else text
-
-
 def _parse_column(cells: list[str]) -> list[Any]:
     if all(map(_INTEGER.fullmatch, cells)):
         return [int(cell) for cell in cells]
@@ -181,80 +154,4 @@ def _parse_column(cells: list[str]) -> list[Any]:
         return [float(cell or "nan") for cell in cells]
     if set(cells) <= {"True", "False"}:
         return [cell == "True" for cell in cells]
-    return [_unmark(cell) for cell in cells]
-
-
-def _parse_label(path: Path, line: int, text: str) -> int:
-    # 1.000 is left out, because it is a thousand in many countries.
-    if not (match := re.fullmatch(r"\+?(\d+)([.,]00?)?", text)):
-        raise ValueError(
-            f"{path}, line {line}, has the label {text!r}. Give the region's id as a plain whole "
-            "number, such as 1234."
-        )
-    return int(match[1])
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f'{path} is not UTF-8 text. In the spreadsheet, save it as "CSV UTF-8".'
-        ) from error
-
-
-def _rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    try:
-        for cells in reader:
-            yield reader.line_num, cells
-    except csv.Error as error:
-        raise ValueError(
-            f"{path} has a stray quotation mark at or before line {reader.line_num} ({error}). "
-            "Remove it, or save the table again as CSV."
-        ) from error
-
-
-def _fit(path: Path, row: Row, width: int) -> list[str]:
-    line, cells = row
-    if any(cell.strip() for cell in cells[width:]):
-        raise ValueError(
-            f"{path}, line {line}, has more cells than there are column names. Put quotation "
-            "marks around text that holds the separator."
-        )
-    return (cells + [""] * width)[:width]
-
-
-def _spelling(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def _find_header(path: Path, text: str) -> tuple[list[str], list[Row]]:
-    """The separator is the one that makes a row with the required names."""
-    for separator in _SEPARATORS:
-        for line, cells in _rows(path, text, separator, strict=False):
-            names = {_COLUMNS.get(_spelling(cell)) for cell in cells if cell.strip()}
-            # With any further column, the classes may be there under a name that we do not know.
-            if names >= set(_REQUIRED) or names == {"file", "group"}:
-                return cells, [row for row in _rows(path, text, separator) if row[0] > line]
-    raise ValueError(
-        f"{path} has no header row with the columns file and class. Add one, and save the table "
-        'as "CSV UTF-8".'
-    )
-
-
-def _column_positions(path: Path, header: list[str]) -> dict[str, int]:
-    spellings = [_spelling(name) for name in header]
-    positions = {}
-    for column in dict.fromkeys(_COLUMNS.values()):
-        exact = [n for n, spelling in enumerate(spellings) if spelling == column]
-        found = exact or [n for n, name in enumerate(spellings) if _COLUMNS.get(name) == column]
-        if len(found) > 1:
-            raise ValueError(
-                f"{path} has several columns that may hold the {column}: "
-                f"{', '.join(header[n] for n in found)}. Name exactly one of them {column}."
-            )
-        if found:
-            positions[column] = found[0]
-    return positions
+    return [unmark(cell) for cell in cells]

@@ -20,8 +20,8 @@ from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import UNNAMED, Image
 from mldcbp.core.masks import label_objects
 from mldcbp.core.outlines import Outline
+from mldcbp.io.images.axes import AmbiguousAxesError
 from mldcbp.io.images.reading import (
-    AmbiguousAxesError,
     ImageFile,
     is_image_file,
     list_labels,

@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import check_pixel_size
-from mldcbp.datasets.classes import group_from_pattern
 from mldcbp.datasets.entries import Reading
+from mldcbp.datasets.groups import group_from_pattern
 from mldcbp.datasets.listing import Listing, list_folder
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import Content, ImageEntry, Interpretation, SourceFiles

@@ -28,20 +28,6 @@ from mldcbp.io.images.stored import TILE, StoredImage
 from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.refusals import BadFileError, existing, refusing_damage
 
-__all__ = [
-    "IMAGE_SUFFIXES",
-    "AmbiguousAxesError",
-    "ImageFile",
-    "is_image_file",
-    "list_labels",
-    "list_series",
-    "read_class_names",
-    "read_image",
-    "read_label_file",
-    "read_labels",
-    "read_objects",
-]
-
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
 _MAKERS = {".nd2": nikon, ".lif": leica, ".czi": zeiss_evident, ".vsi": zeiss_evident}
 IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".svs", ".ndpi", *_PICTURE_SUFFIXES, *_MAKERS)
@@ -177,12 +163,9 @@ def read_labels(
     return labels.astype(np.uint8) if labels.dtype == bool else labels
 
 
-def read_objects(
-    path: PathLike, *, like: Image | None = None, axes: str | None = None, lazy: bool | None = None
-) -> tuple[Any, str]:
+def read_objects(path: PathLike, *, like: Image) -> tuple[Any, str]:
     """Read a segmentation of the image `like`, and a note on it, as `label_objects` gives them."""
-    file = read_label_file(path, axes=axes, lazy=lazy)
-    return label_objects(file.data, axes=like.axes if like else file.axes)
+    return label_objects(read_label_file(path).data, axes=like.axes)
 
 
 def read_label_file(

@@ -18,7 +18,7 @@ from mldcbp.io.images.label_zarr import write_zarr
 from mldcbp.io.images.reading import ImageFile
 from mldcbp.io.images.stored import TILE
 
-__all__ = ["LabelTile", "label_format", "write_label_tiles", "write_labels"]
+_WRITERS = {".tif": write_tiff, ".tiff": write_tiff, ".zarr": write_zarr}
 
 
 def write_labels(
@@ -82,7 +82,8 @@ def write_label_tiles(
     overwrite: bool = False,
 ) -> None:
     """Like `write_labels`, for tiles that cover `shape`, or else `like`, in row-major order."""
-    write = write_zarr if label_format(path) == ".zarr" else write_tiff
+    if (write := _WRITERS.get(Path(path).suffix.lower())) is None:
+        raise ValueError(f"Labels cannot be saved as {path}. End the name in .tif or .zarr.")
     kind = np.dtype(np.uint8 if np.dtype(dtype) == bool else dtype).newbyteorder("=")
     if kind.kind not in "iu" and kind != np.float32:
         raise TypeError(f"{path} cannot hold {kind} values. Give integers or float32.")
@@ -102,13 +103,6 @@ def write_label_tiles(
     header = LabelHeader(shape, kind, letters, _calibration(like, pixel_size), class_names or {})
     with replacing(path, overwrite=overwrite) as draft:
         write(draft, _checked(tiles, header, path), header)
-
-
-def label_format(path: PathLike) -> str:
-    """The suffix in lower case, if labels can be saved under it."""
-    if (suffix := Path(path).suffix.lower()) not in {".tif", ".tiff", ".zarr"}:
-        raise ValueError(f"Labels cannot be saved as {path}. End the name in .tif or .zarr.")
-    return suffix
 
 
 def _calibration(like: Image | None, pixel_size: float | Sequence[float] | None) -> Calibration:
@@ -138,11 +132,8 @@ def _checked(
     for (*at, rows, columns), pixels in tiles:
         rows, columns = slice(*rows.indices(height)[:2]), slice(*columns.indices(width)[:2])
         bottom = bottom if left else rows.stop
-        place = (tuple(at), rows.start, rows.stop, columns.start)
-        if place != (plane, top, bottom, left) or pixels.shape != (
-            bottom - top,
-            columns.stop - left,
-        ):
+        is_next = (tuple(at), rows.start, rows.stop, columns.start) == (plane, top, bottom, left)
+        if not is_next or pixels.shape != (bottom - top, columns.stop - left):
             raise ValueError(
                 f"{path} was not written: the tile at {(*at, rows.start, columns.start)} is out "
                 f"of place. Tiles must cover the shape {header.shape} in row-major order."

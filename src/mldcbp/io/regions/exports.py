@@ -18,7 +18,8 @@ from mldcbp.core.regions import is_outlines, plane_index, plane_name
 from mldcbp.core.runs import relabel
 from mldcbp.core.tiles import cut
 from mldcbp.core.tracing import trace_labels
-from mldcbp.io.images.writing import LabelTile, write_label_tiles
+from mldcbp.io.images.label_header import LabelTile
+from mldcbp.io.images.writing import write_label_tiles
 from mldcbp.io.regions.geojson import write_geojson
 
 #: A plane, its rows of the table by rising label, and its label image or all the outlines.
@@ -55,27 +56,22 @@ def export_regions(
     regions: Any,
     *,
     values: Mapping[Any, int],
-    like: Image | None = None,
-    shape: Sequence[int] = (),
+    like: Image,
     colours: Mapping[Any, tuple[int, int, int]] | None = None,
-    pixel_size: float | Sequence[float] | None = None,
-    axes: str | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write one image's `predict_regions` table as .geojson, or as a .tif or .zarr of classes.
 
-    `regions` are the labels or outlines that were classified, and `like` is their image; `shape`,
-    `pixel_size` and `axes` can stand in for it. `values` gives each class its number in a label
-    image, where a region without a class is 0, and `colours` its RGB from 0 to 255 in GeoJSON.
+    `regions` are the labels or outlines that were classified, and `like` is their image.
+    `values` gives each class its number in a label image, where a region without a class is 0,
+    and `colours` its RGB from 0 to 255 in GeoJSON.
     """
     suffix = check_target(path, overwrite=overwrite).suffix.lower()
     if suffix not in {".geojson", ".tif", ".tiff", ".zarr"}:
         raise ValueError(f"{path} cannot hold regions. End the name in .geojson, .tif or .zarr.")
     if unknown := set(table["predicted"].dropna()) - set(values):
         raise ValueError(f"The classes {sorted(unknown)} have no value. Give one for each class.")
-    if like:
-        shape, axes = shape or like.shape, axes or like.axes
-    planes = _planes(table, regions, tuple(shape))
+    planes = _planes(table, regions, like.shape)
     if suffix == ".geojson":
         features = [feature for plane in planes for feature in _features(*plane)]
         write_geojson(
@@ -83,19 +79,16 @@ def export_regions(
             path,
             colours={str(name): colour for name, colour in (colours or {}).items()},
             measurements=[measurements for _, measurements in features],
-            axes=axes,
+            axes=like.axes,
             overwrite=overwrite,
         )
         return
     write_label_tiles(
-        (tile for plane in planes for tile in _class_tiles(*plane, shape[-2:], values)),
+        (tile for plane in planes for tile in _class_tiles(*plane, like.shape[-2:], values)),
         path,
         like=like,
-        shape=shape,
         dtype=np.min_scalar_type(max(values.values(), default=0)),
-        pixel_size=pixel_size,
         class_names={value: name for name, value in values.items()},
-        axes=axes,
         overwrite=overwrite,
     )
 

@@ -1,4 +1,4 @@
-"""Regions drawn in ImageJ or QuPath, and regions written for them."""
+"""Reading regions that were drawn in ImageJ or QuPath."""
 
 import zipfile
 from pathlib import Path
@@ -6,14 +6,11 @@ from pathlib import Path
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import Image
 from mldcbp.core.outlines import Outline
-from mldcbp.core.tracing import trace_labels
 from mldcbp.io.images.reading import ImageFile
 from mldcbp.io.refusals import existing, refusing_damage
 from mldcbp.io.regions.coordinates import plane_lengths
-from mldcbp.io.regions.geojson import is_zipped_export, read_geojson, write_geojson
+from mldcbp.io.regions.geojson import is_zipped_export, read_geojson
 from mldcbp.io.regions.imagej import read_imagej, roi_members
-
-__all__ = ["ROI_SUFFIXES", "is_roi_file", "read_rois", "trace_labels", "write_geojson"]
 
 ROI_SUFFIXES = (".roi", ".zip", ".geojson", ".json", ".geojson.gz", ".json.gz")
 

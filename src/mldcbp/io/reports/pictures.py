@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import PIL.Image
+import skimage  # whose modules load on first use
 from scipy.ndimage import maximum_filter
 
 from mldcbp.core.annotated import AnnotatedImage
@@ -59,13 +60,6 @@ def thumbnail(
     return picture
 
 
-def _rims(labels: np.ndarray) -> np.ndarray:
-    """The pixels of each label that have another label beside them."""
-    padded = np.pad(labels, 1, "edge")
-    beside = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
-    return np.any([labels != other for other in beside], axis=0) & (labels != 0)
-
-
 @dataclass(frozen=True, eq=False)
 class Overlay:
     """One plane, or a part of it, with the classes to draw over it."""
@@ -94,9 +88,9 @@ class Overlay:
         labels = np.asarray(sections.raster(box, known[:0]))
         numbers, names = pd.factorize(rows["predicted"])
         places = pd.Index(rows["label"].tolist()).get_indexer(labels.ravel()).reshape(labels.shape)
-        rim = _rims(labels)
+        rim = skimage.segmentation.find_boundaries(labels, mode="inner")
         if _longer_side(box) > _OVERLAY_SIDE / 3:
-            rim |= _rims(labels * ~rim)
+            rim |= skimage.segmentation.find_boundaries(labels * ~rim, mode="inner")
         values = np.append(numbers + 1, 0)[places] * rim
         named = dict(enumerate(map(str, names), 1))
         return cls._of(annotated.name, image, plane, box, values, named, 1.0)

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from qtpy.QtWidgets import QMenu, QTabWidget, QVBoxLayout, QWidget
 
 from mldcbp.batch.applying import Application, Applied
@@ -22,7 +21,14 @@ from mldcbp.widgets.common.controls import Button, MenuButton, add_action, colum
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.settings import fold
 from mldcbp.widgets.common.tables import FrameView
-from mldcbp.widgets.folders.fields import ReadingFields, in_field_terms, path_field, shown_in, task
+from mldcbp.widgets.folders.fields import (
+    ReadingFields,
+    in_field_terms,
+    path_field,
+    save_as,
+    shown_in,
+    task,
+)
 from mldcbp.widgets.folders.listing_view import ListingView
 
 _SHOWN = ["file", "label", "predicted", "confidence", "class", "share", "note"]
@@ -173,30 +179,21 @@ class ApplyPage(QWidget):
         return _findings(applied)
 
     def _fill_save(self, menu: QMenu) -> None:
-        if applied := self.applied:
-            table, summary = (partial(_write, t) for t in (applied.table, applied.summary))
-            for name, suffix, tip, write in (
-                ("table", ".csv", "A row for each image, region or area.", table),
-                (
-                    "summary",
-                    ".csv",
-                    "Each class's share, per image, per group and in all.",
-                    summary,
-                ),
-                (
-                    "report",
-                    ".html",
-                    "The shares, and a paragraph for your Methods.",
-                    applied.write_report,
-                ),
-            ):
-                text = f"{name.capitalize()} ({suffix[1:].upper()})…"
-                add_action(menu, text, tip, partial(self._save, name, suffix, write))
+        def offer(name: str, suffix: str, tip: str, write: Callable[[Path], None]) -> None:
+            text = f"{name.capitalize()} ({suffix[1:].upper()})…"
+            add_action(menu, text, tip, partial(save_as, self, self._jobs, name, suffix, write))
 
-    def _save(self, name: str, suffix: str, write: Callable[[Path], None]) -> None:
-        if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
-            steps = task("Writing", lambda _: write(path))
-            self._jobs.start("save", steps, lambda _: f"Saved {path.name}.")
+        if applied := self.applied:
+            table, summary = (
+                partial(write_table, own, overwrite=True)
+                for own in (applied.table, applied.summary)
+            )
+            report = applied.write_report
+            offer("table", ".csv", "A row for each image, region or area.", table)
+            offer(
+                "summary", ".csv", "Each class's share, per image, per group and in all.", summary
+            )
+            offer("report", ".html", "The shares, and a paragraph for your Methods.", report)
 
     def _open(self) -> None:
         if applied := self.applied:
@@ -211,10 +208,6 @@ class ApplyPage(QWidget):
 
     def _show_gallery(self, _: None) -> None:
         self._dock.open_dock("Results")
-
-
-def _write(table: pd.DataFrame, path: Path) -> None:
-    write_table(table, path, overwrite=True)
 
 
 def _describe(planned: Application, listing: Listing) -> str:

@@ -9,10 +9,10 @@ from mldcbp.datasets.dataset import Dataset
 from mldcbp.evaluation.comparison import Comparison
 from mldcbp.io.comparison_report import write_comparison
 from mldcbp.project.jobs import single
-from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, column, note, row
 from mldcbp.widgets.common.jobs import JobBar
 from mldcbp.widgets.common.tables import FrameView
+from mldcbp.widgets.folders.fields import save_as
 
 NO_DATASET = "Waiting for a folder of class folders. Choose one under Learn."
 
@@ -32,10 +32,8 @@ class ComparePage(QWidget):
         )
         self.save_button = MenuButton("Save", "Save all tables.", self._fill_save)
         self.shown = Choice("The table to show.", _TABLES)
-        self.results, self._caveat = (
-            FrameView("Accuracy on images that were held out, in percent."),
-            note(),
-        )
+        self.results = FrameView("Accuracy on images that were held out, in percent.")
+        self._caveat = note()
         buttons = row(self.run_button, self.shown, self.save_button)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -58,16 +56,10 @@ class ComparePage(QWidget):
             return
         if self.shown.value == "ranking":
             ranking = found.ranking.rename(columns={"milliseconds": "ms"})
-            table = ranking.assign(accuracy=100 * ranking["accuracy"])[
-                ["method", "accuracy", "wins", "ms"]
-            ]
+            table = ranking[["method", "accuracy", "wins", "ms"]]
         else:
-            table = (
-                (100 * getattr(found, self.shown.value))
-                .set_axis(["accuracy"], axis=1)
-                .reset_index()
-            )
-        self.results.show_frame(table)
+            table = getattr(found, self.shown.value).set_axis(["accuracy"], axis=1).reset_index()
+        self.results.show_frame(table.assign(accuracy=100 * table["accuracy"]))
         self._caveat.setText(found.caveat)
 
     def _run(self) -> None:
@@ -95,8 +87,6 @@ class ComparePage(QWidget):
         )
 
     def _save(self, suffix: str) -> None:
-        if (found := self.comparison) and (
-            path := controls.ask_to_save(self, "Save the comparison", "comparison", suffix)
-        ):
-            steps = single("Writing", lambda _: write_comparison(found, path, overwrite=True))
-            self._jobs.start("save", steps, lambda _: f"Saved {path.name}.")
+        if self.comparison:
+            write = partial(write_comparison, self.comparison, overwrite=True)
+            save_as(self, self._jobs, "comparison", suffix, write)

@@ -1,7 +1,8 @@
-"""The fields that say where a folder is and how to read it."""
+"""What the pages share: fields for a folder, and jobs whose refusals name those fields."""
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from magicgui.widgets import FileEdit
@@ -11,8 +12,8 @@ from superqt.utils import signals_blocked
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
 from mldcbp.project.jobs import Steps, Task
-from mldcbp.widgets.common.controls import check_box
-from mldcbp.widgets.common.jobs import REFUSAL_STYLE, REFUSALS
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.jobs import REFUSAL_STYLE, REFUSALS, JobBar
 
 Result = TypeVar("Result")
 
@@ -48,7 +49,7 @@ class ReadingFields:
             r"None; or such as slide(\d+)",
             "A regular expression that finds the slide or animal in each file's name or folders.",
         )
-        self.by_folder = check_box(
+        self.by_folder = controls.check_box(
             "Each folder is a group", "The images of one slide, well or animal lie in one folder."
         )
         self.axes = _text_field(
@@ -96,6 +97,14 @@ def task(title: str, work: Callable[[Progress | None], Result]) -> Steps[Result]
         if Option("overwrite", True) in Message.of(error).parts:
             raise
         raise ValueError(in_field_terms(Message.of(error))) from error
+
+
+def save_as(
+    page: QWidget, jobs: JobBar, name: str, suffix: str, write: Callable[[Path], None]
+) -> None:
+    """Ask where to save, and write there in the background."""
+    if path := controls.ask_to_save(page, f"Save the {name}", name, suffix):
+        jobs.start("save", task("Saving", lambda _: write(path)), lambda _: f"Saved {path.name}.")
 
 
 def shown_in(label: QLabel, steps: Steps[None]) -> Steps[str]:

@@ -1,6 +1,5 @@
 """Scoring and training on a folder of class folders."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +25,7 @@ from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.score_view import ScoreView
 from mldcbp.widgets.common.settings import MethodForm
 from mldcbp.widgets.folders.compare_page import NO_DATASET
-from mldcbp.widgets.folders.fields import ReadingFields, path_field, shown_in, task
+from mldcbp.widgets.folders.fields import ReadingFields, path_field, save_as, shown_in, task
 from mldcbp.widgets.folders.listing_view import ListingView
 
 _SAMPLE_PER_CLASS, _MOST_REVIEWED, _MOST_CLASSES_NAMED = 4, 16, 15
@@ -142,11 +141,8 @@ class LearnPage(QWidget):
             self.listed.emit(self.dataset)
 
     def _measuring(self) -> Steps[_Measured]:
-        model, listed, known = (
-            TextureClassifier(**self.method.parameters()),
-            self._listed,
-            self._measured,
-        )
+        model = TextureClassifier(**self.method.parameters())
+        listed, known = self._listed, self._measured
         if listed is None:
             raise ValueError(NO_DATASET)
         if known and known.model.get_params() == model.get_params():
@@ -198,25 +194,21 @@ class LearnPage(QWidget):
             self._refresh()
 
     def _fill_save(self, menu: QMenu) -> None:
+        save = partial(save_as, self, self._jobs)
         add_action(
             menu,
             "Model…",
             "For Apply, the Classifier and the command line.",
-            partial(self._save, "model", MODEL_SUFFIX, partial(_write_model, self._model)),
+            partial(save, "model", MODEL_SUFFIX, partial(_write_model, self._model)),
             waits_for="" if self._model else "Waiting for a model. Press Train.",
         )
         add_action(
             menu,
             "Report (HTML)…",
             "The scores, pictures of the mistakes, and a paragraph for your Methods.",
-            partial(self._save, "report", ".html", partial(_write_report, self._scored)),
+            partial(save, "report", ".html", partial(_write_report, self._scored)),
             waits_for="" if self._scored else "Waiting for a score. Press Evaluate.",
         )
-
-    def _save(self, name: str, suffix: str, write: Callable[[Path], None]) -> None:
-        if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
-            steps = task("Saving", lambda _: write(path))
-            self._jobs.start("save", steps, lambda _: f"Saved {path.name}.")
 
     def _open_sample(self) -> None:
         if data := self.dataset:
@@ -256,7 +248,7 @@ def _write_report(scored: Any, path: Path) -> None:
     write_report(
         path,
         replace(measured.model).fit_examples(measured.examples),
-        title=Path(listing.arguments["source"]).name,
+        title=listing.source.name,
         scores=report,
         examples=measured.examples,
         read=listing.load,

@@ -1,0 +1,129 @@
+"""Where to look for the images of a source, and for their regions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mldcbp.core.parallel import Progress
+from mldcbp.datasets.entries import ListedImage, Reading, files_of
+from mldcbp.datasets.names import REGION_FOLDERS, comparable, composed, folded, stem_of
+from mldcbp.datasets.pairing import ImageId, Pairing, Place, is_result, mirrors_of, pair, place_of
+from mldcbp.datasets.roles import Roles, assign_roles, is_cellpose_pickle
+from mldcbp.datasets.walking import walk
+from mldcbp.io.images.reading import list_labels, list_series
+from mldcbp.io.images.zarr_stores import is_zarr_store
+
+EARLIER_RESULTS = "earlier results"
+
+
+class Search:
+    """The images of a source, and their regions by one of three ways."""
+
+    def __init__(self, source: Path, progress: Progress | None) -> None:
+        self.source, self.progress = source, progress
+        self.root = source if _is_folder(source) else source.parent
+        self.passed_over: dict[Path, str] = {}
+        self.images: list[ImageId] = []
+        self.pairs: dict[ImageId, Pairing] = {}
+
+    def find_images(self, apart: Path | None = None) -> None:
+        if self.source == self.root:
+            self._open(self._sort(self.root, apart=apart).images)
+        else:
+            self._open([self.source])
+
+    def find_regions(self, *, outside: bool, top: Path | None = None) -> None:
+        """`top` is a folder that the user gave, which holds the source and the regions."""
+        roles = self._sort(top or self.root, deep=bool(top) or self.source == self.root)
+        self._open(list(dict.fromkeys(roles.images + [self.source] * (self.source != self.root))))
+        places = {
+            path: place_of(path.parent, top if path.parent == top else shelf)
+            for path, shelf in roles.regions.items()
+            if path != self.source and (top or not is_result(path))
+        }
+        if outside:
+            mirrors = list(mirrors_of(self.root, roles.images))
+            if self.source != self.root:  # only its own folder has been walked
+                inside = filter(Path.is_dir, self.root.iterdir())
+                mirrors += [path for path in inside if path.name.lower() in REGION_FOLDERS]
+            for mirror in mirrors:
+                found = self._sort(mirror, all_regions=True).regions
+                places |= {path: place_of(path.parent, mirror, self.root) for path in found}
+        self.pairs = pair(self.images, places, top or self.root)
+        self.images = [image for image in self.images if image[0].is_relative_to(self.source)]
+        for image in self.images:
+            missing = isinstance(self.pairs[image], FileNotFoundError) and image[0].is_dir()
+            if missing and len(own := list_labels(*image)) == 1:
+                self.pairs[image] = own[0]
+
+    def take_regions(self, regions: Path) -> None:
+        real, real_root = regions.resolve(), self.root.resolve()
+        if real.is_relative_to(real_root):
+            regions = self.root / real.relative_to(real_root)
+        if not _is_folder(regions):
+            self.find_images(apart=regions)
+            self.pairs = dict.fromkeys(self.images, regions)
+        elif self.root.is_relative_to(regions):
+            self.find_regions(outside=False, top=regions)
+        else:
+            self.find_images(apart=regions)
+            # Given as masks/plate2, it is still not for the images of plate1.
+            folders = {path.parent for path, _ in self.images}
+            names = {n for f in folders for n in comparable(f.relative_to(self.root).parts)}
+            shelf = regions
+            while folded(shelf.name) in names:
+                shelf = shelf.parent
+            places = {
+                path: Place((), comparable(path.parent.relative_to(shelf).parts))
+                for path in self._sort(regions, all_regions=True).regions
+            }
+            self.pairs = pair(self.images, places, self.root)
+
+    def listed(self, reading: Reading) -> list[ListedImage]:
+        images, depth = [], len(self.root.parts)
+        for path, series in self.images:
+            found = self.pairs.get((path, series))
+            regions, problem = (found, None) if isinstance(found, Path) else (None, found)
+            file = composed("/".join(path.parts[depth:]))
+            images.append(ListedImage(file, path, series, reading, regions, problem))
+        for path in files_of(images):
+            self.passed_over.pop(path, None)
+        if self.source != self.root:  # its neighbours were not asked for
+            self.passed_over.clear()
+        return images
+
+    def _sort(
+        self, folder: Path, *, apart: Path | None = None, deep: bool = True, **kind: bool
+    ) -> Roles:
+        """Files of regions count as passed over until an image takes them."""
+        found = {
+            path: reason
+            for path, reason in walk(folder, deep=deep)
+            if apart is None or path.parts[: len(apart.parts)] != apart.parts
+        }
+        owners = {folded(stem_of(path.name)) for path, _ in self.images}
+        roles = assign_roles(
+            [p for p, reason in found.items() if not reason], folder, owners, **kind
+        )
+        self.passed_over |= {path: reason for path, reason in found.items() if reason}
+        self.passed_over |= roles.passed_over | {path: _unused(path) for path in roles.regions}
+        return roles
+
+    def _open(self, paths: Sequence[Path]) -> None:
+        for done, path in enumerate(paths):
+            if self.progress:
+                self.progress(done, len(paths))
+            series = list_series(path)
+            if not series and path != self.source:
+                self.passed_over[path] = "parts of an image that another file opens"
+            else:
+                self.images += [(path, name) for name in series or [""]]
+
+
+def _unused(path: Path) -> str:
+    if is_cellpose_pickle(path):
+        return "Cellpose's pickles, which are never opened (save masks as PNG or TIFF instead)"
+    return EARLIER_RESULTS if is_result(path) else "masks and ROI files that are not used"
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not is_zarr_store(path)
