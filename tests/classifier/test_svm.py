@@ -58,3 +58,14 @@ def test_damping_is_whitening_by_the_shrunk_covariance_within_classes():
     np.testing.assert_allclose(
         Metric.fit(vectors, targets, "damped").measure(new)[0], 2 - 2 * cosines
     )
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [1, 85, 258])
+def test_like_examples_of_different_classes_do_not_stall_the_solver(seed):
+    random = np.random.default_rng(seed)
+    points = random.normal(size=(12, 2))[random.integers(12, size=24)]
+    kernel = np.exp(-((points[:, None] - points) ** 2).sum(axis=2) / 8)
+    kernel -= kernel.mean(axis=0)
+    kernel = kernel - kernel.mean(axis=1, keepdims=True) + random.normal(0, 1e-8, kernel.shape)
+    assert np.isfinite(PairwiseSVM.fit(kernel, np.arange(24) % 4, 100).decisions(kernel)).all()

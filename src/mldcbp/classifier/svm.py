@@ -7,6 +7,8 @@ import numpy as np
 
 # Decisions are ±1 on the margin. This slope matches held-out error rates (docs/accuracy.md).
 _LOG_ODDS_PER_MARGIN = 7.0
+# Far more than any fit needs, but a fit that cannot end could not be cancelled either.
+_MOST_STEPS = 5_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +26,10 @@ class PairwiseSVM:
     def fit(cls, kernel: np.ndarray, targets: np.ndarray, penalty: float) -> "PairwiseSVM":
         from sklearn.svm import SVC  # a second to import, and prediction does without
 
-        svc = SVC(kernel="precomputed", C=penalty).fit(kernel, targets)
+        # libsvm keeps the diagonal in double precision and the rest in single. Unless they agree,
+        # it can cycle for ever between two like examples of different classes.
+        single = ((kernel + kernel.T) / 2).astype(np.float32)
+        svc = SVC(kernel="precomputed", C=penalty, max_iter=_MOST_STEPS).fit(single, targets)
         count = len(svc.classes_)
         weights = np.zeros((len(targets), count))
         rivals = np.arange(count - 1) + (np.arange(count - 1) >= targets[svc.support_, None])
