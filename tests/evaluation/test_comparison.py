@@ -137,12 +137,12 @@ def test_inner_folds_stay_in_the_training_set_and_keep_groups_whole(grouped):
 def test_other_test_images_change_no_choice(plain, monkeypatch):
     ((_, test),) = splits_of(plain, 1)
     order = np.arange(len(plain))
+    # Moved, not repeated: copies of an image stay together, which would change the split itself.
     order[test] = np.roll(test, len(test) // 2)
     kept, kept_bins = [], DRLBP.kept_bins
 
     def record(self, counts):
-        if len(counts) < len(plain):  # all rows only to ask whether it drops any bins
-            kept.append(kept_bins(self, counts).tolist())
+        kept.append(kept_bins(self, counts).tolist())
         return kept_bins(self, counts)
 
     monkeypatch.setattr(DRLBP, "kept_bins", record)

@@ -55,6 +55,8 @@ def compare(
         parameters chosen inside each training set. A `Descriptor` keeps its own.
     splits, train_size, per_class, seed
         As for `evaluate`, which gives the same splits.
+    progress : callable, optional
+        Called with (done, total). It may raise to stop the work.
 
     Returns
     -------
@@ -63,7 +65,9 @@ def compare(
 
     Examples
     --------
-    >>> compare("cells", descriptors=["LBP"], splits=20).ranking  # doctest: +SKIP
+    >>> comparison = compare("cells", descriptors=["LBP"], splits=2)
+    >>> sorted(comparison.ranking["method"])
+    ['LBP', 'MLD-CBP', 'MLD-CBP, default preset']
     """
     methods, named, counts = choose_methods(descriptors), named_datasets(datasets), {}
     protocol = Protocol(splits, train_size, per_class, seed)

@@ -33,7 +33,9 @@ def predict_files(
     Parameters
     ----------
     model : TextureClassifier
+        A fitted model. It classifies whole images or regions, whichever it learnt from.
     source : path
+        An image, a folder at any depth, or a zip or tar archive.
     progress : callable, optional
         Called with (done, total). It may raise to stop the work.
     **options
@@ -42,11 +44,14 @@ def predict_files(
     Returns
     -------
     DataFrame
-        An image that fails has a row at the end, with no class and the reason in `note`.
+        A row for each image or region. An image that fails has a row at the end, with no class
+        and the reason in `note`.
 
     Examples
     --------
-    >>> predict_files(model, "images", regions="masks", output="cells.csv")  # doctest: +SKIP
+    >>> table = predict_files(load_model("cells.mldcbp"), "new_cells", output="new_cells.csv")
+    >>> table["predicted"].tolist()
+    ['fine', 'coarse', 'streaked']
     """
     return typed(prediction_batch(model, source, **options).complete(progress), model)
 
@@ -73,6 +78,7 @@ def prediction_batch(
         One that was trained on regions takes the masks that go with the images, or if there
         are none, finds objects as it found its examples.
     source : path
+        An image, a folder at any depth, or a zip or tar archive.
     whole_images : bool
         Give each image one class, whatever the model was trained for.
     finder : ObjectFinder, optional

@@ -21,12 +21,24 @@ _ON_EDGE = 1e-3
 class Outline:
     """A drawn region: the pixels whose centres lie inside it or on its edge.
 
-    `rings` are closed paths of (row, column) vertices, where whole numbers are pixel centres.
-    A ring inside another is a hole. A line or a point has no rings.
+    Parameters
+    ----------
+    rings : sequence of (vertices, 2) arrays
+        Closed paths of (row, column) vertices, where whole numbers are pixel centres. A ring
+        inside another is a hole. A line or a point has no rings.
+    plane : tuple of int or None
+        Its index on each axis of a stack, or None for every index. Empty for every plane.
+    name, class_name : str
+        What it is called, and the class that it was given where it was drawn.
+
+    Examples
+    --------
+    >>> square = Outline([np.array([(1, 1), (1, 2), (2, 2), (2, 1)])])
+    >>> square.mask(np.s_[0:3, 0:4]).astype(int).tolist()
+    [[0, 0, 0, 0], [0, 1, 1, 0], [0, 1, 1, 0]]
     """
 
     rings: Sequence[np.ndarray]
-    #: Its index on each axis of a stack, or None for every index. Empty for every plane.
     plane: tuple[int | None, ...] = ()
     name: str = ""
     class_name: str = ""

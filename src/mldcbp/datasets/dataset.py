@@ -109,11 +109,12 @@ class Dataset:
 
 
 def load_dataset(source: PathLike, *, table: PathLike | None = None, **options: Any) -> Dataset:
-    r"""List the images in a folder of class folders, or in its zip or tar archive.
+    """List the images in a folder of class folders, or in its zip or tar archive.
 
     Parameters
     ----------
     source : path
+        A folder with one folder of images for each class, or with a `table`, any folder.
     table : path, optional
         A CSV file whose rows give the images, their classes and perhaps their groups.
     **options
@@ -127,8 +128,10 @@ def load_dataset(source: PathLike, *, table: PathLike | None = None, **options: 
 
     Examples
     --------
-    >>> data = load_dataset("cells", group_pattern=r"slide\d+")  # doctest: +SKIP
-    >>> model = TextureClassifier().fit(data.images, data.classes)  # doctest: +SKIP
+    >>> data = load_dataset("cells")
+    >>> data.counts
+    {'coarse': 4, 'fine': 4, 'streaked': 4}
+    >>> model = TextureClassifier().fit(data.images, data.classes)
     """
     return Dataset.of(list_folder(source, table=table, class_folders=True, **options))
 

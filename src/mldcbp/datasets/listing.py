@@ -147,7 +147,7 @@ def list_folder(
         Without `regions`, take the masks beside the images, or in a folder such as masks or
         labels that lies inside or beside theirs.
     table : path, optional
-        A class table.
+        A CSV file with the columns file and class, and perhaps label, plane and group.
     class_folders : bool
         Unless the table gives classes, take each image's class from its folder.
     group_pattern : str, optional
@@ -157,15 +157,20 @@ def list_folder(
     progress : callable, optional
         Called with (done, total). It may raise to stop the work.
     **reading
-        `axes`, `pixel_size`, `channel_names`, `tracks` and `by_plane`, as in `Reading`.
+        `axes`, such as "CYX", for files that do not name their own; `pixel_size` in µm and
+        `channel_names`, in place of what the files say; `tracks`, if a label is one object
+        through time; and `by_plane`, if each plane of a z-stack has objects of its own.
 
     Returns
     -------
     Listing
+        Its `table()` has a row for every file, and its `images` are those that will be used.
 
     Examples
     --------
-    >>> list_folder("plate", find_regions=True).table()  # doctest: +SKIP
+    >>> table = list_folder("cells", class_folders=True).table()
+    >>> table.loc[0, ["file", "role", "class"]].tolist()
+    ['coarse/4.png', 'image', 'coarse']
     """
     how = Reading(**reading)
     if group_pattern is not None and group_by_folder:

@@ -13,7 +13,25 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def get_descriptor(descriptor: str | Descriptor, **parameters: float | None) -> Descriptor:
-    """The descriptor of that name, in any letter case."""
+    """Look up MLD-CBP or one of its rivals.
+
+    Parameters
+    ----------
+    descriptor : str or Descriptor
+        A name, in any letter case. A `Descriptor` is given back as it is.
+    **parameters
+        Those of the named descriptor, such as LTP's `threshold`.
+
+    Returns
+    -------
+    Descriptor
+
+    Examples
+    --------
+    >>> ltp = get_descriptor("ltp", threshold=5)
+    >>> ltp.name, ltp.bins, ltp.threshold
+    ('LTP', (256, 256), 5)
+    """
     if isinstance(descriptor, Descriptor):
         return descriptor
     for name, kind in REGISTRY.items():

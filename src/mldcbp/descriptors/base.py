@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 NO_CODE = 512
+"""The value in a map of MLD-CBP codes where the window leaves the image or lacks a pixel."""
 
 REGISTRY: dict[str, type["Descriptor"]] = {}
 

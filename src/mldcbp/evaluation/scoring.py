@@ -52,12 +52,14 @@ def evaluate(
     groups : sequence, optional
         The slide or animal of each image. Each group is then held out whole.
     seed : int
+        Another one gives other splits.
     progress : callable, optional
         Called with (done, total). It may raise to stop the work.
 
     Returns
     -------
     Report
+        The accuracy, the recall of each class and the confusion matrix, beside a control.
 
     Examples
     --------

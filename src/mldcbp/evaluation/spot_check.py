@@ -33,6 +33,17 @@ class SpotCheck:
     it. Its fields are plain values, so `dataclasses.asdict` gives JSON from which
     ``SpotCheck(**fields)`` makes it again.
 
+    Attributes
+    ----------
+    objects : list of [str, str, str]
+        The file, plane and label of each object of the sample, as text.
+    predicted, judged : list of str
+        The class of each of them. A judgement that has not been made yet is empty.
+    population : dict
+        How many objects of each predicted class the sample was drawn from.
+    annotated : dict
+        How many of each class were annotated, and so neither drawn nor in doubt.
+
     Examples
     --------
     >>> table = pd.DataFrame({"label": range(1000), "predicted": ["a", "b"] * 500})
@@ -43,14 +54,10 @@ class SpotCheck:
     [1.0, 0.0]
     """
 
-    #: The file, plane and label of each object of the sample, as text.
     objects: list[list[str]]
     predicted: list[str]
-    #: Empty where there is no judgement yet.
     judged: list[str]
-    #: How many objects of each predicted class the sample was drawn from.
     population: dict[str, int]
-    #: How many of each class were annotated, and so neither drawn nor in doubt.
     annotated: dict[str, int]
 
     @classmethod
@@ -62,7 +69,24 @@ class SpotCheck:
         without_border: bool = False,
         seed: int | None = None,
     ) -> "SpotCheck":
-        """Draw up to `size` of a result table's predictions, leaving out the examples."""
+        """Draw up to `size` of a result table's predictions, leaving out the examples.
+
+        Parameters
+        ----------
+        table : DataFrame
+            Predictions for objects or whole images.
+        size : int
+            How many are to be judged.
+        without_border : bool
+            Leave out the objects that touch the edge of their image.
+        seed : int, optional
+            With one, the same sample is drawn every time.
+
+        Returns
+        -------
+        SpotCheck
+            With no judgements yet.
+        """
         predicted, annotated = text_column(table, "predicted"), text_column(table, "annotated")
         counted = counted_rows(table, without_border=without_border) & (predicted != "")
         pool = np.flatnonzero(counted & (annotated == ""))

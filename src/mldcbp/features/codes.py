@@ -24,13 +24,28 @@ def codes(
     Parameters
     ----------
     image : (..., rows, columns) array of any real type
-        Colour, named by `channel_axis`, becomes grey first.
+        A plane or a stack: numpy, dask or zarr.
+    channel_axis : int, optional
+        The axis of the channels, which are merged into grey.
+    descriptor : str or Descriptor
+        Whose codes to give.
+    progress : callable, optional
+        Called with (done, total). It may raise to stop the work.
 
     Returns
     -------
-    (2, ..., rows, columns) uint16 array
-        One map per encoder, with NO_CODE where the 5×5 window leaves the image or holds a
-        missing pixel. It is a dask array if `image` is a dask or zarr array.
+    (code planes, ..., rows, columns) uint16 array
+        MLD-CBP has two code planes, one for each encoder. They hold `NO_CODE` where the 5×5
+        window leaves the image or holds a missing pixel. It is a dask array if `image` is a
+        dask or zarr array.
+
+    Examples
+    --------
+    >>> maps = codes(np.ones((5, 5)))
+    >>> maps.shape
+    (2, 5, 5)
+    >>> maps[0, 2].tolist()  # in a flat area, all nine bits are set
+    [512, 512, 511, 512, 512]
     """
     picture, coder = as_image(image, channel_axis=channel_axis), get_descriptor(descriptor)
     check_size(picture, coder.reach)
@@ -59,9 +74,31 @@ def histogram(
     descriptor: str | Descriptor = "MLD-CBP",
     progress: Progress | None = None,
 ) -> np.ndarray:
-    """The 512 counts of encoder 1, then the 512 of encoder 2, summed over a stack's planes.
+    """Count how often each code occurs.
 
-    With a `mask`, only codes whose centre lies in it count; their windows may reach outside.
+    Parameters
+    ----------
+    image : (..., rows, columns) array of any real type
+        The planes of a stack are added up.
+    mask : (..., rows, columns) or (rows, columns) array, optional
+        Only codes whose centre lies in it count. Their windows may reach outside.
+    channel_axis : int, optional
+        The axis of the channels, which are merged into grey.
+    descriptor : str or Descriptor
+        What to count.
+    progress : callable, optional
+        Called with (done, total). It may raise to stop the work.
+
+    Returns
+    -------
+    (bins,) int64 array
+        For MLD-CBP, the 512 counts of encoder 1, then the 512 of encoder 2.
+
+    Examples
+    --------
+    >>> counts = histogram(np.ones((6, 6)))
+    >>> counts.shape, counts[[511, 1023]].tolist()
+    ((1024,), [4, 4])
     """
     picture, coder = as_image(image, channel_axis=channel_axis), get_descriptor(descriptor)
     check_size(picture, coder.reach)

@@ -40,7 +40,24 @@ _NUMBER = re.compile(r"-?(inf|(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?)|")
 
 
 def write_table(frame: pd.DataFrame, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write the columns, without the index, as CSV."""
+    """Write a table as CSV, in which text stays text when a spreadsheet opens it.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        Its columns are written, and its index is not.
+    path : path
+    overwrite : bool
+        Whether to replace a file that exists.
+
+    Examples
+    --------
+    >>> write_table(pd.DataFrame({"gene": ["SEPT2", "actin"], "cells": [4, 7]}), "genes.csv")
+    >>> print(Path("genes.csv").read_text("utf-8-sig"), end="")
+    gene,cells
+    'SEPT2,4
+    actin,7
+    """
     with replacing(path, overwrite=overwrite) as draft:
         draft.write_text(format_rows(frame, header=True), encoding="utf-8", newline="")
 

@@ -33,7 +33,7 @@ class ObjectFinder:
     Make one with `estimate`. Its fields are plain values, so `dataclasses.asdict` gives JSON
     from which ``ObjectFinder(**fields)`` makes it again.
 
-    Attributes
+    Parameters
     ----------
     diameter : float
         That of a typical object, in pixels.
@@ -45,6 +45,15 @@ class ObjectFinder:
         Its name. In an image whose channels have names, this decides.
     pixel_size : float or None
         The micrometres per pixel at which `diameter` holds. It is rescaled for other sizes.
+
+    Examples
+    --------
+    >>> from skimage import data
+    >>> finder = ObjectFinder.estimate(data.coins(), diameter=45)
+    >>> print(finder)
+    bright objects about 45 pixels across
+    >>> finder.find(data.coins()[:100]).shape
+    (100, 384)
     """
 
     diameter: float
@@ -122,7 +131,7 @@ def find_objects(
 
     Parameters
     ----------
-    image : (..., M, N) array, or the `image` of what `read_image` returns
+    image : (..., rows, columns) array, or the `image` of what `read_image` returns
         Each plane of a stack is searched by itself. Where the image says that an axis is depth,
         sections that overlap along it are then joined into one object.
     diameter : float, optional
@@ -133,17 +142,19 @@ def find_objects(
         The number (from 0) or the name of the channel that shows the objects. By default it is
         one named after a nuclear stain, or else the one with the clearest round objects.
     progress : callable, optional
-        Called with (steps done, steps in all). It may raise to cancel.
+        Called with (done, total). It may raise to stop the work.
 
     Returns
     -------
-    labels : (..., M, N) array of int32
+    labels : (..., rows, columns) array of int32
         0 for the background, and a number of its own for each object.
 
     Examples
     --------
     >>> from skimage import data
     >>> labels = find_objects(data.coins())
+    >>> int(labels.max())
+    24
     """
     image = as_image(image, channel_axis=channel_axis)
     finder = _estimate(image, diameter, channel)

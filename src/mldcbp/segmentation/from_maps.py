@@ -19,7 +19,7 @@ def objects_from_map(
 
     Parameters
     ----------
-    class_map : (..., M, N) array of int
+    class_map : (..., rows, columns) array of int
         A class for every pixel. Each plane of a stack is taken by itself.
     value : int
         The number of the class in the map.
@@ -27,11 +27,12 @@ def objects_from_map(
         That of a typical object, in pixels. With it, objects that touch are parted at their
         necks and specks are dropped. Without it, every connected patch is one object.
     progress : callable, optional
-        Called with (steps done, steps in all). It may raise to cancel.
+        Called with (done, total). It may raise to stop the work.
 
     Returns
     -------
-    labels : (..., M, N) array of int32
+    labels : (..., rows, columns) array of int32
+        0 outside the class, and a number of its own for each object.
 
     Examples
     --------

@@ -100,12 +100,22 @@ def is_image_file(path: PathLike) -> bool:
 def list_series(path: PathLike) -> list[str]:
     """Name the images in a file, without reading their pixels.
 
+    Parameters
+    ----------
+    path : path
+        Any file or zarr store that `read_image` takes.
+
     Returns
     -------
     list of str
         What `read_image` takes as `series`. An ordinary file gives ``[""]``, and so does a
         damaged one, whose fault is reported when it is read. A file gives nothing if it only
         continues an image that begins in another.
+
+    Examples
+    --------
+    >>> list_series("stack.tif")
+    ['']
     """
     path = existing(path)
     if path.suffix.lower() in _PICTURE_SUFFIXES:
@@ -147,7 +157,9 @@ def read_image(
 
     Examples
     --------
-    >>> images = [read_image(path, series=name).image for name in list_series(path)]
+    >>> file = read_image("stack.tif")
+    >>> file.axes, file.data.shape, file.pixel_size
+    ('ZYX', (3, 48, 48), (0.5, 0.5))
     """
     stored, file = _read(existing(path), axes, lazy, series, as_labels=False)
     if UNNAMED in file.axes and stored.note is None and UNNAMED not in (axes or "").upper():
@@ -158,7 +170,26 @@ def read_image(
 def read_labels(
     path: PathLike, *, axes: str | None = None, lazy: bool | None = None, series: str | None = None
 ) -> Any:
-    """Read a label image as integers of shape (..., row, column). Extra axes are planes."""
+    """Read a label image.
+
+    Parameters
+    ----------
+    path : path
+        In any format that `read_image` takes, except JPEG.
+    axes, lazy, series
+        As for `read_image`.
+
+    Returns
+    -------
+    (..., rows, columns) numpy or dask array of int
+        The values as they are stored. Extra axes are planes.
+
+    Examples
+    --------
+    >>> write_labels(np.array([[0, 7], [7, 9]]), "labels.tif")
+    >>> read_labels("labels.tif").tolist()
+    [[0, 7], [7, 9]]
+    """
     labels = read_label_file(path, axes=axes, lazy=lazy, series=series).data
     return labels.astype(np.uint8) if labels.dtype == bool else labels
 

@@ -35,7 +35,7 @@ def write_labels(
 
     Parameters
     ----------
-    array : (..., row, column) numpy or dask array
+    array : (..., rows, columns) numpy or dask array
         Integers or float32.
     path : path
         Ending in .tif or .zarr.
@@ -53,7 +53,9 @@ def write_labels(
     Examples
     --------
     >>> image = read_image("stack.tif")
-    >>> write_labels(labels, "stack_labels.tif", like=image)
+    >>> write_labels(image.data > 128, "bright.tif", like=image)
+    >>> read_image("bright.tif").pixel_size
+    (0.5, 0.5)
     """
     array = as_array(array)
     write_label_tiles(

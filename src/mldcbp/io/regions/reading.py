@@ -49,6 +49,8 @@ def read_rois(path: PathLike, image_file: ImageFile | Image | None = None) -> li
     Examples
     --------
     >>> outlines = read_rois("RoiSet.zip", read_image("stack.tif"))
+    >>> outlines[0].name, outlines[0].plane
+    ('nucleus', (1,))
     """
     path = existing(path)
     image = image_file.image if isinstance(image_file, ImageFile) else image_file
