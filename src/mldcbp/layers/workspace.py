@@ -445,7 +445,10 @@ class Workspace:
     def configure(
         self, *, window: int | None = None, min_area: int | None = None, **parameters: Any
     ) -> None:
-        """Set `TextureClassifier` parameters, a map's window, or its smallest island in pixels."""
+        """Set `TextureClassifier` parameters, a map's window, or the area of its smallest island.
+
+        The area is in µm² if the image has a pixel size, and else in pixels.
+        """
         if min_area is not None:
             self.project.min_area = min_area
         self.project.configure(check_window(window or self.project.window), **parameters)

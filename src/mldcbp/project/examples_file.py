@@ -39,6 +39,10 @@ IMAGE_FIELDS = (
     "exposure",
 )
 
+_WORDS, _FLAGS = ("id", "name", "group"), ("in_results", "is_listed", "is_open", "confined")
+#: Pixels. A larger segmentation is remembered by its file alone.
+MOST_STORED_LABELS = 2**30
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -54,6 +58,8 @@ class StoredProject:
     spot_check: SpotCheck | None = None
     #: The id of the entry that was chosen.
     current: str = ""
+    min_area: int = 0
+    without_border: bool = False
     #: The segmentations that no file holds, by the id of their entry.
     regions: dict[str, Any] = field(default_factory=dict)
 
@@ -65,6 +71,8 @@ def write_examples(path: PathLike, project: StoredProject, *, overwrite: bool) -
         "classes": [asdict(kind) for kind in project.classes],
         "parameters": parameters_to_json(project.settings.get_params()),
         "window": project.window,
+        "min_area": project.min_area,
+        "without_border": project.without_border,
         "finder": project.finder and asdict(project.finder),
         "spot_check": project.spot_check and asdict(project.spot_check),
         "current": project.current,
@@ -93,7 +101,8 @@ def read_examples(path: PathLike) -> StoredProject:
         else:
             project.finder = header["finder"] and ObjectFinder(**header["finder"])
             project.spot_check = header["spot_check"] and SpotCheck(**header["spot_check"])
-            project.current = str(header["current"])
+            project.current, project.min_area = str(header["current"]), int(header["min_area"])
+            project.without_border = bool(header["without_border"])
             for number, stored in enumerate(header["images"]):
                 entry = _entry_from_json(stored, str(number), arrays)
                 _follow_move(entry, header["folder"], Path(path).expanduser().absolute().parent)
@@ -123,7 +132,9 @@ def _entry_to_json(entry: ImageEntry, regions: Any, prefix: str, arrays: Arrays)
                 "isolated": crop.isolated,
             }
         )
-    return {name: getattr(entry, name) for name in _ENTRY_FIELDS} | {
+    return {
+        name: getattr(entry, name) for name in (*_WORDS, *_FLAGS, "kind", "shape", "swatches")
+    } | {
         "paths": list(map(str, files.paths)),
         "series": files.series,
         "axes": files.axes,
@@ -136,19 +147,6 @@ def _entry_to_json(entry: ImageEntry, regions: Any, prefix: str, arrays: Arrays)
         ],
         "crops": crops,
     }
-
-
-_ENTRY_FIELDS = (
-    "id",
-    "name",
-    "group",
-    "kind",
-    "in_results",
-    "is_listed",
-    "is_open",
-    "shape",
-    "swatches",
-)
 
 
 def _entry_from_json(stored: dict[str, Any], prefix: str, arrays: Arrays) -> ImageEntry:
@@ -170,8 +168,8 @@ def _entry_from_json(stored: dict[str, Any], prefix: str, arrays: Arrays) -> Ima
     )
     reading = stored["reading"] | {"overrides": _image_fields(stored["reading"]["overrides"])}
     return ImageEntry(
-        **{name: str(stored[name]) for name in ("id", "name", "group")},  # type: ignore[arg-type]
-        **{name: bool(stored[name]) for name in ("in_results", "is_listed", "is_open")},  # type: ignore[arg-type]
+        **{name: str(stored[name]) for name in _WORDS},  # type: ignore[arg-type]
+        **{name: bool(stored[name]) for name in _FLAGS},  # type: ignore[arg-type]
         content=Content(files=files, reading=Interpretation(**reading)),
         kind=Kind(stored["kind"]),
         annotations=tuple(
@@ -219,10 +217,6 @@ def _regions_from_json(stored: dict[str, Any] | None, prefix: str, arrays: Array
     if not lengths.sum(dtype=float) == np.prod(shape, dtype=float) <= MOST_STORED_LABELS:
         raise Damaged("a segmentation does not fill its image")
     return np.repeat(arrays[f"{prefix}/labels"], lengths).reshape(shape)
-
-
-#: Pixels. A larger segmentation is remembered by its file alone.
-MOST_STORED_LABELS = 2**30
 
 
 def _outline_to_json(outline: Outline) -> dict[str, Any]:

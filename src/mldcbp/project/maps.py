@@ -50,7 +50,7 @@ def is_too_large_for_live(project: Project, entry: ImageEntry) -> bool:
     return bool(np.prod([*image.shape[:-2], *working], dtype=float) > _MOST_LIVE_PIXELS)
 
 
-def predict_map(project: Project, entry: ImageEntry) -> Steps[None]:
+def predict_map(project: Project, entry: ImageEntry, title: str = "Mapping") -> Steps[None]:
     """Map all of an image, unless that has been done."""
     model, known, with_confidence = (
         require_model(project),
@@ -75,7 +75,7 @@ def predict_map(project: Project, entry: ImageEntry) -> Steps[None]:
                 confidence=with_confidence, regions=within, min_area=min_area, progress=progress
             )
 
-    whole = yield Task("Mapping", work)
+    whole = yield Task(title, work)
     confidence = None if whole.confidence is None else as_array(whole.confidence)
     entry.in_results = True
     _keep(project, entry, MapResult(then, as_array(whole.labels), confidence, whole))

@@ -32,6 +32,8 @@ def saver(
         project.finder,
         project.spot_check,
         project.current.id if project.current else "",
+        project.min_area,
+        project.without_border,
     )
 
     def save(progress: Progress | None) -> None:
@@ -56,6 +58,7 @@ def add_stored(project: Project, stored: StoredProject) -> None:
     """Add a file's examples to those there are. An empty project takes its settings too."""
     if not any(entry.annotations for entry in project.entries):
         project.settings, project.window = stored.settings, stored.window
+        project.min_area, project.without_border = stored.min_area, stored.without_border
     project.finder = project.finder or stored.finder
     project.spot_check = project.spot_check or stored.spot_check
     values = {}

@@ -83,7 +83,9 @@ def measures(project: Project, entry: ImageEntry) -> Steps[pd.DataFrame]:
     return table.assign(**table_of(project, entry)[["file", "group", "annotated"]])
 
 
-def predict(project: Project, entry: ImageEntry, plane: PlaneIndex | None = None) -> Steps[None]:
+def predict(
+    project: Project, entry: ImageEntry, plane: PlaneIndex | None = None, title: str = "Classifying"
+) -> Steps[None]:
     """Classify the frame of one plane, or every frame, unless that has been done."""
     if entry.annotations or entry.is_open:
         yield from hold(project, entry)
@@ -108,10 +110,11 @@ def predict(project: Project, entry: ImageEntry, plane: PlaneIndex | None = None
         found = known | {f: table.iloc[ends[n] : ends[n + 1]] for n, f in enumerate(frames)}
         return Predictions(then, names, found, len(found) == len(every))
 
-    predictions = yield Task("Classifying", work)
+    predictions = yield Task(title, work)
     if entry in project.entries and then == basis(project, entry):
         project.results[entry], entry.in_results = predictions, True
-        project.changed.emit()
+        if entry.is_open:  # a folder may have thousands of others, which nothing shows
+            project.changed.emit()
 
 
 def measure_ahead(project: Project, entry: ImageEntry, plane: PlaneIndex) -> Steps[None]:

@@ -53,7 +53,7 @@ class Project:
         #: What the model last said of each entry. `prediction.py` knows whether that still holds.
         self.results: dict[ImageEntry, Any] = {}
         self.spot_check: SpotCheck | None = None
-        #: Maps lose islands under this area, in the image's pixels, and may show their confidence.
+        #: Maps lose islands under this area, in µm² or else pixels, and may show their confidence.
         self.min_area, self.with_confidence = 0, False
         #: Whether summaries leave out the objects at an image's border.
         self.without_border = False

@@ -48,9 +48,10 @@ def entries_in_results(project: Project) -> dict[str, ImageEntry]:
 def table(project: Project, *, measures: bool = False) -> Steps[pd.DataFrame]:
     """An image that the model cannot take keeps one row, with the reason, as in a batch."""
     model, parts = prediction.require_model(project), []
-    for name, entry in entries_in_results(project).items():
+    named = entries_in_results(project)
+    for number, (name, entry) in enumerate(named.items(), 1):
         try:
-            rows = yield from _rows(project, entry)
+            rows = yield from _rows(project, entry, f"Image {number:,} of {len(named):,}")
             if measures and entry.kind is Kind.REGION:
                 rows = yield from prediction.measures(project, entry)
         except (ValueError, OSError) as error:
@@ -98,7 +99,7 @@ def totals(project: Project) -> pd.DataFrame:
             )
     else:
         like = (
-            [e for e in project.entries if e.kind is Kind.IMAGE]
+            [e for e in project.entries if e.kind is Kind.IMAGE and e.is_open]
             if entry.kind is Kind.IMAGE
             else [entry]
         )
@@ -129,13 +130,13 @@ def export_image(project: Project, target: Path, *, overwrite: bool) -> Steps[No
         )
 
 
-def _rows(project: Project, entry: ImageEntry) -> Steps[pd.DataFrame]:
+def _rows(project: Project, entry: ImageEntry, title: str = "Classifying") -> Steps[pd.DataFrame]:
     if entry.kind is Kind.STROKE:
-        yield from maps.predict_map(project, entry)
+        yield from maps.predict_map(project, entry, title)
         if (whole := maps.whole_map(project, entry)) is not None:
             return whole.areas(name=entry.name, group=entry.group)
     else:
-        yield from prediction.predict(project, entry)
+        yield from prediction.predict(project, entry, title=title)
         if prediction.tables(project, entry):
             return prediction.table_of(project, entry)
     raise ValueError(f"{entry.name} changed while it was being classified. Try again.")

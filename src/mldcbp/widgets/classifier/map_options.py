@@ -18,9 +18,7 @@ class MapOptions(QWidget):
             *WINDOW_RANGE,
             " pixels",
         )
-        self.min_area = spin_box(
-            "Patches with fewer pixels take the class around them.", 0, 10**9, " pixels"
-        )
+        self.min_area = spin_box("Smaller patches take the class around them.", 0, 10**9, "")
         self.min_area.setSpecialValueText("Keep all")
         self.within = Choice("Map only inside these regions, and give the areas in each.")
         self.background = Choice("This class, such as bare glass, is left out of the shares.")
@@ -55,6 +53,8 @@ class MapOptions(QWidget):
             box.blockSignals(True)
             box.setValue(value)
             box.blockSignals(False)
+        image = shown and shown.entry.content.image
+        self.min_area.setSuffix(" µm²" if image and image.pixel_area > 0 else " pixels")
         options = [(layer.name, layer) for layer in layers if not is_our_strokes(layer)]
         self.within.offer(
             [("The whole image", None), *options], shown and shown.entry.confined and shown.regions
