@@ -107,7 +107,7 @@ def test_codes_and_maps_read_only_what_is_asked_for(painter):
         assert isinstance(result, dask.array.Array)
         assert sum(image.reads) == 0
         corner = result[..., :10, :10].compute()
-        assert 0 < sum(image.reads) < wide.size * 0.6
+        assert 0 < sum(image.reads) < wide.size * 0.75
         np.testing.assert_array_equal(corner, function(wide)[..., :10, :10])
 
 

@@ -122,7 +122,7 @@ def test_a_wider_window_smooths_over_a_narrow_band(model):
     assert narrow > 160 * 3 > wide
 
 
-def test_another_pixel_size_comes_back_on_its_own_grid(model):
+def test_another_pixel_size_comes_back_on_its_own_grid(model, monkeypatch):
     fine = as_image(IMAGE.repeat(2, 0).repeat(2, 1), pixel_size=0.5)
     expected = model.predict_map(IMAGE).repeat(2, 0).repeat(2, 1)
     assert (model.predict_map(fine) == expected).mean() > 0.9999
@@ -131,6 +131,11 @@ def test_another_pixel_size_comes_back_on_its_own_grid(model):
     assert areas["pixels"].tolist() == np.bincount(model.predict_map(odd).ravel())[1:].tolist()
     assert (areas["area_um2"] == areas["pixels"] / 4).all()
     assert set(areas["note"]) == {"resampled to 1 µm per pixel"}
+    monkeypatch.setattr(map_tiles, "_MOST_VALUES", 2**17)
+    for image in (odd, as_image(IMAGE[::3, ::3], pixel_size=3)):
+        lazy = model.predict_map(replace(image, data=dask.array.from_array(image.data, 50)))
+        assert lazy.numblocks == (2, 2)
+        np.testing.assert_array_equal(lazy, model.predict_map(image))
 
 
 def test_a_model_remembers_its_working_resolution_and_background(tmp_path):

@@ -18,7 +18,7 @@ from mldcbp.core.messages import Message, Option
 from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs, thread_count
 from mldcbp.core.regions import Regions
-from mldcbp.core.resampling import Shape, nearest_level, resample_labels, window_of
+from mldcbp.core.resampling import Shape, nearest_level, source_places, window_of
 from mldcbp.core.sections import intersect
 from mldcbp.core.tiles import cut
 from mldcbp.features.code_histograms import CodeHistograms
@@ -127,25 +127,22 @@ class Mapper:
         """The labels, and perhaps the confidence, on the image's own grid; lazy if it is."""
         lazy = is_lazy(self.image.data)
         if lazy and regions is None and not min_area:
-            found = self._lazy()
-        else:
-            whole = self.whole(
-                confidence=confidence, regions=regions, min_area=min_area, progress=progress
-            )
-            found = whole.labels, whole.confidence
+            return self._lazy()
+        whole = self.whole(
+            confidence=confidence, regions=regions, min_area=min_area, progress=progress
+        )
 
         def on_own_grid(array: Any) -> Any:
-            array = resample_labels(array, (self.image.shape[-2], self.image.shape[-1]))
             if not lazy:
-                return np.asarray(array)
+                return np.asarray(whole.on_image_grid(array))
             import dask.array
 
-            return dask.array.asarray(array, name=False)
+            return dask.array.asarray(whole.on_image_grid(array), name=False)
 
-        return on_own_grid(found[0]), on_own_grid(found[1]) if confidence else None
+        return on_own_grid(whole.labels), on_own_grid(whole.confidence) if confidence else None
 
     def _lazy(self) -> tuple[Any, Any]:
-        """The labels and the confidence as dask arrays, whose tiles are mapped on demand."""
+        """Dask arrays on the image's own grid. A chunk is a tile, so that none is mapped twice."""
         import dask.array
 
         def opaque(value: Any) -> Any:  # or dask would search it for arrays, and compute them
@@ -153,24 +150,28 @@ class Mapper:
 
         boxes, level = self._boxes(), nearest_level(self.image, self.shape)
         across = sum(box[0].start == 0 for box in boxes)
+        sources = [
+            source_places(working, own, slice(0, own))
+            for working, own in zip(self.shape, self.image.shape[-2:], strict=True)
+        ]
         work = dask.delayed(_TileWork(self.method, self.legend), nout=2, traverse=False)
         layers: tuple[list[Any], list[Any]] = [], []
         for plane in self.image.plane_indices():
             statistics = dask.delayed(self.method.statistics)(opaque(self.image), plane)
             for box in boxes:
                 pixels = window_of(level[plane], self.shape, self.method.needs(box))
-                results, shape = (
-                    work(pixels, statistics, opaque(box)),
-                    [s.stop - s.start for s in box],
+                rows, columns = (
+                    own[(span.start <= own) & (own < span.stop)] - span.start
+                    for own, span in zip(sources, box, strict=True)
                 )
-                for layer, result, dtype in zip(
-                    layers, results, (self.legend.dtype, np.float32), strict=True
-                ):
-                    layer.append(dask.array.from_delayed(result, shape, dtype))
+                results, dtypes = work(pixels, statistics, opaque(box)), (self.legend.dtype, "f4")
+                for layer, result, dtype in zip(layers, results, dtypes, strict=True):
+                    chunk = result.take(columns, axis=1).take(rows, axis=0)
+                    layer.append(dask.array.from_delayed(chunk, (len(rows), len(columns)), dtype))
         labels, confidence = (
             dask.array.block(
                 [layer[at : at + across] for at in range(0, len(layer), across)]
-            ).reshape(*self.image.shape[:-2], *self.shape)
+            ).reshape(self.image.shape)
             for layer in layers
         )
         return labels, confidence
