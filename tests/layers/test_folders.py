@@ -136,6 +136,42 @@ def test_an_image_that_fails_keeps_a_row_with_the_reason(space, plate, begun, tm
     assert "B1_1.tif" in table["note"].iat[-1]
 
 
+def test_next_image_goes_past_a_damaged_file(viewer, space, plate, begun):
+    (plate / "A1_2.tif").write_bytes(b"II")
+    assert "A1_2.tif" in space.next_image()
+    assert viewer.layers[0].name == "B1_1"
+
+
+def test_the_results_are_of_the_last_folder_and_the_first_keeps_its_edits(
+    viewer, space, plate, begun
+):
+    viewer.layers["A1_1 objects"].fill((112, 176), 0)
+    space.open_folder(shutil.copytree(plate, plate.with_name("copy")))
+    space.train()
+    assert space.table()["file"].value_counts().tolist() == [24] * 3
+    assert space.project.example_counts().total() == 6
+    space.open_folder(plate)
+    assert space.table()["file"].value_counts().tolist() == [24, 24, 23]
+
+
+def test_an_image_that_the_finder_does_not_suit_opens_without_objects(viewer, space, tmp_path):
+    space.find_objects(viewer.add_image(cells()[0]))
+    tifffile.imwrite(tmp_path / "two.tif", np.stack([cells()[0]] * 2), imagej=True)
+    space.open_folder(tmp_path)
+    assert space.find_objects(viewer.layers[-1]).data.max() > 0
+
+
+def test_opening_a_project_in_place_of_this_one_goes_back_to_it(viewer, space, begun, tmp_path):
+    before = space.table()
+    space.save_examples(tmp_path / "e")
+    space.annotate("A1_1", "A1_1 objects", {1: "odd", 9: "odd"})
+    space.open_examples(tmp_path / "e", replace=True)
+    space.train()
+    pd.testing.assert_frame_equal(space.table(), before, atol=1e-4)
+    space.new_project()
+    assert not (viewer.layers or space.model or space.project.entries or len(space.project.classes))
+
+
 def test_unsaved_examples_leave_a_recovery_copy_until_they_are_saved(space, begun, tmp_path):
     space.recovery.write(wait=True)
     assert not recovery.abandoned()  # its viewer is still running

@@ -1,6 +1,7 @@
 """Images from files as layers: those of a project, of a folder and of a data set."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,9 @@ _FOR_REVIEW = "mldcbp_review"
 
 def open_entry(images: OpenImages, display: Display, entry: ImageEntry) -> Steps[AnnotatedLayer]:
     """Add the layers of a closed image, with its regions or strokes, and choose it."""
-    yield from hold(images.project, entry)
+    with suppress(ValueError):  # if the finder does not suit it, it opens without objects
+        yield from hold(images.project, entry)
+    yield from hold(images.project, entry, find=False)
     if (content := entry.content).regions is not None and content.regions.are_drawn:
         yield from warm_up_shapes(display)
     if (shown := images.showing(entry)) is None:
@@ -81,20 +84,25 @@ def labels_layer(
 ) -> Layer:
     """A segmentation that remembers where it is from, until it is edited."""
     data = shown.source.to_layer(labels.copy())
-    # napari's own colours are too dim to judge thin outlines by.
-    style = {"name": name, "opacity": 1, "colormap": CyclicLabelColormap(["cyan"] * 2)}
+    # napari's own colours are dim, and would be taken for classes.
+    ink = "black" if shown.source.layer.rgb else "white"
+    style = {"name": name, "opacity": 1, "colormap": CyclicLabelColormap([ink] * 2)}
     layer = reader.as_layer((data, style | shown.source.placement(), "labels"))
     layer.metadata[ORIGIN] = checksum_of(layer), path, by_finder
     return layer
+
+
+def was_found(layer: Layer | None) -> bool:
+    """Whether the finder made a layer, which may have been edited since."""
+    return layer is not None and layer.metadata.get(ORIGIN, (None, None, False))[2]
 
 
 def show_objects(
     images: OpenImages, shown: AnnotatedLayer, labels: Any, *, by_finder: bool
 ) -> Layer:
     """Add and choose objects, in the place of any that were found before and not edited since."""
-    old, was_found = shown.regions, shown.entry.content.by_finder
-    if was_found and old is not None:
-        images.viewer.layers.remove(old)
+    if shown.entry.content.by_finder and shown.regions is not None:
+        images.viewer.layers.remove(shown.regions)
     layer = labels_layer(shown, labels, f"{_stem(shown)} objects", None, by_finder=by_finder)
     images.choose(shown.source.layer, images.viewer.add_layer(layer), Kind.REGION)
     return layer

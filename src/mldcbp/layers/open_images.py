@@ -84,7 +84,7 @@ class OpenImages:
         """Make layers the ones that show an entry."""
         if entry not in self.project.entries:
             self.project.entries.append(entry)
-        entry.is_open = True
+        entry.is_open, entry.is_set_aside = True, False
         shown = self._open[source.layer] = AnnotatedLayer(source, entry, self.project)
         source.layer.events.data.connect(self._on_image)
         for name in ("scale", "translate", "rotate", "shear", "affine", "units"):
@@ -121,6 +121,13 @@ class OpenImages:
         if layer is not None:
             self.watch(layer)
         return shown
+
+    def reset(self) -> None:
+        """Start an empty project. The layers that stay are like newly opened ones."""
+        self._open.clear()
+        self._compared.clear()
+        self.project.reset()
+        self.project.note_edit()
 
     def watch(self, layer: Labels | Shapes) -> None:
         for name in ("data", "features", "paint")[: 2 + isinstance(layer, Labels)]:
@@ -165,7 +172,9 @@ class OpenImages:
         is_twin = (
             shown and (shown.entry.swatches or entry.content.image) and shown.entry.annotations
         )
-        if is_twin or (source := self._showing(entry, layer)) is None:
+        paths = entry.content.files.paths
+        is_copy = shown and shown.entry.is_listed and paths and paths[0].exists()
+        if is_twin or is_copy or (source := self._showing(entry, layer)) is None:
             if (
                 len(entry.swatches[0].checksums) == 1
                 or entry.shape[-2:] != LayerImage(layer).shape[-2:]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Labels
+from skimage.measure import label
 
 from mldcbp.core.outlines import Outline
 from mldcbp.core.regions import Regions
@@ -41,7 +42,6 @@ def new_strokes_layer(source: LayerImage) -> Labels:
 
 def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Annotation]:
     """A stroke for each connected piece of each value. `known` are the values of the classes."""
-    from skimage.measure import label
 
     painted = (own_labels if is_our_strokes(layer) else labels_on)(layer, source)
     painted = np.broadcast_to(painted, (*source.shape[:-2], *painted.shape[-2:]))

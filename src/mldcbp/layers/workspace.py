@@ -1,8 +1,8 @@
 """Everything that can be done in a viewer, for the console and for the widgets alike."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -182,23 +182,27 @@ class Workspace:
 
     @Job
     def open_listing(self, listing: Listing) -> Steps[None]:
-        """Add the images of a batch to the results, and open the first."""
-        yield from self._step_to(folders.add_listing(self.project, listing)[0])
+        """Make the images of a batch those of the results, and open the first."""
+        yield from self._step_to_first(folders.add_listing(self.project, listing))
 
     @Job
     def open_folder(self, folder: PathLike, *, axes: str | None = None) -> Steps[int]:
-        """Add the images of a folder, with their masks, and open the first. Returns how many.
+        """Open the first image of a folder, with its mask. Returns how many images there are.
 
+        The results are then of this folder, while examples from other images still count.
         `axes`, such as "CYX", is for files that do not name theirs. Subfolders become groups.
         """
         entries = yield from folders.add_folder(self.project, folder, axes)
-        yield from self._step_to(entries[0])
+        yield from self._step_to_first(entries)
         return len(entries)
 
     @Job
-    def next_image(self, step: int = 1) -> Steps[None]:
-        """Close the folder's image that is open, and open and classify the one after it."""
-        yield from self._step_to(folders.neighbour(self.project, step))
+    def next_image(self, step: int = 1) -> Steps[str]:
+        """Close the folder's image that is open, and open and classify the one after it.
+
+        Returns a sentence about any files that were passed over because they cannot be read.
+        """
+        return (yield from self._step_to_first(folders.onwards(self.project, step)))
 
     @Job
     def open_regions(self, image: ImageLike, path: PathLike) -> Steps[Shapes]:
@@ -282,7 +286,7 @@ class Workspace:
         layer = None if regions is None else self.images.own(regions)
         if layer and features_table.is_new(layer) and features_table.listed_classes(layer):
             self._choose(image, layer)  # so that the classes which it came with count
-        entry = replace(shown.entry, name=shown.source.name, kind=kind_of(layer))
+        entry = dataclasses.replace(shown.entry, name=shown.source.name, kind=kind_of(layer))
         entry.content = entry.content.changed(
             image=shown.source.image(), regions=self.regions_of(image, regions)
         )
@@ -440,6 +444,20 @@ class Workspace:
         self.project.entries = [entry for entry in self.project.entries if entry.is_open]
         self.project.changed.emit()
 
+    def new_project(self) -> None:
+        """Forget all classes, examples, results and settings, and close the folder."""
+        with self.display.paused():
+            self.forget()
+            for shown in self.images:
+                if shown.entry.is_listed:
+                    files.close_layers(self.images, self.display, shown)
+                elif is_our_strokes(shown.strokes):
+                    self.viewer.layers.remove(shown.strokes)
+            self.project.set_model(None)
+        for role in self.display.layers.roles():
+            self.display.layers.remove(role)
+        self.images.reset()
+
     # Training and predicting
 
     def configure(
@@ -489,6 +507,9 @@ class Workspace:
             except TooFewClasses:
                 if not live:
                     raise
+                if self.project.examples is not None:
+                    self.project.score = "This model is from examples that you have since removed."
+                    self.project.changed.emit()
                 return False
         else:
             yield from self.follow_view.steps()
@@ -686,13 +707,18 @@ class Workspace:
         self.project.saved.emit(revision)
 
     @Job
-    def open_examples(self, path: PathLike, *, folder: PathLike | None = None) -> Steps[list[Path]]:
+    def open_examples(
+        self, path: PathLike, *, folder: PathLike | None = None, replace: bool = False
+    ) -> Steps[list[Path]]:
         """Add saved examples, and bring back the layers that were open.
 
         `folder` is where the images are now, if they have moved. Returns the image files that
-        were not found; their examples still count.
+        were not found; their examples still count. With `replace`, the present project is
+        forgotten first.
         """
         stored = yield Task("Opening", lambda _: read_examples(path))
+        if replace:
+            self.new_project()
         wanted = persistence.entries_to_show(stored)[-files.MAX_OPENED :]
         persistence.add_stored(self.project, stored)
         if folder is not None:
@@ -730,11 +756,23 @@ class Workspace:
             return None
         return files.show_objects(self.images, shown, labels, by_finder=by_finder)
 
+    def _step_to_first(self, entries: list[ImageEntry]) -> Steps[str]:
+        refusals: list[Exception] = []
+        for entry in entries:
+            try:
+                yield from hold(self.project, entry, find=False)
+            except (ValueError, OSError) as error:
+                refusals.append(error)
+            else:
+                yield from self._step_to(entry)
+                return f"Passed over {refusals[0]}" if refusals else ""
+        raise refusals[0]
+
     def _step_to(self, entry: ImageEntry) -> Steps[None]:
         """Of a folder's images, one is open at a time."""
-        yield from hold(self.project, entry)
+        yield from hold(self.project, entry, find=False)
         for other in self.images:
-            if other.entry.is_listed and other.entry is not entry:
+            if (other.entry.is_listed or other.entry.is_set_aside) and other.entry is not entry:
                 files.close_layers(self.images, self.display, other)
         shown = yield from files.open_entry(self.images, self.display, entry)
         navigation.reveal(self.images, self.display, shown)

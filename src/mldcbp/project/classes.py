@@ -88,10 +88,10 @@ class Classes:
 
     def _checked(self, name: str) -> str:
         name = name.strip()
-        if not name or name in self.values():
-            raise ValueError(
-                f"A class needs a name of its own, and {name!r} is not. Choose another."
-            )
+        if not name:
+            raise ValueError("A class needs a name. Type one.")
+        if name in self.values():
+            raise ValueError(f"There is a class {name!r} already. Choose another name.")
         return name
 
 

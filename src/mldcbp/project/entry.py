@@ -98,6 +98,8 @@ class ImageEntry:
     in_results: bool = False
     #: Whether it came with a folder, whose files Next image steps through.
     is_listed: bool = False
+    #: Whether another folder has been opened since. Its examples count, but it has no results.
+    is_set_aside: bool = False
     #: Whether its map is confined to its regions.
     confined: bool = False
     #: Whether layers show it.
@@ -141,6 +143,13 @@ class ImageEntry:
         regions = self.regions_of_kind(kind)
         first = regions and regions.frame_of(plane)[0]
         return {n: own[0].value for (at, n), own in self.on_objects(kind).items() if at == first}
+
+    @property
+    def has_own_regions(self) -> bool:
+        """Whether they were drawn or edited, so that neither a file nor the finder gives them."""
+        content = self.content
+        has_any = content.regions is not None or self.stored_regions is not None
+        return has_any and not (content.files.regions or content.by_finder)
 
     def remember_pixels(self) -> None:
         if (image := self.content.image) is not None:

@@ -39,7 +39,10 @@ IMAGE_FIELDS = (
     "exposure",
 )
 
-_WORDS, _FLAGS = ("id", "name", "group"), ("in_results", "is_listed", "is_open", "confined")
+_WORDS, _FLAGS = (
+    ("id", "name", "group"),
+    ("in_results", "is_listed", "is_open", "is_set_aside", "confined"),
+)
 #: Pixels. A larger segmentation is remembered by its file alone.
 MOST_STORED_LABELS = 2**30
 

@@ -8,6 +8,7 @@ from mldcbp.core.image import check_pixel_size
 from mldcbp.datasets.entries import Reading
 from mldcbp.datasets.groups import group_from_pattern
 from mldcbp.datasets.listing import Listing, list_folder
+from mldcbp.io.images.axes import AmbiguousAxesError
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import Content, ImageEntry, Interpretation, SourceFiles
 from mldcbp.project.jobs import Steps, Task
@@ -18,14 +19,21 @@ from mldcbp.segmentation.finder import ObjectFinder
 def add_folder(project: Project, folder: PathLike, axes: str | None) -> Steps[list[ImageEntry]]:
     def work(progress: object) -> Listing:
         listing = list_folder(folder, find_regions=True, axes=axes)
-        listing.images[0].read()  # a refusal now, before the project has changed
+        try:
+            listing.images[0].read()
+        except ValueError as error:  # a refusal now, before the project has changed
+            if isinstance(error, AmbiguousAxesError) or len(listing.images) == 1:
+                raise
         return listing
 
     return add_listing(project, (yield Task("Listing", work)))
 
 
 def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
-    """Images that lie in several subfolders are grouped by them, unless they have groups."""
+    """They take the place of earlier folders and closed images, of which only examples count.
+
+    Images that lie in several subfolders are grouped by them, unless they have groups.
+    """
     if listing.archive is not None:
         raise ValueError("An archive cannot be stepped through. Unpack it, and give the folder.")
     for image in listing.images:
@@ -38,6 +46,8 @@ def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
     kind = (
         Kind.REGION if has_regions else Kind(job or (Kind.IMAGE if project.model else Kind.REGION))
     )
+    for entry in project.entries:
+        entry.is_set_aside, entry.is_listed = entry.is_listed or not entry.is_open, False
     for image, parent in zip(listing.images, parents, strict=True):
         files = SourceFiles(
             (image.path.absolute(),), image.series, image.reading.axes, image.regions
@@ -50,8 +60,14 @@ def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
                 files=replace(entry.content.files, regions=image.regions)
             )
         entry.name, entry.is_listed, entry.in_results = image.name, True, True
+        entry.is_set_aside = False
         entry.group = entry.group or image.group or parent * has_groups
         entries.append(entry)
+    project.entries = [
+        entry
+        for entry in project.entries
+        if not entry.is_set_aside or entry.is_open or entry.annotations or entry.has_own_regions
+    ]
     project.changed.emit()
     return entries
 
@@ -68,13 +84,14 @@ def listed(project: Project) -> list[ImageEntry]:
     return [entry for entry in project.entries if entry.is_listed]
 
 
-def neighbour(project: Project, step: int) -> ImageEntry:
-    """So many images on from the one that is open, starting over after the last."""
+def onwards(project: Project, step: int) -> list[ImageEntry]:
+    """The folder's images in turn, from so many on from the one that is open."""
     if not (entries := listed(project)):
         raise ValueError("There is no folder to step through. Open one first.")
     shown = [entry for entry in entries if entry.is_open]
     here = project.current if project.current in entries else shown[-1] if shown else None
-    return entries[0 if here is None else (entries.index(here) + step) % len(entries)]
+    first, way = 0 if here is None else entries.index(here) + step, -1 if step < 0 else 1
+    return [entries[(first + way * n) % len(entries)] for n in range(len(entries))]
 
 
 def follow_kind(project: Project, entry: ImageEntry) -> None:

@@ -45,9 +45,7 @@ def saver(
             content = entry.content
             source = entry.stored_regions if content.regions is None else content.regions.source
             is_small = isinstance(source, np.ndarray) and source.size <= MOST_STORED_LABELS
-            if (is_small or isinstance(source, list)) and not (
-                content.files.regions or content.by_finder
-            ):
+            if (is_small or isinstance(source, list)) and entry.has_own_regions:
                 stored.regions[entry.id] = source
         write_examples(path, stored, overwrite=overwrite)
 

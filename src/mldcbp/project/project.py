@@ -37,6 +37,11 @@ class Project:
     saved = Signal(int)
 
     def __init__(self) -> None:
+        #: Counts the edits, so that work on older examples can give way.
+        self.revision = 0
+        self.reset()
+
+    def reset(self) -> None:
         self.classes, self.cache = Classes(), Cache()
         self.entries: list[ImageEntry] = []
         #: The image that clicks, the summary and exports are about.
@@ -57,8 +62,6 @@ class Project:
         self.min_area, self.with_confidence = 0, False
         #: Whether summaries leave out the objects at an image's border.
         self.without_border = False
-        #: Counts the edits, so that work on older examples can give way.
-        self.revision = 0
         self.history: list[_Before] = []
         self._in_step = False
 

@@ -28,6 +28,7 @@ def entries_in_results(project: Project) -> dict[str, ImageEntry]:
         is_meant = entry.in_results or entry.of_kind(entry.kind) or entry is project.current
         is_ready = has_pixels and (has_regions or entry.kind is not Kind.REGION or entry.in_results)
         is_idle = entry.kind is Kind.IMAGE and not (entry.in_results or entry.of_kind(Kind.IMAGE))
+        is_idle = is_idle or entry.is_set_aside
         return bool(
             is_meant and is_ready and not is_idle and (entry.kind is Kind.STROKE) == strokes
         )
@@ -83,7 +84,8 @@ def describe_gaps(rows: pd.DataFrame) -> str:
     if gaps.empty:
         return ""
     file, note = gaps.iloc[0][["file", "note"]]
-    return f"Rows without a class: {len(gaps):,}. The first is in {file}: {note}"
+    reason = note if note.startswith(file) else f"{file}: {note}"
+    return f"Rows without a class: {len(gaps):,}. The first is in {reason}"
 
 
 def totals(project: Project) -> pd.DataFrame:

@@ -186,7 +186,7 @@ def write_report(
         classification.write_report(
             path,
             model,
-            title=path.stem,
+            title=next(iter(named)) if len(named) == 1 else f"{len(named):,} images",
             read=read,
             overlay=overlay,
             notes=notes,

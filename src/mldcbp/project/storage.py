@@ -20,9 +20,9 @@ from mldcbp.project.project import Project
 MOST_BYTES_CLOSED = 2**29
 
 
-def hold(project: Project, entry: ImageEntry) -> Steps[None]:
+def hold(project: Project, entry: ImageEntry, *, find: bool = True) -> Steps[None]:
     """Have an entry's pixels and regions at hand, reading or finding what is not."""
-    before, finder = replace(entry), project.finder
+    before, finder = replace(entry), project.finder if find else None
     if before.content.image is None or before.lacks_regions(finder):
         with naming(entry.name):
             content = yield Task("Reading", lambda progress: before.read(finder, progress))
@@ -35,10 +35,9 @@ def close(project: Project, entry: ImageEntry) -> None:
     entry.is_open = False
     entry.remember_pixels()
     content = entry.content
-    can_read_regions = content.regions is None or content.by_finder or content.files.regions
     if not (entry.annotations or entry.in_results):
         project.entries.remove(entry)
-    elif entry.is_listed and not entry.annotations and can_read_regions:
+    elif entry.is_listed and not entry.annotations and not entry.has_own_regions:
         entry.content = content.changed(image=None, regions=None)
     if project.current is entry:
         project.current = None

@@ -1,8 +1,12 @@
 """Bright objects of about a known diameter in one plane: a threshold, then a watershed."""
 
 import numpy as np
-import skimage  # whose modules load on first use, which opening a model need not wait for
 from scipy import ndimage as ndi
+
+# Not on first use, when two threads could meet in the circle of scikit-image's own imports.
+from skimage.filters import threshold_otsu
+from skimage.morphology import local_maxima, reconstruction
+from skimage.segmentation import watershed
 
 #: The width of the square that sees only background, in diameters.
 BACKGROUND = 5
@@ -49,12 +53,12 @@ def split(mask: np.ndarray, diameter: float) -> np.ndarray:
         inside = pieces[box] == number
         depth = np.pad(depths[box] * inside, 1)
         # Summits that no real neck parts become one plateau. Half a pixel is the grid's own ripple.
-        levelled = skimage.morphology.reconstruction(np.minimum(NECK * depth, depth - 0.5), depth)
-        summits = skimage.morphology.local_maxima(levelled) & (depth > diameter / 10)
+        levelled = reconstruction(np.minimum(NECK * depth, depth - 0.5), depth)
+        summits = local_maxima(levelled) & (depth > diameter / 10)
         seeds, found = ndi.label(summits, np.ones((3, 3)))
         parts = inside * found
         if found > 1:
-            parts = skimage.segmentation.watershed(-depth, seeds, mask=depth > 0)[1:-1, 1:-1]
+            parts = watershed(-depth, seeds, mask=depth > 0)[1:-1, 1:-1]
         labels[box][parts > 0] = parts[parts > 0] + count
         count += found
     return _keep(labels, np.bincount(labels.ravel()) >= least)
@@ -76,13 +80,13 @@ def _threshold(signal: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndar
     inner = (slice(side // 2, -(side // 2)),) * 2
     height = smooth - opened[inner]
 
-    otsu = skimage.filters.threshold_otsu(height.ravel())
+    otsu = threshold_otsu(height.ravel())
     if not (bright := height[height > otsu]).size or _is_noise(smooth, side):
         return np.zeros(signal.shape, bool), np.zeros(signal.shape, bool)
     noise = _noise(signal, smooth, sigma)
     # In a crowded field, Otsu's threshold parts the dim objects from the bright ones.
     if bright.size > 0.4 * height.size and otsu > 10 * noise:
-        otsu = skimage.filters.threshold_otsu(height[height <= otsu])
+        otsu = threshold_otsu(height[height <= otsu])
     low, level = np.quantile(height[height <= otsu], [0.16, 0.5])
     # A clean background lets the threshold fall far below Otsu's. That of tissue does not.
     floor = min(max(4 * (level - low), FAINTEST * (np.median(bright) - level)), otsu - level)

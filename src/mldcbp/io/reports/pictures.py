@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import PIL.Image
-import skimage  # whose modules load on first use
 from scipy.ndimage import maximum_filter
+from skimage.segmentation import find_boundaries
 
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, PlaneIndex
@@ -88,9 +88,9 @@ class Overlay:
         labels = np.asarray(sections.raster(box, known[:0]))
         numbers, names = pd.factorize(rows["predicted"])
         places = pd.Index(rows["label"].tolist()).get_indexer(labels.ravel()).reshape(labels.shape)
-        rim = skimage.segmentation.find_boundaries(labels, mode="inner")
+        rim = find_boundaries(labels, mode="inner")
         if _longer_side(box) > _OVERLAY_SIDE / 3:
-            rim |= skimage.segmentation.find_boundaries(labels * ~rim, mode="inner")
+            rim |= find_boundaries(labels * ~rim, mode="inner")
         values = np.append(numbers + 1, 0)[places] * rim
         named = dict(enumerate(map(str, names), 1))
         return cls._of(annotated.name, image, plane, box, values, named, 1.0)

@@ -9,7 +9,7 @@ from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import QTabWidget
 
 from mldcbp.core.image import is_lazy
-from mldcbp.layers import navigation, warm_up
+from mldcbp.layers import files, navigation, warm_up
 from mldcbp.layers.choices import Target
 from mldcbp.layers.display import UNFAMILIAR
 from mldcbp.project import folders, maps, prediction
@@ -53,7 +53,7 @@ class ClassifierWidget(Dock):
         self.diameter.setSpecialValueText("Any size")
         self.channel = Choice("The channel in which the objects are found.")
         self._finding = row(self.find_button, self.diameter, self.channel)
-        self.picker.layout().addRow("", self._finding)
+        self.picker.layout().addRow(self._finding)
         self.classes, self.hint = ClassTable(self), note()
         self.add_button = Button("Add class", "Add a class and name it.", self.classes.add_class)
         self.remove_button = Button(
@@ -90,6 +90,7 @@ class ClassifierWidget(Dock):
         self.menus, self.recovery = ClassifierMenus(self), RecoveryOffer(self)
         self.folder_button = Button("Open a folder…", ABOUT_FOLDERS, self.menus.open_folder)
         self.picker.image_row.addWidget(self.folder_button)
+        self._finding.setStretch(2, 1)
         self.fill(
             self.recovery,
             self.picker,
@@ -104,14 +105,18 @@ class ClassifierWidget(Dock):
         )
         self._connect()
 
-    def open_examples(self, path: Path, then: Callable[[], None] = lambda: None) -> None:
+    def open_examples(
+        self, path: Path, then: Callable[[], None] = lambda: None, *, replace: bool = False
+    ) -> None:
         """Ask once where the images are, if they have moved."""
 
         def steps() -> Steps[str]:
-            missing = yield from self.workspace.open_examples.steps(path)
+            missing = yield from self.workspace.open_examples.steps(path, replace=replace)
             then()
             if missing and (
-                folder := controls.ask_for_folder(self, f"Where is {missing[0].name} now?")
+                folder := controls.ask_for_folder(
+                    self, f"Where is {Path(*missing[0].parts[-2:])} now?"
+                )
             ):
                 missing = yield from self.workspace.open_examples.steps(path, folder=folder)
             return f"Images not found, whose examples still count: {len(missing)}." * bool(missing)
@@ -192,13 +197,19 @@ class ClassifierWidget(Dock):
         wanted = (
             shown
             and shown.entry.kind is Kind.REGION
-            and (shown.regions is None or shown.entry.content.by_finder)
+            and (shown.regions is None or files.was_found(shown.regions))
         )
         self.picker.layout().setRowVisible(self._finding, bool(wanted))
         names = (
             (image.channel_names or range(1, image.channels + 1)) if image and not image.rgb else ()
         )
-        options = [("Any channel", None), *((f"Channel {name}", n) for n, name in enumerate(names))]
+        options = [
+            ("Any channel", None),
+            *(
+                (f"In {name}" if image and image.channel_names else f"In channel {name}", n)
+                for n, name in enumerate(names)
+            ),
+        ]
         self.channel.offer(
             options, finder.channel if finder and finder is not self._finder else self.channel.value
         )
@@ -213,6 +224,8 @@ class ClassifierWidget(Dock):
         if (shown := self.picker.shown) is not None:
             with self.jobs.reporting(_CHOICE):
                 kind, layer = self.picker.target
+                if kind is Kind.REGION:
+                    shown.regions = shown.regions if layer else None
                 self.workspace.images.choose(shown.source.layer, layer, kind)
                 navigation.reveal(self.workspace.images, self.workspace.display, shown)
                 if kind is Kind.IMAGE:
@@ -296,7 +309,10 @@ class ClassifierWidget(Dock):
         return guidance.caveats(self.project)
 
     def _next_image(self) -> None:
-        self.jobs.start("image", self.workspace.next_image.steps(), self._report_view)
+        self.jobs.start("image", self.workspace.next_image.steps(), self._report_next)
+
+    def _report_next(self, passed_over: str) -> str:
+        return passed_over or guidance.caveats(self.project)
 
     def _find_objects(self) -> None:
         if shown := self.workspace.images.current:

@@ -24,7 +24,10 @@ def next_step(space: Workspace) -> str:
     entry, painting = shown.entry, shown.entry.kind is Kind.STROKE
     found = maps.shown_map(project, entry) if painting else prediction.tables(project, entry)
     if entry.kind is Kind.REGION and shown.regions is None:
-        return "Press Find objects, or open this image's segmentation."
+        return (
+            "Press Find objects, or open this image's mask. If a mask opens as an image, "
+            "right-click its layer and choose Convert to Labels."
+        )
     if project.model_is_adopted:
         return (
             "This model was trained elsewhere, so Live is paused. Train replaces it with a new "

@@ -59,13 +59,13 @@ class ClassifierMenus(QWidget):
             menu, "Group images by their names…", tip, self._group_by_name, waits_for=no_image
         )
         menu.addSeparator()
-        save = partial(self._save, self._workspace.save_examples.steps, "examples", EXAMPLES_SUFFIX)
+        save = partial(self._save, self._workspace.save_examples.steps, "project", EXAMPLES_SUFFIX)
         waits = "" if len(self._project.classes) else "Waiting for some examples."
         tip = "Keep the classes, examples, images and settings, to go on another day."
         add_action(menu, "Save…", tip, save, waits_for=waits)
-        add_action(
-            menu, "Open…", "Bring back saved examples with their images.", self._open_examples
-        )
+        tip = "Bring back a saved project, in place of this one."
+        add_action(menu, "Open…", tip, partial(self._open_examples, replace=True))
+        add_action(menu, "New", "Start afresh, with no classes, examples or folder.", self._new)
 
     def _fill_examples(self, menu: QMenu) -> None:
         space, shown = self._workspace, self._workspace.images.current
@@ -73,6 +73,10 @@ class ClassifierMenus(QWidget):
         tip = "They come in as shapes on this image, with their classes."
         add_action(
             menu, "Open ImageJ or QuPath regions…", tip, self._open_regions, waits_for=no_image
+        )
+        tip = "They join the examples that are here."
+        add_action(
+            menu, "Add those of a saved project…", tip, partial(self._open_examples, replace=False)
         )
         kinds = {Kind.REGION: (Points, Labels), Kind.STROKE: (Shapes,)}.get(
             shown and shown.entry.kind, ()
@@ -177,9 +181,20 @@ class ClassifierMenus(QWidget):
         if path := controls.ask_to_open(self, "Open", patterns):
             self._jobs.start(str(path), read(path), lambda _: f"Opened {path.name}.")
 
-    def _open_examples(self) -> None:
-        if path := controls.ask_to_open(self, "Open", f"*{EXAMPLES_SUFFIX}"):
-            self._dock.open_examples(path)
+    def _open_examples(self, *, replace: bool) -> None:
+        path = controls.ask_to_open(self, "Open", f"*{EXAMPLES_SUFFIX}")
+        if path and (not replace or self._may_close()):
+            self._dock.open_examples(path, replace=replace)
+
+    def _new(self) -> None:
+        if self._may_close():
+            self._jobs.cancel()
+            self._workspace.new_project()
+
+    def _may_close(self) -> bool:
+        has_work = any(e.annotations or e.has_own_regions for e in self._project.entries)
+        question = "Close this project? Whatever you have not saved will be lost."
+        return not has_work or controls.confirm(self, question)
 
     def open_folder(self) -> None:
         def steps(folder: Path) -> Steps[int]:
@@ -195,9 +210,12 @@ class ClassifierMenus(QWidget):
             return (yield from self._workspace.open_folder.steps(folder, axes=axes))
 
         if folder := controls.ask_for_folder(self, "Open a folder of images"):
-            self._jobs.start(
-                "folder", steps(folder), lambda count: f"The folder has {count:,} images."
-            )
+            self._jobs.start("folder", steps(folder), self._report_folder)
+
+    def _report_folder(self, count: int) -> str:
+        others = sum(len(e.annotations) for e in self._project.entries if not e.is_listed)
+        caution = f" {others} examples from other images still count; Project > New starts afresh."
+        return f"The folder has {count:,} images." + caution * bool(others)
 
     def _open_regions(self) -> None:
         if shown := self._workspace.images.current:

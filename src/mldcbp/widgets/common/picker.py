@@ -70,7 +70,8 @@ class LayerPicker(QWidget):
         """Without a target, the likeliest is chosen."""
         images = self._open.main_layers()
         chosen = image if image in images else images[-1] if images else None
-        self.images.offer([(layer.name, layer) for layer in images], chosen)
+        listed = {own.source.layer: own.entry.name for own in self._open if own.entry.is_listed}
+        self.images.offer([(listed.get(layer, layer.name), layer) for layer in images], chosen)
         shown, options = self.shown, choices.targets(self._open, to_classify=self._to_classify)
         if shown is not None and (chosen is not image or target not in [own for _, own in options]):
             target = choices.likely_target(self._open, shown, to_classify=self._to_classify)

@@ -52,7 +52,9 @@ class _FrameModel(QAbstractTableModel):
             return f"<p>{html.escape(value)}</p>"
         if role != Qt.ItemDataRole.DisplayRole or value is None or value != value:
             return None
-        return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else str(value)
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value:.3g}" if abs(value) < 999 else f"{value:.0f}"
 
     def headerData(
         self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole

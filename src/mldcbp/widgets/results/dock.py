@@ -3,7 +3,7 @@
 from typing import Any
 
 import pandas as pd
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QTabWidget
 
 from mldcbp.project import results, review
@@ -43,6 +43,9 @@ class ResultsWidget(Dock):
         self.fill(
             self.tabs, self.jobs, row(self.table_button, self.report_button), stretch=self.tabs
         )
+        for button in (self.table_button, self.report_button):
+            button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the number keys stay with the gallery
+        self.tabs.currentChanged.connect(self._on_page)
         self._made_from: object = None
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
@@ -65,6 +68,9 @@ class ResultsWidget(Dock):
         )
         self.jobs.start("go", self.workspace.go_to.steps(**place))
 
+    def _on_page(self) -> None:
+        self.tabs.currentWidget().view.setFocus()
+
     def _on_change(self) -> None:
         self._timer.start(_MILLISECONDS_AFTER_A_CHANGE)
 
@@ -74,13 +80,14 @@ class ResultsWidget(Dock):
             project.model,
             project.revision,
             project.finder,
-            [e for e in project.entries if e.in_results],
+            [e for e in project.entries if e.in_results and not e.is_set_aside],
         )
 
     def _refresh(self) -> None:
         waits = "" if self.project.model else "Waiting for a model. Train one in the Classifier."
         for button in (self.table_button, self.report_button):
             button.wait_for(waits)
+        self.tabs.setEnabled(not waits)
         if waits:
             self.jobs.say(waits)
         # All images are classified for this dock, so it waits until it is looked at.

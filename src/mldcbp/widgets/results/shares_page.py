@@ -52,14 +52,11 @@ class SharesPage(QWidget):
             rows["level"] == "image", rows["group"].where(rows["level"] == "group", "all")
         )
         area = (
-            rows.filter(["area_um2"])
-            .dropna(axis=1, how="all")
-            .round()
-            .rename(columns={"area_um2": "µm²"})
+            rows.filter(["area_um2"]).dropna(axis=1, how="all").rename(columns={"area_um2": "µm²"})
         )
-        shown = rows.assign(of=of, **{"%": (100 * rows["share"]).round(1)}).filter(
-            ["of", "class", "count", "%"]
-        )
+        shown = rows.assign(
+            of=of, **{"%": rows["share"].map(lambda s: f"{100 * s:.1f}", "ignore")}
+        ).filter(["of", "class", "count", "%"])
         self.view.show_frame(shown.join(area if area.shape[1] else rows.filter(["area"])))
         self._draw()
 
