@@ -210,6 +210,34 @@ def test_a_map_can_be_confined_and_turned_into_objects(viewer, space):
     assert np.count_nonzero(space.objects_from_map(image, "class 3").data) == 900
 
 
+def test_overlapping_regions_count_once_and_a_maps_settings_are_saved(viewer, space, tmp_path):
+    pixels, _, scribbles = mosaic()
+    tifffile.imwrite(tmp_path / "m.tif", pixels)
+    space.open_folder(tmp_path)
+    space.strokes("m").data[:] = scribbles
+    space.configure(min_area=50)
+    space.confine("m", viewer.add_shapes([[(0, 0), (19, 39)], [(10, 0), (29, 39)]]))
+    space.train()
+    table = space.table()
+    assert table.query("pixels > 0")[["region", "pixels"]].to_numpy().tolist() == [
+        [1, 800],
+        [2, 800],
+        [0, 1200],
+    ]
+    assert (
+        space.shares().query("level == 'all'")["area"].sum()
+        == space.summary()["area"].sum()
+        == 1200
+    )
+    space.save_model(tmp_path / "model")
+    assert mldcbp.load_model(tmp_path / "model").min_area_ == 50
+    space.save_examples(tmp_path / "e")
+    space.open_examples(tmp_path / "e", replace=True)
+    space.train()
+    assert space.model.min_area_ == 50
+    pd.testing.assert_frame_equal(space.table(), table)
+
+
 def test_strokes_on_a_slide_train_alike_from_the_saved_crops(viewer, space, tmp_path, monkeypatch):
     monkeypatch.setattr("mldcbp.project.crops.MOST_PIXELS_KEPT_WHOLE", 0)
     pixels, _, scribbles = mosaic(600)

@@ -133,7 +133,7 @@ def test_version_1_files_still_open(space):
 
 def test_version_1_examples_gain_their_surroundings_once_their_image_is_open(viewer, space):
     space.open_examples(STORED)
-    image, labels, _ = cells((2, 3))
+    image, labels, _ = cells((2, 3), seed=7)
     space.train()
     assert "surroundings" not in space.model.feature_weights_
     space.train(viewer.add_image(image), viewer.add_labels(labels))

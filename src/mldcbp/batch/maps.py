@@ -30,7 +30,7 @@ def map_batch(
     folder_format: str = "tif",
     confidence: bool = False,
     window: int | None = None,
-    min_area: float = 0,
+    min_area: float | None = None,
     areas: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -58,7 +58,9 @@ def map_batch(
         path.with_name(f"{path.stem}_confidence{'.tif' if drawn else path.suffix}") for path in maps
     ]
     return Batch(
-        _WriteMap(model, window, min_area, listing.by_region),
+        _WriteMap(
+            model, window, model.min_area_ if min_area is None else min_area, listing.by_region
+        ),
         listing,
         targets=[maps, confidences] if confidence else [maps],
         output=areas,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -39,6 +39,14 @@ def area_columns(*, by_region: bool) -> list[str]:
     return ["file", "group", "plane", *["region", "region_name"] * by_region, *own]
 
 
+def without_overlaps(areas: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `ClassMap.areas`, for one image or many, that may be added up."""
+    if "region" not in areas:
+        return areas
+    is_all = pd.to_numeric(areas["region"], errors="coerce").eq(0).fillna(False).astype(bool)
+    return areas[is_all | ~areas["file"].isin(areas["file"][is_all])]
+
+
 @dataclass(frozen=True, eq=False)
 class ClassMap:
     """The class of every pixel. `io.maps.write_map` saves one."""
@@ -60,7 +68,8 @@ class ClassMap:
     def areas(self, name: str = "", group: str = "") -> pd.DataFrame:
         """A row for each plane, region and class, in the image's own pixels and in µm².
 
-        A class's share is of the classified pixels that are not background.
+        A class's share is of the classified pixels that are not background. Where regions
+        overlap, their areas do not add up, so region 0 stands for all of them together.
         """
         names, _, background = self.legend
         drawn = self.regions.source if self.regions and self.regions.are_drawn else None
@@ -68,7 +77,7 @@ class ClassMap:
             {
                 "plane": plane_name(plane),
                 "region": region,
-                "region_name": drawn[region - 1].name if drawn else "",
+                "region_name": (drawn[region - 1].name if region else "all") if drawn else "",
                 "class": names[value],
                 "pixels": counts[value],
                 "share": counts[value] / total if total and value not in background else np.nan,
@@ -98,6 +107,11 @@ class ClassMap:
                 _count(classes, owners, down[box[0]], across[box[1]], counts)
             for region, row in zip(ids.tolist(), counts.tolist(), strict=True):
                 found[plane, region] = Counter(dict(zip(values.tolist(), row, strict=True)))
+        if self.regions and self.regions.are_drawn:
+            together = replace(self, regions=None)._counts
+            apart = sum(own[value] for own in found.values() for value in self.legend.names)
+            if apart > sum(own[value] for own in together.values() for value in self.legend.names):
+                found |= {(plane, 0): own for (plane, _), own in together.items()}
         return found
 
     def _owners(self, plane: PlaneIndex) -> Iterator[tuple[Box, np.ndarray]]:

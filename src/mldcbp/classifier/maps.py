@@ -45,6 +45,8 @@ class Mapper:
     legend: Legend
     #: What a table should say about the scale at which the image is mapped.
     note: str
+    #: The model's own least area of an island.
+    min_area: float
 
     @classmethod
     def of(cls, model: Any, spec: InputSpec, image: Image, window: int | None) -> "Mapper":
@@ -59,7 +61,7 @@ class Mapper:
             method: Any = ByPixel(replace(features, window=window), model.pixel_head_, shape)
         else:
             method = ByWindow(family, model.head_.pruned(), WindowGrid(shape, window))
-        return cls(image, shape, method, legend_of(model), spec.note(image))
+        return cls(image, shape, method, legend_of(model), spec.note(image), model.min_area_)
 
     def preview(self, plane: PlaneIndex, box: Box) -> tuple[np.ndarray, np.ndarray]:
         """The labels and the confidence in one box of a plane, as they are in the whole map."""
@@ -82,7 +84,7 @@ class Mapper:
         *,
         confidence: bool = False,
         regions: Any = None,
-        min_area: float = 0,
+        min_area: float | None = None,
         progress: Progress | None = None,
         folder: Path | None = None,
     ) -> ClassMap:
@@ -94,14 +96,15 @@ class Mapper:
             Whether to keep each pixel's confidence too.
         regions : array of the image's shape, or list of Outline, optional
             Map only what lies in these, and measure each on its own.
-        min_area : float
+        min_area : float, optional
             A patch of one class that is smaller than this takes the class around it. The area is
-            in µm² if the image has a pixel size, and in its pixels if not.
+            in µm² if the image has a pixel size, and in its pixels if not. By default, the model's.
         progress : callable, optional
             Called with (done, total). It may raise to stop the work.
         folder : Path, optional
             Where a huge map is kept, instead of in memory. The caller removes it.
         """
+        min_area = self.min_area if min_area is None else min_area
         if not 0 <= min_area < math.inf:
             cause = f" is {min_area}. Give an area of 0 or more."
             raise ValueError(Message(Option("min_area"), cause))
@@ -122,11 +125,11 @@ class Mapper:
         return ClassMap(labels, certainty, self.image, self.legend, inside, self.note)
 
     def arrays(
-        self, confidence: bool, regions: Any, min_area: float, progress: Progress | None
+        self, confidence: bool, regions: Any, min_area: float | None, progress: Progress | None
     ) -> tuple[Any, Any]:
         """The labels, and perhaps the confidence, on the image's own grid; lazy if it is."""
         lazy = is_lazy(self.image.data)
-        if lazy and regions is None and not min_area:
+        if lazy and regions is None and not (self.min_area if min_area is None else min_area):
             return self._lazy()
         whole = self.whole(
             confidence=confidence, regions=regions, min_area=min_area, progress=progress

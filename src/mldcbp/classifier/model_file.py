@@ -58,6 +58,7 @@ def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
         "map_values": model.map_values_.tolist(),
         "colours": model.colours_,
         "background": _plain(model.background_),
+        "min_area": _plain(model.min_area_),
         "job": model.job_,
         "window": _plain(model.window_),
         "input": spec,
@@ -103,6 +104,7 @@ def read(model: Any, path: PathLike) -> None:
         svms: Any = {name: PairwiseSVM(**under(name)) for name in _SVMS}
         model.head_ = Head(tuple(blocks), **svms, **header["head"])
         model.background_ = list(header.get("background", []))
+        model.min_area_ = float(header.get("min_area", 0))
         model.pixel_head_ = PixelHead(**under("pixels")) if model.input_spec_.by_pixel else None
         _check(model)
 

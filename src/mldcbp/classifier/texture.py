@@ -75,6 +75,8 @@ class TextureClassifier:
         The value that stands for each class in a map.
     background_ : list
         The classes that are left out of a map's shares. You may change it.
+    min_area_ : float
+        Its maps lose islands under this area, which is 0 until you change it.
     colours_ : list of str
         The colour of each class, as #rrggbb.
     feature_weights_ : dict
@@ -233,6 +235,7 @@ class TextureClassifier:
         examples = examples.measurable().informative().measurable()
         classes, targets = np.unique(examples.classes, return_inverse=True)
         self.pixel_head_, self.background_ = fit_pixel_head(examples, targets), []
+        self.min_area_ = 0.0
         few = windows_to_keep(examples) if self.pixel_head_ else slice(None)
         features = [values[few] for values in examples.features]
         self.head_ = fit_head(self, examples.spec.families, features, targets[few])
@@ -365,7 +368,7 @@ class TextureClassifier:
         *,
         window: int | None = None,
         regions: Any = None,
-        min_area: float = 0,
+        min_area: float | None = None,
         return_confidence: bool = False,
         pixel_size: Size = None,
         progress: Progress | None = None,
@@ -379,9 +382,9 @@ class TextureClassifier:
             As for `fit_scribbles`. By default, the model's own.
         regions : array of the image's shape, or list of Outline, optional
             Map only what lies in these.
-        min_area : float
+        min_area : float, optional
             A smaller patch of one class takes the class around it. The area is in µm² if the
-            image has a pixel size, and in pixels if not.
+            image has a pixel size, and in pixels if not. By default, `min_area_`.
         return_confidence : bool
         pixel_size, progress
             As for `fit`.

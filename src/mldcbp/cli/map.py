@@ -34,9 +34,9 @@ def map_textures(
     ] = None,
     background: options.Background = None,
     min_area: Annotated[
-        float,
+        float | None,
         Option(min=0, help="Remove smaller islands: in µm², or in pixels without a pixel size."),
-    ] = 0,
+    ] = None,
     window: options.Window = None,
     reading: options.Reading,
     resume: options.Resume = False,

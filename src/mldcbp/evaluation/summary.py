@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mldcbp.classifier.class_map import without_overlaps
+
 #: The class in a summary of what the model could not classify. It has no share.
 NO_CLASS = "(no class)"
 #: The note of the one row that a batch gives an image without objects.
@@ -34,6 +36,7 @@ class Summary:
 
     def add(self, table: pd.DataFrame) -> None:
         """Add predictions for objects or whole images, or the areas of a map."""
+        table = without_overlaps(table)
         # A batch gives an image that has no objects, or that failed, one row with only a note.
         is_note = np.zeros(len(table), bool)
         if (column := "label" if "predicted" in table else "class") in table:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from napari.layers import Image, Labels, Layer, Shapes
 
+from mldcbp.datasets.names import stem_of
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.geometry import labels_on
 from mldcbp.layers.layer_image import LayerImage
@@ -52,7 +53,7 @@ def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: boo
     layers, pictures = images.user_layers(Image, Labels, Shapes), images.main_layers()
     after = layers[layers.index(source.layer) + 1 :]
     along = after[: next((n for n, layer in enumerate(after) if layer in pictures), None)]
-    stem = source.layer.name if not source.companions else source.name.split(".")[0]
+    stem = source.layer.name if not source.companions else stem_of(source.name)
     named = [
         own
         for own in layers
@@ -106,11 +107,11 @@ def describe_reading(source: LayerImage) -> str:
     own = 1 if source.channel_axis is None else layer.level_shapes[0][source.channel_axis]
     count = (3 if layer.rgb else own) * len(source.layers)
     colour = "grey" if count == 1 else "RGB" if layer.rgb and count == 3 else f"{count} channels"
-    parts = [f"{height}×{width}", colour]
+    downsample = source.reading().overrides["downsample"]
+    parts = [f"{round(height / downsample)}×{round(width / downsample)}", colour]
     parts += [
         f"{n} {_AXIS_WORDS.get(a, 'planes')}" for n, a in zip(planes, source.letters, strict=True)
     ]
-    downsample = source.reading().overrides["downsample"]
     if source.pixel_size or downsample != 1:
         parts.append(describe_resolution(source, downsample))
     return ", ".join(parts + ["tracks"] * source.reading().tracks)

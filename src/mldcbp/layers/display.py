@@ -282,8 +282,8 @@ class Display:
         if not self._needs(shown, "predicted", *about, _Same(tables)):
             return
         role = shown.source.layer, "predicted"
-        if self.layers.get(role) is None and (own.face_color == 1).all():
-            own.face_color = own.current_face_color = "transparent"  # white hides the texture
+        if self.layers.get(role) is None:
+            clear_white_fill(own)
         placement = {name: getattr(own, name) for name in PLACEMENT} | {
             "affine": own.affine.affine_matrix
         }
@@ -406,6 +406,12 @@ class Display:
         caption = given.where(given != "", predicted)
         layer.features = table.assign(**{"class": given}, predicted=predicted, caption=caption)
         layer.face_color, layer.edge_color = face * (1, 1, 1, fill), edge
+
+
+def clear_white_fill(layer: Labels | Shapes) -> None:
+    """napari fills new shapes with white, which hides the texture."""
+    if isinstance(layer, Shapes) and layer.nshapes and (layer.face_color == 1).all():
+        layer.face_color = layer.current_face_color = "transparent"
 
 
 class _Same:

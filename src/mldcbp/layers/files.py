@@ -14,6 +14,7 @@ from napari.utils.colormaps import CyclicLabelColormap
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.datasets.dataset import Dataset
+from mldcbp.datasets.names import stem_of
 from mldcbp.layers import reader
 from mldcbp.layers.annotated_layer import ORIGIN, AnnotatedLayer, checksum_of
 from mldcbp.layers.display import Display
@@ -27,8 +28,6 @@ from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.storage import hold
 
-#: napari slows down with every layer.
-MAX_OPENED = 60
 _FOR_REVIEW = "mldcbp_review"
 
 
@@ -42,7 +41,7 @@ def open_entry(images: OpenImages, display: Display, entry: ImageEntry) -> Steps
     if (shown := images.showing(entry)) is None:
         assert content.image is not None
         with display.paused():
-            name, files = Path(entry.name).name.split(".")[0], content.files
+            name, files = stem_of(Path(entry.name).name), content.files
             found = reader.image_layer_data(
                 content.image, name, next(iter(files.paths), None), files.series
             )
@@ -110,9 +109,7 @@ def show_objects(
 
 def _stem(shown: AnnotatedLayer) -> str:
     source = shown.source
-    return (
-        Path(shown.entry.name).name.split(".")[0] if source.companions else str(source.layer.name)
-    )
+    return stem_of(Path(shown.entry.name).name) if source.companions else str(source.layer.name)
 
 
 def close_layers(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
@@ -149,9 +146,9 @@ def lay_out(
     with_classes: bool,
 ) -> Steps[list[ImageLayer]]:
     """Lay images of a data set side by side, in the place of any opened just to look at."""
-    if len(chosen) > MAX_OPENED:
+    if len(chosen) > reader.MOST_LAYERS:
         raise ValueError(
-            f"That is {len(chosen)} images, and the limit is {MAX_OPENED}. Open fewer."
+            f"That is {len(chosen)} images, and the limit is {reader.MOST_LAYERS}. Open fewer."
         )
 
     def read(progress: Progress | None) -> list[Any]:

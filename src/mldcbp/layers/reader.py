@@ -42,6 +42,11 @@ _LABELS_NAME = re.compile(r"(^|[-_. ])(labels?|masks?|seg|segmentation)$", re.I)
 # napari's own reader takes these for labels.
 _LABEL_TYPES = {np.dtype(name) for name in ("bool", "int32", "uint32", "int64", "uint64")}
 _COLOURMAPS = ("green", "magenta", "cyan", "yellow", "red", "blue")
+_USUAL_COLOURS = {
+    "blue": "dapi|hoechst",
+    "green": "gfp|fitc|488",
+    "gray": "bright|trans|phase|^dic|^bf",
+}
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData | Layer]] | None:
@@ -93,9 +98,17 @@ def image_layer_data(
             arguments["cache"] = False
         if count > 1:
             title = f"{name} {channel_name or f'channel {channel + 1}'}"
-            arguments |= {"name": title, "colormap": colourmap, "blending": "additive"}
+            arguments |= {
+                "name": title,
+                "colormap": _usual_colour(channel_name) or colourmap,
+                "blending": "additive",
+            }
         layers.append((own if len(own) > 1 else own[0], arguments, "image"))
     return layers
+
+
+def _usual_colour(channel: str) -> str:
+    return next((c for c, names in _USUAL_COLOURS.items() if re.search(names, channel, re.I)), "")
 
 
 def label_layer_data(labels: Any, like: Image, name: str) -> LayerData:

@@ -23,9 +23,9 @@ from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE, SpotCheck
 from mldcbp.features.windows import check_window
 from mldcbp.io.tables import write_table
-from mldcbp.layers import clicks, code_layers, features_table, files, navigation
+from mldcbp.layers import clicks, code_layers, features_table, files, navigation, reader
 from mldcbp.layers.annotated_layer import AnnotatedLayer
-from mldcbp.layers.display import Display
+from mldcbp.layers.display import Display, clear_white_fill
 from mldcbp.layers.geometry import labels_on, shape_outlines
 from mldcbp.layers.layer_image import finest
 from mldcbp.layers.open_images import OpenImages, kind_of
@@ -461,7 +461,7 @@ class Workspace:
     # Training and predicting
 
     def configure(
-        self, *, window: int | None = None, min_area: int | None = None, **parameters: Any
+        self, *, window: int | None = None, min_area: float | None = None, **parameters: Any
     ) -> None:
         """Set `TextureClassifier` parameters, a map's window, or the area of its smallest island.
 
@@ -478,6 +478,7 @@ class Workspace:
         if regions is not None:
             self.images.watch(layer := self.images.own(regions))
             shown.use_regions(layer, self.images.plane(shown))
+            clear_white_fill(layer)
         self.project.note_edit()
 
     @Job
@@ -719,7 +720,7 @@ class Workspace:
         stored = yield Task("Opening", lambda _: read_examples(path))
         if replace:
             self.new_project()
-        wanted = persistence.entries_to_show(stored)[-files.MAX_OPENED :]
+        wanted = persistence.entries_to_show(stored)[-reader.MOST_LAYERS :]
         persistence.add_stored(self.project, stored)
         if folder is not None:
             persistence.relocate(self.project, Path(folder).expanduser())

@@ -61,7 +61,7 @@ class StoredProject:
     spot_check: SpotCheck | None = None
     #: The id of the entry that was chosen.
     current: str = ""
-    min_area: int = 0
+    min_area: float = 0
     without_border: bool = False
     #: The segmentations that no file holds, by the id of their entry.
     regions: dict[str, Any] = field(default_factory=dict)
@@ -104,7 +104,7 @@ def read_examples(path: PathLike) -> StoredProject:
         else:
             project.finder = header["finder"] and ObjectFinder(**header["finder"])
             project.spot_check = header["spot_check"] and SpotCheck(**header["spot_check"])
-            project.current, project.min_area = str(header["current"]), int(header["min_area"])
+            project.current, project.min_area = str(header["current"]), float(header["min_area"])
             project.without_border = bool(header["without_border"])
             for number, stored in enumerate(header["images"]):
                 entry = _entry_from_json(stored, str(number), arrays)

@@ -59,7 +59,7 @@ class Project:
         self.results: dict[ImageEntry, Any] = {}
         self.spot_check: SpotCheck | None = None
         #: Maps lose islands under this area, in µm² or else pixels, and may show their confidence.
-        self.min_area, self.with_confidence = 0, False
+        self.min_area, self.with_confidence = 0.0, False
         #: Whether summaries leave out the objects at an image's border.
         self.without_border = False
         self.history: list[_Before] = []
@@ -151,6 +151,7 @@ class Project:
 
     def configure(self, window: int, **parameters: Any) -> None:
         self.settings, self.window = replace(self.settings, **parameters), window
+        self._follow_classes()
         self.note_edit()
 
     def set_model(
@@ -172,6 +173,7 @@ class Project:
         values = [kind.value for kind in kinds]
         model.map_values_ = np.array(values, self.classes.value_type)
         self.window, self.history = model.window_ or self.window, []
+        self.min_area = model.min_area_
         self.finder = model.object_finder_ or self.finder
         self.set_model(model, None, note)
 
@@ -215,6 +217,7 @@ class Project:
         model.classes_ = np.array(list(renamed.values()))
         model.colours_ = [kind.colour for kind in own]
         model.background_ = [kind.name for kind in own if kind.background]
+        model.min_area_ = self.min_area
         self.model = model
         if self.examples is not None and any(old != new for old, new in renamed.items()):
             names = np.array([renamed[name] for name in self.examples.classes.tolist()])

@@ -64,9 +64,12 @@ class Recovery:
     def _state(self) -> object:
         project = self._project
         entries = [
-            (entry.annotations, entry.group) for entry in project.entries if entry.annotations
+            (entry.annotations, entry.group, entry.has_own_regions and entry.content.regions)
+            for entry in project.entries
+            if entry.annotations or entry.has_own_regions
         ]
-        return project.revision, project.classes.all, entries, project.spot_check
+        settings = project.settings, project.window, project.min_area, project.finder
+        return settings, project.classes.all, entries, project.spot_check
 
     def _save(self, save: Callable[[Any], None]) -> None:
         try:

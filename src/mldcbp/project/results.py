@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from mldcbp.classifier.class_map import without_overlaps
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.evaluation.summary import Summary
+from mldcbp.evaluation import summary
 from mldcbp.io.maps import write_map
 from mldcbp.io.regions.exports import export_predictions
 from mldcbp.project import maps, prediction
@@ -66,16 +67,13 @@ def table(project: Project, *, measures: bool = False) -> Steps[pd.DataFrame]:
         raise ValueError("There is nothing to export yet. Predict first.")
     columns = dict.fromkeys(c for part in sorted(parts, key=lambda p: -p.shape[1]) for c in part)
     whole = pd.concat(parts, ignore_index=True)[list(columns)]
-    counts = whole.filter(["label", "area"])
+    counts = whole.filter(["label", "area", "region", "pixels", "plane"])
     return whole.assign(**counts.convert_dtypes()) if counts.isna().to_numpy().any() else whole
 
 
 def summarise(project: Project, rows: pd.DataFrame) -> pd.DataFrame:
-    summary = Summary(
-        prediction.require_model(project).classes_, without_border=project.without_border
-    )
-    summary.add(rows)
-    return summary.table()
+    classes = prediction.require_model(project).classes_
+    return summary.summarise(rows, classes, without_border=project.without_border)
 
 
 def describe_gaps(rows: pd.DataFrame) -> str:
@@ -97,7 +95,10 @@ def totals(project: Project) -> pd.DataFrame:
     if entry.kind is Kind.STROKE:
         if (whole := maps.whole_map(project, entry)) is not None:
             found["area"] = (
-                whole.areas().groupby("class")["pixels"].sum().reindex(index, fill_value=0)
+                without_overlaps(whole.areas())
+                .groupby("class")["pixels"]
+                .sum()
+                .reindex(index, fill_value=0)
             )
     else:
         like = (
@@ -145,4 +146,4 @@ def _rows(project: Project, entry: ImageEntry, title: str = "Classifying") -> St
 
 
 def _no_regions(name: str, entry: ImageEntry) -> pd.DataFrame:
-    return pd.DataFrame({"file": [name], "group": entry.group, "note": "no regions"})
+    return pd.DataFrame({"file": [name], "group": entry.group, "note": summary.NO_REGIONS})

@@ -160,6 +160,8 @@ def write_report(
     whole, notes = maps.whole_map(project, named[shown]), []
     if check and check.checked and not check.is_current(table):
         notes.append("A spot check was made of earlier predictions, and is left out.")
+    if confined := [name for name, entry in named.items() if entry.confined]:
+        notes.append(f"Mapped only inside the regions that were chosen: {', '.join(confined)}.")
     notes += filter(None, [results.describe_gaps(table)])
     sections = {
         "scores": project.score if isinstance(project.score, Report) else None,

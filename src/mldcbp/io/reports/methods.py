@@ -68,6 +68,11 @@ def _model(model: TextureClassifier) -> Iterator[str]:
         yield f"Texture was described by MLD-CBP codes ({_PAPER}) at steps of {steps} pixels."
     if model.window_:
         yield f"The map's window was set to {model.window_} pixels."
+    if model.min_area_:
+        unit = "µm²" if spec.pixel_size else "pixels"
+        yield f"Patches under {model.min_area_:g} {unit} were given the class around them."
+    if model.background_:
+        yield f"Shares leave out the background, {_listed(map(str, model.background_))}."
     if list(weights) != ["texture"]:
         shares = _listed(f"{name} ({weight:.0%})" for name, weight in weights.items())
         yield f"The families of features, with the weights learnt for them, were {shares}."

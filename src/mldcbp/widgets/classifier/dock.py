@@ -164,6 +164,8 @@ class ClassifierWidget(Dock):
             self.method.show_settings(project.settings)
         self._refresh_finding()
         for page, its_kind in (self.families, Kind.REGION), (self.map_options, Kind.STROKE):
+            if kind is not its_kind and self.tabs.currentWidget() is page:
+                self.tabs.setCurrentWidget(self.score)
             self.tabs.setTabVisible(self.tabs.indexOf(page), kind is its_kind)
         for part in (self.classes, self.families, self.map_options, self.scatter, self.menus):
             part.refresh()

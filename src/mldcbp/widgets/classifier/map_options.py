@@ -44,6 +44,7 @@ class MapOptions(QWidget):
             box.valueChanged.connect(self._on_number)
         self.within.currentIndexChanged.connect(self._on_within)
         self.background.currentIndexChanged.connect(self._on_background)
+        dock.signals.layers_changed.connect(self.refresh)
         self.confidence.toggled.connect(self._on_confidence)
 
     def refresh(self) -> None:
@@ -51,7 +52,7 @@ class MapOptions(QWidget):
         shown, layers = images.current, images.user_layers(Shapes, Labels)
         for box, value in (self.window_size, project.window), (self.min_area, project.min_area):
             box.blockSignals(True)
-            box.setValue(value)
+            box.setValue(round(value))
             box.blockSignals(False)
         image = shown and shown.entry.content.image
         self.min_area.setSuffix(" µm²" if image and image.pixel_area > 0 else " pixels")
@@ -87,5 +88,9 @@ class MapOptions(QWidget):
         if (shown := self._workspace.images.current) and (kind := self._project.classes.current):
             steps = self._workspace.objects_from_map.steps(shown.source.layer, kind.name)
             self._dock.jobs.start(
-                "objects", steps, lambda _: f"These are the patches of {kind.name}."
+                "objects",
+                steps,
+                lambda layer: (
+                    f"{kind.name} has {int(layer.data.max()):,} patches." if layer else ""
+                ),
             )

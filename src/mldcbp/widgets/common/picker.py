@@ -3,14 +3,15 @@
 from functools import partial
 from typing import Any
 
-from napari.layers import Image
+from napari.layers import Image, Shapes
 from qtpy.QtCore import QTimer, Signal
-from qtpy.QtWidgets import QMenu, QWidget
+from qtpy.QtWidgets import QMenu, QSizePolicy, QWidget
 
 from mldcbp.core.image import UNNAMED
 from mldcbp.layers import choices
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.choices import Target
+from mldcbp.project.annotations import Kind
 from mldcbp.widgets.common.controls import Choice, MenuButton, add_action, form, row
 from mldcbp.widgets.common.dock import Dock
 
@@ -43,6 +44,9 @@ class LayerPicker(QWidget):
         self.image_row.setStretch(0, 1)
         rows: dict[str, Any] = {"Image": self.image_row, "Read as": self.axes}
         self.setLayout(form(rows | ({target_label: self.targets} if target_label else {})))
+        self.axes.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        #: The image for which the user has chosen the target themselves.
+        self._picked_for: Any = None
         self._known: set[Any] = set()
         # Layers come in batches, and should be looked at once they are all there.
         self._settle = QTimer(self)
@@ -51,7 +55,7 @@ class LayerPicker(QWidget):
         dock.signals.layers_changed.connect(self._on_layers)
         dock.signals.layer_selected.connect(self._on_active)
         self.images.currentIndexChanged.connect(self._on_image)
-        self.targets.currentIndexChanged.connect(self.picked)
+        self.targets.currentIndexChanged.connect(self._on_target)
 
     @property
     def shown(self) -> AnnotatedLayer | None:
@@ -92,11 +96,14 @@ class LayerPicker(QWidget):
         ):
             return  # the workspace has opened and chosen them itself
         if mains:
-            image, target = mains[-1], None
+            image, target = [mains[0], *(layer for layer in mains if layer.visible)][-1], None
         elif (shown := self.shown) and not (shown.layer is not None and shown.entry.annotations):
+            is_meant = self._picked_for is shown.source.layer or shown.source.layer.multiscale
+            wants_map = self.target.kind is Kind.STROKE and is_meant
             offers = (
                 choices.target_for(layer, shown.source, to_classify=self._to_classify)
                 for layer in reversed(new)
+                if not (wants_map and isinstance(layer, Shapes))  # they confine it, or are strokes
             )
             target = next(filter(None, offers), target)
         self.show_choice(image, target)
@@ -114,6 +121,10 @@ class LayerPicker(QWidget):
         if shown is not None and shown is not self.shown:
             self.show_choice(shown.source.layer, None)
             self.picked.emit()
+
+    def _on_target(self) -> None:
+        self._picked_for = self.images.value
+        self.picked.emit()
 
     def _on_image(self) -> None:
         self.show_choice(self.images.value, None)

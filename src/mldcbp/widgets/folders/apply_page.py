@@ -235,6 +235,7 @@ def _findings(applied: Applied) -> str:
     if "unfamiliar" in applied.table and (unfamiliar := applied.table["unfamiliar"].sum()):
         notes.append(f"Unlike any example: {unfamiliar:,}.")
     for name, reason in list(applied.failures.items())[:1]:
-        cause = in_field_terms(reason).removeprefix(f"{name}: ")
-        notes.append(f"Failed: {len(applied.failures):,}, such as {name}: {cause}")
+        cause = in_field_terms(reason)
+        named = cause if cause.startswith(name) else f"{name}: {cause}"
+        notes.append(f"Failed: {len(applied.failures):,}. {named}")
     return " ".join(notes)

@@ -17,7 +17,7 @@ from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.listing import list_folder
 from mldcbp.datasets.training import ListedExamples, fit_and_score, list_examples
 from mldcbp.evaluation.report import Report
-from mldcbp.layers.files import MAX_OPENED
+from mldcbp.layers.reader import MOST_LAYERS
 from mldcbp.project.jobs import Steps
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, MenuButton, add_action, column, form, note, row
@@ -94,6 +94,8 @@ class LearnPage(QWidget):
     def _forget(self) -> None:
         self.dataset: Dataset | None = None
         self._listed: ListedExamples | None = None
+        #: Measuring has failed, so the user may have mended or removed files since.
+        self._is_doubtful = False
         self._measured: _Measured | None = None
         self._scored: tuple[_Measured, Report] | None = None
         self._model: TextureClassifier | None = None
@@ -142,12 +144,16 @@ class LearnPage(QWidget):
 
     def _measuring(self) -> Steps[_Measured]:
         model = TextureClassifier(**self.method.parameters())
+        if self._is_doubtful:
+            yield from self._listing()
         listed, known = self._listed, self._measured
         if listed is None:
             raise ValueError(NO_DATASET)
         if known and known.model.get_params() == model.get_params():
             return known
+        self._is_doubtful = True
         examples, notes = yield from task("Measuring", partial(listed.measure, model))
+        self._is_doubtful = False
         measured = _Measured(listed, model, examples, notes)
         if listed is self._listed:
             self._measured = measured
@@ -212,7 +218,7 @@ class LearnPage(QWidget):
 
     def _open_sample(self) -> None:
         if data := self.dataset:
-            room = max(1, MAX_OPENED // len(data.counts))
+            room = max(1, MOST_LAYERS // len(data.counts))
             per_class = min(_SAMPLE_PER_CLASS, room, *data.counts.values())
             self._jobs.start(
                 "open",
