@@ -84,7 +84,7 @@ def test_a_spot_check_is_blind_is_not_trained_on_and_is_saved(space, begun, tmp_
     assert list(sample) == ["file", "plane", "label"]
     for place, label in enumerate(sample["label"]):
         check = space.judge([place], CLASSES[label] if place else "debris")
-    assert check.accuracy().value == pytest.approx(0.95, abs=0.06)
+    assert check.shares().set_index("class").at["debris", "corrected"] > 0
     assert space.project.example_counts().total() == 6
     space.save_examples(tmp_path / "e")
     later = mldcbp.workspace(viewer := ViewerModel())

@@ -23,7 +23,7 @@ from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE, SpotCheck
 from mldcbp.features.windows import check_window
 from mldcbp.io.tables import write_table
-from mldcbp.layers import clicks, code_layers, features_table, files, navigation, reader
+from mldcbp.layers import clicks, code_layers, features_table, files, in_view, navigation, switching
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.display import Display, clear_white_fill
 from mldcbp.layers.geometry import labels_on, shape_outlines
@@ -46,7 +46,6 @@ from mldcbp.project.examples_file import read_examples
 from mldcbp.project.jobs import Job, Steps, Task
 from mldcbp.project.project import Project
 from mldcbp.project.recovery import Recovery
-from mldcbp.project.storage import hold
 from mldcbp.segmentation.finder import ObjectFinder
 from mldcbp.segmentation.from_maps import objects_from_map
 
@@ -183,7 +182,9 @@ class Workspace:
     @Job
     def open_listing(self, listing: Listing) -> Steps[None]:
         """Make the images of a batch those of the results, and open the first."""
-        yield from self._step_to_first(folders.add_listing(self.project, listing))
+        yield from switching.step_to_first(
+            self.images, self.display, folders.add_listing(self.project, listing)
+        )
 
     @Job
     def open_folder(self, folder: PathLike, *, axes: str | None = None) -> Steps[int]:
@@ -193,7 +194,7 @@ class Workspace:
         `axes`, such as "CYX", is for files that do not name theirs. Subfolders become groups.
         """
         entries = yield from folders.add_folder(self.project, folder, axes)
-        yield from self._step_to_first(entries)
+        yield from switching.step_to_first(self.images, self.display, entries)
         return len(entries)
 
     @Job
@@ -202,7 +203,11 @@ class Workspace:
 
         Returns a sentence about any files that were passed over because they cannot be read.
         """
-        return (yield from self._step_to_first(folders.onwards(self.project, step)))
+        return (
+            yield from switching.step_to_first(
+                self.images, self.display, folders.onwards(self.project, step)
+            )
+        )
 
     @Job
     def open_regions(self, image: ImageLike, path: PathLike) -> Steps[Shapes]:
@@ -446,17 +451,8 @@ class Workspace:
 
     def new_project(self) -> None:
         """Forget all classes, examples, results and settings, and close the folder."""
-        with self.display.paused():
-            self.forget()
-            for shown in self.images:
-                if shown.entry.is_listed:
-                    files.close_layers(self.images, self.display, shown)
-                elif is_our_strokes(shown.strokes):
-                    self.viewer.layers.remove(shown.strokes)
-            self.project.set_model(None)
-        for role in self.display.layers.roles():
-            self.display.layers.remove(role)
-        self.images.reset()
+        self.forget()
+        switching.close_project(self.images, self.display)
 
     # Training and predicting
 
@@ -519,23 +515,7 @@ class Workspace:
     @Job
     def follow_view(self) -> Steps[None]:
         """Classify what is in view: the plane shown, or on a slide the part shown."""
-        project, shown = self.project, self.images.current
-        if shown is None:
-            return
-        entry, plane = shown.entry, self.images.plane(shown)
-        is_map = entry.kind is Kind.STROKE
-        if project.model is None or (project.model.job_ == Kind.STROKE and not is_map):
-            yield from prediction.measure_ahead(project, entry, plane)
-        elif not is_map:
-            if entry.regions_of_kind(entry.kind) is not None:
-                yield from self._predict_planes(shown, in_view=True)
-        elif project.model.job_ == Kind.STROKE or entry.in_results:
-            if maps.is_too_large_for_live(project, entry):
-                yield from maps.preview(
-                    project, entry, plane, navigation.part_in_view(self.images, shown)
-                )
-            else:
-                yield from maps.predict_map(project, entry)
+        yield from in_view.follow_view(self.images, self.display)
 
     @Job
     def predict(self, image: ImageLike, regions: LayerLike = None) -> Steps[pd.DataFrame]:
@@ -566,7 +546,7 @@ class Workspace:
                 shown.source.layer, confidence=self.project.with_confidence
             )
         else:
-            yield from self._predict_planes(shown, in_view=False)
+            yield from in_view.predict_planes(self.images, self.display, shown, every_plane=True)
             self.display.redraw(shown)
 
     # Looking over the results
@@ -583,7 +563,7 @@ class Workspace:
         if (entry := results.entries_in_results(self.project).get(file)) is None:
             raise ValueError(f"There is no image {file!r} among the results. Give a row's file.")
         if not entry.is_open:
-            yield from self._step_to(entry)
+            yield from switching.step_to(self.images, self.display, entry)
         self._look_at(
             entry, plane_index(plane, entry.shape or self._shown(entry).source.shape), label
         )
@@ -593,7 +573,7 @@ class Workspace:
         """Show the example in one row of `scatter`."""
         entry, plane, box = review.example_place(self.project, number)
         if not entry.is_open:
-            yield from self._step_to(entry)
+            yield from switching.step_to(self.images, self.display, entry)
         self._look_at_box(entry, plane, box)
 
     @Job
@@ -720,20 +700,7 @@ class Workspace:
         stored = yield Task("Opening", lambda _: read_examples(path))
         if replace:
             self.new_project()
-        wanted = persistence.entries_to_show(stored)[-reader.MOST_LAYERS :]
-        persistence.add_stored(self.project, stored)
-        if folder is not None:
-            persistence.relocate(self.project, Path(folder).expanduser())
-        self.images.recognise()
-        with self.display.paused():
-            for shown in self.images:
-                files.add_own_layers(self.images, shown, labels=False)
-            by_id = {entry.id: entry for entry in self.project.entries}
-            for entry in (by_id[own] for own in wanted if own in by_id):
-                if not entry.is_open and entry.content.files.paths:
-                    with suppress(ValueError, OSError):  # its file has gone, or changed
-                        yield from files.open_entry(self.images, self.display, entry)
-        self.project.note_edit()
+        yield from switching.restore(self.images, self.display, stored, folder)
         return persistence.missing_files(self.project)
 
     def _choose(
@@ -756,52 +723,6 @@ class Workspace:
         if not self.display.shows(shown.source):
             return None
         return files.show_objects(self.images, shown, labels, by_finder=by_finder)
-
-    def _step_to_first(self, entries: list[ImageEntry]) -> Steps[str]:
-        refusals: list[Exception] = []
-        for entry in entries:
-            try:
-                yield from hold(self.project, entry, find=False)
-            except (ValueError, OSError) as error:
-                refusals.append(error)
-            else:
-                yield from self._step_to(entry)
-                return f"Passed over {refusals[0]}" if refusals else ""
-        raise refusals[0]
-
-    def _step_to(self, entry: ImageEntry) -> Steps[None]:
-        """Of a folder's images, one is open at a time."""
-        yield from hold(self.project, entry, find=False)
-        for other in self.images:
-            if (other.entry.is_listed or other.entry.is_set_aside) and other.entry is not entry:
-                files.close_layers(self.images, self.display, other)
-        shown = yield from files.open_entry(self.images, self.display, entry)
-        navigation.reveal(self.images, self.display, shown)
-        self.viewer.fit_to_view(layers=[shown.source.layer])
-        if self.model is not None:
-            yield from self.follow_view.steps()
-
-    def _predict_planes(self, shown: AnnotatedLayer, *, in_view: bool) -> Steps[None]:
-        """The chosen image, and with it every whole image, or every image on show beside it."""
-        shown.source.check_view(self.viewer)
-        yield from prediction.predict(
-            self.project, shown.entry, self.images.plane(shown) if in_view else None
-        )
-        kind = shown.entry.kind
-        others = (
-            [self.images.get(layer) for layer in self.images.main_layers()]
-            if kind is Kind.IMAGE
-            else self.images
-        )
-        with self.display.paused():
-            for other in others:
-                seen = other.source.layer.visible and other.entry.in_results
-                if other is not shown and other.entry.kind is kind and (seen or kind is Kind.IMAGE):
-                    with suppress(ValueError):  # its row in the table gives the reason
-                        self.images.sync(other, verify=False)
-                        yield from prediction.predict(
-                            self.project, other.entry, self.images.plane(other)
-                        )
 
     def _look_at(self, entry: ImageEntry, plane: PlaneIndex, label: int) -> None:
         self._look_at_box(entry, plane, review.box_of(entry, plane, label))

@@ -46,8 +46,8 @@ def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
     kind = (
         Kind.REGION if has_regions else Kind(job or (Kind.IMAGE if project.model else Kind.REGION))
     )
-    for entry in project.entries:
-        entry.is_set_aside, entry.is_listed = entry.is_listed or not entry.is_open, False
+    for old in project.entries:
+        old.is_set_aside, old.is_listed = old.is_listed or not old.is_open, False
     for image, parent in zip(listing.images, parents, strict=True):
         files = SourceFiles(
             (image.path.absolute(),), image.series, image.reading.axes, image.regions
