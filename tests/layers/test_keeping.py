@@ -15,7 +15,9 @@ from mldcbp.layers.reader import get_reader
 from mldcbp.project.examples_file import read_examples
 
 IMAGE, LABELS, CLASSES = cells()
-STORED = Path(__file__).parents[1] / "stored" / "examples-1.mldcbp-examples"
+VERSION_1, VERSION_2 = (
+    Path(__file__).parents[1] / "stored" / f"examples-{n}.mldcbp-examples" for n in (1, 2)
+)
 SQUARES = [np.array([(8, 8), (8, 23), (23, 23), (23, 8)]) + np.array([0, 32 * n]) for n in range(6)]
 
 
@@ -121,8 +123,11 @@ def test_a_saved_model_joins_the_classes_that_there_are(space, trained, tmp_path
     assert (viewer.layers["c predicted"].data[LABELS == 3] == 1).all()
 
 
-def test_version_1_files_still_open(space):
-    space.open_examples(STORED)
+@pytest.mark.parametrize("path", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_stored_files_open_whole_and_train(space, path):
+    space.open_examples(path)
+    assert space.project.example_counts().total() == 8
+    assert space.project.example_counts(strokes=True).total() == 6
     kinds = {a.kind for entry in space.project.entries for a in entry.annotations}
     assert kinds == {"regions", "images", "maps"}
     space.train()
@@ -131,8 +136,15 @@ def test_version_1_files_still_open(space):
     )
 
 
+def test_a_stored_project_keeps_its_groups_and_settings(space):
+    space.open_examples(VERSION_2)
+    project = space.project
+    assert (project.window, project.min_area, project.entries[0].group) == (20, 9, "mouse 1")
+    assert [kind.name for kind in project.classes if kind.background] == ["streaked"]
+
+
 def test_version_1_examples_gain_their_surroundings_once_their_image_is_open(viewer, space):
-    space.open_examples(STORED)
+    space.open_examples(VERSION_1)
     image, labels, _ = cells((2, 3), seed=7)
     space.train()
     assert "surroundings" not in space.model.feature_weights_
@@ -142,7 +154,7 @@ def test_version_1_examples_gain_their_surroundings_once_their_image_is_open(vie
 
 @given(st.data())
 def test_a_damaged_header_is_refused_or_harmless(tmp_path_factory, drawn):
-    with zipfile.ZipFile(STORED) as archive:
+    with zipfile.ZipFile(drawn.draw(st.sampled_from([VERSION_1, VERSION_2]))) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     header = node = json.loads(members["header.json"])
     while isinstance(node, dict | list) and node:

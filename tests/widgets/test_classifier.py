@@ -86,6 +86,19 @@ def test_painting_makes_a_map(user):
     assert user.viewer.layers["m map"].data.max() == 2
 
 
+def test_shapes_that_are_added_while_mapping_can_be_strokes_or_confine_the_map(user):
+    user.viewer.add_image(mosaic()[0], name="m")
+    widget = user.open("Classifier")
+    widget.picker.targets.setCurrentText("Every pixel, from new strokes")
+    boxes = [[(20, left), (170, left + 8)] for left in (28, 92)]
+    user.viewer.add_shapes(boxes, name="drawn", features={"class": ["a", "b"]})
+    user.wait(widget)
+    user.pick(widget, widget.menus.examples, "Take classes from drawn")
+    widget.map_options.within.setCurrentText("drawn")
+    user.wait(widget)
+    assert np.bincount(user.viewer.layers["m map"].data.ravel())[1:].tolist() == [151 * 9] * 2
+
+
 def test_drawn_shapes_take_a_class_by_a_click(user):
     user.viewer.add_image(IMAGE)
     widget = user.open("Classifier")
@@ -119,6 +132,10 @@ def test_everything_survives_closing_the_dock_and_can_be_saved(user, dialogs):
     assert mldcbp.load_model(dialogs / "saved.mldcbp").preset == "paper"
     user.pick(widget, widget.menus.examples, "Clear all")
     assert not widget.train_button.isEnabled()
+    assert "since removed" in widget.score.details.text()
+    user.pick(widget, widget.menus.project, "New")
+    assert (len(user.viewer.layers), widget.classes.rowCount()) == (2, 0)
+    assert widget.picker.targets.currentText() == "Objects of cells"
     user.pick(widget, widget.menus.project, "Open…")
     assert user.space.project.example_counts().total() == 6
 
