@@ -147,7 +147,7 @@ class Head:
                 weights[rows] += block.weight
         weights[weights == 0] = 1
         kernel /= weights[:, None]
-        lone: Any = ~heard[1:].any(axis=0)
+        lone = np.asarray(~heard[1:].any(axis=0))
         decisions = (self.lone_svm if lone.all() else self.svm).decisions(kernel)
         if lone.any() and not lone.all():
             decisions[lone] = self.lone_svm.decisions(kernel[lone])
