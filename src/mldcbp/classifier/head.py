@@ -156,7 +156,8 @@ class Head:
     def pruned(self) -> "Head":
         """For rows of the first block alone: the same decisions from its support vectors, but no
         sense of the unfamiliar."""
-        block, svm, kept = self.blocks[0], self.lone_svm, self.lone_svm.weights.any(axis=1)
+        block, svm = self.blocks[0], self.lone_svm
+        kept = np.asarray(svm.weights.any(axis=1))
         svm = replace(svm, targets=svm.targets[kept], weights=svm.weights[kept])
         metric = block.metric.take(kept[block.known])
         block = replace(block, known=kept[kept], baseline=block.baseline[kept], metric=metric)
