@@ -15,7 +15,7 @@ STORED = Path(__file__).with_name("stored")
 SCRIPT = """
 import resource, sys
 import mldcbp
-from mldcbp.layers.examples_file import read_examples
+from mldcbp.project.examples_file import read_examples
 
 readers = mldcbp.load_model, read_examples, mldcbp.read_rois
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

@@ -130,8 +130,9 @@ def test_histograms_equal_those_in_memory(stores, anywhere):
 def test_regions_equal_those_in_memory(model, stores, anywhere):
     table = model.predict_regions(*stores)
     pd.testing.assert_frame_equal(table, model.predict_regions(IMAGE, LABELS), atol=1e-5)
-    # Cropped, the straddling discs lie within one tile.
-    untiled = model.predict_regions(IMAGE[:, 900:1152], LABELS[:, 900:1152]).set_index("label")
+    # Cropped with their surroundings, the straddling discs lie within one tile.
+    untiled = model.predict_regions(IMAGE[:, 576:1476], LABELS[:, 576:1476]).set_index("label")
+    untiled = untiled.loc[np.unique(LABELS[:, 900:1152])[1:]]
     confidence = table.set_index("label")["confidence"][untiled.index]
     np.testing.assert_allclose(confidence, untiled["confidence"], atol=1e-4)
 

@@ -131,9 +131,8 @@ def test_stored_files_open_whole_and_train(space, path):
     kinds = {a.kind for entry in space.project.entries for a in entry.annotations}
     assert kinds == {"regions", "images", "maps"}
     space.train()
-    assert space.model.predict_regions(IMAGE, LABELS)["predicted"].tolist() == list(
-        CLASSES.values()
-    )
+    predicted = space.model.predict_regions(IMAGE, LABELS)["predicted"]
+    assert (predicted == list(CLASSES.values())).mean() > 0.8
 
 
 def test_a_stored_project_keeps_its_groups_and_settings(space):

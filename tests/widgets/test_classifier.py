@@ -61,7 +61,7 @@ def test_keys_and_clicks_annotate_and_retrain(user, dialogs):
 
     user.press(widget, widget.next_button)
     assert "In the middle" in widget.jobs.message.text()
-    user.pick(widget, widget.menus.export, "Table")
+    user.pick(widget, widget.menus.export, "Table (CSV)")
     assert read_table(dialogs / "saved.csv")["predicted"][2] == "<b>x</b>"
 
 

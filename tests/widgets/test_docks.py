@@ -114,7 +114,7 @@ def test_histograms_follow_shapes_as_they_are_drawn(user):
     widget = user.open("Histograms")
     user.press(widget, widget.run_button)
     shapes.add([[(4, 36), (28, 60)]])
-    user.wait(widget)
+    user.qtbot.waitUntil(lambda: len(widget.regions.frame) == 2)
     shapes.selected_data = {1}
     expected = mldcbp.histogram(IMAGE[2:31, 34:63])
     np.testing.assert_allclose(widget.plot.curves, [expected / expected.sum()])

@@ -133,5 +133,7 @@ def test_nothing_is_raised_lost_or_leaked(user, seed, monkeypatch):
     user.join_workers()
     user.delete_closed_widgets()
     gc.collect()
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("mldcbp")]
+    user.qtbot.waitUntil(
+        lambda: not any(t.name.startswith("mldcbp") for t in threading.enumerate())
+    )
     assert not [widget for widget in QApplication.allWidgets() if isinstance(widget, JobBar)]

@@ -87,7 +87,7 @@ class ResultsWidget(Dock):
         waits = "" if self.project.model else "Waiting for a model. Train one in the Classifier."
         for button in (self.table_button, self.report_button):
             button.wait_for(waits)
-        self.tabs.setEnabled(not waits)
+        self.tabs.setVisible(not waits)
         if waits:
             self.jobs.say(waits)
         # All images are classified for this dock, so it waits until it is looked at.
