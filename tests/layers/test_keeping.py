@@ -130,9 +130,10 @@ def test_stored_files_open_whole_and_train(space, path):
     assert space.project.example_counts(strokes=True).total() == 6
     kinds = {a.kind for entry in space.project.entries for a in entry.annotations}
     assert kinds == {"regions", "images", "maps"}
+    space.configure(features=["texture"])
     space.train()
     predicted = space.model.predict_regions(IMAGE, LABELS)["predicted"]
-    assert (predicted == list(CLASSES.values())).mean() > 0.8
+    assert predicted.tolist() == list(CLASSES.values())
 
 
 def test_a_stored_project_keeps_its_groups_and_settings(space):

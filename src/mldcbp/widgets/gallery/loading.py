@@ -16,9 +16,8 @@ CACHE_SIZE = 600
 class Loader:
     """Pictures by row. It is polled, so that its thread never touches a widget."""
 
-    def __init__(self, thumbnail: Thumbnail) -> None:
-        self.thumbnail = thumbnail
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="mldcbp-gallery")
+    def __init__(self, thumbnail: Thumbnail, pool: ThreadPoolExecutor) -> None:
+        self.thumbnail, self._pool = thumbnail, pool
         self._cache: OrderedDict[int, QImage | str] = OrderedDict()
         self._pending: dict[int, Future[np.ndarray]] = {}
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from html import escape
 from typing import Any
 
@@ -41,7 +42,9 @@ class Gallery(QListView):
     def __init__(self) -> None:
         super().__init__()
         self.rows = np.arange(0)
-        self._table, self._loader = pd.DataFrame(), Loader(np.empty)
+        self._pool = pool = ThreadPoolExecutor(1, thread_name_prefix="mldcbp-gallery")
+        self.destroyed.connect(lambda: pool.shutdown(wait=False, cancel_futures=True))
+        self._table, self._loader = pd.DataFrame(), Loader(np.empty, pool)
         self._colours: Mapping[str, str] = {}
         self._judged: Sequence[str] | None = None
         # A model of Qt's own, because laying out asks it about every row.
@@ -77,7 +80,7 @@ class Gallery(QListView):
         """
         if thumbnail != self._loader.thumbnail:
             self._loader.collect(())
-            self._loader = Loader(thumbnail)
+            self._loader = Loader(thumbnail, self._pool)
         self.rows = np.arange(len(table)) if rows is None else np.array(rows, int)
         self.update_rows(table, colours, judged)
         self.model().setStringList([""] * len(self.rows))
