@@ -1,6 +1,7 @@
 """Blocks of features to classes: a weighted sum of RBF kernels, and an SVM."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from mldcbp.classifier.gamma import choose_gamma
 from mldcbp.classifier.metric import Metric
 from mldcbp.classifier.svm import PairwiseSVM, probabilities, vote
+from mldcbp.core.parallel import one_blas_thread, run_jobs
 from mldcbp.features.embedding import Embedding
 from mldcbp.features.family import says_something
 
@@ -126,7 +128,9 @@ class Head:
         widths = (block.metric.vectors.shape[1] for block in self.blocks)
         step = max(1, 2**21 // max(*widths, len(self.svm.targets), len(self.svm.intercepts) ** 2))
         starts = range(0, max(len(features[0]), 1), step)
-        parts = [self._predict([values[at : at + step] for values in features]) for at in starts]
+        jobs = (([values[at : at + step] for values in features],) for at in starts)
+        with one_blas_thread() if len(starts) > 1 else nullcontext():
+            parts = list(run_jobs(self._predict, jobs, len(starts)))
         return Prediction(*map(np.concatenate, zip(*parts, strict=True)))
 
     def decisions(self, features: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

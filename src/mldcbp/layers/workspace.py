@@ -1,6 +1,7 @@
 """Everything that can be done in a viewer, for the console and for the widgets alike."""
 
 import dataclasses
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -500,7 +501,8 @@ class Workspace:
                 with self.display.keeping_results():
                     yield from training.train(self.project)
                     yield from self.follow_view.steps()
-                    yield from training.score(self.project)  # last, since nobody waits for it
+                    yield Task("Drawing", lambda _: time.sleep(0.05))  # before the cores are taken
+                    yield from training.score(self.project)
             except TooFewClasses:
                 if not live:
                     raise

@@ -255,6 +255,9 @@ class ClassifierWidget(Dock):
             display, is_live = self.workspace.display, self.live.isChecked()
             with self.jobs.reporting(), display.keeping_results(until_next=is_live):
                 self.workspace.click(position)
+            if self._live_timer.isActive():  # begin while the example is being drawn
+                self._live_timer.stop()
+                self._update()
 
     def _on_method(self) -> None:
         with self.jobs.reporting("method"):
