@@ -22,7 +22,7 @@ from mldcbp.project.entry import ImageEntry
 from mldcbp.project.project import Project
 
 #: Arrays change in place, often with no event. Up to this size, every click looks for that.
-_ALWAYS_CHECKED_BYTES = 2**25
+_ALWAYS_CHECKED_BYTES = 2**23
 #: In a Labels layer's metadata: the checksum that it had, and the file or finder that it is from.
 ORIGIN = "mldcbp_origin"
 #: In a layer's metadata: how often it has been edited, which is all we know of a lazy array.

@@ -1,5 +1,7 @@
 """The present model's map of an image: whole, or of the part that the user is looking at."""
 
+import ctypes
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -120,6 +122,8 @@ def preview(
 
 
 def _keep(project: Project, entry: ImageEntry, result: MapResult) -> None:
+    with suppress(AttributeError, OSError, TypeError):  # only glibc has it, and needs it
+        ctypes.CDLL(None).malloc_trim(0)  # or each thread keeps the memory of its last tiles
     if entry in project.entries and result.basis == basis(project, entry):
         project.results[entry] = result
         project.changed.emit()
