@@ -95,13 +95,10 @@ def folders() -> None:
         Path("cells", classes[label]).mkdir(parents=True, exist_ok=True)
         iio.imwrite(Path("cells", classes[label], f"{label}.png"), image[box])
     scene = Scene(None, "Folders")
-    scene.widget.learn.folder.value = "cells"
+    scene.widget.learn.folder.line_edit.value = "cells"
     scene.settle()
     scene.press(scene.widget.learn.evaluate_button)
     scene.widget.learn.score.matrix.cellClicked.emit(1, 1)
-    scene.settle()
-    with scene.widget.learn.folder.line_edit.changed.blocked():  # hide the temporary folder
-        scene.widget.learn.folder.line_edit.value = "cells"
     scene.save("folders")
     scene.viewer.close()
 

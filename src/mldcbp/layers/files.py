@@ -121,7 +121,8 @@ def close_layers(images: OpenImages, display: Display, shown: AnnotatedLayer) ->
         for layer in (shown.regions, shown.strokes)
         if layer is not None and layer not in shared
     ]
-    with display.paused():
+    # As one batch, since napari collects garbage after each removal, which takes 0.3 s.
+    with display.paused(), images.viewer.layers.batched_update():
         for layer in [*display.layers.on(shown.source.layer), *shown.source.layers, *own]:
             images.viewer.layers.remove(layer)
 

@@ -117,7 +117,7 @@ def relocate(project: Project, folder: Path) -> None:
 
 
 def _crops(entry: ImageEntry, stored: StoredProject, cache: Cache) -> tuple[AnnotatedImage, ...]:
-    """With the margin of every family, since the next session may switch any of them on."""
+    """With the margin of every family, since any of them may be switched on later."""
     crops: list[AnnotatedImage] = []
     for kind in (Kind.REGION, Kind.IMAGE, Kind.STROKE):
         if not (ids := {annotation.id for annotation in entry.of_kind(kind)}):
