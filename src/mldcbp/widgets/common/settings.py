@@ -177,12 +177,10 @@ class MethodForm(QWidget):
             scales = tuple(settings.scales)
             if scales not in self._default.scales.choices:
                 self._default.scales.set_choice(f"Steps {scales}", scales)
-            self._default.update(
-                scales=scales,
-                orientation=settings.orientation,
-                brightness=settings.brightness,
-                colour=settings.colour,
-            )
+            self._default.scales.value = scales
+            # By key, since a container has an `orientation` of its own.
+            for name in ("orientation", "brightness", "colour"):
+                self._default[name].value = getattr(settings, name)
             self._shared.update(
                 channels=", ".join(map(str, settings.channels or ())), reduction=settings.reduction
             )
