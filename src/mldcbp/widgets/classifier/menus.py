@@ -172,10 +172,7 @@ class ClassifierMenus(QWidget):
             add_action(menu, text, tip, partial(self._save, write, name, suffix), waits_for=waits)
 
     def _save(self, write: Callable[..., Steps[Any]], name: str, suffix: str) -> None:
-        if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
-            self._jobs.start(
-                str(path), write(path, overwrite=True), lambda _: f"Saved {path.name}."
-            )
+        self._jobs.save_as(name, suffix, partial(write, overwrite=True))
 
     def _open(self, read: Callable[[Path], Steps[Any]], patterns: str) -> None:
         if path := controls.ask_to_open(self, "Open", patterns):

@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QProgressBar, QWidget
 
 from mldcbp.project.jobs import Steps, Task
+from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, note, row
 
 #: What bad input raises. Anything else is our fault, and napari shows its traceback.
@@ -89,6 +91,12 @@ class JobBar(QWidget):
     ) -> None:
         self._waiting[name] = steps, on_done, topic
         self._start_next()
+
+    def save_as(self, name: str, suffix: str, write: Callable[[Path], Steps[Any]]) -> None:
+        """Ask where to save, and start the job that writes there."""
+        if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
+            # Named by its file, so that it takes the place of no other save that is waiting.
+            self.start(str(path), write(path), lambda _: f"Saved {path.name}.")
 
     def cancel(self) -> None:
         self._waiting.clear()

@@ -181,7 +181,7 @@ class ApplyPage(QWidget):
     def _fill_save(self, menu: QMenu) -> None:
         def offer(name: str, suffix: str, tip: str, write: Callable[[Path], None]) -> None:
             text = f"{name.capitalize()} ({suffix[1:].upper()})…"
-            add_action(menu, text, tip, partial(save_as, self, self._jobs, name, suffix, write))
+            add_action(menu, text, tip, partial(save_as, self._jobs, name, suffix, write))
 
         if applied := self.applied:
             table, summary = (

@@ -89,4 +89,4 @@ class ComparePage(QWidget):
     def _save(self, suffix: str) -> None:
         if self.comparison:
             write = partial(write_comparison, self.comparison, overwrite=True)
-            save_as(self, self._jobs, "comparison", suffix, write)
+            save_as(self._jobs, "comparison", suffix, write)

@@ -99,12 +99,8 @@ def task(title: str, work: Callable[[Progress | None], Result]) -> Steps[Result]
         raise ValueError(in_field_terms(Message.of(error))) from error
 
 
-def save_as(
-    page: QWidget, jobs: JobBar, name: str, suffix: str, write: Callable[[Path], None]
-) -> None:
-    """Ask where to save, and write there in the background."""
-    if path := controls.ask_to_save(page, f"Save the {name}", name, suffix):
-        jobs.start("save", task("Saving", lambda _: write(path)), lambda _: f"Saved {path.name}.")
+def save_as(jobs: JobBar, name: str, suffix: str, write: Callable[[Path], None]) -> None:
+    jobs.save_as(name, suffix, lambda path: task("Saving", lambda _: write(path)))
 
 
 def shown_in(label: QLabel, steps: Steps[None]) -> Steps[str]:

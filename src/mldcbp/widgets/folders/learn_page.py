@@ -200,7 +200,7 @@ class LearnPage(QWidget):
             self._refresh()
 
     def _fill_save(self, menu: QMenu) -> None:
-        save = partial(save_as, self, self._jobs)
+        save = partial(save_as, self._jobs)
         add_action(
             menu,
             "Model…",

@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,7 @@ from mldcbp.evaluation.explaining import separating_bins
 from mldcbp.io.tables import write_table
 from mldcbp.layers import clicks, code_layers, warm_up
 from mldcbp.project.histograms import mean_shares
-from mldcbp.project.jobs import single
-from mldcbp.widgets.common import controls
+from mldcbp.project.jobs import Steps, single
 from mldcbp.widgets.common.controls import Button, Choice, check_box, column, note, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
@@ -152,9 +152,11 @@ class HistogramsWidget(Dock):
 
     def _export(self) -> None:
         table = self._found
-        if path := controls.ask_to_save(self, "Save the histograms", "histograms", ".csv"):
-            steps = single("Writing", lambda _: write_table(table, path, overwrite=True))
-            self.jobs.start("export", steps, lambda _: f"Saved {path.name}.")
+
+        def write(path: Path) -> Steps[object]:
+            return single("Writing", lambda _: write_table(table, path, overwrite=True))
+
+        self.jobs.save_as("histograms", ".csv", write)
 
     def _count_classes(self) -> None:
         self.jobs.start(

@@ -1,5 +1,6 @@
 """Every answer as a thumbnail, each class's share, and the spot check of both."""
 
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -7,7 +8,6 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QTabWidget
 
 from mldcbp.project import results, review
-from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.results.gallery_page import GalleryPage
@@ -111,9 +111,4 @@ class ResultsWidget(Dock):
         self._save("report", ".html")
 
     def _save(self, name: str, suffix: str) -> None:
-        if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
-            self.jobs.start(
-                "save",
-                self.workspace.export.steps(path, overwrite=True),
-                lambda _: f"Saved {path.name}.",
-            )
+        self.jobs.save_as(name, suffix, partial(self.workspace.export.steps, overwrite=True))

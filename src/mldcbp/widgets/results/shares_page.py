@@ -1,5 +1,7 @@
 """Each class's count, share and area per image and per group, as a plot and a table."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -7,8 +9,7 @@ from napari.utils.theme import get_theme
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from mldcbp.project import results
-from mldcbp.project.jobs import single
-from mldcbp.widgets.common import controls
+from mldcbp.project.jobs import Steps, single
 from mldcbp.widgets.common.controls import Button, check_box, column, row
 from mldcbp.widgets.common.tables import FrameView
 from mldcbp.widgets.results.gallery_page import colours_of
@@ -86,19 +87,19 @@ class SharesPage(QWidget):
             self.show_table(self._table)
 
     def _save(self) -> None:
-        if path := controls.ask_to_save(self, "Save the shares", "shares", ".csv"):
-            steps = self._dock.workspace.export_shares.steps(path, overwrite=True)
-            self._dock.jobs.start("save", steps, lambda _: f"Saved {path.name}.")
+        write = partial(self._dock.workspace.export_shares.steps, overwrite=True)
+        self._dock.jobs.save_as("shares", ".csv", write)
 
     def _save_figure(self) -> None:
         from mldcbp.io.reports.figures import plot_summary, write_figure
 
         summary, colours = self.summary, colours_of(self._project.classes)
-        if not summary.empty and (
-            path := controls.ask_to_save(self, "Save the plot", "shares", ".pdf")
-        ):
-            steps = single(
+
+        def write(path: Path) -> Steps[object]:
+            return single(
                 "Writing",
                 lambda _: write_figure(plot_summary(summary, colours), path, overwrite=True),
             )
-            self._dock.jobs.start("save", steps, lambda _: f"Saved {path.name}.")
+
+        if not summary.empty:
+            self._dock.jobs.save_as("shares", ".pdf", write)
