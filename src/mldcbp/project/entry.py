@@ -1,6 +1,7 @@
 """One image of a project: its pixels or where they are, its regions, and its annotations."""
 
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -150,6 +151,12 @@ class ImageEntry:
         content = self.content
         has_any = content.regions is not None or self.stored_regions is not None
         return has_any and not (content.files.regions or content.by_finder)
+
+    def move_files(self, new_place: Callable[[Path], Path]) -> None:
+        files = self.content.files
+        regions = files.regions and new_place(files.regions)
+        files = replace(files, paths=tuple(map(new_place, files.paths)), regions=regions)
+        self.content = replace(self.content, files=files)
 
     def remember_pixels(self) -> None:
         if (image := self.content.image) is not None:

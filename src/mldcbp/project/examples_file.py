@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -243,10 +243,7 @@ def _follow_move(entry: ImageEntry, then: str, now: Path) -> None:
             return path
         return beside if beside.exists() else path
 
-    files = entry.content.files
-    regions = files.regions and moved(files.regions)
-    files = replace(files, paths=tuple(map(moved, files.paths)), regions=regions)
-    entry.content = replace(entry.content, files=files)
+    entry.move_files(moved)
 
 
 def _check(entry: ImageEntry, values: set[int]) -> None:

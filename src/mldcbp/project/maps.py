@@ -54,19 +54,11 @@ def is_too_large_for_live(project: Project, entry: ImageEntry) -> bool:
 
 def predict_map(project: Project, entry: ImageEntry, title: str = "Mapping") -> Steps[None]:
     """Map all of an image, unless that has been done."""
-    model, known, with_confidence = (
-        require_model(project),
-        shown_map(project, entry),
-        project.with_confidence,
-    )
+    model, known = require_model(project), shown_map(project, entry)
+    with_confidence = project.with_confidence
     if known and known.whole and (known.confidence is not None) == with_confidence:
         return
-    before, window, min_area, then = (
-        replace(entry),
-        project.window,
-        project.min_area,
-        basis(project, entry),
-    )
+    before, window, then = replace(entry), project.window, basis(project, entry)
 
     def work(progress: Progress | None) -> ClassMap:
         with naming(before.name):
@@ -74,7 +66,7 @@ def predict_map(project: Project, entry: ImageEntry, title: str = "Mapping") -> 
             assert content.image is not None
             within = content.regions.source if before.confined and content.regions else None
             return model.mapper(content.image, window).whole(
-                confidence=with_confidence, regions=within, min_area=min_area, progress=progress
+                confidence=with_confidence, regions=within, progress=progress
             )
 
     whole = yield Task(title, work)

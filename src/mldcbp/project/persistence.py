@@ -110,10 +110,7 @@ def relocate(project: Project, folder: Path) -> None:
         return path if path.exists() else next((p for p in places if p.exists()), path)
 
     for entry in project.entries:
-        files = entry.content.files
-        regions = files.regions and found(files.regions)
-        files = replace(files, paths=tuple(map(found, files.paths)), regions=regions)
-        entry.content = replace(entry.content, files=files)
+        entry.move_files(found)
 
 
 def _crops(entry: ImageEntry, stored: StoredProject, cache: Cache) -> tuple[AnnotatedImage, ...]:

@@ -29,10 +29,8 @@ def entries_in_results(project: Project) -> dict[str, ImageEntry]:
         is_meant = entry.in_results or entry.of_kind(entry.kind) or entry is project.current
         is_ready = has_pixels and (has_regions or entry.kind is not Kind.REGION or entry.in_results)
         is_idle = entry.kind is Kind.IMAGE and not (entry.in_results or entry.of_kind(Kind.IMAGE))
-        is_idle = is_idle or entry.is_set_aside
-        return bool(
-            is_meant and is_ready and not is_idle and (entry.kind is Kind.STROKE) == strokes
-        )
+        is_alike = (entry.kind is Kind.STROKE) == strokes
+        return bool(is_meant and is_ready and is_alike and not (is_idle or entry.is_set_aside))
 
     entries = list(filter(belongs, project.entries))
     uses = Counter(entry.name for entry in entries)
