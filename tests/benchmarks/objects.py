@@ -20,7 +20,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import mldcbp
 from mldcbp import TextureClassifier
-from mldcbp.classifier.uncertainty import most_uncertain_first
+from mldcbp.classifier.objects.uncertainty import most_uncertain_first
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 from mldcbp.evaluation.scoring import cross_validate

@@ -9,7 +9,8 @@ from scipy.ndimage import distance_transform_edt, gaussian_filter
 from textures import mosaic, texture
 
 from mldcbp import Outline, TextureClassifier, load_model
-from mldcbp.classifier import map_tiles, maps
+from mldcbp.classifier.maps import mapper as maps
+from mldcbp.classifier.maps import tiles as map_tiles
 from mldcbp.core.image import as_image
 from mldcbp.core.resampling import working_downsample
 from mldcbp.features.exposure import plane_exposure

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mldcbp.batch.analysis import Analysis
-from mldcbp.classifier.results import histogram_columns, histogram_table
+from mldcbp.classifier.objects.tables import histogram_columns, histogram_table
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.parallel import Progress
 from mldcbp.descriptors import Descriptor

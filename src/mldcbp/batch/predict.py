@@ -10,7 +10,7 @@ import pandas as pd
 from mldcbp.batch.analysis import Analysis
 from mldcbp.batch.runs import Batch
 from mldcbp.batch.stamps import model_stamp
-from mldcbp.classifier import results
+from mldcbp.classifier.objects import tables
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
@@ -177,7 +177,7 @@ class _Predict(Analysis):
     @property
     def columns(self) -> list[str]:
         spec = self.model.input_spec_ if self.measures else None
-        return results.prediction_columns(
+        return tables.prediction_columns(
             self.model.classes_, by_region=self.by_region, measures=spec
         )
 
@@ -187,19 +187,19 @@ class _Predict(Analysis):
 
     def __call__(
         self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None
-    ) -> results.Columns | results.WholeImage:
+    ) -> tables.Columns | tables.WholeImage:
         if not self.by_region:
-            return results.measure_whole(self.model.input_spec_, annotated, progress)
+            return tables.measure_whole(self.model.input_spec_, annotated, progress)
         model = self.model.input_spec_, self.model.head_, self.model.classes_
-        rows = results.prediction_rows(*model, annotated, progress=progress, measures=self.measures)
+        rows = tables.prediction_rows(*model, annotated, progress=progress, measures=self.measures)
         for target in targets:
             export_predictions(
-                target, results.as_table([rows]), annotated, self.model, overwrite=True
+                target, tables.as_table([rows]), annotated, self.model, overwrite=True
             )
         # Ids beyond 2**53 would not survive as the floats that a failed file's gaps make of them.
         return rows | {"label": rows["label"].astype(object)}
 
     def tabulate(self, found: Sequence[Any]) -> pd.DataFrame:
         if not self.by_region:
-            found = [results.whole_image_rows(self.model.head_, self.model.classes_, found)]
-        return results.as_table(found)
+            found = [tables.whole_image_rows(self.model.head_, self.model.classes_, found)]
+        return tables.as_table(found)

@@ -14,7 +14,7 @@ from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame
 from mldcbp.core.sections import SIDES
 from mldcbp.features.brightness import brightness_statistics
-from mldcbp.features.family import FeatureFamily, says_something
+from mldcbp.features.family import FeatureFamily, has_features
 from mldcbp.features.measuring import Features, collect, measure_regions
 
 #: The kernel between all examples is held in memory, and the time to fit grows with its cube.
@@ -85,24 +85,21 @@ class Examples:
         return replace(self, spec=spec, features=list(compress(self.features, kept)))
 
     def described(self) -> np.ndarray:
-        """Of which examples any family says something."""
-        return np.asarray(np.any([says_something(values) for values in self.features], axis=0))
+        """Which examples have features in at least one family."""
+        return np.asarray(np.any([has_features(values) for values in self.features], axis=0))
 
     def measurable(self) -> "Examples":
-        """Without the examples of which no family says anything."""
-        says = self.described()
-        if lost := set(self.classes.tolist()) - set(self.classes[says].tolist()):
+        """Drop the examples that have no features."""
+        has_any = self.described()
+        if lost := set(self.classes.tolist()) - set(self.classes[has_any].tolist()):
             raise ValueError(f"Every example of {sorted(lost)} is {TOO_SMALL}. Choose larger ones.")
-        return self if says.all() else self.take(np.flatnonzero(says))
+        return self if has_any.all() else self.take(np.flatnonzero(has_any))
 
     def informative(self) -> "Examples":
-        """Without the families that would give a class away by something other than its objects.
-
-        Those are silent on a whole class, or see the ground where each class has its own.
-        """
-        count, rows = len(np.unique(self.classes)), map(says_something, self.features)
-        heard = dict(zip(self.spec.families, rows, strict=True))
-        kept = self.only(lambda family: len(np.unique(self.classes[heard[family]])) == count)
+        """Drop families that are missing for a class, or confounded with the image."""
+        count = len(np.unique(self.classes))
+        measured = dict(zip(self.spec.families, map(has_features, self.features), strict=True))
+        kept = self.only(lambda family: len(np.unique(self.classes[measured[family]])) == count)
         if not kept.features:
             raise ValueError(f"The examples of a class are all {TOO_SMALL}. Choose larger ones.")
         inside = kept.only(lambda family: not family.looks_outside)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mldcbp.classifier.examples import Examples, TooFewClasses, region_examples
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.strokes import spread_over_strokes, stroke_examples
+from mldcbp.classifier.maps.strokes import spread_over_strokes, stroke_examples
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs

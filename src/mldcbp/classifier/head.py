@@ -12,7 +12,7 @@ from mldcbp.classifier.metric import Metric
 from mldcbp.classifier.svm import PairwiseSVM, probabilities, vote
 from mldcbp.core.parallel import one_blas_thread, run_jobs
 from mldcbp.features.embedding import Embedding
-from mldcbp.features.family import says_something
+from mldcbp.features.family import has_features
 
 # Every block counts this much before it has shown any worth.
 _LEAST_WEIGHT = 0.1
@@ -93,9 +93,10 @@ class Head:
     ) -> "Head":
         count, alone = len(targets), len(features) == 1
         blocks: list[Block] = []
-        kernel, (gaps, weights) = np.zeros((count, count)), np.zeros((2, count))
+        kernel = np.zeros((count, count))
+        gaps, weights = np.zeros((2, count))
         for embedding, values in zip(embeddings, features, strict=True):
-            known = says_something(values) | alone
+            known = has_features(values) | alone
             kind = embedding.metric if blocks else settings.reduction or embedding.metric
             metric = Metric.fit(embedding.transform(values[known]), targets[known], kind)
             block = Block(embedding, metric, known, np.zeros(count))
@@ -141,8 +142,8 @@ class Head:
         count, dtype = len(features[0]), self.blocks[0].metric.vectors.dtype
         kernel = np.zeros((count, len(self.svm.targets)), dtype)
         gaps, weights = np.zeros((2, count), dtype)
-        heard = np.array([says_something(values) | (len(features) == 1) for values in features])
-        for block, values, known in zip(self.blocks, features, heard, strict=True):
+        measured = np.array([has_features(values) | (len(features) == 1) for values in features])
+        for block, values, known in zip(self.blocks, features, measured, strict=True):
             if known.any():
                 rows: Any = slice(None) if known.all() else known
                 distances, plain = block.metric.measure(block.embedding.transform(values[rows]))
@@ -151,7 +152,7 @@ class Head:
                 weights[rows] += block.weight
         weights[weights == 0] = 1
         kernel /= weights[:, None]
-        lone = np.asarray(~heard[1:].any(axis=0))
+        lone = np.asarray(~measured[1:].any(axis=0))
         decisions = (self.lone_svm if lone.all() else self.svm).decisions(kernel)
         if lone.any() and not lone.all():
             decisions[lone] = self.lone_svm.decisions(kernel[lone])
@@ -169,7 +170,7 @@ class Head:
 
     def _predict(self, features: Sequence[np.ndarray]) -> Prediction:
         decisions, gaps = self.decisions(features)
-        measured: Any = np.any([says_something(values) for values in features], axis=0)
+        measured: Any = np.any([has_features(values) for values in features], axis=0)
         shares = probabilities(decisions) * measured[:, None]
         winners = vote(decisions) if self.votes else shares.argmax(axis=1)
         return Prediction(winners, shares, measured & (gaps > self.novelty_threshold))

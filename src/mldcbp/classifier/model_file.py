@@ -8,8 +8,8 @@ import numpy as np
 
 from mldcbp.classifier.head import Block, Head
 from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.maps.pixel_head import PixelHead, feature_layout
 from mldcbp.classifier.metric import Metric
-from mldcbp.classifier.pixel_head import PixelHead, feature_layout
 from mldcbp.classifier.svm import PairwiseSVM
 from mldcbp.core.archive import Damaged, read_archive, write_archive
 from mldcbp.core.atomic import PathLike

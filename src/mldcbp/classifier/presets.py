@@ -13,7 +13,7 @@ from mldcbp.descriptors import MLDCBP, get_descriptor
 from mldcbp.features.families import choose_families
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.features.families.texture import Texture
-from mldcbp.features.family import FeatureFamily, FeatureSettings, says_something
+from mldcbp.features.family import FeatureFamily, FeatureSettings, has_features
 from mldcbp.features.measuring import Features
 
 PRESETS = ("default", "paper")
@@ -55,7 +55,7 @@ def fit_head(
     embeddings: list[Any] = [
         family.embedding.fit(family, values[known], targets[known])
         for family, values in zip(families, features, strict=True)
-        for known in [says_something(values)]
+        for known in [has_features(values)]
     ]
     if model.preset == "paper":
         from mldcbp.classifier.auto_gamma import AutoGammaSVC  # loads scikit-learn

@@ -11,15 +11,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier import arrays, model_file, results
+from mldcbp.classifier import arrays, model_file
 from mldcbp.classifier.arrays import ArrayReading, Size
 from mldcbp.classifier.examples import Examples, check_classes
 from mldcbp.classifier.gathering import Loader, gather_examples
 from mldcbp.classifier.head import Prediction
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.maps import Mapper, find_classes
+from mldcbp.classifier.maps.mapper import Mapper, find_classes
+from mldcbp.classifier.maps.strokes import at_working_resolution, fit_pixel_head, windows_to_keep
+from mldcbp.classifier.objects import tables
 from mldcbp.classifier.presets import families_for, fit_head
-from mldcbp.classifier.strokes import at_working_resolution, fit_pixel_head, windows_to_keep
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.colours import default_colour
@@ -301,7 +302,7 @@ class TextureClassifier:
     ) -> pd.DataFrame:
         """A row per image: predicted, confidence, unfamiliar, and each class's probability."""
         prediction = self._predict_images(images, pixel_size, progress)
-        columns = results.describe_prediction(prediction, self.classes_)
+        columns = tables.describe_prediction(prediction, self.classes_)
         return pd.DataFrame(columns | {"predicted": self.classes_[prediction.winners]})
 
     def predict_regions(
@@ -346,14 +347,14 @@ class TextureClassifier:
         annotated: AnnotatedImage,
         frames: Sequence[Frame] | None = None,
         progress: Progress | None = None,
-        measure: results.Measure | None = None,
+        measure: tables.Measure | None = None,
         *,
         measures: bool = False,
     ) -> pd.DataFrame:
         """The table that the viewer and the command line give for one image."""
         model = self._fitted(), self.head_, self.classes_
-        rows = results.prediction_rows(*model, annotated, frames, progress, measure, measures)
-        return results.as_table([rows])
+        rows = tables.prediction_rows(*model, annotated, frames, progress, measure, measures)
+        return tables.as_table([rows])
 
     def predict_examples(self, examples: Examples) -> Prediction:
         if self.pixel_head_ and examples.pixels is not None:

@@ -53,7 +53,7 @@ def map_textures(
       mldcbp map tissue.mldcbp slides/ -o maps/ --areas areas.csv
     """
     from mldcbp.batch.maps import map_batch
-    from mldcbp.classifier.maps import find_classes
+    from mldcbp.classifier.maps.mapper import find_classes
     from mldcbp.classifier.texture import load_model
 
     classifier = load_model(model)

@@ -55,7 +55,7 @@ def train(
     if downsample and not scribbles:
         raise ValueError("--downsample is for --scribbles. Leave it out.")
 
-    from mldcbp.classifier.maps import find_classes
+    from mldcbp.classifier.maps.mapper import find_classes
     from mldcbp.datasets.training import fit_and_score, measure_scribbles
     from mldcbp.features.windows import DEFAULT_WINDOW
 

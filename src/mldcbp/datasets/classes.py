@@ -10,7 +10,14 @@ from typing import Any
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.datasets.entries import ListedImage, TableKey
-from mldcbp.datasets.names import IMAGE_FOLDERS, comparable, composed, folded, stem_of, telling
+from mldcbp.datasets.names import (
+    IMAGE_FOLDERS,
+    comparable,
+    composed,
+    drop_generic_folders,
+    folded,
+    stem_of,
+)
 from mldcbp.io.class_tables import read_class_table
 from mldcbp.io.tables import parse_plane
 
@@ -120,7 +127,11 @@ class _Matcher:
 
     def _is_source(self, prefix: tuple[str, ...], listed: str) -> bool:
         """Whether these folders can be where the source lay, and not another plate."""
-        own = [folder for folder in [self.root, *self.root.parents] if telling([folder.name])]
+        own = [
+            folder
+            for folder in [self.root, *self.root.parents]
+            if drop_generic_folders([folder.name])
+        ]
         for depth, (theirs, ours) in enumerate(zip(prefix[::-1], own, strict=False)):
             if theirs != folded(ours.name):
                 siblings = {folded(path.name) for path in ours.parent.glob("*/")}

@@ -3,7 +3,7 @@
 import re
 
 from mldcbp.datasets.entries import ListedImage
-from mldcbp.datasets.names import composed, telling
+from mldcbp.datasets.names import composed, drop_generic_folders
 
 
 def group_of(image: ListedImage, pattern: str | None) -> str:
@@ -34,7 +34,7 @@ def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
 
 def _group_from_folders(image: ListedImage) -> str:
     """Its folders without that of its class, because one slide may have several classes."""
-    folders = list(telling(image.file.split("/")[:-1]))
+    folders = list(drop_generic_folders(image.file.split("/")[:-1]))
     if (own := image.class_folder or image.classes.get((None, None), "")) in folders:
         folders.remove(own)
     if not folders:

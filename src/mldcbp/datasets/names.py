@@ -46,11 +46,11 @@ def with_series(stem: str, series: str) -> str:
     return f"{stem}_{_UNFIT_FOR_A_NAME.sub('_', series)}" if series else stem
 
 
-def telling(folders: Iterable[str]) -> tuple[str, ...]:
+def drop_generic_folders(folders: Iterable[str]) -> tuple[str, ...]:
     """Without folders such as images and masks, which tell no plate, well or class."""
     plain = IMAGE_FOLDERS | REGION_FOLDERS
     return tuple(composed(name) for name in folders if name.lower() not in plain)
 
 
 def comparable(folders: Iterable[str]) -> tuple[str, ...]:
-    return tuple(map(folded, telling(folders)))
+    return tuple(map(folded, drop_generic_folders(folders)))

@@ -14,9 +14,9 @@ from mldcbp.datasets.names import (
     RESULT_ENDING,
     comparable,
     composed,
+    drop_generic_folders,
     folded,
     stem_of,
-    telling,
     with_series,
 )
 from mldcbp.datasets.roles import is_cellpose_pickle
@@ -48,12 +48,12 @@ class _Claim(NamedTuple):
     mirrors: bool
 
 
-def place_of(folder: Path, shelf: Path | None, serving: Path | None = None) -> Place:
-    """For a folder at or under a `shelf` of masks, which is `serving` one folder or its parent."""
-    if shelf is None:
+def place_of(folder: Path, mask_root: Path | None, image_root: Path | None = None) -> Place:
+    """Find the images that a folder under `mask_root` mirrors: by default, those beside it."""
+    if mask_root is None:
         return Place(comparable(folder.parts), None)
-    below = comparable(folder.relative_to(shelf).parts)
-    return Place(comparable((serving or shelf).parts), below)
+    below = comparable(folder.relative_to(mask_root).parts)
+    return Place(comparable((image_root or mask_root).parts), below)
 
 
 def mirrors_of(folder: Path, images: Sequence[Path]) -> Iterator[Path]:
@@ -61,15 +61,15 @@ def mirrors_of(folder: Path, images: Sequence[Path]) -> Iterator[Path]:
     for above in [folder, *folder.parents][:_LEVELS_ABOVE]:
         with suppress(OSError):
             beside = [p for p in above.parent.iterdir() if p.name[0] != "." and p != above]
-            shelves = sorted(p for p in beside if p.name.lower() in REGION_FOLDERS)
-            others = [p for p in beside if p not in shelves and p.is_dir()] if shelves else []
+            mask_roots = sorted(p for p in beside if p.name.lower() in REGION_FOLDERS)
+            others = [p for p in beside if p not in mask_roots and p.is_dir()] if mask_roots else []
             # Beside day1/a.tif and day2/a.tif, masks/a.tif may be of either.
-            is_theirs = shelves and (
+            is_theirs = mask_roots and (
                 above.name.lower() in IMAGE_FOLDERS or not _have_namesakes(images, above, others)
             )
             tops = [above.parent, above] if is_theirs else [above.parent]
-            for shelf in shelves:
-                mirrors = [shelf / folder.relative_to(top) for top in tops]
+            for mask_root in mask_roots:
+                mirrors = [mask_root / folder.relative_to(top) for top in tops]
                 yield from [mirror for mirror in mirrors if mirror.is_dir()][:1]
 
 
@@ -160,7 +160,7 @@ def _rivals(claims: list[_Claim]) -> list[Path]:
 
 
 def _spelled_alike(path: Path, claim: _Claim) -> bool:
-    own, theirs = (telling(file.parent.parts)[::-1] for file in (path, claim.image[0]))
+    own, theirs = (drop_generic_folders(file.parent.parts)[::-1] for file in (path, claim.image[0]))
     return composed(path.name).startswith(_stem(claim.image)) and not any(
         a != b and folded(a) == folded(b) for a, b in zip(own, theirs, strict=False)
     )

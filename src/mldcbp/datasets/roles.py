@@ -39,26 +39,26 @@ def assign_roles(
     are the stems of images that lie elsewhere.
     """
     stems = {path: folded(stem_of(path.name)) for path in paths if _is_picture(path)}
-    shelves = {folder: _mask_folder(folder, root) for folder in {path.parent for path in paths}}
-    owners = known | {stem for path, stem in stems.items() if not shelves[path.parent]}
+    mask_roots = {folder: _mask_folder(folder, root) for folder in {path.parent for path in paths}}
+    owners = known | {stem for path, stem in stems.items() if not mask_roots[path.parent]}
     in_use: set[str] = set()
     for path, stem in stems.items():
         for ending in _endings(stem):
             if not owners.isdisjoint(_beginnings(stem[: ending.start()])):
                 in_use.add(ending[0])
-        if (shelf := shelves[path.parent]) and not owners.isdisjoint(_beginnings(stem)):
-            in_use.add(f"{shelf.name}/")
+        if (mask_root := mask_roots[path.parent]) and not owners.isdisjoint(_beginnings(stem)):
+            in_use.add(f"{mask_root.name}/")
 
     roles = Roles([], {}, {})
     for path in paths:
-        shelf, stem = shelves[path.parent], stems.get(path, "")
+        mask_root, stem = mask_roots[path.parent], stems.get(path, "")
         kind = next((e.re for e in _endings(stem) if e[0] in in_use), None)
         if not stem and not (is_roi_file(path) or is_cellpose_pickle(path)):
             roles.passed_over[path] = NO_IMAGE
         elif kind is CELLPOSE_ENDING:
             roles.passed_over[path] = "by-products of Cellpose"
-        elif all_regions or not stem or kind or (shelf and f"{shelf.name}/" in in_use):
-            roles.regions[path] = shelf
+        elif all_regions or not stem or kind or (mask_root and f"{mask_root.name}/" in in_use):
+            roles.regions[path] = mask_root
         else:
             roles.images.append(path)
     return roles

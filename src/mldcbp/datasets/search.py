@@ -36,8 +36,8 @@ class Search:
         roles = self._sort(top or self.root, deep=bool(top) or self.source == self.root)
         self._open(list(dict.fromkeys(roles.images + [self.source] * (self.source != self.root))))
         places = {
-            path: place_of(path.parent, top if path.parent == top else shelf)
-            for path, shelf in roles.regions.items()
+            path: place_of(path.parent, top if path.parent == top else mask_root)
+            for path, mask_root in roles.regions.items()
             if path != self.source and (top or not is_result(path))
         }
         if outside:
@@ -69,11 +69,11 @@ class Search:
             # Given as masks/plate2, it is still not for the images of plate1.
             folders = {path.parent for path, _ in self.images}
             names = {n for f in folders for n in comparable(f.relative_to(self.root).parts)}
-            shelf = regions
-            while folded(shelf.name) in names:
-                shelf = shelf.parent
+            mask_root = regions
+            while folded(mask_root.name) in names:
+                mask_root = mask_root.parent
             places = {
-                path: Place((), comparable(path.parent.relative_to(shelf).parts))
+                path: Place((), comparable(path.parent.relative_to(mask_root).parts))
                 for path in self._sort(regions, all_regions=True).regions
             }
             self.pairs = pair(self.images, places, self.root)

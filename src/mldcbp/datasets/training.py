@@ -9,7 +9,7 @@ import numpy as np
 
 from mldcbp.classifier.examples import MAX_EXAMPLES, TOO_SMALL, Examples, check_classes
 from mldcbp.classifier.gathering import Loader
-from mldcbp.classifier.strokes import at_working_resolution
+from mldcbp.classifier.maps.strokes import at_working_resolution
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.messages import naming

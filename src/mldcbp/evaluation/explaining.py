@@ -7,7 +7,7 @@ from mldcbp.classifier.metric import reduce
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.descriptors.cross_binary import bit_pixel
 from mldcbp.features.embedding import scale_to_total
-from mldcbp.features.family import says_something
+from mldcbp.features.family import has_features
 
 
 def separating_bins(one: np.ndarray, other: np.ndarray, count: int) -> dict[int, float]:
@@ -42,7 +42,7 @@ def scatter(model: TextureClassifier, examples: Examples, kind: str) -> np.ndarr
     by_family, parts = dict(zip(examples.spec.families, examples.features, strict=True)), []
     for family, block in zip(model.input_spec_.families, model.head_.blocks, strict=True):
         values = by_family[family]
-        part, known = block.embedding.transform(values), says_something(values)
+        part, known = block.embedding.transform(values), has_features(values)
         scale = float(np.sqrt(block.weight / block.scales[1]))
         parts.append((part - part[known].mean(axis=0)) * known[:, None] * scale)
     vectors = np.hstack(parts)

@@ -18,11 +18,11 @@ Value = TypeVar("Value")
 REGISTRY: dict[str, type["FeatureFamily"]] = {}
 
 
-def says_something(values: np.ndarray) -> np.ndarray:
+def has_features(values: np.ndarray) -> np.ndarray:
     """Which of a family's rows are not all zeros."""
-    says = np.asarray(values[:, :128].any(axis=1))  # which settles it for nearly every row
-    says[~says] = values[~says].any(axis=1)
-    return says
+    found = np.asarray(values[:, :128].any(axis=1))  # which settles it for nearly every row
+    found[~found] = values[~found].any(axis=1)
+    return found
 
 
 @dataclass(frozen=True)

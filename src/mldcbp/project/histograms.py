@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier.results import histogram_table
+from mldcbp.classifier.objects.tables import histogram_table
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import RegionKey
 from mldcbp.core.parallel import Progress

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.classifier.class_map import ClassMap
-from mldcbp.classifier.maps import legend_of
+from mldcbp.classifier.maps.mapper import legend_of
 from mldcbp.core.image import PlaneIndex, as_array
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, one_blas_thread

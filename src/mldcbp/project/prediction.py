@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.results import as_classified
+from mldcbp.classifier.objects.tables import as_classified
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import PlaneIndex

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier.uncertainty import most_uncertain_first
+from mldcbp.classifier.objects.uncertainty import most_uncertain_first
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.regions import plane_index, plane_name

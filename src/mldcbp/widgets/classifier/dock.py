@@ -180,15 +180,21 @@ class ClassifierWidget(Dock):
         self.folder_button.setVisible(shown is None and not entries)
         self.hint.setText(guidance.next_step(self.workspace))
         self.score.show_score(project.score, project.model.gamma_ if project.model else None)
-        self.remove_button.wait_for("" if project.classes.current else "Waiting for a class.")
-        self.undo_button.wait_for("" if project.history else "Waiting for a step to take back.")
-        self.train_button.wait_for(guidance.training_needs(project))
-        self.predict_button.wait_for(
+        self.remove_button.set_disabled_reason(
+            "" if project.classes.current else "Waiting for a class."
+        )
+        self.undo_button.set_disabled_reason(
+            "" if project.history else "Waiting for a step to take back."
+        )
+        self.train_button.set_disabled_reason(guidance.training_needs(project))
+        self.predict_button.set_disabled_reason(
             NO_IMAGE if shown is None else "" if project.model else NO_MODEL
         )
         self.next_button.setVisible(kind is not Kind.STROKE)
         has_tables = shown and prediction.tables(project, shown.entry)
-        self.next_button.wait_for("" if has_tables else "Waiting for predictions. Press Predict.")
+        self.next_button.set_disabled_reason(
+            "" if has_tables else "Waiting for predictions. Press Predict."
+        )
         for number, key in enumerate(self._keys):
             key.setEnabled(number < len(project.classes))
         self._undo_key.setEnabled(self.undo_button.isEnabled())

@@ -64,7 +64,7 @@ class MapOptions(QWidget):
         self.background.offer(
             [("None", None), *names], next((k.name for k in project.classes if k.background), None)
         )
-        self.objects_button.wait_for("" if project.model else "Waiting for a map.")
+        self.objects_button.set_disabled_reason("" if project.model else "Waiting for a map.")
 
     def _on_number(self) -> None:
         self._workspace.configure(window=self.window_size.value(), min_area=self.min_area.value())

@@ -45,7 +45,7 @@ class ClassifierMenus(QWidget):
         )
 
     def refresh(self) -> None:
-        self.results_button.wait_for("" if self._project.model else NO_MODEL)
+        self.results_button.set_disabled_reason("" if self._project.model else NO_MODEL)
 
     def open_results(self) -> Any:
         return self._dock.open_dock("Results")
@@ -54,15 +54,17 @@ class ClassifierMenus(QWidget):
         no_image = "" if self._project.current else NO_IMAGE
         add_action(menu, "Open a folder of images…", ABOUT_FOLDERS, self.open_folder)
         tip = "Images of one animal or well are held out together, and summed in the results."
-        add_action(menu, "Name this image's group…", tip, self._name_group, waits_for=no_image)
         add_action(
-            menu, "Group images by their names…", tip, self._group_by_name, waits_for=no_image
+            menu, "Name this image's group…", tip, self._name_group, disabled_reason=no_image
+        )
+        add_action(
+            menu, "Group images by their names…", tip, self._group_by_name, disabled_reason=no_image
         )
         menu.addSeparator()
         save = partial(self._save, self._workspace.save_examples.steps, "project", EXAMPLES_SUFFIX)
         waits = "" if len(self._project.classes) else "Waiting for some examples."
         tip = "Keep the classes, examples, images and settings, to go on another day."
-        add_action(menu, "Save…", tip, save, waits_for=waits)
+        add_action(menu, "Save…", tip, save, disabled_reason=waits)
         tip = "Bring back a saved project, in place of this one."
         add_action(menu, "Open…", tip, partial(self._open_examples, replace=True))
         add_action(menu, "New", "Start afresh, with no classes, examples or folder.", self._new)
@@ -72,7 +74,11 @@ class ClassifierMenus(QWidget):
         no_image = "" if shown else NO_IMAGE
         tip = "They come in as shapes on this image, with their classes."
         add_action(
-            menu, "Open ImageJ or QuPath regions…", tip, self._open_regions, waits_for=no_image
+            menu,
+            "Open ImageJ or QuPath regions…",
+            tip,
+            self._open_regions,
+            disabled_reason=no_image,
         )
         tip = "They join the examples that are here."
         add_action(
@@ -103,13 +109,19 @@ class ClassifierMenus(QWidget):
             ("all", "Undo brings them back.", space.forget, "" if entries else NO_IMAGE),
         ):
             add_action(
-                menu, f"Clear {whose}", f"Forget {whose} examples. {tip}", forget, waits_for=waits
+                menu,
+                f"Clear {whose}",
+                f"Forget {whose} examples. {tip}",
+                forget,
+                disabled_reason=waits,
             )
 
     def _fill_model(self, menu: QMenu) -> None:
         save = partial(self._save, self._workspace.save_model.steps, "model", MODEL_SUFFIX)
         waits = "" if self._project.model else NO_MODEL
-        add_action(menu, "Save…", "One file with all that prediction needs.", save, waits_for=waits)
+        add_action(
+            menu, "Save…", "One file with all that prediction needs.", save, disabled_reason=waits
+        )
         read = partial(self._open, self._workspace.open_model.steps, f"*{MODEL_SUFFIX}")
         add_action(menu, "Open…", "Use a saved model; then press Predict.", read)
 
@@ -169,7 +181,9 @@ class ClassifierMenus(QWidget):
                 ),
             ]
         for text, tip, write, name, suffix in formats:
-            add_action(menu, text, tip, partial(self._save, write, name, suffix), waits_for=waits)
+            add_action(
+                menu, text, tip, partial(self._save, write, name, suffix), disabled_reason=waits
+            )
 
     def _save(self, write: Callable[..., Steps[Any]], name: str, suffix: str) -> None:
         self._jobs.save_as(name, suffix, partial(write, overwrite=True))

@@ -23,7 +23,7 @@ class CodeMapsWidget(Dock):
 
     def _refresh(self) -> None:
         waiting = "" if self.picker.shown else NO_IMAGE
-        self.run_button.wait_for(waiting)
+        self.run_button.set_disabled_reason(waiting)
         self._hint.setText(
             waiting
             or (

@@ -34,7 +34,7 @@ class Button(QPushButton):
         if action is not None:
             self.clicked.connect(action)
 
-    def wait_for(self, reason: str) -> None:
+    def set_disabled_reason(self, reason: str) -> None:
         """Disable the button and say why, or with no reason enable it."""
         self.setEnabled(not reason)
         self.setToolTip(reason or self._tip)
@@ -93,12 +93,12 @@ def add_action(
     tip: str,
     action: Callable[[], object],
     *,
-    waits_for: str = "",
+    disabled_reason: str = "",
     checked: bool | None = None,
 ) -> None:
     item = menu.addAction(text.replace("&", "&&"))
-    item.setToolTip(waits_for or tip)
-    item.setEnabled(not waits_for)
+    item.setToolTip(disabled_reason or tip)
+    item.setEnabled(not disabled_reason)
     item.setCheckable(checked is not None)
     item.setChecked(bool(checked))
     item.triggered.connect(lambda *_: action())

@@ -81,7 +81,7 @@ class LayerPicker(QWidget):
             target = choices.likely_target(self._open, shown, to_classify=self._to_classify)
         self.targets.offer(options, target)
         self.axes.setText(f"{choices.describe_reading(shown.source)} ▾" if shown else "No image")
-        self.axes.wait_for("" if shown else NO_IMAGE)
+        self.axes.set_disabled_reason("" if shown else NO_IMAGE)
 
     def follow_layers(self, *, keep: bool = False) -> None:
         """With `keep`, only take note of the layers that there are."""

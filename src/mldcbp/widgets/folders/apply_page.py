@@ -119,9 +119,9 @@ class ApplyPage(QWidget):
         lacking = next((f"Waiting for {what}." for what, there in needs.items() if not there), "")
         self._form.setRowVisible(self.output.native, maps)
         self.run_button.setText("Map" if maps else "Classify")
-        self.run_button.wait_for(lacking)
+        self.run_button.set_disabled_reason(lacking)
         for button in (self.save_button, self.gallery_button):
-            button.wait_for("" if self.applied else "Waiting for results.")
+            button.set_disabled_reason("" if self.applied else "Waiting for results.")
 
     def _planning(self) -> Steps[Application | None]:
         path, model, source = self.model.value, self._dock.project.model, self.folder.value

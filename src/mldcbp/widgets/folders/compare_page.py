@@ -46,8 +46,8 @@ class ComparePage(QWidget):
 
     def _refresh(self) -> None:
         found = self.comparison
-        self.run_button.wait_for("" if self._dataset else NO_DATASET)
-        self.save_button.wait_for("" if found else "Waiting for results. Press Compare.")
+        self.run_button.set_disabled_reason("" if self._dataset else NO_DATASET)
+        self.save_button.set_disabled_reason("" if found else "Waiting for results. Press Compare.")
         if found is None:
             self.results.show_frame(self.results.frame.iloc[:0])
             self._caveat.setText(

@@ -107,8 +107,8 @@ class LearnPage(QWidget):
 
     def _refresh(self) -> None:
         for button in (self.evaluate_button, self.train_button, self.sample_button):
-            button.wait_for("" if self.dataset else NO_DATASET)
-        self.save_button.wait_for(
+            button.set_disabled_reason("" if self.dataset else NO_DATASET)
+        self.save_button.set_disabled_reason(
             "" if self._model or self._scored else "Waiting for Evaluate or Train."
         )
 
@@ -206,14 +206,14 @@ class LearnPage(QWidget):
             "Model…",
             "For Apply, the Classifier and the command line.",
             partial(save, "model", MODEL_SUFFIX, partial(_write_model, self._model)),
-            waits_for="" if self._model else "Waiting for a model. Press Train.",
+            disabled_reason="" if self._model else "Waiting for a model. Press Train.",
         )
         add_action(
             menu,
             "Report (HTML)…",
             "The scores, pictures of the mistakes, and a paragraph for your Methods.",
             partial(save, "report", ".html", partial(_write_report, self._scored)),
-            waits_for="" if self._scored else "Waiting for a score. Press Evaluate.",
+            disabled_reason="" if self._scored else "Waiting for a score. Press Evaluate.",
         )
 
     def _open_sample(self) -> None:

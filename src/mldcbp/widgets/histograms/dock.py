@@ -113,11 +113,11 @@ class HistogramsWidget(Dock):
         self._draw()
 
     def _refresh(self) -> None:
-        self.run_button.wait_for("" if self.picker.shown else NO_IMAGE)
-        self.export_button.wait_for(
+        self.run_button.set_disabled_reason("" if self.picker.shown else NO_IMAGE)
+        self.export_button.set_disabled_reason(
             "" if self._found is not None else "Waiting for histograms. Press Count codes."
         )
-        self.means_button.wait_for(
+        self.means_button.set_disabled_reason(
             ""
             if len(self.project.classes)
             else "Waiting for examples. Give some in the Classifier."

@@ -86,7 +86,7 @@ class ResultsWidget(Dock):
     def _refresh(self) -> None:
         waits = "" if self.project.model else "Waiting for a model. Train one in the Classifier."
         for button in (self.table_button, self.report_button):
-            button.wait_for(waits)
+            button.set_disabled_reason(waits)
         self.tabs.setVisible(not waits)
         if waits:
             self.jobs.say(waits)

@@ -17,7 +17,7 @@ from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame, plane_name
 from mldcbp.core.sections import SIDES
 from mldcbp.descriptors import Descriptor
-from mldcbp.features.family import says_something
+from mldcbp.features.family import has_features
 from mldcbp.features.measures import measure_columns, measure_objects
 from mldcbp.features.measuring import Features, Measured, measure_regions
 from mldcbp.features.region_histograms import count_codes
@@ -162,7 +162,7 @@ def histogram_table(
     working = annotated.with_image(spec.resampled(image))
     counts = np.concatenate([count_codes(working, f, descriptor, progress) for f in frames])
     rows = _describe(annotated, frames)
-    rows["note"] = _notes(says_something(counts), rows, spec.note(image))
+    rows["note"] = _notes(has_features(counts), rows, spec.note(image))
     table = as_table([_in_order(rows, {}, annotated)])
     bins = pd.DataFrame(counts, columns=[f"bin_{n}" for n in range(counts.shape[1])], copy=False)
     return pd.concat([table.drop(columns="note"), bins, table["note"]], axis="columns")

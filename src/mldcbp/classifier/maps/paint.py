@@ -48,8 +48,8 @@ def painted_points(
     return points.assign(stroke=_strokes(points, cell))
 
 
-def take_turns(classes: np.ndarray, strokes: np.ndarray, most: int) -> np.ndarray:
-    """The rows to keep: the strokes of a class take turns, so that a short one is heard too."""
+def subsample_per_stroke(classes: np.ndarray, strokes: np.ndarray, most: int) -> np.ndarray:
+    """Keep `most` rows of each class, drawn evenly from its strokes so that short ones count."""
     shuffled = pd.DataFrame({"class": classes, "stroke": strokes}).sample(frac=1, random_state=0)
     turns = shuffled.groupby("stroke").cumcount().sort_values(kind="stable")
     return np.sort(shuffled.loc[turns.index].groupby("class").head(most).index)

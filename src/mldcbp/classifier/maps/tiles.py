@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mldcbp.classifier.head import Head
-from mldcbp.classifier.pixel_head import COMPONENTS, PixelHead
+from mldcbp.classifier.maps.pixel_head import COMPONENTS, PixelHead
 from mldcbp.core.image import Exposure, Image, PlaneIndex
 from mldcbp.core.jit import kernel
 from mldcbp.core.outlines import Box

@@ -10,9 +10,9 @@ import numpy as np
 
 from mldcbp.classifier.class_map import ClassMap, Legend
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.islands import remove_islands
-from mldcbp.classifier.map_tiles import ByPixel, ByWindow
-from mldcbp.classifier.strokes import pixel_features
+from mldcbp.classifier.maps.islands import remove_islands
+from mldcbp.classifier.maps.strokes import pixel_features
+from mldcbp.classifier.maps.tiles import ByPixel, ByWindow
 from mldcbp.core.image import Image, PlaneIndex, check_size, is_lazy
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.outlines import Box

@@ -8,8 +8,8 @@ import pandas as pd
 
 from mldcbp.classifier.examples import MAX_EXAMPLES, Examples, origins_in
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.paint import painted_points, take_turns
-from mldcbp.classifier.pixel_head import PixelHead
+from mldcbp.classifier.maps.paint import painted_points, subsample_per_stroke
+from mldcbp.classifier.maps.pixel_head import PixelHead
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Exposure, Image, PlaneIndex, check_size, is_lazy
 from mldcbp.core.messages import Message, Option
@@ -83,7 +83,7 @@ def spread_over_strokes(examples: Examples) -> Examples:
 
 def windows_to_keep(examples: Examples) -> np.ndarray:
     """Of the pixels on strokes, those whose windows teach the classes of images and regions."""
-    return take_turns(examples.classes, _strokes(examples), WINDOWS_PER_CLASS)
+    return subsample_per_stroke(examples.classes, _strokes(examples), WINDOWS_PER_CLASS)
 
 
 def fit_pixel_head(examples: Examples, targets: np.ndarray) -> PixelHead | None:
@@ -107,7 +107,9 @@ def _strokes(examples: Examples) -> np.ndarray:
 
 def _rows_to_keep(spec: InputSpec, classes: np.ndarray, strokes: np.ndarray) -> np.ndarray:
     most = PIXELS_PER_CLASS if spec.by_pixel else WINDOWS_PER_CLASS
-    return take_turns(classes, strokes, min(most, MAX_EXAMPLES // len(pd.unique(classes))))
+    return subsample_per_stroke(
+        classes, strokes, min(most, MAX_EXAMPLES // len(pd.unique(classes)))
+    )
 
 
 def _measure_pixels(

@@ -1,0 +1,1 @@
+"""The object model: it measures regions or whole images, and gives each a class."""
