@@ -210,3 +210,15 @@ def test_an_images_row_does_not_depend_on_the_others(model, tmp_path):
     alone = [model.predict_table(AnnotatedImage.of(as_image(image))) for image in images]
     expected = pd.concat(alone)["confidence"]
     np.testing.assert_allclose(predict_files(model, tmp_path)["confidence"], expected, rtol=1e-6)
+
+
+def test_huge_ids_stay_exact_beside_an_image_that_failed(tmp_path):
+    image, labels, classes = cells()
+    model = TextureClassifier().fit_regions(image, labels, classes)
+    for name in "ab":
+        tifffile.imwrite(tmp_path / f"{name}.tif", image)
+    tifffile.imwrite(tmp_path / "a_mask.tif", np.where(labels, labels.astype("u8") + 2**63, 0))
+    fresh = predict_files(model, tmp_path, output=tmp_path / "t.csv")
+    reloaded = predict_files(model, tmp_path, output=tmp_path / "t.csv", resume=True)
+    assert fresh["label"].dropna().tolist() == [2**63 + n for n in classes]
+    pd.testing.assert_frame_equal(fresh, reloaded, check_exact=False)

@@ -177,3 +177,26 @@ def test_an_object_in_depth_is_one_row_with_the_measures_of_all_its_planes():
     assert table["volume"].tolist() == np.bincount(objects.ravel())[1:].tolist()
     assert table["perimeter"].tolist() == flat["perimeter"].tolist()
     assert table["intensity_mean"][0] == pytest.approx(stack[objects == 1].mean())
+
+
+@pytest.mark.parametrize("how", ["NaN", "marked"])
+def test_an_object_whose_pixels_are_missing_gets_no_class_and_the_reason(how):
+    image, labels, classes = cells()
+    model = mldcbp.TextureClassifier().fit_regions(image, labels, classes)
+    missing = np.indices(image.shape)[1] >= 168  # three quarters of the last column of cells
+    image = (
+        np.where(missing, np.nan, image) if how == "NaN" else as_image(image).with_missing(missing)
+    )
+    table = model.predict_regions(image, labels)
+    lost = table[table["class"].isna()]
+    assert lost["label"].tolist() == [6, 12, 18, 24]
+    assert lost["note"].str.contains("missing").all()
+
+
+def test_an_object_in_the_first_or_last_plane_touches_the_border():
+    image, labels, _ = cells((1, 3))
+    model = mldcbp.TextureClassifier().fit_regions(*cells())
+    stack = np.stack([labels * np.isin(labels, kept) for kept in ([1], [1, 2], [2, 3], [3])])
+    for given, expected in (stack, [True, False, True]), (labels, [False] * 3):
+        table = model.predict_regions(np.stack([image] * 4), given, axes="ZYX")
+        assert table["touches_border"].tolist() == expected

@@ -58,7 +58,7 @@ def test_a_model_finds_its_objects_again_and_the_summary_survives_a_resume():
     Path("summary.svg").write_text("retouched")
     assert "summary.svg was edited" in refusal(f"{PREDICT} --resume")
     cut = read_table("nuclei.csv").query("file == 'control/cut.tif'")
-    assert 0 < sum(counts("control/cut.tif")) == (cut["touches_border"] == "False").sum() < len(cut)
+    assert 0 < sum(counts("control/cut.tif")) == (~cut["touches_border"]).sum() < len(cut)
     assert counts("control/broken.tif") == []
     run(f"{PREDICT} --overwrite --without-border", status=1)
     assert_frame_equal(read_table("summary.csv"), resumed)

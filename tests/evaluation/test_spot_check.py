@@ -74,3 +74,23 @@ def test_a_check_outlives_retraining_renaming_and_json():
     assert check.renamed("rare", "common").accuracy().value == 1
     with pytest.raises(ValueError, match="nothing to check"):
         SpotCheck.draw(table.assign(annotated="rare"))
+
+
+def test_every_row_has_an_exact_key_or_the_table_is_refused():
+    one = pd.DataFrame({"label": 2**60 + np.arange(50), "predicted": "a", "centroid_row": 1.0})
+    joined = pd.concat([one, one.assign(predicted="b", centroid_row=2.0)])
+    check = SpotCheck.draw(joined, 100, seed=0)
+    assert joined["predicted"].iloc[check.rows_in(joined)].tolist() == check.predicted
+    assert len(set(check.rows_in(joined))) == 100
+    with pytest.raises(ValueError, match="same file, plane and label"):
+        SpotCheck.draw(joined.drop(columns="centroid_row"))
+
+
+def test_a_check_is_outdated_when_objects_outside_its_sample_swap_their_classes():
+    table = pd.DataFrame({"label": range(200), "predicted": ["a", "b"] * 100})
+    check = SpotCheck.draw(table, 5, seed=0)
+    others = table.drop(check.rows_in(table)).drop_duplicates("predicted")
+    assert check.is_current(table.sample(frac=1, random_state=0))
+    assert check.renamed("a", "b").is_current(table.assign(predicted="b"))
+    table.loc[others.index, "predicted"] = others["predicted"].to_numpy()[::-1]
+    assert not check.is_current(table)

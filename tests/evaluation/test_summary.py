@@ -87,3 +87,23 @@ def test_a_map_is_shared_out_by_area_without_its_background():
     assert figures(summary, "level == 'all'", "area")["glass"] == 500
     shares = figures(summary, "level == 'all'", "share")
     assert shares == pytest.approx({"tumour": 0.6, "stroma": 0.4, "glass": -1})
+
+
+FILM = pd.DataFrame(
+    {"label": [1, 2] * 3, "plane": [0, 0, 1, 1, 2, 2], "area": [10, 5, 20, 5, 30, 5]}
+).assign(predicted=list("ab" * 3), frame=lambda table: table["plane"])
+
+
+def test_a_track_counts_once_at_its_mean_size():
+    rows = summarise(FILM.assign(track=FILM["label"])).query("level == 'all'")
+    assert rows[["class", "count", "area"]].to_numpy().tolist() == [["a", 1, 20], ["b", 1, 5]]
+    assert "frame" not in rows
+
+
+def test_frames_without_tracks_are_counted_one_by_one():
+    rows = summarise(FILM).query("level == 'all' and `class` == 'a'")
+    assert rows[["frame", "count", "area"]].to_numpy().tolist() == [
+        [0, 1, 10],
+        [1, 1, 20],
+        [2, 1, 30],
+    ]

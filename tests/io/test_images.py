@@ -48,13 +48,20 @@ def tif(tmp_path):
 def test_tiff_pixels_and_axes(tif, axes, shape, options, lazy):
     pixels = noise(*shape, dtype=np.uint16)
     tifffile.imwrite(tif, pixels, metadata={"axes": axes}, **options)
-    file = read_image(tif, lazy=lazy, axes="RYX")
+    file = read_image(tif, lazy=lazy, axes="RZTCYX")  # which fits none of them
     assert file.axes == axes
     assert file.data.dtype == np.uint16
     data = pickle.loads(pickle.dumps(file.data))
     assert_array_equal(np.asarray(data), pixels)
     for index in [np.s_[..., 3:39:5, 1], np.s_[-1, ..., ::-2], np.s_[..., 9:9, :]]:
         assert_array_equal(np.asarray(data[index]), pixels[index])
+
+
+def test_given_axes_override_those_of_the_file(tif):
+    tifffile.imwrite(tif, noise(2, 20, 30), imagej=True, metadata={"axes": "ZYX"})
+    assert read_image(tif, axes="CYX").image.channels == 2
+    tifffile.imwrite(tif, noise(20, 30, 3), photometric="rgb")
+    assert read_image(tif, axes="CYX").axes == "YXS"
 
 
 @lazy_or_not

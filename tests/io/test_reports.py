@@ -12,9 +12,10 @@ import mldcbp
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, as_image
 from mldcbp.evaluation.scoring import cross_validate
+from mldcbp.io.reports import methods
 from mldcbp.io.reports.classification import write_report
+from mldcbp.io.reports.content import ReportContent
 from mldcbp.io.reports.figures import MOST_BARS, plot_overlay, plot_summary, to_svg
-from mldcbp.io.reports.methods import describe_methods
 from mldcbp.io.reports.pictures import Overlay, thumbnail
 from mldcbp.layers.samples import make_cells
 
@@ -33,20 +34,24 @@ def trained():
     return model, examples, annotated
 
 
+def describe_methods(model):
+    return methods.describe_methods(ReportContent(model, ""))
+
+
 def test_the_page_has_every_section_and_text_stays_text(trained, tmp_path):
     model, examples, annotated = trained
     scores, table = cross_validate(model, examples), model.predict_table(annotated)
     check = mldcbp.SpotCheck.draw(table, 10, seed=0).judge(range(10), "<u>debris")
-    write_report(
-        tmp_path / "report.html",
+    content = ReportContent(
         model,
-        title="<s>",
+        "<s>",
         scores=scores,
         examples=examples,
         read={annotated.name: annotated}.get,
-        summary=mldcbp.summarise(table),
+        table=table.assign(origin=f"found: {model.object_finder_}"),
         spot_check=check,
     )
+    write_report(tmp_path / "report.html", content)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert not re.search('<[bius]>|(src|href)="(?!data:|#)', page)
     assert 'alt="&lt;i&gt;.tif, label 1"' in page
@@ -75,7 +80,7 @@ def test_the_methods_are_those_of_the_saved_model(trained, tmp_path):
 
 def test_the_overlay_outlines_each_object_in_its_class(trained):
     annotated, labels = trained[2], trained[2].regions.source
-    table = pd.DataFrame({"plane": 0, "label": [9, 4, 7], "predicted": ["a", "b", None]})
+    table = pd.DataFrame({"plane": 0, "label": [9, 4, 7], "class": ["a", "b", None]})
     overlay = Overlay.of_objects(annotated, table)
     found = {name: set(labels[overlay.values == value]) for value, name in overlay.names.items()}
     assert found == {"a": {9}, "b": {4}}

@@ -57,7 +57,7 @@ def test_the_viewer_the_arrays_and_the_command_line_give_one_table(space, plate,
     expected = model.predict_regions(cells(seed=2)[0], LABELS, pixel_size=0.5)
     seen = space.table().query("file == 'B1_1.tif'").reset_index(drop=True)
     pd.testing.assert_frame_equal(
-        seen.drop(columns=["file", "group", "annotated"]), expected, atol=1e-4
+        seen.drop(columns=["file", "group", "origin", "edited", "annotated"]), expected, atol=1e-4
     )
 
 
@@ -110,7 +110,7 @@ def test_another_day_brings_back_the_layers_the_score_and_the_table(
 
     later = mldcbp.workspace(viewer := ViewerModel())
     if moved == "the images":
-        assert len(later.open_examples(saved)) == 3
+        assert len(later.open_examples(saved)) == 6
     assert not later.open_examples(
         saved, folder=tmp_path / "new" if moved == "the images" else None
     )
@@ -126,7 +126,7 @@ def test_a_file_that_was_replaced_is_not_taken_for_the_annotated_one(space, plat
     later.open_examples(tmp_path / "e")
     assert later.train().confusion.to_numpy().sum() == 6
     assert not viewer.layers
-    assert "no longer holds the same pixels" in later.table()["note"][0]
+    assert "no longer holds the same pixels" in later.table()["note"].iat[-1]
 
 
 def test_an_image_that_fails_keeps_a_row_with_the_reason(space, plate, begun, tmp_path):
@@ -194,10 +194,15 @@ def test_exported_maps_are_all_of_the_present_model_and_names(viewer, space):
     space.train("a", strokes)
     space.rename_class("class 1", "stroma")
     space.change_class("class 3", background=True)
+    space.table()
     viewer.layers.remove("b")
+    space.rename_class("stroma", "tumour")
     first, second = (rows.set_index("class") for _, rows in space.table().groupby("file"))
     assert first["pixels"].to_dict() == second["pixels"].to_dict()
-    assert first["share"].dropna().to_dict() == {"stroma": 1}
+    assert first["share"].dropna().to_dict() == {"tumour": 1}
+    strokes.data = scribbles
+    space.train("a", strokes)
+    assert "closed, and came from no file" in space.table()["note"].iat[-1]
 
 
 def test_a_map_can_be_confined_and_turned_into_objects(viewer, space):
@@ -239,7 +244,7 @@ def test_overlapping_regions_count_once_and_a_maps_settings_are_saved(viewer, sp
 
 
 def test_strokes_on_a_slide_train_alike_from_the_saved_crops(viewer, space, tmp_path, monkeypatch):
-    monkeypatch.setattr("mldcbp.project.crops.MOST_PIXELS_KEPT_WHOLE", 0)
+    monkeypatch.setattr("mldcbp.project.training._MOST_PIXELS_AT_ONCE", 0)
     pixels, _, scribbles = mosaic(600)
     space.strokes(viewer.add_image(pixels)).data[:] = scribbles
     space.train()

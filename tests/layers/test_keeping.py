@@ -15,8 +15,8 @@ from mldcbp.layers.reader import get_reader
 from mldcbp.project.examples_file import read_examples
 
 IMAGE, LABELS, CLASSES = cells()
-VERSION_1, VERSION_2 = (
-    Path(__file__).parents[1] / "stored" / f"examples-{n}.mldcbp-examples" for n in (1, 2)
+STORED = VERSION_1, VERSION_2, VERSION_3 = tuple(
+    Path(__file__).parents[1] / "stored" / f"examples-{n}.mldcbp-examples" for n in (1, 2, 3)
 )
 SQUARES = [np.array([(8, 8), (8, 23), (23, 23), (23, 8)]) + np.array([0, 32 * n]) for n in range(6)]
 
@@ -123,7 +123,7 @@ def test_a_saved_model_joins_the_classes_that_there_are(space, trained, tmp_path
     assert (viewer.layers["c predicted"].data[LABELS == 3] == 1).all()
 
 
-@pytest.mark.parametrize("path", [VERSION_1, VERSION_2], ids=["1", "2"])
+@pytest.mark.parametrize("path", STORED, ids=["1", "2", "3"])
 def test_stored_files_open_whole_and_train(space, path):
     space.open_examples(path)
     assert space.project.example_counts().total() == 8
@@ -136,10 +136,11 @@ def test_stored_files_open_whole_and_train(space, path):
     assert predicted.tolist() == list(CLASSES.values())
 
 
-def test_a_stored_project_keeps_its_groups_and_settings(space):
-    space.open_examples(VERSION_2)
+@pytest.mark.parametrize("path", STORED[1:], ids=["2", "3"])
+def test_a_stored_project_keeps_its_groups_and_settings(space, path):
+    space.open_examples(path)
     project = space.project
-    assert (project.window, project.min_area, project.entries[0].group) == (20, 9, "mouse 1")
+    assert (project.window, project.min_area, project.entries[0].source.group) == (20, 9, "mouse 1")
     assert [kind.name for kind in project.classes if kind.background] == ["streaked"]
 
 
@@ -154,7 +155,7 @@ def test_version_1_examples_gain_their_surroundings_once_their_image_is_open(vie
 
 @given(st.data())
 def test_a_damaged_header_is_refused_or_harmless(tmp_path_factory, drawn):
-    with zipfile.ZipFile(drawn.draw(st.sampled_from([VERSION_1, VERSION_2]))) as archive:
+    with zipfile.ZipFile(drawn.draw(st.sampled_from(STORED))) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     header = node = json.loads(members["header.json"])
     while isinstance(node, dict | list) and node:

@@ -149,8 +149,9 @@ class Session:
     def check_examples(self):
         project, found = self.space.project, []
         for entry in project.entries:
-            held = entry.content.image
+            held = entry.image
             number = int(entry.name)
+            assert (held is None) == (number not in self.open)
             assert held is None or (held.data[0] == IMAGES[number]).all()
             for example in entry.annotations:
                 (cell,) = [n for n, at in enumerate(CENTRES) if example.outline.contains(*at)]

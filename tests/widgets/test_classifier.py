@@ -7,8 +7,8 @@ from qtpy.QtTest import QTest
 from textures import cells, mosaic
 
 import mldcbp
+from mldcbp.batch.cache import FeatureCache
 from mldcbp.io.tables import read_table
-from mldcbp.project import prediction
 
 IMAGE, LABELS, CLASSES = cells()
 
@@ -163,14 +163,14 @@ def test_slow_work_is_off_the_gui_thread_and_can_be_interrupted(user, monkeypatc
     widget = user.viewer.window.add_plugin_dock_widget("napari-mldcbp", "Classifier")[1]
     widget.live.setChecked(False)
     user.wait(widget)
-    threads, go, measure = [], threading.Event(), prediction._measure
+    threads, go, measure = [], threading.Event(), FeatureCache.measure
 
     def held(*given):
         threads.append(threading.current_thread())
         go.wait(30)
         return measure(*given)
 
-    monkeypatch.setattr(prediction, "_measure", held)
+    monkeypatch.setattr(FeatureCache, "measure", held)
     widget.predict_button.click()
     user.qtbot.waitUntil(widget.jobs.cancel_button.isVisible)
     if interruption == "cancel":

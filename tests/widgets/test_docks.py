@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from napari._qt._qplugins._qnpe2 import _toggle_or_get_widget
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import (
@@ -14,6 +15,7 @@ from textures import cells
 
 import mldcbp
 from mldcbp.io.tables import read_table
+from mldcbp.layers.docks import open_dock
 from mldcbp.widgets.common.controls import ask_to_save
 
 IMAGE, LABELS, CLASSES = cells()
@@ -118,3 +120,24 @@ def test_histograms_follow_shapes_as_they_are_drawn(user):
     shapes.selected_data = {1}
     expected = mldcbp.histogram(IMAGE[2:31, 34:63])
     np.testing.assert_allclose(widget.plot.curves, [expected / expected.sum()])
+
+
+def test_the_menu_finds_a_dock_that_the_plugin_opened(user):
+    dock = open_dock(user.viewer, "Classifier")
+    menu_title = "Classifier (MLD-CBP texture)"
+    assert _toggle_or_get_widget("napari-mldcbp", "Classifier", menu_title) is None
+    assert open_dock(user.viewer, "Classifier") is dock
+    assert list(user.viewer.window.dock_widgets) == [menu_title]
+
+
+def test_the_gallery_is_sorted_anew_when_the_model_changes(user):
+    image, labels, classes = cells()
+    layers = user.viewer.add_image(image), user.viewer.add_labels(labels)
+    user.space.annotate(*layers, {1: "fine", 2: "coarse"})
+    user.space.train()
+    page = (results := user.open("Results")).gallery
+    before = page.table
+    user.space.annotate(*layers, {n: classes[n] for n in range(3, 9)})
+    user.space.train()
+    user.qtbot.waitUntil(lambda: page.table is not before and not results.jobs.busy)
+    assert page.table["confidence"].iloc[page.view.rows].is_monotonic_increasing

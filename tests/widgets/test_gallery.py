@@ -49,7 +49,7 @@ def click(gallery, place, modifier=Qt.KeyboardModifier.NoModifier, how=QTest.mou
 
 
 def test_only_what_is_on_screen_is_made_and_not_on_the_gui_thread(gallery, qtbot, monkeypatch):
-    monkeypatch.setattr(loading, "CACHE_SIZE", 1)
+    monkeypatch.setattr(loading, "CACHE_SIZE", 40)
     gallery.show_rows(TABLE, pictures := Pictures(), COLOURS)
     assert colours_on_screen(gallery, qtbot) >= {"#ff0000", "#0000ff", "#00ff00"}
     assert sorted(pictures.rows) == list(range(len(pictures.rows))) and len(pictures.rows) < 30

@@ -61,7 +61,7 @@ class Monkey:
 
     def annotate(self):
         shown = self.open.current
-        if shown is not None and shown.layer is not None and shown.entry.kind == "regions":
+        if shown is not None and shown.layer is not None and shown.layer is shown.regions:
             label, name = self.random.randint(1, 3), self.random.choice("abc")
             try:
                 self.user.space.annotate(shown.source.layer, shown.layer, {label: name})

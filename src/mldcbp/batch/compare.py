@@ -15,7 +15,7 @@ from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.datasets.dataset import Dataset
-from mldcbp.datasets.sources import Sources, named_datasets
+from mldcbp.datasets.named_sets import Sources, named_datasets
 from mldcbp.descriptors import Descriptor
 from mldcbp.evaluation.comparison import GAMMA_STUDY, NEAREST_NEIGHBOUR, UNCHANGED, Comparison
 from mldcbp.evaluation.extraction import count_all, milliseconds, timing_patch

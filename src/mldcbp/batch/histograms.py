@@ -2,15 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from mldcbp.batch.analysis import Analysis
-from mldcbp.classifier.objects.tables import histogram_columns, histogram_table
-from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.parallel import Progress
+from mldcbp.batch.engine import Analysis, ImageJob
+from mldcbp.classifier.objects.tables import histogram_columns, histogram_rows
+from mldcbp.core.schema import Columns
 from mldcbp.descriptors import Descriptor
 
 
@@ -19,17 +15,17 @@ class CountCodes(Analysis):
     descriptor: Descriptor
     channels: Sequence[int] | None
     by_region: bool
+    by_plane: bool
 
     @property
     def columns(self) -> list[str]:
-        return histogram_columns(self.descriptor, by_region=self.by_region)
+        return histogram_columns(self.descriptor, by_region=self.by_region, by_plane=self.by_plane)
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"descriptor": repr(self.descriptor), "choice of channels": repr(self.channels)}
 
-    def __call__(
-        self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None
-    ) -> pd.DataFrame:
+    def __call__(self, job: ImageJob) -> Columns:
+        annotated = job.load()
         picked = replace(annotated, image=annotated.image.pick_channels(self.channels))
-        return histogram_table(picked, self.descriptor, progress)
+        return histogram_rows(picked, self.descriptor, job.progress)

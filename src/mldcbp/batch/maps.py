@@ -1,21 +1,18 @@
 """Maps of many images, none of which has to fit in memory."""
 
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from mldcbp.batch.analysis import Analysis
+from mldcbp.batch.engine import Analysis, ImageJob
+from mldcbp.batch.outputs import Outputs
 from mldcbp.batch.runs import Batch
 from mldcbp.batch.stamps import model_stamp
 from mldcbp.classifier.class_map import area_columns
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike, check_target
-from mldcbp.core.parallel import Progress
+from mldcbp.core.schema import Columns
 from mldcbp.datasets.listing import list_folder
 from mldcbp.io.images.reading import IMAGE_SUFFIXES
 from mldcbp.io.maps import map_format, write_map
@@ -57,20 +54,16 @@ def map_batch(
     confidences = [
         path.with_name(f"{path.stem}_confidence{'.tif' if drawn else path.suffix}") for path in maps
     ]
-    return Batch(
-        _WriteMap(
-            model, window, model.min_area_ if min_area is None else min_area, listing.by_region
-        ),
-        listing,
-        targets=[maps, confidences] if confidence else [maps],
-        output=areas,
-        resume=resume,
-        overwrite=overwrite,
-    )
+    targets = [maps, confidences] if confidence else [maps]
+    outputs = Outputs(listing, areas, targets, resume=resume, overwrite=overwrite)
+    area = model.min_area_ if min_area is None else min_area
+    return Batch(MapImage(model, window, area, listing.by_region), outputs, model.classes_.tolist())
 
 
 @dataclass(frozen=True)
-class _WriteMap(Analysis):
+class MapImage(Analysis):
+    """Measures the areas of a map, and writes it and its confidence to as many targets as given."""
+
     model: TextureClassifier
     window: int | None
     min_area: float
@@ -85,19 +78,17 @@ class _WriteMap(Analysis):
         window = self.window or self.model.window_
         return {"model": model_stamp(self.model), "window": window, "min_area": self.min_area}
 
-    def __call__(
-        self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None
-    ) -> pd.DataFrame:
-        map_path, *confidence_paths = targets
-        with tempfile.TemporaryDirectory(prefix=".", dir=map_path.parent) as folder:
+    def __call__(self, job: ImageJob) -> Columns:
+        annotated, targets = job.load(), job.targets
+        beside = targets[0].parent if targets else None
+        with tempfile.TemporaryDirectory(prefix=".", dir=beside) as folder:
             found = self.model.mapper(annotated.image, self.window).whole(
-                confidence=bool(confidence_paths),
+                confidence=len(targets) > 1,
                 regions=annotated.regions.source,
                 min_area=self.min_area,
-                progress=progress,
+                progress=job.progress,
                 folder=Path(folder),
             )
-            write_map(found, map_path, overwrite=True, progress=progress)
-            for path in confidence_paths:
-                write_map(found, path, confidence=True, overwrite=True, progress=progress)
-            return found.areas(annotated.name, annotated.group)
+            for path, confidence in zip(targets, (False, True), strict=False):
+                write_map(found, path, confidence=confidence, overwrite=True, progress=job.progress)
+            return replace(found, note=f"{annotated.note} {found.note}".strip()).area_rows()

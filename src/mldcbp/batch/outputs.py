@@ -16,13 +16,16 @@ from mldcbp.datasets.listing import Listing
 
 
 class Outputs:
-    """A table, perhaps, and other results, which are written as drafts and then put in place."""
+    """A table, perhaps, and other results, which are written as drafts and then put in place.
+
+    Their names are checked at once. `targets` has a path per image for each kind of file.
+    """
 
     def __init__(
         self,
         listing: Listing,
         table: PathLike | None,
-        targets: Sequence[Sequence[Path]],
+        targets: Sequence[Sequence[Path]] = (),
         *,
         resume: bool,
         overwrite: bool,

@@ -1,24 +1,28 @@
 """A model applied to a folder of images, or to their regions, with one table as the result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from mldcbp.batch.analysis import Analysis
+from mldcbp.batch.engine import Analysis, ImageJob
+from mldcbp.batch.outputs import Outputs
 from mldcbp.batch.runs import Batch
 from mldcbp.batch.stamps import model_stamp
 from mldcbp.classifier.objects import tables
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.image import PlaneIndex
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
+from mldcbp.core.schema import Columns, join, named
 from mldcbp.datasets.listing import Listing, list_folder
+from mldcbp.features.measures import measure_columns
+from mldcbp.features.measuring import Measured
 from mldcbp.io.regions.exports import export_predictions
-from mldcbp.io.tables import parse_plane
 from mldcbp.segmentation.finder import ObjectFinder
 
 _EXPORT_FORMATS = ("geojson", "tif", "zarr")
@@ -53,7 +57,7 @@ def predict_files(
     >>> table["predicted"].tolist()
     ['fine', 'coarse', 'streaked']
     """
-    return typed(prediction_batch(model, source, **options).complete(progress), model)
+    return prediction_batch(model, source, **options).complete(progress)
 
 
 def prediction_batch(
@@ -103,30 +107,26 @@ def prediction_batch(
     """
     if export_format not in _EXPORT_FORMATS:
         raise ValueError(f"There is no format {export_format!r}. Choose from {_EXPORT_FORMATS}.")
-    listing = _job(model, source, whole_images, finder, options)
+    listing = _list_for(model, source, whole_images, finder, options)
     by_region = listing.by_region
     if (export is not None or measures) and not by_region:
         cause = "Only regions are exported or measured. Give label images or ROI files with "
         raise ValueError(Message(cause, Option("regions"), "."))
     ending = f"_predicted.{export_format}"
-    return Batch(
-        _Predict(model, by_region, measures),
-        listing,
-        targets=[] if export is None else [listing.result_paths(export, ending)],
-        output=output,
-        resume=resume,
-        overwrite=overwrite,
-    )
+    targets = [] if export is None else [listing.result_paths(export, ending)]
+    outputs = Outputs(listing, output, targets, resume=resume, overwrite=overwrite)
+    analysis = Classify(model, by_region, listing.images[0].reading.by_plane, measures)
+    return Batch(analysis, outputs, model.classes_.tolist())
 
 
-def _job(
+def _list_for(
     model: TextureClassifier,
     source: PathLike,
     whole_images: bool,
     finder: ObjectFinder | None,
     options: dict[str, Any],
 ) -> Listing:
-    """What is asked for, or else what the model was trained for."""
+    """List the images with the regions that are asked for, or else that the model needs."""
     model.predict([])  # an unfitted model is refused once, not for each file
     asked = sum(map(bool, (whole_images, finder, options.get("regions"))))
     if asked > 1:
@@ -149,57 +149,50 @@ def _job(
     return replace(listing, images=[replace(first, problem=problem), *others])
 
 
-def typed(table: pd.DataFrame, model: TextureClassifier) -> pd.DataFrame:
-    """One type for each column, whether the rows are fresh or reloaded, and whatever failed."""
-    classes = {name: name for name in model.classes_.tolist()}
-
-    def converted(name: str, cells: pd.Series) -> pd.Series:
-        if name in {"file", "group", "annotated", "region_name", "note"}:
-            return cells.fillna("").astype(str)
-        if name in {"unfamiliar", "touches_border"}:
-            return cells.isin([True, "True"])
-        if name in {"predicted", "class", "plane"}:
-            convert = parse_plane if name == "plane" else classes.get
-            return pd.Series(list(map(convert, cells)), dtype=object)
-        if name in {"label", "area", "pixels"}:
-            return cells.convert_dtypes()
-        return pd.to_numeric(cells).astype(float)
-
-    return pd.DataFrame({name: converted(name, table[name]) for name in table})
-
-
 @dataclass(frozen=True)
-class _Predict(Analysis):
+class Classify(Analysis):
     model: TextureClassifier
     by_region: bool
-    measures: bool
+    #: Whether whole images may have a row for each plane.
+    by_plane: bool = False
+    measures: bool = False
+    #: With a cache, only the frame of this plane is classified.
+    plane: PlaneIndex | None = None
 
     @property
     def columns(self) -> list[str]:
-        spec = self.model.input_spec_ if self.measures else None
+        measures = measure_columns(self.model.input_spec_.used_channels) if self.measures else []
         return tables.prediction_columns(
-            self.model.classes_, by_region=self.by_region, measures=spec
+            self.model.classes_, by_region=self.by_region, by_plane=self.by_plane, measures=measures
         )
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"model": model_stamp(self.model)}
 
-    def __call__(
-        self, annotated: AnnotatedImage, targets: Sequence[Path], progress: Progress | None
-    ) -> tables.Columns | tables.WholeImage:
+    def __call__(self, job: ImageJob) -> Columns | list[tables.Measurement]:
+        model, spec = self.model, self.model.input_spec_
+        load = cache(job.load)
+        if job.cache:
+            frames = job.cache.measure(spec, job.source, load, job.progress, self.plane)
+        else:
+            frames = tables.measure_frames(spec, load(), job.progress)
         if not self.by_region:
-            return tables.measure_whole(self.model.input_spec_, annotated, progress)
-        model = self.model.input_spec_, self.model.head_, self.model.classes_
-        rows = tables.prediction_rows(*model, annotated, progress=progress, measures=self.measures)
-        for target in targets:
-            export_predictions(
-                target, tables.as_table([rows]), annotated, self.model, overwrite=True
-            )
-        # Ids beyond 2**53 would not survive as the floats that a failed file's gaps make of them.
-        return rows | {"label": rows["label"].astype(object)}
+            return [tables.Measurement(rows, _in_memory(features)) for rows, features in frames]
+        rows = tables.classify_objects(model.head_, model.classes_, frames)
+        if self.measures:
+            rows |= tables.shape_and_intensity(spec, load(), job.progress)
+        for target in job.targets:
+            table = join([named(rows, job.source.name, "")], self.columns)
+            export_predictions(target, table, load(), model, overwrite=True)
+        return rows
 
-    def tabulate(self, found: Sequence[Any]) -> pd.DataFrame:
-        if not self.by_region:
-            found = [tables.whole_image_rows(self.model.head_, self.model.classes_, found)]
-        return tables.as_table(found)
+    def finish(self, found: list[Any]) -> list[Columns]:
+        if self.by_region:
+            return found
+        return tables.classify_images(self.model.head_, self.model.classes_, found)
+
+
+def _in_memory(features: Iterable[Measured]) -> list[Measured]:
+    """Measure now, on the worker, and keep no file of the cache open."""
+    return [(labels, list(map(np.array, values))) for labels, values in features]

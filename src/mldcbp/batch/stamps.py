@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from mldcbp.classifier import model_file
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.datasets.listing import Listing
+from mldcbp.datasets.stamps import change_stamp, digest, files_in
 
 #: Up to this size a result is known by its bytes, and so also as a copy or on a coarse clock.
 _MOST_BYTES_READ = 2**26
@@ -16,35 +17,25 @@ _MOST_BYTES_READ = 2**26
 def model_stamp(model: TextureClassifier) -> str:
     """The same for a model and its reloaded file, and different for any other model."""
     header, arrays = model_file.contents(model)
-    digest = hashlib.sha256(json.dumps(header | {"provenance": None}, sort_keys=True).encode())
+    checksum = hashlib.sha256(json.dumps(header | {"provenance": None}, sort_keys=True).encode())
     for name in sorted(arrays):
-        digest.update(arrays[name].astype(float).tobytes())
-    return digest.hexdigest()
+        checksum.update(arrays[name].astype(float).tobytes())
+    return checksum.hexdigest()
 
 
 def image_stamps(listing: Listing) -> dict[str, str]:
     """For each image's name, a stamp of all that its rows depend on."""
-    stamp, source = cache(_input_stamp), listing.source
+    stamp, source = cache(partial(change_stamp, pattern="**/*")), listing.source
 
-    def of(path: Path | None) -> object:
-        if path and listing.archive and path.is_relative_to(listing.root):  # unpacked just now
+    def of(path: Path) -> object:
+        if listing.archive and path.is_relative_to(listing.root):  # unpacked just now
             return str(path.relative_to(listing.root)), stamp(source)
-        return path and (path.parts[-2:], stamp(path))
+        return path.parts[-2:], stamp(path)
 
     return {
-        i.name: _digest([of(i.path), of(i.regions), i.reading, i.classes, i.group, i.finder])
+        i.name: digest([*map(of, i.files), i.reading, i.classes, i.group, i.finder])
         for i in listing.images
     }
-
-
-def _input_stamp(path: Path) -> str:
-    """Without reading it. A copy can keep a file's size and date, but not its time of change."""
-    try:
-        return _digest(
-            [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, _files(path))]
-        )
-    except OSError:
-        return ""
 
 
 def result_stamp(path: Path) -> str:
@@ -52,12 +43,4 @@ def result_stamp(path: Path) -> str:
     if path.is_file() and path.stat().st_size <= _MOST_BYTES_READ:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    return _digest([(s.st_size, s.st_mtime_ns) for s in map(Path.stat, _files(path))])
-
-
-def _files(path: Path) -> list[Path]:
-    return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
-
-
-def _digest(values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
+    return digest([(s.st_size, s.st_mtime_ns) for s in map(Path.stat, files_in(path, "**/*"))])

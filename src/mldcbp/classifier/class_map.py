@@ -1,7 +1,7 @@
 """A finished map, and the table of its areas."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from mldcbp.core.outlines import Box
 from mldcbp.core.regions import Regions, plane_name
 from mldcbp.core.resampling import resample_labels, source_places
 from mldcbp.core.runs import relabel
+from mldcbp.core.schema import Columns, join, named
 from mldcbp.core.tiles import cut
 
 
@@ -34,9 +35,17 @@ class Legend(NamedTuple):
 
 
 def area_columns(*, by_region: bool) -> list[str]:
-    """The columns of `ClassMap.areas`, which a batch needs before it has read a file."""
-    own = ["class", "pixels", "share", "area_um2", "note"]
-    return ["file", "group", "plane", *["region", "region_name"] * by_region, *own]
+    """The columns of `ClassMap.areas`."""
+    place = ["plane", *["region", "region_name"] * by_region]
+    return ["file", "group", *place, "class", "pixels", "share", "area_um2", "frame", "note"]
+
+
+def with_shares(rows: Columns, classes: int, background: Collection[Any]) -> Columns:
+    """Set each class's share of its plane and region. These have a row for each of `classes`."""
+    is_background = np.array([name in background for name in rows["class"]], bool)
+    pixels = np.where(is_background, np.nan, rows["pixels"]).reshape(-1, classes)
+    with np.errstate(invalid="ignore"):
+        return rows | {"share": (pixels / np.nansum(pixels, axis=1, keepdims=True)).ravel()}
 
 
 def without_overlaps(areas: pd.DataFrame) -> pd.DataFrame:
@@ -71,24 +80,30 @@ class ClassMap:
         A class's share is of the classified pixels that are not background. Where regions
         overlap, their areas do not add up, so region 0 stands for all of them together.
         """
-        names, _, background = self.legend
-        drawn = self.regions.source if self.regions and self.regions.are_drawn else None
-        rows = [
-            {
-                "plane": plane_name(plane),
-                "region": region,
-                "region_name": (drawn[region - 1].name if region else "all") if drawn else "",
-                "class": names[value],
-                "pixels": counts[value],
-                "share": counts[value] / total if total and value not in background else np.nan,
-            }
-            for (plane, region), counts in self._counts.items()
-            for total in [sum(counts[value] for value in names.keys() - background)]
-            for value in names
-        ]
-        table = pd.DataFrame(rows).assign(file=name, group=group, note=self.note)
-        table["area_um2"] = table["pixels"] * self.image.pixel_area
-        return table[area_columns(by_region=self.regions is not None)]
+        columns = area_columns(by_region=self.regions is not None)
+        return join([named(self.area_rows(), name, group)], columns)
+
+    def area_rows(self) -> Columns:
+        """The rows of `areas`, for a table of many images."""
+        names, axes = self.legend.names, self.image.axes
+        keys = [(*key, value) for key in self._counts for value in names]
+        planes, regions, values = zip(*keys, strict=True)
+        pixels = np.array([self._counts[plane, region][value] for plane, region, value in keys])
+        rows = {
+            "plane": np.fromiter(map(plane_name, planes), object if axes[3:] else int),
+            "class": np.array([names[value] for value in values], object),
+            "pixels": pixels,
+            "area_um2": pixels * self.image.pixel_area,
+            "note": np.full(len(keys), self.note, object),
+        }
+        if "T" in axes:
+            rows["frame"] = np.array([plane[axes.index("T")] for plane in planes])
+        if self.regions:
+            rows["region"] = np.array(regions)
+        if self.regions and self.regions.are_drawn:
+            titles = ["all", *(outline.name for outline in self.regions.source)]
+            rows["region_name"] = np.array(titles, object)[rows["region"]]
+        return with_shares(rows, len(names), {names[value] for value in self.legend.background})
 
     @cached_property
     def _counts(self) -> dict[tuple[PlaneIndex, int], Counter[int]]:

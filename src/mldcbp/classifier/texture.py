@@ -27,7 +27,7 @@ from mldcbp.core.colours import default_colour
 from mldcbp.core.image import Image, ImageSequence
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
-from mldcbp.core.regions import Frame
+from mldcbp.core.schema import join, named
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.families.texture import Texture
 from mldcbp.features.measuring import Features, measure_image
@@ -340,21 +340,24 @@ class TextureClassifier:
         picture = self._reading(pixel_size, axes, fitted=True).image(image)
         annotated = AnnotatedImage.of(picture, labels, tracks=tracks)
         table = self.predict_table(annotated, progress=progress, measures=measures)
-        return table.drop(columns=["file", "group", "annotated"])
+        return table.drop(columns=table.filter(["file", "group", "origin", "edited", "annotated"]))
 
     def predict_table(
-        self,
-        annotated: AnnotatedImage,
-        frames: Sequence[Frame] | None = None,
-        progress: Progress | None = None,
-        measure: tables.Measure | None = None,
-        *,
-        measures: bool = False,
+        self, annotated: AnnotatedImage, *, progress: Progress | None = None, measures: bool = False
     ) -> pd.DataFrame:
         """The table that the viewer and the command line give for one image."""
-        model = self._fitted(), self.head_, self.classes_
-        rows = tables.prediction_rows(*model, annotated, frames, progress, measure, measures)
-        return tables.as_table([rows])
+        spec = self._fitted()
+        by_region = annotated.regions.source is not None
+        with naming(annotated.name):
+            frames = tables.measure_frames(spec, annotated, progress)
+            rows = tables.classify_objects(self.head_, self.classes_, frames)
+        extra = {}
+        if measures and by_region:
+            extra = tables.shape_and_intensity(spec, annotated, progress)
+        columns = tables.prediction_columns(
+            self.classes_, by_region=by_region, by_plane=len(frames) > 1, measures=extra
+        )
+        return join([named(rows | extra, annotated.name, annotated.group)], columns)
 
     def predict_examples(self, examples: Examples) -> Prediction:
         if self.pixel_head_ and examples.pixels is not None:

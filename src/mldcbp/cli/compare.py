@@ -57,7 +57,7 @@ def compare(
         options.check_file(path, overwrite=overwrite)
 
     from mldcbp.batch.compare import compare as run_comparison
-    from mldcbp.datasets.sources import named_datasets
+    from mldcbp.datasets.named_sets import named_datasets
     from mldcbp.io.comparison_report import write_comparison_page
     from mldcbp.io.tables import write_table
 

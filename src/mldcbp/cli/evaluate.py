@@ -79,6 +79,7 @@ def evaluate(
 
     from mldcbp.evaluation.scoring import score
     from mldcbp.io.reports.classification import write_report
+    from mldcbp.io.reports.content import ReportContent
 
     model = classifier.build()
     listing = list_source(source, chosen, finding, reading, report)
@@ -101,14 +102,9 @@ def evaluate(
             show(note)
     if report:
         model.fit_examples(examples).object_finder_ = listing.images[0].finder
-        write_report(
-            report,
-            model,
-            scores=scores,
-            examples=examples,
-            read=listing.load,
-            notes=notes,
-            title=source.resolve().name,
-            overwrite=running.overwrite,
+        title = source.resolve().name
+        content = ReportContent(
+            model, title, scores=scores, examples=examples, read=listing.load, notes=notes
         )
+        write_report(report, content, overwrite=running.overwrite)
         tell(f"Wrote {report}.")

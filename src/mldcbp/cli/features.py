@@ -28,6 +28,7 @@ def features(
       mldcbp features cells.tif --regions RoiSet.zip --channels 1 -o histograms.csv
     """
     from mldcbp.batch.histograms import CountCodes
+    from mldcbp.batch.outputs import Outputs
     from mldcbp.batch.runs import Batch
     from mldcbp.datasets.listing import list_folder
     from mldcbp.descriptors import get_descriptor
@@ -36,7 +37,8 @@ def features(
         get_descriptor(descriptor),
         options.whole_numbers(channels, "--channels"),
         by_region=regions is not None,
+        by_plane=by_plane,
     )
     listing = list_folder(images, regions=regions, by_plane=by_plane, **reading.settings)
-    batch = Batch(analysis, listing, output=output, resume=resume, overwrite=running.overwrite)
-    run_batch(batch, running)
+    outputs = Outputs(listing, output, resume=resume, overwrite=running.overwrite)
+    run_batch(Batch(analysis, outputs), running)

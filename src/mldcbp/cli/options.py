@@ -38,7 +38,7 @@ ByPlane = Annotated[
 ]
 Axes = Annotated[
     str | None,
-    Option(metavar="LETTERS", help="For files that do not name their axes: CYX, ZYX, TCYX, ..."),
+    Option(metavar="LETTERS", help="The axes, in place of what the files say: CYX, ZYX, TCYX, ..."),
 ]
 PixelSize = Annotated[
     float | None, Option(metavar="MICRONS", help="µm per pixel, in place of what the files say.")

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from mldcbp.batch.predict import typed
 from mldcbp.batch.runs import Batch
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.evaluation.summary import Summary
 from mldcbp.io.reports.classification import class_colours
 from mldcbp.io.reports.figures import plot_summary, write_figure
-from mldcbp.io.tables import read_table, write_table
+from mldcbp.io.tables import write_table
 
 
 class SummaryFiles:
@@ -25,9 +24,9 @@ class SummaryFiles:
 
     def _write(self, table_path: Path, plot_path: Path) -> None:
         """Once `summary` has been given the rows of this run."""
-        if self.batch.output and self.batch.skipped:
-            self.summary.clear()
-            self.summary.add(typed(read_table(self.batch.output), self.model))
+        if self.batch.skipped:
+            self.summary = Summary(self.model.classes_, without_border=self.summary.without_border)
+            self.summary.add(self.batch.saved_table())
         table = self.summary.table()
         write_table(table, table_path, overwrite=True)
         write_figure(plot_summary(table, class_colours(self.model)), plot_path, overwrite=True)

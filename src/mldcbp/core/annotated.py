@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from mldcbp.core.image import Image, PlaneIndex, is_lazy
 from mldcbp.core.regions import Frame, Regions, is_outlines
@@ -15,7 +17,6 @@ from mldcbp.core.regions import Frame, Regions, is_outlines
 #: A region's plane and label. None stands for every plane, or for every label.
 RegionKey = tuple[PlaneIndex | None, int | None]
 _FINGERPRINT_SIDE, _LAZY_SIDE = 48, 2048
-_digests: dict[str, str] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,10 @@ class AnnotatedImage:
     cut_from: tuple[str, tuple[int, ...]] | None = None
     #: The regions were cut out without their surroundings.
     isolated: bool = False
+    #: Where the regions came from, whether they were then edited by hand, and a remark on them.
+    origin: str = ""
+    edited: bool = False
+    note: str = ""
 
     @classmethod
     def of(
@@ -100,12 +105,13 @@ def fingerprint(image: Image) -> str:
     It is a digest of the order of brightness among a symmetric grid of pixels.
     """
     plane = image.data[*(side // 2 for side in image.shape[:-2]), 0]
-    if not is_lazy(plane):
-        return _digest(plane)
-    if plane.name not in _digests:  # dask's names stand for unchanging contents
-        top, left = (max(0, side - _LAZY_SIDE) // 2 for side in plane.shape)
-        _digests[plane.name] = _digest(plane[top : -top or None, left : -left or None])
-    return _digests[plane.name]
+    return _lazy_digest(plane) if is_lazy(plane) else _digest(plane)
+
+
+@cached(LRUCache(1024), key=lambda plane: plane.name, lock=Lock())  # a dask name never changes
+def _lazy_digest(plane: Any) -> str:
+    top, left = (max(0, side - _LAZY_SIDE) // 2 for side in plane.shape)
+    return _digest(plane[top : -top or None, left : -left or None])
 
 
 def _digest(plane: Any) -> str:

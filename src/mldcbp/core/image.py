@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,27 @@ class Image:
     def pixel_area(self) -> float:
         """In µm², or NaN if it is not known."""
         return float(np.prod(self.pixel_size)) if self.pixel_size and self.calibrated else np.nan
+
+    @cached_property
+    def may_have_missing(self) -> bool:
+        """Whether any pixel is masked or not finite. A lazy image is judged by its type alone."""
+        if is_lazy(self.data):
+            return self.data.dtype.kind == "f" or np.ma.isMaskedArray(self.data._meta)
+        return bool(missing_pixels(self.data).any())
+
+    def with_missing(self, missing: Any) -> "Image":
+        """Mark pixels that were not recorded, so that nothing measures them.
+
+        `missing` is True at those pixels, and has the image's shape or that of one plane.
+        """
+        mask = np.broadcast_to(overlay(missing, self, "mask")[..., None, :, :], self.data.shape)
+        if is_lazy(self.data):
+            import dask.array
+
+            data = dask.array.ma.masked_array(self.data, dask.array.asarray(mask))
+        else:
+            data = np.ma.masked_array(self.data, np.array(mask))
+        return replace(self, data=data, coarser_levels=())
 
     def plane_indices(self) -> Iterator[PlaneIndex]:
         return np.ndindex(*self.data.shape[:-3])
@@ -177,6 +199,12 @@ def as_array(data: Any) -> Any:
             return data.data
         return dask.array.from_array(data, chunks=data.chunks, name=False)
     return np.asanyarray(data)
+
+
+def missing_pixels(pixels: np.ndarray) -> Any:
+    """Where an array is masked or not finite; a single False if it cannot be either."""
+    missing = np.ma.getmask(pixels)
+    return missing | ~np.isfinite(np.asarray(pixels)) if pixels.dtype.kind == "f" else missing
 
 
 def is_lazy(array: Any) -> bool:

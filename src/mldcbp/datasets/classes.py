@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from mldcbp.core.atomic import PathLike
-from mldcbp.datasets.entries import ListedImage, TableKey
+from mldcbp.core.schema import parse_plane
 from mldcbp.datasets.names import (
     IMAGE_FOLDERS,
     comparable,
@@ -18,13 +18,13 @@ from mldcbp.datasets.names import (
     folded,
     stem_of,
 )
+from mldcbp.datasets.source import ImageSource, TableKey
 from mldcbp.io.class_tables import read_class_table
-from mldcbp.io.tables import parse_plane
 
 _DIGITS = re.compile(r"\d+")
 
 
-def with_table(images: Sequence[ListedImage], table: PathLike, root: Path) -> list[ListedImage]:
+def with_table(images: Sequence[ImageSource], table: PathLike, root: Path) -> list[ImageSource]:
     """With the classes and groups that a class table gives."""
     match = cache(_Matcher(images, root).match)
     classes: dict[int, dict[TableKey, str]] = defaultdict(dict)
@@ -56,7 +56,7 @@ def with_table(images: Sequence[ListedImage], table: PathLike, root: Path) -> li
     ]
 
 
-def with_class_folders(images: Sequence[ListedImage]) -> list[ListedImage]:
+def with_class_folders(images: Sequence[ImageSource]) -> list[ImageSource]:
     """The class is the first folder in which paths differ. Pictures above it have none."""
     paths = {image.file.rpartition("/")[0] for image in images}
     folders = {path: PurePosixPath(path).parts for path in paths}
@@ -81,7 +81,7 @@ class _Matcher:
     must be the image's own, except for where the whole source lay on another computer.
     """
 
-    def __init__(self, images: Sequence[ListedImage], root: Path) -> None:
+    def __init__(self, images: Sequence[ImageSource], root: Path) -> None:
         self.images, self.root = images, root
         self.above = comparable(root.parts)
         #: By the name as it stands, by the path within the source, and by each end of the path.

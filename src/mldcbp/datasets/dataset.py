@@ -12,15 +12,15 @@ import numpy as np
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import Image, ImageSequence
 from mldcbp.core.messages import Message, Option
-from mldcbp.datasets.entries import ListedImage
 from mldcbp.datasets.listing import Listing, list_folder
+from mldcbp.datasets.source import ImageSource
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageFiles(ImageSequence):
     """Image files as a sequence of arrays, channels last, which are read on demand."""
 
-    listed: list[ListedImage]
+    listed: list[ImageSource]
     #: Held only to keep the files of an archive in place.
     listing: Listing | None = None
 

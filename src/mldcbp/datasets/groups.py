@@ -2,15 +2,23 @@
 
 import re
 
-from mldcbp.datasets.entries import ListedImage
-from mldcbp.datasets.names import composed, drop_generic_folders
+from mldcbp.datasets.names import composed, drop_generic_folders, stem_of
+from mldcbp.datasets.source import ImageSource
+
+#: The series of an OME-Zarr plate, such as B/03/0.
+_FIELD_OF_WELL = re.compile(r"(\w+/\w+)/[^/]+")
 
 
-def group_of(image: ListedImage, pattern: str | None) -> str:
+def group_of(image: ImageSource, pattern: str | None) -> str:
     """By the pattern, or without one by its folders."""
-    if pattern is None:
-        return _group_from_folders(image)
-    return group_from_pattern(image.name, pattern, image.series)
+    if pattern is not None:
+        return group_from_pattern(image.name, pattern, image.series)
+    if not (group := folder_group(image)):
+        raise ValueError(
+            f"{image.name} lies in no folder that could be its group. Put the images of each "
+            "slide or animal in a folder, inside that of their class if they have one."
+        )
+    return group
 
 
 def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
@@ -32,14 +40,12 @@ def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
     return text
 
 
-def _group_from_folders(image: ListedImage) -> str:
-    """Its folders without that of its class, because one slide may have several classes."""
-    folders = list(drop_generic_folders(image.file.split("/")[:-1]))
-    if (own := image.class_folder or image.classes.get((None, None), "")) in folders:
-        folders.remove(own)
-    if not folders:
-        raise ValueError(
-            f"{image.name} lies in no folder that could be its group. Put the images of each "
-            "slide or animal in a folder, inside that of their class if they have one."
-        )
+def folder_group(image: ImageSource) -> str:
+    """Its folders and its well, without its class's folder: one slide may have several classes."""
+    *parents, file = image.file.split("/")
+    folders = list(drop_generic_folders(parents))
+    if (name := image.class_folder or image.classes.get((None, None), "")) in folders:
+        folders.remove(name)
+    if (well := _FIELD_OF_WELL.fullmatch(image.series)) and image.path.is_dir():
+        folders += [stem_of(file), well[1]]
     return "/".join(folders)

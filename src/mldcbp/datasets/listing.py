@@ -15,11 +15,12 @@ from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
 from mldcbp.datasets.archives import ARCHIVE_SUFFIXES, UnpackedArchive
 from mldcbp.datasets.classes import with_class_folders, with_table
-from mldcbp.datasets.entries import ListedImage, Reading, files_of
 from mldcbp.datasets.groups import group_of
 from mldcbp.datasets.names import composed, folded, stem_of, with_series
+from mldcbp.datasets.reading import Reading
 from mldcbp.datasets.roles import NO_IMAGE
 from mldcbp.datasets.search import EARLIER_RESULTS, Search
+from mldcbp.datasets.source import ImageSource, files_of
 from mldcbp.datasets.walking import HIDDEN
 from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.refusals import existing
@@ -32,7 +33,7 @@ _COLUMNS = ["file", "role", "class", "group", "regions", "note"]
 class Listing:
     """What `list_folder` found. Every file is an image, the regions of one, or passed over."""
 
-    images: list[ListedImage]
+    images: list[ImageSource]
     #: With the reason, as a plural noun.
     passed_over: dict[Path, str]
     #: The folder that names are relative to.
@@ -47,7 +48,7 @@ class Listing:
 
     def finding(self, finder: ObjectFinder) -> "Listing":
         """With the objects that this finds as the regions of every image."""
-        images = [replace(i, finder=finder, regions=None, problem=None) for i in self.images]
+        images = [image.with_regions(finder) for image in self.images]
         return replace(self, images=images, by_region=True)
 
     def table(self) -> pd.DataFrame:
@@ -56,7 +57,7 @@ class Listing:
         served: dict[str, list[str]] = {}
         for image in self.images:
             given = ", ".join(sorted({*image.classes.values()})) or image.class_folder
-            regions = self._shown(image.regions) if image.regions else ""
+            regions = self._shown(image.regions) if isinstance(image.regions, Path) else ""
             rows.append((image.name, "image", given, image.group, regions, image.problem or ""))
             if regions:
                 served.setdefault(regions, []).append(image.name)
@@ -77,7 +78,7 @@ class Listing:
             for reason, count in counts.items()
         )
 
-    def keeping(self, images: Iterable[ListedImage], reason: str) -> "Listing":
+    def keeping(self, images: Iterable[ImageSource], reason: str) -> "Listing":
         """With these images alone. The files of the others are passed over."""
         kept = list(images)
         used = set(files_of(kept))
@@ -153,13 +154,13 @@ def list_folder(
     group_pattern : str, optional
         A regular expression that finds the group in each file's name, or else in its folders.
     group_by_folder : bool
-        Each folder of images is a group.
+        Each folder of images, and each well of a plate, is a group.
     progress : callable, optional
         Called with (done, total). It may raise to stop the work.
     **reading
-        `axes`, such as "CYX", for files that do not name their own; `pixel_size` in µm and
-        `channel_names`, in place of what the files say; `tracks`, if a label is one object
-        through time; and `by_plane`, if each plane of a z-stack has objects of its own.
+        `axes`, such as "CYX", `pixel_size` in µm and `channel_names`, in place of what the files
+        say; `tracks`, if a label is one object through time; and `by_plane`, to classify each
+        plane of a stack on its own.
 
     Returns
     -------

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mldcbp.core.parallel import Progress
-from mldcbp.datasets.entries import ListedImage, Reading, files_of
 from mldcbp.datasets.names import REGION_FOLDERS, comparable, composed, folded, stem_of
 from mldcbp.datasets.pairing import ImageId, Pairing, Place, is_result, mirrors_of, pair, place_of
+from mldcbp.datasets.reading import Reading
 from mldcbp.datasets.roles import Roles, assign_roles, is_cellpose_pickle
+from mldcbp.datasets.source import ImageSource, files_of
 from mldcbp.datasets.walking import walk
 from mldcbp.io.images.reading import list_labels, list_series
 from mldcbp.io.images.zarr_stores import is_zarr_store
@@ -78,13 +79,13 @@ class Search:
             }
             self.pairs = pair(self.images, places, self.root)
 
-    def listed(self, reading: Reading) -> list[ListedImage]:
+    def listed(self, reading: Reading) -> list[ImageSource]:
         images, depth = [], len(self.root.parts)
         for path, series in self.images:
             found = self.pairs.get((path, series))
             regions, problem = (found, None) if isinstance(found, Path) else (None, found)
             file = composed("/".join(path.parts[depth:]))
-            images.append(ListedImage(file, path, series, reading, regions, problem))
+            images.append(ImageSource(file, (path,), series, reading, regions, problem))
         for path in files_of(images):
             self.passed_over.pop(path, None)
         if self.source != self.root:  # its neighbours were not asked for

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.regions import plane_name
 from mldcbp.datasets.dataset import check_sample, sample_rows, with_image_classes
-from mldcbp.datasets.entries import ListedImage, TableKey
 from mldcbp.datasets.listing import Listing
+from mldcbp.datasets.source import ImageSource, TableKey
 from mldcbp.evaluation.report import Report, TooLittleData
 from mldcbp.io.images.reading import is_image_file, read_class_names
 
@@ -118,7 +119,7 @@ def measure_scribbles(
     listing, notes = _with_regions(listing)
     loaders = [partial(image.load, strokes=True) for image in listing.images]
     loaders[0] = partial(_at_working_resolution, loaders[0], downsample)
-    paths = [image.regions for image in listing.images if image.regions]
+    paths = [image.regions for image in listing.images if isinstance(image.regions, Path)]
     names: dict[int, str] = {}
     for path in filter(is_image_file, paths):
         for value, name in read_class_names(path).items():
@@ -143,13 +144,22 @@ def fit_and_score(
     progress: Progress | None = None,
 ) -> Report | str:
     """Fit the model, and give its cross-validated score, or the reason why there is none."""
+    model.fit_examples(examples, map_values)
+    return score_or_reason(model, examples, progress)
+
+
+def score_or_reason(
+    model: TextureClassifier, examples: Examples, progress: Progress | None = None
+) -> Report | str:
+    """Cross-validate a fitted model on its examples, and note the score in its provenance."""
     from mldcbp.evaluation.scoring import cross_validate  # loads scikit-learn
 
-    model.fit_examples(examples, map_values)
     try:
         report = cross_validate(model, examples, progress)
     except TooLittleData as reason:
         return str(reason)
+    except ValueError as error:
+        return f"Too little data for a score. {error}"
     model.provenance_["score"] = report.accuracy
     return report
 
@@ -159,7 +169,7 @@ def _at_working_resolution(load: Loader, downsample: float | None) -> AnnotatedI
     return replace(annotated, image=at_working_resolution(annotated.image, downsample))
 
 
-def _regions_in(image: ListedImage) -> tuple[list[tuple[TableKey, Any]], str]:
+def _regions_in(image: ImageSource) -> tuple[list[tuple[TableKey, Any]], str]:
     """Each region with its class or None, and the note on them."""
 
     def regions() -> Iterator[tuple[TableKey, Any]]:
@@ -170,14 +180,14 @@ def _regions_in(image: ListedImage) -> tuple[list[tuple[TableKey, Any]], str]:
             yield from zip(keys, annotated.classes_in(frame), strict=True)
 
     with naming(image.name):
-        annotated, note = image.load_with_note()
+        annotated = image.load()
         annotated.check_regions_exist()
-        return list(regions()), note
+        return list(regions()), annotated.note
 
 
 def _with_regions(listing: Listing) -> tuple[Listing, tuple[str, ...]]:
     """People annotate some of their images, not all. But a table's regions must be there."""
-    kept = [image for image in listing.images if image.regions or image.finder]
+    kept = [image for image in listing.images if image.regions]
     for image in listing.images:
         listed = any(label is not None for _, label in image.classes)
         if image.problem and (isinstance(image.problem, ValueError) or listed or not kept):

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mldcbp.core.image import missing_pixels
+
 NO_CODE = 512
 """The value in a map of MLD-CBP codes where the window leaves the image or lacks a pixel."""
 
@@ -82,13 +84,11 @@ class Descriptor(ABC):
 
 def plain_pixels(window: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """An array that the kernels accept, and where it was masked, NaN or infinite, if anywhere."""
-    missing = np.ma.getmask(window)
+    missing = missing_pixels(window)
     pixels = np.asarray(window)
     dtype = pixels.dtype.newbyteorder("=")
     if dtype.kind == "f":
         dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-        if not (finite := np.isfinite(pixels)).all():
-            missing = missing | ~finite
     elif dtype.kind == "b":
         dtype = np.dtype(np.uint8)
     gaps = np.asarray(missing) if missing.any() else None

@@ -1,15 +1,17 @@
 """Checking a random sample of the predictions, and correcting the classes' shares by it."""
 
+import zlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
-from mldcbp.evaluation.summary import counted_rows, text_column
+from mldcbp.core.schema import KEY, final_classes, text_column
+from mldcbp.evaluation.summary import counted_rows, track_numbers
 
 DEFAULT_SIZE = 150
 
@@ -36,13 +38,16 @@ class SpotCheck:
     Attributes
     ----------
     objects : list of [str, str, str]
-        The file, plane and label of each object of the sample, as text.
+        The file, plane and label of each object of the sample, as text. Where those do not tell
+        the objects apart, their centroids follow.
     predicted, judged : list of str
         The class of each of them. A judgement that has not been made yet is empty.
     population : dict
         How many objects of each predicted class the sample was drawn from.
     annotated : dict
         How many of each class were annotated, and so neither drawn nor in doubt.
+    checksums : dict
+        For each class, a checksum of the objects that counted under it.
 
     Examples
     --------
@@ -59,6 +64,7 @@ class SpotCheck:
     judged: list[str]
     population: dict[str, int]
     annotated: dict[str, int]
+    checksums: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def draw(
@@ -87,9 +93,8 @@ class SpotCheck:
         SpotCheck
             With no judgements yet.
         """
-        predicted, annotated = text_column(table, "predicted"), text_column(table, "annotated")
-        counted = counted_rows(table, without_border=without_border) & (predicted != "")
-        pool = np.flatnonzero(counted & (annotated == ""))
+        keys = _keys(table)
+        names, pool, examples = _population(table, without_border)
         if not len(pool):
             raise ValueError(
                 "There is nothing to check: every classified object is an example. "
@@ -97,27 +102,35 @@ class SpotCheck:
             )
         rows = np.random.default_rng(seed).choice(pool, min(size, len(pool)), replace=False)
         return cls(
-            [list(key) for key in _keys(table.iloc[rows])],
-            predicted[rows].tolist(),
+            keys.iloc[rows].to_numpy().tolist(),
+            names[rows].tolist(),
             [""] * len(rows),
-            dict(Counter(predicted[pool])),
-            dict(Counter(annotated[counted & (annotated != "")])),
+            dict(Counter(names[pool])),
+            dict(Counter(names[examples])),
+            _checksums(keys, names, pool, examples),
         )
 
     def rows_in(self, table: pd.DataFrame) -> np.ndarray:
         """The position in a table of each object of the sample, or -1 if it is not there."""
-        rows = {key: row for row, key in enumerate(_keys(table))}
+        rows = {key: row for row, key in enumerate(_keys(table).itertuples(False, None))}
         return np.array([rows.get(tuple(key), -1) for key in self.objects])
 
-    def is_current(self, table: pd.DataFrame) -> bool:
-        """Whether the table still has the predictions that were checked, and no others."""
-        predicted, rows = text_column(table, "predicted"), self.rows_in(table)
-        total = sum(self.population.values()) + sum(self.annotated.values())
-        sizes = [
-            np.count_nonzero(counted_rows(table, without_border=choice) & (predicted != ""))
-            for choice in (False, True)
-        ]
-        return total in sizes and rows.min() >= 0 and predicted[rows].tolist() == self.predicted
+    def is_current(self, table: pd.DataFrame, *, without_border: bool | None = None) -> bool:
+        """Whether every object of the table still has the class that it had at the draw.
+
+        With `without_border`, the sample must also have been drawn with that setting.
+        """
+        if without_border is None:
+            return any(self.is_current(table, without_border=choice) for choice in (False, True))
+        names, pool, examples = _population(table, without_border)
+        rows = self.rows_in(table)
+        return bool(
+            Counter(names[pool]) == self.population
+            and Counter(names[examples]) == self.annotated
+            and rows.min() >= 0
+            and names[rows].tolist() == self.predicted
+            and self.checksums in ({}, _checksums(_keys(table), names, pool, examples))
+        )
 
     def judge(self, places: Iterable[int], name: Any) -> "SpotCheck":
         """A copy in which some places of the sample have this class, or for None have none.
@@ -135,13 +148,14 @@ class SpotCheck:
         def rename(names: Iterable[str]) -> list[str]:
             return [new if name == old else name for name in names]
 
-        population, annotated = (
-            dict(Counter(rename(Counter(counts).elements())))
-            for counts in (self.population, self.annotated)
-        )
-        return SpotCheck(
-            self.objects, rename(self.predicted), rename(self.judged), population, annotated
-        )
+        def merge(by_class: dict[str, int]) -> dict[str, int]:
+            merged: Counter[str] = Counter()
+            for name, number in zip(rename(by_class), by_class.values(), strict=True):
+                merged[name] += number
+            return dict(merged)
+
+        totals = map(merge, (self.population, self.annotated, self.checksums))
+        return SpotCheck(self.objects, rename(self.predicted), rename(self.judged), *totals)
 
     @property
     def checked(self) -> int:
@@ -218,5 +232,32 @@ def _lower_limit(hits: np.ndarray, seen: np.ndarray, sizes: np.ndarray) -> float
     return float(max(sizes @ rates - np.linalg.norm(margins), hits.sum()))
 
 
-def _keys(table: pd.DataFrame) -> Iterable[tuple[str, ...]]:
-    return zip(*(text_column(table, name) for name in ("file", "plane", "label")), strict=True)
+def _population(table: pd.DataFrame, without_border: bool) -> tuple[np.ndarray, ...]:
+    """Each row's class, the rows that may be drawn, and the rows that the user has annotated."""
+    names, tracks = final_classes(table), track_numbers(table)
+    is_counted = counted_rows(table, without_border=without_border) & (names != "")
+    is_example = np.isin(tracks, tracks[text_column(table, "annotated") != ""])
+    return names, np.flatnonzero(is_counted & ~is_example), np.flatnonzero(is_counted & is_example)
+
+
+def _keys(table: pd.DataFrame) -> pd.DataFrame:
+    """Text that tells each row from all others."""
+    for columns in (KEY, [*KEY, "centroid_row", "centroid_column"]):
+        keys = pd.DataFrame({name: text_column(table, name) for name in columns})
+        if not keys.duplicated().any():
+            return keys
+    raise ValueError(
+        "Several rows of the table have the same file, plane and label. Give each image's rows "
+        'its name in a column "file".'
+    )
+
+
+def _checksums(
+    keys: pd.DataFrame, names: np.ndarray, pool: np.ndarray, examples: np.ndarray
+) -> dict[str, int]:
+    """Sums, so that they hold in any order of the rows and when two classes are merged."""
+    rows = np.concatenate([pool, examples])
+    texts = ("\n".join(key).encode() for key in keys.iloc[rows].itertuples(False, None))
+    # CRC is linear, so sums of it collide for similar keys. Its square does not.
+    hashes = pd.Series([zlib.crc32(text) ** 2 % (2**31 - 1) for text in texts], dtype=int)
+    return {name: int(total) for name, total in hashes.groupby(names[rows]).sum().items()}

@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.classifier.class_map import without_overlaps
+from mldcbp.core.schema import KEY, NO_REGIONS, final_classes, is_area_table, text_column
 
 #: The class in a summary of what the model could not classify. It has no share.
 NO_CLASS = "(no class)"
-#: The note of the one row that a batch gives an image without objects.
-NO_REGIONS = "no regions"
-_SIZES = "area", "area_um2", "volume", "volume_um3"
-#: What is added up. The first is what counts towards the shares.
-_AMOUNTS = "counted", "count", *_SIZES
+#: Rows that differ in one of these columns are never added up.
+STRATA = ["frame", "within"]
+_IMAGE = ["group", "file", *STRATA]
+_SIZES = ["area", "area_um2", "volume", "volume_um3"]
+_UNKNOWN = [f"unknown_{name}" for name in _SIZES]
+#: `weight` is what a row adds to its class's share.
+_AMOUNTS = ["weight", "count", *_SIZES, *_UNKNOWN]
+_NO_FRAME, _TABLES_AT_ONCE = -1, 256
 
 
 class Summary:
@@ -30,82 +34,69 @@ class Summary:
 
     def __init__(self, classes: Iterable[Any] = (), *, without_border: bool = False) -> None:
         self.without_border = without_border
-        self._classes = dict.fromkeys(map(str, classes))
-        self._images: dict[tuple[str, str], dict[str, np.ndarray]] = {}
-        self._are_whole = False
+        self._classes = list(dict.fromkeys(map(str, classes)))
+        self._pending: list[pd.DataFrame] = []
+        self._sums: list[pd.DataFrame] = []
+        self._of_maps = self._of_whole_images = False
 
     def add(self, table: pd.DataFrame) -> None:
-        """Add predictions for objects or whole images, or the areas of a map."""
-        table = without_overlaps(table)
-        # A batch gives an image that has no objects, or that failed, one row with only a note.
-        is_note = np.zeros(len(table), bool)
-        if (column := "label" if "predicted" in table else "class") in table:
-            is_note = text_column(table, column) == ""
-        has_failed = is_note & (text_column(table, "note") != NO_REGIONS)
-        table, is_note = table[~has_failed], is_note[~has_failed]
-        images = text_column(table, "group"), text_column(table, "file")
-        is_map = "predicted" not in table
-        self._are_whole = not is_map and "label" not in table
-        names = text_column(table, "class" if is_map else "predicted")
-        sizes = table.rename(columns={"pixels": "area"}).reindex(columns=_SIZES)
-        sizes = sizes.where(sizes != "").to_numpy(float)  # as a saved table gives an empty column
-        if is_map:  # its background has an area, but no share
-            counts = sizes[:, 0] * table["share"].notna(), np.full(len(table), np.nan)
-        else:
-            counts = names != "", np.ones(len(table))
-        amounts = np.column_stack([*counts, sizes])
-        kept = counted_rows(table, without_border=self.without_border) & ~is_note
-        for group, file, name, amount, keep in zip(*images, names, amounts, kept, strict=True):
-            own = self._images.setdefault((group, file), {})
-            if keep:
-                own[name] = own.get(name, 0) + amount
-
-    def clear(self) -> None:
-        self._images.clear()
+        """Add all rows of some images: objects, whole images, or the areas of maps."""
+        self._of_maps = is_area_table(table)
+        self._of_whole_images = not self._of_maps and "label" not in table
+        self._pending.append(table)
+        if len(self._pending) >= _TABLES_AT_ONCE or len(table) > _TABLES_AT_ONCE:
+            self._add_pending()
 
     def table(self) -> pd.DataFrame:
         """See `summarise`."""
-        found = {name for own in self._images.values() for name in own}
+        self._add_pending()
+        sums = pd.concat(self._sums).groupby([*_IMAGE, "class"], sort=False, as_index=False).sum()
+        found = set(sums["class"][sums["count"] > 0])
         names = [*self._classes, *sorted(found - {*self._classes, ""}), *found & {""}]
-        amounts = np.zeros((len(self._images), len(names), len(_AMOUNTS)))
-        for row, own in zip(amounts, self._images.values(), strict=True):
-            for place, name in enumerate(names):
-                row[place] = own.get(name, 0)
-        unknown = np.isnan(amounts)
-        is_known = ((amounts != 0) & ~unknown).any(axis=(0, 1))
-        # No pixel size, no area in µm²: not even for a class that is absent.
-        amounts = np.where(unknown.any(axis=1, keepdims=True), np.nan, amounts)
+        images = sums[_IMAGE].drop_duplicates().assign(images=1)
+        if images.empty:
+            images = pd.DataFrame([("", "", _NO_FRAME, "", 0)], columns=images.columns)
+        rows = images.merge(pd.DataFrame({"class": pd.Series(names, dtype=str)}), how="cross")
+        rows = rows.merge(sums, how="left").fillna(0)
 
-        keys = [("image", *key) for key in self._images]
-        parts = [] if self._are_whole else list(zip(keys, amounts[:, None], strict=True))
-        groups = pd.Series([group for group, _ in self._images], dtype=object)
-        if (groups != "").any():
-            members = groups.groupby(groups, sort=False).indices
-            parts += [(("group", group, ""), amounts[rows]) for group, rows in members.items()]
-        parts.append((("all", "", ""), amounts))
+        levels = {"image": _IMAGE, "group": ["group", *STRATA], "all": STRATA}
+        if self._of_whole_images or not images["images"].any():
+            del levels["image"]
+        if (images["group"] == "").all():
+            del levels["group"]
+        parts = [_totals(rows, keys).assign(level=level) for level, keys in levels.items()]
+        table = pd.concat(parts, ignore_index=True)
+        table = table.reindex(columns=list(dict.fromkeys([*_IMAGE, *table])))
+        table[["group", "file"]] = table[["group", "file"]].astype(object).fillna("").astype(str)
 
-        columns = ["level", "group", "file", "images", "class"]
-        rows = [(*key, len(part), name or NO_CLASS) for key, part in parts for name in names]
-        totals = np.array([part.sum(axis=0) for _, part in parts])
-        with np.errstate(invalid="ignore"):
-            shares = totals[..., 0] / totals[..., 0].sum(axis=1, keepdims=True)
-        has_no_share = (totals[-1, :, 0] == 0) & (totals[-1, :, 1:] > 0).any(axis=1)
-        shares[:, has_no_share] = np.nan
-        figures = dict(zip(_AMOUNTS, totals.reshape(-1, len(_AMOUNTS)).T, strict=True))
-        table = pd.DataFrame(rows, columns=columns)
-        if not unknown[..., 1].any():
-            table["count"] = figures["count"].astype(int)
-        table["share"] = shares.ravel()
-        for name, known in zip(_SIZES, is_known[2:], strict=True):
-            if known:
-                table[name] = figures[name] if "um" in name else pd.array(figures[name], "Int64")
-        return table
+        by_class = rows.groupby("class")[["weight", "area"]].sum()
+        has_no_share = (by_class["weight"] == 0) & (by_class["area"] > 0)
+        table.loc[table["class"].map(has_no_share) | (table["class"] == ""), "share"] = np.nan
+        table["class"] = table["class"].replace("", NO_CLASS)
+        table["frame"] = table["frame"].astype("Int64").mask(table["frame"] == _NO_FRAME)
+        strata = [name for name in STRATA if images[name].nunique() > 1]
+        counts = [] if self._of_maps else ["count"]
+        sizes = [name for name in _SIZES if rows[name].any()]
+        types = {"count": int, "area": "Int64", "volume": "Int64"}
+        table = table.round(dict.fromkeys(types, 0)).astype(types)
+        return table[
+            ["level", "group", "file", *strata, "images", "class", *counts, "share", *sizes]
+        ]
+
+    def _add_pending(self) -> None:
+        if self._pending:
+            table = pd.concat(self._pending, ignore_index=True)
+            rows = _amounts(without_overlaps(table), self.without_border)
+            self._sums.append(rows.groupby([*_IMAGE, "class"], sort=False, as_index=False).sum())
+            self._pending.clear()
 
 
 def summarise(
     table: pd.DataFrame, classes: Iterable[Any] = (), *, without_border: bool = False
 ) -> pd.DataFrame:
-    """Count the predicted classes of a result table, per image, per group and in all.
+    """Count the classes of a result table, per image, per group and in all.
+
+    An object counts under the class that the user gave it, and else under the predicted one.
 
     Parameters
     ----------
@@ -120,9 +111,11 @@ def summarise(
     -------
     DataFrame
         A row for each class at each `level`: "image" (unless whole images were classified),
-        "group" (if there are groups) and "all". The planes of a stack are added up. `share` is of
-        the classified objects, or for a map of its area. `area`, `area_um2`, `volume` and
-        `volume_um3` are totals, given where they are known.
+        "group" (if there are groups) and "all". `share` is of the classified objects, or for a
+        map of its area. `area`, `area_um2`, `volume` and `volume_um3` are totals, given where
+        they are known. A track counts once, at its mean size. Time points without tracks have
+        rows of their own, told apart by `frame`. So have maps that were confined to regions, if
+        others were not; they are told apart by `within`.
 
     Examples
     --------
@@ -135,14 +128,69 @@ def summarise(
     return summary.table()
 
 
+def describe_strata(summary: pd.DataFrame) -> np.ndarray:
+    """What to add to the name of each row's image or group, such as ", frame 3"."""
+    frames, within = (text_column(summary, name) for name in STRATA)
+    return np.where(frames != "", ", frame " + frames, "") + np.where(within, ", " + within, "")
+
+
 def counted_rows(table: pd.DataFrame, *, without_border: bool) -> np.ndarray:
-    if without_border and "touches_border" in table:
-        return ~table["touches_border"].isin([True, "True"]).to_numpy()
-    return np.ones(len(table), bool)
+    """Which rows count as an object. Of a track, only the first does."""
+    is_counted = ~(without_border & (text_column(table, "touches_border") == "True"))
+    tracks = track_numbers(table)
+    is_counted[is_counted] = ~pd.Series(tracks[is_counted]).duplicated()
+    return np.asarray(is_counted)
 
 
-def text_column(table: pd.DataFrame, column: str) -> np.ndarray:
-    """A column as text, which is empty where the column or a value is missing."""
-    if column not in table:
-        return np.full(len(table), "", object)
-    return np.where(table[column].isna(), "", table[column].astype(str).to_numpy(object))
+def track_numbers(table: pd.DataFrame) -> np.ndarray:
+    """A number for each row, which only the rows of one track share."""
+    numbers = np.arange(len(table))
+    is_tracked = text_column(table, "track") != ""
+    if is_tracked.any():
+        tracked = table[is_tracked]
+        if tracked.filter(KEY).duplicated().any():
+            raise ValueError(
+                "The table has the tracks of several images, and does not say which is which. "
+                'Give each image\'s rows its name in a column "file".'
+            )
+        by_track = tracked.groupby(list(tracked.filter(["file", "track"])), sort=False)
+        numbers[is_tracked] = -1 - by_track.ngroup()
+    return numbers
+
+
+def _amounts(table: pd.DataFrame, without_border: bool) -> pd.DataFrame:
+    """What each row adds to its image and class. An image that failed is left out."""
+    is_map, names = is_area_table(table), final_classes(table)
+    has_results = names != ""
+    if "label" in table:
+        has_results = text_column(table, "label") != ""
+    is_counted = has_results & counted_rows(table, without_border=without_border)
+    sizes = table.rename(columns={"pixels": "area"}).reindex(columns=[*_SIZES, "frame", "share"])
+    sizes = sizes.apply(pd.to_numeric, errors="coerce").astype(float).reset_index(drop=True)
+    tracks = track_numbers(table)
+    frames = sizes.pop("frame").where(tracks >= 0)
+    # The background of a map has an area, but no share.
+    weights = sizes["area"] * sizes.pop("share").notna() if is_map else names != ""
+    if (tracks < 0).any():
+        is_cut = without_border & (text_column(table, "touches_border") == "True")
+        sizes = sizes.mask(pd.Series(is_cut), axis=0).groupby(tracks).transform("mean")
+    amounts = sizes[_SIZES].join(sizes[_SIZES].isna().add_prefix("unknown_"))
+    amounts = amounts.assign(weight=weights, count=1)[_AMOUNTS].astype(float).fillna(0)
+    rows = amounts.mul(is_counted, axis=0).assign(
+        group=text_column(table, "group"),
+        file=text_column(table, "file"),
+        frame=frames.fillna(_NO_FRAME).astype(int),
+        within=np.where(text_column(table, "region") != "", "regions", "whole images"),
+        **{"class": names},
+    )
+    rows = rows.astype(dict.fromkeys(["group", "file", "within", "class"], str))
+    return rows[has_results | (text_column(table, "note") == NO_REGIONS)]
+
+
+def _totals(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Add up the images that agree in `keys`. A size that one of them lacks is not known."""
+    totals = rows.groupby([*keys, "class"], sort=False, as_index=False)[["images", *_AMOUNTS]].sum()
+    of_all_classes = totals.groupby(keys, sort=False)[["weight", *_UNKNOWN]].transform("sum")
+    totals["share"] = totals["weight"] / of_all_classes["weight"]
+    totals[_SIZES] = totals[_SIZES].mask(of_all_classes[_UNKNOWN].to_numpy() > 0)
+    return totals

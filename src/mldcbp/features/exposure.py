@@ -4,6 +4,7 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from mldcbp.core.image import Exposure, Image, PlaneIndex, is_lazy
 from mldcbp.core.outlines import Box
@@ -16,10 +17,6 @@ _PATCHES, _PATCH_SIDE = 8, 128
 # In a larger plane the patches might all miss the tissue, and an overview says where to look.
 _GUIDED_PIXELS, _MOST_OVERVIEW_PIXELS = 2**24, 2**26
 
-# A live preview asks again at every stroke. Dask's names stand for unchanging contents.
-_remembered: dict[Any, Exposure] = {}
-_lock = Lock()
-
 
 def plane_exposure(image: Image, index: PlaneIndex, shape: Shape) -> Exposure:
     """The level and the spread of each channel, in a plane that is resampled to `shape`.
@@ -29,20 +26,21 @@ def plane_exposure(image: Image, index: PlaneIndex, shape: Shape) -> Exposure:
     """
     if image.exposure:
         return image.exposure
-    level = nearest_level(image, shape)
-    key = (level.name, index, shape) if is_lazy(level) else None
-    if found := _remembered.get(key):
-        return found
+    is_in_memory = not is_lazy(nearest_level(image, shape))
+    return (_measure.__wrapped__ if is_in_memory else _measure)(image, index, shape)
+
+
+def _lazy_key(image: Image, index: PlaneIndex, shape: Shape) -> Any:
+    return nearest_level(image, shape).name, index, shape
+
+
+@cached(LRUCache(256), key=_lazy_key, lock=Lock())  # a live preview asks again at every stroke
+def _measure(image: Image, index: PlaneIndex, shape: Shape) -> Exposure:
+    plane = nearest_level(image, shape)[index]
     boxes = _patches(image, index, shape)
-    jobs = ((window_of(level[index], shape, box),) for box in boxes)
+    jobs = ((window_of(plane, shape, box),) for box in boxes)
     samples = np.concatenate(list(run_jobs(_sample, jobs, len(boxes))), axis=2)
-    found = tuple(_weighted_moments(*channel) for channel in samples)
-    with _lock:
-        if key:
-            _remembered[key] = found
-        if len(_remembered) > 256:
-            del _remembered[next(iter(_remembered))]
-    return found
+    return tuple(_weighted_moments(*channel) for channel in samples)
 
 
 def _patches(image: Image, index: PlaneIndex, shape: Shape) -> list[Box]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.image import Image, check_size, is_lazy
+from mldcbp.core.image import Image, check_size, is_lazy, missing_pixels
 from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, free_threads, run_jobs
 from mldcbp.core.regions import Frame
@@ -131,10 +131,18 @@ def _measure(
     corner = tile.window[0].start, tile.window[1].start
     wanted = list(compress(families, asked))
     patch = Patch(pixels, labels, ids, tile.core, corner, wanted, statistics)
-    return [
+    features = [
         family.measure(patch) if is_asked else np.zeros((len(ids), family.width), np.float32)
         for family, is_asked in zip(families, asked, strict=True)
     ]
+    if labels is not None and (missing := missing_pixels(pixels)).any():
+        # What is left of an object's shape and surroundings must not give it a class.
+        owners = patch.owners[tile.core].ravel() + 1
+        areas = np.bincount(owners, minlength=len(ids) + 1)
+        lost = np.bincount(owners, missing.any(axis=0)[tile.core].ravel(), len(ids) + 1)
+        is_kept = (2 * lost <= areas)[1:, None]
+        features = [values * is_kept for values in features]
+    return features
 
 
 def _joined(

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.core.atomic import PathLike, replacing
-from mldcbp.core.image import PlaneIndex
 from mldcbp.io.refusals import existing
 
 #: Where a row ends in the file, and its cells.
@@ -95,20 +94,6 @@ def read_table(path: PathLike) -> pd.DataFrame:
     return pd.DataFrame(columns).set_axis([unmark(name) for name in header], axis="columns")
 
 
-def parse_plane(cell: Any) -> int | PlaneIndex | None:
-    """A table's plane as `predict_regions` gives it: a number, or a tuple beyond 3D."""
-    text = str(cell)
-    if pd.isna(cell) or not text:
-        return None
-    if match := re.fullmatch(r"(\d+)([.,]00?)?", text):
-        return int(match[1])
-    if re.fullmatch(r"\(\d+(, ?\d+)+\)", text):
-        return tuple(map(int, re.findall(r"\d+", text)))
-    raise ValueError(
-        f"The table has the plane {text!r}. Give a number from 0, or several as in (0, 2)."
-    )
-
-
 def read_text(path: Path) -> str:
     try:
         return path.read_bytes().decode("utf-8-sig")
@@ -164,9 +149,12 @@ def _format_cell(value: Any) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _parse_column(cells: list[str]) -> list[Any]:
+def _parse_column(cells: list[str]) -> Any:
     if all(map(_INTEGER.fullmatch, cells)):
         return [int(cell) for cell in cells]
+    if any(cells) and all(map(_INTEGER.fullmatch, filter(None, cells))):
+        numbers = [int(cell) if cell else None for cell in cells]
+        return pd.array(numbers, "UInt64" if max(filter(None, [1, *numbers])) >= 2**63 else "Int64")
     if any(cells) and all(map(_NUMBER.fullmatch, cells)):
         return [float(cell or "nan") for cell in cells]
     if set(cells) <= {"True", "False"}:

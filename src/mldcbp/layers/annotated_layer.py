@@ -1,19 +1,21 @@
 """The layers that show one image of the project, and what changes in them mean for it."""
 
+import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from napari.layers import Labels, Layer, Shapes
 
 from mldcbp.classifier.examples import MAX_CLASSES
-from mldcbp.core.image import Image, PlaneIndex, is_lazy
-from mldcbp.core.outlines import Outline
+from mldcbp.core.image import Image, PlaneIndex
 from mldcbp.core.regions import Regions
+from mldcbp.datasets.own_regions import OwnRegions
+from mldcbp.datasets.source import Content, RegionSource
 from mldcbp.layers import features_table, strokes
 from mldcbp.layers.geometry import labels_on, lay_on, shape_outlines
 from mldcbp.layers.layer_image import LayerImage, finest
@@ -23,19 +25,35 @@ from mldcbp.project.project import Project
 
 #: Arrays change in place, often with no event. Up to this size, every click looks for that.
 _ALWAYS_CHECKED_BYTES = 2**23
-#: In a Labels layer's metadata: the checksum that it had, and the file or finder that it is from.
+#: In a regions layer's metadata: its `Origin`.
 ORIGIN = "mldcbp_origin"
 #: In a layer's metadata: how often it has been edited, which is all we know of a lazy array.
 _EDITS = "mldcbp_edits"
+
+
+class Origin(NamedTuple):
+    """Where the regions of a layer came from."""
+
+    #: As a table's column `origin` gives it.
+    name: str
+    #: What gives the same regions for the entry with this id, while the layer is not edited.
+    source: RegionSource = None
+    entry: str = ""
+    #: The checksum that the layer had when it was first read.
+    checksum: object = None
 
 
 class AnnotatedLayer:
     """Passes on what the user does in the layers. Nothing is lost if any of them goes."""
 
     def __init__(self, source: LayerImage, entry: ImageEntry, project: Project) -> None:
-        self.source, self.entry, self._project = source, entry, project
+        self.source = source
+        self.entry = entry
+        self._project = project
         self.regions: Labels | Shapes | None = None
         self.strokes: Labels | None = None
+        #: The regions that its map is confined to.
+        self.within: Labels | Shapes | None = None
         #: While this is set, changes to the layers are our own.
         self.is_writing = False
         #: How often the image has been moved, scaled or turned.
@@ -48,7 +66,15 @@ class AnnotatedLayer:
     @property
     def layer(self) -> Any:
         """The one in which the user gives classes."""
-        return {Kind.REGION: self.regions, Kind.STROKE: self.strokes}.get(self.entry.kind)
+        return self.layer_for(self._project.kind)
+
+    @property
+    def layers(self) -> list[Any]:
+        """All that are in use, apart from those of the image."""
+        return [one for one in (self.regions, self.strokes, self.within) if one is not None]
+
+    def layer_for(self, kind: Kind) -> Any:
+        return {Kind.REGION: self.regions, Kind.STROKE: self.strokes}.get(kind)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -58,7 +84,7 @@ class AnnotatedLayer:
         finally:
             self.is_writing = before
 
-    def doubt(self, layer: Layer) -> None:
+    def invalidate_checksum(self, layer: Layer) -> None:
         """A layer has said that its data is changing."""
         self._checksums.pop(layer, None)
         layer.metadata[_EDITS] = layer.metadata.get(_EDITS, 0) + 1
@@ -67,27 +93,32 @@ class AnnotatedLayer:
         """The layers were made from the entry, so its measurements and results still hold."""
         self._seen["image"] = self._look(verify=True)
 
-    def use_regions(self, layer: Labels | Shapes, shown: PlaneIndex) -> None:
+    def use_regions(self, layer: Labels | Shapes | None, *, confining: bool = False) -> None:
         if isinstance(layer, Labels):
             labels_on(layer, self.source)  # refuses labels that do not fit
             lay_on(layer, self.source)
-        self.regions = layer
-        self.sync(shown)
+        if confining:
+            self.within = layer
+            self.entry.within = self.entry.within if layer else None
+            self._seen.pop("within", None)
+        else:
+            self.regions = layer
 
     def use_strokes(self, layer: Labels) -> None:
         """The strokes of an earlier layer stay, since the user has not erased them."""
         if layer is self.strokes:
             return
-        classes, ours = self._project.classes, strokes.is_our_strokes(layer)
-        found = strokes.read_strokes(layer, self.source, set(classes.names()))
+        classes, ours = self._project.tissue.classes, strokes.is_our_strokes(layer)
+        names = features_table.take_edits(layer) if ours else features_table.value_names(layer)
+        found = strokes.read_strokes(layer, self.source, {*classes.names(), *names})
         with self._project.step():
-            if ours:  # its table names its values, which other classes may have taken
-                names = sorted(features_table.take_edits(layer).items())
-                values = {old: classes.named(name, old).value for old, name in names if name}
-                found = [replace(s, value=values.get(s.value, s.value)) for s in found]
+            # Other classes may have taken the values that the layer has names for.
+            values = {old: classes.named(n, old).value for old, n in sorted(names.items()) if n}
             self.strokes, self._painted = layer, []
-            self._take_strokes(found)
+            self._take_strokes([replace(s, value=values.get(s.value, s.value)) for s in found])
         self._seen["strokes"] = self._checksum(layer, verify=True)
+        if not ours and any(old != new for old, new in values.items()):
+            self.strokes = None  # its values are not the classes', so it cannot be painted in
         self._painted = [] if ours else self._painted
         self.show_strokes()
 
@@ -95,19 +126,28 @@ class AnnotatedLayer:
         """Bring the entry up to date. Without `verify`, large arrays are taken at their word."""
         if self.is_writing:
             return
+        project, entry = self._project, self.entry
         changed = self._sync_image(verify)
-        if self.regions is not None and (self.entry.kind is Kind.REGION or self.entry.confined):
+        # A layer that does not fit stops only the job that needs it.
+        with nullcontext() if project.kind is Kind.REGION else suppress(ValueError):
             changed = self._sync_regions(verify) or changed
+        with nullcontext() if project.kind is Kind.STROKE else suppress(ValueError):
+            if self.within is not None and (read := self._read("within", self.within, verify)):
+                entry.within, changed = read[0], True
         if self.strokes is not None and self._is_new(
             "strokes", self._checksum(self.strokes, verify)
         ):
-            known = set(self._project.classes.names())
+            known = set(project.tissue.classes.names())
             self._take_strokes(strokes.read_strokes(self.strokes, self.source, known))
             self._seen["strokes"] = self._checksum(self.strokes, verify=False)
-        if self.entry is self._project.current or self.entry.kind is Kind.IMAGE:
-            self._take_classes(shown)
+        if self.regions is None and self.strokes is None:
+            self._take_image_class(shown)
+        elif self.regions is not None and entry is project.current:
+            is_first = features_table.is_new(self.regions)
+            edits = features_table.take_edits(self.regions)
+            self._take_classes(Kind.REGION, edits, shown, everywhere=is_first)
         if changed:
-            self._project.note_edit()
+            project.note_edit()
 
     def show_strokes(self) -> None:
         """Redraw our own layer after an undo, or when strokes have come or gone in another way."""
@@ -120,39 +160,35 @@ class AnnotatedLayer:
 
     def has_other_pixels(self) -> bool:
         """Whether the layer now holds another image, rather than this one filtered or rescaled."""
-        old, new = self.entry.content.image, self.source.image()
+        old, new = self.entry.image, self.source.image()
         return old is not None and (old.shape != new.shape or not _resembles(old, new))
 
     def reread(self, shown: PlaneIndex, **reading: Any) -> None:
         """Change how the image is read. Examples stay put if an axis changes its meaning."""
-        before, entry = self.source.axes[:-2], self.entry
-        position = dict(zip(before, shown, strict=True))
+        before = self.source.axes[:-2]
         vars(self.source).update(reading, undecided=False)
         if (after := self.source.axes[:-2]) != before:
-
-            def moved(annotation: Annotation) -> Annotation:
-                at = position | dict(zip(before, annotation.plane, strict=True))
-                plane = tuple(at.get(axis, 0) for axis in after)
-                return replace(annotation, outline=Outline(annotation.outline.rings, plane))
-
-            entry.annotations = tuple({a.id: a for a in map(moved, entry.annotations)}.values())
-            entry.crops, self._painted = (), []
+            self.entry.move_planes(before, after, shown)
+            self._painted = []
             self._project.history.clear()
             if strokes.is_our_strokes(self.strokes):
                 self.strokes = None
 
     def _sync_image(self, verify: bool) -> bool:
-        source, entry = self.source, self.entry
-        entry.name = entry.name if entry.is_listed else source.name
+        layers, entry = self.source, self.entry
+        if not entry.is_listed:
+            entry.source = replace(entry.source, file=layers.file)
         if not self._is_new("image", look := self._look(verify)):
             return False
-        image, old, reading = source.image(), entry.content.regions, source.reading()
-        fits = old is not None and old.shape == image.shape
-        regions = Regions.of(old.source, image, tracks=reading.tracks) if old and fits else None
-        files = replace(source.files(), regions=entry.content.files.regions)
-        entry.content = entry.content.changed(
-            image=image, regions=regions, reading=reading, files=files
-        )
+        image, old = layers.image(), entry.source
+        kept = {"by_plane": old.reading.by_plane, "channel_names": old.reading.channel_names}
+        reading = replace(layers.reading(), **kept)  # type: ignore[arg-type]
+        source = replace(old, paths=layers.paths, series=layers.series, reading=reading)
+        regions = None
+        if entry.regions and entry.regions.shape == image.shape:
+            regions = source.lay_on(image, entry.regions.source)
+        content = Content(image, regions, stamps=source.stamps())
+        entry.source = replace(source, revision=uuid.uuid4().hex, content=content)
         self._seen["image"] = look
         return bool(entry.annotations)
 
@@ -161,50 +197,70 @@ class AnnotatedLayer:
         return self.source.reading(), self.source.undecided, checksums
 
     def _sync_regions(self, verify: bool) -> bool:
-        layer, entry = self.regions, self.entry
-        assert layer is not None
-        checksum, mapping = self._checksum(layer, verify), self.source.mapping_from(layer)
-        look = layer, checksum, self.source.shape, [part.round(4).tolist() for part in mapping]
-        if not self._is_new("regions", look) and entry.content.regions is not None:
+        entry, layer = self.entry, self.regions
+        if entry.regions is None:
+            self._seen.pop("regions", None)
+        if layer is None or not (read := self._read("regions", layer, verify)):
             return False
         if isinstance(layer, Shapes):
             if not features_table.is_new(layer) and self._seen.get("shapes") is layer:
                 features_table.follow_shapes(layer)
             self._seen["shapes"] = layer
-            entry.content = entry.content.with_regions(shape_outlines(layer, self.source))
-        else:
-            labels = labels_on(layer, self.source)
-            then, path, by_finder = layer.metadata.get(ORIGIN, (None, None, False))
-            if is_lazy(labels) and then is None and layer.source.path:
-                then, path = checksum, Path(layer.source.path)
-            origin = {"path": path, "by_finder": by_finder} if then == checksum else {}
-            # A copy, because napari paints in place while a worker may be measuring.
-            entry.content = entry.content.with_regions(labels.copy(), **origin)
-        entry.stored_regions, self._seen["regions"] = None, look
-        return bool(entry.annotations or entry.in_results)
+        origin, labels = read
+        source = entry.source.with_regions(origin)
+        assert source.content is not None and source.content.image is not None
+        regions = source.lay_on(source.content.image, labels)
+        content = replace(source.content, regions=regions, stamps=source.stamps())
+        entry.source = replace(source, content=content)
+        return bool(entry.annotations or entry.kinds)
+
+    def _read(
+        self, role: str, layer: Labels | Shapes, verify: bool
+    ) -> tuple[RegionSource, Any] | None:
+        """Where a layer's regions are from, and its labels or outlines, if they have changed."""
+        checksum = self._checksum(layer, verify)
+        matrix, offset = (part.round(4) for part in self.source.mapping_from(layer))
+        look = layer, checksum, self.source.shape, matrix.tolist(), offset.tolist()
+        if not self._is_new(role, look):
+            return None
+        if isinstance(layer, Shapes):
+            labels: Any = shape_outlines(layer, self.source)
+            checksum = checksum, matrix[-2:, -2:].tolist(), offset[-2:].tolist()
+        else:  # a copy, because napari paints in place while a worker may be measuring
+            labels = labels_on(layer, self.source).copy()
+        origin = layer.metadata.get(ORIGIN) or _first_origin(layer, self.entry)
+        if origin.checksum is None:
+            origin = layer.metadata[ORIGIN] = origin._replace(checksum=checksum)
+        self._seen[role] = look
+        is_edited = origin.checksum != checksum
+        if origin.source and origin.entry == self.entry.id and not is_edited:
+            return origin.source, labels
+        is_edited |= isinstance(origin.source, OwnRegions) and origin.source.edited
+        return OwnRegions.of(
+            labels, origin.name, edited=is_edited and origin.name != "drawn"
+        ), labels
 
     def _take_strokes(self, found: list[Annotation]) -> None:
         with self._project.step():
             for stroke in found:
-                self._project.classes.valued(stroke.value)
+                self._project.tissue.classes.valued(stroke.value)
             self._project.exchange(self.entry, self._painted, found)
             ids = {stroke.id for stroke in found}
             self._painted = [stroke for stroke in self.entry.annotations if stroke.id in ids]
 
-    def _take_classes(self, shown: PlaneIndex) -> None:
-        """From the regions' column "class", or from the image's metadata."""
-        kind, layer = self.entry.kind, self.source.layer
-        edits: dict[int, str | None]
-        if kind is Kind.IMAGE:
-            name = layer.metadata.get("class")
-            is_first = "mldcbp_class" not in layer.metadata
-            is_new = name is not None and name != layer.metadata.get("mldcbp_class")
-            edits, layer.metadata["mldcbp_class"] = {1: str(name)} if is_new else {}, name
-        elif kind is Kind.REGION and self.regions is not None:
-            is_first = features_table.is_new(self.regions)
-            edits = features_table.take_edits(self.regions)
-        else:
-            return
+    def _take_image_class(self, shown: PlaneIndex) -> None:
+        """From the image's metadata."""
+        metadata, project = self.source.layer.metadata, self._project
+        name, is_first = metadata.get("class"), "mldcbp_class" not in metadata
+        if name is not None and name != metadata.get("mldcbp_class"):
+            metadata["mldcbp_class"] = name
+            if project.current is None and not project.example_counts():
+                project.set_kind(Kind.IMAGE)
+            self._take_classes(Kind.IMAGE, {1: str(name)}, shown, everywhere=is_first)
+
+    def _take_classes(
+        self, kind: Kind, edits: Mapping[int, str | None], shown: PlaneIndex, *, everywhere: bool
+    ) -> None:
         if len(set(edits.values())) > MAX_CLASSES:
             raise ValueError(
                 f'The column "class" has over {MAX_CLASSES} values, too many for classes, so it '
@@ -212,11 +268,11 @@ class AnnotatedLayer:
             )
         regions = self.entry.regions_of_kind(kind)
         if edits and regions:
-            values = {}
+            values, classes = {}, self._project.objects.classes
             with self._project.step():
-                for plane, label in _places(regions, list(edits), shown, everywhere=is_first):
+                for plane, label in _places(regions, list(edits), shown, everywhere=everywhere):
                     name = edits[label]
-                    values[plane, label] = self._project.classes.named(name).value if name else None
+                    values[plane, label] = classes.named(name).value if name else None
                 self._project.annotate(self.entry, kind, values)
 
     def _is_new(self, what: str, look: object) -> bool:
@@ -240,6 +296,14 @@ def checksum_of(layer: Layer) -> object:
     if not all(isinstance(array, np.ndarray) for array in arrays):
         return id(arrays[0]), layer.metadata.get(_EDITS, 0)
     return [(a.shape, a.dtype, zlib.crc32(np.ascontiguousarray(a).data)) for a in arrays]
+
+
+def _first_origin(layer: Labels | Shapes, entry: ImageEntry) -> Origin:
+    """Of a layer that the user has added. Only a lazy one is left to its file."""
+    if not (path := layer.source.path):
+        return Origin("drawn" if isinstance(layer, Shapes) else "layer")
+    is_in_memory = isinstance(layer, Shapes) or isinstance(finest(layer), np.ndarray)
+    return Origin("file", None if is_in_memory else Path(path), entry.id)
 
 
 def _places(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from napari.layers import Image, Labels, Layer, Shapes
 
+from mldcbp.core.resampling import working_downsample
 from mldcbp.datasets.names import stem_of
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.geometry import labels_on
@@ -45,15 +46,17 @@ def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]
 
 def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: bool) -> Target:
     """What was used with this image before; else a layer that was added along with it."""
-    entry, source = shown.entry, shown.source
-    in_use = entry.annotations or entry.in_results
-    is_complete = shown.layer is not None or entry.kind is not Kind.REGION
-    if in_use and is_complete and (to_classify or entry.kind is not Kind.STROKE):
-        return Target(entry.kind, shown.layer)
+    project, entry, source = images.project, shown.entry, shown.source
+    used = [kind for kind in (project.kind, *Kind) if kind in entry.kinds]
+    used = [project.kind] if entry.is_listed else used
+    for kind in used[:1]:
+        is_complete = shown.layer_for(kind) is not None or kind is not Kind.REGION
+        if is_complete and (to_classify or kind is not Kind.STROKE):
+            return Target(kind, shown.layer_for(kind))
     layers, pictures = images.user_layers(Image, Labels, Shapes), images.main_layers()
     after = layers[layers.index(source.layer) + 1 :]
     along = after[: next((n for n, layer in enumerate(after) if layer in pictures), None)]
-    stem = source.layer.name if not source.companions else stem_of(source.name)
+    stem = source.layer.name if not source.companions else stem_of(source.file)
     named = [
         own
         for own in layers
@@ -64,14 +67,12 @@ def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: boo
             return target
     if not to_classify or "class" in source.layer.metadata:
         return Target()
-    project = images.project
-    others = [own.kind for own in project.entries if own.of_kind(own.kind)]
-    usual = project.model and project.model.job_
     is_slide = source.layer.multiscale or (
         source.layer.rgb and len(pictures) == 1 and not entry.is_listed
     )
     first_guess = Kind.STROKE if is_slide else Kind.REGION
-    return Target(entry.kind if in_use else Kind(usual or (others[-1] if others else first_guess)))
+    is_under_way = project.model or any(other.annotations for other in project.entries)
+    return Target(used[0] if used else project.kind if is_under_way else first_guess)
 
 
 def target_for(layer: Layer, source: LayerImage, *, to_classify: bool) -> Target | None:
@@ -99,7 +100,13 @@ def may_hold_classes(layer: Layer, known: int) -> bool:
     )
 
 
-def describe_reading(source: LayerImage) -> str:
+def working_resolution(source: LayerImage, kind: Kind) -> float:
+    """How many of its pixels across make one that training measures."""
+    is_chosen = source.downsample or kind is not Kind.STROKE or not source.layer.multiscale
+    return (source.downsample or 1.0) if is_chosen else working_downsample(source.image())
+
+
+def describe_reading(source: LayerImage, kind: Kind) -> str:
     """How an image is read, in a few words."""
     if source.undecided:
         return "Channels or planes? Choose"
@@ -107,7 +114,7 @@ def describe_reading(source: LayerImage) -> str:
     own = 1 if source.channel_axis is None else layer.level_shapes[0][source.channel_axis]
     count = (3 if layer.rgb else own) * len(source.layers)
     colour = "grey" if count == 1 else "RGB" if layer.rgb and count == 3 else f"{count} channels"
-    downsample = source.reading().overrides["downsample"]
+    downsample = working_resolution(source, kind)
     parts = [f"{round(height / downsample)}×{round(width / downsample)}", colour]
     parts += [
         f"{n} {_AXIS_WORDS.get(a, 'planes')}" for n, a in zip(planes, source.letters, strict=True)
@@ -118,6 +125,6 @@ def describe_reading(source: LayerImage) -> str:
 
 
 def describe_resolution(source: LayerImage, downsample: float) -> str:
-    if source.pixel_size and source.reading().overrides["calibrated"]:
+    if source.pixel_size and source.reading().calibrated:
         return f"{source.pixel_size[1] * downsample:.3g} µm per pixel"
     return "full size" if downsample == 1 else f"1/{downsample:.3g} size"

@@ -41,7 +41,7 @@ def region_at(regions: Regions, pixel: np.ndarray) -> Place | None:
 
 def place_of(images: OpenImages, shown: AnnotatedLayer, key: int | tuple[int, ...]) -> Place:
     """A label alone means the plane that its shape is on, or else the plane shown."""
-    plane, regions = images.plane(shown), shown.entry.regions_of_kind(shown.entry.kind)
+    plane, regions = images.plane(shown), shown.entry.regions_of_kind(images.project.kind)
     if isinstance(key, tuple):
         given, stack = tuple(map(int, key[:-1])), shown.source.shape[:-2]
         if len(given) != len(stack) or not all(
@@ -57,18 +57,19 @@ def place_of(images: OpenImages, shown: AnnotatedLayer, key: int | tuple[int, ..
 def click(images: OpenImages, world: Any) -> None:
     """Give the region there the current class, or take it away if the region has it."""
     project, shown = images.project, images.current
-    if shown is None or (kind := shown.entry.kind) is Kind.STROKE:
+    if shown is None or (kind := project.kind) is Kind.STROKE:
         return
     if images.viewer.dims.ndisplay != 2:
         raise ValueError("Regions are annotated in the 2D view. Switch to it first.")
     shown.source.check_view(images.viewer)
+    units = images.viewer.layers.units
     if kind is Kind.IMAGE:
         seen = [images.get(layer) for layer in reversed(images.main_layers()) if layer.visible]
-        if (shown := next((one for one in seen if _is_inside(one, world)), None)) is None:
+        if (shown := next((one for one in seen if _is_inside(one, world, units)), None)) is None:
             return
         shown = images.choose(shown.source.layer, None, kind)
     images.sync(shown, verify=False)
-    entry, pixel = shown.entry, np.round(shown.source.pixel_at(world)).astype(int)
+    entry, pixel = shown.entry, np.round(shown.source.pixel_at(world, units)).astype(int)
     *plane, row, column = pixel.tolist()
     regions = entry.regions_of_kind(kind)
     place = regions and region_at(regions, pixel)
@@ -87,9 +88,9 @@ def click(images: OpenImages, world: Any) -> None:
 
 def take_classes(images: OpenImages, shown: AnnotatedLayer, layer: Layer) -> Steps[int]:
     """From points or paint on regions, or from shapes as strokes. Returns how many."""
-    project, entry = images.project, shown.entry
-    regions = entry.regions_of_kind(entry.kind)
-    if entry.kind is Kind.STROKE and isinstance(layer, Shapes):
+    project, entry, kind = images.project, shown.entry, images.project.kind
+    regions, names = entry.regions_of_kind(kind), {}
+    if kind is Kind.STROKE and isinstance(layer, Shapes):
         return _take_strokes(images, shown, layer)
     if regions is None or not isinstance(layer, Points | Labels):
         raise TypeError(f"Classes come from a Points or a Labels layer, not from {layer!r}.")
@@ -101,7 +102,8 @@ def take_classes(images: OpenImages, shown: AnnotatedLayer, layer: Layer) -> Ste
     else:
         paint = np.broadcast_to(labels_on(layer, shown.source), regions.shape)
         found = yield Task("Reading the paint", lambda progress: _painted(regions, paint, progress))
-        new = set(found.values()) - set(project.classes.names())
+        names = features_table.value_names(layer)
+        new = set(found.values()) - {*project.classes.names(), *names}
         if len(new) > MOST_NEW_CLASSES or (
             len(new) > 2 and len(set(found.values())) == len(found) > 3
         ):
@@ -113,16 +115,21 @@ def take_classes(images: OpenImages, shown: AnnotatedLayer, layer: Layer) -> Ste
         raise ValueError(
             f"Nothing in {layer.name!r} lies on a region. Mark some regions in it first."
         )
-    if entry.regions_of_kind(entry.kind) is not regions and entry.kind is Kind.REGION:
+    if entry.regions_of_kind(kind) is not regions and kind is Kind.REGION:
         raise ValueError("The regions changed meanwhile. Take the classes again.")
     with project.step():
-        choose = project.classes.named if isinstance(layer, Points) else project.classes.valued
-        project.annotate(entry, entry.kind, {place: choose(n).value for place, n in found.items()})
+        classes = project.objects.classes
+        choose = classes.named if isinstance(layer, Points) else classes.valued
+        chosen = {
+            given: classes.named(names[given], given) if given in names else choose(given)
+            for given in (sorted(set(found.values())) if names else dict.fromkeys(found.values()))
+        }
+        project.annotate(entry, kind, {place: chosen[n].value for place, n in found.items()})
     return len(found)
 
 
-def _is_inside(shown: AnnotatedLayer, world: Any) -> bool:
-    pixel = np.round(shown.source.pixel_at(world))
+def _is_inside(shown: AnnotatedLayer, world: Any, units: Any) -> bool:
+    pixel = np.round(shown.source.pixel_at(world, units))
     return bool(((pixel >= 0) & (pixel < shown.source.shape)).all())
 
 

@@ -13,6 +13,7 @@ from skimage.segmentation import find_boundaries
 
 from mldcbp.core.atomic import check_target, replacing
 from mldcbp.layers import samples
+from mldcbp.layers.docks import open_dock
 from mldcbp.layers.workspace import workspace
 
 
@@ -21,7 +22,7 @@ def show() -> None:
         raise ValueError('The window needs Qt. Install the "gui" extra, or pass --output FOLDER.')
     viewer = napari.Viewer(title="MLD-CBP demo")
     viewer.window.resize(1340, 700)
-    _, classifier = viewer.window.add_plugin_dock_widget("napari-mldcbp", "Classifier")
+    classifier = open_dock(viewer, "Classifier")
     viewer.open_sample("napari-mldcbp", "cells")
     workspace(viewer).choose("sample", "cells")
     classifier.train_button.click()

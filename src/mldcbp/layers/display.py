@@ -26,7 +26,11 @@ from mldcbp.project.annotations import Kind
 UNFAMILIAR = "unlike any example"
 _FILL = 0.45
 _FRAMES = (None, "frames")
-_OF_CLASSES = "examples", "predicted", "map"
+#: The kind of job that each result layer belongs to.
+_KINDS = dict.fromkeys(("examples", "predicted", "detached"), Kind.REGION)
+_KINDS |= dict.fromkeys(("map", "confidence"), Kind.STROKE)
+#: In a layer's metadata: it is hidden because another job is chosen.
+_OTHER_JOB = "mldcbp_other_job"
 
 
 class Display:
@@ -124,17 +128,17 @@ class Display:
             r: made for r, made in self._drawn.items() if r[0] is None or r[0] in present
         }
         for shown in self._images:
-            image = shown.entry.content.image
+            image = shown.entry.image
             if image is not None and image.shape == shown.source.shape:
                 with shown.writing(), suppress(ValueError):  # the next job says what does not fit
                     self._draw(shown)
         self._draw_frames()
 
     def _draw(self, shown: AnnotatedLayer) -> None:
-        source, entry, classes = shown.source, shown.entry, self._project.classes
+        source, entry, project = shown.source, shown.entry, self._project
         if self._needs(shown, "placement", shown.moves, shown.layer, self._speaks_for(shown)):
             self._follow_image(shown)
-        regions = entry.content.regions if entry.kind is Kind.REGION else None
+        regions = entry.regions
         if regions is None or shown.regions is None:
             for what in ("examples", "predicted"):
                 self._remove(shown, what)
@@ -153,10 +157,22 @@ class Display:
         self._draw_map(shown)
         if shown.strokes is not None:
             shown.show_strokes()
-            restyle(shown.strokes, classes, with_names=is_our_strokes(shown.strokes))
-        for what in _OF_CLASSES:
-            if isinstance(layer := self.layers.get((source.layer, what)), Labels):
-                restyle(layer, classes)
+            restyle(shown.strokes, project.tissue.classes, with_names=is_our_strokes(shown.strokes))
+            if is_our_strokes(shown.strokes):
+                self._show_in_own_job(shown.strokes, Kind.STROKE)
+        for what, kind in _KINDS.items():
+            if (layer := self.layers.get((source.layer, what))) is not None:
+                self._show_in_own_job(layer, kind)
+            if isinstance(layer, Labels):
+                restyle(layer, project.job(kind).classes)
+
+    def _show_in_own_job(self, layer: Any, kind: Kind) -> None:
+        """Two jobs' colours would be taken for each other. The user may still show both."""
+        is_other = kind is not self._project.kind
+        if is_other and _OTHER_JOB not in layer.metadata:
+            layer.metadata[_OTHER_JOB], layer.visible = layer.visible, False
+        elif not is_other and layer.metadata.pop(_OTHER_JOB, False):
+            layer.visible = True
 
     def _follow_image(self, shown: AnnotatedLayer) -> None:
         source, strokes = shown.source, shown.strokes
@@ -184,10 +200,10 @@ class Display:
 
     def _draw_objects(self, shown: AnnotatedLayer) -> None:
         entry, project = shown.entry, self._project
-        regions, tables = entry.content.regions, prediction.tables(project, entry)
+        regions, tables = entry.regions, prediction.tables(project, entry, Kind.REGION)
         assert regions is not None
         if self._needs(shown, "examples", regions, entry.annotations):
-            frames = {regions.frame_of(first) for first, _ in entry.on_objects()}
+            frames = {regions.frame_of(at) for at, _ in entry.on_objects()}
             values = {
                 frame: pd.Series(entry.class_values(Kind.REGION, frame[0])) for frame in frames
             }
@@ -195,7 +211,7 @@ class Display:
         if (tables or not self._keeps_old_results) and self._needs(
             shown, "predicted", regions, _Same(tables)
         ):
-            by_name = project.classes.values()
+            by_name = project.objects.classes.values()
             values = {
                 frame: table["predicted"].map(by_name).fillna(0).set_axis(table["label"])
                 for frame, table in tables.items()
@@ -206,9 +222,9 @@ class Display:
         self, shown: AnnotatedLayer, what: str, values: dict[Any, pd.Series], opacity: float
     ) -> None:
         """`values` has the class value of some labels, for some frames."""
-        source, classes, own = shown.source, self._project.classes, shown.regions
-        assert shown.entry.content.regions is not None and own is not None
-        labels, before = shown.entry.content.regions.source, self.layers.get((source.layer, what))
+        source, classes, own = shown.source, self._project.objects.classes, shown.regions
+        assert shown.entry.regions is not None and own is not None
+        labels, before = shown.entry.regions.source, self.layers.get((source.layer, what))
         if not values and before is None:
             return
         planes = {
@@ -234,26 +250,30 @@ class Display:
 
     def _draw_table(self, shown: AnnotatedLayer) -> None:
         own: Any = shown.regions
-        entry, tables = shown.entry, prediction.tables(self._project, shown.entry)
+        entry, tables = shown.entry, prediction.tables(self._project, shown.entry, Kind.REGION)
         if self._keeps_old_results:
             return
-        plane, classes = self._images.plane(shown), self._project.classes.all
-        about = own, entry.content.regions, entry.annotations, classes, plane, _Same(tables)
+        plane, classes = self._images.plane(shown), self._project.objects.classes.all
+        about = own, entry.regions, entry.annotations, classes, plane, _Same(tables)
         if self._needs(shown, "table", *about, _Same(own.features)):
-            features_table.show(own, self._columns(shown, tables))
+            features_table.show(own, self._columns(shown, tables, Kind.REGION))
             self._needs(shown, "table", *about, _Same(own.features))
 
-    def _columns(self, shown: AnnotatedLayer, tables: Any) -> pd.DataFrame:
+    def _columns(self, shown: AnnotatedLayer, tables: Any, kind: Kind) -> pd.DataFrame:
         """What is known of each label: on its shape's own plane, or else on the one shown."""
-        entry, names, plane = shown.entry, self._project.classes.names(), self._images.plane(shown)
-        regions = entry.regions_of_kind(entry.kind)
+        entry, names, plane = (
+            shown.entry,
+            self._project.objects.classes.names(),
+            self._images.plane(shown),
+        )
+        regions = entry.regions_of_kind(kind)
         assert regions is not None
 
-        def is_meant(first: PlaneIndex, label: int) -> bool:
+        def is_meant(at: PlaneIndex, label: int) -> bool:
             has_plane = regions.are_drawn and regions.source[label - 1].plane
-            return bool(has_plane) or first == regions.frame_of(plane)[0]
+            return bool(has_plane) or at in regions.frame_of(plane)
 
-        placed = entry.on_objects(entry.kind).items()
+        placed = entry.on_objects(kind).items()
         given = {key[1]: names[own[0].value] for key, own in placed if is_meant(*key)}
         columns = pd.DataFrame({"class": pd.Series(given, dtype=object)})
         frames = sorted(tables, key=lambda frame: plane not in frame)
@@ -269,14 +289,14 @@ class Display:
 
     def _draw_shapes(self, shown: AnnotatedLayer) -> None:
         own: Any = shown.regions
-        entry, tables = shown.entry, prediction.tables(self._project, shown.entry)
-        if not own.nshapes or not (entry.on_objects() or tables or entry.in_results):
+        entry, tables = shown.entry, prediction.tables(self._project, shown.entry, Kind.REGION)
+        if not own.nshapes or not (entry.on_objects() or tables or Kind.REGION in entry.kinds):
             self._remove(shown, "predicted")
             return
         about = (
-            entry.content.regions,
+            entry.regions,
             entry.annotations,
-            self._project.classes.all,
+            self._project.objects.classes.all,
             self._images.plane(shown),
         )
         if not self._needs(shown, "predicted", *about, _Same(tables)):
@@ -293,13 +313,17 @@ class Display:
             role, own.data, name=f"{own.name} classes", **style, **placement
         )
         place(layer, placement)
-        self._colour(layer, self._columns(shown, tables).reindex(range(1, own.nshapes + 1)), _FILL)
+        self._colour(
+            layer,
+            self._columns(shown, tables, Kind.REGION).reindex(range(1, own.nshapes + 1)),
+            _FILL,
+        )
 
     def _draw_detached(self, shown: AnnotatedLayer) -> None:
-        entry, names = shown.entry, self._project.classes.names()
-        if shown.regions is None or entry.kind is not Kind.REGION or not (kept := entry.detached()):
+        entry, names = shown.entry, self._project.objects.classes.names()
+        if shown.regions is None or not (kept := entry.detached()):
             self._remove(shown, "detached")
-        elif self._needs(shown, "detached", kept, self._project.classes.all):
+        elif self._needs(shown, "detached", kept, self._project.objects.classes.all):
             paths, placement = outline_paths([example.outline for example in kept], shown.source)
             style = {
                 "name": f"{shown.source.layer.name} examples without an object",
@@ -318,7 +342,7 @@ class Display:
             for what in ("map", "confidence"):
                 self.layers.remove((source.layer, what))
             return
-        name, style = source.layer.name, class_style(self._project.classes)
+        name, style = source.layer.name, class_style(self._project.tissue.classes)
         self.layers.show(
             source,
             "map",
@@ -350,24 +374,26 @@ class Display:
         """One layer frames every whole image that has a class."""
         project, frames = self._project, {}
         wholes = [
-            (shown, self._images.plane(shown), prediction.tables(project, shown.entry))
+            (shown, self._images.plane(shown), prediction.tables(project, shown.entry, Kind.IMAGE))
             for shown in sorted(self._images, key=lambda shown: shown.entry is project.current)
-            if shown.entry.kind is Kind.IMAGE
-            and shown.entry.content.image
-            and shown.source.layer.visible
+            if project.kind is Kind.IMAGE and shown.entry.image and shown.source.layer.visible
         ]
         about = [
             (s.entry.annotations, plane, _Same(t), s.source.layer.extent.world.tolist())
             for s, plane, t in wholes
         ]
-        if not self._needs(None, "frames", about, project.classes.all):
+        if not self._needs(None, "frames", about, project.objects.classes.all):
             return
+        units = wholes and wholes[0][0].source.layer.units
         for shown, plane, tables in wholes:
-            if len(columns := self._columns(shown, tables)):
+            if len(columns := self._columns(shown, tables, Kind.IMAGE)):
                 *_, height, width = shown.source.shape
                 corners = [(0, 0), (0, width), (height, width), (height, 0)]
                 frame = np.array(
-                    [shown.source.world_at((*plane, y - 0.5, x - 0.5))[-2:] for y, x in corners]
+                    [
+                        shown.source.world_at((*plane, y - 0.5, x - 0.5), units)[-2:]
+                        for y, x in corners
+                    ]
                 )
                 frames[frame[0].round(3).tobytes()] = frame, columns  # the chosen one covers others
         if not frames:
@@ -378,7 +404,7 @@ class Display:
         style = {
             "shape_type": "polygon",
             "edge_width": side / 40,
-            "units": wholes[0][0].source.layer.units[-2:],
+            "units": units[-2:],
         }
         layer = self.layers.show_shapes(_FRAMES, list(outlines), name="image classes", **style)
         self._colour(layer, pd.concat(rows), fill=0.2)
@@ -399,7 +425,9 @@ class Display:
         given, predicted = (
             table[name].astype(object).fillna("") for name in ("class", "predicted")
         )
-        colours = {kind.name: transform_color(kind.colour)[0] for kind in self._project.classes}
+        colours = {
+            kind.name: transform_color(kind.colour)[0] for kind in self._project.objects.classes
+        }
         face, edge = (
             np.array([colours.get(n, np.zeros(4)) for n in own]) for own in (given, predicted)
         )

@@ -4,12 +4,15 @@ The table only shows the project's classes. What the user changes in its column 
 on, and nothing else that happens to the table changes an example.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from napari.layers import Labels, Shapes
+
+from mldcbp.io.images.reading import read_class_names
 
 _BLANK: dict[str, Any] = {"class": "", "predicted": "", "confidence": np.nan, "note": ""}
 #: Columns that name a row's label. napari itself reads "index", which may be a mere row number.
@@ -45,6 +48,16 @@ def listed_classes(layer: Labels | Shapes) -> dict[int, str]:
     return {int(label): name for label, name in named.items()}
 
 
+def value_names(layer: Labels) -> dict[int, str]:
+    """The class that each value stands for, in a class image that this plugin wrote."""
+    table = _by_label(layer)
+    if "name" in table:
+        return {int(value): str(name) for value, name in table["name"].dropna().items()}
+    with suppress(ValueError, OSError):  # another reader may have opened it
+        return read_class_names(layer.source.path) if layer.source.path else {}
+    return {}
+
+
 def take_edits(layer: Labels | Shapes) -> dict[int, str | None]:
     """The classes that were given or, as None, erased since the table was last seen."""
     table, classes = _by_label(layer), listed_classes(layer)
@@ -73,8 +86,9 @@ def show(layer: Labels | Shapes, columns: pd.DataFrame) -> None:
             labels = pd.RangeIndex(labels.max() + 1)
         keys = dict.fromkeys([_key(table) or "index", "index"], labels)
         table = table.reindex(labels).assign(**keys)
-    ours = columns.reindex(index=table.index, columns=list(_BLANK)).astype(object).fillna(_BLANK)
+    ours = columns.reindex(index=table.index, columns=list(_BLANK))
     ours = ours.astype(dict.fromkeys(_BLANK, object) | {"confidence": float})
+    ours = ours.mask(ours.isna() & (ours.dtypes == "object"), "")
     titles = {
         name: f"mldcbp_{name}" if name in table and name != "class" else name for name in _BLANK
     }

@@ -1,7 +1,7 @@
 """Images from files as layers: those of a project, of a folder and of a data set."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,115 +12,133 @@ from napari.layers import Layer, Shapes
 from napari.utils.colormaps import CyclicLabelColormap
 
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.image import Image
+from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.names import stem_of
+from mldcbp.datasets.own_regions import OwnRegions
+from mldcbp.datasets.source import Content, RegionSource, origin_of
 from mldcbp.layers import reader
-from mldcbp.layers.annotated_layer import ORIGIN, AnnotatedLayer, checksum_of
+from mldcbp.layers.annotated_layer import ORIGIN, AnnotatedLayer, Origin
 from mldcbp.layers.display import Display
 from mldcbp.layers.geometry import shapes_layer
 from mldcbp.layers.layer_image import LayerImage
-from mldcbp.layers.open_images import OpenImages, read_as_before
+from mldcbp.layers.open_images import OpenImages
 from mldcbp.layers.strokes import new_strokes_layer
 from mldcbp.layers.warm_up import warm_up_shapes
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
-from mldcbp.project.storage import hold
+from mldcbp.project.project import Project
 
 _FOR_REVIEW = "mldcbp_review"
 
 
-def open_entry(images: OpenImages, display: Display, entry: ImageEntry) -> Steps[AnnotatedLayer]:
-    """Add the layers of a closed image, with its regions or strokes, and choose it."""
-    with suppress(ValueError):  # if the finder does not suit it, it opens without objects
-        yield from hold(images.project, entry)
-    yield from hold(images.project, entry, find=False)
-    if (content := entry.content).regions is not None and content.regions.are_drawn:
+def read_entry(project: Project, entry: ImageEntry) -> Steps[tuple[Image, Content] | None]:
+    """What the layers of a closed image are made of: the image of its files, and its content."""
+    source, cache = entry.source, project.cache
+    wants_objects = source.regions and not (source.finder and project.kind is not Kind.REGION)
+
+    def read(progress: Progress | None) -> tuple[Image, Content]:
+        stamps, stored = source.stamps(), source.read_files()
+        content = Content(source.read(stored), stamps=stamps)
+        # If the finder does not suit the image, it opens without objects.
+        with suppress(ValueError) if source.finder else nullcontext():
+            if wants_objects:
+                annotated = cache.load(replace(source, content=content), progress)
+                content = replace(content, regions=annotated.regions, note=annotated.note)
+        return stored, content
+
+    with naming(entry.name):
+        return None if entry.is_open else (yield Task("Reading", read))
+
+
+def open_entry(
+    images: OpenImages, display: Display, entry: ImageEntry, read: tuple[Image, Content] | None
+) -> Steps[AnnotatedLayer]:
+    """Add the layers of what `read_entry` gave, with its regions and strokes, and choose them."""
+    if read and (entry.within or (read[1].regions and read[1].regions.are_drawn)):
         yield from warm_up_shapes(display)
-    if (shown := images.showing(entry)) is None:
-        assert content.image is not None
-        with display.paused():
-            name, files = stem_of(Path(entry.name).name), content.files
-            found = reader.image_layer_data(
-                content.image, name, next(iter(files.paths), None), files.series
-            )
+    with display.paused():
+        if (shown := images.showing(entry)) is None:
+            if read is None:
+                raise ValueError(f"{entry.name} has been closed. Open it again to see it.")
+            stored, content = read
+            found = reader.image_layer_data(stored, _layer_name(entry), entry.source)
             layers = [images.viewer.add_layer(reader.as_layer(data)) for data in found]
-            layers[0].metadata["file"] = entry.name
-            source = read_as_before(LayerImage(layers[0], None, layers[1:]), entry)
-            source.undecided = False
-            shown = images.show(source, entry)
+            layers[0].metadata["file"] = entry.source.file
+            entry.source = replace(entry.source, content=content)
+            shown = images.show(LayerImage.read_as(layers, entry.source.reading), entry)
             shown.take_as_read()
             add_own_layers(images, shown)
-    return images.choose(shown.source.layer, shown.layer, entry.kind)
+        return images.choose(shown.source.layer, shown.layer, images.project.kind)
 
 
-def add_own_layers(images: OpenImages, shown: AnnotatedLayer, *, labels: bool = True) -> None:
+def add_own_layers(images: OpenImages, shown: AnnotatedLayer) -> None:
     """Show the regions and the strokes that an entry has, and that no layer shows."""
-    entry, source, content = shown.entry, shown.source, shown.entry.content
-    before, name = images.project.current, _stem(shown)
-    regions = entry.stored_regions if content.regions is None else content.regions.source
-    kind, layer = entry.kind, None
-    if shown.regions is None and isinstance(regions, list):
-        layer = shapes_layer(
-            [replace(o, class_name="") if entry.annotations else o for o in regions],
-            source,
-            f"{name} regions",
-        )
-    elif shown.regions is None and regions is not None and labels:
-        layer = labels_layer(
-            shown, regions, f"{name} objects", content.files.regions, by_finder=content.by_finder
-        )
-    if layer is not None:
-        images.choose(source.layer, images.viewer.add_layer(layer), Kind.REGION)
+    entry, name, add = shown.entry, _stem(shown), images.viewer.add_layer
+    source = entry.source.regions
+    regions = entry.regions and entry.regions.source
+    if regions is None and isinstance(source, OwnRegions) and entry.has_edited_regions:
+        regions = source.read()
+    if shown.regions is None and regions is not None:
+        if isinstance(regions, list) and entry.annotations:
+            regions = [replace(outline, class_name="") for outline in regions]
+        title = f"{name} {'regions' if isinstance(regions, list) else 'objects'}"
+        images.attach(shown, add(regions_layer(shown, regions, title, source)), Kind.REGION)
+    if shown.within is None and entry.within:
+        layer = shown.regions
+        if layer is None or entry.within != source:
+            within = entry.source_for(Kind.STROKE).load().regions.source
+            layer = add(regions_layer(shown, within, f"{name} mapped part", entry.within))
+        images.confine(shown, layer)
     if shown.strokes is None and entry.of_kind(Kind.STROKE):
-        images.choose(source.layer, images.viewer.add_layer(new_strokes_layer(source)), Kind.STROKE)
-    images.project.current, entry.kind = before or entry, kind
+        images.attach(shown, add(new_strokes_layer(shown.source)), Kind.STROKE)
 
 
-def labels_layer(
-    shown: AnnotatedLayer, labels: Any, name: str, path: Path | None, *, by_finder: bool
-) -> Layer:
-    """A segmentation that remembers where it is from, until it is edited."""
-    data = shown.source.to_layer(labels.copy())
-    # napari's own colours are dim, and would be taken for classes.
-    ink = "black" if shown.source.layer.rgb else "white"
-    style = {"name": name, "opacity": 1, "colormap": CyclicLabelColormap([ink] * 2)}
-    layer = reader.as_layer((data, style | shown.source.placement(), "labels"))
-    layer.metadata[ORIGIN] = checksum_of(layer), path, by_finder
+def regions_layer(shown: AnnotatedLayer, regions: Any, name: str, source: RegionSource) -> Layer:
+    """Labels or shapes that remember where they are from."""
+    origin = Origin(origin_of(source), source, shown.entry.id)
+    if isinstance(regions, list):
+        layer = shapes_layer(regions, shown.source, name)
+        if not all(
+            len(o.rings) and None not in o.plane for o in regions
+        ):  # shapes differ from these
+            origin = Origin(origin.name)
+    else:
+        # napari's own colours are dim, and would be taken for classes.
+        ink = "black" if shown.source.layer.rgb else "white"
+        style = {"name": name, "opacity": 1, "colormap": CyclicLabelColormap([ink] * 2)}
+        data = shown.source.to_layer(regions.copy())
+        layer = reader.as_layer((data, style | shown.source.placement(), "labels"))
+    layer.metadata[ORIGIN] = origin
     return layer
 
 
-def was_found(layer: Layer | None) -> bool:
-    """Whether the finder made a layer, which may have been edited since."""
-    return layer is not None and layer.metadata.get(ORIGIN, (None, None, False))[2]
-
-
 def show_objects(
-    images: OpenImages, shown: AnnotatedLayer, labels: Any, *, by_finder: bool
+    images: OpenImages, shown: AnnotatedLayer, labels: Any, source: RegionSource
 ) -> Layer:
     """Add and choose objects, in the place of any that were found before and not edited since."""
-    if shown.entry.content.by_finder and shown.regions is not None:
+    if shown.entry.source.finder and shown.regions is not None:
         images.viewer.layers.remove(shown.regions)
-    layer = labels_layer(shown, labels, f"{_stem(shown)} objects", None, by_finder=by_finder)
+    layer = regions_layer(shown, labels, f"{_stem(shown)} objects", source)
     images.choose(shown.source.layer, images.viewer.add_layer(layer), Kind.REGION)
     return layer
 
 
+def _layer_name(entry: ImageEntry) -> str:
+    return f"{stem_of(Path(entry.source.file).name)} {entry.source.series}".strip()
+
+
 def _stem(shown: AnnotatedLayer) -> str:
     source = shown.source
-    return stem_of(Path(shown.entry.name).name) if source.companions else str(source.layer.name)
+    return _layer_name(shown.entry) if source.companions else str(source.layer.name)
 
 
 def close_layers(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
-    shared = {
-        layer for other in images if other is not shown for layer in (other.regions, other.strokes)
-    }
-    own = [
-        layer
-        for layer in (shown.regions, shown.strokes)
-        if layer is not None and layer not in shared
-    ]
+    shared = {layer for other in images if other is not shown for layer in other.layers}
+    own = [layer for layer in dict.fromkeys(shown.layers) if layer not in shared]
     # As one batch, since napari collects garbage after each removal, which takes 0.3 s.
     with display.paused(), images.viewer.layers.batched_update():
         for layer in [*display.layers.on(shown.source.layer), *shown.source.layers, *own]:
@@ -135,7 +153,9 @@ def open_regions(
         "Reading regions", lambda _: reader.read_outlines(path, source.layer, source.axes)
     )
     yield from warm_up_shapes(display)
-    return images.viewer.add_layer(shapes_layer(outlines, source, Path(path).stem))
+    layer = shapes_layer(outlines, source, Path(path).stem)
+    layer.metadata[ORIGIN] = Origin("file")
+    return images.viewer.add_layer(layer)
 
 
 def lay_out(
@@ -167,20 +187,20 @@ def lay_out(
     across = int(np.ceil(np.sqrt(len(pictures))))
     with display.paused():
         for place, (number, picture) in enumerate(zip(chosen, pictures, strict=True)):
-            name, kind = dataset.names[number], str(dataset.classes[number])
+            source = dataset.images.listed[number]
             corner = pitch * divmod(place, across) + (top and top + pitch[0] / 10, 0)
             layers = []
-            for data, arguments, _ in reader.image_layer_data(picture, name, dataset.paths[number]):
-                arguments["metadata"] |= {"file": name} | (
+            for data, arguments, _ in reader.image_layer_data(picture, source.name, source):
+                arguments["metadata"] |= {"file": source.file} | (
                     {} if with_classes else {_FOR_REVIEW: True}
                 )
                 arguments["translate"][-2:] = corner.tolist()
                 layers.append(viewer.add_image(data, **arguments))
             firsts.append(layers[0])
             if with_classes:
-                layers[0].metadata["class"] = kind
+                layers[0].metadata["class"] = str(dataset.classes[number])
                 shown = images.get(layers[0])
-                shown.entry.group = "" if dataset.groups is None else str(dataset.groups[number])
+                shown.entry.source = replace(shown.entry.source, group=source.group)
                 images.sync(shown)
             yield Task("Opening images", lambda _: None)  # lets the window breathe
     viewer.fit_to_view(layers=[layer for layer in firsts if layer in viewer.layers])

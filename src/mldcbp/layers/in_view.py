@@ -15,34 +15,32 @@ def follow_view(images: OpenImages, display: Display) -> Steps[None]:
     project, shown = images.project, images.current
     if shown is None:
         return
-    entry, plane = shown.entry, images.plane(shown)
-    is_map = entry.kind is Kind.STROKE
-    if project.model is None or (project.model.job_ == Kind.STROKE and not is_map):
-        yield from prediction.measure_ahead(project, entry, plane)
-    elif not is_map:
-        if entry.regions_of_kind(entry.kind) is not None:
+    entry, plane, kind = shown.entry, images.plane(shown), project.kind
+    if project.model is None:
+        if kind is Kind.REGION:
+            yield from prediction.measure_ahead(project, entry, plane)
+    elif kind is not Kind.STROKE:
+        if entry.regions_of_kind(kind) is not None:
             yield from predict_planes(images, display, shown, every_plane=False)
-    elif project.model.job_ == Kind.STROKE or entry.in_results:
-        if maps.is_too_large_for_live(project, entry):
-            yield from maps.preview(project, entry, plane, navigation.part_in_view(images, shown))
-        else:
-            yield from maps.predict_map(project, entry)
+    elif maps.is_too_large_for_live(project, entry):
+        yield from maps.preview(project, entry, plane, navigation.part_in_view(images, shown))
+    else:
+        yield from maps.predict_map(project, entry)
 
 
 def predict_planes(
     images: OpenImages, display: Display, shown: AnnotatedLayer, *, every_plane: bool
 ) -> Steps[None]:
     """The chosen image, and with it every whole image, or every image on show beside it."""
+    project, kind = images.project, images.project.kind
     shown.source.check_view(images.viewer)
-    yield from prediction.predict(
-        images.project, shown.entry, None if every_plane else images.plane(shown)
-    )
-    kind = shown.entry.kind
+    plane = None if every_plane else images.plane(shown)
+    yield from prediction.predict(project, shown.entry, kind, plane)
     others = [images.get(layer) for layer in images.main_layers()] if kind is Kind.IMAGE else images
     with display.paused():
         for other in others:
-            seen = other.source.layer.visible and other.entry.in_results
-            if other is not shown and other.entry.kind is kind and (seen or kind is Kind.IMAGE):
+            is_seen = other.source.layer.visible and kind in other.entry.kinds
+            if other is not shown and (not other.layers if kind is Kind.IMAGE else is_seen):
                 with suppress(ValueError):  # its row in the table gives the reason
                     images.sync(other, verify=False)
-                    yield from prediction.predict(images.project, other.entry, images.plane(other))
+                    yield from prediction.predict(project, other.entry, kind, images.plane(other))

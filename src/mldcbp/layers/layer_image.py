@@ -1,7 +1,7 @@
 """An Image layer as an `Image`, and other layers' places on it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 
 from mldcbp.core.image import UNNAMED, Image, PixelSize, PlaneIndex, as_array, is_lazy
-from mldcbp.project.entry import Interpretation, SourceFiles
+from mldcbp.datasets.reading import Reading
 
 PLACEMENT = "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels"
 _LETTERS = {
@@ -31,9 +31,8 @@ class LayerImage:
     companions: list[ImageLayer] = field(default_factory=list)
     #: A letter for each axis of planes, in place of the layer's own axis labels.
     plane_axes: str | None = None
-    #: The user's choice of working resolution, and else the one that suits the job.
+    #: The user's choice of working resolution.
     downsample: float | None = None
-    usual_downsample: float = 1.0
     tracks: bool = False
     #: The file did not say what its axes are, and nor has the user.
     undecided: bool = False
@@ -46,22 +45,41 @@ class LayerImage:
         token = _from_reader(layer).get("token")
         kin = {
             _from_reader(o)["channel"]: o
-            for o in others
+            for o in reversed(list(others))
             if token and _from_reader(o).get("token") == token
         }
         first, *rest = [kin[n] for n in sorted(kin)] if layer in kin.values() else [layer]
-        return cls(first, axis, rest, undecided=bool(layer.metadata.get("axes_unknown")))
+        undecided = layer.ndim > 2 and bool(layer.metadata.get("axes_unknown"))
+        return cls(first, axis, rest, undecided=undecided)
+
+    @classmethod
+    def read_as(cls, layers: Sequence[ImageLayer], reading: Reading) -> "LayerImage":
+        """The layers of one image, read as the user has said before."""
+        first, *companions = layers
+        source = cls(first, None, companions, None, reading.downsample, reading.tracks)
+        if reading.planes is not None and len(reading.planes) == first.ndim - 2:
+            source.channel_axis = reading.channel_axis
+            source.plane_axes = reading.planes.replace("C", "")
+        return source
 
     @property
     def layers(self) -> list[ImageLayer]:
         return [self.layer, *self.companions]
 
     @property
-    def name(self) -> str:
-        """What a table calls the image."""
-        files = self.files()
-        named = files.paths and files.paths[0].name + f" [{files.series}]" * bool(files.series)
-        return str(self.layer.metadata.get("file") or named or self.layer.name)
+    def file(self) -> str:
+        """What a table calls the image, apart from its series."""
+        listed = self.layer.metadata.get("file") if self.layer.source.parent is None else None
+        return str(listed or (self.paths and self.paths[0].name) or self.layer.name)
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        paths = (_from_reader(layer).get("path") or layer.source.path for layer in self.layers)
+        return tuple(dict.fromkeys(Path(path).absolute() for path in paths if path))
+
+    @property
+    def series(self) -> str:
+        return str(_from_reader(self.layer).get("series") or "")
 
     @property
     def axes(self) -> list[int]:
@@ -85,26 +103,23 @@ class LayerImage:
         row, column = (abs(self._microns(axis, self.layer.scale)) for axis in self.axes[-2:])
         return None if row == column == 1 and not self._has_length(self.axes[-1]) else (row, column)
 
-    def files(self) -> SourceFiles:
-        paths = (_from_reader(layer).get("path") or layer.source.path for layer in self.layers)
-        letters = self.letters + "YX"
-        if self.channel_axis is not None:
-            letters = f"{letters[: self.channel_axis]}C{letters[self.channel_axis :]}"
-        found = tuple(dict.fromkeys(Path(path).absolute() for path in paths if path))
-        return SourceFiles(found, _from_reader(self.layer).get("series") or "", letters)
-
-    def reading(self) -> Interpretation:
-        """What the layers say about the image, apart from its pixels."""
+    def reading(self) -> Reading:
+        """How its files are read so that they give the image that the layers show."""
         depth = [a for a, letter in zip(self.axes, self.letters, strict=False) if letter == "Z"]
         spacing = [self._microns(a, self.layer.scale) for a in depth if self._has_length(a)]
-        overrides = {
-            "pixel_size": self.pixel_size,
-            "calibrated": self._has_length(self.axes[-1]),
-            "plane_axes": self.letters,
-            "z_spacing": abs(spacing[0]) if spacing else None,
-            "downsample": self.downsample or self.usual_downsample,
-        }
-        return Interpretation(self.channel_axis, overrides, self.tracks and "T" in self.letters)
+        planes = self.letters
+        if self.channel_axis is not None:
+            planes = f"{planes[: self.channel_axis]}C{planes[self.channel_axis :]}"
+        as_shown = UNNAMED * len(planes) + "YX" + "S" * self.layer.rgb
+        return Reading(
+            axes=_from_reader(self.layer).get("axes", as_shown),
+            pixel_size=self.pixel_size,
+            tracks=self.tracks and "T" in self.letters,
+            planes=planes,
+            calibrated=self._has_length(self.axes[-1]),
+            z_spacing=abs(spacing[0]) if spacing else None,
+            downsample=self.downsample,
+        )
 
     def image(self) -> Image:
         if self.undecided:
@@ -131,8 +146,9 @@ class LayerImage:
             channel_names=names if all(names) and len(names) == data.shape[-3] else (),
             origin=(starts.get("Z", 0.0), starts.get("Y", 0.0), starts.get("X", 0.0)),
             coarser_levels=tuple(coarser),
+            plane_axes=self.letters,
         )
-        return replace(image, **self.reading().overrides)
+        return self.reading().calibrate(image)
 
     def placement(self, shape: Sequence[int] | None = None, corner: Any = (0, 0)) -> dict[str, Any]:
         """The arguments that lay a new layer exactly on the image.
@@ -159,23 +175,20 @@ class LayerImage:
             repeated.flags.writeable = True  # so a stroke on one channel shows on them all
         return repeated
 
-    def pixel_at(self, world: Any) -> np.ndarray:
-        """The (*plane, row, column) of a world position, not rounded."""
-        return np.asarray(self.layer.world_to_data(world), float)[self.axes]
+    def pixel_at(self, world: Any, units: Any) -> np.ndarray:
+        """The (*plane, row, column) of a world position in some units, not rounded."""
+        position = convert(world, units, self.layer.units)
+        return np.asarray(self.layer.world_to_data(position), float)[self.axes]
 
-    def world_at(self, pixel: Any) -> np.ndarray:
+    def world_at(self, pixel: Any, units: Any) -> np.ndarray:
         data = np.zeros(self.layer.ndim)
         data[self.axes] = pixel
-        return np.asarray(self.layer.data_to_world(data))
+        return convert(self.layer.data_to_world(data), self.layer.units, units)
 
     def mapping_from(self, other: Layer) -> tuple[np.ndarray, np.ndarray]:
         """The matrix and the offset that take another layer's data coordinates to pixels."""
-        # napari maps one point at a time, and converts no units.
-        shared = min(other.ndim, self.layer.ndim)
-        units = zip(other.units[-shared:], self.layer.units[-shared:], strict=True)
-        factors = [(1 * a).to(b).magnitude if a.is_compatible_with(b) else 1 for a, b in units]
-        origin, *steps = (
-            self.pixel_at(np.multiply(other.data_to_world(point)[-shared:], factors))
+        origin, *steps = (  # napari maps one point at a time
+            self.pixel_at(other.data_to_world(point), other.units)
             for point in np.eye(other.ndim + 1, other.ndim, k=-1)
         )
         return (np.array(steps) - origin).T, origin
@@ -183,7 +196,7 @@ class LayerImage:
     def shown_plane(self, viewer: Any) -> PlaneIndex:
         if len(self.shape) == 2:
             return ()
-        position = np.round(self.pixel_at(viewer.dims.point))[:-2]
+        position = np.round(self.pixel_at(viewer.dims.point, viewer.layers.units))[:-2]
         return tuple(position.clip(0, np.array(self.shape[:-2]) - 1).astype(int).tolist())
 
     def check_view(self, viewer: Any) -> None:
@@ -224,5 +237,18 @@ def place(layer: Layer, placement: dict[str, Any]) -> None:
             setattr(layer, name, value)
 
 
+def convert(position: Any, units: Any, new_units: Any) -> np.ndarray:
+    """A position in other units. As in napari, axes are matched from the last."""
+    converted = np.array(position, float)
+    pairs = zip(converted[::-1], (units or ())[::-1], (new_units or ())[::-1], strict=False)
+    for back, (value, old, new) in enumerate(pairs, 1):
+        if old != new and old.is_compatible_with(new):
+            converted[-back] = (value * old).to(new).magnitude
+    return converted
+
+
 def _from_reader(layer: Layer) -> dict[str, Any]:
-    return dict(layer.metadata.get("mldcbp", {}))
+    """What our reader noted. A layer that napari derived from one of its layers inherits that."""
+    noted = layer.metadata.get("mldcbp", {})
+    is_derived = layer.source.parent is not None or noted.get("shape") != finest(layer).shape
+    return {} if is_derived else dict(noted)

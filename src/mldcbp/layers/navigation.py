@@ -6,6 +6,7 @@ from napari.layers import Image, Labels, Layer, Shapes
 from mldcbp.core.image import PlaneIndex
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.display import Display
+from mldcbp.layers.layer_image import convert
 from mldcbp.layers.open_images import OpenImages
 from mldcbp.project.annotations import Kind
 
@@ -17,7 +18,9 @@ def part_in_view(images: OpenImages, shown: AnnotatedLayer) -> np.ndarray:
     viewer, camera = images.viewer, images.viewer.scene.camera
     corners = np.array([viewer.dims.point] * 2, float)
     corners[:, -2:] = camera.center[-2:] + np.outer([-0.5, 0.5], viewer.canvas.size) / camera.zoom
-    return np.sort([shown.source.pixel_at(corner)[-2:] for corner in corners], axis=0)
+    return np.sort(
+        [shown.source.pixel_at(corner, viewer.layers.units)[-2:] for corner in corners], axis=0
+    )
 
 
 def look_at(
@@ -25,10 +28,11 @@ def look_at(
 ) -> None:
     """Put a (top, left, bottom, right) box of a plane in the middle, and mark it."""
     viewer, source, (start, stop) = images.viewer, shown.source, np.reshape(box, (2, 2)) - 0.5
-    middle, is_whole = (start + stop) / 2, shown.entry.kind is Kind.IMAGE
+    middle, is_whole = (start + stop) / 2, images.project.kind is Kind.IMAGE
     width = (stop - start).max() * (1.3 if is_whole else 6)
     centre, beside = (
-        source.world_at((*plane, middle[0], middle[1] + shift)) for shift in (0, width)
+        source.world_at((*plane, middle[0], middle[1] + shift), viewer.layers.units)
+        for shift in (0, width)
     )
     for axis in source.axes[:-2]:
         viewer.dims.set_point(axis + viewer.dims.ndim - source.layer.ndim, centre[axis])
@@ -45,8 +49,7 @@ def reveal(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
     """Show an image's layers, and hide the images that cover it, with all that belongs to them."""
 
     def layers_of(one: AnnotatedLayer) -> list[Layer]:
-        given = [layer for layer in (one.regions, one.strokes) if layer is not None]
-        return [*one.source.layers, *given, *display.layers.on(one.source.layer)]
+        return [*one.source.layers, *one.layers, *display.layers.on(one.source.layer)]
 
     image, layers, own = shown.source.layer, list(images.viewer.layers), layers_of(shown)
     for layer in own:
@@ -77,5 +80,8 @@ def _covers(layer: Image, image: Image) -> bool:
 
 
 def _overlaps(one: Layer, other: Layer) -> bool:
-    (low, high), (other_low, other_high) = (layer.extent.world[:, -2:] for layer in (one, other))
+    low, high = one.extent.world[:, -2:]
+    other_low, other_high = (
+        convert(end, other.units, one.units)[-2:] for end in other.extent.world
+    )
     return bool(((low < other_high) & (other_low < high)).all())

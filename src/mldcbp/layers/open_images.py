@@ -2,19 +2,20 @@
 
 import weakref
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Layer, Shapes
 
 from mldcbp.core.image import PlaneIndex
-from mldcbp.core.resampling import working_downsample
+from mldcbp.datasets.source import Content, ImageSource
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.layer_image import LayerImage
 from mldcbp.layers.result_layers import RESULT
 from mldcbp.layers.strokes import is_our_strokes
-from mldcbp.project import folders, storage
+from mldcbp.project import closing
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.persistence import merge
@@ -29,7 +30,7 @@ class OpenImages:
         self.is_removing = False
         #: The pairs of entry and layer that were found not to be one image.
         self._compared: set[tuple[str, object]] = set()
-        viewer.layers.events.removing.connect(self._guard_canvas)
+        viewer.layers.events.removing.connect(self._on_removing)
         viewer.layers.events.removed.connect(self._on_removed)
 
     def __iter__(self) -> Iterator[AnnotatedLayer]:
@@ -78,13 +79,14 @@ class OpenImages:
                 return shown
         source = LayerImage.guess(layer, self.user_layers(ImageLayer))
         layer = layer if layer in self._open else source.layer
-        return self._open.get(layer) or self.show(source, ImageEntry(source.name, kind=Kind.IMAGE))
+        return self._open.get(layer) or self.show(source, ImageEntry(ImageSource(source.file)))
 
     def show(self, source: LayerImage, entry: ImageEntry) -> AnnotatedLayer:
         """Make layers the ones that show an entry."""
         if entry not in self.project.entries:
             self.project.entries.append(entry)
-        entry.is_open, entry.is_set_aside = True, False
+        entry.source = replace(entry.source, content=entry.source.content or Content())
+        entry.kinds |= {annotation.kind for annotation in entry.annotations}
         shown = self._open[source.layer] = AnnotatedLayer(source, entry, self.project)
         source.layer.events.data.connect(self._on_image)
         for name in ("scale", "translate", "rotate", "shear", "affine", "units"):
@@ -99,28 +101,33 @@ class OpenImages:
             layer, Labels if kind is Kind.STROKE else Labels | Shapes
         ):
             raise TypeError(f"Regions come from a Labels or a Shapes layer, not from {layer!r}.")
-        before = project.current, shown.entry.kind
-        project.current, shown.entry.kind = shown.entry, kind
+        before = project.kind
+        project.current = shown.entry
+        project.set_kind(kind)
         try:
-            is_map = kind is Kind.STROKE
-            shown.source.usual_downsample = (
-                working_downsample(shown.source.image()) if is_map else 1.0
-            )
-            if layer is not None and kind is Kind.REGION:
-                shown.use_regions(layer, self.plane(shown))
-            else:
-                self.sync(shown)
-            if layer is not None and kind is Kind.STROKE:
-                shown.use_strokes(layer)
+            self.attach(shown, layer, kind)
         except ValueError:
-            shown.entry.kind = before[1]
+            project.set_kind(before)
             raise
         finally:
-            folders.follow_kind(project, shown.entry)
             project.changed.emit()
+        return shown
+
+    def attach(self, shown: AnnotatedLayer, layer: Any, kind: Kind) -> None:
+        """Make a layer the one that holds an image's regions, or its strokes."""
+        if layer is not None and kind is Kind.REGION:
+            shown.use_regions(layer)
+        self.sync(shown)
+        if layer is not None and kind is Kind.STROKE:
+            shown.use_strokes(layer)
         if layer is not None:
             self.watch(layer)
-        return shown
+
+    def confine(self, shown: AnnotatedLayer, layer: Labels | Shapes | None) -> None:
+        shown.use_regions(layer, confining=True)
+        self.sync(shown)
+        if layer is not None:
+            self.watch(layer)
 
     def reset(self) -> None:
         """Start an empty project. The layers that stay are like newly opened ones."""
@@ -139,8 +146,8 @@ class OpenImages:
     def sync(self, shown: AnnotatedLayer, *, verify: bool = True) -> None:
         shown.sync(self.plane(shown), verify=verify)
 
-    def sync_all(self, *, verify: bool = True) -> None:
-        """Every image that has examples or results, and those whose metadata gives a class."""
+    def sync_all(self, *, verify: bool = True, strict: bool = True) -> None:
+        """Every image that is in use. Unless `strict`, layers that do not fit are passed over."""
         self.recognise()
         for layer in self.main_layers():
             if "class" in layer.metadata:
@@ -148,19 +155,20 @@ class OpenImages:
         for shown in self:
             entry, is_current = shown.entry, shown.entry is self.project.current
             has_class = "class" in shown.source.layer.metadata
-            if is_current or has_class or entry.annotations or shown.strokes or entry.in_results:
-                self.sync(shown, verify=verify)
+            if is_current or has_class or entry.annotations or shown.layers or entry.kinds:
+                with nullcontext() if strict else suppress(ValueError):
+                    self.sync(shown, verify=verify)
 
     def recognise(self) -> None:
         """Give closed images back to the layers that show their pixels."""
-        closed = [e for e in self.project.entries if not e.is_open and e.swatches]
+        closed = [e for e in self.project.entries if not e.is_open and e.source.signature]
         if not closed:
             return
         images = self.user_layers(ImageLayer)
         for same_name in (True, False):  # of equal images, each goes to its namesake
             for entry in closed:
-                for layer in images if not entry.is_open else ():
-                    if (LayerImage(layer).name == entry.name) == same_name and self._take(
+                for layer in images if entry in self.project.entries and not entry.is_open else ():
+                    if (LayerImage(layer).file == entry.source.file) == same_name and self._take(
                         entry, layer
                     ):
                         break
@@ -168,58 +176,56 @@ class OpenImages:
     def _take(self, entry: ImageEntry, layer: ImageLayer) -> bool:
         if (pair := (entry.id, layer.unique_id)) in self._compared:
             return False
-        shown = self._open.get(layer)
-        is_twin = (
-            shown and (shown.entry.swatches or entry.content.image) and shown.entry.annotations
-        )
-        paths = entry.content.files.paths
+        shown, signature = self._open.get(layer), entry.source.signature
+        assert signature is not None
+        # Two images with examples of their own stay two, unless one of them is from a file.
+        was_closed = entry.source.revision or (shown and shown.entry.source.signature)
+        is_twin = shown and shown.entry.annotations and was_closed
+        paths = entry.source.paths
         is_copy = shown and shown.entry.is_listed and paths and paths[0].exists()
         if is_twin or is_copy or (source := self._showing(entry, layer)) is None:
-            if (
-                len(entry.swatches[0].checksums) == 1
-                or entry.shape[-2:] != LayerImage(layer).shape[-2:]
-            ):
+            if signature.channels == 1 or signature.shape[-2:] != LayerImage(layer).shape[-2:]:
                 self._compared.add(pair)  # else its other channels may yet be opened
             return False
-        if shown is not None and (shown.entry.annotations or shown.entry.is_listed):
+        if shown is not None and (shown.entry.has_work or shown.entry.is_listed):
             merge(shown.entry, entry)
             self.project.entries.remove(entry)
             self.project.history.clear()
-            entry.is_open = True
             return True
         new = self.show(source, entry)
         if shown is not None:
-            new.regions, new.strokes = shown.regions, None
+            new.regions = None if entry.has_edited_regions else shown.regions
             self.project.entries.remove(shown.entry)
             if self.project.current is shown.entry:
-                self.project.current, entry.kind = entry, shown.entry.kind
+                self.project.current = entry
         with suppress(ValueError):  # its regions may not fit; the next job says so
             self.sync(new)
         return True
 
     def _showing(self, entry: ImageEntry, layer: ImageLayer) -> LayerImage | None:
         """How to read a layer, and perhaps others as its channels, so that it shows an entry."""
-        reading, count = entry.content.reading, len(entry.swatches[0].checksums)
+        reading, signature = entry.source.reading, entry.source.signature
+        assert signature is not None
         found: list[ImageLayer] = []
         channels = 0
-        while channels < count:
+        while channels < signature.channels:
             for other in (
                 [i for i in self.user_layers(ImageLayer) if i not in found] if found else [layer]
             ):
                 with suppress(ValueError, IndexError, TypeError):  # it cannot be read in that way
-                    image = LayerImage(other, reading.channel_axis).image()
-                    if entry.is_shown_by(image, channels):
+                    image = LayerImage.read_as([other], reading).image()
+                    if signature.matches(image, channels):
                         found.append(other)
                         channels += image.channels
                         break
             else:
                 return None
-        return read_as_before(LayerImage(layer, reading.channel_axis, found[1:]), entry)
+        return LayerImage.read_as(found, reading)
 
     def _close(self, shown: AnnotatedLayer) -> None:
         del self._open[shown.source.layer]
         self._compared.clear()
-        storage.close(self.project, shown.entry)
+        closing.close(self.project, shown.entry)
 
     def _on_image(self, event: Any) -> None:
         if shown := self._open.get(event.source):
@@ -228,9 +234,8 @@ class OpenImages:
                     # The examples stay with the pixels that they were given on.
                     was_current, old = shown.entry is self.project.current, shown.entry
                     self._close(shown)
-                    new = self.show(
-                        shown.source, ImageEntry(old.name, kind=old.kind, group=old.group)
-                    )
+                    source = ImageSource(old.source.file, group=old.source.group)
+                    new = self.show(shown.source, ImageEntry(source))
                     new.regions = shown.regions
                     self.project.current = new.entry if was_current else self.project.current
             self._on_edit(event)
@@ -241,9 +246,9 @@ class OpenImages:
         for shown in self:
             if shown.is_writing or is_under_way:
                 continue
-            if layer is shown.source.layer or layer is shown.regions or layer is shown.strokes:
+            if layer is shown.source.layer or layer in shown.layers:
                 if event.type in {"data", "paint"}:
-                    shown.doubt(layer)
+                    shown.invalidate_checksum(layer)
                 shown.moves += layer is shown.source.layer
                 if event.type == "paint":  # napari announces a stroke before its pixels change
                     self.project.revision += 1
@@ -253,35 +258,28 @@ class OpenImages:
                         self.sync(shown, verify=False)
                     self.project.changed.emit()
 
-    def _guard_canvas(self) -> None:
-        """napari 0.10 sends a removal's OpenGL commands to whichever context is current, and
-        can crash at the next paint if that is the window's and not the canvas's."""
+    def _on_removing(self) -> None:
+        self.is_removing = True
+        # napari 0.10 sends a removal's OpenGL commands to whichever context is current, and
+        # can crash at the next paint if that is the window's and not the canvas's.
         with suppress(AttributeError):  # there may be no window
             self.viewer.window._qt_viewer.canvas.native.makeCurrent()
 
     def _on_removed(self, event: Any) -> None:
-        gone, self.is_removing = event.value, True
+        gone = event.value
         try:
             for shown in self:
-                if gone in (shown.source.layer, shown.regions, shown.strokes):
+                if gone in (shown.source.layer, *shown.layers):
                     with suppress(ValueError):  # its last edits
                         self.sync(shown, verify=False)
                 if gone is shown.source.layer or gone in shown.source.companions:
                     self._close(shown)
                 shown.regions = None if gone is shown.regions else shown.regions
                 shown.strokes = None if gone is shown.strokes else shown.strokes
+                shown.within = None if gone is shown.within else shown.within
             self.project.changed.emit()
         finally:
             self.is_removing = False
-
-
-def read_as_before(source: LayerImage, entry: ImageEntry) -> LayerImage:
-    reading = entry.content.reading
-    source.plane_axes = reading.overrides.get("plane_axes")
-    downsample, source.tracks = reading.overrides.get("downsample", 1.0), reading.tracks
-    source.downsample = None if downsample == 1 else downsample
-    source.undecided = source.undecided and not reading.overrides
-    return source
 
 
 def kind_of(layer: Layer | None, *, strokes: bool = False) -> Kind:

@@ -20,6 +20,8 @@ from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import UNNAMED, Image
 from mldcbp.core.masks import label_objects
 from mldcbp.core.outlines import Outline
+from mldcbp.datasets.reading import Reading
+from mldcbp.datasets.source import ImageSource
 from mldcbp.io.images.axes import AmbiguousAxesError
 from mldcbp.io.images.reading import (
     ImageFile,
@@ -58,7 +60,7 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData | Layer]
     return _read_file if is_image_file(path) else _read_stack if Path(path).is_dir() else None
 
 
-def layer_data(file: ImageFile) -> list[LayerData]:
+def layer_data(file: ImageFile, axes: str | None = None) -> list[LayerData]:
     """A layer for each channel, or one for an RGB image or for labels."""
     image, name = file.image, _name(file)
     levels = [image.data, *image.coarser_levels]
@@ -71,18 +73,17 @@ def layer_data(file: ImageFile) -> list[LayerData]:
             arguments["features"] = names
         return [(data, arguments, kind)]
 
-    return image_layer_data(image, name, file.path, file.series)
+    source = ImageSource(name, (file.path,), file.series, Reading(axes))
+    return image_layer_data(image, name, source)
 
 
-def image_layer_data(
-    image: Image, name: str, path: Path | None, series: str = ""
-) -> list[LayerData]:
+def image_layer_data(image: Image, name: str, source: ImageSource) -> list[LayerData]:
     """The channels of an image as a composite, or one RGB layer."""
     levels = [image.data, *image.coarser_levels]
     count = 1 if image.rgb else image.channels
-    source = {
-        "path": path and str(path),
-        "series": series,
+    noted = {
+        "series": source.series,
+        "axes": source.reading.axes,
         "channels": count,
         "token": uuid4().hex,
     }
@@ -92,7 +93,9 @@ def image_layer_data(
         channel_name = image.channel_names[channel] if image.channel_names else ""
         arguments = _placement(image, len(image.shape), len(own)) | {"name": name, "rgb": image.rgb}
         arguments["metadata"] = {
-            "mldcbp": source | {"channel": channel, "channel_name": channel_name}
+            "mldcbp": noted
+            | {"path": str(source.paths[channel % len(source.paths)]), "shape": own[0].shape}
+            | {"channel": channel, "channel_name": channel_name}
         } | ({"axes_unknown": True} if UNNAMED in image.axes else {})
         if len(own) > 1:  # napari would keep a slide's tiles in up to a quarter of the memory
             arguments["cache"] = False
@@ -183,6 +186,7 @@ def _read_file(path: str) -> list[LayerData | Layer]:
 
 
 def _series_layers(path: str, series: str) -> Iterator[LayerData]:
+    axes = None
     try:
         file = read_image(path, series=series)
     except AmbiguousAxesError as error:  # the widgets ask
@@ -196,7 +200,7 @@ def _series_layers(path: str, series: str) -> Iterator[LayerData]:
     elif is_named_so or is_typed_so:
         with suppress(ValueError):  # a picture of the masks, or an image that is only named so
             file = _as_objects(read_label_file(path, series=series))
-    yield from layer_data(file)
+    yield from layer_data(file, axes)
     for labels in list_labels(path, series):
         yield from layer_data(replace(read_label_file(labels), series=series))
 

@@ -28,6 +28,8 @@ STROKES = {
         [(40, 475), (150, 488), (270, 480), (350, 420)],
     ),
 }
+#: The key in a layer's metadata that marks it as a sample.
+SAMPLE = "mldcbp_sample"
 _SIDE, _ACROSS = 512, 7
 
 
@@ -39,8 +41,8 @@ def cells() -> list[tuple[Any, dict[str, Any], str]]:
     ]
     features = {"index": annotated, "class": [classes[label] for label in annotated]}
     return [
-        (image, {"name": "sample"}, "image"),
-        (labels, {"name": "cells", "features": features}, "labels"),
+        (image, {"name": "sample", "metadata": {SAMPLE: True}}, "image"),
+        (labels, {"name": "cells", "features": features, "metadata": {SAMPLE: True}}, "labels"),
     ]
 
 
@@ -48,8 +50,16 @@ def tissue() -> list[tuple[Any, dict[str, Any], str]]:
     """Colonic glands stained with DAB and haematoxylin, with a few strokes on each tissue."""
     image, strokes = make_tissue()
     features = {"index": [1, 2, 3], "class": list(STROKES)}
-    style = {"name": "strokes", "features": features, "metadata": {"strokes": True}, "opacity": 1}
-    return [(image, {"name": "tissue", "rgb": True}, "image"), (strokes, style, "labels")]
+    style = {
+        "name": "strokes",
+        "features": features,
+        "metadata": {"strokes": True, SAMPLE: True},
+        "opacity": 1,
+    }
+    return [
+        (image, {"name": "tissue", "rgb": True, "metadata": {SAMPLE: True}}, "image"),
+        (strokes, style, "labels"),
+    ]
 
 
 def make_cells(seed: int = 0) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:

@@ -1,19 +1,29 @@
 """Changing what the viewer shows: to another image of a folder, or to another project."""
 
 from contextlib import suppress
-from pathlib import Path
 
-from mldcbp.core.atomic import PathLike
+from mldcbp.datasets.listing import Listing
 from mldcbp.layers import files, navigation, reader
 from mldcbp.layers.display import Display
 from mldcbp.layers.in_view import follow_view
 from mldcbp.layers.open_images import OpenImages
+from mldcbp.layers.samples import SAMPLE
 from mldcbp.layers.strokes import is_our_strokes
-from mldcbp.project import persistence
+from mldcbp.project import folders, persistence
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.examples_file import StoredProject
 from mldcbp.project.jobs import Steps
-from mldcbp.project.storage import hold
+
+
+def open_listing(
+    images: OpenImages, display: Display, listing: Listing, *, confining: bool = False
+) -> None:
+    """Put a folder in the place of the last one. No image of it is opened yet."""
+    folders.check_listing(listing)
+    for shown in images:
+        if shown.entry.is_listed:
+            files.close_layers(images, display, shown)
+    folders.add_listing(images.project, listing, confining=confining)
 
 
 def step_to_first(images: OpenImages, display: Display, entries: list[ImageEntry]) -> Steps[str]:
@@ -21,56 +31,54 @@ def step_to_first(images: OpenImages, display: Display, entries: list[ImageEntry
     refusals: list[Exception] = []
     for entry in entries:
         try:
-            yield from hold(images.project, entry, find=False)
+            read = yield from files.read_entry(images.project, entry)
         except (ValueError, OSError) as error:
             refusals.append(error)
-        else:
-            yield from step_to(images, display, entry)
-            return f"Passed over {refusals[0]}" if refusals else ""
+            continue
+        for other in images:  # of a folder's images, one is open at a time
+            if other.entry.is_listed and other.entry is not entry:
+                files.close_layers(images, display, other)
+        shown = yield from files.open_entry(images, display, entry, read)
+        navigation.reveal(images, display, shown)
+        images.viewer.fit_to_view(layers=[shown.source.layer])
+        if images.project.model is not None:
+            yield from follow_view(images, display)
+        return f"Passed over {refusals[0]}" if refusals else ""
     raise refusals[0]
 
 
-def step_to(images: OpenImages, display: Display, entry: ImageEntry) -> Steps[None]:
-    """Of a folder's images, one is open at a time."""
-    yield from hold(images.project, entry, find=False)
-    for other in images:
-        if (other.entry.is_listed or other.entry.is_set_aside) and other.entry is not entry:
-            files.close_layers(images, display, other)
-    shown = yield from files.open_entry(images, display, entry)
-    navigation.reveal(images, display, shown)
-    images.viewer.fit_to_view(layers=[shown.source.layer])
-    if images.project.model is not None:
-        yield from follow_view(images, display)
-
-
-def close_project(images: OpenImages, display: Display) -> None:
+def close_project(images: OpenImages, display: Display, *, samples: bool) -> None:
+    """Remove the layers that came with the project, and with `samples` those of our samples."""
+    project, layers = images.project, images.viewer.layers
     with display.paused():
         for shown in images:
             if shown.entry.is_listed:
                 files.close_layers(images, display, shown)
             elif is_our_strokes(shown.strokes):
-                images.viewer.layers.remove(shown.strokes)
-        images.project.set_model(None)
+                layers.remove(shown.strokes)
+        for layer in [layer for layer in layers if samples and SAMPLE in layer.metadata]:
+            layers.remove(layer)
+        project.objects.set_model(None)
+        project.tissue.set_model(None)
     for role in display.layers.roles():
         display.layers.remove(role)
     images.reset()
 
 
-def restore(
-    images: OpenImages, display: Display, stored: StoredProject, folder: PathLike | None
-) -> Steps[None]:
-    """Add a saved project, with the layers that it had open."""
-    wanted = persistence.entries_to_show(stored)[-reader.MOST_LAYERS :]
-    persistence.add_stored(images.project, stored)
-    if folder is not None:
-        persistence.relocate(images.project, Path(folder).expanduser())
+def restore(images: OpenImages, display: Display, stored: StoredProject) -> Steps[None]:
+    """Add a saved project, with the layers that it had open, or else its last annotated image."""
+    project = images.project
+    persistence.add_stored(project, stored)
     images.recognise()
+    by_id = {entry.id: entry for entry in project.entries}
+    wanted = stored.shown or [entry.id for entry in stored.entries if entry.annotations][-1:]
     with display.paused():
         for shown in images:
-            files.add_own_layers(images, shown, labels=False)
-        by_id = {entry.id: entry for entry in images.project.entries}
-        for entry in (by_id[own] for own in wanted if own in by_id):
-            if not entry.is_open and entry.content.files.paths:
+            files.add_own_layers(images, shown)
+        for entry in filter(None, map(by_id.get, wanted[-reader.MOST_LAYERS :])):
+            has_turn = not (entry.is_listed and any(one.entry.is_listed for one in images))
+            if not entry.is_open and entry.source.paths and has_turn:
                 with suppress(ValueError, OSError):  # its file has gone, or changed
-                    yield from files.open_entry(images, display, entry)
-    images.project.note_edit()
+                    read = yield from files.read_entry(project, entry)
+                    yield from files.open_entry(images, display, entry, read)
+    project.note_edit()

@@ -12,13 +12,17 @@ import numpy as np
 import pandas as pd
 from napari.layers import Image, Labels, Layer, Shapes
 
+from mldcbp.batch.runs import Batch
 from mldcbp.classifier.examples import TooFewClasses
 from mldcbp.classifier.texture import TextureClassifier, load_model
 from mldcbp.core.atomic import PathLike, check_target
 from mldcbp.core.image import UNNAMED, PlaneIndex
 from mldcbp.core.regions import Regions, plane_index
+from mldcbp.core.schema import NO_REGIONS, is_area_table
 from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.listing import Listing
+from mldcbp.datasets.own_regions import OwnRegions
+from mldcbp.datasets.source import Content, RegionSource
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE, SpotCheck
@@ -43,7 +47,6 @@ from mldcbp.project import (
 )
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
-from mldcbp.project.examples_file import read_examples
 from mldcbp.project.jobs import Job, Steps, Task
 from mldcbp.project.project import Project
 from mldcbp.project.recovery import Recovery
@@ -100,12 +103,15 @@ class Workspace:
 
     @property
     def model(self) -> TextureClassifier | None:
-        """The model in use. Set it to use one of your own, whose classes join by name."""
+        """The model of the chosen job: of objects and whole images, or of tissue.
+
+        Set it to use one of your own, which chooses its job. Its classes join by name.
+        """
         return self.project.model
 
     @model.setter
     def model(self, model: TextureClassifier) -> None:
-        self.project.adopt_model(model)
+        self.project.adopt_model(model, None)
 
     # Images
 
@@ -113,6 +119,7 @@ class Workspace:
         """Make these the layers that clicks, `train`, `summary` and `export` are about."""
         self._choose(image, regions, strokes=strokes)
 
+    @Job
     def read_as(
         self,
         image: ImageLike,
@@ -123,8 +130,8 @@ class Workspace:
         planes: str | None = None,
         tracks: bool = False,
         downsample: float | None = None,
-    ) -> None:
-        """Say how an image is read.
+    ) -> Steps[None]:
+        """Say how an image is read. For an image of a folder, this holds for the whole folder.
 
         Parameters
         ----------
@@ -159,6 +166,7 @@ class Workspace:
             raise ValueError(
                 f"downsample is {downsample}. Give 1 for the full resolution, or more."
             )
+        before = shown.source.reading()
         shown.reread(
             self.images.plane(shown),
             channel_axis=channel_axis,
@@ -169,11 +177,16 @@ class Workspace:
         )
         with suppress(ValueError):  # layers that no longer fit are refused by the next job
             self.images.sync(shown)
+        if shown.entry.is_listed:
+            old, new = vars(before), vars(shown.source.reading())
+            changes = {n: new[n] for n in ("planes", "tracks", "downsample") if new[n] != old[n]}
+            yield from folders.read_alike(self.project, changes)
         self.project.note_edit()
 
     def set_group(self, image: ImageLike, group: str) -> None:
         """Images of one group, such as an animal or a slide, are held out and summed together."""
-        self.images.get(image).entry.group = group.strip()
+        entry = self.images.get(image).entry
+        entry.source = dataclasses.replace(entry.source, group=group.strip())
         self.project.note_edit()
 
     def group_by_name(self, pattern: str) -> None:
@@ -182,21 +195,33 @@ class Workspace:
 
     @Job
     def open_listing(self, listing: Listing) -> Steps[None]:
-        """Make the images of a batch those of the results, and open the first."""
-        yield from switching.step_to_first(
-            self.images, self.display, folders.add_listing(self.project, listing)
-        )
+        """Make the images of a listing those of the results, and open the first."""
+        switching.open_listing(self.images, self.display, listing)
+        yield from self._step_to(folders.listed(self.project))
+
+    @Job
+    def show_batch(self, batch: Batch, table: pd.DataFrame) -> Steps[None]:
+        """Take over the model, images and `table` of a finished batch, and open its first image."""
+        project, model, listing = self.project, batch.analysis.model, batch.listing  # type: ignore[attr-defined]
+        kind = Kind.REGION if listing.by_region else Kind.IMAGE
+        kind = Kind.STROKE if is_area_table(table) else kind
+        switching.open_listing(self.images, self.display, listing, confining=kind is Kind.STROKE)
+        project.set_kind(kind)
+        if project.model is None or project.model.head_ is not model.head_:
+            project.adopt_model(model, kind)
+        folders.take_results(project, table, model.classes_.tolist(), batch.versions)
+        yield from self._step_to(folders.listed(project))
 
     @Job
     def open_folder(self, folder: PathLike, *, axes: str | None = None) -> Steps[int]:
         """Open the first image of a folder, with its mask. Returns how many images there are.
 
         The results are then of this folder, while examples from other images still count.
-        `axes`, such as "CYX", is for files that do not name theirs. Subfolders become groups.
+        `axes`, such as "CYX", overrides what the files say. Subfolders become groups.
         """
-        entries = yield from folders.add_folder(self.project, folder, axes)
-        yield from switching.step_to_first(self.images, self.display, entries)
-        return len(entries)
+        listing = yield from folders.list_images(self.project, folder, axes)
+        yield from self.open_listing.steps(listing)
+        return len(listing.images)
 
     @Job
     def next_image(self, step: int = 1) -> Steps[str]:
@@ -204,11 +229,7 @@ class Workspace:
 
         Returns a sentence about any files that were passed over because they cannot be read.
         """
-        return (
-            yield from switching.step_to_first(
-                self.images, self.display, folders.onwards(self.project, step)
-            )
-        )
+        return (yield from self._step_to(folders.onwards(self.project, step)))
 
     @Job
     def open_regions(self, image: ImageLike, path: PathLike) -> Steps[Shapes]:
@@ -244,28 +265,26 @@ class Workspace:
         `diameter` is in pixels. It and the `channel` are estimated unless they are given.
         """
         shown = self.images.choose(image, None, Kind.REGION)
-        picture = shown.entry.content.image
+        picture = shown.entry.image
         finder = yield Task(
             "Estimating the size", lambda _: ObjectFinder.estimate(picture, diameter, channel)
         )
         labels = yield Task("Finding objects", lambda progress: finder.find(picture, progress))
-        folders.use_finder(self.project, finder)
-        return self._show_objects(shown, labels, by_finder=True)
+        self.project.use_finder(finder)
+        return self._show_objects(shown, labels, finder)
 
     @Job
     def objects_from_map(self, image: ImageLike, name: str) -> Steps[Labels | None]:
         """Turn one class of an image's map into objects, and choose them."""
         shown, value = self._choose_map(image), self.project.classes.find(name).value
-        yield from maps.predict_map(self.project, shown.entry)
-        if (whole := maps.whole_map(self.project, shown.entry)) is None:
-            return None
+        whole = yield from maps.predict_map(self.project, shown.entry)
         labels = yield Task(
             "Finding objects",
             lambda progress: whole.on_image_grid(
                 objects_from_map(whole.labels, value, progress=progress)
             ),
         )
-        return self._show_objects(shown, labels, by_finder=False)
+        return self._show_objects(shown, labels, OwnRegions.of(labels, "map"))
 
     # Codes and histograms
 
@@ -292,11 +311,11 @@ class Workspace:
         layer = None if regions is None else self.images.own(regions)
         if layer and features_table.is_new(layer) and features_table.listed_classes(layer):
             self._choose(image, layer)  # so that the classes which it came with count
-        entry = dataclasses.replace(shown.entry, name=shown.source.name, kind=kind_of(layer))
-        entry.content = entry.content.changed(
-            image=shown.source.image(), regions=self.regions_of(image, regions)
-        )
-        return (yield from histograms.of_regions(self.project, entry, get_descriptor(descriptor)))
+        content = Content(shown.source.image(), self.regions_of(image, regions))
+        source = dataclasses.replace(shown.entry.source, content=content)
+        entry = dataclasses.replace(shown.entry, source=source, known_placements={})
+        coder = get_descriptor(descriptor)
+        return (yield from histograms.of_regions(self.project, entry, kind_of(layer), coder))
 
     def regions_of(self, image: ImageLike, regions: LayerLike) -> Regions:
         """What a layer divides an image into."""
@@ -344,13 +363,15 @@ class Workspace:
 
     def change_class(self, old_name: str, /, **changes: Any) -> None:
         """Give a class another `name` or `colour`, or say that it is `background` in maps."""
+        classes = self.project.job_with_class(old_name).classes
         with self.project.step():
-            self.project.classes.change(self.project.classes.find(old_name), **changes)
+            classes.change(classes.find(old_name), **changes)
 
     def remove_class(self, name: str) -> None:
         """Remove a class with its examples, and a model that predicts it."""
-        kind = self.project.classes.find(name)
-        for layer in (shown.strokes for shown in self.images):
+        job = self.project.job_with_class(name)
+        kind = job.classes.find(name)
+        for layer in (shown.strokes for shown in self.images if job is self.project.tissue):
             if (
                 layer is not None
                 and not is_our_strokes(layer)
@@ -361,13 +382,13 @@ class Workspace:
                     f"{kind.value} there, or clear that image's examples, and try again."
                 )
         self.images.sync_all(verify=False)
-        self.project.remove_class(kind)
+        self.project.remove_class(job, kind)
 
     def choose_class(self, name: str) -> None:
         """Make the next click, or the next stroke, give this class."""
-        kind, shown = self.project.classes.find(name), self.images.current
+        kind, shown = self.project.take_class(name), self.images.current
         self.project.classes.choose(kind)
-        if shown is not None and shown.entry.kind is Kind.STROKE:
+        if shown is not None and self.project.kind is Kind.STROKE:
             layer = self.strokes(shown.source.layer, shown.strokes)
             layer.selected_label, layer.mode = kind.value, "paint"
         elif shown is not None and shown.layer is not None:
@@ -394,7 +415,7 @@ class Workspace:
                 else project.classes.named(name).value
                 for key, name in given.items()
             }
-            project.annotate(shown.entry, shown.entry.kind, values)
+            project.annotate(shown.entry, project.kind, values)
 
     def click(self, position: Sequence[float]) -> None:
         """Give the region at a world position the chosen class, or take that away again."""
@@ -415,7 +436,7 @@ class Workspace:
         if layer is None:
             own = shown.strokes if is_our_strokes(shown.strokes) else None
             layer = self.viewer.add_layer(new_strokes_layer(shown.source)) if own is None else own
-        return self.images.choose(image, layer, Kind.STROKE).strokes
+        return self.images.choose(image, layer, Kind.STROKE).strokes or self.strokes(image)
 
     def undo(self) -> None:
         """Take back the last step; or the last stroke of a brush in one of your own layers."""
@@ -424,7 +445,7 @@ class Workspace:
             active.undo()
         elif (
             shown
-            and shown.entry.kind is Kind.STROKE
+            and self.project.kind is Kind.STROKE
             and shown.layer
             and not is_our_strokes(shown.layer)
         ):
@@ -450,10 +471,10 @@ class Workspace:
         self.project.entries = [entry for entry in self.project.entries if entry.is_open]
         self.project.changed.emit()
 
-    def new_project(self) -> None:
+    def new_project(self, *, close_samples: bool = False) -> None:
         """Forget all classes, examples, results and settings, and close the folder."""
         self.forget()
-        switching.close_project(self.images, self.display)
+        switching.close_project(self.images, self.display, samples=close_samples)
 
     # Training and predicting
 
@@ -464,18 +485,15 @@ class Workspace:
 
         The area is in µm² if the image has a pixel size, and else in pixels.
         """
-        if min_area is not None:
-            self.project.min_area = min_area
-        self.project.configure(check_window(window or self.project.window), **parameters)
+        area = self.project.min_area if min_area is None else min_area
+        self.project.configure(check_window(window or self.project.window), area, **parameters)
 
     def confine(self, image: ImageLike, regions: LayerLike) -> None:
         """Map only inside these regions, with areas for each; or with None, everywhere."""
         shown = self._choose_map(image)
-        shown.entry.confined = regions is not None
-        if regions is not None:
-            self.images.watch(layer := self.images.own(regions))
-            shown.use_regions(layer, self.images.plane(shown))
-            clear_white_fill(layer)
+        layer = None if regions is None else self.images.own(regions)
+        self.images.confine(shown, layer)
+        clear_white_fill(layer)
         self.project.note_edit()
 
     @Job
@@ -496,7 +514,7 @@ class Workspace:
         The `live` loop leaves a model from elsewhere alone, and waits quietly for examples.
         """
         self.images.sync_all(verify=not live)
-        if not (live and self.project.model_is_adopted):
+        if not (live and self.project.active.model_is_adopted):
             try:
                 with self.display.keeping_results():
                     yield from training.train(self.project)
@@ -506,8 +524,8 @@ class Workspace:
             except TooFewClasses:
                 if not live:
                     raise
-                if self.project.examples is not None:
-                    self.project.score = "This model is from examples that you have since removed."
+                if (job := self.project.active).examples is not None:
+                    job.score = "This model is from examples that you have since removed."
                     self.project.changed.emit()
                 return False
         else:
@@ -524,15 +542,24 @@ class Workspace:
         """Classify the regions on every plane, show them, and return their table."""
         shown = self._choose(image, regions)
         shown.source.check_view(self.viewer)
-        yield from prediction.predict(self.project, shown.entry)
+        entries = {shown.entry.name: shown.entry}
+        table = yield from prediction.table(self.project, entries, self.project.kind)
         self.display.redraw(shown)
-        return prediction.table_of(self.project, shown.entry)
+        return table[table["note"] != NO_REGIONS]
 
     @Job
     def predict_map(self, image: ImageLike, *, confidence: bool = False) -> Steps[Labels]:
-        """Give every pixel a class, and return the layer that shows them."""
-        shown, self.project.with_confidence = self._choose_map(image), confidence
+        """Give every pixel a class, and return the layer that shows them.
+
+        In a project with no strokes and no model of tissue, this maps by the objects' model.
+        """
+        shown, project = self._choose_map(image), self.project
         shown.source.check_view(self.viewer)
+        if project.objects.model and not (project.model or project.example_counts(strokes=True)):
+            project.adopt_model(
+                project.objects.model, Kind.STROKE, "The model is that of the objects."
+            )
+        project.with_confidence = confidence
         yield from maps.predict_map(self.project, shown.entry)
         self.display.redraw(shown)
         return self.display.layers.get((shown.source.layer, "map"))
@@ -543,13 +570,12 @@ class Workspace:
         if (shown := self.images.current) is None:
             raise ValueError("No image is chosen. Open one first.")
         self.images.sync(shown)
-        if shown.entry.kind is Kind.STROKE:
-            yield from self.predict_map.steps(
-                shown.source.layer, confidence=self.project.with_confidence
-            )
+        if self.project.kind is Kind.STROKE:
+            shown.source.check_view(self.viewer)
+            yield from maps.predict_map(self.project, shown.entry)
         else:
             yield from in_view.predict_planes(self.images, self.display, shown, every_plane=True)
-            self.display.redraw(shown)
+        self.display.redraw(shown)
 
     # Looking over the results
 
@@ -565,17 +591,15 @@ class Workspace:
         if (entry := results.entries_in_results(self.project).get(file)) is None:
             raise ValueError(f"There is no image {file!r} among the results. Give a row's file.")
         if not entry.is_open:
-            yield from switching.step_to(self.images, self.display, entry)
-        self._look_at(
-            entry, plane_index(plane, entry.shape or self._shown(entry).source.shape), label
-        )
+            yield from self._step_to([entry])
+        self._look_at(entry, plane_index(plane, self._shown(entry).source.shape), label)
 
     @Job
     def go_to_example(self, number: int) -> Steps[None]:
         """Show the example in one row of `scatter`."""
         entry, plane, box = review.example_place(self.project, number)
         if not entry.is_open:
-            yield from switching.step_to(self.images, self.display, entry)
+            yield from self._step_to([entry])
         self._look_at_box(entry, plane, box)
 
     @Job
@@ -591,7 +615,8 @@ class Workspace:
     @Job
     def summary(self) -> Steps[pd.DataFrame]:
         """The count and the area of each class in the chosen image."""
-        if self.project.current is not None and self.project.current.in_results and self.model:
+        entry = self.project.current
+        if entry and self.project.kind in entry.kinds and self.model:
             yield from self.predict_chosen.steps()
         return results.totals(self.project)
 
@@ -600,8 +625,8 @@ class Workspace:
         """Every region, or each map's areas, of every image in the results, open or closed.
 
         The results are the images that have been annotated or classified, and those of an opened
-        folder. Whatever the present model has not seen yet is classified now. `measures` adds
-        the shape and the intensity of each object.
+        folder, for the chosen job. Whatever its model has not seen yet is classified now.
+        `measures` adds the shape and the intensity of each object.
         """
         self.images.sync_all()
         return (yield from results.table(self.project, measures=measures))
@@ -620,9 +645,10 @@ class Workspace:
     def start_spot_check(self, size: int = DEFAULT_SIZE) -> Steps[pd.DataFrame]:
         """Draw a random sample of the predictions. Returns their places, not their classes."""
         table, project = (yield from self.table.steps()), self.project
-        check = project.spot_check = SpotCheck.draw(
-            table, size, without_border=project.without_border
-        )
+        if is_area_table(table):
+            raise ValueError("A spot check is of objects or whole images. Choose those first.")
+        check = SpotCheck.draw(table, size, without_border=project.without_border)
+        project.spot_check = check
         project.changed.emit()
         return (
             table.iloc[check.rows_in(table)]
@@ -676,18 +702,15 @@ class Workspace:
     @Job
     def open_model(self, path: PathLike) -> Steps[TextureClassifier]:
         model = yield Task("Opening", lambda _: load_model(path))
-        self.project.adopt_model(model, f"The model is from {Path(path).name}.")
+        self.project.adopt_model(model, None, f"The model is from {Path(path).name}.")
         return prediction.require_model(self.project)
 
     @Job
     def save_examples(self, path: PathLike, *, overwrite: bool = False) -> Steps[None]:
-        """Keep the classes, examples, images, groups and settings, to go on another day."""
-        check_target(path, overwrite=overwrite)
-        with suppress(ValueError):  # layers that do not fit must not stop a save
-            self.images.sync_all()
-        revision = self.project.revision
-        yield Task("Saving", persistence.saver(self.project, path, overwrite=overwrite))
-        self.project.saved.emit(revision)
+        """Keep the classes, examples, edited masks, groups and settings, to go on another day."""
+        target = check_target(path, overwrite=overwrite)
+        self.images.sync_all(strict=False)
+        yield from persistence.save(self.project, target, overwrite=overwrite)
 
     @Job
     def open_examples(
@@ -695,14 +718,18 @@ class Workspace:
     ) -> Steps[list[Path]]:
         """Add saved examples, and bring back the layers that were open.
 
-        `folder` is where the images are now, if they have moved. Returns the image files that
-        were not found; their examples still count. With `replace`, the present project is
+        `folder` is where the images are now, if they have moved. Returns the files that were
+        not found; their examples still count. With `replace`, the present project is
         forgotten first.
         """
-        stored = yield Task("Opening", lambda _: read_examples(path))
+        file = Path(path).expanduser()
+        stored, stamp = yield from persistence.read(
+            file, Path(folder).expanduser() if folder else None
+        )
         if replace:
             self.new_project()
-        yield from switching.restore(self.images, self.display, stored, folder)
+        self.project.file_stamps[file.resolve()] = stamp
+        yield from switching.restore(self.images, self.display, stored)
         return persistence.missing_files(self.project)
 
     def _choose(
@@ -714,24 +741,27 @@ class Workspace:
     def _choose_map(self, image: ImageLike) -> AnnotatedLayer:
         return self.images.choose(image, self.images.get(image).strokes, Kind.STROKE)
 
+    def _step_to(self, entries: list[ImageEntry]) -> Steps[str]:
+        return switching.step_to_first(self.images, self.display, entries)
+
     def _shown(self, entry: ImageEntry) -> AnnotatedLayer:
         if (shown := self.images.showing(entry)) is None:
             raise ValueError(f"{entry.name} has been closed. Open it again to see it.")
         return shown
 
     def _show_objects(
-        self, shown: AnnotatedLayer, labels: Any, *, by_finder: bool
+        self, shown: AnnotatedLayer, labels: Any, source: RegionSource
     ) -> Labels | None:
         if not self.display.shows(shown.source):
             return None
-        return files.show_objects(self.images, shown, labels, by_finder=by_finder)
+        return files.show_objects(self.images, shown, labels, source)
 
     def _look_at(self, entry: ImageEntry, plane: PlaneIndex, label: int) -> None:
-        self._look_at_box(entry, plane, review.box_of(entry, plane, label))
+        self._look_at_box(entry, plane, review.box_of(entry, self.project.kind, plane, label))
 
     def _look_at_box(self, entry: ImageEntry, plane: PlaneIndex, box: np.ndarray) -> None:
         shown = self._shown(entry)
         if entry is not self.project.current:
-            self.images.choose(shown.source.layer, shown.layer, entry.kind)
+            self.images.choose(shown.source.layer, shown.layer, self.project.kind)
             navigation.reveal(self.images, self.display, shown)
         navigation.look_at(self.images, self.display, shown, plane, box)

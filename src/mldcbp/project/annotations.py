@@ -16,7 +16,7 @@ from mldcbp.core.regions import Regions
 from mldcbp.core.sections import SIDES, OutlineSections, Sections, intersect
 from mldcbp.core.tracing import trace_labels
 
-#: An object's frame, by its first plane, and its label.
+#: The plane of an object's largest section, and its label, as in its row of a table.
 ObjectKey = tuple[PlaneIndex, int]
 
 # A new object takes an example over if they share half of the smaller and a fifth of both.
@@ -36,7 +36,7 @@ class Kind(StrEnum):
 @dataclass(frozen=True, eq=False)
 class Annotation:
     kind: Kind
-    #: Around the pixels as they were when the user chose them. A whole plane has no rings.
+    #: Around the pixels as they were when the user chose them. A whole image has no rings.
     outline: Outline
     #: The value of its class.
     value: int
@@ -64,8 +64,16 @@ def outline_of(regions: Regions, plane: PlaneIndex, label: int) -> Outline | Non
                 return Outline(sections.outlines[row].rings, index)
             box = sections.box(row)
             mask = sections.mask(row, box)
-            return Outline([], index) if mask is None else trace_mask(mask, box, index)
+            if mask is None:
+                return Outline([], (None,) * len(index) if regions.spanned_axes else index)
+            return trace_mask(mask, box, index)
     return None
+
+
+def object_key(regions: Regions, plane: PlaneIndex, label: int) -> ObjectKey:
+    frame = regions.frame_of(plane)
+    objects = regions.objects(frame)
+    return frame[objects["section"][objects["label"] == label][0]], label
 
 
 def trace_mask(mask: Any, box: Box, plane: PlaneIndex) -> Outline:
@@ -76,17 +84,14 @@ def trace_mask(mask: Any, box: Box, plane: PlaneIndex) -> Outline:
 
 def object_under(annotation: Annotation, regions: Regions) -> ObjectKey | None:
     """The object that has much the same pixels as an annotation, if one has."""
-    first = regions.frame_of(annotation.plane)[0]
-    if annotation.kind is Kind.IMAGE:
-        return first, 1
     sections, outline = regions.sections(annotation.plane), annotation.outline
     if (box := outline.box(sections.shape)) is None or not len(rows := sections.near(box)):
         return None
     shared, area, areas = _overlaps(outline, box, sections, rows)
     overlap = shared / (area + areas - shared)
     fits = (shared >= _LEAST_SHARE * np.minimum(area, areas)) & (overlap >= _LEAST_OVERLAP)
-    best = rows[np.argmax(overlap * fits)]
-    return (first, int(sections.extents["label"][best])) if fits.any() else None
+    label = int(sections.extents["label"][rows[np.argmax(overlap * fits)]])
+    return object_key(regions, annotation.plane, label) if fits.any() else None
 
 
 def without_conflicts(
@@ -95,9 +100,9 @@ def without_conflicts(
     """The annotations on each object. One that was merged from two classes takes neither."""
     on_object = defaultdict(list)
     for annotation in annotations:
-        if key := found[annotation.id]:
+        if key := found.get(annotation.id):
             on_object[key].append(annotation)
-    return {key: own for key, own in on_object.items() if len({a.value for a in own}) == 1}
+    return {key: on for key, on in on_object.items() if len({a.value for a in on}) == 1}
 
 
 def _overlaps(

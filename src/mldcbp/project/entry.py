@@ -1,191 +1,163 @@
-"""One image of a project: its pixels or where they are, its regions, and its annotations."""
+"""One image of a project: its source, and what the user has said about it."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from mldcbp.batch.cache import FeatureCache
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, PlaneIndex
+from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
-from mldcbp.io.images.reading import read_image, read_objects
-from mldcbp.io.regions.reading import is_roi_file, read_rois
-from mldcbp.project.annotations import Annotation, Kind, ObjectKey, object_under, without_conflicts
-from mldcbp.project.swatches import Swatch, shows, take_swatches
-from mldcbp.segmentation.finder import ObjectFinder
+from mldcbp.datasets.own_regions import OwnRegions
+from mldcbp.datasets.source import Content, ImageSource, RegionSource
+from mldcbp.project.annotations import (
+    Annotation,
+    Kind,
+    ObjectKey,
+    object_key,
+    object_under,
+    outline_of,
+    without_conflicts,
+)
 
+_NO_OBJECTS = "It has no objects yet. Choose its segmentation, or press Find objects."
 
-@dataclass(frozen=True)
-class SourceFiles:
-    """Where an image and its regions can be read again."""
-
-    #: One file, or one for each channel.
-    paths: tuple[Path, ...] = ()
-    series: str = ""
-    axes: str | None = None
-    #: Only while the regions are as that file has them.
-    regions: Path | None = None
-
-    def read_image(self) -> Image:
-        first, *others = (
-            read_image(p, series=self.series or None, axes=self.axes).image for p in self.paths
-        )
-        if not others:
-            return first
-        data = np.concatenate([image.data for image in (first, *others)], axis=-3)
-        return replace(first, data=data, rgb=False, channel_names=(), coarser_levels=())
-
-    def read_regions(self, image: Image) -> Any:
-        assert self.regions is not None
-        if is_roi_file(self.regions):
-            return read_rois(self.regions, image)
-        return read_objects(self.regions, like=image)[0]
-
-
-@dataclass(frozen=True)
-class Interpretation:
-    """What the user or a layer has said about an image, over and above its file."""
-
-    #: The axis of its layer that holds channels, to recognise that layer by.
-    channel_axis: int | None = None
-    #: Values for the fields of `Image`.
-    overrides: dict[str, Any] = field(default_factory=dict)
-    tracks: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Content:
-    """The pixels and regions of an entry at one time. A worker may read it while they change."""
-
-    image: Image | None = None
-    #: The segmentation or the shapes that it last had.
-    regions: Regions | None = None
-    files: SourceFiles = field(default_factory=SourceFiles)
-    reading: Interpretation = field(default_factory=Interpretation)
-    #: Whether the regions are as the project's object finder gave them.
-    by_finder: bool = False
-    #: Stands for these pixels and regions in caches.
-    token: object = field(default_factory=object)
-    #: The object under each annotation, by its id, once that has been worked out.
-    found: dict[int, ObjectKey | None] = field(default_factory=dict)
-
-    def changed(self, **changes: Any) -> "Content":
-        return replace(self, **changes, token=object(), found={})
-
-    def with_regions(
-        self, source: Any, path: Path | None = None, *, by_finder: bool = False
-    ) -> "Content":
-        assert self.image is not None
-        regions = Regions.of(source, self.image, tracks=self.reading.tracks)
-        return self.changed(
-            regions=regions, files=replace(self.files, regions=path), by_finder=by_finder
-        )
+Placements = dict[int, ObjectKey | None]
 
 
 @dataclass(eq=False)
 class ImageEntry:
-    name: str
-    content: Content = field(default_factory=Content)
-    #: What the user last chose to classify in it.
-    kind: Kind = Kind.REGION
-    #: The animal, slide or well.
-    group: str = ""
+    """Its source has content only while layers show it. A worker is given a copy."""
+
+    source: ImageSource
     annotations: tuple[Annotation, ...] = ()
-    #: Whether it belongs in the results: it was classified, or came with a folder.
-    in_results: bool = False
-    #: Whether it came with a folder, whose files Next image steps through.
+    #: The regions that its map is confined to.
+    within: RegionSource = None
+    #: Whether it came with the folder that is open, whose images are all in the results.
     is_listed: bool = False
-    #: Whether another folder has been opened since. Its examples count, but it has no results.
-    is_set_aside: bool = False
-    #: Whether its map is confined to its regions.
-    confined: bool = False
-    #: Whether layers show it.
-    is_open: bool = False
-    #: From an examples file: the pixels around its examples, whose classes are annotation ids.
+    #: Other images are in the results of what they were annotated or classified for.
+    kinds: frozenset[Kind] = frozenset()
+    #: The pixels around its examples, from when it was last closed. Classes are annotation ids.
     crops: tuple[AnnotatedImage, ...] = ()
-    #: From an examples file: labels or outlines that no other file holds.
-    stored_regions: Any = None
-    #: What to recognise it by while it is closed. Empty if it has never been read.
-    shape: tuple[int, ...] = ()
-    swatches: tuple[Swatch, ...] = ()
+    #: How far the crops of objects reach, and how much coarser those of strokes are.
+    crop_margin: int = 0
+    map_downsample: float = 1.0
+    #: The `content_stamp` of each of its files, from when it was last saved.
+    content_stamps: dict[Path, str] = field(default_factory=dict)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    #: For the present version of its source. Copies of the entry share it.
+    known_placements: dict[Hashable, Placements] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def is_open(self) -> bool:
+        return self.source.content is not None
+
+    @property
+    def image(self) -> Image | None:
+        return self.source.content.image if self.source.content else None
+
+    @property
+    def regions(self) -> Regions | None:
+        """The segmentation or the shapes that its layers last had."""
+        return self.source.content.regions if self.source.content else None
+
+    @property
+    def has_edited_regions(self) -> bool:
+        """Whether some of its regions were drawn or edited by hand."""
+        held = (r for r in (self.source.regions, self.within) if isinstance(r, OwnRegions))
+        return any(regions.edited or regions.origin == "drawn" for regions in held)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether it holds something that the user would have to do again."""
+        return bool(self.annotations) or self.has_edited_regions
+
+    def source_for(self, kind: Kind) -> ImageSource:
+        """The image, divided as one kind of job needs it."""
+        source = self.source
+        if kind is Kind.REGION:
+            has_none = source.regions is None and source.problem is None
+            return replace(source, problem=ValueError(_NO_OBJECTS)) if has_none else source
+        # A folder's stack is one image, as in a batch. A lone stack is a series of images.
+        by_plane = source.reading.by_plane or (kind is Kind.IMAGE and not self.is_listed)
+        source = source.with_regions(self.within if kind is Kind.STROKE else None)
+        return replace(source, reading=replace(source.reading, by_plane=by_plane, tracks=False))
+
+    def loaded(
+        self, kind: Kind, cache: FeatureCache, progress: Progress | None = None
+    ) -> "ImageEntry":
+        """A copy that has its pixels, and for objects its regions. This may be slow."""
+        stamps = self.source.stamps()
+        if kind is Kind.REGION:
+            annotated = cache.load(self.source_for(kind), progress)
+            content = Content(annotated.image, annotated.regions, annotated.note, stamps)
+        else:
+            content = Content(self.source.read(), stamps=stamps)
+        return replace(self, source=replace(self.source, content=content))
 
     def of_kind(self, kind: Kind) -> list[Annotation]:
         return [annotation for annotation in self.annotations if annotation.kind is kind]
 
     def regions_of_kind(self, kind: Kind) -> Regions | None:
-        """Each plane of a stack is a whole image of its own."""
-        image = self.content.image
         if kind is not Kind.IMAGE:
-            return self.content.regions
-        return None if image is None else Regions(None, image.shape)
+            return self.regions
+        return None if self.image is None else self.source_for(kind).lay_on(self.image, None)
+
+    def placements(self, kind: Kind = Kind.REGION) -> Placements:
+        """The object under each annotation, by its id. Without regions, as far as it is known."""
+        annotations = self.of_kind(kind)
+        if kind is Kind.IMAGE:
+            by_plane = self.source_for(kind).reading.by_plane
+            return {a.id: (tuple(n * by_plane for n in a.plane), 1) for a in annotations}
+        if (version := self.source.version()) not in self.known_placements:
+            self.known_placements.clear()
+        known = self.known_placements.setdefault(version, {})
+        if regions := self.regions:
+            known |= {a.id: object_under(a, regions) for a in annotations if a.id not in known}
+        return known
 
     def on_objects(self, kind: Kind = Kind.REGION) -> dict[ObjectKey, list[Annotation]]:
-        """The annotations that lie on an object of its present regions."""
-        annotations, found = self.of_kind(kind), self.content.found
-        if (regions := self.regions_of_kind(kind)) is None:
-            return {}
-        for annotation in annotations:
-            if annotation.id not in found:
-                found[annotation.id] = object_under(annotation, regions)
-        return without_conflicts(annotations, found)
+        """The annotations that are known to lie on an object."""
+        annotations = self.of_kind(kind)
+        return without_conflicts(annotations, self.placements(kind)) if annotations else {}
 
     def detached(self) -> list[Annotation]:
         """The examples that have no object any more, and keep their own outlines."""
-        placed = {annotation for own in self.on_objects().values() for annotation in own}
+        placed = {annotation for found in self.on_objects().values() for annotation in found}
         return [a for a in self.of_kind(Kind.REGION) if a not in placed]
 
     def class_values(self, kind: Kind, plane: PlaneIndex) -> dict[int, int]:
         """The class value of each annotated label in the frame of a plane."""
         regions = self.regions_of_kind(kind)
-        first = regions and regions.frame_of(plane)[0]
-        return {n: own[0].value for (at, n), own in self.on_objects(kind).items() if at == first}
+        frame = regions.frame_of(plane) if regions else ()
+        placed = self.on_objects(kind).items()
+        return {label: found[0].value for (at, label), found in placed if at in frame}
 
-    @property
-    def has_own_regions(self) -> bool:
-        """Whether they were drawn or edited, so that neither a file nor the finder gives them."""
-        content = self.content
-        has_any = content.regions is not None or self.stored_regions is not None
-        return has_any and not (content.files.regions or content.by_finder)
+    def outline_objects(
+        self, kind: Kind, places: Iterable[tuple[PlaneIndex, int]]
+    ) -> list[tuple[ObjectKey, Outline]]:
+        """The key and the outline of the object at each (plane, label)."""
+        regions = self.regions_of_kind(kind)
+        assert regions is not None
+        outlines = {place: outline_of(regions, *place) for place in places}
+        if missing := [(*p, n) if p else n for (p, n), found in outlines.items() if found is None]:
+            raise ValueError(f"{self.name} has no region {missing[:10]}. Give labels that exist.")
+        return [(object_key(regions, *place), o) for place, o in outlines.items() if o]
 
-    def move_files(self, new_place: Callable[[Path], Path]) -> None:
-        files = self.content.files
-        regions = files.regions and new_place(files.regions)
-        files = replace(files, paths=tuple(map(new_place, files.paths)), regions=regions)
-        self.content = replace(self.content, files=files)
+    def move_planes(self, before: list[int], after: list[int], shown: PlaneIndex = ()) -> None:
+        """Keep the examples in place when other axes of the image's layer become its planes."""
 
-    def remember_pixels(self) -> None:
-        if (image := self.content.image) is not None:
-            self.shape, self.swatches = image.shape, take_swatches(image, self.annotations)
+        def moved(annotation: Annotation) -> Annotation:
+            position = dict(zip(before, annotation.outline.plane or shown, strict=False))
+            plane = tuple(position.get(axis, 0) for axis in after)
+            return replace(annotation, outline=Outline(annotation.outline.rings, plane))
 
-    def is_shown_by(self, image: Image, first_channel: int = 0) -> bool:
-        return image.shape == self.shape and shows(image, self.swatches, first_channel)
-
-    def lacks_regions(self, finder: ObjectFinder | None) -> bool:
-        """Whether it has none at hand, but could get them from a file or from the finder."""
-        can_find = finder is not None and self.kind is Kind.REGION
-        is_stored = self.stored_regions is not None or self.content.files.regions
-        return self.content.regions is None and bool(is_stored or can_find)
-
-    def read(self, finder: ObjectFinder | None, progress: Progress | None = None) -> Content:
-        """Its content with the pixels, and the regions if it can have any. This may be slow."""
-        content = self.content
-        if (image := content.image) is None:
-            if not content.files.paths:
-                raise ValueError("It is closed, and came from no file. Open it again.")
-            image = replace(content.files.read_image(), **content.reading.overrides)
-            if self.swatches and not self.is_shown_by(image):
-                raise ValueError("Its file no longer holds the same pixels. Open the image again.")
-            content = replace(content, image=image)
-        if not self.lacks_regions(finder):
-            return content
-        if self.stored_regions is not None:
-            return content.with_regions(self.stored_regions)
-        if path := content.files.regions:
-            return content.with_regions(content.files.read_regions(image), path)
-        assert finder is not None
-        return content.with_regions(finder.find(image, progress), by_finder=True)
+        self.annotations = tuple({a.id: a for a in map(moved, self.annotations)}.values())
+        self.crops = ()

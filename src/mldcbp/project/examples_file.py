@@ -1,261 +1,193 @@
 """A project as JSON and plain arrays. docs/formats.md describes the file."""
 
-import os
-import re
-from dataclasses import asdict, dataclass, field
+import math
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from mldcbp.classifier.model_file import parameters_from_json, parameters_to_json
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.archive import Damaged, read_archive, write_archive
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import Image, check_pixel_size
-from mldcbp.core.outlines import Outline
-from mldcbp.core.regions import Regions
-from mldcbp.core.runs import runs_of
+from mldcbp.core.image import Image, as_array, is_lazy
+from mldcbp.datasets.own_regions import OwnRegions, RunLengths
+from mldcbp.datasets.source import ImageSource, RegionSource
 from mldcbp.evaluation.spot_check import SpotCheck
 from mldcbp.features.windows import check_window
-from mldcbp.project import examples_file_1
+from mldcbp.project import examples_header as stored_as
+from mldcbp.project import old_examples
 from mldcbp.project.annotations import Annotation, Kind
 from mldcbp.project.classes import ObjectClass
-from mldcbp.project.entry import Content, ImageEntry, Interpretation, SourceFiles
-from mldcbp.project.swatches import Swatch
+from mldcbp.project.entry import ImageEntry
 from mldcbp.segmentation.finder import ObjectFinder
 
-VERSION = 2
+VERSION = 3
 EXAMPLES_SUFFIX = ".mldcbp-examples"
-#: What a crop keeps of its image, and what a layer may say of an image beyond its file.
-IMAGE_FIELDS = (
-    "pixel_size",
-    "calibrated",
-    "rgb",
-    "plane_axes",
-    "channel_names",
-    "z_spacing",
-    "exposure",
-)
-
-_WORDS, _FLAGS = (
-    ("id", "name", "group"),
-    ("in_results", "is_listed", "is_open", "is_set_aside", "confined"),
-)
-#: Pixels. A larger segmentation is remembered by its file alone.
+#: Pixels. A larger segmentation could not be held in memory when it is opened again.
 MOST_STORED_LABELS = 2**30
+
+_SOURCE_FIELDS = "file", "paths", "series", "reading", "group", "condition", "signature"
+_ENTRY_FIELDS = "id", "is_listed", "content_stamps", "crop_margin", "map_downsample"
+_PROJECT_FIELDS = "window", "kind", "min_area", "without_border", "finder", "spot_check", "shown"
 
 Arrays = dict[str, np.ndarray]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class StoredProject:
-    """Its entries have crops, and no images."""
-
-    classes: tuple[ObjectClass, ...]
-    entries: list[ImageEntry]
+    object_classes: tuple[ObjectClass, ...]
+    tissue_classes: tuple[ObjectClass, ...]
     settings: TextureClassifier
     window: int
-    finder: ObjectFinder | None = None
-    spot_check: SpotCheck | None = None
-    #: The id of the entry that was chosen.
-    current: str = ""
-    min_area: float = 0
-    without_border: bool = False
-    #: The segmentations that no file holds, by the id of their entry.
-    regions: dict[str, Any] = field(default_factory=dict)
+    kind: Kind
+    finder: ObjectFinder | None
+    spot_check: SpotCheck | None
+    min_area: float
+    without_border: bool
+    #: They are all closed.
+    entries: list[ImageEntry] = field(default_factory=list)
+    #: The ids of the entries that were open, with the chosen one last.
+    shown: list[str]
+    #: Where the file was saved.
+    folder: Path | None = None
 
 
 def write_examples(path: PathLike, project: StoredProject, *, overwrite: bool) -> None:
     arrays: Arrays = {}
-    folder = Path(path).expanduser().absolute().parent
-    header = {
-        "classes": [asdict(kind) for kind in project.classes],
-        "parameters": parameters_to_json(project.settings.get_params()),
-        "window": project.window,
-        "min_area": project.min_area,
-        "without_border": project.without_border,
-        "finder": project.finder and asdict(project.finder),
-        "spot_check": project.spot_check and asdict(project.spot_check),
-        "current": project.current,
-        "folder": str(folder),
-        "images": [
-            _entry_to_json(entry, project.regions.get(entry.id), str(number), arrays)
-            for number, entry in enumerate(project.entries)
-        ],
-    }
-    write_archive(path, "examples file", VERSION, header, arrays, overwrite=overwrite)
+    header = stored_as.Header(
+        **_fields(project, (*_PROJECT_FIELDS, "object_classes", "tissue_classes")),
+        parameters=parameters_to_json(project.settings.get_params()),
+        folder=Path(path).expanduser().absolute().parent,
+        images=[_store_entry(e, str(n), arrays) for n, e in enumerate(project.entries)],
+    )
+    content = header.model_dump(mode="json")
+    write_archive(path, "examples file", VERSION, content, arrays, overwrite=overwrite)
 
 
 def read_examples(path: PathLike) -> StoredProject:
-    """An image that has moved along with the file is looked for in its new place."""
-    with read_archive(path, "examples file", VERSION) as (header, arrays):
-        classes = tuple(ObjectClass(**kind) for kind in header["classes"])
-        if not all(
-            0 < c.value < 2**32 and c.name.strip() and re.fullmatch("#[0-9a-fA-F]{6}", c.colour)
-            for c in classes
-        ):
-            raise Damaged("a class lacks its value, its name or its colour")
-        settings = TextureClassifier(**parameters_from_json(header["parameters"]))
-        project = StoredProject(classes, [], settings, check_window(int(header["window"])))
-        if header["version"] == 1:
-            project.entries, project.regions = examples_file_1.read_sheets(header["sheets"], arrays)
-        else:
-            project.finder = header["finder"] and ObjectFinder(**header["finder"])
-            project.spot_check = header["spot_check"] and SpotCheck(**header["spot_check"])
-            project.current, project.min_area = str(header["current"]), float(header["min_area"])
-            project.without_border = bool(header["without_border"])
-            for number, stored in enumerate(header["images"]):
-                entry = _entry_from_json(stored, str(number), arrays)
-                _follow_move(entry, header["folder"], Path(path).expanduser().absolute().parent)
-                project.entries.append(entry)
-                if stored["regions"] is not None:
-                    regions = _regions_from_json(stored["regions"], f"{number}/regions", arrays)
-                    project.regions[entry.id] = regions
+    with read_archive(path, "examples file", VERSION) as (content, arrays):
+        try:
+            header = stored_as.Header(**old_examples.upgrade(content, arrays))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Damaged(f"its {'/'.join(map(str, first['loc']))} is wrong") from error
+        check_window(header.window)
+        project = StoredProject(
+            **_fields(header, (*_PROJECT_FIELDS, "folder")),
+            object_classes=tuple(ObjectClass(**dict(c)) for c in header.object_classes),
+            tissue_classes=tuple(ObjectClass(**dict(c)) for c in header.tissue_classes),
+            settings=TextureClassifier(**parameters_from_json(header.parameters)),
+            entries=[_read_entry(e, str(n), arrays) for n, e in enumerate(header.images)],
+        )
         for entry in project.entries:
-            _check(entry, {kind.value for kind in classes})
+            _check(entry, project)
         return project
 
 
-def _entry_to_json(entry: ImageEntry, regions: Any, prefix: str, arrays: Arrays) -> dict[str, Any]:
-    files, crops = entry.content.files, []
-    for number, crop in enumerate(entry.crops):
-        pixels = np.asanyarray(crop.image.data)
-        masked = np.ma.is_masked(pixels)
-        arrays[f"{prefix}/{number}/pixels"] = (
-            pixels.astype(float).filled(np.nan) if masked else pixels
-        )
-        crops.append(
-            {
-                "image": {name: getattr(crop.image, name) for name in IMAGE_FIELDS},
-                "regions": _regions_to_json(crop.regions.source, f"{prefix}/{number}", arrays),
-                "examples": [[label, own] for (_, label), own in crop.classes.items()],
-                "cut_from": crop.cut_from,
-                "isolated": crop.isolated,
-            }
-        )
-    return {
-        name: getattr(entry, name) for name in (*_WORDS, *_FLAGS, "kind", "shape", "swatches")
-    } | {
-        "paths": list(map(str, files.paths)),
-        "series": files.series,
-        "axes": files.axes,
-        "regions_path": files.regions and str(files.regions),
-        "reading": asdict(entry.content.reading),
-        "regions": _regions_to_json(regions, f"{prefix}/regions", arrays),
-        "annotations": [
-            {"kind": a.kind, "value": a.value, **_outline_to_json(a.outline)}
+def _fields(holder: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(holder, name) for name in names}
+
+
+def _store_entry(entry: ImageEntry, prefix: str, arrays: Arrays) -> stored_as.StoredImage:
+    ids = {annotation.id for annotation in entry.annotations}
+    crops = [crop for crop in entry.crops if ids & set(crop.classes.values())]
+    return stored_as.StoredImage(
+        **_fields(entry.source, _SOURCE_FIELDS),
+        **_fields(entry, _ENTRY_FIELDS),
+        kinds=sorted(entry.kinds),
+        regions=_store_regions(entry.source.regions, f"{prefix}/regions", arrays),
+        within=_store_regions(entry.within, f"{prefix}/within", arrays),
+        annotations=[
+            stored_as.StoredAnnotation.of(a.outline, kind=a.kind, value=a.value)
             for a in entry.annotations
         ],
-        "crops": crops,
-    }
-
-
-def _entry_from_json(stored: dict[str, Any], prefix: str, arrays: Arrays) -> ImageEntry:
-    crops = []
-    for number, crop in enumerate(stored["crops"]):
-        image = Image(arrays[f"{prefix}/{number}/pixels"], **_image_fields(crop["image"]))
-        source = _regions_from_json(crop["regions"], f"{prefix}/{number}", arrays)
-        regions = Regions(None, image.shape) if source is None else Regions.of(source, image)
-        classes: Any = {(None, int(label)): int(own) for label, own in crop["examples"]}
-        cut_from = str(crop["cut_from"][0]), _whole(crop["cut_from"][1])
-        crops.append(
-            AnnotatedImage(
-                image, regions, classes, cut_from=cut_from, isolated=bool(crop["isolated"])
-            )
-        )
-    regions_path = stored["regions_path"] and Path(stored["regions_path"])
-    files = SourceFiles(
-        tuple(map(Path, stored["paths"])), stored["series"], stored["axes"], regions_path
+        crops=[_store_crop(crop, f"{prefix}/{n}", arrays) for n, crop in enumerate(crops)],
     )
-    reading = stored["reading"] | {"overrides": _image_fields(stored["reading"]["overrides"])}
+
+
+def _read_entry(stored: stored_as.StoredImage, prefix: str, arrays: Arrays) -> ImageEntry:
+    regions = _read_regions(stored.regions, f"{prefix}/regions", arrays)
     return ImageEntry(
-        **{name: str(stored[name]) for name in _WORDS},  # type: ignore[arg-type]
-        **{name: bool(stored[name]) for name in _FLAGS},  # type: ignore[arg-type]
-        content=Content(files=files, reading=Interpretation(**reading)),
-        kind=Kind(stored["kind"]),
-        annotations=tuple(
-            Annotation(Kind(a["kind"]), _outline_from_json(a), a["value"])
-            for a in stored["annotations"]
-        ),
-        crops=tuple(crops),
-        shape=_whole(stored["shape"]),
-        swatches=tuple(Swatch(*map(_whole, swatch)) for swatch in stored["swatches"]),
+        ImageSource(**_fields(stored, _SOURCE_FIELDS), regions=regions),
+        **_fields(stored, _ENTRY_FIELDS),
+        kinds=frozenset(stored.kinds),
+        within=_read_regions(stored.within, f"{prefix}/within", arrays),
+        annotations=tuple(Annotation(a.kind, a.outline(), a.value) for a in stored.annotations),
+        crops=tuple(_read_crop(c, f"{prefix}/{n}", arrays) for n, c in enumerate(stored.crops)),
     )
 
 
-def _image_fields(stored: dict[str, Any]) -> dict[str, Any]:
-    fields = parameters_from_json(stored)
-    if not set(fields) <= {*IMAGE_FIELDS, "downsample"}:
-        raise Damaged("it says unknown things of an image")
-    if "exposure" in fields:
-        fields["exposure"] = tuple((float(level), float(s)) for level, s in fields["exposure"])
-    check_pixel_size(fields.get("pixel_size"))
-    return fields
-
-
-def _regions_to_json(source: Any, prefix: str, arrays: Arrays) -> dict[str, Any] | None:
-    """Labels are stored as runs, which takes a tenth of the room."""
-    if source is None:
-        return None
-    if isinstance(source, list):
-        return {"outlines": list(map(_outline_to_json, source))}
-    _, lengths, ids = runs_of(np.asarray(source).reshape(-1, source.shape[-1]))
-    arrays[f"{prefix}/lengths"], arrays[f"{prefix}/labels"] = (
-        a.astype(np.result_type(*map(np.min_scalar_type, (a.min(), a.max()))))
-        if a.min() >= 0
-        else a
-        for a in (lengths, ids)
+def _store_crop(crop: AnnotatedImage, prefix: str, arrays: Arrays) -> stored_as.StoredCrop:
+    pixels, regions = crop.image.data, crop.regions.source
+    pixels = pixels.compute() if is_lazy(pixels) else pixels
+    arrays[f"{prefix}/pixels"] = np.asarray(pixels)
+    if np.ma.is_masked(pixels):
+        arrays[f"{prefix}/missing"] = pixels.mask.any(axis=-3)
+    held = None if regions is None else OwnRegions.of(regions, "")
+    return stored_as.StoredCrop(
+        **_fields(crop, ("image", "cut_from", "isolated")),
+        regions=_store_regions(held, prefix, arrays),
+        examples=[(label or 1, number) for (_, label), number in crop.classes.items()],
     )
-    return {"shape": source.shape}
 
 
-def _regions_from_json(stored: dict[str, Any] | None, prefix: str, arrays: Arrays) -> Any:
-    if stored is None:
+def _read_crop(stored: stored_as.StoredCrop, prefix: str, arrays: Arrays) -> AnnotatedImage:
+    image = Image(arrays[f"{prefix}/pixels"], **dict(stored.image))
+    if f"{prefix}/missing" in arrays:
+        image = image.with_missing(arrays[f"{prefix}/missing"])
+    held: Any = _read_regions(stored.regions, prefix, arrays)
+    regions = AnnotatedImage.of(image, held and held.read()).regions
+    classes: Any = {(None, label): number for label, number in stored.examples}
+    return AnnotatedImage(image, regions, classes, **_fields(stored, ("cut_from", "isolated")))
+
+
+def _store_regions(
+    regions: RegionSource, prefix: str, arrays: Arrays
+) -> stored_as.StoredRegions | None:
+    if isinstance(regions, Path):
+        return stored_as.StoredRegions(path=regions)
+    if not isinstance(regions, OwnRegions):
+        return stored_as.StoredRegions(finder=regions) if regions else None
+    data, described = regions.data, _fields(regions, ("origin", "edited"))
+    if isinstance(data, list):
+        return stored_as.StoredRegions(
+            outlines=list(map(stored_as.StoredOutline.of, data)), **described
+        )
+    if math.prod(data.shape) > MOST_STORED_LABELS:
         return None
-    if "outlines" in stored:
-        return list(map(_outline_from_json, stored["outlines"]))
-    lengths, shape = arrays[f"{prefix}/lengths"], _whole(stored["shape"])
-    if not lengths.sum(dtype=float) == np.prod(shape, dtype=float) <= MOST_STORED_LABELS:
+    runs = data if isinstance(data, RunLengths) else RunLengths.of(as_array(data))
+    arrays[f"{prefix}/lengths"], arrays[f"{prefix}/labels"] = runs.lengths, runs.labels
+    return stored_as.StoredRegions(shape=runs.shape, **described)
+
+
+def _read_regions(
+    stored: stored_as.StoredRegions | None, prefix: str, arrays: Arrays
+) -> RegionSource:
+    if stored is None or stored.path or stored.finder:
+        return (stored.path or stored.finder) if stored else None
+    if stored.shape is None:
+        outlines = [outline.outline() for outline in stored.outlines or ()]
+        return OwnRegions(outlines, stored.origin, stored.edited)
+    runs = RunLengths(stored.shape, arrays[f"{prefix}/lengths"], arrays[f"{prefix}/labels"])
+    fills = runs.lengths.sum(dtype=float) == math.prod(runs.shape) <= MOST_STORED_LABELS
+    if not fills or runs.lengths.shape != runs.labels.shape:
         raise Damaged("a segmentation does not fill its image")
-    return np.repeat(arrays[f"{prefix}/labels"], lengths).reshape(shape)
+    return OwnRegions(runs, stored.origin, stored.edited)
 
 
-def _outline_to_json(outline: Outline) -> dict[str, Any]:
-    # As text, since the header has a line for each number of a list.
-    rings = [" ".join(map(repr, np.ravel(ring).astype(float).tolist())) for ring in outline.rings]
-    return {"plane": outline.plane, "rings": rings}
-
-
-def _outline_from_json(stored: dict[str, Any]) -> Outline:
-    rings = [np.array(ring.split(), float).reshape(-1, 2) for ring in stored["rings"]]
-    if not all(np.isfinite(ring).all() for ring in rings):
-        raise Damaged("an outline has a vertex that is not a number")
-    return Outline(rings, tuple(n if n is None else int(n) for n in stored["plane"]))
-
-
-def _follow_move(entry: ImageEntry, then: str, now: Path) -> None:
-    def moved(path: Path) -> Path:
-        try:
-            beside = Path(os.path.normpath(now / os.path.relpath(path, then)))
-        except ValueError:  # on another drive
-            return path
-        return beside if beside.exists() else path
-
-    entry.move_files(moved)
-
-
-def _check(entry: ImageEntry, values: set[int]) -> None:
-    stack, cropped = entry.shape[:-2], {n for crop in entry.crops for n in crop.classes.values()}
+def _check(entry: ImageEntry, project: StoredProject) -> None:
+    shape = entry.source.signature.shape if entry.source.signature else ()
+    cropped = {number for crop in entry.crops for number in crop.classes.values()}
     for annotation in entry.annotations:
-        annotation.outline.planes(stack)
-        if annotation.id not in cropped or annotation.value not in values:
+        annotation.outline.planes(shape[:-2])
+        is_stroke = annotation.kind is Kind.STROKE
+        classes = project.tissue_classes if is_stroke else project.object_classes
+        if annotation.id not in cropped or annotation.value not in {c.value for c in classes}:
             raise Damaged(f"an example of {entry.name} lacks its pixels or its class")
     for crop in entry.crops:
-        if crop.image.data.ndim != len(entry.shape) + 1 or not crop.image.data.size:
+        if crop.image.data.ndim != len(shape) + 1 or not crop.image.data.size:
             raise Damaged(f"an example does not fit {entry.name}")
-
-
-def _whole(numbers: Any) -> tuple[int, ...]:
-    return tuple(map(int, numbers))

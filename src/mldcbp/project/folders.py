@@ -1,24 +1,36 @@
 """The images of a folder as entries of a project, which are read when they are needed."""
 
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
+from typing import Any
+
+import pandas as pd
 
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import check_pixel_size
-from mldcbp.datasets.entries import Reading
-from mldcbp.datasets.groups import group_from_pattern
+from mldcbp.core.parallel import Progress
+from mldcbp.core.schema import columns_of
+from mldcbp.datasets.groups import folder_group, group_from_pattern
 from mldcbp.datasets.listing import Listing, list_folder
+from mldcbp.datasets.own_regions import OwnRegions
+from mldcbp.datasets.reading import Reading
+from mldcbp.datasets.source import ImageSource
 from mldcbp.io.images.axes import AmbiguousAxesError
+from mldcbp.project import prediction
 from mldcbp.project.annotations import Kind
-from mldcbp.project.entry import Content, ImageEntry, Interpretation, SourceFiles
+from mldcbp.project.closing import Closer, keep_closed
+from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
-from mldcbp.segmentation.finder import ObjectFinder
 
 
-def add_folder(project: Project, folder: PathLike, axes: str | None) -> Steps[list[ImageEntry]]:
-    def work(progress: object) -> Listing:
-        listing = list_folder(folder, find_regions=True, axes=axes)
+def list_images(project: Project, folder: PathLike, axes: str | None) -> Steps[Listing]:
+    """List a folder, with its subfolders as groups. A group that the user has named stays."""
+
+    def work(progress: Progress | None) -> Listing:
+        listing = list_folder(folder, find_regions=True, axes=axes, progress=progress)
         try:
             listing.images[0].read()
         except ValueError as error:  # a refusal now, before the project has changed
@@ -26,58 +38,70 @@ def add_folder(project: Project, folder: PathLike, axes: str | None) -> Steps[li
                 raise
         return listing
 
-    return add_listing(project, (yield Task("Listing", work)))
+    listing: Listing = yield Task("Listing", work)
+    named = {
+        _identity(source): source.group
+        for source in (entry.source for entry in project.entries)
+        if source.paths
+        and source.group not in {folder_group(source), str(PurePosixPath(source.file).parent)}
+    }
+    images = [replace(i, group=named.get(_identity(i)) or folder_group(i)) for i in listing.images]
+    return replace(listing, images=images)
 
 
-def add_listing(project: Project, listing: Listing) -> list[ImageEntry]:
-    """They take the place of earlier folders and closed images, of which only examples count.
-
-    Images that lie in several subfolders are grouped by them, unless they have groups.
-    """
+def check_listing(listing: Listing) -> None:
     if listing.archive is not None:
         raise ValueError("An archive cannot be stepped through. Unpack it, and give the folder.")
     for image in listing.images:
         if isinstance(image.problem, ValueError):
             raise image.problem
-    known = {(e.content.files.paths[:1], e.content.files.series): e for e in project.entries}
-    parents = [str(PurePosixPath(image.file).parent) for image in listing.images]
-    has_groups, job, entries = len(set(parents)) > 1, project.model and project.model.job_, []
-    has_regions = listing.by_region and job != Kind.STROKE
-    kind = (
-        Kind.REGION if has_regions else Kind(job or (Kind.IMAGE if project.model else Kind.REGION))
-    )
-    for old in project.entries:
-        old.is_set_aside, old.is_listed = old.is_listed or not old.is_open, False
-    for image, parent in zip(listing.images, parents, strict=True):
-        files = SourceFiles(
-            (image.path.absolute(),), image.series, image.reading.axes, image.regions
-        )
-        if (entry := known.get((files.paths, files.series))) is None:
-            content = Content(files=files, reading=_interpretation(image.reading))
-            project.entries.append(entry := ImageEntry(image.name, content, kind))
-        elif entry.content.regions is None:
-            entry.content = entry.content.changed(
-                files=replace(entry.content.files, regions=image.regions)
-            )
-        entry.name, entry.is_listed, entry.in_results = image.name, True, True
-        entry.is_set_aside = False
-        entry.group = entry.group or image.group or parent * has_groups
-        entries.append(entry)
-    project.entries = [
-        entry
-        for entry in project.entries
-        if not entry.is_set_aside or entry.is_open or entry.annotations or entry.has_own_regions
-    ]
+
+
+def add_listing(project: Project, listing: Listing, *, confining: bool = False) -> None:
+    """Its images take the place of an earlier folder and of closed images in the results.
+
+    With `confining`, its regions are what maps are confined to.
+    """
+    known = {_identity(entry.source): entry for entry in project.entries}
+    for entry in project.entries:
+        entry.is_listed = False
+        entry.kinds = entry.kinds if entry.is_open else frozenset()
+    listed = []
+    for image in listing.images:
+        source = image.with_regions(None) if confining else image
+        entry = known.get(_identity(image)) or ImageEntry(source)
+        entry.source = _updated(entry, source)
+        entry.within = image.regions if confining else entry.within
+        entry.is_listed = True
+        listed.append(entry)
+    others = [e for e in project.entries if not e.is_listed and (e.is_open or e.has_work)]
+    project.entries = others + listed
+
+    model = project.objects.model if project.objects.model_is_adopted else None
+    finder = listing.images[0].finder or project.finder
+    if model and model.object_finder_ and finder in {None, model.object_finder_}:
+        project.finder = None
+        project.offer_finder(model.object_finder_)
+    else:
+        project.use_finder(finder)
+    has_examples = any(entry.of_kind(Kind.IMAGE) for entry in project.entries)
+    if project.kind is Kind.IMAGE and not (project.model or has_examples):
+        project.set_kind(Kind.REGION)
     project.changed.emit()
-    return entries
 
 
-def _interpretation(reading: Reading) -> Interpretation:
-    given = {
-        "pixel_size": check_pixel_size(reading.pixel_size),
-        "channel_names": tuple(reading.channel_names or ()),
-    }
-    return Interpretation(None, {name: v for name, v in given.items() if v}, reading.tracks)
+def take_results(
+    project: Project, table: pd.DataFrame, classes: list[Any], versions: Mapping[str, Hashable]
+) -> None:
+    """Keep a batch's table as the results of the folder, for the images that are as it saw them."""
+    kind, by_name = project.kind, {entry.name: entry for entry in listed(project)}
+    for name, rows in table.groupby("file", sort=False):
+        entry = by_name[name]
+        if entry.source_for(kind).version() == versions.get(name) and rows["class"].notna().any():
+            basis = prediction.basis(project, entry, kind)
+            prediction.keep(
+                project, entry, kind, prediction.Result(basis, classes, columns_of(rows))
+            )
 
 
 def listed(project: Project) -> list[ImageEntry]:
@@ -90,30 +114,63 @@ def onwards(project: Project, step: int) -> list[ImageEntry]:
         raise ValueError("There is no folder to step through. Open one first.")
     shown = [entry for entry in entries if entry.is_open]
     here = project.current if project.current in entries else shown[-1] if shown else None
-    first, way = 0 if here is None else entries.index(here) + step, -1 if step < 0 else 1
+    first = 0 if here is None else entries.index(here) + step
+    way = -1 if step < 0 else 1
     return [entries[(first + way * n) % len(entries)] for n in range(len(entries))]
 
 
-def follow_kind(project: Project, entry: ImageEntry) -> None:
-    """The rest of a folder is classified in the way that one of its images is."""
-    for other in listed(project) if entry.is_listed else ():
-        if not other.is_open:
-            other.kind = entry.kind
+def read_alike(project: Project, changes: Mapping[str, Any]) -> Steps[None]:
+    """Change fields of the `Reading` of the folder's closed images, and cut their crops anew."""
+    closer, cache = Closer.of(project), project.cache
+
+    def reread(entry: ImageEntry, source: ImageSource, _: object) -> ImageEntry:
+        entry.source.read()  # refuses a file that has been replaced
+        axes = range(len(source.read_files().shape) - 2)
+        before, after = (
+            [axis for axis in axes if axis != one.reading.channel_axis]
+            for one in (entry.source, source)
+        )
+        moved = replace(entry, source=source)
+        moved.move_planes(before, after)
+        has_objects = source.regions is not None and moved.of_kind(Kind.REGION)
+        return closer.closed(moved.loaded(Kind.REGION if has_objects else Kind.IMAGE, cache))
+
+    for entry in listed(project):
+        reading = replace(entry.source.reading, **changes)
+        source = replace(entry.source, reading=reading, signature=None)
+        if not entry.is_open and not entry.annotations:
+            entry.source = source
+        elif not entry.is_open:
+            with suppress(ValueError, OSError):  # without its file, its examples stay as they are
+                moved = yield Task("Reading", partial(reread, replace(entry), source))
+                entry.annotations = moved.annotations
+                keep_closed(entry, moved)
+                project.history.clear()
 
 
 def group_by_pattern(project: Project, pattern: str) -> None:
-    groups = [group_from_pattern(e.name, pattern, e.content.files.series) for e in project.entries]
+    groups = [group_from_pattern(e.name, pattern, e.source.series) for e in project.entries]
     for entry, group in zip(project.entries, groups, strict=True):
-        entry.group = group
+        entry.source = replace(entry.source, group=group)
     project.note_edit()
 
 
-def use_finder(project: Project, finder: ObjectFinder) -> None:
-    """Closed images get their objects anew. Those on show in other images stay as they are."""
-    if finder == project.finder:
-        return
-    project.finder = finder
-    for entry in project.entries:
-        if entry.content.by_finder and entry is not project.current:
-            stays = replace(entry.content, by_finder=False)
-            entry.content = stays if entry.is_open else stays.changed(regions=None)
+def _identity(source: ImageSource) -> Hashable:
+    return source.paths[:1], source.series
+
+
+def _updated(entry: ImageEntry, new: ImageSource) -> ImageSource:
+    """A known image under its new listing. What the user has done to it stays."""
+    old = entry.source
+    is_settled = isinstance(old.regions, OwnRegions) or entry.regions is not None
+    source = old if is_settled or not new.regions else old.with_regions(new.regions)
+    keeps_reading = entry.annotations or entry.is_open or new.reading == Reading()
+    return replace(
+        source,
+        file=new.file,
+        group=new.group,
+        condition=new.condition,
+        classes=new.classes,
+        problem=None if source.regions else new.problem,
+        reading=old.reading if keeps_reading else new.reading,
+    )

@@ -1,19 +1,18 @@
 """Histograms of codes for the regions of an image, and for the examples of each class."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier.objects.tables import histogram_table
+from mldcbp.classifier.objects.tables import histogram_columns, histogram_rows
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.annotated import RegionKey
+from mldcbp.core.annotated import AnnotatedImage, RegionKey
 from mldcbp.core.parallel import Progress
+from mldcbp.core.schema import join, named
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.embedding import scale_to_total
+from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
-from mldcbp.project.prediction import unannotated
 from mldcbp.project.project import Project
 from mldcbp.project.training import gather
 
@@ -21,12 +20,14 @@ from mldcbp.project.training import gather
 MAX_HISTOGRAMS = 50_000
 
 
-def of_regions(project: Project, entry: ImageEntry, descriptor: Descriptor) -> Steps[pd.DataFrame]:
-    names = project.classes.names()
+def of_regions(
+    project: Project, entry: ImageEntry, kind: Kind, descriptor: Descriptor
+) -> Steps[pd.DataFrame]:
+    names = project.objects.classes.names()
 
     def work(progress: Progress | None) -> pd.DataFrame:
-        annotated = unannotated(entry.content, entry.kind, entry.name)
-        regions = annotated.regions
+        image, regions = entry.image, entry.regions_of_kind(kind)
+        assert image is not None and regions is not None
         total = sum(len(regions.objects(frame, progress)["label"]) for frame in regions.frames())
         if total > MAX_HISTOGRAMS:
             raise ValueError(
@@ -35,11 +36,11 @@ def of_regions(project: Project, entry: ImageEntry, descriptor: Descriptor) -> S
             )
         if not total:
             raise ValueError("The layer has no regions yet. Draw some, or choose the whole image.")
-        placed = entry.on_objects(entry.kind).items()
-        classes: dict[RegionKey, str] = {key: names[own[0].value] for key, own in placed}
-        return histogram_table(
-            replace(annotated, classes=classes, group=entry.group), descriptor, progress
-        )
+        placed = entry.on_objects(kind).items()
+        classes: dict[RegionKey, str] = {key: names[on[0].value] for key, on in placed}
+        rows = histogram_rows(AnnotatedImage(image, regions, classes), descriptor, progress)
+        columns = histogram_columns(descriptor, by_region=kind is Kind.REGION, by_plane=total > 1)
+        return join([named(rows, entry.name, entry.source.group)], columns)
 
     return (yield Task("Counting", work))
 

@@ -12,10 +12,11 @@ from mldcbp.classifier.maps.mapper import legend_of
 from mldcbp.core.image import PlaneIndex, as_array
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, one_blas_thread
+from mldcbp.core.schema import Columns
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
-from mldcbp.project.prediction import basis, read_content, require_model
+from mldcbp.project.prediction import Result, basis, keep, require_model
 from mldcbp.project.project import Project
 
 #: An image with more pixels at its working resolution is not mapped whole at every stroke.
@@ -34,45 +35,47 @@ class MapResult:
 
 
 def shown_map(project: Project, entry: ImageEntry) -> MapResult | None:
-    found = project.results.get(entry)
-    return found if isinstance(found, MapResult) and found.basis == basis(project, entry) else None
+    found = project.maps.get(entry)
+    return found if found and found.basis == basis(project, entry, Kind.STROKE) else None
 
 
 def whole_map(project: Project, entry: ImageEntry) -> ClassMap | None:
     """If there is one, with the classes' present names and colours."""
     if (found := shown_map(project, entry)) is None or found.whole is None:
         return None
-    return replace(found.whole, legend=legend_of(require_model(project)))
+    return replace(found.whole, legend=legend_of(require_model(project, Kind.STROKE)))
 
 
 def is_too_large_for_live(project: Project, entry: ImageEntry) -> bool:
-    if project.model is None or (image := entry.content.image) is None:
+    model, image = project.tissue.model, entry.image
+    if model is None or image is None:
         return False
-    working = project.model.input_spec_.working_shape(image)
+    working = model.input_spec_.working_shape(model.input_spec_.for_map(image))
     return bool(np.prod([*image.shape[:-2], *working], dtype=float) > _MOST_LIVE_PIXELS)
 
 
-def predict_map(project: Project, entry: ImageEntry, title: str = "Mapping") -> Steps[None]:
-    """Map all of an image, unless that has been done."""
-    model, known = require_model(project), shown_map(project, entry)
-    with_confidence = project.with_confidence
-    if known and known.whole and (known.confidence is not None) == with_confidence:
-        return
-    before, window, then = replace(entry), project.window, basis(project, entry)
+def predict_map(project: Project, entry: ImageEntry) -> Steps[ClassMap]:
+    """Map all of an open image, unless that has been done."""
+    model, with_confidence = require_model(project, Kind.STROKE), project.with_confidence
+    known = whole_map(project, entry)
+    if known and (known.confidence is not None) == with_confidence:
+        return known
+    source, window = entry.source_for(Kind.STROKE), project.window
+    then = basis(project, entry, Kind.STROKE)
 
-    def work(progress: Progress | None) -> ClassMap:
-        with naming(before.name):
-            content = read_content(before, project, progress)
-            assert content.image is not None
-            within = content.regions.source if before.confined and content.regions else None
-            return model.mapper(content.image, window).whole(
-                confidence=with_confidence, regions=within, progress=progress
+    def work(progress: Progress | None) -> tuple[ClassMap, Columns]:
+        with naming(source.name):
+            annotated = source.load()
+            whole = model.mapper(annotated.image, window).whole(
+                confidence=with_confidence, regions=annotated.regions.source, progress=progress
             )
+            return whole, whole.area_rows()
 
-    whole = yield Task(title, work)
+    whole, areas = yield Task("Mapping", work)
     confidence = None if whole.confidence is None else as_array(whole.confidence)
-    entry.in_results = True
-    _keep(project, entry, MapResult(then, as_array(whole.labels), confidence, whole))
+    keep(project, entry, Kind.STROKE, Result(then, model.classes_.tolist(), areas))
+    _show(project, entry, MapResult(then, as_array(whole.labels), confidence, whole))
+    return whole
 
 
 def preview(
@@ -82,13 +85,15 @@ def preview(
 
     If the view is larger than the square, that lies as near to the last stroke as it can.
     """
-    model, image, known = require_model(project), entry.content.image, shown_map(project, entry)
-    if image is None or (known and known.whole):
+    if (image := entry.image) is None or whole_map(project, entry):
         return
-    mapper, then = model.mapper(image, project.window), basis(project, entry)
-    shape, with_confidence = np.array(mapper.shape[-2:]), project.with_confidence
-    zoom, strokes = shape / image.shape[-2:], entry.of_kind(Kind.STROKE)
-    middle, last = view.mean(axis=0), strokes[-1].outline.rings[0] if strokes else view
+    mapper = require_model(project, Kind.STROKE).mapper(image, project.window)
+    then = basis(project, entry, Kind.STROKE)
+    shape = np.array(mapper.shape[-2:])
+    zoom = shape / image.shape[-2:]
+    strokes = entry.of_kind(Kind.STROKE)
+    middle = view.mean(axis=0)
+    last = strokes[-1].outline.rings[0] if strokes else view
     slack = (np.ptp(view, axis=0) * zoom - _PREVIEW_SIDE).clip(min=0) / 2
     start = (
         middle * zoom
@@ -109,13 +114,13 @@ def preview(
     labels, confidence = yield Task(
         "Mapping the view", one_blas_thread()(lambda _: mapper.preview(plane, box))
     )
-    shown = in_stack(labels), in_stack(confidence) if with_confidence else None
-    _keep(project, entry, MapResult(then, *shown, None, (tuple(shape.tolist()), corner)))
+    shown = in_stack(labels), in_stack(confidence) if project.with_confidence else None
+    _show(project, entry, MapResult(then, *shown, None, (tuple(shape.tolist()), corner)))
 
 
-def _keep(project: Project, entry: ImageEntry, result: MapResult) -> None:
+def _show(project: Project, entry: ImageEntry, result: MapResult) -> None:
     with suppress(AttributeError, OSError, TypeError):  # only glibc has it, and needs it
         ctypes.CDLL(None).malloc_trim(0)  # or each thread keeps the memory of its last tiles
-    if entry in project.entries and result.basis == basis(project, entry):
-        project.results[entry] = result
+    if entry.is_open and result.basis == basis(project, entry, Kind.STROKE):
+        project.maps[entry] = result
         project.changed.emit()

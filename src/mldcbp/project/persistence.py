@@ -1,91 +1,123 @@
-"""Saving a project's examples, and adding saved ones to a project."""
+"""Saving a project, and adding a saved one to it."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.atomic import PathLike
 from mldcbp.core.parallel import Progress
-from mldcbp.project.annotations import Kind, object_under
-from mldcbp.project.cache import Cache
-from mldcbp.project.crops import Cropper
+from mldcbp.datasets.own_regions import OwnRegions
+from mldcbp.datasets.stamps import change_stamp, content_stamp
+from mldcbp.project.annotations import Annotation, Kind, object_under
+from mldcbp.project.classes import Classes, ObjectClass
+from mldcbp.project.closing import Closer, keep_closed
 from mldcbp.project.entry import ImageEntry
-from mldcbp.project.examples_file import MOST_STORED_LABELS, StoredProject, write_examples
+from mldcbp.project.examples_file import StoredProject, read_examples, write_examples
+from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
-from mldcbp.project.training import input_spec, uses_crops
+from mldcbp.project.relocation import files_of, relocate
 
 
-def saver(
-    project: Project, path: PathLike, *, overwrite: bool
-) -> Callable[[Progress | None], None]:
+def saver(project: Project, path: Path, *, overwrite: bool) -> Callable[[Progress | None], None]:
     """A function that writes the project as it is now, however it changes meanwhile."""
-    kept = [entry for entry in project.entries if entry.annotations or entry.in_results]
+    entries = [replace(e) for e in project.entries if e.has_work or e.kinds or e.is_listed]
+    shown = sorted(project.entries, key=lambda entry: entry is project.current)
     stored = StoredProject(
-        project.classes.all,
-        [replace(entry) for entry in kept],
-        project.settings,
-        project.window,
-        project.finder,
-        project.spot_check,
-        project.current.id if project.current else "",
-        project.min_area,
-        project.without_border,
+        object_classes=project.objects.classes.all,
+        tissue_classes=project.tissue.classes.all,
+        settings=project.settings,
+        window=project.window,
+        kind=project.kind,
+        finder=project.finder,
+        spot_check=project.spot_check,
+        shown=[entry.id for entry in shown if entry.is_open],
+        min_area=project.min_area,
+        without_border=project.without_border,
     )
+    closer, cache = Closer.of(project), project.cache
+
+    def stamp(entry: ImageEntry, file: Path) -> str:
+        key = "content", file, change_stamp(file)
+        return cache.get(key, lambda: content_stamp(file), len) or entry.content_stamps.get(
+            file, ""
+        )
 
     def save(progress: Progress | None) -> None:
-        for done, entry in enumerate(stored.entries):
+        for done, entry in enumerate(entries):
             if progress:
-                progress(done, len(stored.entries))
-            entry.remember_pixels()
-            entry.crops = _crops(entry, stored, project.cache)
-            content = entry.content
-            source = entry.stored_regions if content.regions is None else content.regions.source
-            is_small = isinstance(source, np.ndarray) and source.size <= MOST_STORED_LABELS
-            if (is_small or isinstance(source, list)) and entry.has_own_regions:
-                stored.regions[entry.id] = source
+                progress(done, len(entries))
+            stamps = {file: found for file in files_of(entry) if (found := stamp(entry, file))}
+            stored.entries.append(replace(closer.closed(entry), content_stamps=stamps))
         write_examples(path, stored, overwrite=overwrite)
 
     return save
 
 
+def save(project: Project, path: Path, *, overwrite: bool) -> Steps[None]:
+    """Refuse to replace what another window has saved since this one read the file."""
+    write, revision = saver(project, path, overwrite=overwrite), project.revision
+    known = project.file_stamps.get(path.resolve())
+
+    def work(progress: Progress | None) -> str:
+        if known and path.exists() and content_stamp(path) != known:
+            raise ValueError(
+                f"Another window has saved {path.name} since you opened it. Take its work over "
+                "with Examples > Add those of a saved project and save again, or choose another "
+                "name."
+            )
+        write(progress)
+        return content_stamp(path)
+
+    project.file_stamps[path.resolve()] = yield Task("Saving", work)
+    project.saved.emit(revision)
+
+
+def read(path: Path, folder: Path | None) -> Steps[tuple[StoredProject, str]]:
+    """A saved project with its files' present places, and the stamp of its own file."""
+
+    def work(progress: Progress | None) -> tuple[StoredProject, str]:
+        stamp, stored = content_stamp(path), read_examples(path)
+        here = path.absolute().parent
+        relocate(stored.entries, stored.folder or here, here, folder, progress)
+        return stored, stamp
+
+    return (yield Task("Opening", work))
+
+
 def add_stored(project: Project, stored: StoredProject) -> None:
     """Add a file's examples to those there are. An empty project takes its settings too."""
     if not any(entry.annotations for entry in project.entries):
-        project.settings, project.window = stored.settings, stored.window
-        project.min_area, project.without_border = stored.min_area, stored.without_border
-    project.finder = project.finder or stored.finder
+        project.settings = stored.settings
+        project.window = stored.window
+        project.min_area = stored.min_area
+        project.without_border = stored.without_border
+        project.set_kind(stored.kind)
     project.spot_check = project.spot_check or stored.spot_check
-    values = {}
-    for kind in stored.classes:
-        own = project.classes.named(kind.name, kind.value, kind.colour)
-        project.classes.change(own, background=own.background or kind.background)
-        values[kind.value] = own.value
-    known = {entry.id: entry for entry in project.entries}
+    object_values = _join_classes(project.objects.classes, stored.object_classes)
+    tissue_values = _join_classes(project.tissue.classes, stored.tissue_classes)
+
+    def renumbered(annotation: Annotation) -> Annotation:
+        values = tissue_values if annotation.kind is Kind.STROKE else object_values
+        return replace(annotation, value=values[annotation.value])
+
+    by_id = {entry.id: entry for entry in project.entries}
+    by_file = {(e.source.paths, e.source.series): e for e in project.entries if e.source.paths}
     for entry in stored.entries:
-        entry.annotations = tuple(replace(a, value=values[a.value]) for a in entry.annotations)
-        entry.stored_regions, entry.is_open = stored.regions.get(entry.id), False
-        if entry.id in known:
-            merge(known[entry.id], entry)
+        entry.annotations = tuple(map(renumbered, entry.annotations))
+        keep_closed(entry, entry)
+        if twin := by_id.get(entry.id) or by_file.get((entry.source.paths, entry.source.series)):
+            stored.shown = [twin.id if shown == entry.id else shown for shown in stored.shown]
+            merge(twin, entry)
         else:
             project.entries.append(entry)
+    project.use_finder(project.finder or stored.finder)
     project.history.clear()
-
-
-def entries_to_show(stored: StoredProject) -> list[str]:
-    """The ids of those that were open, the chosen one last; or else of the last annotated."""
-    were_open = [entry.id for entry in stored.entries if entry.is_open]
-    annotated = [entry.id for entry in stored.entries if entry.annotations]
-    return sorted(were_open, key=lambda own: own == stored.current) or annotated[-1:]
 
 
 def merge(entry: ImageEntry, other: ImageEntry) -> None:
     """Take over another entry of the same image. Where both speak of one object, `entry` wins."""
-    known, regions = {annotation.id for annotation in entry.annotations}, entry.content.regions
+    known, regions = {annotation.id for annotation in entry.annotations}, entry.regions
     taken = set(entry.on_objects())
+    entry.crop_margin = min(e.crop_margin for e in (entry, other) if e.crops or e is other)
     entry.annotations += tuple(
         a
         for a in other.annotations
@@ -93,42 +125,29 @@ def merge(entry: ImageEntry, other: ImageEntry) -> None:
         and not (a.kind is Kind.REGION and regions and object_under(a, regions) in taken)
     )
     entry.crops += other.crops
-    entry.group, entry.in_results = entry.group or other.group, entry.in_results or other.in_results
+    entry.kinds |= other.kinds
+    entry.within = entry.within or other.within
+    source, theirs = entry.source, other.source
+    if not entry.is_open and not (known and all(map(Path.exists, source.files))):
+        regions_source = (
+            source.regions if isinstance(source.regions, OwnRegions) else theirs.regions
+        )
+        source = replace(theirs, file=source.file, group=source.group, regions=regions_source)
+    if other.has_edited_regions and not entry.has_edited_regions:
+        source = source.with_regions(theirs.regions)
+    entry.source = replace(source, group=source.group or theirs.group)
 
 
 def missing_files(project: Project) -> list[Path]:
-    closed = (entry for entry in project.entries if entry.content.image is None)
-    return [path for entry in closed for path in entry.content.files.paths if not path.exists()]
+    closed = (entry for entry in project.entries if not entry.is_open)
+    return [path for entry in closed for path in files_of(entry) if not path.exists()]
 
 
-def relocate(project: Project, folder: Path) -> None:
-    """Look for the files that have gone in a folder, keeping as much of each path as fits."""
-
-    def found(path: Path) -> Path:
-        tails = (Path(*path.parts[n:]) for n in range(1, len(path.parts)))
-        places = (root / tail for tail in tails for root in (folder, folder.parent))
-        return path if path.exists() else next((p for p in places if p.exists()), path)
-
-    for entry in project.entries:
-        entry.move_files(found)
-
-
-def _crops(entry: ImageEntry, stored: StoredProject, cache: Cache) -> tuple[AnnotatedImage, ...]:
-    """With the margin of every family, since any of them may be switched on later."""
-    crops: list[AnnotatedImage] = []
-    for kind in (Kind.REGION, Kind.IMAGE, Kind.STROKE):
-        if not (ids := {annotation.id for annotation in entry.of_kind(kind)}):
-            continue
-        if uses_crops(entry, kind):
-            crops += [crop for crop in entry.crops if ids & set(crop.classes.values())]
-            continue
-        settings = TextureClassifier(scales=stored.settings.scales)
-        peers = [(own, kind) for own in stored.entries if own.of_kind(kind)]
-        own = input_spec(settings, [(entry, kind)], None)
-        spec = replace(own, pixel_size=input_spec(settings, peers, None).pixel_size)
-        if kind is Kind.STROKE:
-            crops += Cropper(entry, spec, cache, stored.window).strokes()
-        else:
-            cropper = Cropper(entry, spec, cache)
-            crops += cropper.regions() if kind is Kind.REGION else cropper.planes()
-    return tuple(crops)
+def _join_classes(classes: Classes, stored: tuple[ObjectClass, ...]) -> dict[int, int]:
+    """Add classes by name. Returns the new value for each old one."""
+    values = {}
+    for old in stored:
+        new = classes.named(old.name, old.value, old.colour)
+        classes.change(new, background=new.background or old.background)
+        values[old.value] = new.value
+    return values

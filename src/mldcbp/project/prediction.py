@@ -1,179 +1,235 @@
-"""What the present model says of the regions of an image. An older model's word is never given."""
+"""What the present model says of an image. What an older model said is never handed out."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.objects.tables import as_classified
+from mldcbp.batch.engine import Analysis, ImageJob, Outcome, analyse, on_one_bar, results_table
+from mldcbp.batch.maps import MapImage
+from mldcbp.batch.predict import Classify
+from mldcbp.classifier.class_map import with_shares
+from mldcbp.classifier.objects.tables import with_user_classes
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import PlaneIndex
-from mldcbp.core.messages import naming
-from mldcbp.core.parallel import Progress, one_blas_thread
-from mldcbp.core.regions import Frame, Regions
-from mldcbp.features.measuring import Measured, collect, measure_regions
+from mldcbp.core.parallel import Progress
+from mldcbp.core.regions import Frame, plane_index, plane_name
+from mldcbp.core.schema import Columns, join
 from mldcbp.project.annotations import Kind
-from mldcbp.project.cache import BUDGET, Cache
-from mldcbp.project.entry import Content, ImageEntry
+from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
-from mldcbp.project.storage import bytes_in_memory, hold
 
 
-@dataclass(frozen=True, eq=False)
-class Predictions:
-    #: What they hold for.
+@dataclass(eq=False)
+class Result:
+    #: What it holds for.
     basis: tuple[object, ...]
-    #: The names of the model's classes when they were made.
-    classes: list[str]
-    #: For the frames that have been classified so far.
-    tables: dict[Frame, pd.DataFrame]
-    every_frame: bool
+    #: The names that the model's classes had.
+    classes: list[Any]
+    rows: Columns
+    #: A plane of each frame that has been classified. None if all have.
+    planes: frozenset[PlaneIndex] | None = None
+    #: The rows frame by frame, once a layer has shown them.
+    tables: dict[Frame, pd.DataFrame] | None = None
 
 
-def require_model(project: Project) -> TextureClassifier:
-    if project.model is None:
-        raise ValueError("There is no model yet. Train one, or open a saved one.")
-    return project.model
+def require_model(project: Project, kind: Kind | None = None) -> TextureClassifier:
+    job = project.job(kind or project.kind)
+    if job.model is not None:
+        return job.model
+    if job is project.tissue and project.objects.model:
+        raise ValueError("There is no model of tissue yet. Paint strokes and train, or open one.")
+    if project.tissue.model:
+        raise ValueError("There is only a model of tissue. Give some examples and train, first.")
+    raise ValueError("There is no model yet. Train one, or open a saved one.")
 
 
-def basis(project: Project, entry: ImageEntry) -> tuple[object, ...]:
+def basis(project: Project, entry: ImageEntry, kind: Kind) -> tuple[object, ...]:
     """Everything that a result depends on."""
-    finder = project.finder if entry.lacks_regions(project.finder) else None
-    of_map = entry.kind is Kind.STROKE and (project.window, project.min_area, entry.confined)
-    return project.model and project.model.head_, entry.content.token, entry.kind, finder, of_map
+    model = project.job(kind).model
+    of_map = kind is Kind.STROKE and (project.window, project.min_area)
+    return model and model.head_, entry.source_for(kind).version(), of_map
 
 
-def tables(project: Project, entry: ImageEntry) -> dict[Frame, pd.DataFrame]:
-    """The frames that the present model has classified, under the classes' present names."""
-    found = project.results.get(entry)
-    if not isinstance(found, Predictions) or found.basis != basis(project, entry):
+def result_of(project: Project, entry: ImageEntry, kind: Kind) -> Result | None:
+    """If it still holds, and under the classes' present names."""
+    job = project.job(kind)
+    found = job.results.get((entry, kind))
+    if found is None or found.basis != basis(project, entry, kind):
+        return None
+    if (names := require_model(project, kind).classes_.tolist()) != found.classes:
+        rows = _renamed(found.rows, dict(zip(found.classes, names, strict=True)))
+        found = job.results[entry, kind] = Result(found.basis, names, rows, found.planes)
+    return found
+
+
+def tables(project: Project, entry: ImageEntry, kind: Kind) -> dict[Frame, pd.DataFrame]:
+    """The predictions for the frames of an open image that have been classified."""
+    found, regions = result_of(project, entry, kind), entry.regions_of_kind(kind)
+    if found is None or regions is None or kind is Kind.STROKE:
         return {}
-    if (names := require_model(project).classes_.tolist()) != found.classes:
-        new = dict(zip(found.classes, names, strict=True))
-        renamed = {frame: _renamed(table, new) for frame, table in found.tables.items()}
-        found = project.results[entry] = replace(found, classes=names, tables=renamed)
+    if found.tables is None:
+        count = len(found.rows["note"])
+        rows = {"plane": np.zeros(count, int), "label": np.ones(count, int)} | found.rows
+        table = join([rows], rows)
+        frame_of = cache(lambda name: regions.frame_of(plane_index(name, regions.shape)))
+        numbers, frames = pd.factorize(np.fromiter(map(frame_of, table["plane"]), object, count))
+        found.tables = {frames[number]: part for number, part in table.groupby(numbers)}
     return found.tables
 
 
-def table_of(project: Project, entry: ImageEntry) -> pd.DataFrame:
-    """Those frames as one table, with the classes that the user has given by now."""
-    names, parts = project.classes.names() | {0: ""}, []
-    for frame, table in sorted(tables(project, entry).items()):
-        values = entry.class_values(entry.kind, frame[0])
-        labels = table["label"].tolist() if "label" in table else [1]
-        given = np.array([names[values.get(label, 0)] for label in labels], str)
-        parts.append(table.assign(file=entry.name, group=entry.group, annotated=given))
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+def table(
+    project: Project, entries: dict[str, ImageEntry], kind: Kind, *, measures: bool = False
+) -> Steps[pd.DataFrame]:
+    """The rows of some images under these names, with the classes that the user has given.
 
-
-def measures(project: Project, entry: ImageEntry) -> Steps[pd.DataFrame]:
-    """An image's table, with the shape and the intensity of its objects."""
-    model, before = require_model(project), replace(entry)
-
-    def work(progress: Progress | None) -> pd.DataFrame:
-        annotated = unannotated(read_content(before, project, progress), before.kind, before.name)
-        return model.predict_table(annotated, progress=progress, measures=True)
-
-    table = yield Task("Measuring", work)
-    return table.assign(**table_of(project, entry)[["file", "group", "annotated"]])
+    An image that fails keeps one row with the reason, unless all do.
+    """
+    model, measures = require_model(project, kind), measures and kind is Kind.REGION
+    failed = yield from classify(project, list(entries.values()), kind, measures=measures)
+    if require_model(project, kind).head_ is not model.head_:
+        raise ValueError("The model changed while the images were being classified. Try again.")
+    if len(failed) == len(entries):
+        raise _refusal(next(iter(failed.values())))
+    outcomes = []
+    for name, entry in entries.items():
+        outcome = failed.get(entry) or Outcome(entry.source, final_rows(project, entry, kind))
+        outcomes.append(outcome._replace(source=replace(entry.source, file=name, series="")))
+    by_region = kind is Kind.REGION or any("region" in outcome.rows for outcome in outcomes)
+    by_plane = any(len(outcome.rows.get("note", ())) > 1 for outcome in outcomes)
+    analysis = _analysis(project, kind, by_region, by_plane=by_plane, measures=measures)
+    return results_table(outcomes, analysis.columns)
 
 
 def predict(
-    project: Project, entry: ImageEntry, plane: PlaneIndex | None = None, title: str = "Classifying"
+    project: Project, entry: ImageEntry, kind: Kind, plane: PlaneIndex | None
 ) -> Steps[None]:
     """Classify the frame of one plane, or every frame, unless that has been done."""
-    if entry.annotations or entry.is_open:
-        yield from hold(project, entry)
-    model, known, then = require_model(project), tables(project, entry), basis(project, entry)
-    if known and (project.results[entry].every_frame or any(plane in frame for frame in known)):
+    regions = entry.regions_of_kind(kind)
+    is_alone = regions and regions.track_axis is None and len(regions.frames()) > 1
+    first = regions.frame_of(plane)[0] if regions and is_alone and plane is not None else None
+    for outcome in (yield from classify(project, [entry], kind, plane=first)).values():
+        raise _refusal(outcome)
+
+
+def classify(
+    project: Project,
+    entries: Sequence[ImageEntry],
+    kind: Kind,
+    *,
+    plane: PlaneIndex | None = None,
+    measures: bool = False,
+) -> Steps[dict[ImageEntry, Outcome]]:
+    """Give some images the results that they lack. Returns the outcomes of those that failed."""
+
+    def is_done(entry: ImageEntry) -> bool:
+        found = result_of(project, entry, kind)
+        if found is None or (measures and "solidity" not in found.rows):
+            return False
+        return found.planes is None or plane in found.planes
+
+    def is_unplaced(entry: ImageEntry) -> bool:
+        return any(a.id not in entry.placements(kind) for a in entry.of_kind(kind))
+
+    names, features = require_model(project, kind).classes_.tolist(), project.cache
+    pending = {entry: basis(project, entry, kind) for entry in entries if not is_done(entry)}
+    unplaced = [replace(e) for e in entries if kind is Kind.REGION and is_unplaced(e)]
+    jobs = [ImageJob(entry.source_for(kind), cache=features) for entry in pending]
+    analysis = _analysis(project, kind, kind is Kind.REGION, measures=measures, plane=plane)
+    outcomes: list[Outcome] = []
+
+    def work(progress: Progress | None) -> None:
+        for finished in analyse(analysis, jobs, *on_one_bar(progress)):
+            outcomes.extend(finished)
+        for done, entry in enumerate(unplaced):
+            if progress:
+                progress(done, len(unplaced))
+            with suppress(ValueError, OSError):  # its row gives the reason
+                entry.loaded(kind, features).placements()
+
+    try:
+        if jobs or unplaced:
+            yield Task("Mapping" if kind is Kind.STROKE else "Classifying", work)
+    finally:  # a cancel keeps what is finished
+        for (entry, then), outcome in zip(pending.items(), outcomes.copy(), strict=False):
+            if not outcome.error:
+                planes = None if plane is None else frozenset([plane])
+                keep(project, entry, kind, Result(then, names, outcome.rows, planes))
+    if any(entry.is_open for entry in pending):
+        project.changed.emit()
+    return {entry: found for entry, found in zip(pending, outcomes, strict=True) if found.error}
+
+
+def keep(project: Project, entry: ImageEntry, kind: Kind, new: Result) -> None:
+    """Store a result, unless it has been overtaken. Frames join those that are known."""
+    if new.basis != basis(project, entry, kind):
         return
-    read = partial(read_content, replace(entry), project)
-    name, kind, cache, names = entry.name, entry.kind, project.cache, model.classes_.tolist()
+    old = result_of(project, entry, kind)
+    if old and old.planes and new.planes and old.classes == new.classes:
+        rows = {name: np.concatenate([old.rows[name], new.rows[name]]) for name in new.rows}
+        new = Result(new.basis, new.classes, rows, old.planes | new.planes)
+    project.job(kind).results[entry, kind] = new
+    entry.kinds |= {kind}
 
-    @one_blas_thread()
-    def work(progress: Progress | None) -> Predictions:
-        with naming(name):
-            content = read(progress)
-            annotated = as_classified(model.input_spec_, unannotated(content, kind, name))
-        regions = annotated.regions
-        every = regions.frames()
-        alone = plane is not None and regions.track_axis is None
-        frames = [regions.frame_of(plane or ())] if alone else every
-        measure = partial(_measure, cache, (content.token, kind), model.input_spec_, progress)
-        table = model.predict_table(annotated, frames, progress, measure)
-        ends = np.cumsum([0, *(len(regions.objects(frame)["label"]) for frame in frames)])
-        found = known | {f: table.iloc[ends[n] : ends[n + 1]] for n, f in enumerate(frames)}
-        return Predictions(then, names, found, len(found) == len(every))
 
-    predictions = yield Task(title, work)
-    if entry in project.entries and then == basis(project, entry):
-        project.results[entry], entry.in_results = predictions, True
-        if entry.is_open:  # a folder may have thousands of others, which nothing shows
-            project.changed.emit()
+def final_rows(project: Project, entry: ImageEntry, kind: Kind) -> Columns:
+    """An image's result, with what the user has said since it was made."""
+    model, found = require_model(project, kind), result_of(project, entry, kind)
+    if found is None:
+        raise ValueError(f"{entry.name} changed while it was being classified. Try again.")
+    rows = found.rows
+    if kind is Kind.STROKE:
+        return with_shares(rows, len(model.classes_), model.background_)
+    annotated = rows["annotated"]
+    if entry.of_kind(kind) or entry.is_open:  # the classes of a ROI file are annotations by now
+        names = project.objects.classes.names()
+        placed = entry.on_objects(kind).items()
+        given = {(plane_name(at), label): names[on[0].value] for (at, label), on in placed}
+        if len(annotated) == 1 and kind is Kind.IMAGE:
+            keys: Any = list(given) or [None]
+        else:
+            keys = zip(rows["plane"].tolist(), rows["label"].tolist(), strict=True)
+        mine = np.array([given.get(key, "") for key in keys], object)
+        annotated = np.where(mine == "", annotated, mine) if entry.source.classes else mine
+    return with_user_classes(rows, annotated, model.classes_)
 
 
 def measure_ahead(project: Project, entry: ImageEntry, plane: PlaneIndex) -> Steps[None]:
     """Measure a frame while the user is still naming classes, so that predictions come at once."""
-    content, model, settings, cache = entry.content, project.model, project.settings, project.cache
-    if entry.kind is not Kind.REGION or content.image is None or content.regions is None:
-        return
+    source, settings, features = entry.source, project.settings, project.cache
 
     def work(progress: Progress | None) -> None:
-        annotated = unannotated(content, Kind.REGION, "")
-        spec = settings.input_spec_for(annotated) if model is None else model.input_spec_
-        working, frame = spec.prepare(annotated), annotated.regions.frame_of(plane)
-        _measure(cache, (content.token, Kind.REGION), spec, progress, working, frame)
+        load = cache(partial(features.load, source))
+        for frame in features.measure(
+            settings.input_spec_for(load()), source, load, progress, plane
+        ):
+            for _ in frame.features:
+                pass
         import mldcbp.evaluation.scoring  # noqa: F401  It loads scikit-learn, which takes a second.
 
-    yield Task("Measuring the objects", work)
+    if entry.regions is not None:
+        yield Task("Measuring the objects", work)
 
 
-def read_content(entry: ImageEntry, project: Project, progress: Progress | None = None) -> Content:
-    """For a worker. An image that is read only to be looked at stays for a while in the cache."""
-    if entry.content.image is not None and not entry.lacks_regions(project.finder):
-        return entry.content
-    finder = project.finder
-    key = "content", entry.content.token, finder
-    return project.cache.get(key, lambda: entry.read(finder, progress), bytes_in_memory)
+def _analysis(project: Project, kind: Kind, by_region: bool, **options: Any) -> Analysis:
+    model = require_model(project, kind)
+    if kind is Kind.STROKE:
+        return MapImage(model, project.window, project.min_area, by_region)
+    return Classify(model, by_region, **options)
 
 
-def unannotated(content: Content, kind: Kind, name: str) -> AnnotatedImage:
-    assert content.image is not None
-    regions = Regions(None, content.image.shape) if kind is Kind.IMAGE else content.regions
-    if regions is None:
-        raise ValueError("It has no objects yet. Choose its segmentation, or press Find objects.")
-    return AnnotatedImage(content.image, regions, name=name)
+def _refusal(outcome: Outcome) -> ValueError:
+    name, reason = outcome.source.name, str(outcome.error)
+    return ValueError(reason if reason.startswith(name) else f"{name}: {reason}")
 
 
-def _renamed(table: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
-    columns = {f"probability_{old}": f"probability_{new}" for old, new in names.items()}
-    predicted = pd.Series([names.get(old) for old in table["predicted"]], table.index, object)
-    return table.assign(predicted=predicted).rename(columns=columns)
-
-
-def _measure(
-    cache: Cache,
-    token: object,
-    spec: InputSpec,
-    progress: Progress | None,
-    working: AnnotatedImage,
-    frame: Frame,
-) -> Iterable[Measured]:
-    """The features of a frame, kept family by family unless they would fill the cache."""
-    labels, families = working.regions.objects(frame, progress)["label"], spec.families
-    if 4 * len(labels) * sum(family.width for family in families) > BUDGET // 2:
-        return measure_regions(families, working, frame, progress=progress)
-    about = token, frame, working.image.shape, spec.picked, spec.channel_names
-    found = {family: cache.peek((*about, family)) for family in families}
-    missing = [family for family in families if found[family] is None]
-    if missing:
-        measured = measure_regions(missing, working, frame, progress=progress)
-        for family, values in zip(missing, collect(missing, labels, measured), strict=True):
-            found[family] = values
-            cache.put((*about, family), values, values.nbytes)
-    return [(labels, list(found.values()))]
+def _renamed(rows: Columns, names: dict[Any, str]) -> Columns:
+    titles = {f"probability_{old}": f"probability_{new}" for old, new in names.items()}
+    column = "predicted" if "predicted" in rows else "class"
+    classes = np.array([names.get(old) for old in rows[column]], object)
+    return {titles.get(name, name): values for name, values in rows.items()} | {column: classes}

@@ -3,35 +3,37 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from psygnal import Signal
 
-from mldcbp.classifier.examples import Examples
+from mldcbp.batch.cache import FeatureCache
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.image import PlaneIndex
-from mldcbp.evaluation.report import Report
+from mldcbp.core.outlines import Outline
 from mldcbp.evaluation.spot_check import SpotCheck
 from mldcbp.features.windows import DEFAULT_WINDOW
-from mldcbp.project.annotations import Annotation, Kind, outline_of
-from mldcbp.project.cache import Cache
+from mldcbp.project.annotations import Annotation, Kind, ObjectKey
 from mldcbp.project.classes import Classes, ObjectClass
+from mldcbp.project.classification import Classification
 from mldcbp.project.entry import ImageEntry
 from mldcbp.segmentation.finder import ObjectFinder
 
 
-class _Before(NamedTuple):
-    classes: tuple[ObjectClass, ...]
+class _State(NamedTuple):
+    """What Undo brings back."""
+
+    object_classes: tuple[ObjectClass, ...]
+    tissue_classes: tuple[ObjectClass, ...]
     annotations: dict[ImageEntry, tuple[Annotation, ...]]
 
 
 class Project:
     #: Anything that a layer or a widget shows may have changed.
     changed = Signal()
-    #: The examples or the settings have changed, so the model is out of date.
+    #: The examples or the settings have changed, so a model is out of date.
     edited = Signal()
     #: The user has saved the examples, as they were at that revision.
     saved = Signal(int)
@@ -42,44 +44,78 @@ class Project:
         self.reset()
 
     def reset(self) -> None:
-        self.classes, self.cache = Classes(), Cache()
+        #: Regions and whole images share one job, and strokes have the other.
+        self.objects = Classification()
+        self.tissue = Classification()
+        #: What the user is classifying.
+        self.kind = Kind.REGION
         self.entries: list[ImageEntry] = []
         #: The image that clicks, the summary and exports are about.
         self.current: ImageEntry | None = None
+        self.cache = FeatureCache()
         #: The untrained classifier whose parameters training uses.
-        self.settings, self.window = TextureClassifier(), DEFAULT_WINDOW
+        self.settings = TextureClassifier()
+        self.window = DEFAULT_WINDOW
         #: How objects are found in images that have no segmentation.
         self.finder: ObjectFinder | None = None
-        self.model: TextureClassifier | None = None
-        #: What the model was trained on. None for one from elsewhere, which Live leaves alone.
-        self.examples: Examples | None = None
-        #: The model's score, or the reason why it has none.
-        self.score: Report | str = ""
-        #: What the model last said of each entry. `prediction.py` knows whether that still holds.
-        self.results: dict[ImageEntry, Any] = {}
+        #: The maps of open images. `maps.py` knows whether they still hold.
+        self.maps: dict[ImageEntry, Any] = {}
+        #: Maps lose islands under this area, in µm² or else pixels.
+        self.min_area = 0.0
+        self.with_confidence = False
         self.spot_check: SpotCheck | None = None
-        #: Maps lose islands under this area, in µm² or else pixels, and may show their confidence.
-        self.min_area, self.with_confidence = 0.0, False
         #: Whether summaries leave out the objects at an image's border.
         self.without_border = False
-        self.history: list[_Before] = []
+        #: The stamp that each project file had when it was last opened or saved here.
+        self.file_stamps: dict[Path, str] = {}
+        self.history: list[_State] = []
         self._in_step = False
 
-    @property
-    def learns_from_strokes(self) -> bool:
-        """As the chosen image says; with none chosen, if there are no other examples."""
-        if self.current is not None:
-            return self.current.kind is Kind.STROKE
-        return not self.example_counts() and bool(self.example_counts(strokes=True))
+    def job(self, kind: Kind) -> Classification:
+        return self.tissue if kind is Kind.STROKE else self.objects
 
     @property
-    def model_is_adopted(self) -> bool:
-        return self.model is not None and self.examples is None
+    def active(self) -> Classification:
+        return self.job(self.kind)
+
+    @property
+    def classes(self) -> Classes:
+        return self.active.classes
+
+    @property
+    def model(self) -> TextureClassifier | None:
+        return self.active.model
 
     def example_counts(self, *, strokes: bool = False) -> Counter[int]:
         """How many regions and images, or else strokes, have each class value."""
         every = (annotation for entry in self.entries for annotation in entry.annotations)
         return Counter(a.value for a in every if (a.kind is Kind.STROKE) == strokes)
+
+    def set_kind(self, kind: Kind) -> None:
+        """Classes that were named before the job was chosen go to that job."""
+        old, new = self.active, self.job(kind)
+        is_unused = not (old.model or self.example_counts(strokes=old is self.tissue))
+        if len(old.classes) and not len(new.classes) and is_unused:
+            old.classes, new.classes = new.classes, old.classes
+            self.history.clear()
+        self.kind = kind
+
+    def job_with_class(self, name: str) -> Classification:
+        """The active job, unless only the other has this class."""
+        having = (j for j in (self.active, self.objects, self.tissue) if name in j.classes.values())
+        return next(having, self.active)
+
+    def take_class(self, name: str) -> ObjectClass:
+        """The active job's class of that name. The other job's is copied, or if unused moved."""
+        job = self.job_with_class(name)
+        found = job.classes.find(name)
+        if job is not self.active:
+            is_used = found.value in self.example_counts(strokes=job is self.tissue)
+            with self.step():
+                self.classes.add(name, found.value, found.colour)
+                if not (is_used or (job.model and name in job.model.classes_)):
+                    job.classes.remove(found)
+        return self.classes.find(name)
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -87,7 +123,8 @@ class Project:
         if self._in_step:
             yield
             return
-        before, self._in_step = self._now(), True
+        before = self._state()
+        self._in_step = True
         try:
             yield
         except BaseException:
@@ -95,132 +132,132 @@ class Project:
             raise
         finally:
             self._in_step = False
-        if (after := self._now()) != before:
+        if self._state() != before:
             self.history.append(before)
-            self._announce(before, after)
+            self._announce(before)
 
     def undo(self) -> None:
         if self.history:
-            before = self._now()
+            before = self._state()
             self._restore(self.history.pop())
-            self._announce(before, self._now())
+            self._announce(before)
+
+    def earlier_annotations(self, entry: ImageEntry) -> list[Annotation]:
+        """Those that Undo could bring back."""
+        return list({a: None for state in self.history for a in state.annotations.get(entry, ())})
 
     def annotate(
         self, entry: ImageEntry, kind: Kind, values: Mapping[tuple[PlaneIndex, int], int | None]
     ) -> None:
         """Give the objects at some (plane, label) a class value, or with None take theirs away."""
-        regions = entry.regions_of_kind(kind)
-        assert regions is not None
-        outlines = {key: outline_of(regions, *key) for key in values}
-        if missing := [(*p, n) if p else n for (p, n), found in outlines.items() if found is None]:
-            raise ValueError(f"{entry.name} has no region {missing[:10]}. Give labels that exist.")
-        placed = entry.on_objects(kind)
-        old = [a for p, n in values for a in placed.get((regions.frame_of(p)[0], n), ())]
+        self.annotate_outlines(entry, kind, entry.outline_objects(kind, values), values.values())
+
+    def annotate_outlines(
+        self,
+        entry: ImageEntry,
+        kind: Kind,
+        objects: Iterable[tuple[ObjectKey, Outline]],
+        values: Iterable[int | None],
+    ) -> None:
+        """As `annotate`, from what `ImageEntry.outline_objects` gave."""
         new = {
-            (regions.frame_of(plane)[0], label): Annotation(kind, outline, value)
-            for (plane, label), outline in outlines.items()
-            if outline and (value := values[plane, label])
+            key: Annotation(kind, outline, value) if value else None
+            for (key, outline), value in zip(objects, values, strict=True)
         }
-        # Those in conflict on an object give way too: the user has now said what it is.
-        old += [a for a in entry.of_kind(kind) if entry.content.found[a.id] in new]
-        self.exchange(entry, old, new.values())
+        placements = entry.placements(kind)
+        old = [a for a in entry.of_kind(kind) if placements.get(a.id) in new]
+        self.exchange(entry, old, filter(None, new.values()))
 
     def exchange(
         self, entry: ImageEntry, old: Iterable[Annotation], new: Iterable[Annotation] = ()
     ) -> None:
         """Remove some annotations and add others, which replace any on the very same pixels."""
-        gone, present = set(old), {annotation.id: annotation for annotation in entry.annotations}
+        gone = set(old)
+        present = {annotation.id: annotation for annotation in entry.annotations}
         kept = {key: annotation for key, annotation in present.items() if annotation not in gone}
         for annotation in new:
             same = annotation.id in present and present[annotation.id].value == annotation.value
             kept[annotation.id] = present[annotation.id] if same else annotation
+            entry.kinds |= {annotation.kind}
         if kept != present:
             with self.step():
                 entry.annotations = tuple(kept.values())
 
-    def remove_class(self, kind: ObjectClass) -> None:
+    def remove_class(self, job: Classification, removed: ObjectClass) -> None:
         with self.step():
-            self.classes.remove(kind)
+            job.classes.remove(removed)
             for entry in self.entries:
-                self.exchange(entry, [a for a in entry.annotations if a.value == kind.value])
+                of_job = (a for a in entry.annotations if self.job(a.kind) is job)
+                self.exchange(entry, [a for a in of_job if a.value == removed.value])
 
     def forget(self, entries: Iterable[ImageEntry]) -> None:
         with self.step():
             for entry in entries:
                 self.exchange(entry, entry.annotations)
 
-    def configure(self, window: int, **parameters: Any) -> None:
-        self.settings, self.window = replace(self.settings, **parameters), window
-        self._follow_classes()
+    def configure(self, window: int, min_area: float, **parameters: Any) -> None:
+        self.settings = replace(self.settings, **parameters)
+        self.window = window
+        self.min_area = min_area
+        if self.tissue.model:
+            self.tissue.model.min_area_ = min_area
         self.note_edit()
 
-    def set_model(
-        self, model: TextureClassifier | None, examples: Examples | None = None, score: str = ""
-    ) -> None:
-        self.model, self.examples, self.score = model, examples, score
-        self._follow_classes()
+    def adopt_model(self, model: TextureClassifier, kind: Kind | None, note: str = "") -> None:
+        """Use a model from elsewhere for one kind of job: by default, what it was trained for."""
+        if kind is None:
+            kind = Kind(model.job_ or (Kind.REGION if self.kind is Kind.STROKE else self.kind))
+        self.set_kind(kind)
+        self.active.adopt_model(model, note)
+        self.history.clear()
+        if kind is Kind.STROKE:
+            self.window = model.window_ or self.window
+            self.min_area = model.min_area_
+        self.offer_finder(model.object_finder_)
         self.changed.emit()
 
-    def adopt_model(self, model: TextureClassifier, note: str = "") -> None:
-        """Use a model that was fitted elsewhere. Its classes join the project's by name."""
-        model = copy(model)
-        given = zip(
-            model.classes_.tolist(), model.map_values_.tolist(), model.colours_, strict=True
-        )
-        kinds = [self.classes.named(*kind) for kind in given]
-        for name, kind in zip(model.classes_.tolist(), kinds, strict=True):
-            self.classes.change(kind, background=kind.background or name in model.background_)
-        values = [kind.value for kind in kinds]
-        model.map_values_ = np.array(values, self.classes.value_type)
-        self.window, self.history = model.window_ or self.window, []
-        self.min_area = model.min_area_
-        self.finder = model.object_finder_ or self.finder
-        self.set_model(model, None, note)
+    def offer_finder(self, finder: ObjectFinder | None) -> None:
+        """Use a model's finder, unless the folder has masks. A batch decides in the same way."""
+        has_masks = any(e.is_listed and isinstance(e.source.regions, Path) for e in self.entries)
+        if finder and not has_masks:
+            self.use_finder(finder)
+
+    def use_finder(self, finder: ObjectFinder | None) -> None:
+        """For the folder's images that have no objects. Objects that are on show stay."""
+        self.finder = finder
+        for entry in self.entries if finder else ():
+            source = entry.source
+            may_change = entry.regions is None and (entry.is_listed or not entry.is_open)
+            if may_change and (source.regions is None or source.finder):
+                entry.source = source.with_regions(finder)
 
     def note_edit(self) -> None:
         self.revision += 1
         self.changed.emit()
         self.edited.emit()
 
-    def _now(self) -> _Before:
+    def _state(self) -> _State:
         annotations = {entry: entry.annotations for entry in self.entries if entry.annotations}
-        return _Before(self.classes.all, annotations)
+        return _State(self.objects.classes.all, self.tissue.classes.all, annotations)
 
-    def _restore(self, before: _Before) -> None:
-        self.classes.all = before.classes
-        self.entries += [entry for entry in before.annotations if entry not in self.entries]
+    def _restore(self, state: _State) -> None:
+        self.objects.classes.all = state.object_classes
+        self.tissue.classes.all = state.tissue_classes
+        self.entries += [entry for entry in state.annotations if entry not in self.entries]
         for entry in self.entries:
-            entry.annotations = before.annotations.get(entry, ())
+            entry.annotations = state.annotations.get(entry, ())
 
-    def _announce(self, before: _Before, after: _Before) -> None:
-        if before.classes != after.classes:
-            self._follow_classes()
-            names = self.classes.names()
-            for old in before.classes:
+    def _announce(self, before: _State) -> None:
+        after = self._state()
+        if before.tissue_classes != after.tissue_classes:
+            self.tissue.follow_classes()
+        if before.object_classes != after.object_classes:
+            self.objects.follow_classes()
+            names = self.objects.classes.names()
+            for old in before.object_classes:
                 if check := self.spot_check:
                     self.spot_check = check.renamed(old.name, names.get(old.value, old.name))
         if before.annotations != after.annotations:
             self.note_edit()
         else:
             self.changed.emit()
-
-    def _follow_classes(self) -> None:
-        """The model speaks in the classes' present names and colours, or goes with one of them."""
-        if self.model is None:
-            return
-        kinds = {kind.value: kind for kind in self.classes}
-        if not set(values := self.model.map_values_.tolist()) <= set(kinds):
-            self.model, self.examples, self.score = None, None, ""
-            return
-        model, own = copy(self.model), [kinds[value] for value in values]
-        renamed = dict(zip(model.classes_.tolist(), (kind.name for kind in own), strict=True))
-        model.classes_ = np.array(list(renamed.values()))
-        model.colours_ = [kind.colour for kind in own]
-        model.background_ = [kind.name for kind in own if kind.background]
-        model.min_area_ = self.min_area
-        self.model = model
-        if self.examples is not None and any(old != new for old, new in renamed.items()):
-            names = np.array([renamed[name] for name in self.examples.classes.tolist()])
-            self.examples = replace(self.examples, classes=names)
-            if isinstance(self.score, Report):
-                self.score = self.score.renamed(renamed)

@@ -26,11 +26,10 @@ class Recovery:
     """The copy of one project. It is locked for as long as that project may write it."""
 
     def __init__(self, project: Project) -> None:
-        self._project, self.path = (
-            project,
-            recovery_folder() / f"{uuid.uuid4().hex}{EXAMPLES_SUFFIX}",
-        )
-        self._lock, self._writer = _lock_of(self.path), threading.Thread()
+        self.path = recovery_folder() / f"{uuid.uuid4().hex}{EXAMPLES_SUFFIX}"
+        self._project = project
+        self._lock = _lock_of(self.path)
+        self._writer = threading.Thread()
         self._written: object = None
         #: Why the last copy could not be written.
         self.error = ""
@@ -45,7 +44,7 @@ class Recovery:
         if self._writer.is_alive() or (state := self._state()) == self._written:
             return
         self._written = state
-        if not any(entry.annotations for entry in self._project.entries):
+        if not any(entry.has_work for entry in self._project.entries):
             self.path.unlink(missing_ok=True)
             return
         self._writer = threading.Thread(
@@ -64,12 +63,13 @@ class Recovery:
     def _state(self) -> object:
         project = self._project
         entries = [
-            (entry.annotations, entry.group, entry.has_own_regions and entry.content.regions)
-            for entry in project.entries
-            if entry.annotations or entry.has_own_regions
+            (entry.annotations, entry.within, source.group, source.reading, source.regions)
+            for entry, source in ((entry, entry.source) for entry in project.entries)
+            if entry.has_work
         ]
         settings = project.settings, project.window, project.min_area, project.finder
-        return settings, project.classes.all, entries, project.spot_check
+        classes = project.objects.classes.all, project.tissue.classes.all
+        return settings, classes, entries, project.spot_check
 
     def _save(self, save: Callable[[Any], None]) -> None:
         try:

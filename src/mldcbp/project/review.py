@@ -1,71 +1,77 @@
 """Looking over the predictions: where they are, what they look like, and correcting them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from cachetools import LRUCache, cached
 
 from mldcbp.classifier.objects.uncertainty import most_uncertain_first
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.image import PlaneIndex
+from mldcbp.core.image import PlaneIndex, is_lazy
+from mldcbp.core.outlines import Outline
 from mldcbp.core.regions import plane_index, plane_name
+from mldcbp.core.schema import join
 from mldcbp.core.sections import SIDES
 from mldcbp.evaluation import explaining
 from mldcbp.evaluation.report import Report
 from mldcbp.io.reports import classification
+from mldcbp.io.reports.content import ReportContent
 from mldcbp.io.reports.pictures import Overlay, thumbnail
 from mldcbp.project import maps, prediction, results
-from mldcbp.project.annotations import Kind
+from mldcbp.project.annotations import Annotation, Kind, ObjectKey
+from mldcbp.project.closing import Closer, keep_closed
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
-from mldcbp.project.storage import hold
 
 Visit = tuple[str, PlaneIndex, int]
+
+#: A gallery keeps so many bytes of the images that it has last pictured.
+_PICTURED_BYTES = 2**28
 
 
 def next_uncertain(project: Project, visited: set[Visit]) -> tuple[ImageEntry, PlaneIndex, int]:
     """The most useful region of the chosen image that is not annotated and has not been visited."""
-    current = project.current
-    wholes = current is not None and current.kind is Kind.IMAGE
+    kind = project.kind
     entries = [
-        e
-        for e in project.entries
-        if e is current or (wholes and e.is_open and e.kind is Kind.IMAGE)
+        entry
+        for entry in project.entries
+        if (entry.is_open if kind is Kind.IMAGE else entry is project.current)
+        and prediction.tables(project, entry, kind)
     ]
-    tables = [prediction.table_of(project, e).assign(entry=n) for n, e in enumerate(entries)]
-    table = pd.concat(
-        [pd.DataFrame(columns=["annotated", "predicted"]), *tables], ignore_index=True
-    )
+    parts = [prediction.final_rows(project, entry, kind) for entry in entries]
+    shares = [f"probability_{name}" for name in project.model.classes_] if project.model else []
+    table = join(parts, ["plane", "label", "annotated", "predicted", *shares])
+    table["entry"] = [e for e, rows in zip(entries, parts, strict=True) for _ in rows["note"]]
     table = table[(table["annotated"] == "") & table["predicted"].notna()]
     if table.empty:
         raise ValueError("No region without a class of yours has a prediction. Predict first.")
-    model, counts = prediction.require_model(project), project.example_counts()
-    shares = table[[f"probability_{name}" for name in model.classes_]].to_numpy(float)
-    rows = table.iloc[most_uncertain_first(shares, [counts[v] + 1 for v in model.map_values_])]
+    counts, values = project.example_counts(), prediction.require_model(project).map_values_
+    order = most_uncertain_first(table[shares].to_numpy(), [counts[v] + 1 for v in values])
     for _ in range(2):
-        for row in rows.itertuples():
-            entry = entries[int(row.entry)]
-            if (visit := (entry.id, *place_of(entry, row))) not in visited:
+        for row in table.iloc[order].itertuples():
+            if (visit := (row.entry.id, *place_of(row, row.entry.image.shape))) not in visited:
                 visited.add(visit)
-                return entry, *visit[1:]
+                return row.entry, *visit[1:]
         visited.clear()  # all have been seen, so begin again
     raise AssertionError
 
 
-def place_of(entry: ImageEntry, row: object) -> tuple[PlaneIndex, int]:
+def place_of(row: object, shape: tuple[int, ...]) -> tuple[PlaneIndex, int]:
     """The plane and the label of a row of a table. A whole image has neither column."""
-    plane, label = getattr(row, "plane", 0), getattr(row, "label", 1)
-    assert entry.content.image is not None
-    index = plane_index(plane if plane == plane else 0, entry.content.image.shape)
-    return index, 1 if pd.isna(label) else int(label)
+    plane, label = getattr(row, "plane", None), getattr(row, "label", None)
+    index = (0,) * len(shape[:-2]) if pd.isna(plane) else plane_index(plane, shape)  # type: ignore[arg-type]
+    return index, 1 if pd.isna(label) else int(label)  # type: ignore[arg-type]
 
 
-def box_of(entry: ImageEntry, plane: PlaneIndex, label: int) -> np.ndarray:
-    regions = entry.regions_of_kind(entry.kind)
+def box_of(entry: ImageEntry, kind: Kind, plane: PlaneIndex, label: int) -> np.ndarray:
+    regions = entry.regions_of_kind(kind)
     objects = regions.objects(regions.frame_of(plane)) if regions else {"label": np.empty(0)}
     for row in np.flatnonzero(objects["label"] == label):
         return np.array([objects[side][row] for side in SIDES])
@@ -73,8 +79,9 @@ def box_of(entry: ImageEntry, plane: PlaneIndex, label: int) -> np.ndarray:
 
 
 def example_place(project: Project, number: int) -> tuple[ImageEntry, PlaneIndex, np.ndarray]:
-    assert project.examples is not None
-    origin = {name: values[number] for name, values in project.examples.origins.items()}
+    examples = project.active.examples
+    assert examples is not None
+    origin = {name: values[number] for name, values in examples.origins.items()}
     for entry in project.entries:
         if entry.id == origin["entry"]:
             return entry, origin["plane"], np.array([origin[side] for side in SIDES])
@@ -82,34 +89,89 @@ def example_place(project: Project, number: int) -> tuple[ImageEntry, PlaneIndex
 
 
 def correct(project: Project, rows: pd.DataFrame, name: str | None) -> Steps[None]:
-    named = results.entries_in_results(project)
+    """Give rows a class. A closed image is read for their outlines and crops, and closed again."""
+    named, kind, cache = results.entries_in_results(project), project.kind, project.cache
+    if kind is Kind.STROKE:
+        raise ValueError("A map is corrected by painting on it. Choose the objects first.")
     if unknown := set(rows["file"]) - set(named):
         raise ValueError(f"{min(unknown)} is no longer among the results. Refresh them.")
-    by_entry = {named[file]: own for file, own in rows.groupby("file")}
-    for entry in by_entry:
-        yield from hold(project, entry)
-        entry.remember_pixels()
+    closer = Closer.of(project)
+
+    def outline(
+        entry: ImageEntry, earlier: list[Annotation], chosen: pd.DataFrame, _: object
+    ) -> Any:
+        opened = entry.loaded(kind, cache)
+        annotated = opened.source_for(kind).load()
+        names = {} if entry.is_open or entry.annotations else _classes_in_file(annotated)
+        names |= {place_of(row, annotated.image.shape): name for row in chosen.itertuples()}
+        objects = opened.outline_objects(kind, names)
+        closed = None if entry.is_open else closer.closed(*_with(opened, kind, objects, earlier))
+        return objects, list(names.values()), closed
+
+    outlined = {}
+    for file, chosen in rows.groupby("file"):
+        entry = named[file]
+        work = partial(outline, replace(entry), project.earlier_annotations(entry), chosen)
+        outlined[entry] = yield Task("Reading", work)
     with project.step():
-        value = None if name is None else project.classes.named(name).value
-        for entry, own in by_entry.items():
-            project.annotate(
-                entry, entry.kind, {place_of(entry, r): value for r in own.itertuples()}
-            )
+        for entry, (objects, names, closed) in outlined.items():
+            if closed and not entry.is_open:
+                keep_closed(entry, closed)
+            classes = project.objects.classes
+            values = [None if one is None else classes.named(one).value for one in names]
+            project.annotate_outlines(entry, kind, objects, values)
+
+
+def _classes_in_file(annotated: AnnotatedImage) -> dict[ObjectKey, Any]:
+    """Those of a ROI file, which become annotations as they do when the image is opened."""
+    found: dict[ObjectKey, Any] = {}
+    for frame in annotated.annotated_frames() if annotated.regions.are_drawn else ():
+        objects = annotated.regions.objects(frame)
+        rows = zip(
+            objects["label"].tolist(), objects["area"], annotated.classes_in(frame), strict=True
+        )
+        found |= {(frame[0], label): name for label, area, name in rows if area and name}
+    return found
+
+
+def _with(
+    entry: ImageEntry,
+    kind: Kind,
+    objects: list[tuple[ObjectKey, Outline]],
+    earlier: list[Annotation],
+) -> tuple[ImageEntry, list[Annotation]]:
+    """A copy in which these objects are annotated, and all annotations that it had before."""
+    placements, new = entry.placements(kind), dict(objects)
+    kept = (a for a in entry.annotations if placements.get(a.id) not in new)
+    annotations = *kept, *(Annotation(kind, outline, 1) for outline in new.values())
+    return replace(entry, annotations=annotations), [*earlier, *entry.annotations]
+
+
+def reader(project: Project) -> Callable[[str], AnnotatedImage]:
+    """A function that loads an image of the results by its name, for a worker to call."""
+    kind = Kind.IMAGE if project.kind is Kind.STROKE else project.kind
+    sources = {name: e.source_for(kind) for name, e in results.entries_in_results(project).items()}
+    cache = project.cache
+
+    def size(annotated: AnnotatedImage) -> int:
+        arrays = annotated.image.data, annotated.regions.source
+        in_memory = sum(getattr(a, "nbytes", 0) for a in arrays if not is_lazy(a))
+        return int(np.clip(in_memory, 2**20, _PICTURED_BYTES))
+
+    return cached(LRUCache(_PICTURED_BYTES, size))(lambda name: cache.load(sources[name]))
 
 
 def thumbnails(project: Project, table: pd.DataFrame) -> Callable[[int], np.ndarray]:
     """A function that pictures a row of the table, for a worker to call."""
-    entries = {name: replace(entry) for name, entry in results.entries_in_results(project).items()}
+    read = reader(project)
 
     def picture(number: int) -> np.ndarray:
         (row,) = table.iloc[[number]].itertuples()
-        entry = entries[row.file]
-        read = replace(entry, content=prediction.read_content(entry, project))
-        plane, label = place_of(read, row)
-        assert read.content.image is not None
-        if entry.kind is Kind.IMAGE:
-            return thumbnail(read.content.image, plane=plane)
-        return thumbnail(read.content.image, read.content.regions, plane, label)
+        annotated = read(row.file)
+        plane, label = place_of(row, annotated.image.shape)
+        return thumbnail(
+            annotated.image, annotated.regions, plane if "plane" in table else None, label
+        )
 
     return picture
 
@@ -118,28 +180,25 @@ def held_out_rows(
     project: Project, table: pd.DataFrame, actual: str, predicted: str | None
 ) -> np.ndarray:
     """Where in the table the examples behind a row or a cell of the confusion matrix are."""
-    if project.examples is None or not isinstance(project.score, Report):
+    examples, score = project.objects.examples, project.objects.score
+    if examples is None or not isinstance(score, Report):
         return np.empty(0, int)
     names = {entry.id: name for name, entry in results.entries_in_results(project).items()}
-    origins: Any = project.examples.origins
-    found = project.score.examples_in(actual, predicted)
+    origins: Any = examples.origins
     wanted = {
         (names.get(origins["entry"][n]), plane_name(origins["plane"][n]), origins["label"][n])
-        for n in found
+        for n in score.examples_in(actual, predicted)
     }
     candidates = table.assign(row=np.arange(len(table)))[table["annotated"] == actual]
-    return np.array(
-        [
-            r.row
-            for r in candidates.itertuples()
-            if (r.file, getattr(r, "plane", 0), getattr(r, "label", 1)) in wanted
-        ],
-        int,
-    )
+    keys = {
+        r.row: (r.file, getattr(r, "plane", 0), getattr(r, "label", 1))
+        for r in candidates.itertuples()
+    }
+    return np.array([row for row, key in keys.items() if key in wanted], int)
 
 
 def scatter(project: Project, kind: str) -> Steps[pd.DataFrame]:
-    model, examples = project.model, project.examples
+    model, examples = project.model, project.active.examples
     if model is None or examples is None:
         raise ValueError(
             "The scatter shows the examples of a model that was trained here. Train first."
@@ -152,48 +211,44 @@ def write_report(
     project: Project, table: pd.DataFrame, path: Path, *, overwrite: bool
 ) -> Steps[None]:
     """With the overlay of the chosen image, and the spot check if it is of these predictions."""
-    model, named = prediction.require_model(project), results.entries_in_results(project)
-    entries, check = {name: replace(entry) for name, entry in named.items()}, project.spot_check
-    shown = next(
-        (name for name, entry in named.items() if entry is project.current), next(iter(named))
-    )
-    whole, notes = maps.whole_map(project, named[shown]), []
-    if check and check.checked and not check.is_current(table):
-        notes.append("A spot check was made of earlier predictions, and is left out.")
-    if confined := [name for name, entry in named.items() if entry.confined]:
+    job, named, load = project.active, results.entries_in_results(project), reader(project)
+    chosen = next((name for name, entry in named.items() if entry is project.current), None)
+    is_map, notes = project.kind is Kind.STROKE, []
+    whole = (yield from maps.predict_map(project, named[chosen])) if chosen and is_map else None
+    check = None if is_map else project.spot_check
+    if (
+        check
+        and check.checked
+        and not check.is_current(table, without_border=project.without_border)
+    ):
+        notes.append("A spot check was made of other predictions, and is left out.")
+        check = None
+    if confined := [name for name, entry in named.items() if is_map and entry.within]:
         notes.append(f"Mapped only inside the regions that were chosen: {', '.join(confined)}.")
-    notes += filter(None, [results.describe_gaps(table)])
-    sections = {
-        "scores": project.score if isinstance(project.score, Report) else None,
-        "examples": project.examples,
-        "summary": results.summarise(project, table),
-        "without_border": project.without_border,
-        "spot_check": check if check and check.checked and check.is_current(table) else None,
-    }
 
     def read(name: str) -> AnnotatedImage | None:
-        if (entry := entries.get(name)) is None:
-            return None
-        content = prediction.read_content(entry, project)
-        return prediction.unannotated(
-            content, Kind.IMAGE if entry.kind is Kind.STROKE else entry.kind, name
-        )
+        with suppress(KeyError, ValueError, OSError):
+            return replace(load(name), name=name)
+        return None
+
+    content = ReportContent(
+        prediction.require_model(project),
+        next(iter(named)) if len(named) == 1 else f"{len(named):,} images",
+        scores=job.score if isinstance(job.score, Report) else None,
+        examples=job.examples,
+        read=read,
+        table=table,
+        without_border=project.without_border,
+        spot_check=check if check and check.checked else None,
+        notes=[*notes, *filter(None, [results.describe_gaps(table)])],
+    )
 
     def work(_: object) -> None:
-        overlay = None
-        if whole is not None:
-            overlay = Overlay.of_map(whole.image, whole.labels, whole.legend.names, shown)
-        elif entries[shown].kind is Kind.REGION and (annotated := read(shown)):
-            overlay = Overlay.of_objects(annotated, table[table["file"] == shown])
-        classification.write_report(
-            path,
-            model,
-            title=next(iter(named)) if len(named) == 1 else f"{len(named):,} images",
-            read=read,
-            overlay=overlay,
-            notes=notes,
-            overwrite=overwrite,
-            **sections,
-        )
+        overlay, rows = None, table[(table["file"] == chosen) & table["class"].notna()]
+        if chosen and whole:
+            overlay = Overlay.of_map(whole.image, whole.labels, whole.legend.names, chosen)
+        elif chosen and "label" in rows and len(rows) and (annotated := read(chosen)):
+            overlay = Overlay.of_objects(annotated, rows)
+        classification.write_report(path, replace(content, overlay=overlay), overwrite=overwrite)
 
     yield Task("Writing the report", work)

@@ -2,28 +2,38 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
+from mldcbp.batch.cache import FeatureCache
 from mldcbp.classifier.examples import Examples, TooFewClasses, check_count
 from mldcbp.classifier.gathering import measure_examples, training_set
 from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.maps.strokes import at_working_resolution
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage, RegionKey
 from mldcbp.core.image import Image
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, one_blas_thread
 from mldcbp.core.regions import Regions
-from mldcbp.evaluation.report import Report, TooLittleData
+from mldcbp.core.schema import FOUND
+from mldcbp.datasets.source import origin_of
+from mldcbp.datasets.training import score_or_reason
+from mldcbp.evaluation.report import Report
 from mldcbp.features.families.paper import CodeCounts
-from mldcbp.project import crops
-from mldcbp.project.annotations import Annotation, Kind, ObjectKey
-from mldcbp.project.cache import Cache
+from mldcbp.project.annotations import Annotation, Kind
+from mldcbp.project.crops import Cropper, crops_of, has_better_crops
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
-from mldcbp.project.storage import hold
+
+#: In a larger plane, each stroke is measured by itself, so that old ones are not read again.
+_MOST_PIXELS_AT_ONCE = 2**22
+
+Sources = Sequence[tuple[ImageEntry, Kind]]
 
 
 class _Superseded(Exception):
@@ -31,47 +41,43 @@ class _Superseded(Exception):
 
 
 def gather(project: Project, settings: TextureClassifier) -> Steps[Examples]:
-    """Measure the strokes of every image if strokes are chosen, else the regions and images.
-
-    The origins of the examples also have the id of their `entry`.
-    """
-    strokes, names, cache = project.learns_from_strokes, project.classes.names(), project.cache
-    for entry in list(project.entries):
-        if entry.of_kind(Kind.REGION) and not uses_crops(entry, Kind.REGION):
-            yield from hold(project, entry)
-    kinds = [Kind.STROKE] if strokes else [Kind.REGION, Kind.IMAGE]
-    sources = [(replace(e), kind) for kind in kinds for e in project.entries if e.of_kind(kind)]
-    if not sources:
+    """Measure the examples of the present job. Their origins also have the id of their `entry`."""
+    is_tissue, names = project.kind is Kind.STROKE, project.classes.names()
+    if not (sources := [(replace(entry), kind) for entry, kind in _annotated(project)]):
         raise TooFewClasses(
             "There are no examples yet. Give a few regions a class, or paint strokes."
         )
-    check_count(project.example_counts().total() * (not strokes))
-    window = project.window if strokes else None
+    check_count(0 if is_tissue else project.example_counts().total())
+    window, features = project.window if is_tissue else None, project.cache
 
     def work(progress: Progress | None) -> Examples:
-        spec, parts = input_spec(settings, sources, window), []
+        measurer = _Measurer(input_spec(settings, sources, window), features, progress)
+        parts = []
         for entry, kind in sources:
             where = "" if entry.is_open else ", which is closed (see Examples > Clear)"
             with naming(entry.name + where):
                 if window:
-                    found = _strokes(entry, spec, window, names, cache, progress)
+                    found = measurer.strokes(entry, window, names)
                 else:
-                    found = _regions(entry, kind, spec, names, cache, progress)
-            words = {"name": entry.name, "group": entry.group, "entry": entry.id}
-            parts += [
-                replace(
-                    p, origins=p.origins | {k: np.full(len(p), w, object) for k, w in words.items()}
-                )
-                for p in found
-            ]
+                    found = measurer.objects(entry, kind, names)
+            words = {"name": entry.name, "group": entry.source.group, "entry": entry.id}
+            for part in found:
+                origins = {key: np.full(len(part), word, object) for key, word in words.items()}
+                parts.append(replace(part, origins=part.origins | origins))
         return training_set(parts)
 
     return (yield Task("Measuring the examples", work))
 
 
 def train(project: Project) -> Steps[None]:
-    """Fit a model on every example."""
-    model, classes = replace(project.settings), project.classes.values()
+    """Fit the present job's model on all its examples, unless it has been fitted on just these."""
+    job, model, classes = project.active, replace(project.settings), project.classes.values()
+    sources = _annotated(project)
+    inputs: list[object] = [model.get_params(), job is project.tissue and project.window]
+    for entry, kind in sources:
+        inputs += entry.of_kind(kind), entry.source_for(kind).version(), entry.source.group
+    if inputs == job.trained_on:
+        return
     examples = yield from gather(project, model)
 
     @one_blas_thread()
@@ -80,21 +86,25 @@ def train(project: Project) -> Steps[None]:
         return examples.measurable()
 
     used = yield Task("Training", fit)
-    if not classes.items() <= project.classes.values().items():
+    if not classes.items() <= job.classes.values().items():
         raise ValueError("A class was renamed or removed during training. Train again.")
-    model.object_finder_ = project.finder if model.job_ == Kind.REGION else None
-    project.set_model(model, used)
+    origins = (origin_of(entry.source.regions) for entry, kind in sources if kind is Kind.REGION)
+    if any(origin.startswith(FOUND) for origin in origins):
+        model.object_finder_ = project.finder
+    model.min_area_ = project.min_area if job is project.tissue else 0.0
+    job.set_model(model, used)
+    job.trained_on = inputs
+    project.changed.emit()
 
 
 def score(project: Project) -> Steps[Report | str]:
-    """Cross-validate the last training set, unless it has been overtaken."""
-    model, examples, revision = project.model, project.examples, project.revision
-    if model is None or examples is None:
-        return project.score
+    """Cross-validate the last training set, unless that has been done or overtaken."""
+    job, revision = project.active, project.revision
+    model, examples = job.model, job.examples
+    if model is None or examples is None or isinstance(job.score, Report):
+        return job.score
 
     def work(progress: Progress | None) -> Report | str:
-        from mldcbp.evaluation.scoring import cross_validate  # loads scikit-learn
-
         def watch(done: int, total: int) -> None:
             if project.revision != revision:
                 raise _Superseded
@@ -102,145 +112,150 @@ def score(project: Project) -> Steps[Report | str]:
                 progress(done, total)
 
         try:
-            return cross_validate(model, examples, watch)
-        except TooLittleData as reason:
-            return str(reason)
+            return score_or_reason(model, examples, watch)
         except _Superseded:
             return "The examples have changed. Train again for a score."
-        except ValueError as error:
-            return f"Too little data for a score. {error}"
 
     result = yield Task("Scoring", work)
-    if project.examples is examples:
-        project.score = result
-        if isinstance(result, Report):
-            model.provenance_["score"] = result.accuracy
+    if job.examples is examples:
+        job.score = result
         project.changed.emit()
     return result
 
 
-def input_spec(
-    settings: TextureClassifier, sources: Sequence[tuple[ImageEntry, Kind]], window: int | None
-) -> InputSpec:
+def input_spec(settings: TextureClassifier, sources: Sources, window: int | None) -> InputSpec:
     """The first image sets the channels, and the first that has a pixel size sets that."""
-    images = [_image_of(entry) for entry, _ in sources]
-    (entry, kind), first = sources[0], images[0]
+    images = [_working_image(entry, kind) for entry, kind in sources]
+    entry, kind = sources[0]
     with naming(entry.name):
-        annotated = AnnotatedImage.of(first, None if kind is Kind.IMAGE else [])
+        annotated = AnnotatedImage.of(images[0], None if kind is Kind.IMAGE else [])
         spec = settings.input_spec_for(annotated, window)
-    if window and entry.content.image is None:  # its crops are at the working resolution
-        spec = replace(spec, downsample=entry.content.reading.overrides.get("downsample", 1.0))
+    if window and entry.image is None:  # its crops are at the working resolution
+        spec = replace(spec, downsample=entry.map_downsample)
     for image in images:
         spec = spec.with_pixel_size_of(image)
     return spec
 
 
-def uses_crops(entry: ImageEntry, kind: Kind) -> bool:
-    """Without its regions, an image that is open again knows less than its stored crops do."""
-    if entry.content.image is None:
-        return True
-    stored = {n for crop in entry.crops if not crop.isolated for n in crop.classes.values()}
-    has_all = all(annotation.id in stored for annotation in entry.of_kind(kind))
-    return kind is Kind.REGION and entry.content.regions is None and has_all
+def _annotated(project: Project) -> Sources:
+    kinds = [Kind.STROKE] if project.kind is Kind.STROKE else [Kind.REGION, Kind.IMAGE]
+    return [(entry, kind) for kind in kinds for entry in project.entries if entry.of_kind(kind)]
 
 
-def _image_of(entry: ImageEntry) -> Image:
-    return entry.content.image or entry.crops[0].image
+def _working_image(entry: ImageEntry, kind: Kind) -> Image:
+    """The image, or of a closed one a crop."""
+    if entry.image is None:
+        return crops_of(entry, kind)[0].image
+    if kind is Kind.STROKE:
+        return at_working_resolution(entry.image, entry.source.reading.downsample)
+    return entry.image
 
 
-def _regions(
-    entry: ImageEntry,
-    kind: Kind,
-    spec: InputSpec,
-    names: dict[int, str],
-    cache: Cache,
-    progress: Progress | None,
-) -> list[Examples]:
-    """Each example is measured once, whatever happens to its class or to the others."""
-    values = {annotation.id: annotation.value for annotation in entry.of_kind(kind)}
-    placed = {} if uses_crops(entry, kind) else entry.on_objects(kind)
-    keys = {own[0].id: key for key, own in placed.items()}
-    repeats = {annotation.id for own in placed.values() for annotation in own[1:]}
-    about = "examples", entry.content.token, spec
-    known: dict[tuple[int, bool], Examples] = cache.peek(about) or {}
-    found = {n: known.get((n, n in keys)) for n in values if n not in repeats}
-    if missing := {n for n, example in found.items() if example is None}:
-        for annotated in _showing(entry, kind, spec, missing, keys, cache):
-            for part in measure_examples(spec, None, annotated, progress):
-                for row, number in enumerate(part.classes.tolist()):
-                    found[number] = known[number, number in keys] = part.take(np.array([row]))
-        cache.put(about, known, sum(a.nbytes for one in list(known.values()) for a in one.features))
-    # In the order that the array API takes them, so that both fit the same model.
-    rows = sorted(
-        (one for one in found.values() if one is not None),
-        key=lambda one: (one.origins["plane"][0], one.origins["label"][0]),
-    )
-    if not rows:
-        return []
-    joined = Examples.join(rows)
-    return [replace(joined, classes=np.array([names[values[n]] for n in joined.classes.tolist()]))]
+class _Measurer:
+    """Measures each example once, whatever happens to its class or to the others."""
 
+    def __init__(self, spec: InputSpec, features: FeatureCache, progress: Progress | None) -> None:
+        self._spec = spec
+        self._cache = features
+        self._progress = progress
 
-def _showing(
-    entry: ImageEntry,
-    kind: Kind,
-    spec: InputSpec,
-    wanted: set[int],
-    keys: dict[int, ObjectKey],
-    cache: Cache,
-) -> Iterator[AnnotatedImage]:
-    """Annotated images in which the wanted annotations are regions, with their ids as classes."""
-    if uses_crops(entry, kind):
-        for crop in entry.crops:
-            if classes := {key: n for key, n in crop.classes.items() if n in wanted}:
-                if kind is Kind.REGION:
-                    _check_needs_no_image(spec)
-                wanted = wanted - set(classes.values())
-                yield replace(crop, classes=classes)
-        return
-    image, regions = entry.content.image, entry.regions_of_kind(kind)
-    placed: dict[RegionKey, int] = {keys[n]: n for n in wanted if n in keys}
-    if image and regions and placed:
-        yield AnnotatedImage(image, regions, placed)
-    if alone := [a for a in entry.of_kind(kind) if a.id in wanted and a.id not in keys]:
-        yield from map(crops.Cropper(entry, spec, cache).alone, alone)
-
-
-def _check_needs_no_image(spec: InputSpec) -> None:
-    for family in spec.families:
-        if isinstance(family, CodeCounts) and family.descriptor.takes_survey:
-            raise ValueError(f"{family.descriptor.name} needs the whole image. Open it again.")
-
-
-def _strokes(
-    entry: ImageEntry,
-    spec: InputSpec,
-    window: int,
-    names: dict[int, str],
-    cache: Cache,
-    progress: Progress | None,
-) -> list[Examples]:
-    """The strokes of a slide are measured one by one, so that old ones are not read again."""
-    strokes, image = entry.of_kind(Kind.STROKE), entry.content.image
-
-    def measure(some: list[Annotation]) -> list[Examples]:
-        given = {stroke.id: names[stroke.value] for stroke in some}
-        if image is None:
-            images = [
-                replace(crop, classes=classes)
-                for crop in entry.crops
-                if (classes := {key: given[n] for key, n in crop.classes.items() if n in given})
-            ]
-        else:
-            regions = Regions([stroke.outline for stroke in some], image.shape)
-            classes = {(None, n): name for n, name in enumerate(given.values(), 1)}
-            images = [AnnotatedImage(image, regions, classes)]
-        return cache.get(
-            ("strokes", entry.content.token, spec, window, tuple(given.items())),
-            lambda: [p for one in images for p in measure_examples(spec, window, one, progress)],
-            lambda parts: sum(np.asarray(p.pixels).nbytes + p.features[0].nbytes for p in parts),
+    def objects(self, entry: ImageEntry, kind: Kind, names: dict[int, str]) -> list[Examples]:
+        """The examples that are regions, or whole images."""
+        values = {annotation.id: annotation.value for annotation in entry.of_kind(kind)}
+        placed = entry.on_objects(kind).values()
+        repeats = {annotation.id for on_one in placed for annotation in on_one[1:]}
+        alone = entry.placements(kind).keys() - {on_one[0].id for on_one in placed}
+        key = "examples", entry.source_for(kind).version(), self._spec
+        known: dict[tuple[int, bool], Examples] = self._cache.peek(key) or {}
+        found = {n: known.get((n, n in alone)) for n in values if n not in repeats}
+        if missing := {n for n, example in found.items() if example is None}:
+            for annotated in self._showing(entry, kind, missing):
+                for part in measure_examples(self._spec, None, annotated, self._progress):
+                    for row, number in enumerate(part.classes.tolist()):
+                        found[number] = known[number, number in alone] = part.take(np.array([row]))
+            size = sum(block.nbytes for one in list(known.values()) for block in one.features)
+            self._cache.put(key, known, size)
+        # In the order that the array API takes them, so that both fit the same model.
+        rows = sorted(
+            (one for one in found.values() if one is not None),
+            key=lambda one: (one.origins["plane"][0], one.origins["label"][0]),
         )
+        if not rows:
+            return []
+        joined = Examples.join(rows)
+        classes = np.array([names[values[number]] for number in joined.classes.tolist()])
+        return [replace(joined, classes=classes)]
 
-    is_slide = image and math.prod(spec.working_shape(image)) > crops.MOST_PIXELS_KEPT_WHOLE
-    groups = [[stroke] for stroke in strokes] if is_slide else [strokes]
-    return [part for some in groups for part in measure(some)]
+    def strokes(self, entry: ImageEntry, window: int, names: dict[int, str]) -> list[Examples]:
+        readable = cache(lambda: self._with_pixels(entry, Kind.STROKE))
+
+        def measure(some: list[Annotation]) -> list[Examples]:
+            given = {stroke.id: names[stroke.value] for stroke in some}
+            if readable().image is None:
+                images = list(_from_crops(entry, given))
+            else:
+                image = _working_image(readable(), Kind.STROKE)
+                regions = Regions([stroke.outline for stroke in some], image.shape)
+                classes = {(None, n): name for n, name in enumerate(given.values(), 1)}
+                images = [AnnotatedImage(image, regions, classes)]  # type: ignore[arg-type]
+            return [
+                p for i in images for p in measure_examples(self._spec, window, i, self._progress)
+            ]
+
+        def remembered(some: list[Annotation]) -> list[Examples]:
+            given = tuple((stroke.id, names[stroke.value]) for stroke in some)
+            return self._cache.get(
+                ("strokes", entry.source.with_regions(None).version(), self._spec, window, given),
+                lambda: measure(some),
+                lambda parts: sum(
+                    np.asarray(p.pixels).nbytes + p.features[0].nbytes for p in parts
+                ),
+            )
+
+        strokes, sized = entry.of_kind(Kind.STROKE), entry.image or entry.source.signature
+        is_large = sized and math.prod(sized.shape[-2:]) > _MOST_PIXELS_AT_ONCE
+        groups = [[stroke] for stroke in strokes] if is_large else [strokes]
+        return [part for some in groups for part in remembered(some)]
+
+    def _showing(self, entry: ImageEntry, kind: Kind, wanted: set[int]) -> Iterator[AnnotatedImage]:
+        """Images in which the wanted annotations are regions, with their ids as classes."""
+        spec = self._spec
+        coders = (f.descriptor for f in spec.families if isinstance(f, CodeCounts))
+        surveying = [coder.name for coder in coders if coder.takes_survey and kind is Kind.REGION]
+        if kind is Kind.REGION and (surveying or spec.margin > entry.crop_margin):
+            entry = self._with_pixels(entry, kind)
+        if (image := entry.image) is None or has_better_crops(entry, kind):
+            if surveying:
+                raise ValueError(f"{surveying[0]} needs the whole image. Open it again.")
+            yield from _from_crops(entry, {number: number for number in wanted})
+            return
+        annotations = [a for a in entry.of_kind(kind) if a.id in wanted]
+        if kind is Kind.IMAGE:
+            for a in annotations:
+                spanned = tuple(axis for axis, at in enumerate(a.outline.plane) if at is None)
+                yield AnnotatedImage(
+                    image, Regions(None, image.shape, spanned), {(a.plane, 1): a.id}
+                )
+            return
+        on_objects = entry.on_objects().items() if entry.regions else ()
+        placed: dict[RegionKey, int] = {k: on[0].id for k, on in on_objects if on[0].id in wanted}
+        if entry.regions and placed:
+            yield AnnotatedImage(image, entry.regions, placed)
+        if alone := [a for a in annotations if a.id not in placed.values()]:
+            yield from map(Cropper(entry, spec, self._cache).alone, alone)
+
+    def _with_pixels(self, entry: ImageEntry, kind: Kind) -> ImageEntry:
+        """Read a closed image. If its file is gone, its crops must do."""
+        with suppress(ValueError, OSError):
+            return entry if entry.is_open else entry.loaded(kind, self._cache, self._progress)
+        return entry
+
+
+def _from_crops(
+    entry: ImageEntry, classes: dict[int, int] | dict[int, str]
+) -> Iterator[AnnotatedImage]:
+    """The crops that show some annotations, each once, with these classes for their ids."""
+    left = dict(classes)
+    for crop in entry.crops:
+        if given := {key: left.pop(n) for key, n in crop.classes.items() if n in left}:
+            yield replace(crop, classes=given)

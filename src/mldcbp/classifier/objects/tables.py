@@ -1,6 +1,6 @@
-"""The one way from an annotated image to a table, for the viewer, the API and batches."""
+"""The rows of a result table: where each object is, and what class it gets."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,168 +12,154 @@ from mldcbp.classifier.examples import TOO_SMALL
 from mldcbp.classifier.head import Head, Prediction
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame, plane_name
+from mldcbp.core.schema import OBJECT_COLUMNS, Columns
 from mldcbp.core.sections import SIDES
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.family import has_features
 from mldcbp.features.measures import measure_columns, measure_objects
-from mldcbp.features.measuring import Features, Measured, measure_regions
+from mldcbp.features.measuring import Measured, measure_regions
 from mldcbp.features.region_histograms import count_codes
 
 NO_AREA = "no area inside the image"
 NEEDS_TEXTURE = "a rectangle, a very large region or a cut one, which needs the texture family"
-#: Which region a row is about. A whole image has none of these.
-REGION_COLUMNS = (
-    *("plane", "label", "centroid_row", "centroid_column", "area", "area_um2"),
-    *("volume", "volume_um3", "touches_border"),
-)
-
-Columns = dict[str, Any]
-#: Measures a frame of a prepared image. The viewer brings one that remembers.
-Measure = Callable[[AnnotatedImage, Frame], Iterable[Measured]]
+MOSTLY_MISSING = "most of its pixels are missing"
 # The last digit of a matrix product depends on its number of rows, so that is always the same.
 _IMAGES_AT_ONCE = 48
 
 
-class WholeImage(NamedTuple):
-    """All that its row is made of, so that many small images can be classified together."""
+class Measurement(NamedTuple):
+    """The regions of one frame, before they are classified."""
 
-    features: Features
-    file: str
-    group: str
-    annotated: str
-    note: str
+    #: From `describe_regions`.
+    rows: Columns
+    features: Iterable[Measured]
 
 
 def prediction_columns(
-    classes: Iterable[Any], *, by_region: bool, measures: InputSpec | None = None
+    classes: Iterable[Any], *, by_region: bool, by_plane: bool = False, measures: Iterable[str] = ()
 ) -> list[str]:
-    """The columns of `prediction_rows`, which a batch needs before it has read a file.
-
-    `measures` is the model's input, if the table is to have them.
-    """
-    own = ["predicted", "confidence", "unfamiliar", *(f"probability_{name}" for name in classes)]
-    if measures and by_region:
-        own += measure_columns(measures.used_channels)
-    return _columns(own, by_region)
+    """The columns of a table of objects, or of whole images."""
+    place = OBJECT_COLUMNS if by_region else ["plane"] * by_plane
+    shares = [f"probability_{name}" for name in classes]
+    answers = ["annotated", "predicted", "confidence", "unfamiliar", *shares, "class"]
+    source = ["frame", "track", "origin", "edited"] * by_region
+    return ["file", "group", *place, *answers, *source, *measures, "note"]
 
 
-def histogram_columns(descriptor: Descriptor, *, by_region: bool) -> list[str]:
-    return _columns([f"bin_{n}" for n in range(sum(descriptor.bins))], by_region)
-
-
-def prediction_rows(
-    spec: InputSpec,
-    head: Head,
-    classes: np.ndarray,
-    annotated: AnnotatedImage,
-    frames: Sequence[Frame] | None = None,
-    progress: Progress | None = None,
-    measure: Measure | None = None,
-    measures: bool = False,
-) -> Columns:
-    """A row for each object of some frames, or of all. One without a class has a note why."""
-    annotated = as_classified(spec, annotated)
-    frames, regions = frames or annotated.regions.frames(), annotated.regions
-    if regions.source is None and len(regions.spanned_axes) == len(regions.shape) - 2:
-        whole = measure_whole(spec, annotated, progress, measure)
-        return whole_image_rows(head, classes, [whole])
-    with naming(annotated.name):
-        working, parts = spec.prepare(annotated), []
-        for frame in frames:
-            labels = regions.objects(frame, progress)["label"]
-            found = Prediction(
-                np.zeros(len(labels), int),
-                np.zeros((len(labels), len(classes))),
-                np.zeros(len(labels), bool),
-            )
-            measured = (
-                measure(working, frame)
-                if measure
-                else measure_regions(spec.families, working, frame, progress=progress)
-            )
-            for ids, features in measured:
-                for column, values in zip(found, head.predict(features), strict=True):
-                    column[np.searchsorted(labels, ids)] = values
-            parts.append(found)
-        rows = _describe(annotated, frames)
-    prediction = Prediction(*map(np.concatenate, zip(*parts, strict=True)))
-    if regions.track_axis is not None:
-        prediction = _by_track(prediction, rows, regions.track_axis, regions.spanned_axes)
-    cause = TOO_SMALL if spec.families[0].describes_images else NEEDS_TEXTURE
-    rows["note"] = _notes(prediction.confidence > 0, rows, spec.note(annotated.image), cause)
-    own = describe_prediction(prediction, classes)
-    if measures and regions.source is not None:
-        picked = replace(annotated, image=spec.matching_channels(annotated.image))
-        values = np.concatenate([measure_objects(picked, frame, progress) for frame in frames])
-        own |= dict(zip(measure_columns(spec.used_channels), values.T, strict=True))
-    return _in_order(rows, own, annotated)
-
-
-def measure_whole(
-    spec: InputSpec,
-    annotated: AnnotatedImage,
-    progress: Progress | None = None,
-    measure: Measure | None = None,
-) -> WholeImage:
-    (frame,) = annotated.regions.frames()
-    with naming(annotated.name):
-        working = spec.prepare(annotated)
-        ((_, features),) = (
-            measure(working, frame)
-            if measure
-            else measure_regions(spec.families, working, frame, progress=progress)
-        )
-        (given,) = annotated.classes_in(frame) if annotated.classes else [None]
-    name = "" if given is None else str(given)
-    return WholeImage(features, annotated.name, annotated.group, name, spec.note(annotated.image))
-
-
-def whole_image_rows(head: Head, classes: np.ndarray, images: Sequence[WholeImage]) -> Columns:
-    features, *words = zip(*images, strict=True)
-    blocks, parts = list(map(np.concatenate, zip(*features, strict=True))), []
-    for start in range(0, len(images), _IMAGES_AT_ONCE):
-        rows = np.arange(start, start + _IMAGES_AT_ONCE).clip(max=len(images) - 1)
-        parts.append(head.predict([block[rows] for block in blocks]))
-    found = Prediction(*(np.concatenate(c)[: len(images)] for c in zip(*parts, strict=True)))
-    found = found._replace(probabilities=found.probabilities.astype(float))
-    own = describe_prediction(found, classes)
-    every = own | dict(zip(WholeImage._fields[1:], np.array(words, object), strict=True))
-    every["note"] = np.where(found.confidence > 0, every["note"], TOO_SMALL)
-    return {name: every[name] for name in _columns(list(own), by_region=False)}
-
-
-def as_table(images: Sequence[Columns]) -> pd.DataFrame:
-    """One table of the rows of some images."""
-    columns = {name: np.concatenate([rows[name] for rows in images]) for name in images[0]}
-    if "predicted" in columns:  # or pandas would make text of it, and lose the Nones
-        columns["predicted"] = pd.Series(columns["predicted"], dtype=object)
-    return pd.DataFrame(columns)
-
-
-def histogram_table(
-    annotated: AnnotatedImage, descriptor: Descriptor, progress: Progress | None = None
-) -> pd.DataFrame:
-    """A row for each object, with the counts of its codes in bin_0, bin_1 and so on."""
-    frames, image = annotated.regions.frames(), annotated.image
-    spec = InputSpec((), image.channels)
-    working = annotated.with_image(spec.resampled(image))
-    counts = np.concatenate([count_codes(working, f, descriptor, progress) for f in frames])
-    rows = _describe(annotated, frames)
-    rows["note"] = _notes(has_features(counts), rows, spec.note(image))
-    table = as_table([_in_order(rows, {}, annotated)])
-    bins = pd.DataFrame(counts, columns=[f"bin_{n}" for n in range(counts.shape[1])], copy=False)
-    return pd.concat([table.drop(columns="note"), bins, table["note"]], axis="columns")
+def histogram_columns(descriptor: Descriptor, *, by_region: bool, by_plane: bool) -> list[str]:
+    place = OBJECT_COLUMNS if by_region else ["plane"] * by_plane
+    return ["file", "group", *place, "annotated", *_bin_columns(descriptor), "note"]
 
 
 def as_classified(spec: InputSpec, annotated: AnnotatedImage) -> AnnotatedImage:
-    """With objects that span what this model lets them span."""
+    """Split objects into their planes, if this model classifies each plane on its own."""
     regions = annotated.regions
     if spec.by_plane and regions.spanned_axes and regions.source is not None:
         return replace(annotated, regions=replace(regions, spanned_axes=()))
     return annotated
+
+
+def measure_frames(
+    spec: InputSpec, annotated: AnnotatedImage, progress: Progress | None = None
+) -> list[Measurement]:
+    """Describe every frame now. Its features are measured as they are consumed."""
+    annotated = as_classified(spec, annotated)
+    working = spec.prepare(annotated)
+    return [
+        Measurement(
+            describe_regions(spec, annotated, frame, progress),
+            measure_regions(spec.families, working, frame, progress=progress),
+        )
+        for frame in annotated.regions.frames()
+    ]
+
+
+def describe_regions(
+    spec: InputSpec, annotated: AnnotatedImage, frame: Frame, progress: Progress | None = None
+) -> Columns:
+    """Where each region of a frame is, how large it is, and what class came with it.
+
+    Beside the table's columns, `reason` is the note for a region that gets no class, and
+    `track_key` is equal in all rows of a track.
+    """
+    image, regions = annotated.image, annotated.regions
+    objects = regions.objects(frame, progress)
+    count = len(objects["label"])
+    planes = [frame[number] for number in objects["section"].tolist()]
+    has_texture = not spec.families or spec.families[0].describes_images
+    reason = TOO_SMALL if has_texture else NEEDS_TEXTURE
+    if regions.source is not None and image.may_have_missing:
+        reason = f"{MOSTLY_MISSING}, or it is {reason}"
+    given = ["" if name is None else str(name) for name in annotated.classes_in(frame)]
+    rows = {
+        "plane": np.fromiter(map(cache(plane_name), planes), object if image.shape[3:] else int),
+        "label": objects["label"],
+        "annotated": np.array(given, object),
+        "note": np.full(count, f"{annotated.note} {spec.note(image)}".strip(), object),
+        "reason": np.where(objects["area"], reason, NO_AREA).astype(object),
+    }
+    if regions.source is None:
+        return rows
+    volume = objects["volume"] * (1.0 if regions.spanned_axes else np.nan)
+    rows |= {name: objects[name] for name in ("centroid_row", "centroid_column", "area")}
+    rows |= {
+        "area_um2": objects["area"] * image.pixel_area,
+        "volume": volume,
+        "volume_um3": volume * image.pixel_area * (image.z_spacing or np.nan),
+        "touches_border": _touches_border(annotated, frame),
+        "origin": np.full(count, annotated.origin, object),
+        "edited": np.full(count, annotated.edited),
+    }
+    if "T" in image.axes:
+        rows["frame"] = np.full(count, frame[0][image.axes.index("T")])
+    if regions.track_axis is not None:
+        position = [at for axis, at in enumerate(frame[0]) if axis != regions.track_axis]
+        keys = ((label, *position) for label in objects["label"].tolist())
+        rows["track_key"] = np.fromiter(keys, object, count)
+    return rows
+
+
+def classify_objects(head: Head, classes: np.ndarray, frames: Sequence[Measurement]) -> Columns:
+    """A row for each object of some frames. All rows of a track get one class."""
+    predictions = []
+    for rows, features in frames:
+        count = len(rows["label"])
+        prediction = Prediction(
+            np.zeros(count, int), np.zeros((count, len(classes))), np.zeros(count, bool)
+        )
+        for labels, values in features:
+            for column, part in zip(prediction, head.predict(values), strict=True):
+                column[np.searchsorted(rows["label"], labels)] = part
+        predictions.append(prediction)
+    prediction = Prediction(*map(np.concatenate, zip(*predictions, strict=True)))
+    rows = _stack([frame.rows for frame in frames])
+    if "track_key" in rows:
+        rows["track"] = pd.factorize(rows.pop("track_key"))[0] + 1
+        prediction = _mean_by_track(prediction, rows["track"])
+    return _with_prediction(rows, prediction, classes)
+
+
+def classify_images(
+    head: Head, classes: np.ndarray, images: Sequence[Sequence[Measurement]]
+) -> list[Columns]:
+    """The rows of many whole images, which are much quicker to classify together."""
+    frames = [frame for image in images for frame in image]
+    features = (values for frame in frames for _, values in frame.features)
+    blocks = list(map(np.concatenate, zip(*features, strict=True)))
+    parts = []
+    for start in range(0, len(frames), _IMAGES_AT_ONCE):
+        padded = np.arange(start, start + _IMAGES_AT_ONCE).clip(max=len(frames) - 1)
+        parts.append(head.predict([block[padded] for block in blocks]))
+    columns = (np.concatenate(column)[: len(frames)] for column in zip(*parts, strict=True))
+    prediction = Prediction(*columns)
+    rows = _with_prediction(_stack([frame.rows for frame in frames]), prediction, classes)
+    ends = np.cumsum(list(map(len, images))).tolist()
+    return [
+        {name: values[end - len(image) : end] for name, values in rows.items()}
+        for image, end in zip(images, ends, strict=True)
+    ]
 
 
 def describe_prediction(prediction: Prediction, classes: np.ndarray) -> Columns:
@@ -188,59 +174,71 @@ def describe_prediction(prediction: Prediction, classes: np.ndarray) -> Columns:
     }
 
 
-def _columns(own: list[str], by_region: bool) -> list[str]:
-    return ["file", "group", *REGION_COLUMNS * by_region, "annotated", *own, "note"]
+def with_user_classes(rows: Columns, annotated: np.ndarray, classes: np.ndarray) -> Columns:
+    """Set `annotated`, and `class` from it. A class given in one frame holds for its track."""
+    final = rows["predicted"].copy()
+    by_name = {str(name): name for name in classes.tolist()}
+    given = np.flatnonzero(annotated != "")
+    names = [by_name.get(name, name) for name in annotated[given]]
+    if "track" in rows:
+        by_track = dict(zip(rows["track"][given], names, strict=True))
+        is_given = np.isin(rows["track"], rows["track"][given])
+        final[is_given] = [by_track[track] for track in rows["track"][is_given]]
+    final[given] = names
+    return rows | {"annotated": annotated, "class": final}
 
 
-def _in_order(rows: Columns, own: Columns, annotated: AnnotatedImage) -> Columns:
-    regions = annotated.regions
-    columns = _columns(list(own), by_region=regions.source is not None)
-    if regions.source is None and len(regions.shape) > 2 and not regions.spanned_axes:
-        columns.insert(2, "plane")
-    planes = np.fromiter(
-        map(cache(plane_name), rows["plane"]), object if regions.shape[3:] else int
-    )
-    file, group = (np.full(len(planes), text, object) for text in (annotated.name, annotated.group))
-    every = rows | own | {"file": file, "group": group, "plane": planes}
-    return {name: every[name] for name in columns}
+def shape_and_intensity(
+    spec: InputSpec, annotated: AnnotatedImage, progress: Progress | None = None
+) -> Columns:
+    """The optional measures of the objects of every frame."""
+    picked = replace(as_classified(spec, annotated), image=spec.matching_channels(annotated.image))
+    parts = [measure_objects(picked, frame, progress) for frame in picked.regions.frames()]
+    return dict(zip(measure_columns(spec.used_channels), np.concatenate(parts).T, strict=True))
 
 
-def _describe(annotated: AnnotatedImage, frames: Sequence[Frame]) -> Columns:
-    """Where each object is, how large, and what class the user gave it."""
-    image, regions = annotated.image, annotated.regions
-    parts = [regions.objects(frame) for frame in frames]
-    rows: Columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    (top, left, bottom, right), (height, width) = (rows[side] for side in SIDES), image.shape[-2:]
-    volume = rows["volume"] * (1.0 if regions.spanned_axes else np.nan)
-    given = np.concatenate([annotated.classes_in(frame) for frame in frames])
-    return rows | {
-        "plane": [f[n] for f, p in zip(frames, parts, strict=True) for n in p["section"].tolist()],
-        "area_um2": rows["area"] * image.pixel_area,
-        "volume": volume,
-        "volume_um3": volume * image.pixel_area * (image.z_spacing or np.nan),
-        "touches_border": (rows["area"] > 0)
-        & ((top == 0) | (left == 0) | (bottom == height) | (right == width)),
-        "annotated": np.array(["" if name is None else str(name) for name in given], str),
-    }
+def histogram_rows(
+    annotated: AnnotatedImage, descriptor: Descriptor, progress: Progress | None = None
+) -> Columns:
+    """A row for each region, with the counts of its codes in bin_0, bin_1 and so on."""
+    frames = annotated.regions.frames()
+    spec = InputSpec((), annotated.image.channels)
+    working = annotated.with_image(spec.resampled(annotated.image))
+    counts = np.concatenate([count_codes(working, f, descriptor, progress) for f in frames])
+    rows = _stack([describe_regions(spec, annotated, frame) for frame in frames])
+    rows["note"] = np.where(has_features(counts), rows["note"], rows["reason"])
+    return rows | dict(zip(_bin_columns(descriptor), counts.T, strict=True))
 
 
-def _notes(
-    measured: np.ndarray, rows: Columns, about_scale: str, cause: str = TOO_SMALL
-) -> np.ndarray:
-    return np.where(measured, about_scale, np.where(rows["area"], cause, NO_AREA))
+def _bin_columns(descriptor: Descriptor) -> list[str]:
+    return [f"bin_{n}" for n in range(sum(descriptor.bins))]
 
 
-def _by_track(
-    prediction: Prediction, rows: Columns, time_axis: int, spanned: tuple[int, ...]
-) -> Prediction:
-    """Every row of a track takes the mean of its frames' probabilities."""
-    others = {time_axis, *spanned}
-    keys = (
-        (label, *(at for axis, at in enumerate(plane) if axis not in others))
-        for label, plane in zip(rows["label"].tolist(), rows["plane"], strict=True)
-    )
-    tracks, distinct = pd.factorize(np.fromiter(keys, object))
-    sums = np.zeros((len(distinct), prediction.probabilities.shape[1]))
+def _stack(parts: Sequence[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _with_prediction(rows: Columns, prediction: Prediction, classes: np.ndarray) -> Columns:
+    rows = rows | describe_prediction(prediction, classes)
+    rows["note"] = np.where(prediction.confidence > 0, rows["note"], rows.pop("reason"))
+    return with_user_classes(rows, rows["annotated"], classes)
+
+
+def _touches_border(annotated: AnnotatedImage, frame: Frame) -> np.ndarray:
+    regions, objects = annotated.regions, annotated.regions.objects(frame)
+    top, left, bottom, right = (objects[side] for side in SIDES)
+    height, width = annotated.image.shape[-2:]
+    touches = (top == 0) | (left == 0) | (bottom == height) | (right == width)
+    if len(frame) > 1 and not regions.are_drawn:
+        outer = [regions.sections(plane).extents["label"] for plane in (frame[0], frame[-1])]
+        # A flat mask that stands for every plane says nothing about depth.
+        is_flat = objects["volume"] == objects["area"] * len(frame)
+        touches |= np.isin(objects["label"], np.concatenate(outer)) & ~is_flat
+    return np.asarray(touches & (objects["area"] > 0))
+
+
+def _mean_by_track(prediction: Prediction, tracks: np.ndarray) -> Prediction:
+    sums = np.zeros((tracks.max(initial=0) + 1, prediction.probabilities.shape[1]))
     np.add.at(sums, tracks, prediction.probabilities)
     means = (sums / sums.sum(axis=1, keepdims=True).clip(min=1e-12))[tracks]
     return Prediction(means.argmax(axis=1), means, prediction.unfamiliar)

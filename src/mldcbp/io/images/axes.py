@@ -51,11 +51,10 @@ def check_axes(axes: str) -> str:
 
 
 def name_axes(stored: StoredImage, given: str | None) -> str:
-    """The file's own axes, or the given ones where the file leaves them open and they fit."""
+    """The given axes if they fit the file, and else its own."""
     shape = stored.levels[0].shape
     long = [index for index, length in enumerate(shape) if length > 1]
-    is_open = stored.axes_assumed or any(stored.axes[index] == UNNAMED for index in long)
-    if given is None or not is_open:
+    if given is None:
         return stored.axes
     if stored.axes.endswith("S") and not {"S", "C"} & set(given) and len(given) < len(shape):
         given += "S"
@@ -66,6 +65,9 @@ def name_axes(stored: StoredImage, given: str | None) -> str:
         named = "".join(letters.get(index, UNNAMED) for index in range(len(shape)))
     else:
         return stored.axes
+    is_open = stored.axes_assumed or any(stored.axes[index] == UNNAMED for index in long)
+    if not is_open and any(named.find(letter) != stored.axes.find(letter) for letter in "YX"):
+        return stored.axes  # a colour picture among stacks, say
     return named if "S" not in named or shape[named.index("S")] in {3, 4} else stored.axes
 
 

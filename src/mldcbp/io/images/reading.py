@@ -144,7 +144,7 @@ def read_image(
     path : path
         A TIFF, zarr, PNG, JPEG or BMP image or, with the ``formats`` extra, a maker's file.
     axes : str, optional
-        Such as "CYX". It is used only if the file does not say what its axes are.
+        Such as "CYX". It overrides what the file says, if it fits its shape, rows and columns.
     lazy : bool, optional
         Whether to give dask arrays. By default, zarr stores and large or pyramidal images do.
     series : str, optional

@@ -11,7 +11,7 @@ from mldcbp.classifier.objects.tables import as_classified
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike, check_target
-from mldcbp.core.colours import to_rgb
+from mldcbp.core.colours import default_colour, to_rgb
 from mldcbp.core.image import Image, PlaneIndex, as_array
 from mldcbp.core.outlines import Box, Outline
 from mldcbp.core.regions import is_outlines, plane_index, plane_name
@@ -35,7 +35,13 @@ def export_predictions(
     overwrite: bool,
 ) -> None:
     """Write a model's table for one image, with each object on every plane that it spans."""
-    regions, classes = as_classified(model.input_spec_, annotated).regions, model.classes_.tolist()
+    regions = as_classified(model.input_spec_, annotated).regions
+    classes = model.classes_.tolist()
+    values = dict(zip(classes, model.map_values_.tolist(), strict=True))
+    colours = dict(zip(classes, model.colours_, strict=True))
+    for name in sorted(set(table["class"].dropna()) - set(classes)):  # only the user gave these
+        values[name] = max(values.values()) + 1
+        colours[name] = default_colour(values[name])
     if regions.spanned_axes:
         frames = (regions.frame_of(plane_index(name, regions.shape)) for name in table["plane"])
         table = table.assign(plane=[list(map(plane_name, f)) for f in frames]).explode("plane")
@@ -44,8 +50,8 @@ def export_predictions(
         table,
         regions.source,
         like=annotated.image,
-        values=dict(zip(classes, model.map_values_.tolist(), strict=True)),
-        colours=dict(zip(classes, map(to_rgb, model.colours_), strict=True)),
+        values=values,
+        colours={name: to_rgb(colour) for name, colour in colours.items()},
         overwrite=overwrite,
     )
 
@@ -69,7 +75,8 @@ def export_regions(
     suffix = check_target(path, overwrite=overwrite).suffix.lower()
     if suffix not in {".geojson", ".tif", ".tiff", ".zarr"}:
         raise ValueError(f"{path} cannot hold regions. End the name in .geojson, .tif or .zarr.")
-    if unknown := set(table["predicted"].dropna()) - set(values):
+    table = table.assign(final=table["class" if "class" in table else "predicted"])
+    if unknown := set(table["final"].dropna()) - set(values):
         raise ValueError(f"The classes {sorted(unknown)} have no value. Give one for each class.")
     planes = _planes(table, regions, like.shape)
     if suffix == ".geojson":
@@ -115,7 +122,7 @@ def _features(
     outlines = dict(enumerate(regions, 1)) if is_outlines(regions) else trace_labels(regions)
     for row in rows.itertuples():
         if outline := outlines.get(row.label):
-            name = "" if pd.isna(row.predicted) else str(row.predicted)
+            name = "" if pd.isna(row.final) else str(row.final)
             measurements = {"label": row.label, "confidence": row.confidence}
             yield replace(outline, plane=index, class_name=name), measurements
 
@@ -127,9 +134,9 @@ def _class_tiles(
     shape: Sequence[int],
     values: Mapping[Any, int],
 ) -> Iterator[LabelTile]:
-    rows = rows.dropna(subset="predicted")
+    rows = rows.dropna(subset="final")
     ids = np.array(rows["label"].tolist())
-    painted = np.array([values[name] for name in rows["predicted"]], np.int64)
+    painted = np.array([values[name] for name in rows["final"]], np.int64)
     boxes = [tile.box for tile in cut(shape, 0)]
     if is_outlines(regions):
         tiles = _paint([regions[label - 1] for label in ids], painted, boxes, shape)

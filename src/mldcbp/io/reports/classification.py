@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,12 +11,12 @@ import PIL.Image
 
 from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.regions import plane_name
 from mldcbp.core.sections import SIDES
 from mldcbp.evaluation.report import Report
-from mldcbp.evaluation.spot_check import SpotCheck
+from mldcbp.evaluation.summary import describe_strata, summarise
+from mldcbp.io.reports.content import Read, ReportContent
 from mldcbp.io.reports.figures import plot_overlay, plot_summary, to_svg
 from mldcbp.io.reports.html import write_html
 from mldcbp.io.reports.methods import describe_methods
@@ -25,45 +24,21 @@ from mldcbp.io.reports.pictures import Overlay, thumbnail
 
 _MOST_MISTAKES, _MOST_IMAGES = 48, 200
 
-#: Gives an image with its regions by the name that its examples have, or None if it is gone.
-Read = Callable[[str], AnnotatedImage | None]
 
-
-def write_report(
-    path: PathLike,
-    model: TextureClassifier,
-    *,
-    title: str,
-    scores: Report | None = None,
-    examples: Examples | None = None,
-    read: Read | None = None,
-    summary: pd.DataFrame | None = None,
-    without_border: bool = False,
-    overlay: Overlay | None = None,
-    spot_check: SpotCheck | None = None,
-    notes: Sequence[str] = (),
-    overwrite: bool = False,
-) -> None:
-    """Write one self-contained page, with a section for each thing that is given.
-
-    Parameters
-    ----------
-    model
-        The fitted model, which gives the colours and the Methods paragraph.
-    scores, examples, read
-        Held-out scores, the examples that they are of, and a way to picture the mistakes.
-    summary, without_border
-        The table of `summarise`, and whether it left out the objects at the border.
-    overlay
-        By default, the held-out predictions in the image that has most examples.
-    """
-    colours = class_colours(model)
+def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = False) -> None:
+    """Write one self-contained page."""
+    scores, examples, table = content.scores, content.examples, content.table
+    read = content.read and lru_cache(1)(content.read)
+    colours = class_colours(content.model)
+    overlay = content.overlay
+    if not overlay and read and table is not None:
+        overlay = _results_overlay(table, read)
     context: dict[str, Any] = {"scores": scores, "summary": None, "mistakes": []}
-    caption = "The predicted classes in"
+    caption = "The classes in"
     if scores:
         context |= _score_tables(scores)
     if scores and examples is not None and read:
-        read, wrong = lru_cache(1)(read), _mistakes(scores.predictions).head(_MOST_MISTAKES)
+        wrong = _mistakes(scores.predictions).head(_MOST_MISTAKES)
         by_file = sorted(wrong.index, key=lambda index: examples.origins["name"][index])
         pictures = {index: _picture(examples, index, read) for index in by_file}
         context["mistakes"] = [
@@ -74,10 +49,12 @@ def write_report(
         if not overlay and examples.job == "regions":
             overlay = _held_out_overlay(scores, examples, read)
             caption = "The classes predicted, while they were held out, for the examples in"
-    if summary is not None:
+    if table is not None:
+        summary = summarise(table, content.model.classes_, without_border=content.without_border)
+        shown = summary.assign(stratum=describe_strata(summary))
         is_long = summary["file"].nunique() > _MOST_IMAGES + 1
         context |= {
-            "summary": summary[summary["level"] != "image"] if is_long else summary,
+            "summary": shown[shown["level"] != "image"] if is_long else shown,
             "is_long": is_long,
             "summary_plot": to_svg(plot_summary(summary, colours)),
         }
@@ -85,16 +62,14 @@ def write_report(
         "classification.html",
         path,
         overwrite=overwrite,
-        title=title,
-        notes=notes,
+        title=content.title,
+        notes=content.notes,
         colours=colours,
-        without_border=without_border,
+        without_border=content.without_border,
         overlay=overlay and to_svg(plot_overlay(overlay, colours)),
         overlay_caption=overlay and f"{caption} {overlay.name}.",
-        spot_check=spot_check if spot_check and spot_check.checked else None,
-        methods=describe_methods(
-            model, scores, examples, spot_check, without_border=without_border
-        ),
+        spot_check=content.spot_check,
+        methods=describe_methods(content),
         **context,
     )
 
@@ -136,6 +111,13 @@ def _mistakes(predictions: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values(["rate", "confidence"], ascending=False)
 
 
+def _results_overlay(table: pd.DataFrame, read: Read) -> Overlay | None:
+    rows = table.dropna(subset="class")
+    if "label" not in rows or rows.empty or not (annotated := read(_commonest(rows["file"]))):
+        return None
+    return Overlay.of_objects(annotated, table[table["file"] == annotated.name])
+
+
 def _held_out_overlay(scores: Report, examples: Examples, read: Read) -> Overlay | None:
     rows = pd.DataFrame(examples.origins).join(scores.predictions.set_index("example"), how="inner")
     name = _commonest(rows["name"])
@@ -144,7 +126,7 @@ def _held_out_overlay(scores: Report, examples: Examples, read: Read) -> Overlay
         return None
     rows = rows[rows["name"] == name].assign(plane=lambda own: own["plane"].map(plane_name))
     table = rows.groupby(["plane", "label"], as_index=False)["predicted"].agg(_commonest)
-    return Overlay.of_objects(annotated, table)
+    return Overlay.of_objects(annotated, table.rename(columns={"predicted": "class"}))
 
 
 def _commonest(values: pd.Series) -> Any:

@@ -16,6 +16,7 @@ from matplotlib.ticker import PercentFormatter
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from mldcbp.core.atomic import PathLike, replacing
+from mldcbp.evaluation.summary import describe_strata
 from mldcbp.io.reports.pictures import Overlay
 
 INK, GREY = "#1d2430", "#808080"
@@ -51,7 +52,8 @@ def plot_summary(
             left = left + own
         by = units["file" if level == "image" else "group"]
         unnamed, room = "no group" if level == "group" else "all", int(4 * figure.get_figwidth())
-        labels = [_short(name or unnamed, room) for name in by]
+        strata = zip(by, describe_strata(units), strict=True)
+        labels = [_short(name or unnamed, room) + stratum for name, stratum in strata]
         if "count" in rows:
             counts = (rows["count"].to_numpy().reshape(shares.shape) * np.isfinite(shares)).sum(1)
             labels = [f"{label} (n = {n:,})" for label, n in zip(labels, counts, strict=True)]

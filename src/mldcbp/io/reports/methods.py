@@ -1,4 +1,4 @@
-"""The Methods paragraph of a report, read off the fitted model itself."""
+"""The Methods paragraph of a report, written from the fitted model and its results."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -7,29 +7,32 @@ from importlib.metadata import version
 from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.input_spec import describe_size
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.evaluation.report import Report
-from mldcbp.evaluation.spot_check import SpotCheck
+from mldcbp.core.schema import FOUND, text_column
 from mldcbp.features.families.paper import CodeCounts
+from mldcbp.io.reports.content import ReportContent
 
 _PAPER = "Kas et al. 2020, doi:10.1016/j.engappai.2020.103743"
+_ORIGINS = {
+    "file": "read from label images or ROI files",
+    "layer": "taken from a label image in napari",
+    "drawn": "drawn by hand",
+    "map": "the patches of one class of a tissue map",
+}
 _SUBJECTS = {"images": "Whole images", "regions": "Objects", "maps": "Pixels"}
 
 
-def describe_methods(
-    model: TextureClassifier,
-    scores: Report | None = None,
-    examples: Examples | None = None,
-    spot_check: SpotCheck | None = None,
-    *,
-    without_border: bool = False,
-) -> str:
-    sentences = [*_model(model), _training(model, examples)]
+def describe_methods(content: ReportContent) -> str:
+    scores, spot_check = content.scores, content.spot_check
+    program, *features = _model(content.model)
+    sentences = [program, *_objects(content), *features, _training(content.model, content.examples)]
     if scores:
         sentences.append(
             f"On held-out examples the accuracy was {scores.accuracy:.1%}, and the balanced "
             f"accuracy {scores.balanced_accuracy:.1%}. Protocol: {scores.protocol}"
         )
-    if without_border:
+    if content.table is not None and (text_column(content.table, "annotated") != "").any():
+        sentences.append("Whatever had been given a class by hand was counted under that class.")
+    if content.without_border:
         sentences.append("Objects that touched the edge of their image were not counted.")
     if spot_check and spot_check.checked:
         sentences.append(
@@ -41,6 +44,32 @@ def describe_methods(
     return " ".join(sentences)
 
 
+def _objects(content: ReportContent) -> Iterator[str]:
+    """Where the objects came from: by the table's rows, or without one, by the model."""
+    table, finder = content.table, content.model.object_finder_
+    if table is None:
+        yield from [f"They were {_describe_origin(f'{FOUND}{finder}')}."] if finder else []
+        return
+    if "origin" not in table:
+        return
+    images = table[table["origin"] != ""].drop_duplicates("file")
+    for origin, count in images["origin"].value_counts().items():
+        subject = "They" if count == len(images) else f"In {_images(count)} they"
+        yield f"{subject} were {_describe_origin(origin)}."
+    if edited := int(images["edited"].sum()):
+        yield f"In {_images(edited)} their outlines were then edited by hand."
+
+
+def _describe_origin(origin: str) -> str:
+    if origin.startswith(FOUND):
+        return f"found by a threshold and a watershed, as {origin.removeprefix(FOUND)}"
+    return _ORIGINS.get(origin, origin)
+
+
+def _images(count: int) -> str:
+    return f"{count:,} image{'s' * (count != 1)}"
+
+
 def _model(model: TextureClassifier) -> Iterator[str]:
     spec, trained_by = model.input_spec_, model.provenance_["version"]
     running = version("napari-mldcbp")
@@ -48,8 +77,6 @@ def _model(model: TextureClassifier) -> Iterator[str]:
     subject = _SUBJECTS.get(model.job_, "Images or their regions")
     program = f'napari-mldcbp {running} (preset "{model.preset}")'
     yield f"{subject} were classified with {program}{older}."
-    if model.object_finder_:
-        yield f"They were found by a threshold and a watershed, as {model.object_finder_}."
     if spec.channels > 1:
         numbers = spec.picked or range(spec.channels)
         names = [
@@ -96,7 +123,7 @@ def _training(model: TextureClassifier, examples: Examples | None) -> str:
     counts, images = Counter(examples.classes.tolist()), len(set(examples.origins["name"]))
     each = _listed(f"{name}: {counts[name]}" for name in model.classes_.tolist())
     kind = {"images": "images", "maps": "places along brush strokes"}.get(examples.job, "examples")
-    where = "" if examples.job == "images" else f" in {images} image{'s' * (images > 1)}"
+    where = "" if examples.job == "images" else f" in {_images(images)}"
     return f"It learnt from {len(examples):,} {kind}{where} ({each})."
 
 

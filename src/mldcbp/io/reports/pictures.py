@@ -86,7 +86,7 @@ class Overlay:
         known = np.flatnonzero(np.isin(sections.extents["label"], rows["label"].tolist()))
         box = _square(sections.box(known[len(known) // 2]), _OVERLAY_SIDE, shape[-2:])
         labels = np.asarray(sections.raster(box, known[:0]))
-        numbers, names = pd.factorize(rows["predicted"])
+        numbers, names = pd.factorize(rows["class"])
         places = pd.Index(rows["label"].tolist()).get_indexer(labels.ravel()).reshape(labels.shape)
         rim = find_boundaries(labels, mode="inner")
         if _longer_side(box) > _OVERLAY_SIDE / 3:

@@ -12,6 +12,7 @@ from qtpy.QtWidgets import (
 from superqt.utils import signals_blocked
 
 from mldcbp.project import results
+from mldcbp.project.annotations import Kind
 from mldcbp.project.classes import ObjectClass
 from mldcbp.widgets.common.dock import Dock
 
@@ -55,7 +56,7 @@ class ClassTable(QTableWidget):
         project = self._project
         examples, totals = project.example_counts(), results.totals(project)
         area, unit = ("area_um2", "µm²") if "area_um2" in totals else ("area", "px")
-        painting = project.learns_from_strokes
+        painting = project.kind is Kind.STROKE
         counted = (
             totals[[not kind.background for kind in project.classes]] if len(totals) else totals
         )

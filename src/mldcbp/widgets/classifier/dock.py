@@ -9,7 +9,9 @@ from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import QTabWidget
 
 from mldcbp.core.image import is_lazy
-from mldcbp.layers import files, navigation, warm_up
+from mldcbp.core.schema import FOUND
+from mldcbp.datasets.source import origin_of
+from mldcbp.layers import navigation, warm_up
 from mldcbp.layers.choices import Target
 from mldcbp.layers.display import UNFAMILIAR
 from mldcbp.project import folders, maps, prediction
@@ -119,7 +121,7 @@ class ClassifierWidget(Dock):
                 )
             ):
                 missing = yield from self.workspace.open_examples.steps(path, folder=folder)
-            return f"Images not found, whose examples still count: {len(missing)}." * bool(missing)
+            return f"Files not found, whose examples still count: {len(missing)}." * bool(missing)
 
         self.jobs.start("open", steps(), lambda text: text or "The examples are back.")
 
@@ -156,9 +158,9 @@ class ClassifierWidget(Dock):
         if self.workspace.images.is_removing:  # the picker settles afterwards, and comes back here
             self._view_timer.start(0)
             return
-        kind = shown and shown.entry.kind
+        kind = shown and project.kind
         if shown is not None:
-            self.picker.show_choice(shown.source.layer, Target(shown.entry.kind, shown.layer))
+            self.picker.show_choice(shown.source.layer, Target(project.kind, shown.layer))
         if self._settings is not project.settings:
             self._settings = project.settings
             self.method.show_settings(project.settings)
@@ -179,7 +181,7 @@ class ClassifierWidget(Dock):
         self.next_image_button.setVisible(len(entries) > 1 or (bool(entries) and not place))
         self.folder_button.setVisible(shown is None and not entries)
         self.hint.setText(guidance.next_step(self.workspace))
-        self.score.show_score(project.score, project.model.gamma_ if project.model else None)
+        self.score.show_score(project.active.score, project.model.gamma_ if project.model else None)
         self.remove_button.set_disabled_reason(
             "" if project.classes.current else "Waiting for a class."
         )
@@ -191,7 +193,7 @@ class ClassifierWidget(Dock):
             NO_IMAGE if shown is None else "" if project.model else NO_MODEL
         )
         self.next_button.setVisible(kind is not Kind.STROKE)
-        has_tables = shown and prediction.tables(project, shown.entry)
+        has_tables = shown and prediction.tables(project, shown.entry, project.kind)
         self.next_button.set_disabled_reason(
             "" if has_tables else "Waiting for predictions. Press Predict."
         )
@@ -201,12 +203,10 @@ class ClassifierWidget(Dock):
 
     def _refresh_finding(self) -> None:
         shown, finder = self.workspace.images.current, self.project.finder
-        image = shown and shown.entry.content.image
-        wanted = (
-            shown
-            and shown.entry.kind is Kind.REGION
-            and (shown.regions is None or files.was_found(shown.regions))
-        )
+        image = shown and shown.entry.image
+        origin = origin_of(shown.entry.source.regions) if shown else ""
+        may_find = shown and (shown.regions is None or origin.startswith(FOUND))
+        wanted = may_find and self.project.kind is Kind.REGION
         self.picker.layout().setRowVisible(self._finding, bool(wanted))
         names = (
             (image.channel_names or range(1, image.channels + 1)) if image and not image.rgb else ()
@@ -236,6 +236,8 @@ class ClassifierWidget(Dock):
                     shown.regions = shown.regions if layer else None
                 self.workspace.images.choose(shown.source.layer, layer, kind)
                 navigation.reveal(self.workspace.images, self.workspace.display, shown)
+                if self.project.model is None and not guidance.training_needs(self.project):
+                    self._on_edit()  # this job has examples, and has not been trained yet
                 if kind is Kind.IMAGE:
                     self.jobs.start("prepare", warm_up.warm_up_shapes(self.workspace.display))
                 self._on_step()
@@ -248,7 +250,7 @@ class ClassifierWidget(Dock):
     def _on_click(self, position: Any) -> None:
         shown = self.workspace.images.current
         if (
-            shown and (regions := shown.entry.content.regions) and is_lazy(regions.source)
+            shown and (regions := shown.entry.regions) and is_lazy(regions.source)
         ):  # a first look at all its labels takes a while
 
             def steps() -> Steps[None]:
@@ -281,11 +283,15 @@ class ClassifierWidget(Dock):
 
     def _on_pan(self) -> None:
         entry = self.project.current
-        if entry and entry.kind is Kind.STROKE and maps.is_too_large_for_live(self.project, entry):
+        if (
+            entry
+            and self.project.kind is Kind.STROKE
+            and maps.is_too_large_for_live(self.project, entry)
+        ):
             self._view_timer.start(_MILLISECONDS_AFTER_PANNING)
 
     def _on_cell(self, actual: str, predicted: str | None) -> None:
-        if not self.project.learns_from_strokes:
+        if self.project.kind is not Kind.STROKE:
             self.menus.open_results().show_held_out(actual, predicted)
 
     def _follow_view(self) -> None:
@@ -344,9 +350,9 @@ class ClassifierWidget(Dock):
         with self.jobs.reporting():
             plane, label = self.workspace.next_uncertain()
             assert self.project.current is not None
-            tables = prediction.tables(self.project, self.project.current)
+            tables = prediction.tables(self.project, self.project.current, self.project.kind)
             table = next(own for frame, own in tables.items() if plane in frame)
-            found = (table[table["label"] == label] if "label" in table else table).iloc[0]
+            found = table[table["label"] == label].iloc[0]
             caution = f", but {UNFAMILIAR}" * bool(found["unfamiliar"])
             self.jobs.say(
                 f"In the middle: {found['predicted']} at {found['confidence']:.0%}{caution}. "

@@ -13,7 +13,7 @@ NO_IMAGE = "Press Open a folder, or open one image. Or try File > Open Sample > 
 
 def training_needs(project: Project) -> str:
     """Empty if training may be tried."""
-    enough = len(project.example_counts(strokes=project.learns_from_strokes)) > 1
+    enough = len(project.example_counts(strokes=project.kind is Kind.STROKE)) > 1
     return "" if enough else "Waiting for examples of at least two classes."
 
 
@@ -21,14 +21,18 @@ def next_step(space: Workspace) -> str:
     project, shown = space.project, space.images.current
     if shown is None:
         return NO_IMAGE
-    entry, painting = shown.entry, shown.entry.kind is Kind.STROKE
-    found = maps.shown_map(project, entry) if painting else prediction.tables(project, entry)
-    if entry.kind is Kind.REGION and shown.regions is None:
+    entry, painting = shown.entry, project.kind is Kind.STROKE
+    found = (
+        maps.shown_map(project, entry)
+        if painting
+        else prediction.tables(project, entry, project.kind)
+    )
+    if project.kind is Kind.REGION and shown.regions is None:
         return (
             "Press Find objects, or open this image's mask. If a mask opens as an image, "
             "right-click its layer and choose Convert to Labels."
         )
-    if project.model_is_adopted:
+    if project.active.model_is_adopted:
         return (
             "This model was trained elsewhere, so Live is paused. Train replaces it with a new "
             "one, from only the examples that are here."
@@ -57,8 +61,8 @@ def next_step(space: Workspace) -> str:
 def caveats(project: Project) -> str:
     """About the last training and prediction."""
     notes, entry = [], project.current
-    kinds = [Kind.STROKE] if project.learns_from_strokes else [Kind.REGION, Kind.IMAGE]
-    if entry and entry.kind is Kind.REGION and entry.content.regions and (kept := entry.detached()):
+    kinds = [Kind.STROKE] if project.kind is Kind.STROKE else [Kind.REGION, Kind.IMAGE]
+    if entry and project.kind is Kind.REGION and entry.regions and (kept := entry.detached()):
         notes.append(
             f"Examples that no longer lie on an object: {len(kept)}. They keep their outlines and "
             "still count; click one to remove it."
@@ -68,13 +72,14 @@ def caveats(project: Project) -> str:
     ]
     if closed:
         notes.append(f"Closed images whose examples still count: {len(closed)}.")
-    if entry and (tables := list(prediction.tables(project, entry).values())):
+    if entry and (tables := list(prediction.tables(project, entry, project.kind).values())):
         table = pd.concat([own[["predicted", "unfamiliar", "note"]] for own in tables])
         if unclassified := table["predicted"].isna().sum():
-            notes.append(f"Too small or without area, so unclassified: {unclassified}.")
+            reason = table["note"][table["predicted"].isna()].mode()[0]
+            notes.append(f"Unclassified: {unclassified} ({reason}).")
         if unfamiliar := table["unfamiliar"].sum():
             notes.append(f"Unlike any example: {unfamiliar} of {len(table)}.")
-    image = entry and entry.content.image
+    image = entry and entry.image
     if image and project.model and (scale := project.model.input_spec_.note(image)):
         notes.append(f"This image is {scale}.")
     return " ".join(notes)

@@ -54,15 +54,14 @@ class MapOptions(QWidget):
             box.blockSignals(True)
             box.setValue(round(value))
             box.blockSignals(False)
-        image = shown and shown.entry.content.image
+        image = shown and shown.entry.image
         self.min_area.setSuffix(" µm²" if image and image.pixel_area > 0 else " pixels")
         options = [(layer.name, layer) for layer in layers if not is_our_strokes(layer)]
-        self.within.offer(
-            [("The whole image", None), *options], shown and shown.entry.confined and shown.regions
-        )
-        names = [(kind.name, kind.name) for kind in project.classes]
+        self.within.offer([("The whole image", None), *options], shown and shown.within)
+        names = [(kind.name, kind.name) for kind in project.tissue.classes]
         self.background.offer(
-            [("None", None), *names], next((k.name for k in project.classes if k.background), None)
+            [("None", None), *names],
+            next((k.name for k in project.tissue.classes if k.background), None),
         )
         self.objects_button.set_disabled_reason("" if project.model else "Waiting for a map.")
 

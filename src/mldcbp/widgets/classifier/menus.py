@@ -25,12 +25,10 @@ NO_MODEL = "Waiting for a model. Train one, or open one under Model."
 class ClassifierMenus(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
-        self._dock, self._workspace, self._project, self._jobs = (
-            dock,
-            dock.workspace,
-            dock.project,
-            dock.jobs,
-        )
+        self._dock = dock
+        self._workspace = dock.workspace
+        self._project = dock.project
+        self._jobs = dock.jobs
         self.project = MenuButton(
             "Project", "Open a folder; save or reopen your work.", self._fill_project
         )
@@ -62,9 +60,10 @@ class ClassifierMenus(QWidget):
         )
         menu.addSeparator()
         save = partial(self._save, self._workspace.save_examples.steps, "project", EXAMPLES_SUFFIX)
-        waits = "" if len(self._project.classes) else "Waiting for some examples."
+        has_any = len(self._project.classes) or any(e.has_work for e in self._project.entries)
+        reason = "" if has_any else "Waiting for some examples."
         tip = "Keep the classes, examples, images and settings, to go on another day."
-        add_action(menu, "Save…", tip, save, disabled_reason=waits)
+        add_action(menu, "Save…", tip, save, disabled_reason=reason)
         tip = "Bring back a saved project, in place of this one."
         add_action(menu, "Open…", tip, partial(self._open_examples, replace=True))
         add_action(menu, "New", "Start afresh, with no classes, examples or folder.", self._new)
@@ -85,7 +84,7 @@ class ClassifierMenus(QWidget):
             menu, "Add those of a saved project…", tip, partial(self._open_examples, replace=False)
         )
         kinds = {Kind.REGION: (Points, Labels), Kind.STROKE: (Shapes,)}.get(
-            shown and shown.entry.kind, ()
+            shown and self._project.kind, ()
         )
         for layer in space.images.user_layers(*kinds):
             if layer is not shown.layer and may_hold_classes(layer, len(self._project.classes)):
@@ -98,7 +97,7 @@ class ClassifierMenus(QWidget):
         no_closed = (
             "" if any(not entry.is_open for entry in entries) else "Waiting for a closed image."
         )
-        for whose, tip, forget, waits in (
+        for whose, tip, forget, reason in (
             (
                 "this image's",
                 "Undo brings them back.",
@@ -113,77 +112,40 @@ class ClassifierMenus(QWidget):
                 f"Clear {whose}",
                 f"Forget {whose} examples. {tip}",
                 forget,
-                disabled_reason=waits,
+                disabled_reason=reason,
             )
 
     def _fill_model(self, menu: QMenu) -> None:
         save = partial(self._save, self._workspace.save_model.steps, "model", MODEL_SUFFIX)
-        waits = "" if self._project.model else NO_MODEL
+        reason = "" if self._project.model else NO_MODEL
         add_action(
-            menu, "Save…", "One file with all that prediction needs.", save, disabled_reason=waits
+            menu, "Save…", "One file with all that prediction needs.", save, disabled_reason=reason
         )
         read = partial(self._open, self._workspace.open_model.steps, f"*{MODEL_SUFFIX}")
         add_action(menu, "Open…", "Use a saved model; then press Predict.", read)
 
     def _fill_export(self, menu: QMenu) -> None:
-        entry, export = self._project.current, self._workspace.export.steps
-        waits = "" if self._project.model else NO_MODEL
-        with_measures = partial(export, measures=True)
-        formats: list[tuple[str, str, Any, str, str]] = [
-            (
-                "Table (CSV)…",
-                "A row for everything that has been classified, in open and closed images.",
-                export,
-                "classes",
-                ".csv",
-            ),
-            (
-                "Shares (CSV)…",
-                "The count, share and area of each class, per image and per group.",
-                self._workspace.export_shares.steps,
-                "shares",
-                ".csv",
-            ),
-            (
-                "Report (HTML)…",
-                "The scores, the shares, a picture and a Methods paragraph.",
-                export,
-                "report",
-                ".html",
-            ),
-        ]
-        if entry and entry.kind is Kind.REGION:
-            formats.insert(
-                1,
-                (
-                    "Table with measures (CSV)…",
-                    "The same, with each object's shape and intensity.",
-                    with_measures,
-                    "classes",
-                    ".csv",
-                ),
-            )
-        if entry and entry.kind is not Kind.IMAGE:
-            formats += [
-                (
-                    "Label image (TIFF)…",
-                    "This image's classes, one value each.",
-                    export,
-                    "classes",
-                    ".tif",
-                ),
-                (
-                    "Outlines for QuPath (GeoJSON)…",
-                    "This image's classes as polygons.",
-                    export,
-                    "classes",
-                    ".geojson",
-                ),
-            ]
-        for text, tip, write, name, suffix in formats:
-            add_action(
-                menu, text, tip, partial(self._save, write, name, suffix), disabled_reason=waits
-            )
+        space, kind = self._workspace, self._project.current and self._project.kind
+        export = space.export.steps
+
+        def offer(text: str, tip: str, file: str, write: Any = export) -> None:
+            save = partial(self._save, write, Path(file).stem, Path(file).suffix)
+            reason = "" if self._project.model else NO_MODEL
+            add_action(menu, text, tip, save, disabled_reason=reason)
+
+        tip = "A row for everything that has been classified, in open and closed images."
+        offer("Table (CSV)…", tip, "classes.csv")
+        if kind is Kind.REGION:
+            tip = "The same, with each object's shape and intensity."
+            offer("Table with measures (CSV)…", tip, "classes.csv", partial(export, measures=True))
+        tip = "The count, share and area of each class, per image and per group."
+        offer("Shares (CSV)…", tip, "shares.csv", space.export_shares.steps)
+        tip = "The scores, the shares, a picture and a Methods paragraph."
+        offer("Report (HTML)…", tip, "report.html")
+        if kind in {Kind.REGION, Kind.STROKE}:
+            offer("Label image (TIFF)…", "This image's classes, one value each.", "classes.tif")
+            tip = "This image's classes as polygons."
+            offer("Outlines for QuPath (GeoJSON)…", tip, "classes.geojson")
 
     def _save(self, write: Callable[..., Steps[Any]], name: str, suffix: str) -> None:
         self._jobs.save_as(name, suffix, partial(write, overwrite=True))
@@ -200,10 +162,10 @@ class ClassifierMenus(QWidget):
     def _new(self) -> None:
         if self._may_close():
             self._jobs.cancel()
-            self._workspace.new_project()
+            self._workspace.new_project(close_samples=True)
 
     def _may_close(self) -> bool:
-        has_work = any(e.annotations or e.has_own_regions for e in self._project.entries)
+        has_work = any(e.has_work for e in self._project.entries)
         question = "Close this project? Whatever you have not saved will be lost."
         return not has_work or controls.confirm(self, question)
 
@@ -238,7 +200,7 @@ class ClassifierMenus(QWidget):
             image = shown.source.layer
             own = (
                 self._workspace.strokes(image, shown.strokes)
-                if shown.entry.kind is Kind.STROKE
+                if self._project.kind is Kind.STROKE
                 else shown.layer
             )
             steps = self._workspace.annotate_from.steps(image, own, layer)
@@ -248,7 +210,11 @@ class ClassifierMenus(QWidget):
         shown = self._workspace.images.current
         if (
             shown
-            and (name := controls.ask_for_text(self, "Animal, slide or well:", shown.entry.group))
+            and (
+                name := controls.ask_for_text(
+                    self, "Animal, slide or well:", shown.entry.source.group
+                )
+            )
             is not None
         ):
             self._workspace.set_group(shown.source.layer, name)
@@ -261,6 +227,5 @@ class ClassifierMenus(QWidget):
         if pattern := controls.ask_for_text(self, question, "^[^_]+"):
             with self._jobs.reporting():
                 self._workspace.group_by_name(pattern)
-                self._jobs.say(
-                    f"There are {len({entry.group for entry in self._project.entries})} groups."
-                )
+                groups = {entry.source.group for entry in self._project.entries}
+                self._jobs.say(f"There are {len(groups)} groups.")

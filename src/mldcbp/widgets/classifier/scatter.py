@@ -40,11 +40,11 @@ class ScatterView(QWidget):
         self.refresh()
 
     def refresh(self) -> None:
-        wanted = self._project.examples, self.kind.value
+        wanted = self._project.active.examples, self.kind.value
         if self.isVisible() and wanted != self._drawn:
             self._drawn = wanted
             self.points.clear()
-            if self._project.examples is not None:
+            if self._project.active.examples is not None:
                 self._jobs.start(
                     "scatter", self._workspace.scatter.steps(self.kind.value), self._draw
                 )

@@ -9,6 +9,7 @@ import numpy as np
 from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer, Signal
 from qtpy.QtWidgets import QApplication, QDockWidget, QLayout, QMainWindow, QScrollArea, QWidget
 
+from mldcbp.layers.docks import open_dock
 from mldcbp.layers.workspace import workspace
 from mldcbp.widgets.common.controls import column
 from mldcbp.widgets.common.jobs import JobBar
@@ -105,10 +106,7 @@ class Dock(QScrollArea):
 
     def open_dock(self, name: str) -> Any:
         """Another of the plugin's docks, opened or brought to the front."""
-        frame, dock = self.workspace.viewer.window.add_plugin_dock_widget("napari-mldcbp", name)
-        frame.show()
-        frame.raise_()
-        return dock
+        return open_dock(self.workspace.viewer, name)
 
     def sizeHint(self) -> QSize:
         return _SIZE

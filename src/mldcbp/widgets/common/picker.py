@@ -31,11 +31,9 @@ class LayerPicker(QWidget):
 
     def __init__(self, dock: Dock, target_label: str = "", *, to_classify: bool = False) -> None:
         super().__init__()
-        self._workspace, self._open, self._to_classify = (
-            dock.workspace,
-            dock.workspace.images,
-            to_classify,
-        )
+        self._workspace = dock.workspace
+        self._open = dock.workspace.images
+        self._to_classify = to_classify
         self._jobs = dock.jobs
         self.images = Choice("The image whose texture is measured.")
         self.targets = Choice("The regions: objects of a Labels layer, shapes, or the whole image.")
@@ -80,7 +78,9 @@ class LayerPicker(QWidget):
         if shown is not None and (chosen is not image or target not in [own for _, own in options]):
             target = choices.likely_target(self._open, shown, to_classify=self._to_classify)
         self.targets.offer(options, target)
-        self.axes.setText(f"{choices.describe_reading(shown.source)} ▾" if shown else "No image")
+        self.axes.setText(
+            f"{choices.describe_reading(shown.source, self.target.kind)} ▾" if shown else "No image"
+        )
         self.axes.set_disabled_reason("" if shown else NO_IMAGE)
 
     def follow_layers(self, *, keep: bool = False) -> None:
@@ -107,7 +107,7 @@ class LayerPicker(QWidget):
             )
             target = next(filter(None, offers), target)
         self.show_choice(image, target)
-        chosen = current and (current.source.layer, Target(current.entry.kind, current.layer))
+        chosen = current and (current.source.layer, Target(self._open.project.kind, current.layer))
         if (chosen if self._to_classify else before) != (self.images.value, self.targets.value):
             self.picked.emit()
 
@@ -176,7 +176,7 @@ class LayerPicker(QWidget):
         if "T" in source.letters:
             tip = "A label is one cell in all frames, and gets one class."
             offer("Labels are tracks", tip, source.tracks, tracks=not source.tracks)
-        present = source.reading().overrides["downsample"]
+        present = choices.working_resolution(source, self.target.kind)
         for downsample in (2**n for n in range(8)):
             if downsample == 1 or min(source.shape[-2:]) >= downsample * _SMALLEST_WORKING_SIDE:
                 text = f"Measure at {choices.describe_resolution(source, downsample)}"
@@ -205,7 +205,9 @@ class LayerPicker(QWidget):
             reading: dict[str, Any] = {name: getattr(source, name) for name in names} | {
                 "planes": source.letters
             }
-            with self._jobs.reporting():
-                self._workspace.read_as(source.layer, **reading | change)
-            self.show_choice(source.layer, target)
-            self.picked.emit()
+            steps = self._workspace.read_as.steps(source.layer, **reading | change)
+            self._jobs.start("read as", steps, lambda _: self._on_read(source.layer, target))
+
+    def _on_read(self, image: Any, target: Target) -> None:
+        self.show_choice(image, target)
+        self.picked.emit()

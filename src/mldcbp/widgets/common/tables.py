@@ -50,7 +50,7 @@ class _FrameModel(QAbstractTableModel):
         value = self.frame.iat[index.row(), index.column()]
         if role == Qt.ItemDataRole.ToolTipRole and isinstance(value, str) and value:
             return f"<p>{html.escape(value)}</p>"
-        if role != Qt.ItemDataRole.DisplayRole or value is None or value != value:
+        if role != Qt.ItemDataRole.DisplayRole or pd.isna(value):
             return None
         if not isinstance(value, float):
             return str(value)

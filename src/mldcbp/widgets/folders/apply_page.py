@@ -1,18 +1,24 @@
 """Applying a model to a folder, for the job that it was trained for."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import pandas as pd
 from qtpy.QtWidgets import QMenu, QTabWidget, QVBoxLayout, QWidget
 
-from mldcbp.batch.applying import Application, Applied
+from mldcbp.batch.engine import on_one_bar
+from mldcbp.batch.maps import map_batch
+from mldcbp.batch.predict import prediction_batch
+from mldcbp.batch.runs import Batch
 from mldcbp.classifier.model_file import MODEL_SUFFIX
-from mldcbp.classifier.texture import load_model
+from mldcbp.classifier.texture import TextureClassifier, load_model
 from mldcbp.core.messages import Message, Option
-from mldcbp.datasets.listing import Listing
+from mldcbp.core.parallel import Progress
+from mldcbp.datasets.listing import Listing, list_folder
+from mldcbp.evaluation.summary import summarise
+from mldcbp.io.reports.content import ReportContent
 from mldcbp.io.tables import write_table
 from mldcbp.layers.display import UNFAMILIAR
 from mldcbp.project.jobs import Steps
@@ -31,9 +37,45 @@ from mldcbp.widgets.folders.fields import (
 )
 from mldcbp.widgets.folders.listing_view import ListingView
 
-_SHOWN = ["file", "label", "predicted", "confidence", "class", "share", "note"]
+_SHOWN = ["file", "label", "class", "confidence", "share", "note"]
 _INVITATION = "Choose a model and a folder of images. You will see what is to be done with them."
 _OVERWRITE = Option("overwrite", True)
+
+
+class Request(NamedTuple):
+    """What the fields ask for. It is done by the batches of `mldcbp predict` and `mldcbp map`."""
+
+    model: TextureClassifier
+    source: Path
+    whole_images: bool
+    options: dict[str, Any]
+
+    @property
+    def makes_maps(self) -> bool:
+        return self.model.job_ == "maps" and not self.whole_images
+
+    def listing(self, progress: Progress | None) -> Listing:
+        if self.makes_maps:
+            return list_folder(self.source, progress=progress, **self.options)
+        return self.batch(None, progress=progress).listing
+
+    def batch(self, maps: Path | None, *, overwrite: bool = False, **options: Any) -> Batch:
+        """Maps go into a folder with areas.csv, and continue where a run was stopped."""
+        options |= self.options
+        if maps is None:
+            return prediction_batch(
+                self.model, self.source, whole_images=self.whole_images, **options
+            )
+        maps.mkdir(parents=True, exist_ok=True)
+        options |= {"areas": maps / "areas.csv", "resume": not overwrite, "overwrite": overwrite}
+        return map_batch(self.model, self.source, maps, **options)
+
+
+class Applied(NamedTuple):
+    model: TextureClassifier
+    batch: Batch
+    table: pd.DataFrame
+    summary: pd.DataFrame
 
 
 class ApplyPage(QWidget):
@@ -88,7 +130,7 @@ class ApplyPage(QWidget):
             column(self._form, advanced, self.plan, buttons, self.views, stretch=self.views)
         )
         self.applied: Applied | None = None
-        self._planned: Application | None = None
+        self._planned: Request | None = None
         self._trained = dock.project.model
         dock.signals.changed.connect(self._on_project)
         self.files.show_table(None)
@@ -123,13 +165,13 @@ class ApplyPage(QWidget):
         for button in (self.save_button, self.gallery_button):
             button.set_disabled_reason("" if self.applied else "Waiting for results.")
 
-    def _planning(self) -> Steps[Application | None]:
+    def _planning(self) -> Steps[Request | None]:
         path, model, source = self.model.value, self._dock.project.model, self.folder.value
         options = self.reading.options | {"regions": self.regions.value}
         whole_images = self.whole_images.isChecked()
         if path:
             model = yield from task("Opening", lambda _: load_model(path))
-        return Application(model, source, whole_images, options) if model and source else None
+        return Request(model, source, whole_images, options) if model and source else None
 
     def _list(self) -> None:
         def steps() -> Steps[None]:
@@ -152,7 +194,19 @@ class ApplyPage(QWidget):
             if (planned := (yield from self._planning())) is None:
                 return ""
             title = "Mapping" if planned.makes_maps else "Classifying"
-            work = partial(planned.run, self.output.value)
+            maps, cache = (
+                self.output.value if planned.makes_maps else None,
+                self._dock.project.cache,
+            )
+
+            def work(progress: Progress | None, *, overwrite: bool = False) -> Applied:
+                batch = planned.batch(maps, overwrite=overwrite)
+                batch.cache = cache
+                table = batch.complete(*on_one_bar(progress))
+                return Applied(
+                    planned.model, batch, table, summarise(table, planned.model.classes_)
+                )
+
             try:
                 applied = yield from task(title, work)
             except (ValueError, FileExistsError) as error:
@@ -162,7 +216,7 @@ class ApplyPage(QWidget):
                 if not controls.confirm(self, question):
                     return "Nothing was replaced. Choose another folder for the maps."
                 applied = yield from task(title, partial(work, overwrite=True))
-            yield from self.files.showing(applied.listing)
+            yield from self.files.showing(applied.batch.listing)
             return self._show(applied)
 
         self._jobs.start("apply", steps(), str)
@@ -188,7 +242,7 @@ class ApplyPage(QWidget):
                 partial(write_table, own, overwrite=True)
                 for own in (applied.table, applied.summary)
             )
-            report = applied.write_report
+            report = partial(_write_report, applied)
             offer("table", ".csv", "A row for each image, region or area.", table)
             offer(
                 "summary", ".csv", "Each class's share, per image, per group and in all.", summary
@@ -197,20 +251,26 @@ class ApplyPage(QWidget):
 
     def _open(self) -> None:
         if applied := self.applied:
-            space = self._dock.workspace
-            if space.model is not applied.model:
-                space.model = applied.model
-                self._trained = space.model
-                self.applied = replace(applied, model=space.model or applied.model)
-            self._jobs.start(
-                "open", space.open_listing.steps(applied.succeeded), self._show_gallery
-            )
+            steps = self._dock.workspace.show_batch.steps(applied.batch, applied.table)
+            self._jobs.start("open", steps, self._show_gallery)
 
     def _show_gallery(self, _: None) -> None:
         self._dock.open_dock("Results")
 
 
-def _describe(planned: Application, listing: Listing) -> str:
+def _write_report(applied: Applied, path: Path) -> None:
+    from mldcbp.io.reports.classification import write_report  # loads matplotlib
+
+    listing, count = applied.batch.listing, len(applied.batch.failures)
+    notes = [f"{count:,} image(s) failed, and are left out."] * bool(count) + [*listing.notes()]
+    title = listing.source.name
+    content = ReportContent(
+        applied.model, title, table=applied.table, read=listing.load, notes=notes
+    )
+    write_report(path, content, overwrite=True)
+
+
+def _describe(planned: Request, listing: Listing) -> str:
     images = listing.images
     count = f"{len(images):,} image{'s' * (len(images) != 1)}"
     problems = [Message.of(image.problem) for image in images if image.problem]
@@ -227,15 +287,16 @@ def _describe(planned: Application, listing: Listing) -> str:
 
 
 def _findings(applied: Applied) -> str:
-    totals = applied.summary[applied.summary["level"] == "all"].dropna(subset="share").head(10)
+    totals = applied.summary[applied.summary["level"] == "all"].dropna(subset="share")
+    totals = totals.head(10 * totals["class"].is_unique)  # frames are not pooled
     shares = ", ".join(
         f"{name} ({share:.0%})" for name, share in totals[["class", "share"]].to_numpy()
     )
     notes = [f"Found: {shares}."] if shares else []
     if "unfamiliar" in applied.table and (unfamiliar := applied.table["unfamiliar"].sum()):
         notes.append(f"Unlike any example: {unfamiliar:,}.")
-    for name, reason in list(applied.failures.items())[:1]:
+    for name, reason in list(applied.batch.failures.items())[:1]:
         cause = in_field_terms(reason)
         named = cause if cause.startswith(name) else f"{name}: {cause}"
-        notes.append(f"Failed: {len(applied.failures):,}. {named}")
+        notes.append(f"Failed: {len(applied.batch.failures):,}. {named}")
     return " ".join(notes)

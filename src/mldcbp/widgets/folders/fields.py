@@ -54,7 +54,7 @@ class ReadingFields:
         )
         self.axes = _text_field(
             "As the files say; or such as CYX",
-            "The axes of files that do not name them: C for channels, Z for depth, T for time.",
+            "The axes, in place of what the files say: C for channels, Z for depth, T for time.",
         )
         self.channel_names = _text_field(
             "As the files say; or such as DAPI, GFP",

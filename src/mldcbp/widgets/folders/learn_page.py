@@ -17,6 +17,7 @@ from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.listing import list_folder
 from mldcbp.datasets.training import ListedExamples, fit_and_score, list_examples
 from mldcbp.evaluation.report import Report
+from mldcbp.io.reports.content import ReportContent
 from mldcbp.layers.reader import MOST_LAYERS
 from mldcbp.project.jobs import Steps
 from mldcbp.widgets.common import controls
@@ -186,7 +187,7 @@ class LearnPage(QWidget):
                 self._show_score(measured, score)
             self._model = model
             self._refresh()
-            self._workspace.project.adopt_model(model, "The model was trained in Folders.")
+            self._workspace.project.adopt_model(model, None, "The model was trained in Folders.")
             count = len(measured.examples)
             return f"Trained on {count:,} images. Save the model, or use it under Apply."
 
@@ -251,16 +252,15 @@ def _write_report(scored: Any, path: Path) -> None:
 
     measured, report = scored
     listing = measured.listed.listing
-    write_report(
-        path,
+    content = ReportContent(
         replace(measured.model).fit_examples(measured.examples),
-        title=listing.source.name,
+        listing.source.name,
         scores=report,
         examples=measured.examples,
         read=listing.load,
         notes=measured.notes,
-        overwrite=True,
     )
+    write_report(path, content, overwrite=True)
 
 
 def _describe(dataset: Dataset) -> str:

@@ -1,16 +1,16 @@
 """Making thumbnails off the GUI thread, and remembering the latest."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
+from cachetools import LRUCache
 from qtpy.QtGui import QImage
 
 #: Gives a row's picture as (row, column, 3) uint8. It is called on one thread of its own.
 Thumbnail = Callable[[int], np.ndarray]
-#: About 40 MB, and more than the largest screen shows at once.
-CACHE_SIZE = 600
+#: About 100 MB, and more than the largest screen shows at once.
+CACHE_SIZE = 1000
 
 
 class Loader:
@@ -18,7 +18,7 @@ class Loader:
 
     def __init__(self, thumbnail: Thumbnail, pool: ThreadPoolExecutor) -> None:
         self.thumbnail, self._pool = thumbnail, pool
-        self._cache: OrderedDict[int, QImage | str] = OrderedDict()
+        self._cache: LRUCache[int, QImage | str] = LRUCache(CACHE_SIZE)
         self._pending: dict[int, Future[np.ndarray]] = {}
 
     @property
@@ -27,9 +27,7 @@ class Loader:
 
     def get(self, row: int) -> QImage | str | None:
         """The picture, or why there is none, or None while it is being made."""
-        if row in self._cache:
-            self._cache.move_to_end(row)
-        elif row not in self._pending:
+        if row not in self._cache and row not in self._pending:
             self._pending[row] = self._pool.submit(self.thumbnail, row)
         return self._cache.get(row)
 
@@ -44,8 +42,6 @@ class Loader:
         for row, future in ready.items():
             error = future.exception()
             self._cache[row] = (str(error) or repr(error)) if error else _to_qt(future.result())
-        while len(self._cache) > max(CACHE_SIZE, 2 * len(wanted)):
-            self._cache.popitem(last=False)
         return bool(ready)
 
 

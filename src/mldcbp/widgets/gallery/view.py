@@ -94,6 +94,16 @@ class Gallery(QListView):
         self._table, self._colours, self._judged = table, colours, judged
         self.viewport().update()
 
+    def reorder(self, rows: np.ndarray) -> None:
+        """Show other rows of the same table. The scrolling and the selection stay."""
+        model, more = self.model(), len(rows) - len(self.rows)
+        self.rows = rows
+        model.insertRows(model.rowCount(), max(more, 0))
+        model.removeRows(len(rows), max(-more, 0))
+
+    def last_visible_place(self) -> int:
+        return self._places_in_view().stop - 1
+
     def selected_places(self) -> list[int]:
         spans = self.selectionModel().selection()
         return sorted({place for span in spans for place in range(span.top(), span.bottom() + 1)})
@@ -174,13 +184,15 @@ class Gallery(QListView):
             self._timer.start()
         return picture
 
-    def _collect(self) -> None:
+    def _places_in_view(self) -> slice:
         def top(place: int) -> int:
             return int(self.visualRect(self.model().index(place)).top())
 
         limits = -self.gridSize().height(), self.viewport().height()
-        first, last = (bisect_left(range(len(self.rows)), limit, key=top) for limit in limits)
-        if self._loader.collect(set(self.rows[first:last].tolist())):
+        return slice(*(bisect_left(range(len(self.rows)), limit, key=top) for limit in limits))
+
+    def _collect(self) -> None:
+        if self._loader.collect(set(self.rows[self._places_in_view()].tolist())):
             self.viewport().update()
         if not self._loader.busy:
             self._timer.stop()

@@ -233,7 +233,10 @@ class HistogramsWidget(Dock):
             with self.jobs.reporting():
                 regions = self.workspace.regions_of(shown.source.layer, self._followed)
                 if found := clicks.region_at(
-                    regions, shown.source.pixel_at(position).round().astype(int)
+                    regions,
+                    shown.source.pixel_at(position, self.workspace.viewer.layers.units)
+                    .round()
+                    .astype(int),
                 ):
                     self._select_labels([found[1]])
 

@@ -4,9 +4,11 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QTabWidget
+from superqt.utils import qdebounced
 
+from mldcbp.core.schema import is_area_table
 from mldcbp.project import results, review
 from mldcbp.widgets.common.controls import Button, row
 from mldcbp.widgets.common.dock import Dock
@@ -20,11 +22,9 @@ _MILLISECONDS_AFTER_A_CHANGE = 300
 class ResultsWidget(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.gallery, self.shares, self.spot_check = (
-            GalleryPage(self),
-            SharesPage(self),
-            SpotCheckPage(self),
-        )
+        self.gallery = GalleryPage(self)
+        self.shares = SharesPage(self)
+        self.spot_check = SpotCheckPage(self)
         self.tabs = QTabWidget()
         for title, page in (
             ("Gallery", self.gallery),
@@ -47,11 +47,9 @@ class ResultsWidget(Dock):
             button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the number keys stay with the gallery
         self.tabs.currentChanged.connect(self._on_page)
         self._made_from: object = None
-        self._timer = QTimer(self)
-        self._timer.setSingleShot(True)
-        self._timer.timeout.connect(self._refresh)
-        self.signals.changed.connect(self._on_change)
-        self.came_to_front.connect(self._on_change)
+        refresh_soon = qdebounced(self._refresh, _MILLISECONDS_AFTER_A_CHANGE, parent=self)
+        self.signals.changed.connect(refresh_soon)
+        self.came_to_front.connect(refresh_soon)
         self._refresh()
 
     def show_held_out(self, actual: str, predicted: str | None) -> None:
@@ -71,36 +69,30 @@ class ResultsWidget(Dock):
     def _on_page(self) -> None:
         self.tabs.currentWidget().view.setFocus()
 
-    def _on_change(self) -> None:
-        self._timer.start(_MILLISECONDS_AFTER_A_CHANGE)
-
     def _state(self) -> object:
         project = self.project
-        return (
-            project.model,
-            project.revision,
-            project.finder,
-            [e for e in project.entries if e.in_results and not e.is_set_aside],
-        )
+        entries = list(results.entries_in_results(project).values())
+        return project.model, project.kind, project.revision, project.finder, entries
 
     def _refresh(self) -> None:
-        waits = "" if self.project.model else "Waiting for a model. Train one in the Classifier."
+        reason = "" if self.project.model else "Waiting for a model. Train one in the Classifier."
         for button in (self.table_button, self.report_button):
-            button.set_disabled_reason(waits)
-        self.tabs.setVisible(not waits)
-        if waits:
-            self.jobs.say(waits)
+            button.set_disabled_reason(reason)
+        self.tabs.setVisible(not reason)
+        if reason:
+            self.jobs.say(reason)
         # All images are classified for this dock, so it waits until it is looked at.
         elif self.is_in_front and self._made_from != (state := self._state()):
             self._made_from = state
             self.jobs.start("table", self.workspace.table.steps(), self._show, topic="table")
 
     def _show(self, table: pd.DataFrame) -> str:
-        of_maps = "predicted" not in table
+        of_maps = is_area_table(table)
+        thumbnails = review.thumbnails(self.project, table)
         for page in (self.gallery, self.spot_check):
             self.tabs.setTabVisible(self.tabs.indexOf(page), not of_maps)
             if not of_maps:
-                page.show_table(table, review.thumbnails(self.project, table))
+                page.show_table(table, thumbnails)
         self.shares.show_table(table)
         return results.describe_gaps(table)
 

@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
+from mldcbp.core.schema import KEY
 from mldcbp.project import review
 from mldcbp.project.classes import Classes
 from mldcbp.widgets.common.controls import Choice, column, note, row
 from mldcbp.widgets.gallery.view import Gallery
-
-_PLACE = ["file", "plane", "label"]
 
 
 def describe_keys(classes: Classes) -> str:
@@ -40,6 +39,8 @@ class GalleryPage(QWidget):
             column(row(self.which, self.order), self.view, self._keys, stretch=self.view)
         )
         self.table, self._thumbnail = pd.DataFrame(), None
+        #: How many places were in view, or above it, when a key was last pressed.
+        self._reviewed = 0
         self._cell: tuple[str, str | None] | None = None
         for choice in (self.which, self.order):
             choice.currentIndexChanged.connect(self._arrange)
@@ -47,17 +48,20 @@ class GalleryPage(QWidget):
         self.view.opened.connect(self._on_open)
 
     def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
-        """While the objects are the same they keep their places, so that nothing jumps."""
-        same_objects = table.filter(_PLACE).equals(self.table.filter(_PLACE))
+        """Sort anew. What was in view at the last correction keeps its place, or it would jump."""
+        same_objects = table.filter(KEY).equals(self.table.filter(KEY))
         self.table = table
         self._offer(self.which.value)
         self._keys.setText(
             f"A key corrects: {describe_keys(self._project.classes)}. Double-click to go there."
         )
-        if same_objects:
+        if not same_objects:
+            self._thumbnail = thumbnail
+        if same_objects and self._reviewed:
+            kept, rows = self.view.rows[: self._reviewed], self._sorted_rows()
+            self.view.reorder(np.concatenate([kept, rows[~np.isin(rows, kept)]]))
             self.view.update_rows(table, colours_of(self._project.classes))
         else:
-            self._thumbnail = thumbnail
             self._arrange()
 
     def show_held_out(self, actual: str, predicted: str | None) -> None:
@@ -77,8 +81,12 @@ class GalleryPage(QWidget):
         self.which.offer(options, chosen)
 
     def _arrange(self) -> None:
-        if self._thumbnail is None:
-            return
+        self._reviewed = 0
+        if self._thumbnail is not None:
+            colours = colours_of(self._project.classes)
+            self.view.show_rows(self.table, self._thumbnail, colours, self._sorted_rows())
+
+    def _sorted_rows(self) -> np.ndarray:
         table, which = self.table, self.which.value
         if isinstance(which, tuple):
             rows = review.held_out_rows(self._project, table, *which)
@@ -91,11 +99,12 @@ class GalleryPage(QWidget):
         order = np.argsort(
             self.order.value * table["confidence"].to_numpy(float)[rows], kind="stable"
         )
-        self.view.show_rows(table, self._thumbnail, colours_of(self._project.classes), rows[order])
+        return rows[order]
 
     def _on_key(self, number: int, rows: list[int]) -> None:
         if number <= len(self._project.classes):
             name = self._project.classes.all[number - 1].name if number else None
+            self._reviewed = max(self._reviewed, self.view.last_visible_place() + 1)
             self.table.loc[self.table.index[rows], "annotated"] = name or ""
             self.view.update_rows(self.table, colours_of(self._project.classes))
             self._dock.jobs.start(

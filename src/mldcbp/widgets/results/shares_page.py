@@ -8,6 +8,7 @@ import pandas as pd
 from napari.utils.theme import get_theme
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
+from mldcbp.evaluation.summary import describe_strata
 from mldcbp.project import results
 from mldcbp.project.jobs import Steps, single
 from mldcbp.widgets.common.controls import Button, check_box, column, row
@@ -52,6 +53,7 @@ class SharesPage(QWidget):
         of = rows["file"].where(
             rows["level"] == "image", rows["group"].where(rows["level"] == "group", "all")
         )
+        of += describe_strata(rows)
         area = (
             rows.filter(["area_um2"]).dropna(axis=1, how="all").rename(columns={"area_um2": "µm²"})
         )
@@ -85,6 +87,7 @@ class SharesPage(QWidget):
         self._project.without_border = without
         if not self._table.empty:
             self.show_table(self._table)
+            self._dock.spot_check.refresh()
 
     def _save(self) -> None:
         write = partial(self._dock.workspace.export_shares.steps, overwrite=True)

@@ -16,7 +16,8 @@ _ABOUT = (
     "not see the predictions, and your answers are not trained on."
 )
 _OUTDATED = (
-    "The predictions have changed since this sample was drawn. Draw a new one to check them."
+    "The predictions, or which objects count, have changed since this sample was drawn. "
+    "Draw a new one to check them."
 )
 
 
@@ -41,13 +42,15 @@ class SpotCheckPage(QWidget):
 
     def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
         self._table, self._thumbnail = table, thumbnail
-        self._show()
+        self.refresh()
 
-    def _show(self) -> None:
+    def refresh(self) -> None:
         check, classes = self._project.spot_check, self._project.classes
         if check is None or self._thumbnail is None:
             return
-        if check.is_current(self._table):
+        is_current = check.is_current(self._table, without_border=self._project.without_border)
+        self.outcome.setVisible(is_current)
+        if is_current:
             self._about.setText(f"Press a key for each: {describe_keys(classes)}.")
             self.view.show_rows(
                 self._table,
@@ -84,7 +87,7 @@ class SpotCheckPage(QWidget):
             self._dock.jobs.start("draw", steps, self._on_drawn)
 
     def _on_drawn(self, _: object) -> str:
-        self._show()
+        self.refresh()
         self.view.setFocus()
         return ""
 

@@ -1,0 +1,57 @@
+"""Regions that no file holds, because they were drawn, edited or made in the viewer."""
+
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mldcbp.core.runs import runs_of
+
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class RunLengths:
+    """A label image in about a tenth of the room."""
+
+    shape: tuple[int, ...]
+    lengths: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, labels: Any) -> "RunLengths":
+        bands = [
+            runs_of(np.asarray(labels[*plane, top : top + _ROWS_AT_ONCE]))[1:]
+            for plane in np.ndindex(*labels.shape[:-2])
+            for top in range(0, labels.shape[-2], _ROWS_AT_ONCE)
+        ]
+        lengths, ids = map(np.concatenate, zip(*bands, strict=True))
+        dtype = labels.dtype if labels.dtype.kind in "iu" else ids.dtype
+        return cls(labels.shape, lengths.astype(np.uint32), ids.astype(dtype))
+
+    @property
+    def nbytes(self) -> int:
+        return self.lengths.nbytes + self.labels.nbytes
+
+    def decode(self) -> np.ndarray:
+        return np.repeat(self.labels, self.lengths).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class OwnRegions:
+    #: A list of outlines, run lengths, or a lazy label image.
+    data: Any = field(compare=False, repr=False)
+    #: As a table's column `origin` gives it.
+    origin: str
+    edited: bool = False
+    #: Stands for `data` in comparisons.
+    version: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def of(cls, regions: Any, origin: str, *, edited: bool = False) -> "OwnRegions":
+        is_in_memory = isinstance(regions, np.ndarray)
+        return cls(RunLengths.of(regions) if is_in_memory else regions, origin, edited)
+
+    def read(self) -> Any:
+        return self.data.decode() if isinstance(self.data, RunLengths) else self.data

@@ -1,0 +1,36 @@
+"""What a classification report is written from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import pandas as pd
+
+from mldcbp.classifier.examples import Examples
+from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.evaluation.report import Report
+from mldcbp.evaluation.spot_check import SpotCheck
+from mldcbp.io.reports.pictures import Overlay
+
+#: Gives an image with its regions by its name, or None if it is gone.
+Read = Callable[[str], AnnotatedImage | None]
+
+
+@dataclass(frozen=True, eq=False)
+class ReportContent:
+    """The report has a section for each part that is given."""
+
+    model: TextureClassifier
+    title: str
+    _: KW_ONLY
+    #: Held-out scores, and the examples that they are of.
+    scores: Report | None = None
+    examples: Examples | None = None
+    read: Read | None = None
+    #: The results, and whether their summary leaves out the objects at an image's edge.
+    table: pd.DataFrame | None = None
+    without_border: bool = False
+    spot_check: SpotCheck | None = None
+    #: By default, of the image with most objects, or without a table with most examples.
+    overlay: Overlay | None = None
+    notes: Sequence[str] = ()

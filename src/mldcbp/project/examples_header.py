@@ -1,0 +1,121 @@
+"""The header of an examples file, as it is checked and written. See docs/formats.md."""
+
+import uuid
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from mldcbp.core.archive import Damaged
+from mldcbp.core.image import Exposure
+from mldcbp.core.outlines import Outline
+from mldcbp.datasets.reading import Reading
+from mldcbp.datasets.signature import Signature
+from mldcbp.evaluation.spot_check import SpotCheck
+from mldcbp.project.annotations import Kind
+from mldcbp.segmentation.finder import ObjectFinder
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, from_attributes=True)
+
+
+class StoredClass(_Part):
+    value: Annotated[int, Field(gt=0, lt=2**32)]
+    name: Annotated[str, Field(pattern=r"\S")]
+    colour: Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
+    background: bool = False
+
+
+class StoredOutline(_Part):
+    plane: tuple[int | None, ...]
+    #: As text, since the header has a line for each number of a list.
+    rings: list[str]
+    name: str = ""
+
+    @classmethod
+    def of(cls, outline: Outline, **fields: Any) -> Any:
+        numbers = (np.ravel(ring).astype(float).tolist() for ring in outline.rings)
+        rings = [" ".join(map(repr, ring)) for ring in numbers]
+        return cls(plane=outline.plane, rings=rings, name=outline.name, **fields)
+
+    def outline(self) -> Outline:
+        rings = [np.array(ring.split(), float).reshape(-1, 2) for ring in self.rings]
+        if not all(np.isfinite(ring).all() for ring in rings):
+            raise Damaged("an outline has a vertex that is not a number")
+        return Outline(rings, self.plane, self.name)
+
+
+class StoredAnnotation(StoredOutline):
+    kind: Kind
+    value: int
+
+
+class StoredRegions(_Part):
+    """One of a file, a finder, outlines, or the shape of labels whose runs are among the arrays."""
+
+    path: Path | None = None
+    finder: ObjectFinder | None = None
+    outlines: list[StoredOutline] | None = None
+    shape: tuple[PositiveInt, ...] | None = None
+    origin: str = ""
+    edited: bool = False
+
+
+class CropImage(_Part):
+    """What a crop keeps of the fields of its `Image`."""
+
+    pixel_size: tuple[PositiveFloat, PositiveFloat] | None
+    rgb: bool
+    calibrated: bool = True
+    plane_axes: str = ""
+    channel_names: tuple[str, ...] = ()
+    z_spacing: float | None = None
+    exposure: Exposure = ()
+
+
+class StoredCrop(_Part):
+    image: CropImage
+    regions: StoredRegions | None
+    #: Pairs of a label and an annotation's id.
+    examples: list[tuple[int, int]]
+    cut_from: tuple[str, tuple[int, ...]]
+    isolated: bool
+
+
+class StoredImage(_Part):
+    id: str
+    file: str
+    paths: tuple[Path, ...]
+    series: str
+    reading: Reading
+    group: str
+    condition: str = ""
+    signature: Signature | None
+    content_stamps: dict[Path, str] = {}
+    regions: StoredRegions | None
+    within: StoredRegions | None
+    is_listed: bool
+    kinds: list[Kind]
+    annotations: list[StoredAnnotation]
+    crops: list[StoredCrop]
+    crop_margin: NonNegativeInt = 0
+    map_downsample: Annotated[float, Field(ge=1)] = 1
+
+
+class Header(_Part):
+    #: Comes first, so that the start of the file tells one save from another.
+    save_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    object_classes: list[StoredClass]
+    tissue_classes: list[StoredClass]
+    parameters: dict[str, Any]
+    window: int
+    kind: Kind = Kind.REGION
+    min_area: Annotated[float, Field(ge=0)] = 0
+    without_border: bool = False
+    finder: ObjectFinder | None = None
+    spot_check: SpotCheck | None = None
+    folder: Path | None = None
+    shown: list[str] = []
+    images: list[StoredImage] = []
