@@ -87,12 +87,12 @@ def test_the_old_file_survives(saved, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("header.json", header(version=3), "Upgrade"),
+        ("header.json", header(version=4), "Upgrade"),
         ("header.json", header(format="mldcbp examples file"), "not an MLD-CBP model"),
         ("header.json", header(classes=["a"]), "damaged"),
         ("header.json", channels(10**12), "channels"),
         ("header.json", channels(1024), "damaged"),
-        ("svm/weights.npy", npy(np.array([print], object)), "damaged"),
+        ("lone_svm/weights.npy", npy(np.array([print], object)), "damaged"),
         ("blocks/0/embedding/mean.npy", npy(np.ones((1, 3, 5), "f4")), "damaged"),
         ("blocks/0/metric/vectors.npy", npy(np.full((6, 306), np.nan)), "finite"),
         (
@@ -110,7 +110,7 @@ def test_altered_files_are_refused(saved, name, change, cause):
 def test_a_file_that_unpacks_to_more_than_it_holds_is_refused(saved):
     with pytest.raises(ValueError, match="declares"):
         mldcbp.load_model(
-            altered(saved, "svm/weights.npy", npy(np.zeros(10**6)), zipfile.ZIP_DEFLATED)
+            altered(saved, "lone_svm/weights.npy", npy(np.zeros(10**6)), zipfile.ZIP_DEFLATED)
         )
 
 

@@ -112,7 +112,7 @@ def test_the_ground_is_not_learnt_where_each_class_has_its_own_image():
 
     scenes = scene(0.5, "fine", 0), scene(0.7, "coarse", 1)
     model = TextureClassifier().fit_regions(*zip(*scenes, strict=True))
-    assert list(model.feature_weights_) == ["texture", "shape"]
+    assert model.feature_weights_["texture"] + model.feature_weights_["shape"] > 0.99
     assert share_right(model, *scene(0.5, "coarse", 2)) > 0.9
     assert share_right(model, *scene(0.7, "fine", 3)) > 0.9
 
@@ -188,7 +188,7 @@ def test_an_object_whose_pixels_are_missing_gets_no_class_and_the_reason(how):
         np.where(missing, np.nan, image) if how == "NaN" else as_image(image).with_missing(missing)
     )
     table = model.predict_regions(image, labels)
-    lost = table[table["class"].isna()]
+    lost = table[table["predicted"].isna()]
     assert lost["label"].tolist() == [6, 12, 18, 24]
     assert lost["note"].str.contains("missing").all()
 

@@ -32,7 +32,7 @@ BUDGET = 2**34
 #: A byte in memory counts as this many on disk.
 _MEMORY_COST = 64
 #: The features of a frame are gathered in memory first, so larger ones are not kept.
-_MOST_FRAME_BYTES = 2**29
+_MOST_FRAME_NUMBERS = 2**28
 
 
 class ArrayFile:
@@ -102,7 +102,7 @@ class FeatureCache:
 
         def features(frame: Frame, labels: np.ndarray) -> Iterator[Measured]:
             families = spec.families
-            if 4 * len(labels) * sum(family.width for family in families) > _MOST_FRAME_BYTES:
+            if len(labels) * sum(family.row_width for family in families) > _MOST_FRAME_NUMBERS:
                 yield from measure_regions(families, working(), frame, progress=progress)
                 return
             found = {family: self._read((version, frame, family)) for family in families}

@@ -6,8 +6,10 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.weighing import Places
 from mldcbp.core.annotated import AnnotatedImage, fingerprint
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
@@ -21,12 +23,10 @@ from mldcbp.features.measuring import Features, collect, measure_regions
 MAX_EXAMPLES = 5000
 #: There is an SVM for each pair of classes.
 MAX_CLASSES = 200
-# The balanced accuracy of guessing by the image. Tissues differ in their cells, and reach 80%.
-_TOLD_BY_IMAGE = 0.95
 TOO_SMALL = "too small, too thin or too near the edge for a code"
 
 #: Arrays with a row per example: its image's `name`, `group` and `fingerprint`, its `plane` and
-#: `label`, and its bounding box.
+#: `label`, and its bounding box. Regions also have their `row` and `column` as they are measured.
 Origins = dict[str, np.ndarray]
 
 
@@ -95,24 +95,23 @@ class Examples:
             raise ValueError(f"Every example of {sorted(lost)} is {TOO_SMALL}. Choose larger ones.")
         return self if has_any.all() else self.take(np.flatnonzero(has_any))
 
-    def informative(self) -> "Examples":
-        """Drop families that are missing for a class, or confounded with the image."""
-        count = len(np.unique(self.classes))
-        measured = dict(zip(self.spec.families, map(has_features, self.features), strict=True))
-        kept = self.only(lambda family: len(np.unique(self.classes[measured[family]])) == count)
+    def without_empty_families(self) -> "Examples":
+        """Drop the families that measure fewer than two examples, and then what has no features."""
+        counts = (int(has_features(values).sum()) for values in self.features)
+        by_family = dict(zip(self.spec.families, counts, strict=True))
+        kept = self.only(lambda family: by_family[family] > 1)
         if not kept.features:
             raise ValueError(f"The examples of a class are all {TOO_SMALL}. Choose larger ones.")
-        inside = kept.only(lambda family: not family.looks_outside)
-        return inside if inside.features and self._classes_have_own_images() else kept
+        return kept.measurable()
 
-    def _classes_have_own_images(self) -> bool:
-        """Whether the image alone tells the class, and not just because few examples share one."""
-        images = np.unique(self.origins["fingerprint"], return_inverse=True)[1]
-        targets = np.unique(self.classes, return_inverse=True)[1]
-        counts = np.zeros((images.max() + 1, targets.max() + 1))
-        np.add.at(counts, (images, targets), 1)
-        told = (counts / counts.sum(axis=0)).max(axis=1).sum() / counts.shape[1]
-        return bool(told >= _TOLD_BY_IMAGE and len(counts) <= max(len(self) / 2, counts.shape[1]))
+    @property
+    def places(self) -> Places | None:
+        """Where the examples lie, if they are not windows along strokes."""
+        origins = self.origins
+        if self.job == "maps":
+            return None
+        images = pd.factorize(origins["fingerprint"])[0]
+        return Places(images, np.column_stack([origins["row"], origins["column"]]))
 
 
 def check_classes(classes: Any, count: int | None = None) -> np.ndarray:
@@ -156,13 +155,14 @@ def region_examples(
         labels = objects["label"][rows]
         planes = [frame[number] for number in objects["section"][rows].tolist()]
         measured = measure_regions(spec.families, working, frame, labels, progress)
+        origins = origins_in(annotated, planes, labels, [objects[side][rows] for side in SIDES])
         parts.append(
             Examples(
                 spec,
                 "images" if annotated.regions.source is None else "regions",
                 collect(spec.families, labels, measured),
                 np.array(classes[rows].tolist()),
-                origins_in(annotated, planes, labels, [objects[side][rows] for side in SIDES]),
+                origins | _middles(working, frame, labels),
                 np.array([_brightness(working, *key) for key in zip(planes, labels, strict=True)]),
             )
         )
@@ -186,6 +186,14 @@ def origins_in(
             for n, (side, at) in enumerate(zip(SIDES, boxes, strict=True))
         },
     }
+
+
+def _middles(working: AnnotatedImage, frame: Frame, labels: np.ndarray) -> Origins:
+    """In the pixels that are measured, which are the same for an image and for its crops."""
+    objects = pd.DataFrame(working.regions.objects(frame)).set_index("label")
+    top, left, bottom, right = objects.reindex(labels, fill_value=0)[list(SIDES)].to_numpy().T
+    *_, row, column = working.cut_from[1] if working.cut_from else (0, 0)
+    return {"row": row + (top + bottom) / 2, "column": column + (left + right) / 2}
 
 
 def _brightness(working: AnnotatedImage, plane: tuple[int, ...], label: int) -> np.ndarray:

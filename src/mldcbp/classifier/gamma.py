@@ -42,5 +42,10 @@ def squared_distances(products: np.ndarray, rows: np.ndarray, columns: np.ndarra
     return np.maximum(distances, 0, out=distances)
 
 
+def distances_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Squared, from each row of one array to each of the other."""
+    return squared_distances(first @ second.T, squared_lengths(first), squared_lengths(second))
+
+
 def squared_lengths(vectors: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("ij,ij->i", vectors, vectors))

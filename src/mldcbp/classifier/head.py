@@ -9,15 +9,16 @@ import numpy as np
 
 from mldcbp.classifier.gamma import choose_gamma
 from mldcbp.classifier.metric import Metric
+from mldcbp.classifier.pair_fitting import fit_pairs
 from mldcbp.classifier.svm import PairwiseSVM, probabilities, vote
 from mldcbp.core.parallel import one_blas_thread, run_jobs
 from mldcbp.features.embedding import Embedding
 from mldcbp.features.family import has_features
 
-# Every block counts this much before it has shown any worth.
-_LEAST_WEIGHT = 0.1
 # A mean over blocks varies less than one block does, so a smaller excess is as telling.
 _STEADIER_GAPS = 4 / 3
+# A block that measures only one of two classes speaks for it, but only where no other can.
+_LAST_RESORT = 1e-7
 
 
 @dataclass(frozen=True)
@@ -46,28 +47,21 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """How alike samples are, by one block of features."""
+    """What one block of features says for each class against each other."""
 
     embedding: Embedding
+    #: It holds the examples of which the block measures something.
     metric: Metric
-    #: (examples,) which of them it says something of. The metric holds only those.
-    known: np.ndarray
-    #: (examples,) their kernel with the average sample, which is taken off. So a block that says
-    #: nothing of a sample, and adds nothing to its kernel, favours no class.
-    baseline: np.ndarray
-    weight: float = 1.0
-    #: The mean squared distance between training examples: for the kernel, and unaltered.
-    scales: tuple[float, float] = (1.0, 1.0)
+    #: The mean squared distance between those examples: for the kernel, and unaltered.
+    scales: tuple[float, float]
+    svm: PairwiseSVM
+    #: (classes, classes) its share in the decision between each two.
+    weights: np.ndarray
 
-    def kernel(self, distances: np.ndarray, gamma: float, targets: np.ndarray) -> np.ndarray:
-        """With every training example. One that it does not know is the average of the others."""
-        kernel = np.exp(distances * (-gamma / self.scales[0]))
-        if not self.known.all():
-            average = kernel @ _balance(targets[self.known]).astype(kernel.dtype)
-            columns = np.where(self.known, np.cumsum(self.known) - 1, -1)
-            kernel = np.column_stack([kernel, average])[:, columns]
-        kernel -= self.baseline.astype(kernel.dtype)
-        return np.asarray(kernel)
+    @property
+    def weight(self) -> float:
+        """Its mean share."""
+        return _mean_over_pairs(self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +69,11 @@ class Head:
     """Everything that is learnt from features and their classes, which are numbered from 0."""
 
     blocks: tuple[Block, ...]
-    gamma: float
-    svm: PairwiseSVM
+    #: (classes, classes) added to the weighted mean of the blocks' decisions.
+    intercepts: np.ndarray
     #: For samples of which only the first block says anything, such as rectangles and images.
     lone_svm: PairwiseSVM
+    gamma: float
     #: The squared distance from every training example beyond which a sample is unfamiliar.
     novelty_threshold: float
     votes: bool
@@ -90,44 +85,51 @@ class Head:
         features: Sequence[np.ndarray],
         targets: np.ndarray,
         settings: HeadSettings,
+        weights: np.ndarray | None = None,
     ) -> "Head":
-        count, alone = len(targets), len(features) == 1
-        blocks: list[Block] = []
-        kernel = np.zeros((count, count))
-        gaps, weights = np.zeros((2, count))
-        for embedding, values in zip(embeddings, features, strict=True):
-            known = has_features(values) | alone
-            kind = embedding.metric if blocks else settings.reduction or embedding.metric
-            metric = Metric.fit(embedding.transform(values[known]), targets[known], kind)
-            block = Block(embedding, metric, known, np.zeros(count))
-            distances, plain = metric.measure()
-            if not alone:
-                block = _weighted(block, distances, plain, targets)
-            if not blocks:
-                total, width = float(values.sum(dtype=float)), metric.vectors.shape[1]
-                gamma = choose_gamma(settings.gamma, distances / block.scales[0], width, total)
-            own = block.kernel(distances.astype(float), gamma, targets)
-            if not alone:
-                balance = _balance(targets[known])
-                block = replace(block, baseline=balance @ own)
-                own -= block.baseline
-                own -= (own[:, known] @ balance)[:, None]
-            if not blocks:
-                lone_svm = _fit_svm(own[:, known], targets, known, settings)
-            kernel[known] += block.weight * own
-            gaps[known] += block.weight * np.partition(plain, 1)[:, 1] / block.scales[1]
-            weights[known] += block.weight
-            blocks.append(block)
-        kernel /= sum(block.weight for block in blocks)
-        svm = lone_svm if alone else _fit_svm(kernel, targets, np.ones(count, bool), settings)
+        """Several blocks need their `pair_weights`, and examples in the order of the classes."""
+        classes, alone = targets.max() + 1, len(features) == 1
+        known = np.array([has_features(values) | alone for values in features])
+        kinds = [embedding.metric for embedding in embeddings]
+        kinds[0] = settings.reduction or kinds[0]
+        jobs = (
+            (embeddings[n], features[n][rows], targets[rows], kinds[n], not alone)
+            for n, rows in enumerate(known)
+        )
+        kernels = np.zeros((len(features), len(targets), len(targets)), float if alone else "f4")
+        gaps = np.zeros(known.shape)
+        fitted = []
+        metrics = run_jobs(_fit_metric, jobs, len(features))
+        for number, (metric, scales, distances, nearest) in enumerate(metrics):
+            if not number:
+                total, width = float(features[0].sum(dtype=float)), metric.vectors.shape[1]
+                gamma = choose_gamma(settings.gamma, distances / scales[0], width, total)
+            rows = known[number]
+            pairs: Any = ... if rows.all() else np.ix_(rows, rows)
+            kernels[number][pairs] = _kernel(distances.astype(kernels.dtype), gamma, scales)
+            gaps[number, rows] = nearest / scales[1]
+            fitted.append((embeddings[number], metric, scales))
+
+        lone_svm = _fit_lone_svm(kernels[0], known[0], targets, settings)
+        svms, intercepts = [lone_svm], np.zeros((classes, classes))
+        if weights is None:
+            weights = np.ones((1, classes, classes))
+        else:
+            weights = weights / np.maximum(weights.sum(axis=0), 1e-30)
+            svms, intercepts = fit_pairs(kernels, known, weights, targets, settings.penalty)
+        blocks = tuple(
+            Block(*parts, svm.with_absent_classes_losing(), shares + _LAST_RESORT * (not alone))
+            for parts, svm, shares in zip(fitted, svms, weights, strict=True)
+        )
+        shares = known * [[block.weight] for block in blocks]
         # Well beyond the gap at which nearly every training example has a neighbour.
-        threshold = 2 * float(np.quantile(gaps / weights, 0.95))
-        return cls(tuple(blocks), gamma, svm, lone_svm, threshold, settings.votes)
+        threshold = 2 * float(np.quantile((shares * gaps).sum(axis=0) / shares.sum(axis=0), 0.95))
+        return cls(blocks, intercepts, lone_svm, gamma, threshold, settings.votes)
 
     def predict(self, features: Sequence[np.ndarray]) -> Prediction:
         """Classify a bounded number of rows at a time."""
-        widths = (block.metric.vectors.shape[1] for block in self.blocks)
-        step = max(1, 2**21 // max(*widths, len(self.svm.targets), len(self.svm.intercepts) ** 2))
+        longest = max(max(block.metric.vectors.shape) for block in self.blocks)
+        step = max(1, 2**20 // max(longest, self.intercepts.size))
         starts = range(0, max(len(features[0]), 1), step)
         jobs = (([values[at : at + step] for values in features],) for at in starts)
         with one_blas_thread() if len(starts) > 1 else nullcontext():
@@ -140,33 +142,39 @@ class Head:
         Both are weighted means over the blocks that say something of the sample.
         """
         count, dtype = len(features[0]), self.blocks[0].metric.vectors.dtype
-        kernel = np.zeros((count, len(self.svm.targets)), dtype)
-        gaps, weights = np.zeros((2, count), dtype)
         measured = np.array([has_features(values) | (len(features) == 1) for values in features])
-        for block, values, known in zip(self.blocks, features, measured, strict=True):
-            if known.any():
-                rows: Any = slice(None) if known.all() else known
-                distances, plain = block.metric.measure(block.embedding.transform(values[rows]))
-                kernel[rows] += block.weight * block.kernel(distances, self.gamma, self.svm.targets)
-                gaps[rows] += block.weight * plain.min(axis=1) / block.scales[1]
-                weights[rows] += block.weight
-        weights[weights == 0] = 1
-        kernel /= weights[:, None]
-        lone = np.asarray(~measured[1:].any(axis=0))
-        decisions = (self.lone_svm if lone.all() else self.svm).decisions(kernel)
-        if lone.any() and not lone.all():
-            decisions[lone] = self.lone_svm.decisions(kernel[lone])
-        return decisions, gaps / weights * np.where(lone, 1, _STEADIER_GAPS)
+        is_lone = measured[0] & ~measured[1:].any(axis=0)
+        decisions, weights = np.zeros((2, count, *self.intercepts.shape), dtype)
+        lone_decisions: Any = 0
+        gaps = np.zeros(measured.shape, dtype)
+        for number, (block, known) in enumerate(zip(self.blocks, measured, strict=True)):
+            if not known.any():
+                continue
+            rows: Any = slice(None) if known.all() else known
+            vectors = block.embedding.transform(features[number][rows])
+            distances, plain = block.metric.measure(vectors)
+            gaps[number, rows] = plain.min(axis=1) / block.scales[1]
+            kernel = _kernel(distances, self.gamma, block.scales)
+            if not number:
+                lone_decisions = self.lone_svm.decisions(kernel[is_lone[rows]])
+            if not is_lone.all():
+                decisions[rows] += block.weights.astype(dtype) * block.svm.decisions(kernel)
+                weights[rows] += block.weights.astype(dtype)
+        decisions /= np.where(weights, weights, 1)
+        decisions += self.intercepts.astype(dtype)
+        decisions[is_lone] = lone_decisions
+        shares = measured * [[block.weight] for block in self.blocks]
+        mean_gaps = (shares * gaps).sum(axis=0) / np.maximum(shares.sum(axis=0), 1e-30)
+        return decisions, mean_gaps * np.where(is_lone, 1, _STEADIER_GAPS)
 
     def pruned(self) -> "Head":
         """For rows of the first block alone: the same decisions from its support vectors, but no
         sense of the unfamiliar."""
         block, svm = self.blocks[0], self.lone_svm
-        kept = np.asarray(svm.weights.any(axis=1))
+        kept = np.asarray(svm.weights.any(axis=1) | ~svm.weights.any())
         svm = replace(svm, targets=svm.targets[kept], weights=svm.weights[kept])
-        metric = block.metric.take(kept[block.known])
-        block = replace(block, known=kept[kept], baseline=block.baseline[kept], metric=metric)
-        return replace(self, blocks=(block,), svm=svm, lone_svm=svm, novelty_threshold=np.inf)
+        block = replace(block, metric=block.metric.take(kept), svm=svm)
+        return replace(self, blocks=(block,), lone_svm=svm, novelty_threshold=np.inf)
 
     def _predict(self, features: Sequence[np.ndarray]) -> Prediction:
         decisions, gaps = self.decisions(features)
@@ -176,32 +184,40 @@ class Head:
         return Prediction(winners, shares, measured & (gaps > self.novelty_threshold))
 
 
-def _fit_svm(
-    kernel: np.ndarray, targets: np.ndarray, known: np.ndarray, settings: HeadSettings
+def _fit_metric(
+    embedding: Embedding, values: np.ndarray, targets: np.ndarray, kind: str, is_scaled: bool
+) -> tuple[Metric, tuple[float, float], np.ndarray, np.ndarray]:
+    """Also its scales, the distances between the examples, and each one's to its nearest."""
+    metric = Metric.fit(embedding.transform(values), targets, kind)
+    distances, plain = metric.measure()
+    means = (_mean_over_pairs(distances), _mean_over_pairs(plain)) if is_scaled else (1, 1)
+    scale, plain_scale = (mean if mean > 1e-6 else 1.0 for mean in means)  # less is rounding error
+    nearest = np.min(plain, axis=1, where=~np.eye(len(plain), dtype=bool), initial=plain.max())
+    return metric, (scale, plain_scale), distances, nearest
+
+
+def _kernel(distances: np.ndarray, gamma: float, scales: tuple[float, float]) -> np.ndarray:
+    """It takes the place of the distances."""
+    distances *= -gamma / scales[0]
+    return np.exp(distances, out=distances)
+
+
+def _fit_lone_svm(
+    kernel: np.ndarray, known: np.ndarray, targets: np.ndarray, settings: HeadSettings
 ) -> PairwiseSVM:
-    """From the kernel between the known examples. The others get no weight."""
-    svm = PairwiseSVM.fit(kernel, targets[known], settings.penalty)
-    svm = svm if settings.votes else svm.balanced(kernel)
-    weights = np.zeros((len(targets), svm.weights.shape[1]))
-    weights[known] = svm.weights
-    return replace(svm, targets=targets, weights=weights)
+    """From the examples that the first block measures, which may lack some classes."""
+    classes = targets.max() + 1
+    present, numbers = np.unique(targets[known], return_inverse=True)
+    weights, intercepts = np.zeros((len(numbers), classes)), np.zeros((classes, classes))
+    if len(present) > 1:
+        kernel = kernel if known.all() else kernel[np.ix_(known, known)]
+        svm = PairwiseSVM.fit(kernel, numbers, settings.penalty)
+        svm = svm if settings.votes else svm.balanced(kernel)
+        weights[:, present] = svm.weights
+        intercepts[np.ix_(present, present)] = svm.intercepts
+    return PairwiseSVM(targets[known], weights, intercepts).with_absent_classes_losing()
 
 
-def _weighted(block: Block, distances: np.ndarray, plain: np.ndarray, targets: np.ndarray) -> Block:
-    """A block weighs as much as its being near goes with being of one class."""
-    targets = targets[block.known]
-    pairs = np.tri(len(targets), k=-1, dtype=bool)
-    apart, same = distances[pairs], (targets[:, None] == targets)[pairs]
-    mean, deviation, share = float(apart.mean()), float(apart.std()), float(same.mean())
-    correlation = 0.0
-    if min(mean, deviation) > 1e-6 and share:  # less is rounding error
-        correlation = (mean - float(apart[same].mean())) / deviation * (share / (1 - share)) ** 0.5
-    weight = (max(correlation, 0) + _LEAST_WEIGHT) * float(block.known.mean())
-    scale, plain_scale = (m if m > 1e-6 else 1.0 for m in (mean, float(plain[pairs].mean())))
-    return replace(block, weight=weight, scales=(scale, plain_scale))
-
-
-def _balance(targets: np.ndarray) -> np.ndarray:
-    """Weights that add up to 1, and to as much for one class as for another."""
-    sizes = np.bincount(targets)
-    return np.asarray(1 / (sizes[targets] * np.count_nonzero(sizes)))
+def _mean_over_pairs(matrix: np.ndarray) -> float:
+    """The mean of a square matrix without its diagonal."""
+    return float(matrix.sum(dtype=float) - matrix.trace()) / max(matrix.size - len(matrix), 1)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mldcbp.classifier.gamma import squared_distances, squared_lengths
+from mldcbp.features.embedding import within_classes
 
 REDUCTIONS = ("pca", "lda")
 
@@ -99,23 +100,23 @@ def reduce(vectors: np.ndarray, targets: np.ndarray, kind: str) -> np.ndarray:
     ].T
     if kind == "pca":
         return np.ascontiguousarray(axes)
-    if np.bincount(targets).min() < 2:
+    if np.unique(targets, return_counts=True)[1].min() < 2:
         raise ValueError("LDA needs two examples of every class. Add some, or choose PCA.")
     # Shrunk, because a few examples cannot fill a covariance matrix.
     lda = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.1).fit(vectors @ axes, targets)
-    return np.asarray(axes @ lda.scalings_[:, : targets.max()], vectors.dtype)
+    return np.asarray(axes @ lda.scalings_[:, : len(lda.classes_) - 1], vectors.dtype)
 
 
 def _nuisances(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The main directions of variance within classes, each as long as what is taken out of it."""
     from scipy.linalg import eigh
 
-    members = np.eye(targets.max() + 1, dtype=vectors.dtype)[targets]
-    residuals = vectors - members @ ((members / members.sum(axis=0)).T @ vectors)
-    products, count = residuals @ residuals.T, len(vectors)
-    variances, mixes = eigh(products, subset_by_index=(max(count - _MOST_DAMPED, 0), count - 1))
-    # Dividing by variance + floor normalises the direction and sets its length in one step.
+    residuals = within_classes(vectors, targets)
+    is_tall = len(residuals) > residuals.shape[1]
+    products = residuals.T @ residuals if is_tall else residuals @ residuals.T  # the smaller
+    count = len(products)
+    variances, axes = eigh(products, subset_by_index=(max(count - _MOST_DAMPED, 0), count - 1))
+    variances = np.maximum(variances, 0)
+    deviations = axes * np.sqrt(variances) if is_tall else residuals.T @ axes
     floor = _HALVING_SHARE * products.trace() + 1e-9
-    return np.asarray(
-        residuals.T @ (mixes / np.sqrt(np.maximum(variances, 0) + floor)), vectors.dtype
-    )
+    return np.asarray(deviations / np.sqrt(variances + floor), vectors.dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.classifier import old_models
 from mldcbp.classifier.head import Block, Head
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.maps.pixel_head import PixelHead, feature_layout
@@ -13,12 +14,11 @@ from mldcbp.classifier.metric import Metric
 from mldcbp.classifier.svm import PairwiseSVM
 from mldcbp.core.archive import Damaged, read_archive, write_archive
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.colours import default_colour
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.features.family import REGISTRY
 from mldcbp.segmentation.finder import ObjectFinder
 
-VERSION = 2
+VERSION = 3
 MODEL_SUFFIX = ".mldcbp"
 
 Arrays = dict[str, np.ndarray]
@@ -48,8 +48,8 @@ def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
             zip(spec.pop("families"), head.blocks, strict=True)
         )
     ]
-    for name in _SVMS:
-        stored(name, _fields(getattr(head, name)))
+    stored("lone_svm", _fields(head.lone_svm))
+    arrays["intercepts"] = head.intercepts
     if model.pixel_head_:
         stored("pixels", _fields(model.pixel_head_))
     return {
@@ -72,8 +72,7 @@ def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
 def read(model: Any, path: PathLike) -> None:
     """Make `model` the one that the file holds."""
     with read_archive(path, "model", VERSION) as (header, arrays):
-        if header["version"] == 1:
-            header, arrays = _from_version_1(header, arrays)
+        header, arrays = old_models.upgrade(header, arrays)
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise Damaged("not all of its numbers are finite")
 
@@ -88,10 +87,10 @@ def read(model: Any, path: PathLike) -> None:
                 **stored["embedding"], **under(f"blocks/{number}/embedding")
             )
             metric = Metric(**stored["metric"], **under(f"blocks/{number}/metric"))
-            known = arrays[f"blocks/{number}/known"].astype(bool)
-            baseline, scales = arrays[f"blocks/{number}/baseline"], _tupled(stored["scales"])
+            svm = PairwiseSVM(**under(f"blocks/{number}/svm"))
+            weights = arrays[f"blocks/{number}/weights"]
             families.append(family)
-            blocks.append(Block(embedding, metric, known, baseline, stored["weight"], scales))
+            blocks.append(Block(embedding, metric, _tupled(stored["scales"]), svm, weights))
         model.set_params(**parameters_from_json(header["parameters"]))
         values = header["map_values"]
         model.classes_, model.colours_ = np.array(header["classes"]), list(header["colours"])
@@ -101,8 +100,8 @@ def read(model: Any, path: PathLike) -> None:
         finder = header.get("object_finder")
         model.object_finder_ = finder and ObjectFinder(**finder)
         model.input_spec_ = InputSpec(tuple(families), **parameters_from_json(header["input"]))
-        svms: Any = {name: PairwiseSVM(**under(name)) for name in _SVMS}
-        model.head_ = Head(tuple(blocks), **svms, **header["head"])
+        lone_svm, intercepts = PairwiseSVM(**under("lone_svm")), arrays["intercepts"]
+        model.head_ = Head(tuple(blocks), intercepts, lone_svm, **header["head"])
         model.background_ = list(header.get("background", []))
         model.min_area_ = float(header.get("min_area", 0))
         model.pixel_head_ = PixelHead(**under("pixels")) if model.input_spec_.by_pixel else None
@@ -122,29 +121,7 @@ def parameters_from_json(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-_PARTS = "embedding", "metric"
-_SVMS = "svm", "lone_svm"
-
-
-def _from_version_1(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    """It had one block, of texture, and classified objects plane by plane."""
-    is_paper = "descriptor" in old["recipe"]
-    family = {"family": "CodeCounts" if is_paper else "Texture", "parameters": old["recipe"]}
-    header = old | {
-        "colours": [default_colour(value) for value in old["map_values"]],
-        "job": "maps" if old["window"] else "",
-        "input": {name: old[name] for name in ("channels", "picked", "pixel_size")}
-        | {"by_plane": True},
-        "blocks": [family | {part: old[part] for part in _PARTS} | {"weight": 1, "scales": [1, 1]}],
-        "head": {"gamma": old["gamma"], "novelty_threshold": old["horizon"], "votes": is_paper},
-        "provenance": {"version": "0.1.0", "examples": len(arrays["svm/targets"])},
-    }
-    moved = {
-        name if name.startswith("svm/") else f"blocks/0/{name}": a for name, a in arrays.items()
-    }
-    moved |= {f"lone_{name}": a for name, a in arrays.items() if name.startswith("svm/")}
-    zeros = np.zeros(len(arrays["svm/targets"]))
-    return header, moved | {"blocks/0/known": zeros == 0, "blocks/0/baseline": zeros}
+_PARTS = "embedding", "metric", "svm"
 
 
 def _fields(instance: Any) -> dict[str, Any]:
@@ -164,7 +141,7 @@ def _tupled(value: Any) -> Any:
 def _check(model: Any) -> None:
     """Kernels trust the shapes of their arrays, so hold each against the header first."""
     spec, head, classes = model.input_spec_, model.head_, len(model.classes_)
-    examples = len(head.svm.targets)
+    pairs = classes, classes
 
     def expect(owner: Any, shapes: dict[str, tuple[int, ...]]) -> None:
         for name, shape in shapes.items():
@@ -175,22 +152,24 @@ def _check(model: Any) -> None:
         if not 1 <= family.channels == len(spec.picked or range(spec.channels)) <= 1024:
             raise Damaged("its channels do not add up")
         expect(block.embedding, block.embedding.shapes(family))
-        width = block.embedding.transform(np.ones((1, family.width), np.float32)).shape[1]
+        width = block.embedding.transform(np.ones((1, family.row_width), np.float32)).shape[1]
         directions = width, block.metric.directions.shape[-1]
-        vectors = np.count_nonzero(block.known), width
-        expect(block.metric, {"vectors": vectors, "centre": (width,), "directions": directions})
-        expect(block, {"known": (examples,), "baseline": (examples,)})
-    for svm in (head.svm, head.lone_svm):
-        shapes = {"weights": (examples, classes), "intercepts": (classes, classes)}
-        expect(svm, shapes | {"targets": (examples,)})
+        count = len(block.metric.vectors)
+        shapes = {"vectors": (count, width), "centre": (width,), "directions": directions}
+        expect(block.metric, shapes)
+        expect(block, {"weights": pairs})
+        for svm in (block.svm, head.lone_svm)[: 1 + (block is head.blocks[0])]:
+            expect(svm, {"targets": (count,), "weights": (count, classes), "intercepts": pairs})
+    expect(head, {"intercepts": pairs})
     if pixel_head := model.pixel_head_:
         expect(pixel_head, pixel_head.shapes(spec.families[0], classes))
         if (pixel_head.blocks != feature_layout(spec.families[0]).blocks).any():
             raise Damaged("its filters do not add up")
     colours = [c for c in model.colours_ if re.fullmatch("#[0-9a-fA-F]{6}", c)]
     counts = {len(colours), len(model.map_values_), classes}
-    if len(counts) > 1 or set(head.svm.targets.tolist()) != set(range(classes)):
+    targets = np.concatenate([block.svm.targets for block in head.blocks])
+    if len(counts) > 1 or set(targets.tolist()) != set(range(classes)):
         raise Damaged("its classes do not add up")
-    trial = head.predict([np.ones((1, family.width), np.float32) for family in spec.families])
+    trial = head.predict([np.ones((1, family.row_width), np.float32) for family in spec.families])
     if not np.isfinite(trial.probabilities).all():
         raise Damaged("it cannot classify")

@@ -7,6 +7,7 @@ import numpy as np
 
 from mldcbp.classifier.head import Head, HeadSettings
 from mldcbp.classifier.metric import REDUCTIONS
+from mldcbp.classifier.weighing import Places, pair_weights
 from mldcbp.core.image import Image
 from mldcbp.core.messages import Message, Option
 from mldcbp.descriptors import MLDCBP, get_descriptor
@@ -41,17 +42,29 @@ def families_for(
     if window is not None:  # a pattern wider than half the window would blur the boundaries
         scales = tuple(scale for scale in scales if 8 * scale <= window) or scales[:1]
     colour = image.rgb if model.colour is None else bool(model.colour)
-    settings = FeatureSettings(
-        image.channels, scales, bool(model.orientation), bool(model.brightness), colour
-    )
+    orientation, brightness = bool(model.orientation), bool(model.brightness)
+    short_rows = by_region and not orientation
+    settings = FeatureSettings(image.channels, scales, orientation, brightness, colour, short_rows)
     chosen = choose_families(model.features, settings)
     return chosen if by_region else choose_families(["texture"], settings)
 
 
 def fit_head(
-    model: Any, families: Sequence[FeatureFamily], features: Features, targets: np.ndarray
+    model: Any,
+    families: Sequence[FeatureFamily],
+    features: Features,
+    targets: np.ndarray,
+    places: Places | None = None,
 ) -> Head:
-    """What a classifier's options learn from features, and their classes numbered from 0."""
+    """What a classifier's options learn from features, and their classes numbered from 0.
+
+    Several families need the examples' `places`.
+    """
+    weights = None
+    if places is not None and len(families) > 1:
+        weights = pair_weights(families, features, targets, places)
+        order = np.argsort(targets, kind="stable")
+        features, targets = [values[order] for values in features], targets[order]
     embeddings: list[Any] = [
         family.embedding.fit(family, values[known], targets[known])
         for family, values in zip(families, features, strict=True)
@@ -63,4 +76,4 @@ def fit_head(
         svc = AutoGammaSVC(gamma=model.gamma, reduction=model.reduction, bins=embeddings[0].bins)
         return svc.fit(features[0], targets).head_
     settings = HeadSettings(gamma=model.gamma or HeadSettings.gamma, reduction=model.reduction)
-    return Head.fit(embeddings, features, targets, settings)
+    return Head.fit(embeddings, features, targets, settings, weights)

@@ -24,12 +24,14 @@ class PairwiseSVM:
 
     @classmethod
     def fit(cls, kernel: np.ndarray, targets: np.ndarray, penalty: float) -> "PairwiseSVM":
-        from sklearn.svm import SVC  # a second to import, and prediction does without
+        from sklearn import config_context  # a second to import, and prediction does without
+        from sklearn.svm import SVC
 
         # libsvm keeps the diagonal in double precision and the rest in single. Unless they agree,
         # it can cycle for ever between two like examples of different classes.
         single = ((kernel + kernel.T) / 2).astype(np.float32)
-        svc = SVC(kernel="precomputed", C=penalty, max_iter=_MOST_STEPS).fit(single, targets)
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            svc = SVC(kernel="precomputed", C=penalty, max_iter=_MOST_STEPS).fit(single, targets)
         count = len(svc.classes_)
         weights = np.zeros((len(targets), count))
         rivals = np.arange(count - 1) + (np.arange(count - 1) >= targets[svc.support_, None])
@@ -48,8 +50,16 @@ class PairwiseSVM:
         pull = np.stack([kernel[:, own] @ weights[own] for own in members], axis=1)
         return np.asarray(pull - pull.transpose(0, 2, 1) + self.intercepts.astype(kernel.dtype))
 
-    def balanced(self, kernel: np.ndarray) -> "PairwiseSVM":
-        """Move each boundary to midway between its classes, the more so the more unequal they are.
+    def with_absent_classes_losing(self) -> "PairwiseSVM":
+        """A class that has no example here loses to every class that has."""
+        present = np.isin(np.arange(len(self.intercepts)), self.targets)
+        wins = present[:, None] * 1.0 - present
+        is_fitted = np.outer(present, present)
+        weights = self.weights * is_fitted[self.targets]
+        return replace(self, weights=weights, intercepts=np.where(is_fitted, self.intercepts, wins))
+
+    def balanced(self, kernel: np.ndarray, *, fully: bool = False) -> "PairwiseSVM":
+        """Move each boundary to midway between its classes: `fully`, or as they differ in size.
 
         In many dimensions every example is separable, so class weights change nothing; but a
         rare class is held up by each example's likeness to itself, which no new sample has.
@@ -65,7 +75,7 @@ class PairwiseSVM:
         means = self.decisions(members.T @ unseen / sizes[:, None])
         midway = (np.einsum("iij->ij", means) + np.einsum("jij->ij", means)) / 2
         imbalance = abs(sizes[:, None] - sizes) / (sizes[:, None] + sizes)
-        return replace(self, intercepts=self.intercepts - imbalance * midway)
+        return replace(self, intercepts=self.intercepts - (1 if fully else imbalance) * midway)
 
 
 def vote(decisions: np.ndarray) -> np.ndarray:

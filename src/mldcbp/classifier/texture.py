@@ -233,13 +233,13 @@ class TextureClassifier:
     def fit_examples(self, examples: Examples, map_values: Mapping[Any, int] | None = None) -> Self:
         """Learn from examples that are already measured. Those that say nothing are left out."""
         check_classes(examples.classes)
-        examples = examples.measurable().informative().measurable()
+        examples = examples.measurable().without_empty_families()
         classes, targets = np.unique(examples.classes, return_inverse=True)
         self.pixel_head_, self.background_ = fit_pixel_head(examples, targets), []
         self.min_area_ = 0.0
         few = windows_to_keep(examples) if self.pixel_head_ else slice(None)
         features = [values[few] for values in examples.features]
-        self.head_ = fit_head(self, examples.spec.families, features, targets[few])
+        self.head_ = fit_head(self, examples.spec.families, features, targets[few], examples.places)
         self.classes_: np.ndarray = classes
         self.input_spec_ = examples.spec
         self.job_, self.window_ = examples.job, examples.window
@@ -340,7 +340,8 @@ class TextureClassifier:
         picture = self._reading(pixel_size, axes, fitted=True).image(image)
         annotated = AnnotatedImage.of(picture, labels, tracks=tracks)
         table = self.predict_table(annotated, progress=progress, measures=measures)
-        return table.drop(columns=table.filter(["file", "group", "origin", "edited", "annotated"]))
+        about_files = ["file", "group", "origin", "edited", "annotated", "class"]
+        return table.drop(columns=table.filter(about_files))
 
     def predict_table(
         self, annotated: AnnotatedImage, *, progress: Progress | None = None, measures: bool = False
@@ -435,7 +436,9 @@ class TextureClassifier:
         measured: Iterator[Features] = run_jobs(
             work, zip(loaders), len(loaders), progress, remote=remote
         )
-        parts = [self.head_.predict([np.empty((0, f.width)) for f in self.input_spec_.families])]
+        parts = [
+            self.head_.predict([np.empty((0, f.row_width)) for f in self.input_spec_.families])
+        ]
         while batch := list(islice(measured, 256)):
             parts.append(self.head_.predict(list(map(np.concatenate, zip(*batch, strict=True)))))
         return Prediction(*map(np.concatenate, zip(*parts, strict=True)))

@@ -56,8 +56,7 @@ class Whitened(Standardised):
     @classmethod
     def fit(cls, family: Any, values: np.ndarray, targets: np.ndarray) -> Self:
         plain = Standardised.fit(family, values, targets)
-        vectors, members = plain.transform(values), np.eye(targets.max() + 1)[targets]
-        residuals = vectors - members @ ((members / members.sum(axis=0)).T @ vectors)
+        residuals = within_classes(plain.transform(values).astype(float), targets)
         variances, axes = np.linalg.eigh(residuals.T @ residuals / len(values))
         mixing = axes / np.sqrt(variances + variances.mean() + 1e-6)
         return cls(plain.mean, plain.deviation, mixing.astype(np.float32))
@@ -92,6 +91,18 @@ class ScaledCounts(Embedding):
 
     def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
         return {"bins": (len(self.bins),)}
+
+
+def class_balance(targets: np.ndarray) -> np.ndarray:
+    """Weights that add up to 1, and to as much for one class as for another."""
+    sizes = np.bincount(targets)
+    return np.asarray(1 / (sizes[targets] * np.count_nonzero(sizes)))
+
+
+def within_classes(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each vector less the mean of its class."""
+    members = (targets[:, None] == np.unique(targets)).astype(vectors.dtype)
+    return np.asarray(vectors - members @ ((members / members.sum(axis=0)).T @ vectors))
 
 
 def scale_to_total(counts: np.ndarray, total: float) -> np.ndarray:

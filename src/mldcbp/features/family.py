@@ -34,6 +34,8 @@ class FeatureSettings:
     orientation: bool
     brightness: bool
     colour: bool
+    #: Whether histograms of folded codes are cut to a few components.
+    short_rows: bool = False
 
 
 @dataclass(eq=False)
@@ -78,13 +80,17 @@ class FeatureFamily(ABC):
 
     #: What users switch on and off. Several blocks may share a name.
     name: ClassVar[str]
-    embedding: ClassVar[type[Embedding]] = Standardised
     #: Whether an object's row is the sum of those of its planes, or else their mean by area.
     adds_up: ClassVar[bool] = False
     #: Whether it says nothing of a region that was cut out without its surroundings.
     needs_surroundings: ClassVar[bool] = True
     #: Whether the ground on which a region lies changes its row.
     looks_outside: ClassVar[bool] = False
+    #: Whether it describes that ground, and so is nearly the same for neighbouring regions.
+    describes_ground: ClassVar[bool] = False
+    #: Its weight among blocks with equal evidence. A few measures carry over to other images
+    #: less well than histograms of codes do.
+    prior_weight: ClassVar[float] = 0.5
     #: Whether it also describes a whole image, whose patches have no labels, and a region that
     #: is larger than a tile. Both are added up tile by tile.
     describes_images: ClassVar[bool] = False
@@ -100,9 +106,18 @@ class FeatureFamily(ABC):
         return [cls(channels=settings.channels)]
 
     @property
+    def embedding(self) -> type[Embedding]:
+        return Standardised
+
+    @property
     @abstractmethod
     def width(self) -> int:
-        """How many numbers describe one region."""
+        """How many numbers it measures in one region."""
+
+    @property
+    def row_width(self) -> int:
+        """How many of them `shorten` leaves."""
+        return self.width
 
     @property
     @abstractmethod
@@ -123,5 +138,9 @@ class FeatureFamily(ABC):
         """A row of `width` numbers for each of `patch.ids`."""
 
     def finish(self, values: np.ndarray) -> np.ndarray:
-        """Complete rows as a classifier takes them. They may no longer be added up."""
+        """Complete the rows of whole regions. They may no longer be added up."""
+        return values
+
+    def shorten(self, values: np.ndarray) -> np.ndarray:
+        """Finished rows as they are kept, and as a classifier takes them."""
         return values

@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from mldcbp.core.jit import kernel
-from mldcbp.features.embedding import Embedding
+from mldcbp.features.embedding import Embedding, class_balance
 
 # A histogram of this many independent codes is believed as much as the training mean.
 _PRIOR_CODES = 300
 # Each scale takes this much of the two beside it, so that a texture may vary in size.
-_BLEND = 0.3
+BLEND = 0.3
 # Coarse scales have fewer independent codes; their worth falls with this power of the step.
 _COARSE_DISCOUNT = 0.5
 
@@ -38,16 +38,11 @@ class HellingerEmbedding(Embedding):
     @classmethod
     def fit(cls, family: Any, counts: np.ndarray, targets: np.ndarray) -> Self:
         parts = counts.reshape(-1, *family.layout)
-        priors = _PRIOR_CODES * np.array(family.scales, np.float32)  # smoothed codes repeat
+        priors = prior_counts(family.scales)
         totals = parts[:, :, 0].sum(axis=2)
-        belief = totals / (totals + priors)
-        members = np.eye(targets.max() + 1)[targets]
-        members /= members.sum(axis=0)
-        balance = members.mean(axis=1)
-
-        # A scale is worth what it is for the class with the smallest regions.
-        worth = (members.T @ belief).min(axis=0) ** 2 / np.power(family.scales, _COARSE_DISCOUNT)
-        used = max(1, np.count_nonzero(worth))
+        balance = class_balance(targets)
+        belief = balance @ (totals / (totals + priors))
+        used = max(1, np.count_nonzero(belief))
         share = (balance[:, None] / (totals + priors))[:, :used].astype(np.float32)
         mean = np.einsum("ns,nspb->spb", share, parts[:, :used])
         mean /= mean.sum(axis=2, keepdims=True)
@@ -55,10 +50,7 @@ class HellingerEmbedding(Embedding):
         unweighted = cls(mean, np.ones(mean.shape[:2], np.float32), priors[:used], 0.0)
         roots = unweighted.transform(counts).reshape(-1, *mean.shape)
         spread = np.tensordot(balance, np.einsum("nspb,nspb->nsp", roots, roots), 1)
-        kinds = np.array(family.kinds)
-        spread = spread @ (kinds[:, None] == kinds)  # the channels of a kind share one weight
-        weights = np.sqrt(worth[:used, None] / np.maximum(spread, 1e-6))
-        return cls(mean, weights.astype(np.float32), priors[:used], _BLEND)
+        return cls(mean, part_weights(family, belief[:used], spread), priors[:used], BLEND)
 
     def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
         scales, parts, bins = family.layout
@@ -74,6 +66,18 @@ class HellingerEmbedding(Embedding):
             parts, self.mean, self.weights, self.priors, np.float32(self.blend), vectors
         )
         return vectors.reshape(len(counts), -1)
+
+
+def prior_counts(scales: tuple[int, ...]) -> np.ndarray:
+    return _PRIOR_CODES * np.array(scales, np.float32)  # smoothed codes repeat
+
+
+def part_weights(family: Any, belief: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """From each scale's mean belief, and the (scales, parts) variance of the histograms' roots."""
+    worth = belief**2 / np.power(family.scales[: len(belief)], _COARSE_DISCOUNT)
+    kinds = np.array(family.kinds)
+    spread = spread @ (kinds[:, None] == kinds)  # the channels of a kind share one weight
+    return np.asarray(np.sqrt(worth[:, None] / np.maximum(spread, 1e-6)), np.float32)
 
 
 @kernel

@@ -63,7 +63,8 @@ def measure_regions(
     results = run_jobs(_measure, jobs(), len(work), progress, remote=is_lazy(image.data))
     pieces = [(s.extents["label"][rows], s.extents["area"][rows]) for _, s, _, rows, _ in work]
     for ids, features in _joined(families, pieces, results):
-        yield ids, [f.finish(values) for f, values in zip(families, features, strict=True)]
+        by_family = zip(families, features, strict=True)
+        yield ids, [family.shorten(family.finish(values)) for family, values in by_family]
 
 
 def measure_image(
@@ -86,7 +87,7 @@ def collect(
     families: Sequence[FeatureFamily], labels: np.ndarray, measured: Iterable[Measured]
 ) -> Features:
     """A row for each of the sorted labels, in which those that were not measured say nothing."""
-    features = [np.zeros((len(labels), family.width), np.int8) for family in families]
+    features = [np.zeros((len(labels), family.row_width), np.int8) for family in families]
     for ids, found in measured:
         rows = np.searchsorted(labels, ids)
         for number, values in enumerate(found):

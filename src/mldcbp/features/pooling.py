@@ -11,9 +11,9 @@ from mldcbp.descriptors.cross_binary import encode_span
 from mldcbp.features.family import FeatureSettings, Patch
 from mldcbp.features.folding import FOLDED_BINS, bins_of_codes
 from mldcbp.features.geometry import Geometry, Samples
-from mldcbp.features.hellinger import HellingerEmbedding
 from mldcbp.features.objects import PlaneFamily
 from mldcbp.features.pyramid import own_samples, pyramid
+from mldcbp.features.short_rows import ScaleHistograms
 
 # So many codes at a time stay in the processor's cache while every family takes its samples.
 _BAND = 80_000
@@ -48,10 +48,9 @@ class Pooled(PlaneFamily):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PooledCodes(Pooled):
-    """Histograms, as a flattened (scale, plane, bin) array."""
+class PooledCodes(Pooled, ScaleHistograms):
+    """Histograms, with a part for each plane."""
 
-    embedding = HellingerEmbedding
     adds_up = True
 
     @classmethod
@@ -59,15 +58,12 @@ class PooledCodes(Pooled):
         # The finest codes say most about noise, and the texture family has them already.
         scales = tuple(scale for scale in settings.scales if scale > 1) or settings.scales
         options = {name: getattr(settings, name) for name in ("channels", "colour", "orientation")}
-        return [cls(scales=scales, **options)]
+        block = cls(scales=scales, **options)
+        return [block.with_short_rows() if settings.short_rows else block]
 
     @property
     def kinds(self) -> list[str]:
         return ["contrast"] + ["colour" if self.colour else "contrast"] * (self.plane_count - 1)
-
-    @property
-    def width(self) -> int:
-        return int(np.prod(self.layout))
 
     def describe(self, patch: Patch, geometry: Geometry) -> np.ndarray:
         sums, weights = self.pooled(patch)

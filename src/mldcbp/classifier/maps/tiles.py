@@ -189,7 +189,8 @@ class ByWindow:
     ) -> tuple[np.ndarray, np.ndarray]:
         cells = self._cells(box).window
         pooled = self.grid.pooled(self.family, pixels, statistics, cells)
-        shares = self.head.predict([pooled.reshape(-1, self.family.width)]).probabilities
+        rows = self.family.shorten(pooled.reshape(-1, self.family.width))
+        shares = self.head.predict([rows]).probabilities
         shares = shares.T.reshape(-1, *pooled.shape[:2]).astype(np.float32)
         spread = self.grid.spread(shares, cells, box)
         winners, confidence = np.zeros(spread.shape[1:], np.uint8), np.zeros_like(spread[0])

@@ -17,6 +17,8 @@ class EdgeCodes(PooledCodes):
     """Which patterns they are."""
 
     name = "edge"
+    prior_weight = 1.2
+    row_bytes = 384
 
     def samples(self, patch: Patch, geometry: Geometry) -> Samples:
         return geometry.pixels
@@ -28,6 +30,7 @@ class EdgeContrast(Pooled):
 
     name = "edge"
     embedding = Whitened
+    prior_weight = 0.3
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:

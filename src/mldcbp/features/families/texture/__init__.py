@@ -12,8 +12,8 @@ from mldcbp.features.code_histograms import CodeHistograms
 from mldcbp.features.families.texture import kernels
 from mldcbp.features.family import FeatureSettings
 from mldcbp.features.folding import FOLDED_BINS, bins_of_codes
-from mldcbp.features.hellinger import HellingerEmbedding
 from mldcbp.features.pyramid import SCALES, channel_pairs, own_samples, pyramid, single_precision
+from mldcbp.features.short_rows import ScaleHistograms
 
 #: Of a pattern's 25 samples, how many must lie in a region. Fewer would describe its outline.
 MIN_SUPPORT = 17
@@ -25,14 +25,12 @@ Patterns = tuple[np.ndarray, tuple[int, int], tuple[int, int], np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Texture(CodeHistograms):
-    """Histograms that ignore gain, offset and orientation, from a region's own pixels only.
-
-    A region's counts are a flattened (scale, part, bin) array; `kinds` names the parts.
-    """
+class Texture(CodeHistograms, ScaleHistograms):
+    """Histograms that ignore gain, offset and orientation, from a region's own pixels only."""
 
     name = "texture"
-    embedding = HellingerEmbedding
+    prior_weight = 0.9
+    row_bytes = 672
 
     scales: tuple[int, ...] = (1, 2, 4, 8)
     orientation: bool = False
@@ -41,7 +39,10 @@ class Texture(CodeHistograms):
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:
-        return [cls(**vars(settings))]
+        shared = "channels", "scales", "orientation", "brightness", "colour"
+        block = cls(**{name: getattr(settings, name) for name in shared})
+        # The bins of brightness are levels, which the components of codes do not describe.
+        return [block.with_short_rows() if settings.short_rows and not block.brightness else block]
 
     def __post_init__(self) -> None:
         if not self.scales or list(self.scales) != sorted(set(self.scales) & set(SCALES)):
@@ -57,10 +58,6 @@ class Texture(CodeHistograms):
     @property
     def layout(self) -> tuple[int, int, int]:
         return len(self.scales), len(self.kinds), 1024 if self.orientation else FOLDED_BINS
-
-    @property
-    def width(self) -> int:
-        return int(np.prod(self.layout))
 
     @property
     def reach(self) -> int:

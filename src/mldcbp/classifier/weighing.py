@@ -1,0 +1,140 @@
+"""How much each block of features counts in telling each two classes apart."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mldcbp.classifier.gamma import distances_between, squared_lengths
+from mldcbp.features.family import FeatureFamily, has_features
+
+# A block that describes the object itself has this much evidence before it has shown any.
+_LEAST_EVIDENCE = 0.2
+# The ground has the most evidence that it can have at this separation. With more, a cell that
+# is unlike its neighbours would take their class.
+_GROUND_SEPARATION = 0.3
+# Examples that are about so many pixels apart share their surroundings.
+_NEIGHBOURHOOD = 100
+# What is taken from the ground's weight if the examples of each class share one image.
+_ONE_IMAGE_DISCOUNT = 0.3
+# The pairs of examples that count as mixed in an image before any has been seen.
+_PRIOR_PAIRS = 0.3
+# Where classes share images this often, against chance, what looks outside counts half.
+_HALVING_MIXTURE = 0.12
+# More examples of a class would hardly change the weights.
+_MOST_PER_CLASS = 100
+
+
+class Places(NamedTuple):
+    """Where each example lies."""
+
+    #: A number for its image.
+    images: np.ndarray
+    #: (examples, 2) in the pixels that are measured.
+    centres: np.ndarray
+
+
+def pair_weights(
+    families: Sequence[FeatureFamily],
+    features: Sequence[np.ndarray],
+    targets: np.ndarray,
+    places: Places,
+) -> np.ndarray:
+    """(blocks, classes, classes). A block has none for a class of which it measures nothing."""
+    members = np.eye(targets.max() + 1)[targets]
+    coverage = [has_features(values) @ members / members.sum(axis=0) for values in features]
+    rows = _sample(targets)
+    members = members[rows]
+    in_one_image = places.images[rows, None] == places.images[rows]
+    gaps = distances_between(places.centres[rows], places.centres[rows])
+    nearness = in_one_image * np.exp(-gaps / (2 * _NEIGHBOURHOOD**2))
+    separation = np.array(
+        [
+            _separation(family, values[rows], members, 1 - nearness * family.describes_ground)
+            for family, values in zip(families, features, strict=True)
+        ]
+    )
+    is_ground = np.array([family.describes_ground for family in families])
+    looks_outside = np.array([family.looks_outside for family in families])
+
+    trust = _trust(in_one_image, members, separation[is_ground].max(axis=0, initial=0))
+    separation[looks_outside] *= trust
+    # The root evens out middling evidence, which is noisy. A clean separation outweighs the rest.
+    weights = np.sqrt(separation / (1 - separation**2)) + _LEAST_EVIDENCE
+    weights[is_ground] = np.minimum(separation[is_ground] / _GROUND_SEPARATION, 1)
+    weights[is_ground] *= 1 - _ONE_IMAGE_DISCOUNT * _within(in_one_image, members)
+    # The ground is needed only as far as the objects themselves leave doubt.
+    weights[is_ground] *= 1 - separation[~is_ground].max(axis=0, initial=0) ** 2
+    weights[looks_outside] *= trust
+    weights += 1e-4  # so that the blocks that are left share the decision if all are in doubt
+    for block, family, shares in zip(weights, families, coverage, strict=True):
+        block *= family.prior_weight * np.outer(shares, shares)
+    return np.asarray(weights)
+
+
+def unsupervised_vectors(family: FeatureFamily, values: np.ndarray) -> np.ndarray:
+    """Vectors that know nothing of the classes, with a mean squared length of about 1."""
+    vectors = family.embedding.fit(family, values, np.zeros(len(values), int)).transform(values)
+    lengths = squared_lengths(vectors)[:, None]
+    lengths = lengths if family.embedding.metric == "damped" else lengths.mean()
+    return np.asarray(vectors / np.sqrt(np.maximum(lengths, 1e-12)))
+
+
+def _sample(targets: np.ndarray) -> np.ndarray:
+    """Some examples of each class, spread evenly over them."""
+    chosen = []
+    for number in range(targets.max() + 1):
+        rows = np.flatnonzero(targets == number)
+        count = min(len(rows), _MOST_PER_CLASS)
+        chosen.append(rows[np.arange(count) * len(rows) // count])
+    return np.concatenate(chosen)
+
+
+def _separation(
+    family: FeatureFamily, values: np.ndarray, members: np.ndarray, pairs: np.ndarray
+) -> np.ndarray:
+    """For each two classes, the correlation between being of different ones and being far apart.
+
+    `pairs` says how much each two examples count. The distances are not fitted to the classes.
+    """
+    known = has_features(values)
+    if not known.any():
+        return np.zeros((members.shape[1],) * 2)
+    vectors = unsupervised_vectors(family, values[known])
+    members, pairs = members[known], pairs[np.ix_(known, known)]
+    distances = distances_between(vectors, vectors).astype(float)
+    between = [_between(distances**power, members, pairs) for power in (1, 2)]
+    within = [_within(distances**power, members, pairs) for power in (1, 2)]
+    mean, square = np.add(between, within) / 2
+    correlation = (between[0] - within[0]) / 2 / np.sqrt(np.maximum(square - mean**2, 1e-6))
+    return np.asarray(correlation.clip(0, 0.99) * (within[0] > 0))
+
+
+def _trust(in_one_image: np.ndarray, members: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    """Near 0 where each of two classes has images of its own, so that the ground could decide.
+
+    Examples that are all in different images cannot show this. Then the sign of it is that the
+    `ground` alone separates the classes cleanly, which real tissue does not.
+    """
+    sizes = members.sum(axis=0)
+    together = members.T @ in_one_image @ members - np.diag(sizes)
+    of_one_class = together.diagonal() / 2
+    total = sizes[:, None] + sizes
+    mixed_by_chance = np.outer(sizes, sizes) / (total * (total - 1) / 2)
+    expected = (together + of_one_class[:, None] + of_one_class) * mixed_by_chance
+    mixture = (together + _PRIOR_PAIRS * (1 - ground**4) ** 2) / (expected + _PRIOR_PAIRS)
+    return np.asarray(mixture**2 / (mixture**2 + _HALVING_MIXTURE**2))
+
+
+def _between(values: np.ndarray, members: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The weighted mean over the pairs of examples with one from each of two classes."""
+    total = members.T @ pairs @ members
+    return np.asarray(members.T @ (pairs * values) @ members / np.maximum(total, 1e-9))
+
+
+def _within(values: np.ndarray, members: np.ndarray, pairs: np.ndarray | float = 1) -> np.ndarray:
+    """The same over the pairs within either of two classes, which count alike. 0 if none."""
+    pairs = pairs * (1 - np.eye(len(members)))
+    means = _between(values, members, pairs).diagonal()
+    has_pairs = 1 * ((members.T @ pairs @ members).diagonal() > 1e-9)
+    return np.asarray((means[:, None] + means) / np.maximum(has_pairs[:, None] + has_pairs, 1))

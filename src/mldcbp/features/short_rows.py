@@ -1,0 +1,162 @@
+"""An object's histograms in a few bytes each, so that a whole folder of objects can be kept.
+
+Each histogram's root is projected on fixed axes. Neither the classes nor the other objects enter,
+so an object is measured once, and gets the same row in every folder.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from mldcbp.core.jit import inlined, kernel
+from mldcbp.features.embedding import Embedding, class_balance
+from mldcbp.features.family import FeatureFamily
+from mldcbp.features.hellinger import BLEND, HellingerEmbedding, part_weights, prior_counts
+
+_FEWEST_COMPONENTS, _MOST_COMPONENTS = 8, 32
+# Beyond an outline, so many leading components follow focus and noise more than the tissue.
+_DAMPED_COMPONENTS = 8
+# A byte holds the signed root of a number from -1 to 1, which is finest where most numbers lie.
+_LARGEST_BYTE = 127
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaleHistograms(FeatureFamily):
+    """A family whose counts are a flattened (scale, part, bin) array."""
+
+    #: What its short row may take. Those of all families come to under 2 kB.
+    row_bytes: ClassVar[int]
+
+    scales: tuple[int, ...]
+    #: How many numbers stand for a histogram of folded codes. With 0, it is kept whole.
+    components: int = 0
+
+    @property
+    @abstractmethod
+    def layout(self) -> tuple[int, int, int]:
+        """The numbers of scales, parts and bins."""
+
+    @property
+    @abstractmethod
+    def kinds(self) -> list[str]:
+        """What each part counts."""
+
+    @property
+    def embedding(self) -> type[Embedding]:
+        return ShortEmbedding if self.components else HellingerEmbedding
+
+    @property
+    def width(self) -> int:
+        return int(np.prod(self.layout))
+
+    @property
+    def row_width(self) -> int:
+        scales, parts, _ = self.layout
+        return scales * (1 + parts * self.components) if self.components else self.width
+
+    def with_short_rows(self) -> Self:
+        scales, parts, _ = self.layout
+        components = self.row_bytes // (scales * parts)
+        return replace(self, components=min(max(components, _FEWEST_COMPONENTS), _MOST_COMPONENTS))
+
+    def shorten(self, values: np.ndarray) -> np.ndarray:
+        """As bytes: how far each scale can be believed, and then each histogram's components."""
+        if not self.components:
+            return values
+        counts = np.ascontiguousarray(values, np.float32).reshape(-1, *self.layout)
+        rows = np.zeros((len(counts), self.row_width), np.int8)
+        _project(counts, prior_counts(self.scales), *_mean_and_axes(self.components), rows)
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class ShortEmbedding(Embedding):
+    """As `HellingerEmbedding`, for short rows."""
+
+    metric = "damped"
+
+    #: Both are (scales, parts, components).
+    mean: np.ndarray
+    weights: np.ndarray
+    blend: float
+
+    @classmethod
+    def fit(cls, family: Any, rows: np.ndarray, targets: np.ndarray) -> Self:
+        belief, components = _decode(rows, (*family.layout[:2], family.components))
+        balance = class_balance(targets).astype(np.float32)
+        mean_belief = balance @ belief
+        shares = balance[:, None] * belief / np.maximum(mean_belief, 1e-9)
+        mean = np.einsum("ns,nspc->spc", shares, components)
+        components -= mean
+        squares = np.einsum("nspc,nspc->nsp", components, components)
+        spread = np.einsum("ns,nsp->sp", balance[:, None] * belief**2, squares)
+        damped = _DAMPED_COMPONENTS if family.looks_outside else 1
+        emphasis = np.sqrt(np.arange(1, family.components + 1, dtype=np.float32).clip(max=damped))
+        return cls(mean, part_weights(family, mean_belief, spread)[..., None] * emphasis, BLEND)
+
+    def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(("mean", "weights"), (*family.layout[:2], family.components))
+
+    def transform(self, rows: np.ndarray) -> np.ndarray:
+        belief, components = _decode(rows, self.mean.shape)
+        components -= self.mean
+        components *= self.weights
+        scales = np.arange(len(self.mean))
+        own = np.eye(len(scales), dtype=np.float32)
+        beside = own[(scales - 1).clip(min=0)] + own[(scales + 1).clip(max=scales[-1])]
+        by_scale = components.reshape(len(rows), len(scales), self.mean[0].size)
+        blended = (own + np.float32(self.blend) * beside) * belief[:, None] @ by_scale
+        return np.asarray(blended.reshape(len(rows), self.mean.size))
+
+
+def _decode(rows: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    roots = rows.astype(np.float32) / _LARGEST_BYTE
+    belief, components = np.split(roots, shape[:1], axis=1)
+    return belief**2, (components * abs(components)).reshape(len(rows), *shape)
+
+
+@cache
+def _mean_and_axes(components: int) -> tuple[np.ndarray, np.ndarray]:
+    """From generated textures, by tests/make_histogram_axes.py. Stored models depend on them."""
+    with files(__package__).joinpath("histogram_axes.npy").open("rb") as file:
+        table = np.load(file)
+    if not 0 < components < table.shape[1]:
+        raise ValueError(f"A histogram has 1 to {table.shape[1] - 1} components, not {components}.")
+    return table[:, 0].copy(), table[:, 1 : 1 + components].copy()
+
+
+@kernel
+def _project(
+    counts: np.ndarray, priors: np.ndarray, mean: np.ndarray, axes: np.ndarray, rows: np.ndarray
+) -> None:
+    """No matrix product, whose rounding would depend on the other rows."""
+    count, scales, parts, bins = counts.shape
+    components = axes.shape[1]
+    root = np.sqrt(mean)
+    departure = np.empty(bins, np.float32)
+    sums = np.empty(components, np.float32)
+    for row, scale in np.ndindex(count, scales):
+        total, prior = counts[row, scale, 0].sum(), priors[scale]
+        per_count = np.float32(1) / (total + prior)
+        belief = total * per_count
+        rows[row, scale] = _to_byte(belief)
+        for part in range(parts if rows[row, scale] else 0):
+            for code in range(bins):
+                pooled = counts[row, scale, part, code] + prior * mean[code]
+                departure[code] = np.sqrt(pooled * per_count) - root[code]
+            sums[:] = 0
+            for code in range(bins):
+                for number in range(components):
+                    sums[number] += departure[code] * axes[code, number]
+            first = scales + (scale * parts + part) * components
+            for number in range(components):
+                rows[row, first + number] = _to_byte(sums[number] / belief)
+
+
+@inlined
+def _to_byte(value: Any) -> Any:
+    return np.int8(np.rint(np.copysign(np.sqrt(min(abs(value), 1)), value) * _LARGEST_BYTE))
