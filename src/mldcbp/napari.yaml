@@ -7,6 +7,9 @@ contributions:
     - id: napari-mldcbp.classifier
       title: Classify by texture
       python_name: mldcbp.widgets.classifier.dock:ClassifierWidget
+    - id: napari-mldcbp.teach
+      title: Teach by answering
+      python_name: mldcbp.widgets.teach.dock:TeachWidget
     - id: napari-mldcbp.results
       title: Review and count the classes
       python_name: mldcbp.widgets.results.dock:ResultsWidget
@@ -30,6 +33,7 @@ contributions:
       python_name: mldcbp.layers.reader:get_reader
   widgets:
     - {command: napari-mldcbp.classifier, display_name: Classifier}
+    - {command: napari-mldcbp.teach, display_name: Teach}
     - {command: napari-mldcbp.results, display_name: Results}
     - {command: napari-mldcbp.code_maps, display_name: Code maps}
     - {command: napari-mldcbp.histograms, display_name: Histograms}
@@ -37,6 +41,7 @@ contributions:
   menus:
     napari/layers/classify:
       - command: napari-mldcbp.classifier
+      - command: napari-mldcbp.teach
       - command: napari-mldcbp.folders
     napari/layers/segment:
       - command: napari-mldcbp.classifier

@@ -20,7 +20,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import mldcbp
 from mldcbp import TextureClassifier
-from mldcbp.classifier.objects.uncertainty import most_uncertain_first
+from mldcbp.classifier.objects.asking import most_uncertain_first
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 from mldcbp.evaluation.scoring import cross_validate
@@ -119,26 +119,27 @@ def haralick(grey, region):
         return np.zeros(13)
 
 
+def measure_for_forests(image, labels, wanted):
+    """The plain measures, and those with Haralick's and with their mean over the neighbours."""
+    channels, regions = np.atleast_3d(image).astype(float), regionprops(labels)
+    grey = channels.mean(axis=2)
+    if image.ndim == 3:
+        channels = np.dstack([channels, channels - np.roll(channels, 1, axis=2)])
+    every = np.array([plain_measures(channels, labels, region) for region in regions])
+    own = np.searchsorted([region.label for region in regions], wanted)
+    centres = np.array([region.centroid for region in regions])
+    sigma = 2 * np.median([region.equivalent_diameter_area for region in regions])
+    weights = np.exp(-cdist(centres[own], centres, "sqeuclidean") / (2 * sigma**2))
+    total = weights.sum(axis=1, keepdims=True)
+    texture = [haralick(grey, regions[row]) for row in own]
+    return every[own], np.hstack([every[own], texture, weights @ every / total, total])
+
+
 @cache
 def forest_measures(name):
-    """The plain measures, and those with Haralick's and with their mean over the neighbours."""
-    plain, rich = [], []
-    for file, rows in trials(name)[0].groupby("file"):
-        image, labels = read(name, file)
-        channels, regions = np.atleast_3d(image).astype(float), regionprops(labels)
-        grey = channels.mean(axis=2)
-        if image.ndim == 3:
-            channels = np.dstack([channels, channels - np.roll(channels, 1, axis=2)])
-        every = np.array([plain_measures(channels, labels, region) for region in regions])
-        own = np.searchsorted([region.label for region in regions], rows["label"])
-        centres = np.array([region.centroid for region in regions])
-        sigma = 2 * np.median([region.equivalent_diameter_area for region in regions])
-        weights = np.exp(-cdist(centres[own], centres, "sqeuclidean") / (2 * sigma**2))
-        total = weights.sum(axis=1, keepdims=True)
-        texture = [haralick(grey, regions[row]) for row in own]
-        plain.append(every[own])
-        rich.append(np.hstack([every[own], texture, weights @ every / total, total]))
-    return np.concatenate(plain), np.concatenate(rich)
+    files = trials(name)[0].groupby("file")
+    parts = [measure_for_forests(*read(name, file), rows["label"]) for file, rows in files]
+    return [np.concatenate(kind) for kind in zip(*parts, strict=True)]
 
 
 def forest(rich):

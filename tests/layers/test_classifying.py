@@ -29,7 +29,9 @@ def test_predictions_are_those_of_the_array_api_and_are_shown(viewer, space, tra
         .predict_regions(IMAGE, LABELS)
     )
     pd.testing.assert_frame_equal(
-        table.drop(columns=["file", "group", "origin", "edited", "annotated"]), expected, atol=1e-4
+        table.drop(columns=["file", "group", "origin", "edited", "annotated", "class"]),
+        expected,
+        atol=1e-4,
     )
     assert table["annotated"].tolist() == [*EXAMPLES.values()] + [""] * 18
     assert (viewer.layers["cells predicted"].data == VALUES).all()

@@ -1,7 +1,8 @@
 import threading
 
 import pytest
-from qtpy.QtCore import QEvent, QPoint, Qt
+from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
+from qtpy.QtGui import QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QLineEdit
 
@@ -73,7 +74,7 @@ class User:
         self.canvas.native.setFocus()
         QTest.keyClick(self.canvas.native, key, modifier)
 
-    def drag(self, *points):
+    def drag(self, *points, modifier=Qt.KeyboardModifier.NoModifier):
         """Through world positions; a single one is a click."""
         camera, native = self.viewer.scene.camera, self.canvas.native
         (*_, row, column), zoom = camera.center, camera.zoom
@@ -84,11 +85,13 @@ class User:
             )
             for y, x in points
         ]
-        QTest.mousePress(native, Qt.MouseButton.LeftButton, pos=first)
+        QTest.mousePress(native, Qt.MouseButton.LeftButton, modifier, first)
         for point in others:
-            QTest.mouseMove(native, point)
+            places = QPointF(point), QPointF(native.mapToGlobal(point))
+            held = Qt.MouseButton.NoButton, Qt.MouseButton.LeftButton, modifier
+            QApplication.sendEvent(native, QMouseEvent(QEvent.Type.MouseMove, *places, *held))
             self.qtbot.wait(15)
-        QTest.mouseRelease(native, Qt.MouseButton.LeftButton, pos=[first, *others][-1])
+        QTest.mouseRelease(native, Qt.MouseButton.LeftButton, modifier, [first, *others][-1])
 
 
 @pytest.fixture

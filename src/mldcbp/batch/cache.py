@@ -125,6 +125,12 @@ class FeatureCache:
         frames = self.get(version, lambda: annotated().regions.frames(), lambda f: 64 * len(f))
         return [measurement(frame) for frame in frames if plane is None or plane in frame]
 
+    def has_measured(self, spec: InputSpec, source: ImageSource) -> bool:
+        version = source.version(), replace(spec, families=())
+        frames = self.peek(version)
+        keys = ((version, frame, family) for frame in frames or () for family in spec.families)
+        return frames is not None and all(map(self.peek, keys))
+
     def _read(self, key: Hashable) -> Any:
         with suppress(FileNotFoundError):  # the system has tidied its temporary folder
             if file := self.peek(key):

@@ -52,6 +52,18 @@ class ImageJob:
 class Analysis(ABC):
     """What is done to each image. It is sent to a cluster once."""
 
+    @abstractmethod
+    def __call__(self, job: ImageJob) -> Any:
+        """Write the job's targets. Give its rows, or whatever `finish` makes them of."""
+
+    def finish(self, found: list[Any]) -> list[Columns]:
+        """The rows of several images."""
+        return found
+
+
+class TableAnalysis(Analysis):
+    """One whose rows make a table."""
+
     @property
     @abstractmethod
     def columns(self) -> list[str]:
@@ -62,20 +74,18 @@ class Analysis(ABC):
     def settings(self) -> dict[str, Any]:
         """Plain values that tell this analysis from one with other results."""
 
-    @abstractmethod
-    def __call__(self, job: ImageJob) -> Any:
-        """Write the job's targets. Give its rows, or whatever `finish` makes them of."""
-
-    def finish(self, found: list[Any]) -> list[Columns]:
-        """The rows of several images."""
-        return found
-
 
 class Outcome(NamedTuple):
     source: ImageSource
     rows: Columns
     #: Why the image failed, if it did.
     error: Message | None = None
+
+    @property
+    def refusal(self) -> ValueError:
+        """The error, with the image's name."""
+        name, reason = self.source.name, str(self.error)
+        return ValueError(reason if reason.startswith(name) else f"{name}: {reason}")
 
     @property
     def table_rows(self) -> Columns:

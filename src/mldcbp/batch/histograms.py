@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mldcbp.batch.engine import Analysis, ImageJob
+from mldcbp.batch.engine import ImageJob, TableAnalysis
 from mldcbp.classifier.objects.tables import histogram_columns, histogram_rows
 from mldcbp.core.schema import Columns
 from mldcbp.descriptors import Descriptor
 
 
 @dataclass(frozen=True)
-class CountCodes(Analysis):
+class CountCodes(TableAnalysis):
     descriptor: Descriptor
     channels: Sequence[int] | None
     by_region: bool

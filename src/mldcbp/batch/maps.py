@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mldcbp.batch.engine import Analysis, ImageJob
+from mldcbp.batch.engine import ImageJob, TableAnalysis
 from mldcbp.batch.outputs import Outputs
 from mldcbp.batch.runs import Batch
 from mldcbp.batch.stamps import model_stamp
@@ -61,7 +61,7 @@ def map_batch(
 
 
 @dataclass(frozen=True)
-class MapImage(Analysis):
+class MapImage(TableAnalysis):
     """Measures the areas of a map, and writes it and its confidence to as many targets as given."""
 
     model: TextureClassifier

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldcbp.batch.engine import Analysis, ImageJob
+from mldcbp.batch.engine import ImageJob, TableAnalysis
 from mldcbp.batch.outputs import Outputs
 from mldcbp.batch.runs import Batch
 from mldcbp.batch.stamps import model_stamp
@@ -150,7 +150,7 @@ def _list_for(
 
 
 @dataclass(frozen=True)
-class Classify(Analysis):
+class Classify(TableAnalysis):
     model: TextureClassifier
     by_region: bool
     #: Whether whole images may have a row for each plane.

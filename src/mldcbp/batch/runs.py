@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mldcbp.batch.cache import FeatureCache
-from mldcbp.batch.engine import Analysis, ImageJob, Outcome, analyse, results_table
+from mldcbp.batch.engine import ImageJob, Outcome, TableAnalysis, analyse, results_table
 from mldcbp.batch.outputs import Outputs
 from mldcbp.core.messages import Message
 from mldcbp.core.parallel import Progress
@@ -30,7 +30,9 @@ class ImageResult(NamedTuple):
 class Batch:
     """An analysis and its files. `run` or `complete` does the work."""
 
-    def __init__(self, analysis: Analysis, outputs: Outputs, classes: Iterable[Any] = ()) -> None:
+    def __init__(
+        self, analysis: TableAnalysis, outputs: Outputs, classes: Iterable[Any] = ()
+    ) -> None:
         self.analysis = analysis
         self.listing = outputs.listing
         #: The table's file, if it has one.

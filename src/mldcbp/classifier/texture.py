@@ -30,6 +30,7 @@ from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.schema import join, named
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.families.texture import Texture
+from mldcbp.features.family import FeatureFamily
 from mldcbp.features.measuring import Features, measure_image
 from mldcbp.features.windows import DEFAULT_WINDOW
 from mldcbp.segmentation.finder import ObjectFinder
@@ -364,7 +365,11 @@ class TextureClassifier:
         if self.pixel_head_ and examples.pixels is not None:
             shares = self.pixel_head_.predict(examples.pixels)
             return Prediction(shares.argmax(axis=1), shares, np.zeros(len(shares), bool))
-        by_family = dict(zip(examples.spec.families, examples.features, strict=True))
+        return self.predict_features(examples.spec.families, examples.features)
+
+    def predict_features(self, families: Sequence[FeatureFamily], features: Features) -> Prediction:
+        """From rows of the families that it uses, and perhaps of others."""
+        by_family = dict(zip(families, features, strict=True))
         return self.head_.predict([by_family[family] for family in self.input_spec_.families])
 
     def predict_map(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mldcbp.classifier.gamma import distances_between, squared_lengths
+from mldcbp.classifier.gamma import distances_between
 from mldcbp.features.family import FeatureFamily, has_features
 
 # A block that describes the object itself has this much evidence before it has shown any.
@@ -72,14 +72,6 @@ def pair_weights(
     return np.asarray(weights)
 
 
-def unsupervised_vectors(family: FeatureFamily, values: np.ndarray) -> np.ndarray:
-    """Vectors that know nothing of the classes, with a mean squared length of about 1."""
-    vectors = family.embedding.fit(family, values, np.zeros(len(values), int)).transform(values)
-    lengths = squared_lengths(vectors)[:, None]
-    lengths = lengths if family.embedding.metric == "damped" else lengths.mean()
-    return np.asarray(vectors / np.sqrt(np.maximum(lengths, 1e-12)))
-
-
 def _sample(targets: np.ndarray) -> np.ndarray:
     """Some examples of each class, spread evenly over them."""
     chosen = []
@@ -100,7 +92,8 @@ def _separation(
     known = has_features(values)
     if not known.any():
         return np.zeros((members.shape[1],) * 2)
-    vectors = unsupervised_vectors(family, values[known])
+    values = values[known]
+    vectors = family.embedding.fit(family, values, np.zeros(len(values), int)).comparable(values)
     members, pairs = members[known], pairs[np.ix_(known, known)]
     distances = distances_between(vectors, vectors).astype(float)
     between = [_between(distances**power, members, pairs) for power in (1, 2)]

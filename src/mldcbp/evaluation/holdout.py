@@ -12,6 +12,8 @@ from mldcbp.core.sections import SIDES
 
 Links = tuple[np.ndarray, np.ndarray]
 
+_BETWEEN_IMAGES = 1e7  # pixels
+
 
 class Holdout(NamedTuple):
     """Two numberings of the examples. Each unit lies within one group."""
@@ -22,6 +24,8 @@ class Holdout(NamedTuple):
     groups: np.ndarray
     #: What a group is: "group", "image" or "stroke".
     group_name: str
+    #: For objects, where each lies. Different images are far apart.
+    positions: np.ndarray | None = None
 
 
 def find_holdout(examples: Examples) -> Holdout:
@@ -37,7 +41,11 @@ def find_holdout(examples: Examples) -> Holdout:
     units = _components(count, links)
     if examples.job == "maps":
         return Holdout(units, units, "stroke")
-    return _grouped(units, images, origins["group"])
+    holdout = _grouped(units, images, origins["group"])
+    if examples.job == "images":
+        return holdout
+    positions = origins["row"], origins["column"], _BETWEEN_IMAGES * pd.factorize(images)[0]
+    return holdout._replace(positions=np.column_stack(positions))
 
 
 def of_images(fingerprints: np.ndarray, groups: np.ndarray | None) -> Holdout:

@@ -7,6 +7,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+# A score that has gone less than this part of the way from guessing to perfection is near chance.
+_LEAST_PROGRESS, _LEAST_PROGRESS_OF_A_PAIR = 0.2, 0.1
+# With fewer examples of either, two classes may be confused by bad luck.
+_FEWEST_OF_A_PAIR = 8
+_CURE = (
+    "Check that the examples have the right class, and add clear ones. If you cannot see the "
+    "difference at this size or in these channels, merge the classes."
+)
+
 
 class TooLittleData(ValueError):
     """No split leaves every class something to learn from."""
@@ -59,6 +68,22 @@ class Report:
         right = self.predictions["control"] == self.predictions["actual"]
         return float(right.groupby(self.predictions["split"]).mean().mean())
 
+    @cached_property
+    def warning(self) -> str:
+        """What to try if all classes, or two of them, are not told apart. Else it is empty."""
+        chance = 1 / len(self.classes)
+        if self.balanced_accuracy - chance < _LEAST_PROGRESS * (1 - chance):
+            return f"The classes are not yet told apart. {_CURE}"
+        counts = self.confusion.to_numpy()
+        between = counts.diagonal()[:, None] + counts
+        recall = counts.diagonal()[:, None] / np.maximum(between, 1)
+        is_judged = np.minimum(between, between.T) >= _FEWEST_OF_A_PAIR
+        progress = np.where(is_judged & ~np.eye(len(counts), dtype=bool), recall + recall.T - 1, 1)
+        if progress.min() >= _LEAST_PROGRESS_OF_A_PAIR:
+            return ""
+        first, second = self.classes[list(divmod(progress.argmin(), len(counts)))]
+        return f"The classes {first} and {second} are not yet told apart. {_CURE}"
+
     def examples_in(self, actual: object, predicted: object = None) -> np.ndarray:
         """The examples behind a row or a cell of the confusion matrix, the most frequent first."""
         rows = self.predictions[self.predictions["actual"] == actual]
@@ -88,8 +113,8 @@ class Report:
     def __repr__(self) -> str:
         return (
             f"Accuracy {self.accuracy:.1%} (balanced {self.balanced_accuracy:.1%}); "
-            f"{self.control_name} {self.control_accuracy:.1%}. {self.protocol}"
-        )
+            f"{self.control_name} {self.control_accuracy:.1%}. {self.protocol} {self.warning}"
+        ).strip()
 
     @cached_property
     def _right(self) -> pd.Series:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.cluster import AgglomerativeClustering
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedShuffleSplit
 
 from mldcbp.classifier.examples import Examples
@@ -38,7 +39,7 @@ class Protocol:
     def divide_examples(self, examples: Examples, *, by_image: bool = True) -> Splits:
         """Named groups are held out whole. With `by_image` so are the images of regions, where
         every class occurs in two of them."""
-        (units, groups, name), classes = find_holdout(examples), examples.classes
+        (units, groups, name, _), classes = find_holdout(examples), examples.classes
         of_regions = examples.job == "regions"
         if name == "group" or (of_regions and by_image and _spread(classes, groups) > 1):
             return self._whole_groups(classes, groups, name)
@@ -112,12 +113,19 @@ class Protocol:
 
 
 def cross_validation(classes: np.ndarray, holdout: Holdout, folds: int = 5) -> Splits:
-    """Folds that keep each group whole if they can, and each unit in any case."""
-    units, groups, name = holdout
+    """Folds that keep each group whole if they can, else neighbours, and each unit always."""
+    units, groups, name, positions = holdout
     if pairs := _stratified_folds(classes, groups, folds):
         caveat = _NO_GROUPS if name == "image" else ""
         return Splits(
             pairs, f"{len(pairs)}-fold cross-validation, holding out whole {name}s.{caveat}"
+        )
+    if positions is not None and (pairs := _neighbourhoods(classes, units, positions, folds)):
+        return Splits(
+            pairs,
+            f"{len(pairs)}-fold cross-validation, holding out neighbouring examples together. "
+            f"Whole {name}s could not be held out, as that needs each class in two of them, so it "
+            f"speaks only for the places of the examples, and a new {name} may score much lower.",
         )
     if pairs := _stratified_folds(classes, units, folds):
         return Splits(
@@ -132,6 +140,21 @@ def cross_validation(classes: np.ndarray, holdout: Holdout, folds: int = 5) -> S
 def _spread(classes: np.ndarray, groups: np.ndarray) -> int:
     """The fewest groups that any class occurs in."""
     return min(len(np.unique(groups[classes == name])) for name in np.unique(classes))
+
+
+def _neighbourhoods(
+    classes: np.ndarray, units: np.ndarray, positions: np.ndarray, folds: int
+) -> list[Split]:
+    """Each fold has one cluster of places from each class. Empty unless all can be learnt."""
+    _, firsts, members = np.unique(units, return_index=True, return_inverse=True)
+    fold_of_unit = np.zeros(len(firsts), int)
+    for name in np.unique(classes):
+        if len(own := np.flatnonzero(classes[firsts] == name)) < 2:
+            return []
+        clusters = AgglomerativeClustering(min(folds, len(own)))
+        fold_of_unit[own] = clusters.fit_predict(positions[firsts[own]])
+    fold = fold_of_unit[members]
+    return [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in np.unique(fold)]
 
 
 def _stratified_folds(classes: np.ndarray, groups: np.ndarray, folds: int) -> list[Split]:

@@ -23,6 +23,13 @@ class Embedding(ABC):
     def transform(self, values: np.ndarray, /) -> np.ndarray:
         """A vector for each row."""
 
+    def comparable(self, values: np.ndarray) -> np.ndarray:
+        """The vectors, of length 1 where only their direction means something."""
+        vectors = self.transform(values)
+        if self.metric == "damped":
+            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+        return vectors
+
     @abstractmethod
     def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
         """The shape that each array must have, against which a stored one is checked."""

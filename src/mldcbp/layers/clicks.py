@@ -1,4 +1,4 @@
-"""From places in the viewer to the regions there: clicks, points and paint."""
+"""From places in the viewer to the regions there: clicks, boxes, points and paint."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from napari.layers import Labels, Layer, Points, Shapes
+from skimage.measure import points_in_poly
 
+from mldcbp.classifier.examples import MAX_EXAMPLES
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
+from mldcbp.core.sections import SIDES
 from mldcbp.layers import features_table
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.geometry import labels_on, point_pixels, shape_outlines
@@ -19,6 +22,8 @@ from mldcbp.project.annotations import Annotation, Kind
 from mldcbp.project.jobs import Steps, Task
 
 Place = tuple[PlaneIndex, int]
+
+_NO_CLASS = "There is no class to give yet. Press Add class first."
 
 
 def region_at(regions: Regions, pixel: np.ndarray) -> Place | None:
@@ -59,9 +64,7 @@ def click(images: OpenImages, world: Any) -> None:
     project, shown = images.project, images.current
     if shown is None or (kind := project.kind) is Kind.STROKE:
         return
-    if images.viewer.dims.ndisplay != 2:
-        raise ValueError("Regions are annotated in the 2D view. Switch to it first.")
-    shown.source.check_view(images.viewer)
+    _check_view(images, shown)
     units = images.viewer.layers.units
     if kind is Kind.IMAGE:
         seen = [images.get(layer) for layer in reversed(images.main_layers()) if layer.visible]
@@ -77,13 +80,43 @@ def click(images: OpenImages, world: Any) -> None:
         a for a in entry.detached() if a.plane == tuple(plane) and a.outline.contains(row, column)
     ]
     if place and project.classes.current is None:
-        raise ValueError("There is no class to give yet. Press Add class first.")
+        raise ValueError(_NO_CLASS)
     with project.step():
         project.exchange(entry, under if kind is Kind.REGION else [])
         if place and project.classes.current:
             value = project.classes.current.value
             has_it = entry.class_values(kind, place[0]).get(place[1]) == value
             project.annotate(entry, kind, {place: None if has_it else value})
+
+
+def box(images: OpenImages, corner: Any, opposite: Any) -> int:
+    """Give the current class to the regions of the plane shown whose middles lie in a box."""
+    project, shown = images.project, images.current
+    if shown is None or project.kind is not Kind.REGION:
+        return 0
+    _check_view(images, shown)
+    images.sync(shown, verify=False)
+    if (regions := shown.entry.regions) is None:
+        return 0
+    if project.classes.current is None:
+        raise ValueError(_NO_CLASS)
+    # All four corners, since the image may be turned on the canvas.
+    corners = np.array([corner, corner, opposite, opposite], float)
+    corners[[1, 3], -1] = opposite[-1], corner[-1]
+    outline = [shown.source.pixel_at(at, images.viewer.layers.units)[-2:] for at in corners]
+    plane = images.plane(shown)
+    extents = regions.sections(plane).extents
+    top, left, bottom, right = (extents[side] for side in SIDES)
+    middles = np.column_stack([top + bottom - 1, left + right - 1]) / 2
+    labels = extents["label"][points_in_poly(middles, outline) & (extents["area"] > 0)].tolist()
+    if (total := project.example_counts().total() + len(labels)) > MAX_EXAMPLES:
+        raise ValueError(
+            f"That would make {total:,} examples, and the limit is {MAX_EXAMPLES:,}. Drag a "
+            "smaller box."
+        )
+    values = {(plane, label): project.classes.current.value for label in labels}
+    project.annotate(shown.entry, Kind.REGION, values)
+    return len(labels)
 
 
 def take_classes(images: OpenImages, shown: AnnotatedLayer, layer: Layer) -> Steps[int]:
@@ -126,6 +159,12 @@ def take_classes(images: OpenImages, shown: AnnotatedLayer, layer: Layer) -> Ste
         }
         project.annotate(entry, kind, {place: chosen[n].value for place, n in found.items()})
     return len(found)
+
+
+def _check_view(images: OpenImages, shown: AnnotatedLayer) -> None:
+    if images.viewer.dims.ndisplay != 2:
+        raise ValueError("Regions are annotated in the 2D view. Switch to it first.")
+    shown.source.check_view(images.viewer)
 
 
 def _is_inside(shown: AnnotatedLayer, world: Any, units: Any) -> bool:

@@ -1,7 +1,6 @@
 """Everything that can be done in a viewer, for the console and for the widgets alike."""
 
 import dataclasses
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +24,7 @@ from mldcbp.datasets.own_regions import OwnRegions
 from mldcbp.datasets.source import Content, RegionSource
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.evaluation.report import Report
-from mldcbp.evaluation.spot_check import DEFAULT_SIZE, SpotCheck
+from mldcbp.evaluation.spot_check import DEFAULT_SIZE, Estimate, SpotCheck
 from mldcbp.features.windows import check_window
 from mldcbp.io.tables import write_table
 from mldcbp.layers import clicks, code_layers, features_table, files, in_view, navigation, switching
@@ -36,6 +35,7 @@ from mldcbp.layers.layer_image import finest
 from mldcbp.layers.open_images import OpenImages, kind_of
 from mldcbp.layers.strokes import is_our_strokes, new_strokes_layer
 from mldcbp.project import (
+    accuracy,
     folders,
     histograms,
     maps,
@@ -43,6 +43,7 @@ from mldcbp.project import (
     prediction,
     results,
     review,
+    teaching,
     training,
 )
 from mldcbp.project.annotations import Kind
@@ -95,7 +96,6 @@ class Workspace:
         self.images = OpenImages(viewer, self.project)
         self.display = Display(self.images)
         self.recovery = Recovery(self.project)
-        self._visited: set[tuple[str, PlaneIndex, int]] = set()
 
     @property
     def viewer(self) -> Any:
@@ -421,6 +421,10 @@ class Workspace:
         """Give the region at a world position the chosen class, or take that away again."""
         clicks.click(self.images, position)
 
+    def box(self, corner: Sequence[float], opposite: Sequence[float]) -> int:
+        """Give the chosen class to the regions between two world positions. Returns how many."""
+        return clicks.box(self.images, corner, opposite)
+
     @Job
     def annotate_from(self, image: ImageLike, regions: LayerLike, marks: Layer | str) -> Steps[int]:
         """Take classes from Points or a painted Labels layer, or strokes from Shapes.
@@ -511,7 +515,8 @@ class Workspace:
     def update(self, *, live: bool = False) -> Steps[bool]:
         """Train, repaint what is in view, and score. Returns whether there was anything to learn.
 
-        The `live` loop leaves a model from elsewhere alone, and waits quietly for examples.
+        The `live` loop does not score, leaves a model from elsewhere alone, and waits quietly for
+        examples.
         """
         self.images.sync_all(verify=not live)
         if not (live and self.project.active.model_is_adopted):
@@ -519,7 +524,7 @@ class Workspace:
                 with self.display.keeping_results():
                     yield from training.train(self.project)
                     yield from self.follow_view.steps()
-                    yield Task("Drawing", lambda _: time.sleep(0.05))  # before the cores are taken
+                if not live:
                     yield from training.score(self.project)
             except TooFewClasses:
                 if not live:
@@ -579,11 +584,61 @@ class Workspace:
 
     # Looking over the results
 
-    def next_uncertain(self) -> tuple[PlaneIndex, int]:
-        """Go to the region whose class would teach the most, and return its plane and label."""
-        entry, plane, label = review.next_uncertain(self.project, self._visited)
-        self._look_at(entry, plane, label)
-        return plane, label
+    @Job
+    def suggest(
+        self, count: int = 12, *, like: Any = None, wait: bool = True
+    ) -> Steps[pd.DataFrame]:
+        """Train, and choose the cells of the whole folder whose classes would teach the most.
+
+        Answer them with `correct`, also where the prediction is right, since `accuracy` counts
+        those. One that you skip does not come again. A folder without objects is asked about
+        image by image.
+
+        Parameters
+        ----------
+        count : int
+            How many cells to choose.
+        like : a row of a table, optional
+            Choose those that look most like this one instead.
+        wait : bool
+            Measure all images first. If not, begin with those that are ready.
+
+        Returns
+        -------
+        DataFrame
+            Rows like those of `table`. They have no predictions until two classes have examples.
+        """
+        self.images.sync_all(verify=False)
+        entries = results.entries_in_results(self.project).values()
+        if (
+            self.project.kind is Kind.REGION
+            and entries
+            and not any(e.source.regions for e in entries)
+        ):
+            self.project.set_kind(Kind.IMAGE)
+            self.project.changed.emit()
+        with self.display.keeping_results():
+            return (yield from teaching.suggest(self.project, count, like, wait=wait))
+
+    def accuracy(self) -> Estimate | None:
+        """How often the model is right on this folder: `value`, from `low` to `high`.
+
+        It comes from those cells of `suggest` that were drawn at random, and predicted before
+        they were answered. It is None until ten of them are, which takes about three rounds.
+        """
+        return accuracy.forecasts(self.project).accuracy()
+
+    @Job
+    def next_uncertain(self) -> Steps[tuple[PlaneIndex, int]]:
+        """Go to the region whose class would teach the most, and return its plane and label.
+
+        In a folder it may be in another image, which is then opened.
+        """
+        self.images.sync_all(verify=False)
+        place = review.place_in((yield from teaching.next_uncertain(self.project)), 0)
+        yield from self.go_to.steps(**place)
+        shape = self._shown(results.entries_in_results(self.project)[place["file"]]).source.shape
+        return plane_index(place.get("plane", 0), shape), place.get("label", 1)
 
     @Job
     def go_to(self, file: str, plane: int | PlaneIndex = 0, label: int = 1) -> Steps[None]:
@@ -729,7 +784,10 @@ class Workspace:
         if replace:
             self.new_project()
         self.project.file_stamps[file.resolve()] = stamp
+        was_empty = not any(entry.has_work for entry in self.project.entries)
         yield from switching.restore(self.images, self.display, stored)
+        if was_empty:
+            self.recovery.note_opened(file)
         return persistence.missing_files(self.project)
 
     def _choose(

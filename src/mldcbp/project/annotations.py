@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,16 @@ class Kind(StrEnum):
     STROKE = "maps"
 
 
+class Forecast(NamedTuple):
+    """What the model said of an object that was drawn at random, before the user did."""
+
+    #: The value of that class.
+    value: int
+    #: The model's `accuracy.model_state` then.
+    examples: int
+    method: int
+
+
 @dataclass(frozen=True, eq=False)
 class Annotation:
     kind: Kind
@@ -40,6 +50,7 @@ class Annotation:
     outline: Outline
     #: The value of its class.
     value: int
+    forecast: Forecast | None = None
 
     @property
     def plane(self) -> PlaneIndex:

@@ -52,6 +52,9 @@ class Classes:
     def colours(self) -> dict[int, str]:
         return {kind.value: kind.colour for kind in self}
 
+    def colours_by_name(self) -> dict[str, str]:
+        return {kind.name: kind.colour for kind in self}
+
     def add(self, name: str = "", value: int | None = None, colour: str = "") -> ObjectClass:
         """A new class. It takes `value` if that is free."""
         names, values = self.names(), self.values()

@@ -102,7 +102,9 @@ def _store_entry(entry: ImageEntry, prefix: str, arrays: Arrays) -> stored_as.St
         regions=_store_regions(entry.source.regions, f"{prefix}/regions", arrays),
         within=_store_regions(entry.within, f"{prefix}/within", arrays),
         annotations=[
-            stored_as.StoredAnnotation.of(a.outline, kind=a.kind, value=a.value)
+            stored_as.StoredAnnotation.of(
+                a.outline, kind=a.kind, value=a.value, forecast=a.forecast
+            )
             for a in entry.annotations
         ],
         crops=[_store_crop(crop, f"{prefix}/{n}", arrays) for n, crop in enumerate(crops)],
@@ -116,7 +118,9 @@ def _read_entry(stored: stored_as.StoredImage, prefix: str, arrays: Arrays) -> I
         **_fields(stored, _ENTRY_FIELDS),
         kinds=frozenset(stored.kinds),
         within=_read_regions(stored.within, f"{prefix}/within", arrays),
-        annotations=tuple(Annotation(a.kind, a.outline(), a.value) for a in stored.annotations),
+        annotations=tuple(
+            Annotation(a.kind, a.outline(), a.value, a.forecast) for a in stored.annotations
+        ),
         crops=tuple(_read_crop(c, f"{prefix}/{n}", arrays) for n, c in enumerate(stored.crops)),
     )
 

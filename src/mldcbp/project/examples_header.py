@@ -13,7 +13,7 @@ from mldcbp.core.outlines import Outline
 from mldcbp.datasets.reading import Reading
 from mldcbp.datasets.signature import Signature
 from mldcbp.evaluation.spot_check import SpotCheck
-from mldcbp.project.annotations import Kind
+from mldcbp.project.annotations import Forecast, Kind
 from mldcbp.segmentation.finder import ObjectFinder
 
 
@@ -50,6 +50,7 @@ class StoredOutline(_Part):
 class StoredAnnotation(StoredOutline):
     kind: Kind
     value: int
+    forecast: Forecast | None = None
 
 
 class StoredRegions(_Part):

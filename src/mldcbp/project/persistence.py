@@ -97,7 +97,9 @@ def add_stored(project: Project, stored: StoredProject) -> None:
 
     def renumbered(annotation: Annotation) -> Annotation:
         values = tissue_values if annotation.kind is Kind.STROKE else object_values
-        return replace(annotation, value=values[annotation.value])
+        forecast = annotation.forecast
+        forecast = forecast and forecast._replace(value=values.get(forecast.value, 0))
+        return replace(annotation, value=values[annotation.value], forecast=forecast)
 
     by_id = {entry.id: entry for entry in project.entries}
     by_file = {(e.source.paths, e.source.series): e for e in project.entries if e.source.paths}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldcbp.batch.engine import Analysis, ImageJob, Outcome, analyse, on_one_bar, results_table
+from mldcbp.batch.engine import ImageJob, Outcome, TableAnalysis, analyse, on_one_bar, results_table
 from mldcbp.batch.maps import MapImage
 from mldcbp.batch.predict import Classify
 from mldcbp.classifier.class_map import with_shares
@@ -95,7 +95,7 @@ def table(
     if require_model(project, kind).head_ is not model.head_:
         raise ValueError("The model changed while the images were being classified. Try again.")
     if len(failed) == len(entries):
-        raise _refusal(next(iter(failed.values())))
+        raise next(iter(failed.values())).refusal
     outcomes = []
     for name, entry in entries.items():
         outcome = failed.get(entry) or Outcome(entry.source, final_rows(project, entry, kind))
@@ -114,7 +114,7 @@ def predict(
     is_alone = regions and regions.track_axis is None and len(regions.frames()) > 1
     first = regions.frame_of(plane)[0] if regions and is_alone and plane is not None else None
     for outcome in (yield from classify(project, [entry], kind, plane=first)).values():
-        raise _refusal(outcome)
+        raise outcome.refusal
 
 
 def classify(
@@ -133,12 +133,8 @@ def classify(
             return False
         return found.planes is None or plane in found.planes
 
-    def is_unplaced(entry: ImageEntry) -> bool:
-        return any(a.id not in entry.placements(kind) for a in entry.of_kind(kind))
-
     names, features = require_model(project, kind).classes_.tolist(), project.cache
     pending = {entry: basis(project, entry, kind) for entry in entries if not is_done(entry)}
-    unplaced = [replace(e) for e in entries if kind is Kind.REGION and is_unplaced(e)]
     jobs = [ImageJob(entry.source_for(kind), cache=features) for entry in pending]
     analysis = _analysis(project, kind, kind is Kind.REGION, measures=measures, plane=plane)
     outcomes: list[Outcome] = []
@@ -146,23 +142,39 @@ def classify(
     def work(progress: Progress | None) -> None:
         for finished in analyse(analysis, jobs, *on_one_bar(progress)):
             outcomes.extend(finished)
-        for done, entry in enumerate(unplaced):
-            if progress:
-                progress(done, len(unplaced))
-            with suppress(ValueError, OSError):  # its row gives the reason
-                entry.loaded(kind, features).placements()
 
     try:
-        if jobs or unplaced:
+        if jobs:
             yield Task("Mapping" if kind is Kind.STROKE else "Classifying", work)
     finally:  # a cancel keeps what is finished
         for (entry, then), outcome in zip(pending.items(), outcomes.copy(), strict=False):
             if not outcome.error:
                 planes = None if plane is None else frozenset([plane])
                 keep(project, entry, kind, Result(then, names, outcome.rows, planes))
+    yield from place_annotations(project, entries, kind)
     if any(entry.is_open for entry in pending):
         project.changed.emit()
     return {entry: found for entry, found in zip(pending, outcomes, strict=True) if found.error}
+
+
+def place_annotations(project: Project, entries: Sequence[ImageEntry], kind: Kind) -> Steps[None]:
+    """Read the closed images for which it is not known on which objects the examples lie."""
+
+    def is_unplaced(entry: ImageEntry) -> bool:
+        ids = {annotation.id for annotation in entry.of_kind(kind)}
+        return kind is Kind.REGION and bool(ids and ids - entry.placements().keys())
+
+    unplaced, features = list(map(replace, filter(is_unplaced, entries))), project.cache
+
+    def work(progress: Progress | None) -> None:
+        for done, entry in enumerate(unplaced):
+            if progress:
+                progress(done, len(unplaced))
+            with suppress(ValueError, OSError):  # its row gives the reason
+                entry.loaded(kind, features).placements()
+
+    if unplaced:
+        yield Task("Reading", work)
 
 
 def keep(project: Project, entry: ImageEntry, kind: Kind, new: Result) -> None:
@@ -216,16 +228,11 @@ def measure_ahead(project: Project, entry: ImageEntry, plane: PlaneIndex) -> Ste
         yield Task("Measuring the objects", work)
 
 
-def _analysis(project: Project, kind: Kind, by_region: bool, **options: Any) -> Analysis:
+def _analysis(project: Project, kind: Kind, by_region: bool, **options: Any) -> TableAnalysis:
     model = require_model(project, kind)
     if kind is Kind.STROKE:
         return MapImage(model, project.window, project.min_area, by_region)
     return Classify(model, by_region, **options)
-
-
-def _refusal(outcome: Outcome) -> ValueError:
-    name, reason = outcome.source.name, str(outcome.error)
-    return ValueError(reason if reason.startswith(name) else f"{name}: {reason}")
 
 
 def _renamed(rows: Columns, names: dict[Any, str]) -> Columns:

@@ -13,12 +13,14 @@ from mldcbp.batch.cache import FeatureCache
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.outlines import Outline
+from mldcbp.core.regions import plane_name
 from mldcbp.evaluation.spot_check import SpotCheck
 from mldcbp.features.windows import DEFAULT_WINDOW
 from mldcbp.project.annotations import Annotation, Kind, ObjectKey
 from mldcbp.project.classes import Classes, ObjectClass
 from mldcbp.project.classification import Classification
 from mldcbp.project.entry import ImageEntry
+from mldcbp.project.sitting import Sitting, question
 from mldcbp.segmentation.finder import ObjectFinder
 
 
@@ -63,6 +65,7 @@ class Project:
         #: Maps lose islands under this area, in µm² or else pixels.
         self.min_area = 0.0
         self.with_confidence = False
+        self.sitting = Sitting()
         self.spot_check: SpotCheck | None = None
         #: Whether summaries leave out the objects at an image's border.
         self.without_border = False
@@ -160,13 +163,16 @@ class Project:
         values: Iterable[int | None],
     ) -> None:
         """As `annotate`, from what `ImageEntry.outline_objects` gave."""
-        new = {
-            key: Annotation(kind, outline, value) if value else None
-            for (key, outline), value in zip(objects, values, strict=True)
-        }
+        given = {key: (outline, v) for (key, outline), v in zip(objects, values, strict=True)}
         placements = entry.placements(kind)
-        old = [a for a in entry.of_kind(kind) if placements.get(a.id) in new]
-        self.exchange(entry, old, filter(None, new.values()))
+        old = [a for a in entry.of_kind(kind) if placements.get(a.id) in given]
+        forecasts = {placements[a.id]: a.forecast for a in old}
+        new = []
+        for (plane, label), (outline, value) in given.items():
+            asked = self.sitting.asked.get(question(entry, kind, plane_name(plane), label))
+            if value:
+                new.append(Annotation(kind, outline, value, forecasts.get((plane, label), asked)))
+        self.exchange(entry, old, new)
 
     def exchange(
         self, entry: ImageEntry, old: Iterable[Annotation], new: Iterable[Annotation] = ()

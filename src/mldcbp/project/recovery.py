@@ -55,6 +55,12 @@ class Recovery:
         else:
             self._writer.start()
 
+    def note_opened(self, path: Path) -> None:
+        """The project is now what this file holds, so it needs no copy until it changes."""
+        if path.parent != self.path.parent:  # an abandoned copy is taken over
+            self._written = self._state()
+            self.path.unlink(missing_ok=True)
+
     def close(self) -> None:
         """Write what is unsaved, and leave the copy for the next start."""
         self.write(wait=True)

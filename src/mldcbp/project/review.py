@@ -11,56 +11,32 @@ import numpy as np
 import pandas as pd
 from cachetools import LRUCache, cached
 
-from mldcbp.classifier.objects.uncertainty import most_uncertain_first
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import PlaneIndex, is_lazy
 from mldcbp.core.outlines import Outline
 from mldcbp.core.regions import plane_index, plane_name
-from mldcbp.core.schema import join
+from mldcbp.core.schema import KEY
 from mldcbp.core.sections import SIDES
 from mldcbp.evaluation import explaining
 from mldcbp.evaluation.report import Report
 from mldcbp.io.reports import classification
 from mldcbp.io.reports.content import ReportContent
 from mldcbp.io.reports.pictures import Overlay, thumbnail
-from mldcbp.project import maps, prediction, results
+from mldcbp.project import accuracy, maps, prediction, results
 from mldcbp.project.annotations import Annotation, Kind, ObjectKey
 from mldcbp.project.closing import Closer, keep_closed
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
 
-Visit = tuple[str, PlaneIndex, int]
-
 #: A gallery keeps so many bytes of the images that it has last pictured.
 _PICTURED_BYTES = 2**28
 
 
-def next_uncertain(project: Project, visited: set[Visit]) -> tuple[ImageEntry, PlaneIndex, int]:
-    """The most useful region of the chosen image that is not annotated and has not been visited."""
-    kind = project.kind
-    entries = [
-        entry
-        for entry in project.entries
-        if (entry.is_open if kind is Kind.IMAGE else entry is project.current)
-        and prediction.tables(project, entry, kind)
-    ]
-    parts = [prediction.final_rows(project, entry, kind) for entry in entries]
-    shares = [f"probability_{name}" for name in project.model.classes_] if project.model else []
-    table = join(parts, ["plane", "label", "annotated", "predicted", *shares])
-    table["entry"] = [e for e, rows in zip(entries, parts, strict=True) for _ in rows["note"]]
-    table = table[(table["annotated"] == "") & table["predicted"].notna()]
-    if table.empty:
-        raise ValueError("No region without a class of yours has a prediction. Predict first.")
-    counts, values = project.example_counts(), prediction.require_model(project).map_values_
-    order = most_uncertain_first(table[shares].to_numpy(), [counts[v] + 1 for v in values])
-    for _ in range(2):
-        for row in table.iloc[order].itertuples():
-            if (visit := (row.entry.id, *place_of(row, row.entry.image.shape))) not in visited:
-                visited.add(visit)
-                return row.entry, *visit[1:]
-        visited.clear()  # all have been seen, so begin again
-    raise AssertionError
+def place_in(table: pd.DataFrame, number: int) -> dict[str, Any]:
+    """The file, plane and label of one row, as far as it has them."""
+    (place,) = table.iloc[[number]].filter(KEY).dropna(axis=1).to_dict("records")
+    return dict(place)
 
 
 def place_of(row: object, shape: tuple[int, ...]) -> tuple[PlaneIndex, int]:
@@ -161,7 +137,9 @@ def reader(project: Project) -> Callable[[str], AnnotatedImage]:
     return cached(LRUCache(_PICTURED_BYTES, size))(lambda name: cache.load(sources[name]))
 
 
-def thumbnails(project: Project, table: pd.DataFrame) -> Callable[[int], np.ndarray]:
+def thumbnails(
+    project: Project, table: pd.DataFrame, least_side: float = 0
+) -> Callable[[int], np.ndarray]:
     """A function that pictures a row of the table, for a worker to call."""
     read = reader(project)
 
@@ -169,9 +147,8 @@ def thumbnails(project: Project, table: pd.DataFrame) -> Callable[[int], np.ndar
         (row,) = table.iloc[[number]].itertuples()
         annotated = read(row.file)
         plane, label = place_of(row, annotated.image.shape)
-        return thumbnail(
-            annotated.image, annotated.regions, plane if "plane" in table else None, label
-        )
+        shown = plane if "plane" in table else None
+        return thumbnail(annotated.image, annotated.regions, shown, label, least_side=least_side)
 
     return picture
 
@@ -236,6 +213,7 @@ def write_report(
         next(iter(named)) if len(named) == 1 else f"{len(named):,} images",
         scores=job.score if isinstance(job.score, Report) else None,
         examples=job.examples,
+        forecasts=None if is_map else accuracy.forecasts(project),
         read=read,
         table=table,
         without_border=project.without_border,

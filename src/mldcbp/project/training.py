@@ -72,10 +72,7 @@ def gather(project: Project, settings: TextureClassifier) -> Steps[Examples]:
 def train(project: Project) -> Steps[None]:
     """Fit the present job's model on all its examples, unless it has been fitted on just these."""
     job, model, classes = project.active, replace(project.settings), project.classes.values()
-    sources = _annotated(project)
-    inputs: list[object] = [model.get_params(), job is project.tissue and project.window]
-    for entry, kind in sources:
-        inputs += entry.of_kind(kind), entry.source_for(kind).version(), entry.source.group
+    sources, inputs = _annotated(project), _inputs(project)
     if inputs == job.trained_on:
         return
     examples = yield from gather(project, model)
@@ -88,6 +85,8 @@ def train(project: Project) -> Steps[None]:
     used = yield Task("Training", fit)
     if not classes.items() <= job.classes.values().items():
         raise ValueError("A class was renamed or removed during training. Train again.")
+    if job is project.active and job.trained_on == _inputs(project):
+        return  # another dock has trained on these examples, or on newer ones, meanwhile
     origins = (origin_of(entry.source.regions) for entry, kind in sources if kind is Kind.REGION)
     if any(origin.startswith(FOUND) for origin in origins):
         model.object_finder_ = project.finder
@@ -135,6 +134,15 @@ def input_spec(settings: TextureClassifier, sources: Sources, window: int | None
     for image in images:
         spec = spec.with_pixel_size_of(image)
     return spec
+
+
+def _inputs(project: Project) -> list[object]:
+    """Everything that the present job's model depends on."""
+    inputs: list[object] = [project.settings.get_params()]
+    inputs.append(project.kind is Kind.STROKE and project.window)
+    for entry, kind in _annotated(project):
+        inputs += entry.of_kind(kind), entry.source_for(kind).version(), entry.source.group
+    return inputs
 
 
 def _annotated(project: Project) -> Sources:

@@ -138,7 +138,7 @@ def classify_objects(head: Head, classes: np.ndarray, frames: Sequence[Measureme
     if "track_key" in rows:
         rows["track"] = pd.factorize(rows.pop("track_key"))[0] + 1
         prediction = _mean_by_track(prediction, rows["track"])
-    return _with_prediction(rows, prediction, classes)
+    return with_prediction(rows, prediction, classes)
 
 
 def classify_images(
@@ -154,7 +154,7 @@ def classify_images(
         parts.append(head.predict([block[padded] for block in blocks]))
     columns = (np.concatenate(column)[: len(frames)] for column in zip(*parts, strict=True))
     prediction = Prediction(*columns)
-    rows = _with_prediction(_stack([frame.rows for frame in frames]), prediction, classes)
+    rows = with_prediction(_stack([frame.rows for frame in frames]), prediction, classes)
     ends = np.cumsum(list(map(len, images))).tolist()
     return [
         {name: values[end - len(image) : end] for name, values in rows.items()}
@@ -218,7 +218,7 @@ def _stack(parts: Sequence[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _with_prediction(rows: Columns, prediction: Prediction, classes: np.ndarray) -> Columns:
+def with_prediction(rows: Columns, prediction: Prediction, classes: np.ndarray) -> Columns:
     rows = rows | describe_prediction(prediction, classes)
     rows["note"] = np.where(prediction.confidence > 0, rows["note"], rows.pop("reason"))
     return with_user_classes(rows, rows["annotated"], classes)

@@ -69,6 +69,9 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
         overlay=overlay and to_svg(plot_overlay(overlay, colours)),
         overlay_caption=overlay and f"{caption} {overlay.name}.",
         spot_check=content.spot_check,
+        forecasts=content.forecasts,
+        accuracy=content.forecasts and content.forecasts.accuracy(),
+        job=content.model.job_,
         methods=describe_methods(content),
         **context,
     )

@@ -8,6 +8,7 @@ import pandas as pd
 from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.evaluation.forecasts import Forecasts
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import SpotCheck
 from mldcbp.io.reports.pictures import Overlay
@@ -27,6 +28,8 @@ class ReportContent:
     scores: Report | None = None
     examples: Examples | None = None
     read: Read | None = None
+    #: For random objects of the results, which give the accuracy that the report leads with.
+    forecasts: Forecasts | None = None
     #: The results, and whether their summary leaves out the objects at an image's edge.
     table: pd.DataFrame | None = None
     without_border: bool = False

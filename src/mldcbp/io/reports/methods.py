@@ -25,10 +25,17 @@ def describe_methods(content: ReportContent) -> str:
     scores, spot_check = content.scores, content.spot_check
     program, *features = _model(content.model)
     sentences = [program, *_objects(content), *features, _training(content.model, content.examples)]
+    if content.forecasts and (accuracy := content.forecasts.accuracy()):
+        sentences.append(
+            f"The accuracy was {accuracy}, on {len(content.forecasts.were_right)} examples that "
+            "were drawn at random from these images and predicted before they were given a class. "
+            "The interval is Wilson's, with its upper limit raised for what was learnt afterwards."
+        )
     if scores:
         sentences.append(
-            f"On held-out examples the accuracy was {scores.accuracy:.1%}, and the balanced "
-            f"accuracy {scores.balanced_accuracy:.1%}. Protocol: {scores.protocol}"
+            f"Among the examples themselves, when held out, the accuracy was "
+            f"{scores.accuracy:.1%}, and the balanced accuracy {scores.balanced_accuracy:.1%}. "
+            f"Protocol: {scores.protocol}"
         )
     if content.table is not None and (text_column(content.table, "annotated") != "").any():
         sentences.append("Whatever had been given a class by hand was counted under that class.")

@@ -29,8 +29,10 @@ def thumbnail(
     plane: PlaneIndex | None = None,
     label: int | None = None,
     box: Box | None = None,
+    *,
+    least_side: float = 0,
 ) -> np.ndarray:
-    """An object with its outline and a little of its surroundings, as (row, column, 3) uint8.
+    """An object with its outline and `least_side` pixels or more, as (row, column, 3) uint8.
 
     Without a `label` it shows the `box`, or else the whole plane. Without a `plane`, that is the
     middle one. The longer side has THUMBNAIL_SIDE pixels.
@@ -43,7 +45,7 @@ def thumbnail(
         if not len(rows):
             raise ValueError(f"The object {label} has no pixels in this image.")
         own = sections.box(rows)
-        box = _square(own, 1.5 * max(span.stop - span.start for span in own) + 12, shape)
+        box = _square(own, max(1.5 * _longer_side(own) + 12, least_side), shape)
         if _longer_side(box) <= 8 * _CONTEXT:
             mask = np.asarray(sections.mask(int(rows[0]), box))
     box = box or (slice(0, shape[0]), slice(0, shape[1]))

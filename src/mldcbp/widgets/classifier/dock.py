@@ -14,7 +14,7 @@ from mldcbp.datasets.source import origin_of
 from mldcbp.layers import navigation, warm_up
 from mldcbp.layers.choices import Target
 from mldcbp.layers.display import UNFAMILIAR
-from mldcbp.project import folders, maps, prediction
+from mldcbp.project import folders, maps, prediction, training
 from mldcbp.project.annotations import Kind
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.widgets.classifier import guidance
@@ -25,6 +25,7 @@ from mldcbp.widgets.classifier.menus import ABOUT_FOLDERS, NO_MODEL, ClassifierM
 from mldcbp.widgets.classifier.recovery_offer import RecoveryOffer
 from mldcbp.widgets.classifier.scatter import ScatterView
 from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.accuracy_view import AccuracyView
 from mldcbp.widgets.common.controls import Button, Choice, check_box, column, note, row, spin_box
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
@@ -34,6 +35,7 @@ from mldcbp.widgets.common.settings import MethodForm
 # A refusal on one of these topics stays until the choice, or the model, works.
 _CHOICE, _MODEL = "choice", "model"
 _MILLISECONDS_AFTER_PANNING = 250
+_MOST_SCORED_UNSEEN = 200
 
 
 class ClassifierWidget(Dock):
@@ -62,43 +64,50 @@ class ClassifierWidget(Dock):
             "Remove", "Remove the chosen class and its examples.", self._remove_class
         )
         self.undo_button = Button("Undo", "Take back the last step (Ctrl+Z).", self._undo)
+        self.teach_button = Button(
+            "Teach", "The plugin shows cells from all images, and you name them.", self._teach
+        )
+        self.teach_button.setStyleSheet(controls.NEXT_STEP_STYLE)
         self.train_button = Button(
             "Train", "Learn from the examples of every image, and score the result.", self._train
         )
         self.predict_button = Button("Predict", "Classify all of this image.", self._predict)
         self.next_button = Button(
-            "Next uncertain", "Go to the region that would teach the most.", self._next_uncertain
+            "Next uncertain",
+            "Go to the folder's cell that would teach the most.",
+            self._next_uncertain,
         )
         self.live = check_box(
             "Live", "Retrain and repaint after every click or stroke.", checked=True
         )
+        self.accuracy = AccuracyView(self.project)
         self.score = ScoreView(
             "After training, this shows how well examples that were held out are recognised."
         )
         self.families, self.map_options = FamilyBars(self), MapOptions(self)
         self.scatter, self.method = ScatterView(self), MethodForm()
         self.tabs = QTabWidget()
-        pages = (
-            self.score,
-            self.families,
-            self.map_options,
-            self.scatter,
-            controls.scrolling(column(self.method)),
-        )
-        for title, page in zip(
-            ("Score", "Features", "Map", "Scatter", "Method"), pages, strict=True
-        ):
+        for title, page in {
+            "Accuracy": column(self.accuracy),
+            "Features": self.families,
+            "Map": self.map_options,
+            "Scatter": self.scatter,
+            "Details": self.score,
+            "Method": controls.scrolling(column(self.method)),
+        }.items():
             self.tabs.addTab(page, title)
         self.menus, self.recovery = ClassifierMenus(self), RecoveryOffer(self)
         self.folder_button = Button("Open a folder…", ABOUT_FOLDERS, self.menus.open_folder)
         self.picker.image_row.addWidget(self.folder_button)
         self._finding.setStretch(2, 1)
+        hint_row = row(self.hint, self.teach_button)
+        hint_row.setStretch(0, 1)
         self.fill(
             self.recovery,
             self.picker,
             self.classes,
             row(self.add_button, self.remove_button, self.undo_button),
-            self.hint,
+            hint_row,
             row(self.train_button, self.predict_button, self.next_button, self.live),
             self.jobs,
             self.tabs,
@@ -138,6 +147,8 @@ class ClassifierWidget(Dock):
             timer.setSingleShot(True)
             timer.timeout.connect(action)
         self.signals.clicked.connect(self._on_click)
+        self.signals.boxed.connect(self._on_box)
+        self.tabs.currentChanged.connect(self._score)
         self.picker.picked.connect(self._on_pick)
         self.method.changed.connect(self._on_method)
         self.score.cell_clicked.connect(self._on_cell)
@@ -148,6 +159,8 @@ class ClassifierWidget(Dock):
         self.signals.view_moved.connect(self._on_pan)
         self._settings: Any = None
         self._finder: Any = None
+        #: What Next uncertain has said, with the revision and the image for which it holds.
+        self._about_uncertain: tuple[int, object, str] = -1, None, ""
         self.jobs.start("colours", warm_up.warm_up_labels(self.workspace.display))
         self.picker.follow_layers(keep=self.project.current is not None)
         self._refresh()
@@ -167,8 +180,9 @@ class ClassifierWidget(Dock):
         self._refresh_finding()
         for page, its_kind in (self.families, Kind.REGION), (self.map_options, Kind.STROKE):
             if kind is not its_kind and self.tabs.currentWidget() is page:
-                self.tabs.setCurrentWidget(self.score)
+                self.tabs.setCurrentIndex(0)
             self.tabs.setTabVisible(self.tabs.indexOf(page), kind is its_kind)
+        self.accuracy.refresh()
         for part in (self.classes, self.families, self.map_options, self.scatter, self.menus):
             part.refresh()
         entries = folders.listed(project)
@@ -193,10 +207,8 @@ class ClassifierWidget(Dock):
             NO_IMAGE if shown is None else "" if project.model else NO_MODEL
         )
         self.next_button.setVisible(kind is not Kind.STROKE)
-        has_tables = shown and prediction.tables(project, shown.entry, project.kind)
-        self.next_button.set_disabled_reason(
-            "" if has_tables else "Waiting for predictions. Press Predict."
-        )
+        self.next_button.set_disabled_reason("" if project.model else NO_MODEL)
+        self.teach_button.setVisible(guidance.can_teach(project))
         for number, key in enumerate(self._keys):
             key.setEnabled(number < len(project.classes))
         self._undo_key.setEnabled(self.undo_button.isEnabled())
@@ -267,6 +279,11 @@ class ClassifierWidget(Dock):
                 self._live_timer.stop()
                 self._update()
 
+    def _on_box(self, corner: Any, opposite: Any) -> None:
+        display, is_live = self.workspace.display, self.live.isChecked()
+        with self.jobs.reporting(), display.keeping_results(until_next=is_live):
+            self.workspace.box(corner, opposite)
+
     def _on_method(self) -> None:
         with self.jobs.reporting("method"):
             parameters = self.method.parameters()
@@ -312,17 +329,30 @@ class ClassifierWidget(Dock):
     def _train(self) -> None:
         self.jobs.start("train", self.workspace.update.steps(), self._report_update, topic=_MODEL)
 
+    def _score(self) -> None:
+        """Many examples take long to score, and would keep the next click waiting."""
+        examples = self.project.active.examples
+        is_quick = self.project.kind is Kind.STROKE or len(examples or ()) <= _MOST_SCORED_UNSEEN
+        if examples is not None and (is_quick or self.tabs.currentWidget() is self.score):
+            self.jobs.start("score", training.score(self.project))
+
+    def _teach(self) -> None:
+        self.open_dock("Teach").begin()
+
     def _predict(self) -> None:
         self.jobs.start(
             "predict", self.workspace.predict_chosen.steps(), self._report_view, topic="view"
         )
 
     def _report_view(self, _: object) -> str:
-        return guidance.caveats(self.project)
+        revision, entry, text = self._about_uncertain
+        is_current = revision == self.project.revision and entry is self.project.current
+        return text if is_current else guidance.caveats(self.project)
 
     def _report_update(self, has_learnt: bool) -> str:
         if has_learnt:
             self.jobs.cure("view")
+            self._score()
         return guidance.caveats(self.project)
 
     def _next_image(self) -> None:
@@ -347,17 +377,22 @@ class ClassifierWidget(Dock):
         return "" if layer is None else f"Found {layer.data.max():,} objects. {advice}"
 
     def _next_uncertain(self) -> None:
-        with self.jobs.reporting():
-            plane, label = self.workspace.next_uncertain()
-            assert self.project.current is not None
-            tables = prediction.tables(self.project, self.project.current, self.project.kind)
+        def steps() -> Steps[None]:
+            plane, label = yield from self.workspace.next_uncertain.steps()
+            entry, kind = self.project.current, self.project.kind
+            assert entry is not None
+            yield from prediction.predict(self.project, entry, kind, plane)
+            tables = prediction.tables(self.project, entry, kind)
             table = next(own for frame, own in tables.items() if plane in frame)
             found = table[table["label"] == label].iloc[0]
             caution = f", but {UNFAMILIAR}" * bool(found["unfamiliar"])
-            self.jobs.say(
+            text = (
                 f"In the middle: {found['predicted']} at {found['confidence']:.0%}{caution}. "
                 "Choose its class and click it."
             )
+            self._about_uncertain = self.project.revision, entry, text
+
+        self.jobs.start("uncertain", steps(), self._report_view)
 
     def _undo(self) -> None:
         with self.jobs.reporting():

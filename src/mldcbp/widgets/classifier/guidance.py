@@ -4,7 +4,7 @@ import pandas as pd
 from napari.layers import Shapes
 
 from mldcbp.layers.workspace import Workspace
-from mldcbp.project import folders, maps, prediction
+from mldcbp.project import folders, maps, prediction, results
 from mldcbp.project.annotations import Kind
 from mldcbp.project.project import Project
 
@@ -15,6 +15,13 @@ def training_needs(project: Project) -> str:
     """Empty if training may be tried."""
     enough = len(project.example_counts(strokes=project.kind is Kind.STROKE)) > 1
     return "" if enough else "Waiting for examples of at least two classes."
+
+
+def can_teach(project: Project) -> bool:
+    """Whether there are objects to ask about, or else a folder of whole images."""
+    entries = results.entries_in_results(project).values()
+    has_objects = project.kind is Kind.REGION and any(entry.source.regions for entry in entries)
+    return project.kind is not Kind.STROKE and (has_objects or len(entries) > 1)
 
 
 def next_step(space: Workspace) -> str:
@@ -28,6 +35,8 @@ def next_step(space: Workspace) -> str:
         else prediction.tables(project, entry, project.kind)
     )
     if project.kind is Kind.REGION and shown.regions is None:
+        if entry.is_listed and not any(e.source.regions for e in folders.listed(project)):
+            return "To classify cells, press Find objects. To classify whole images, press Teach."
         return (
             "Press Find objects, or open this image's mask. If a mask opens as an image, "
             "right-click its layer and choose Convert to Labels."
@@ -39,6 +48,8 @@ def next_step(space: Workspace) -> str:
             if found
             else "Press Predict to classify this image."
         )
+    if can_teach(project) and not project.example_counts() and len(project.classes) < 2:
+        return "Press Teach, and name what it shows you. Or press Add class, and click examples."
     if len(project.classes) < 2:
         return f"Press Add class for each kind of {'tissue' if painting else 'thing'} you can see."
     if isinstance(shown.layer, Shapes) and not shown.layer.nshapes:
@@ -55,7 +66,7 @@ def next_step(space: Workspace) -> str:
     if not found:
         return "Press Predict to classify this image."
     onwards = "then Next image" if len(folders.listed(project)) > 1 else "then see Results"
-    return f"Filled: examples. Outlined: predicted. Click to correct, {onwards}."
+    return f"Filled: examples. Outlined: predicted. Click or Shift-drag to correct, {onwards}."
 
 
 def caveats(project: Project) -> str:

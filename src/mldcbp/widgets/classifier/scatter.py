@@ -50,7 +50,7 @@ class ScatterView(QWidget):
                 )
 
     def _draw(self, table: Any) -> None:
-        colours = {kind.name: kind.colour for kind in self._project.classes}
+        colours = self._project.classes.colours_by_name()
         brushes = [colours.get(name, "grey") for name in table["class"]]
         self.points.setData(table["x"].to_numpy(), table["y"].to_numpy(), brush=brushes)
 

@@ -25,6 +25,9 @@ from qtpy.QtWidgets import (
 )
 from superqt.utils import signals_blocked
 
+#: For the one button that a newcomer should press next. It suits both of napari's themes.
+NEXT_STEP_STYLE = "QPushButton { background: #1f6feb; color: white; padding: 8px 22px; }"
+
 
 class Button(QPushButton):
     def __init__(self, text: str, tip: str, action: Callable[[], object] | None = None) -> None:

@@ -6,8 +6,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer, Signal
-from qtpy.QtWidgets import QApplication, QDockWidget, QLayout, QMainWindow, QScrollArea, QWidget
+from qtpy.QtCore import QEvent, QObject, QPoint, QRect, QSize, Qt, QTimer, Signal
+from qtpy.QtGui import QCursor
+from qtpy.QtWidgets import (
+    QApplication,
+    QDockWidget,
+    QLayout,
+    QMainWindow,
+    QRubberBand,
+    QScrollArea,
+    QWidget,
+)
 
 from mldcbp.layers.docks import open_dock
 from mldcbp.layers.workspace import workspace
@@ -31,6 +40,8 @@ class ViewerSignals(QObject):
     theme_changed = Signal()
     #: With the world position of a left click that is no drag, while no drawing tool is in use.
     clicked = Signal(object)
+    #: With the world positions at which a drag with Shift began and ended.
+    boxed = Signal(object, object)
 
     def __init__(self, dock: "Dock") -> None:
         super().__init__(dock)
@@ -71,12 +82,23 @@ class ViewerSignals(QObject):
         if event.button != 1 or tool != "pan_zoom" or latest is not self:
             return
         start, position, travelled = np.array(event.pos), event.position, 0.0
+        is_box = "Shift" in event.modifiers  # with which napari does not pan
+        canvas = QApplication.widgetAt(QCursor.pos()) if is_box else None
+        band = canvas and QRubberBand(QRubberBand.Shape.Rectangle, canvas)
         yield
         while event.type == "mouse_move":
             travelled = max(travelled, float(np.hypot(*(event.pos - start))))
+            if band:
+                corners = (QPoint(int(x), int(y)) for x, y in (start, event.pos))
+                band.setGeometry(QRect(*corners).normalized())
+                band.show()
             yield
+        if band:
+            band.deleteLater()
         if travelled < _STEADY_HAND:
             self.clicked.emit(position)
+        elif is_box:
+            self.boxed.emit(position, event.position)
 
 
 class Dock(QScrollArea):

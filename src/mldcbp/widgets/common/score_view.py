@@ -74,7 +74,7 @@ class ScoreView(QWidget):
             return
         self.headline.setText(f"{score.accuracy:.1%} right, balanced {score.balanced_accuracy:.1%}")
         control = f"{score.control_name.capitalize()}: {score.control_accuracy:.1%}."
-        self.details.setText(f"{control} {score.protocol}{learnt}")
+        self.details.setText(f"{score.protocol} {control}{learnt}")
         self._fill_matrix(score)
 
     def _fill_matrix(self, report: Report) -> None:

@@ -38,9 +38,13 @@ class Gallery(QListView):
     keyed = Signal(int, list)
     #: The row that got a double click or Enter.
     opened = Signal(int)
+    #: Some pictures have become ready.
+    pictured = Signal()
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_dozen: bool = False) -> None:
+        """With `is_dozen`, twelve pictures fill it, and its owner moves the selection."""
         super().__init__()
+        self._is_dozen = is_dozen
         self.rows = np.arange(0)
         self._pool = pool = ThreadPoolExecutor(1, thread_name_prefix="mldcbp-gallery")
         self.destroyed.connect(lambda: pool.shutdown(wait=False, cancel_futures=True))
@@ -57,8 +61,11 @@ class Gallery(QListView):
         self.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
         self.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
         self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
-        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
-        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        policy = Qt.ScrollBarPolicy
+        self.setVerticalScrollBarPolicy(
+            policy.ScrollBarAlwaysOff if is_dozen else policy.ScrollBarAlwaysOn
+        )
+        self.setHorizontalScrollBarPolicy(policy.ScrollBarAlwaysOff)
         self.setStyleSheet("QListView { font-size: 11px; }")
         self.doubleClicked.connect(self._open)
         self._timer = QTimer(self)
@@ -68,7 +75,7 @@ class Gallery(QListView):
     def show_rows(
         self,
         table: pd.DataFrame,
-        thumbnail: Thumbnail,
+        thumbnail: Thumbnail | None,
         colours: Mapping[str, str],
         rows: Sequence[int] | np.ndarray | None = None,
         judged: Sequence[str] | None = None,
@@ -78,7 +85,7 @@ class Gallery(QListView):
         With `judged`, which has a class or "" for each of `rows`, the gallery is blind: it shows
         those, and nothing of the table. Pictures are kept for as long as `thumbnail` is the same.
         """
-        if thumbnail != self._loader.thumbnail:
+        if thumbnail and thumbnail != self._loader.thumbnail:
             self._loader.collect(())
             self._loader = Loader(thumbnail, self._pool)
         self.rows = np.arange(len(table)) if rows is None else np.array(rows, int)
@@ -126,7 +133,7 @@ class Gallery(QListView):
         columns = "file", "plane", "label", "annotated", "predicted", "note"
         cells = {name: self._cell(place, name) for name in columns if self._judged is None}
         lines = [f"{name}: {text}" for name, text in cells.items() if text]
-        picture = self._picture(place)
+        picture = self.picture(place)
         return "\n".join([*lines, picture] if isinstance(picture, str) else lines)
 
     def keyPressEvent(self, event: Any) -> None:
@@ -134,11 +141,13 @@ class Gallery(QListView):
         if (number := _number(event)) is not None:
             if places:
                 self.keyed.emit(number, rows[places].tolist())
-            if places and self.rows is rows:
+            if places and self.rows is rows and not self._is_dozen:
                 after = self.model().index(min(places[-1] + 1, len(rows) - 1))
                 self.selectionModel().setCurrentIndex(
                     after, QItemSelectionModel.SelectionFlag.ClearAndSelect
                 )
+        elif event.key() == Qt.Key.Key_Space and self._is_dozen:
+            self.keyed.emit(0, rows[places].tolist())
         elif event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self._open(self.currentIndex())
         else:
@@ -159,8 +168,13 @@ class Gallery(QListView):
 
     def resizeEvent(self, event: Any) -> None:
         width = self.viewport().width() - 2
-        side = max(width // max(width // _LEAST_SIDE, 1), _LEAST_SIDE)
-        self.setGridSize(QSize(side, side + self.fontMetrics().height()))
+        caption = self.fontMetrics().height()
+        side = width // max(width // _LEAST_SIDE, 1)
+        if self._is_dozen:
+            height = self.viewport().height()
+            side = max(min(width // n, height * n // 12 - caption) for n in (3, 4, 6))
+        side = max(side, _LEAST_SIDE)
+        self.setGridSize(QSize(side, side + caption))
         super().resizeEvent(event)
 
     def updateGeometries(self) -> None:
@@ -176,7 +190,7 @@ class Gallery(QListView):
         value = self._table[column].iat[row] if row >= 0 and column in self._table else None
         return "" if pd.isna(value) else str(value)
 
-    def _picture(self, place: int) -> QImage | str | None:
+    def picture(self, place: int) -> QImage | str | None:
         if self.rows[place] < 0:
             return "This object is not among the results any more."
         picture = self._loader.get(int(self.rows[place]))
@@ -194,11 +208,12 @@ class Gallery(QListView):
     def _collect(self) -> None:
         if self._loader.collect(set(self.rows[self._places_in_view()].tolist())):
             self.viewport().update()
+            self.pictured.emit()
         if not self._loader.busy:
             self._timer.stop()
 
     def _draw(self, painter: QPainter, cell: QRect, place: int, selected: bool) -> None:
-        (name, mark), picture = self.caption(place), self._picture(place)
+        (name, mark), picture = self.caption(place), self.picture(place)
         ink, metrics = self.palette().text().color(), self.fontMetrics()
         if selected:  # inverted, which no class's colour can be taken for
             painter.fillRect(cell, ink)

@@ -58,13 +58,7 @@ class ResultsWidget(Dock):
         self.gallery.show_held_out(actual, predicted)
 
     def go_to(self, table: pd.DataFrame, number: int) -> None:
-        place = (
-            table.iloc[[number]]
-            .filter(["file", "plane", "label"])
-            .dropna(axis=1)
-            .to_dict("records")[0]
-        )
-        self.jobs.start("go", self.workspace.go_to.steps(**place))
+        self.jobs.start("go", self.workspace.go_to.steps(**review.place_in(table, number)))
 
     def _on_page(self) -> None:
         self.tabs.currentWidget().view.setFocus()

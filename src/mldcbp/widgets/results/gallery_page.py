@@ -17,10 +17,6 @@ def describe_keys(classes: Classes) -> str:
     return ", ".join(f"{key} {kind.name}" for key, kind in enumerate(classes.all[:9], 1))
 
 
-def colours_of(classes: Classes) -> dict[str, str]:
-    return {kind.name: kind.colour for kind in classes}
-
-
 class GalleryPage(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
@@ -60,7 +56,7 @@ class GalleryPage(QWidget):
         if same_objects and self._reviewed:
             kept, rows = self.view.rows[: self._reviewed], self._sorted_rows()
             self.view.reorder(np.concatenate([kept, rows[~np.isin(rows, kept)]]))
-            self.view.update_rows(table, colours_of(self._project.classes))
+            self.view.update_rows(table, self._project.classes.colours_by_name())
         else:
             self._arrange()
 
@@ -83,7 +79,7 @@ class GalleryPage(QWidget):
     def _arrange(self) -> None:
         self._reviewed = 0
         if self._thumbnail is not None:
-            colours = colours_of(self._project.classes)
+            colours = self._project.classes.colours_by_name()
             self.view.show_rows(self.table, self._thumbnail, colours, self._sorted_rows())
 
     def _sorted_rows(self) -> np.ndarray:
@@ -106,7 +102,7 @@ class GalleryPage(QWidget):
             name = self._project.classes.all[number - 1].name if number else None
             self._reviewed = max(self._reviewed, self.view.last_visible_place() + 1)
             self.table.loc[self.table.index[rows], "annotated"] = name or ""
-            self.view.update_rows(self.table, colours_of(self._project.classes))
+            self.view.update_rows(self.table, self._project.classes.colours_by_name())
             self._dock.jobs.start(
                 f"correct {rows}", self._dock.workspace.correct.steps(self.table.iloc[rows], name)
             )

@@ -13,7 +13,6 @@ from mldcbp.project import results
 from mldcbp.project.jobs import Steps, single
 from mldcbp.widgets.common.controls import Button, check_box, column, row
 from mldcbp.widgets.common.tables import FrameView
-from mldcbp.widgets.results.gallery_page import colours_of
 
 
 class SharesPage(QWidget):
@@ -79,7 +78,9 @@ class SharesPage(QWidget):
         ink, paper = (
             str(colour.as_hex(format="long")) for colour in (theme.text, theme.background)
         )
-        plot_summary(self.summary, colours_of(self._project.classes), self._canvas.figure, ink=ink)
+        plot_summary(
+            self.summary, self._project.classes.colours_by_name(), self._canvas.figure, ink=ink
+        )
         self._canvas.figure.set_facecolor(paper)
         self._canvas.draw()
 
@@ -96,7 +97,7 @@ class SharesPage(QWidget):
     def _save_figure(self) -> None:
         from mldcbp.io.reports.figures import plot_summary, write_figure
 
-        summary, colours = self.summary, colours_of(self._project.classes)
+        summary, colours = self.summary, self._project.classes.colours_by_name()
 
         def write(path: Path) -> Steps[object]:
             return single(

@@ -9,7 +9,7 @@ from mldcbp.evaluation.spot_check import DEFAULT_SIZE
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, column, note, row, spin_box
 from mldcbp.widgets.gallery.view import Gallery
-from mldcbp.widgets.results.gallery_page import colours_of, describe_keys
+from mldcbp.widgets.results.gallery_page import describe_keys
 
 _ABOUT = (
     "When the model is final, draw a random sample and say what each object really is. You will "
@@ -55,7 +55,7 @@ class SpotCheckPage(QWidget):
             self.view.show_rows(
                 self._table,
                 self._thumbnail,
-                colours_of(classes),
+                classes.colours_by_name(),
                 check.rows_in(self._table),
                 check.judged,
             )
@@ -96,5 +96,5 @@ class SpotCheckPage(QWidget):
         if number <= len(classes):
             name = classes.all[number - 1].name if number else None
             check = self._dock.workspace.judge(self.view.selected_places(), name)
-            self.view.update_rows(self._table, colours_of(classes), check.judged)
+            self.view.update_rows(self._table, classes.colours_by_name(), check.judged)
             self._show_outcome()

@@ -1,0 +1,1 @@
+"""The plugin asks, and the user answers."""

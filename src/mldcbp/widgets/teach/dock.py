@@ -1,0 +1,209 @@
+"""Twelve cells from the whole folder at a time, each answered with one key."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any
+
+import pandas as pd
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QImage, QPixmap
+from qtpy.QtWidgets import QLabel
+
+from mldcbp.project import results, review, teaching
+from mldcbp.project.annotations import Kind
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.accuracy_view import AccuracyView
+from mldcbp.widgets.common.controls import Button, note, row
+from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.jobs import JobBar
+from mldcbp.widgets.gallery.loading import Thumbnail
+from mldcbp.widgets.gallery.view import Gallery
+from mldcbp.widgets.teach.class_buttons import ClassButtons
+
+_PICTURE_SIDE, _LEAST_GALLERY_HEIGHT = 160, 306
+#: A picture is so many times as wide as a typical cell. All share one scale, so sizes show.
+_SURROUNDINGS = 4
+_SKIPPED = "(skipped)"
+
+
+@dataclass(eq=False)
+class _Round:
+    rows: pd.DataFrame
+    thumbnail: Thumbnail
+    #: A class, `_SKIPPED` or nothing for each row.
+    answers: list[str] = field(default_factory=list)
+
+
+class TeachWidget(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.picture = QLabel()
+        self.picture.setFixedSize(_PICTURE_SIDE, _PICTURE_SIDE)
+        self.picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.classes = ClassButtons(self._on_number)
+        self.classes.setFixedHeight(_PICTURE_SIDE)
+        self.question = note()
+        self.view = Gallery(is_dozen=True)
+        self.view.setMinimumHeight(_LEAST_GALLERY_HEIGHT)
+        self.skip_button = Button("Skip", "You cannot tell what it is (Space).", self._skip)
+        self.like_button = Button(
+            "More like this", "Show the twelve that look most like the chosen one.", self._ask_alike
+        )
+        self.back_button = Button("Back", "Show the last twelve again.", self._go_back)
+        self.next_button = Button("Next twelve", "Leave the rest of these.", self.ask)
+        self.results_button = Button(
+            "Results", "See every cell's class, and the shares.", partial(self.open_dock, "Results")
+        )
+        self.accuracy = AccuracyView(self.project)
+        #: Measures the rest of the folder while the user answers.
+        self.measuring = JobBar()
+        buttons = self.skip_button, self.like_button, self.back_button, self.next_button
+        for button in (*buttons, self.results_button):
+            button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the keys stay with the cells
+        self.fill(
+            self.question,
+            row(self.picture, self.classes),
+            self.view,
+            row(*buttons, self.results_button),
+            self.accuracy,
+            self.jobs,
+            self.measuring,
+            stretch=self.view,
+        )
+        self._rounds: list[_Round] = []
+        self._asked_of: object = None
+        self._numbers = count()
+        self.view.keyed.connect(self._on_number)
+        self.view.opened.connect(self._on_open)
+        self.view.pictured.connect(self._show_picture)
+        self.view.selectionModel().currentChanged.connect(self._show_picture)
+        self.signals.changed.connect(self._refresh)
+        self.came_to_front.connect(self.begin)
+        self._refresh()
+        self.begin()
+
+    @property
+    def shown_rows(self) -> pd.DataFrame:
+        return self._rounds[-1].rows
+
+    def begin(self) -> None:
+        """Ask, unless some cells of these images are on show already."""
+        self.view.setFocus()
+        if self._asked_of != self._subject() and not self.jobs.busy:
+            self.ask()
+
+    def ask(self) -> None:
+        self._ask(None)
+
+    def _ask(self, like: pd.DataFrame | None) -> None:
+        steps = self.workspace.suggest.steps(like=like, wait=False)
+        self.jobs.start("ask", steps, self._show_round)
+        self._refresh()
+
+    def _ask_alike(self) -> None:
+        self._ask(self.shown_rows.iloc[[self._place]])
+
+    def _subject(self) -> object:
+        entries = results.entries_in_results(self.project).values()
+        return self.project.sitting, self.project.kind, self.project.finder, list(entries)
+
+    @property
+    def _place(self) -> int:
+        return max(int(self.view.currentIndex().row()), 0)
+
+    def _show_round(self, rows: pd.DataFrame) -> str:
+        if self._asked_of != (subject := self._subject()):
+            self._rounds, self._asked_of = [], subject
+        self._rounds = self._rounds[-1:]
+        self._rounds.append(self._new_round(rows))
+        self._show()
+        if not self.measuring.busy:
+            self.measuring.start("measure", teaching.measure_folder(self.project))
+        return "" if len(rows) else "You have answered all of them."
+
+    def _new_round(self, rows: pd.DataFrame) -> _Round:
+        width = rows["area"].median() ** 0.5 if "area" in rows and len(rows) else 0
+        thumbnail = review.thumbnails(self.project, rows, _SURROUNDINGS * width)
+        return _Round(rows, thumbnail, teaching.answers(self.project, rows))
+
+    def _go_back(self) -> None:
+        self._rounds.reverse()
+        self._show()
+
+    def _show(self) -> None:
+        """This chooses the first cell that has no answer."""
+        shown = self._rounds[-1]
+        colours = self.project.objects.classes.colours_by_name()
+        self.view.show_rows(shown.rows, shown.thumbnail, colours, judged=shown.answers)
+        self.view.setFocus()
+        self._refresh()
+
+    def _show_picture(self) -> None:
+        picture = self.view.picture(self._place) if len(self.view.rows) else None
+        self.picture.clear()
+        if isinstance(picture, QImage):
+            how = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
+            self.picture.setPixmap(QPixmap.fromImage(picture.scaled(self.picture.size(), *how)))
+
+    def _refresh(self) -> None:
+        project, classes = self.project, self.project.objects.classes
+        if self._rounds and self._asked_of != self._subject():
+            self._rounds, self._asked_of = [], None
+            self.view.show_rows(pd.DataFrame(), None, {}, judged=[])
+            self.measuring.cancel()
+        shown = self._rounds[-1] if self._rounds else None
+        if shown and not self.jobs.busy:  # Undo, or another dock, may have changed the answers
+            given = zip(teaching.answers(project, shown.rows), shown.answers, strict=True)
+            shown.answers[:] = [new or _SKIPPED * (old == _SKIPPED) for new, old in given]
+            self.view.update_rows(shown.rows, classes.colours_by_name(), shown.answers)
+        has_cells = shown is not None and len(shown.rows) > 0
+        self.classes.show_classes(classes, project.example_counts())
+        self.classes.setEnabled(has_cells)
+        for button in (self.skip_button, self.like_button):
+            button.set_disabled_reason("" if has_cells else "Waiting for cells to ask about.")
+        self.back_button.set_disabled_reason("" if self._rounds[1:] else "This is the first round.")
+        self.results_button.set_disabled_reason(
+            "" if project.model else "Waiting for answers of two classes."
+        )
+        thing = "this image" if project.kind is Kind.IMAGE else "the outlined cell"
+        how = "Press its number." if len(classes) else "Press 1 to name its class."
+        self.question.setText(f"What is {thing}? {how}" if has_cells else "Press Next twelve.")
+        self.accuracy.refresh()
+        self._show_picture()
+
+    def _on_number(self, number: int, *_: object) -> None:
+        """The number after the last class makes a new one, and 0 skips."""
+        classes = self.project.objects.classes.all
+        if number == len(classes) + 1:
+            name = controls.ask_for_text(self, "The name of the new class:")
+            if name and name.strip():
+                with self.project.step():
+                    name = self.project.objects.classes.named(name).name
+                self._answer(name)
+        elif 0 <= number <= len(classes):
+            self._answer(classes[number - 1].name if number else None)
+
+    def _skip(self) -> None:
+        self._answer(None)
+
+    def _answer(self, name: str | None) -> None:
+        if not self._rounds or not (places := self.view.selected_places()):
+            return
+        shown = self._rounds[-1]
+        was_complete = all(shown.answers)
+        had_class = any(shown.answers[place] not in {"", _SKIPPED} for place in places)
+        for place in places:
+            shown.answers[place] = name or _SKIPPED
+        if name or had_class:
+            steps = self.workspace.correct.steps(shown.rows.iloc[places], name)
+            self.jobs.start(f"answer {next(self._numbers)}", steps)
+        self._show()
+        if all(shown.answers):
+            self.view.setCurrentIndex(self.view.model().index(places[-1]))
+            if not was_complete:
+                self.ask()
+
+    def _on_open(self, number: int) -> None:
+        steps = self.workspace.go_to.steps(**review.place_in(self.shown_rows, number))
+        self.jobs.start("go", steps)

@@ -1,0 +1,74 @@
+"""Teaching with the keyboard."""
+
+import pytest
+import tifffile
+from qtpy.QtCore import Qt
+from qtpy.QtTest import QTest
+from textures import cells
+
+from mldcbp.widgets.common import controls
+
+
+@pytest.fixture
+def classifier(user, dialogs):
+    (dialogs / "images").mkdir()
+    for seed in range(6):
+        image, labels, _ = cells(seed=seed)
+        tifffile.imwrite(dialogs / "images" / f"{seed}.tif", image)
+        tifffile.imwrite(dialogs / "images" / f"{seed}_mask.tif", labels)
+    widget = user.open("Classifier")
+    user.press(widget, widget.folder_button)
+    return widget
+
+
+def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeypatch):
+    user.press(classifier, classifier.teach_button)
+    teach, truth = classifier.open_dock("Teach"), cells()[2]
+    user.wait(teach)
+
+    def press(key):
+        QTest.keyClick(teach.view, key)
+
+    def answer(label):
+        names = [kind.name for kind in user.space.project.classes]
+        monkeypatch.setattr(controls, "ask_for_text", lambda *_: truth[label])
+        press(str([*names, truth[label]].index(truth[label]) + 1))
+
+    first = teach.shown_rows
+    press(Qt.Key.Key_Space)
+    press("7")  # no class has it
+    for label in first["label"][1:]:
+        answer(label)
+    user.wait(teach)
+    assert user.space.project.example_counts().total() == 11
+    assert teach.shown_rows is not first
+    assert "%" not in teach.accuracy.headline.text()
+
+    user.press(teach, teach.back_button)
+    assert [teach.view.caption(n)[0] for n in range(2)] == ["(skipped)", truth[first["label"][1]]]
+    answer(first["label"][0])
+    user.press(teach, teach.back_button)
+    for _ in range(2):
+        for label in teach.shown_rows["label"]:
+            answer(label)
+        user.wait(teach)
+    assert user.space.project.example_counts().total() == 36
+    assert f"{user.space.accuracy().value:.0%}" in teach.accuracy.headline.text()
+    assert classifier.accuracy.headline.text() == teach.accuracy.headline.text()
+    assert teach.widget().minimumSizeHint().height() <= teach.viewport().height()
+
+    kind = truth[teach.shown_rows["label"][0]]
+    user.press(teach, teach.like_button)
+    assert {truth[label] for label in teach.shown_rows["label"]} == {kind}
+    user.qtbot.waitUntil(lambda: not (teach.measuring.busy or teach.view.busy), timeout=60_000)
+    user.wait(classifier)
+
+
+def test_a_drag_with_shift_gives_a_class_to_all_in_the_box(user, classifier):
+    user.add_classes(classifier, "a")
+    centre = user.viewer.scene.camera.center
+    user.drag((2, 2), (30, 60), (62, 94), modifier=Qt.KeyboardModifier.ShiftModifier)
+    user.wait(classifier)
+    project = user.space.project
+    assert sorted(project.current.class_values(project.kind, ())) == [1, 2, 3, 7, 8, 9]
+    assert user.viewer.scene.camera.center == centre
