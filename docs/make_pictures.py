@@ -7,7 +7,6 @@ from typing import Any
 
 import imageio.v3 as iio
 import napari
-import numpy as np
 from PIL import Image
 from qtpy.QtTest import QTest
 from scipy.ndimage import find_objects
@@ -58,12 +57,17 @@ def regions() -> None:
     scene.settle()
     scene.press(scene.widget.find_button)
     scene.save("regions-found")
-    _, labels, classes = samples.make_cells(1)
+    classifier, scene.widget = scene.widget, scene.widget.open_dock("Teach")
     for name in samples.CLASSES:
         space.add_class(name)
-        space.choose_class(name)
-        for label in [n for n in classes if classes[n] == name][::3][:5]:
-            space.click(np.argwhere(labels == label).mean(axis=0))
+    for number in range(4 * 12 + 7):
+        scene.settle() if number % 12 == 0 else QTest.qWait(50)
+        row = scene.widget.shown_rows.iloc[number % 12]
+        _, labels, classes = samples.make_cells(fields[row["file"]])
+        name = classes[labels[round(row["centroid_row"]), round(row["centroid_column"])]]
+        QTest.keyClick(scene.widget.view, str(list(samples.CLASSES).index(name) + 1))
+    scene.save("regions-teach")
+    scene.widget = classifier.open_dock("Classifier")
     scene.save("regions-predicted")
     scene.widget = scene.widget.menus.open_results()
     scene.save("regions-gallery")
