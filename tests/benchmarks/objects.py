@@ -1,6 +1,6 @@
 """Segmented objects, beside two forests: python tests/benchmarks/objects.py DATA [PART ...]
 
-The parts are scores, families, sizes, invariance, confidence, clicks and stacks. DATA holds the
+The parts are scores, families, sizes, invariance, confidence and stacks. DATA holds the
 public data sets that docs/accuracy.md lists. The forests of `scores` need `pip install mahotas`.
 """
 
@@ -20,7 +20,6 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import mldcbp
 from mldcbp import TextureClassifier
-from mldcbp.classifier.objects.asking import most_uncertain_first
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 from mldcbp.evaluation.scoring import cross_validate
@@ -216,40 +215,6 @@ def confidence():
             print(f"| {name}, {size} | " + " | ".join(f"{100 * s:.1f}" for s in shares) + " |")
 
 
-def clicks(repeats=12, pool_size=300):
-    """From two examples per class, 30 more out of a pool whose classes are unequal in size."""
-
-    def choose(pool, chosen, random, how):
-        if how == "random":
-            return random.permutation(len(pool))
-        train = pool.take(np.array(chosen))
-        found = predict(train, pool)[1]
-        if how == "least confident":
-            return np.argsort(found.confidence)
-        counts = np.unique(train.classes, return_counts=True)[1]
-        return most_uncertain_first(found.probabilities, counts)
-
-    for name in SETS:
-        examples, test_rows, results = measured(name), trials(name)[1]["test"], {}
-        test, others = examples.take(test_rows), np.setdiff1d(range(len(examples)), test_rows)
-        names, targets = np.unique(examples.classes[others], return_inverse=True)
-        for seed in range(100, 100 + repeats):
-            random = np.random.default_rng(seed)
-            odds = random.permutation(np.geomspace(1, 4, len(names)))[targets]
-            pool = examples.take(random.choice(others, pool_size, False, odds / odds.sum()))
-            first = np.concatenate([np.flatnonzero(pool.classes == n)[:2] for n in names]).tolist()
-            for how in ("random", "least confident", "next uncertain"):
-                chosen = list(first)
-                for _ in range(30):
-                    order = choose(pool, chosen, random, how)
-                    chosen.append(order[~np.isin(order, chosen)][0])
-                classes = predict(pool.take(np.array(chosen)), test)[0]
-                results.setdefault(how, []).append(balanced_accuracy_score(test.classes, classes))
-        table = 100 * pd.DataFrame(results)
-        wins = (table["next uncertain"] > table["random"]).sum()
-        print(f"| {name} | {table.mean().round(1).to_dict()} | beats random in {wins}/{repeats} |")
-
-
 def stacks():
     def load(name):
         image = mldcbp.read_image(DATA / "stacks" / name / "images" / f"{name}.ome.tif").image
@@ -278,6 +243,6 @@ def stacks():
 
 
 if __name__ == "__main__":
-    parts = "scores", "families", "sizes", "invariance", "confidence", "clicks", "stacks"
+    parts = "scores", "families", "sizes", "invariance", "confidence", "stacks"
     for part in sys.argv[2:] or parts:
         globals()[part]()

@@ -283,7 +283,7 @@ def test_output_survives_a_windows_code_page():
         ("train nowhere -o cells.mldcbp", "with --overwrite"),
         ("train cells -o nowhere/new.mldcbp", "Create it first"),
         ("train cells -o labels --overwrite", "is a folder"),
-        ("train cells -o new --channels red", "Give numbers with commas"),
+        ("train cells -o new --channels red", "Choose from channel 1"),
         ("train cells -o new --preset best", "Choose from"),
         ("train cells -o new --preset paper --orientation", "--preset default"),
         ("train cells -o new --sample 5", "from 1 to 4"),

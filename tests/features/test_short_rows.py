@@ -20,7 +20,7 @@ def test_an_object_takes_under_two_kilobytes(channels, colour):
     picture = as_image(np.dstack([image + n for n in range(channels)]), channel_axis=-1)
     annotated = AnnotatedImage.of(picture, labels, {(None, n): c for n, c in classes.items()})
     examples = TextureClassifier(colour=bool(colour)).measure([annotated])
-    assert sum(values[0].nbytes for values in examples.features) < 1900
+    assert sum(values[0].nbytes for values in examples.features) < 2000
 
 
 def test_the_axes_hold_most_of_how_other_textures_differ():

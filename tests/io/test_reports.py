@@ -11,6 +11,7 @@ from sklearn.metrics import precision_recall_fscore_support
 import mldcbp
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, as_image
+from mldcbp.core.look import Look
 from mldcbp.evaluation.scoring import cross_validate
 from mldcbp.io.reports import methods
 from mldcbp.io.reports.classification import write_report
@@ -81,7 +82,7 @@ def test_the_methods_are_those_of_the_saved_model(trained, tmp_path):
 def test_the_overlay_outlines_each_object_in_its_class(trained):
     annotated, labels = trained[2], trained[2].regions.source
     table = pd.DataFrame({"plane": 0, "label": [9, 4, 7], "class": ["a", "b", None]})
-    overlay = Overlay.of_objects(annotated, table)
+    overlay = Overlay.of_objects(annotated, table, Look())
     found = {name: set(labels[overlay.values == value]) for value, name in overlay.names.items()}
     assert found == {"a": {9}, "b": {4}}
     coarse = Overlay.of_map(

@@ -137,7 +137,9 @@ def test_a_model_from_elsewhere_is_tested_and_left_alone(space, truth):
 def test_the_interval_holds_the_accuracy_of_a_model_that_is_still_learning(rate):
     random, shares = np.random.default_rng(0), np.repeat([0.25, 0.5, 0.75], [5, 6, 6])
     then = 1 - (1 - rate) / shares**0.3
-    found = [Forecasts(random.random(17) < then, shares).accuracy() for _ in range(300)]
+    found = [
+        Forecasts(random.random(17) < then, np.ones(17), shares).accuracy() for _ in range(300)
+    ]
     assert np.mean([low <= rate <= high for _, low, high in found]) > 0.92
 
 

@@ -47,7 +47,14 @@ def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeyp
     user.press(teach, teach.back_button)
     assert [teach.view.caption(n)[0] for n in range(2)] == ["(skipped)", truth[first["label"][1]]]
     answer(first["label"][0])
-    user.press(teach, teach.back_button)
+    user.press(teach, teach.next_button)
+    answer(teach.shown_rows["label"][0])
+    for _ in range(2):  # at once, while that answer is still being taken in
+        QTest.keyClick(teach.view, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
+    user.wait(teach)
+    assert teach.shown_rows is first
+    assert user.space.project.example_counts().total() == 11
+    answer(first["label"][0])
     for _ in range(2):
         for label in teach.shown_rows["label"]:
             answer(label)

@@ -13,7 +13,7 @@ from mldcbp.descriptors import Descriptor
 @dataclass(frozen=True)
 class CountCodes(TableAnalysis):
     descriptor: Descriptor
-    channels: Sequence[int] | None
+    channels: Sequence[int | str] | None
     by_region: bool
     by_plane: bool
 
@@ -27,5 +27,7 @@ class CountCodes(TableAnalysis):
 
     def __call__(self, job: ImageJob) -> Columns:
         annotated = job.load()
-        picked = replace(annotated, image=annotated.image.pick_channels(self.channels))
+        image = annotated.image
+        numbers = None if self.channels is None else image.find_channels(self.channels)
+        picked = replace(annotated, image=image.pick_channels(numbers))
         return histogram_rows(picked, self.descriptor, job.progress)

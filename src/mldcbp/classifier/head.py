@@ -39,6 +39,15 @@ class Prediction(NamedTuple):
     #: (samples, classes)
     probabilities: np.ndarray
     unfamiliar: np.ndarray
+    #: Whether a level that the model relies on is far from those of the examples.
+    off_range: np.ndarray
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray) -> "Prediction":
+        """With no sample marked."""
+        return cls(
+            probabilities.argmax(axis=1), probabilities, *np.zeros((2, len(probabilities)), bool)
+        )
 
     @property
     def confidence(self) -> np.ndarray:
@@ -181,7 +190,10 @@ class Head:
         measured: Any = np.any([has_features(values) for values in features], axis=0)
         shares = probabilities(decisions) * measured[:, None]
         winners = vote(decisions) if self.votes else shares.argmax(axis=1)
-        return Prediction(winners, shares, measured & (gaps > self.novelty_threshold))
+        unfamiliar = measured & (gaps > self.novelty_threshold)
+        blocks = zip(self.blocks, features, strict=True)
+        off_range = [block.embedding.is_off_range(v) & has_features(v) for block, v in blocks]
+        return Prediction(winners, shares, unfamiliar, np.any(off_range, axis=0))
 
 
 def _fit_metric(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.image import Image, PixelSize, check_size, is_lazy
+from mldcbp.core.image import Image, PixelSize, channel_labels, check_size, is_lazy
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.resampling import resample_image
 from mldcbp.features.family import FeatureFamily
@@ -33,7 +33,7 @@ class InputSpec:
 
     @property
     def margin(self) -> int:
-        return max(family.margin for family in self.families)
+        return max(family.full_margin for family in self.families)
 
     @property
     def used_channels(self) -> list[str]:
@@ -41,6 +41,12 @@ class InputSpec:
         numbers = self.picked or range(self.channels)
         names = [self.channel_names[n] for n in numbers] if self.channel_names else []
         return names if len(set(names)) == len(numbers) else list(map(str, numbers))
+
+    @property
+    def channel_labels(self) -> list[str]:
+        """What people call the channels that are used."""
+        labels = channel_labels(self.channel_names, self.channels)
+        return [labels[n] for n in self.picked or range(self.channels)]
 
     def prepare(self, annotated: AnnotatedImage) -> AnnotatedImage:
         """An image and its regions as they are measured. The labels stay the same."""

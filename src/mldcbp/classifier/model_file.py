@@ -15,6 +15,7 @@ from mldcbp.classifier.svm import PairwiseSVM
 from mldcbp.core.archive import Damaged, read_archive, write_archive
 from mldcbp.core.atomic import PathLike
 from mldcbp.descriptors import Descriptor, get_descriptor
+from mldcbp.features.cytoplasm import check_width
 from mldcbp.features.family import REGISTRY
 from mldcbp.segmentation.finder import ObjectFinder
 
@@ -131,6 +132,8 @@ def _fields(instance: Any) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, Descriptor):
         return {"name": value.name, "parameters": parameters_to_json(asdict(value))}
+    if isinstance(value, list | tuple):  # channels may be names and numbers
+        return list(map(_plain, value))
     return np.asarray(value).tolist()
 
 
@@ -149,8 +152,11 @@ def _check(model: Any) -> None:
                 raise Damaged(f"its {name} are not {shape} numbers")
 
     for family, block in zip(spec.families, head.blocks, strict=True):
-        if not 1 <= family.channels == len(spec.picked or range(spec.channels)) <= 1024:
+        used = len(spec.picked or range(spec.channels))
+        is_one = family.channels == 1 and family.channel in range(used)
+        if not (1 <= used <= 1024 and (family.channels == used or is_one)):
             raise Damaged("its channels do not add up")
+        check_width(family.cytoplasm)
         expect(block.embedding, block.embedding.shapes(family))
         width = block.embedding.transform(np.ones((1, family.row_width), np.float32)).shape[1]
         directions = width, block.metric.directions.shape[-1]

@@ -20,7 +20,7 @@ from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.maps.mapper import Mapper, find_classes
 from mldcbp.classifier.maps.strokes import at_working_resolution, fit_pixel_head, windows_to_keep
 from mldcbp.classifier.objects import tables
-from mldcbp.classifier.presets import families_for, fit_head
+from mldcbp.classifier.presets import families_for, fit_head, weighed
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.colours import default_colour
@@ -29,6 +29,7 @@ from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.schema import join, named
 from mldcbp.descriptors import Descriptor
+from mldcbp.features.families.levels import LevelEmbedding
 from mldcbp.features.families.texture import Texture
 from mldcbp.features.family import FeatureFamily
 from mldcbp.features.measuring import Features, measure_image
@@ -53,12 +54,18 @@ class TextureClassifier:
         and "intensity". By default, all. Whole images have texture alone.
     channel_axis : int, optional
         The axis of an array that holds its channels. Files and layers know their own.
-    channels : sequence of int, optional
-        The channels to use, counted from 0.
+    channels : sequence of str or int, optional
+        The channels to use: their names, or their numbers counted from 0.
+    cytoplasm : int, optional
+        Take each object for a nucleus, and also measure its cell as far as so many pixels
+        beyond it, or halfway to the next. Cells that have both outlines use those, unless it is 0.
     scales : sequence of 1, 2, 4, 8, 16, 32
         The steps in pixels at which "default" samples the pattern.
-    orientation, brightness : bool
-        Let "default" tell textures apart by their direction, or by their absolute brightness.
+    orientation : bool
+        Let "default" tell textures apart by their direction.
+    brightness : bool, optional
+        Whether absolute brightness counts. If not given, it counts for the objects of images that
+        are not RGB, when the examples show that it decides.
     colour : bool, optional
         Let "default" compare channels with each other. If not given, it does so for RGB only,
         because separately exposed channels have no fixed balance.
@@ -83,6 +90,10 @@ class TextureClassifier:
         The colour of each class, as #rrggbb.
     feature_weights_ : dict
         The share of each family in the fitted model. One that it could not use is left out.
+    channel_weights_ : dict
+        The share of each channel, by name, where they are weighed one by one.
+    level_channels_ : list of str
+        The channels on whose absolute level it relies. If there are none, exposure does not matter.
     gamma_ : float
     job_ : str
         What it was trained for: "images", "regions" or "maps". Empty if its file does not say.
@@ -104,10 +115,11 @@ class TextureClassifier:
     _: KW_ONLY
     features: Sequence[str] | None = None
     channel_axis: int | None = None
-    channels: Sequence[int] | None = None
+    channels: Sequence[int | str] | None = None
+    cytoplasm: int | None = None
     scales: Sequence[int] = Texture.scales
     orientation: bool = False
-    brightness: bool = False
+    brightness: bool | None = None
     colour: bool | None = None
     descriptor: str | Descriptor | None = None
     gamma: str | None = None
@@ -236,11 +248,12 @@ class TextureClassifier:
         check_classes(examples.classes)
         examples = examples.measurable().without_empty_families()
         classes, targets = np.unique(examples.classes, return_inverse=True)
+        examples, weights = weighed(examples, targets)
         self.pixel_head_, self.background_ = fit_pixel_head(examples, targets), []
         self.min_area_ = 0.0
         few = windows_to_keep(examples) if self.pixel_head_ else slice(None)
         features = [values[few] for values in examples.features]
-        self.head_ = fit_head(self, examples.spec.families, features, targets[few], examples.places)
+        self.head_ = fit_head(self, examples.spec.families, features, targets[few], weights)
         self.classes_: np.ndarray = classes
         self.input_spec_ = examples.spec
         self.job_, self.window_ = examples.job, examples.window
@@ -262,9 +275,10 @@ class TextureClassifier:
     def input_spec_for(self, annotated: AnnotatedImage, window: int | None = None) -> InputSpec:
         """What this classifier would measure in images like this one."""
         image = annotated.image
-        picked = None if self.channels is None else tuple(map(int, self.channels))
+        picked = None if self.channels is None else image.find_channels(self.channels)
         by_region = window is None and annotated.regions.source is not None
-        families = families_for(self, image.pick_channels(picked), by_region, window)
+        regions = annotated.regions if by_region else None
+        families = families_for(self, image.pick_channels(picked), regions, window, rgb=image.rgb)
         spec = InputSpec(tuple(families), image.channels, picked, None, image.channel_names)
         if window is not None:
             by_pixel = self.preset == "default" and not (self.gamma or self.reduction)
@@ -282,6 +296,27 @@ class TextureClassifier:
         weights = pd.Series([block.weight for block in self.head_.blocks])
         by_name = weights.groupby([f.name for f in self.input_spec_.families], sort=False).sum()
         return dict((by_name / by_name.sum()).items())
+
+    @property
+    def channel_weights_(self) -> dict[str, float]:
+        names = self.input_spec_.channel_labels
+        weights = np.zeros(len(names))
+        for family, block in zip(self.input_spec_.families, self.head_.blocks, strict=True):
+            if isinstance(block.embedding, LevelEmbedding):
+                weights += block.weight * block.embedding.shares
+            elif family.channel is not None:
+                weights[family.channel] += block.weight
+        order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+        return {names[n]: float(weights[n] / weights.sum()) for n in order if len(names) > 1}
+
+    @property
+    def level_channels_(self) -> list[str]:
+        names, embeddings = (
+            self.input_spec_.channel_labels,
+            (b.embedding for b in self.head_.blocks),
+        )
+        relied_on = {n for e in embeddings if isinstance(e, LevelEmbedding) for n in e.relied_on}
+        return [names[n] for n in sorted(relied_on)] or names * bool(self.brightness)
 
     def predict(
         self, images: Sequence[Any], *, pixel_size: Size = None, progress: Progress | None = None
@@ -364,7 +399,7 @@ class TextureClassifier:
     def predict_examples(self, examples: Examples) -> Prediction:
         if self.pixel_head_ and examples.pixels is not None:
             shares = self.pixel_head_.predict(examples.pixels)
-            return Prediction(shares.argmax(axis=1), shares, np.zeros(len(shares), bool))
+            return Prediction.of(shares)
         return self.predict_features(examples.spec.families, examples.features)
 
     def predict_features(self, families: Sequence[FeatureFamily], features: Features) -> Prediction:

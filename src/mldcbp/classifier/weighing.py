@@ -1,11 +1,14 @@
 """How much each block of features counts in telling each two classes apart."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from mldcbp.classifier.gamma import distances_between
+from mldcbp.classifier.level_evidence import level_evidence
+from mldcbp.features.families.levels import Levels
 from mldcbp.features.family import FeatureFamily, has_features
 
 # A block that describes the object itself has this much evidence before it has shown any.
@@ -23,6 +26,17 @@ _PRIOR_PAIRS = 0.3
 _HALVING_MIXTURE = 0.12
 # More examples of a class would hardly change the weights.
 _MOST_PER_CLASS = 100
+# Where each class has its own images, levels lose their weight as other blocks separate so well.
+_ENOUGH_WITHOUT_LEVELS = 0.5, 0.75
+# A channel or zone counts by its separation against the best one's, to this power. The constant is
+# added to both, since smaller separations are noise.
+_VIEW_POWER, _LEAST_VIEW_SEPARATION = 5, 0.05
+# Its separation is the mean of its best two blocks.
+_BLOCKS_OF_A_VIEW = 2
+# Luck moves a separation by about this, times the sum of 1 / examples over the two classes.
+_LUCK = 0.6
+# A block with no larger share in any decision is dropped, and so are any beyond so many.
+_IDLE_SHARE, _MOST_BLOCKS = 0.01, 24
 
 
 class Places(NamedTuple):
@@ -48,28 +62,72 @@ def pair_weights(
     in_one_image = places.images[rows, None] == places.images[rows]
     gaps = distances_between(places.centres[rows], places.centres[rows])
     nearness = in_one_image * np.exp(-gaps / (2 * _NEIGHBOURHOOD**2))
-    separation = np.array(
-        [
-            _separation(family, values[rows], members, 1 - nearness * family.describes_ground)
-            for family, values in zip(families, features, strict=True)
-        ]
-    )
+    evidence = [
+        level_evidence(family, values, targets)
+        if isinstance(family, Levels)
+        else (1, _separation(family, values[rows], members, 1 - nearness * family.describes_ground))
+        for family, values in zip(families, features, strict=True)
+    ]
+    counts, separation = (np.array(part, float) for part in zip(*evidence, strict=True))
     is_ground = np.array([family.describes_ground for family in families])
-    looks_outside = np.array([family.looks_outside for family in families])
+    is_level = np.array([isinstance(family, Levels) for family in families])
+    is_forced = np.array([isinstance(family, Levels) and family.forced for family in families])
+    # The cytoplasm is the cell's own, although its patterns reach a little further.
+    looks_outside = np.array([f.looks_outside and not f.cytoplasm for f in families])
 
     trust = _trust(in_one_image, members, separation[is_ground].max(axis=0, initial=0))
-    separation[looks_outside] *= trust
+    factors = np.where(looks_outside[:, None, None], trust, 1.0)
+    # Between images, a level may differ by exposure. It then counts only if little else tells.
+    own = separation[~looks_outside & ~is_level].max(axis=0, initial=0)
+    in_doubt = np.interp(own, _ENOUGH_WITHOUT_LEVELS, [1, 0])
+    is_believed = np.maximum(np.interp(trust, [0.5, 0.9], [0, 1]), in_doubt)
+    factors[is_level & ~is_forced] = counts[is_level & ~is_forced, None, None] * is_believed
+    separation *= factors
+    # In a control well, a dim cell is as bright against its neighbours as a bright one elsewhere.
+    is_relative = np.array([family.is_relative for family in families])
+    factors[is_relative] *= 1 - separation[is_level & ~is_forced].max(axis=0, initial=0)
+
     # The root evens out middling evidence, which is noisy. A clean separation outweighs the rest.
     weights = np.sqrt(separation / (1 - separation**2)) + _LEAST_EVIDENCE
     weights[is_ground] = np.minimum(separation[is_ground] / _GROUND_SEPARATION, 1)
     weights[is_ground] *= 1 - _ONE_IMAGE_DISCOUNT * _within(in_one_image, members)
     # The ground is needed only as far as the objects themselves leave doubt.
     weights[is_ground] *= 1 - separation[~is_ground].max(axis=0, initial=0) ** 2
-    weights[looks_outside] *= trust
-    weights += 1e-4  # so that the blocks that are left share the decision if all are in doubt
+    weights *= factors * _view_shares(families, separation, members.sum(axis=0))
+    weights[~is_level] += 1e-4  # so that the other blocks share the decision if all are in doubt
     for block, family, shares in zip(weights, families, coverage, strict=True):
         block *= family.prior_weight * np.outer(shares, shares)
-    return np.asarray(weights)
+    return _without_idle_blocks(families, weights * (1 - np.eye(len(trust))))
+
+
+def _view_shares(
+    families: Sequence[FeatureFamily], separation: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """For each block, from 0 to 1: how its channel and zone compare with the best ones."""
+    views = [(isinstance(family, Levels), family.zone, family.channel) for family in families]
+    numbers = np.array([views.index(view) for view in views])
+    best = {n: np.sort(separation[numbers == n], axis=0)[-_BLOCKS_OF_A_VIEW:] for n in set(numbers)}
+    of_view = np.array([best[number].mean(axis=0) for number in numbers])
+    # Among many channels one separates two classes by luck, but not the others as well. So each
+    # pair's figure moves towards the mean of all pairs, as far as luck could explain.
+    overall = of_view.sum(axis=(1, 2), keepdims=True) / (len(sizes) * (len(sizes) - 1))
+    luck = _LUCK * (1 / sizes[:, None] + 1 / sizes)
+    steadied = overall.clip(of_view - luck, of_view + luck) + _LEAST_VIEW_SEPARATION
+    return np.asarray((steadied / steadied.max(axis=0)) ** _VIEW_POWER)
+
+
+def _without_idle_blocks(families: Sequence[FeatureFamily], weights: np.ndarray) -> np.ndarray:
+    """Give no weight to channels that have next to none, so that they need not be measured.
+
+    Each kind of block keeps its best channel, for objects that the others cannot measure.
+    """
+    peaks = (weights / np.maximum(weights.sum(axis=0), 1e-30)).max(axis=(1, 2))
+    kinds = [(type(family), family.zone) for family in families]
+    is_kept = np.zeros(len(families), bool)
+    for place, block in enumerate(np.argsort(-peaks, kind="stable").tolist()):
+        is_first = kinds[block] not in compress(kinds, is_kept)
+        is_kept[block] = is_first or (peaks[block] > _IDLE_SHARE and place < _MOST_BLOCKS)
+    return np.asarray(weights * is_kept[:, None, None])
 
 
 def _sample(targets: np.ndarray) -> np.ndarray:

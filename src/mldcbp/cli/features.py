@@ -35,7 +35,7 @@ def features(
 
     analysis = CountCodes(
         get_descriptor(descriptor),
-        options.whole_numbers(channels, "--channels"),
+        options.channel_list(channels),
         by_region=regions is not None,
         by_plane=by_plane,
     )

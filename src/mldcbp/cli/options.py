@@ -48,7 +48,7 @@ Sample = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, metavar="N", help="For samples and splits.")]
 Channels = Annotated[
-    str | None, Option(metavar="LIST", help="The channels to use, counted from 0, as in 0,2.")
+    str | None, Option(metavar="LIST", help="The channels to use: names, or numbers from 0.")
 ]
 Background = Annotated[
     list[str] | None,
@@ -144,6 +144,9 @@ class Classifier:
         str | None, Option(metavar="RULE", help="A rule for the SVM's γ in place of the preset's.")
     ] = None
     channels: Channels = None
+    cytoplasm: Annotated[
+        int | None, Option(metavar="PIXELS", help="Also measure so far beyond each nucleus.")
+    ] = None
     scales: Annotated[
         str | None, Option(metavar="LIST", help="The pattern's steps, out of 1,2,4,8,16,32.")
     ] = None
@@ -151,8 +154,12 @@ class Classifier:
         bool, Option("--orientation", help="Tell textures apart by their direction too.")
     ] = False
     brightness: Annotated[
-        bool, Option("--brightness", help="Tell textures apart by their brightness too.")
-    ] = False
+        bool | None,
+        Option(
+            "--brightness/--no-brightness",
+            help="Whether absolute brightness counts. By default, if it decides and is not RGB.",
+        ),
+    ] = None
     colour: Annotated[
         bool | None,
         Option("--colour/--no-colour", help="Compare channels with each other. On for RGB."),
@@ -164,10 +171,9 @@ class Classifier:
         chosen = asdict(self) | {
             "preset": self.preset or ("paper" if self.descriptor else "default"),
             "features": words(self.features),
-            "channels": whole_numbers(self.channels, "--channels"),
+            "channels": channel_list(self.channels),
             "scales": whole_numbers(self.scales, "--scales"),
             "orientation": self.orientation or None,
-            "brightness": self.brightness or None,
         }
         return {name: value for name, value in chosen.items() if value is not None}
 
@@ -179,6 +185,12 @@ class Classifier:
 
 def words(text: str | None) -> list[str] | None:
     return None if text is None else [word.strip() for word in text.split(",")]
+
+
+def channel_list(text: str | None) -> tuple[int | str, ...] | None:
+    return (
+        None if text is None else tuple(int(w) if w.isdecimal() else w for w in words(text) or ())
+    )
 
 
 def whole_numbers(text: str | None, option: str) -> tuple[int, ...] | None:

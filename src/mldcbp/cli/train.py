@@ -57,6 +57,7 @@ def train(
 
     from mldcbp.classifier.maps.mapper import find_classes
     from mldcbp.datasets.training import fit_and_score, measure_scribbles
+    from mldcbp.evaluation.profiles import describe_levels
     from mldcbp.features.windows import DEFAULT_WINDOW
 
     model, values = classifier.build(), None
@@ -81,6 +82,7 @@ def train(
     model.save(output, overwrite=running.overwrite)
     report, notes = (None, (*notes, score)) if isinstance(score, str) else (score, notes)
 
+    notes = (*notes, *filter(None, [describe_levels(model)]))
     counts = count_classes(examples.classes)
     if running.as_json:
         scores = report and report.to_dict()

@@ -1,7 +1,7 @@
 """An array together with what its axes mean."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -90,6 +90,24 @@ class Image:
         levels = tuple(level[index] for level in self.coarser_levels)
         return replace(self, data=self.data[index], plane_axes="", coarser_levels=levels)
 
+    @property
+    def channel_labels(self) -> list[str]:
+        return channel_labels(self.channel_names, self.channels, rgb=self.rgb)
+
+    def find_channels(self, channels: Iterable[int | str] | str) -> tuple[int, ...]:
+        """The numbers of channels that are given by number or, in any letter case, by name."""
+        labels = self.channel_labels
+        folded = [label.casefold() for label in labels]
+        found = []
+        for channel in [channels] if isinstance(channels, str) else channels:
+            name = channel.strip().casefold() if isinstance(channel, str) else None
+            if name is not None and name not in folded and not name.isdecimal():
+                raise ValueError(
+                    f"There is no channel {channel!r}. Choose from {', '.join(labels)}."
+                )
+            found.append(folded.index(name) if name in folded else int(channel))
+        return tuple(dict.fromkeys(found))
+
     def pick_channels(self, channels: Sequence[int] | None) -> "Image":
         """Only the given channels, counted from 0; all of them for None."""
         if channels is None or list(channels) == list(range(self.channels)):
@@ -104,6 +122,15 @@ class Image:
         exposure = tuple(self.exposure[n] for n in channels) if self.exposure else ()
         picked = replace(self, data=data, coarser_levels=tuple(levels), rgb=False)
         return replace(picked, channel_names=names, exposure=exposure)
+
+
+def channel_labels(names: Sequence[str], count: int, *, rgb: bool = False) -> list[str]:
+    """A name for each channel that no other has. Unnamed ones count from 1, as people do."""
+    names = names or (("red", "green", "blue") if rgb else [""] * count)
+    return [
+        name if name and names.count(name) == 1 else f"{name} channel {number}".strip()
+        for number, name in enumerate(names, 1)
+    ]
 
 
 class ImageSequence(Sequence[Any]):

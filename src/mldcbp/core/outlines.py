@@ -1,8 +1,8 @@
 """Drawn regions, and the pixels that they cover."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -30,6 +30,8 @@ class Outline:
         Its index on each axis of a stack, or None for every index. Empty for every plane.
     name, class_name : str
         What it is called, and the class that it was given where it was drawn.
+    nucleus : sequence of (vertices, 2) arrays
+        For a cell, the rings of its nucleus, if that was drawn too.
 
     Examples
     --------
@@ -42,6 +44,16 @@ class Outline:
     plane: tuple[int | None, ...] = ()
     name: str = ""
     class_name: str = ""
+    nucleus: Sequence[np.ndarray] = ()
+
+    @cached_property
+    def nucleus_outline(self) -> "Outline":
+        return Outline(self.nucleus, self.plane, self.name)
+
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Outline":
+        """With other vertices for each ring."""
+        rings, nucleus = (list(map(move, rings)) for rings in (self.rings, self.nucleus))
+        return replace(self, rings=rings, nucleus=nucleus)
 
     def lies_on(self, plane_index: PlaneIndex) -> bool:
         """Whether the region is on this plane of a stack."""

@@ -70,9 +70,12 @@ def run_jobs(
 
 
 def _active_client() -> Any:
-    distributed = sys.modules.get("distributed")
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import default_client  # waits, if another thread is still importing it
+
     try:
-        return distributed and distributed.default_client()
+        return default_client()
     except ValueError:
         return None
 

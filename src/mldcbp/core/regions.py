@@ -29,6 +29,8 @@ class Regions:
     spanned_axes: tuple[int, ...] = ()
     #: The leading axis along which a label is a track, which gets one class.
     track_axis: int | None = None
+    #: For labels that were cut from drawn cells, which pixels lie in their nuclei.
+    in_nucleus: np.ndarray | None = None
     _sections: dict[PlaneIndex, Sections] = field(default_factory=dict, init=False, repr=False)
     _objects: dict[Frame, Extents] = field(default_factory=dict, init=False, repr=False)
 
@@ -52,6 +54,13 @@ class Regions:
     def are_drawn(self) -> bool:
         return isinstance(self.source, list | tuple)
 
+    @property
+    def have_nuclei(self) -> bool:
+        """Whether some are cells whose nuclei are drawn too."""
+        if self.are_drawn:
+            return any(len(outline.nucleus) for outline in self.source)
+        return self.in_nucleus is not None
+
     def frames(self) -> list[Frame]:
         firsts = (1 if n in self.spanned_axes else side for n, side in enumerate(self.shape[:-2]))
         return [self.frame_of(index) for index in np.ndindex(*firsts)]
@@ -71,7 +80,8 @@ class Regions:
                 here = {n: o for n, o in enumerate(self.source, 1) if o.lies_on(index)}
                 found = OutlineSections(here, self.shape[-2:])
             else:
-                found = LabelSections(self.source[index], progress)
+                in_nucleus = None if self.in_nucleus is None else self.in_nucleus[index]
+                found = LabelSections(self.source[index], progress, in_nucleus)
             self._sections[index] = found
         return self._sections[index]
 
@@ -95,10 +105,13 @@ class Regions:
             return self
         source, zoom = self.source, np.divide(shape, self.shape[-2:])
         if self.are_drawn:
-            source = [replace(o, rings=[(r + 0.5) * zoom - 0.5 for r in o.rings]) for o in source]
+            source = [outline.moved(lambda ring: (ring + 0.5) * zoom - 0.5) for outline in source]
         elif source is not None:
             source = resample_labels(source, (height, width))
-        return replace(self, source=source, shape=(*self.shape[:-2], height, width))
+        nuclei = self.in_nucleus
+        nuclei = None if nuclei is None else resample_labels(nuclei, (height, width))
+        new_shape = (*self.shape[:-2], height, width)
+        return replace(self, source=source, shape=new_shape, in_nucleus=nuclei)
 
 
 def is_outlines(regions: Any) -> bool:

@@ -30,6 +30,10 @@ class Sections(ABC):
     def tiles(self, rows: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
         """The tiles that some rows reach into, each with those that do."""
 
+    def nuclei(self, box: Box) -> np.ndarray | None:
+        """Which pixels of a box lie in the nuclei that are drawn inside cells. None if none are."""
+        return None
+
     def apart(self, rows: np.ndarray) -> list[np.ndarray]:
         """The rows in sets whose members do not overlap."""
         return [rows]
@@ -68,8 +72,11 @@ class Sections(ABC):
 class LabelSections(Sections):
     """The objects of a label image, found in one pass however many there are."""
 
-    def __init__(self, labels: Any, progress: Progress | None = None) -> None:
+    def __init__(
+        self, labels: Any, progress: Progress | None = None, in_nucleus: np.ndarray | None = None
+    ) -> None:
         self.labels, self.shape = labels, labels.shape
+        self._in_nucleus = in_nucleus
         self._boxes = [tile.box for tile in cut(labels.shape, 0)]
         jobs = ((labels[box], box) for box in self._boxes)
         total = len(self._boxes)
@@ -79,6 +86,9 @@ class LabelSections(Sections):
 
     def raster(self, box: Box, on_top: np.ndarray) -> Any:
         return self.labels[box]
+
+    def nuclei(self, box: Box) -> np.ndarray | None:
+        return None if self._in_nucleus is None else self._in_nucleus[box]
 
     def tiles(self, rows: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
         wanted = np.zeros(len(self.extents["label"]), bool)
@@ -113,6 +123,14 @@ class OutlineSections(Sections):
             shared, inner = intersect(self.box(row), box)
             labels[inner][self.outlines[row].mask(shared)] = self.extents["label"][row]
         return labels
+
+    def nuclei(self, box: Box) -> np.ndarray | None:
+        rows = [row for row in self.near(box).tolist() if len(self.outlines[row].nucleus)]
+        found = np.zeros([span.stop - span.start for span in box], bool)
+        for row in rows:
+            shared, inner = intersect(self.box(row), box)
+            found[inner] |= self.outlines[row].nucleus_outline.mask(shared)
+        return found if rows else None
 
     def mask(self, row: int, box: Box) -> Any:
         return self.outlines[row].mask(box)

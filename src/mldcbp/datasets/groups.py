@@ -2,6 +2,7 @@
 
 import re
 
+from mldcbp.datasets import channel_files
 from mldcbp.datasets.names import composed, drop_generic_folders, stem_of
 from mldcbp.datasets.source import ImageSource
 
@@ -48,4 +49,6 @@ def folder_group(image: ImageSource) -> str:
         folders.remove(name)
     if (well := _FIELD_OF_WELL.fullmatch(image.series)) and image.path.is_dir():
         folders += [stem_of(file), well[1]]
+    if image.paths[1:] and (named := channel_files.parse(image.path)):
+        folders += [named.well] * (named.well not in folders)
     return "/".join(folders)

@@ -15,7 +15,7 @@ from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
 from mldcbp.datasets.archives import ARCHIVE_SUFFIXES, UnpackedArchive
 from mldcbp.datasets.classes import with_class_folders, with_table
-from mldcbp.datasets.groups import group_of
+from mldcbp.datasets.groups import folder_group, group_of
 from mldcbp.datasets.names import composed, folded, stem_of, with_series
 from mldcbp.datasets.reading import Reading
 from mldcbp.datasets.roles import NO_IMAGE
@@ -58,7 +58,10 @@ class Listing:
         for image in self.images:
             given = ", ".join(sorted({*image.classes.values()})) or image.class_folder
             regions = self._shown(image.regions) if isinstance(image.regions, Path) else ""
-            rows.append((image.name, "image", given, image.group, regions, image.problem or ""))
+            joined = f"joined from {len(image.paths)} files" * (len(image.paths) > 1)
+            rows.append((image.name, "image", given, image.group, regions, image.problem or joined))
+            for path in image.paths[1:]:
+                rows.append((self._shown(path), "channel", "", "", "", f"of {image.name}"))
             if regions:
                 served.setdefault(regions, []).append(image.name)
         for file, (first, *more) in served.items():
@@ -69,10 +72,12 @@ class Listing:
         return pd.DataFrame(rows, columns=_COLUMNS).astype(str)
 
     def notes(self) -> tuple[str, ...]:
-        """A sentence for each reason why files were passed over, with their number."""
+        """A sentence for each reason why files were joined or passed over, with their number."""
         counts = Counter(reason for reason in self.passed_over.values() if reason != HIDDEN)
         firsts = {reason: path for path, reason in reversed(self.passed_over.items())}
-        return tuple(
+        joined = sum(len(image.paths) > 1 for image in self.images)
+        about = f"Joined the files of {joined:,} field(s), as the channels of one image each."
+        return (about,) * bool(joined) + tuple(
             f"Passed over {reason}: {self._shown(firsts[reason])}"
             + (f" and {count - 1:,} more." if count > 1 else ".")
             for reason, count in counts.items()
@@ -208,6 +213,8 @@ def list_folder(
             else i
             for i in images
         ]
+    elif all(image.paths[1:] and not image.group for image in images):  # their names give the well
+        images = [replace(image, group=folder_group(image)) for image in images]
     if any(image.group for image in images):
         for name in (i.name for i in images if i.name in examples and not i.group):
             raise ValueError(f"{table} gives {name} no group. Add a row for it.")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mldcbp.core.parallel import Progress
+from mldcbp.datasets import channel_files
 from mldcbp.datasets.names import REGION_FOLDERS, comparable, composed, folded, stem_of
 from mldcbp.datasets.pairing import ImageId, Pairing, Place, is_result, mirrors_of, pair, place_of
 from mldcbp.datasets.reading import Reading
@@ -49,7 +50,7 @@ class Search:
             for mirror in mirrors:
                 found = self._sort(mirror, all_regions=True).regions
                 places |= {path: place_of(path.parent, mirror, self.root) for path in found}
-        self.pairs = pair(self.images, places, top or self.root)
+        self.pairs = self._pair(places, top or self.root)
         self.images = [image for image in self.images if image[0].is_relative_to(self.source)]
         for image in self.images:
             missing = isinstance(self.pairs[image], FileNotFoundError) and image[0].is_dir()
@@ -77,20 +78,33 @@ class Search:
                 path: Place((), comparable(path.parent.relative_to(mask_root).parts))
                 for path in self._sort(regions, all_regions=True).regions
             }
-            self.pairs = pair(self.images, places, self.root)
+            self.pairs = self._pair(places, self.root)
 
     def listed(self, reading: Reading) -> list[ImageSource]:
         images, depth = [], len(self.root.parts)
+        fields = self._fields()
+        field_of = {path: field for field, paths in fields.items() for path in paths}
         for path, series in self.images:
-            found = self.pairs.get((path, series))
+            paths = fields[field_of[path]] if path in field_of else [path]
+            if path != paths[0]:
+                continue
+            # Its mask may be named after the field, or after the file of any channel.
+            names = [*paths, field_of.get(path, path)]
+            found = _best([self.pairs.get((name, series)) for name in names])
             regions, problem = (found, None) if isinstance(found, Path) else (None, found)
             file = composed("/".join(path.parts[depth:]))
-            images.append(ImageSource(file, (path,), series, reading, regions, problem))
+            images.append(ImageSource(file, tuple(paths), series, reading, regions, problem))
         for path in files_of(images):
             self.passed_over.pop(path, None)
         if self.source != self.root:  # its neighbours were not asked for
             self.passed_over.clear()
         return images
+
+    def _fields(self) -> dict[Path, list[Path]]:
+        return channel_files.fields(path for path, series in self.images if not series)
+
+    def _pair(self, places: dict[Path, Place], root: Path) -> dict[ImageId, Pairing]:
+        return pair([*self.images, *((field, "") for field in self._fields())], places, root)
 
     def _sort(
         self, folder: Path, *, apart: Path | None = None, deep: bool = True, **kind: bool
@@ -101,7 +115,11 @@ class Search:
             for path, reason in walk(folder, deep=deep)
             if apart is None or path.parts[: len(apart.parts)] != apart.parts
         }
-        owners = {folded(stem_of(path.name)) for path, _ in self.images}
+        found |= dict.fromkeys(filter(channel_files.is_thumbnail, found), "thumbnails")
+        images = [path for path, _ in self.images]
+        owners = {
+            folded(stem_of(p.name)) for p in (*images, *channel_files.fields([*images, *found]))
+        }
         roles = assign_roles(
             [p for p, reason in found.items() if not reason], folder, owners, **kind
         )
@@ -118,6 +136,18 @@ class Search:
                 self.passed_over[path] = "parts of an image that another file opens"
             else:
                 self.images += [(path, name) for name in series or [""]]
+
+
+def _best(pairings: list[Pairing | None]) -> Pairing | None:
+    """The one file of regions that any names of an image have, or else why there is none."""
+    files = list(dict.fromkeys(found for found in pairings if isinstance(found, Path)))
+    if len(files) > 1:
+        return ValueError(
+            f"Several files may hold the regions of one field: {', '.join(map(str, files))}. Keep "
+            "one of them, or give a folder that holds only one."
+        )
+    doubts = [found for found in pairings if isinstance(found, ValueError)]
+    return doubts[0] if doubts else files[0] if files else pairings[0]
 
 
 def _unused(path: Path) -> str:

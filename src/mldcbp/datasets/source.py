@@ -12,6 +12,7 @@ from mldcbp.core.image import UNNAMED, Image, PlaneIndex
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions, is_outlines, plane_index
 from mldcbp.core.schema import FOUND
+from mldcbp.datasets import channel_files
 from mldcbp.datasets.own_regions import OwnRegions
 from mldcbp.datasets.reading import Reading
 from mldcbp.datasets.signature import Signature
@@ -103,9 +104,16 @@ class ImageSource:
             raise ValueError("It is closed, and came from no file. Open it again.")
         options = {"axes": self.reading.axes, "series": self.series or None}
         image, *others = (read_image(path, **options).image for path in self.paths)  # type: ignore[arg-type]
+        if any(other.shape != image.shape for other in others):
+            names = ", ".join(path.name for path in self.paths)
+            raise ValueError(f"The channels {names} differ in size. Export the field again.")
         if others:
             data = np.concatenate([channel.data for channel in (image, *others)], axis=-3)
-            image = replace(image, data=data, rgb=False, channel_names=(), coarser_levels=())
+            # By the files' numbers, so that a field that lacks one is not read with the next.
+            named = list(filter(None, map(channel_files.parse, self.paths)))
+            labels = tuple(f"channel {name.channel}" for name in named)
+            labels = labels if len(labels) == data.shape[-3] else ()
+            image = replace(image, data=data, rgb=False, channel_names=labels, coarser_levels=())
         return self.reading.calibrate(image)
 
     def read(self, stored: Image | None = None) -> Image:

@@ -9,21 +9,37 @@ from mldcbp.evaluation.spot_check import Estimate
 #: With fewer, the interval would span most of the scale.
 FEWEST_FORECASTS = 10
 # A model with a smaller share of the present examples says little about the present one.
-_LEAST_SHARE_OF_EXAMPLES = 0.2
+_LEAST_SHARE_OF_EXAMPLES = 0.1
 # Errors fall at most about with this power of the number of examples.
 _LEARNING_POWER = 0.4
+# Under this Cohen's κ the classes are not told apart, unless one class is nearly all there is.
+_LEAST_KAPPA, _MOST_CHANCE = 0.15, 0.75
 
 
 class Forecasts(NamedTuple):
     """A value for each object."""
 
-    were_right: np.ndarray
+    predicted: np.ndarray
+    given: np.ndarray
     #: The examples that the model had then, as a share of those that it has now.
     shares_of_examples: np.ndarray
 
+    @property
+    def were_right(self) -> np.ndarray:
+        return np.asarray(self.predicted == self.given)
+
+    @property
+    def are_near_chance(self) -> bool:
+        """Whether they are hardly better than the same predictions in another order would be."""
+        if len(self.given) < FEWEST_FORECASTS:
+            return False
+        chance = np.mean(self.predicted[:, None] == self.given)
+        is_hard = chance < _MOST_CHANCE
+        return bool(is_hard and self.were_right.mean() - chance < _LEAST_KAPPA * (1 - chance))
+
     def recent(self) -> "Forecasts":
         kept = self.shares_of_examples >= _LEAST_SHARE_OF_EXAMPLES
-        return Forecasts(self.were_right[kept], self.shares_of_examples[kept])
+        return Forecasts(*(values[kept] for values in self))
 
     def accuracy(self) -> Estimate | None:
         """Wilson's interval, with its upper limit raised by what may have been learnt since."""

@@ -15,6 +15,7 @@ _CURE = (
     "Check that the examples have the right class, and add clear ones. If you cannot see the "
     "difference at this size or in these channels, merge the classes."
 )
+NOT_TOLD_APART = f"The classes are not yet told apart. {_CURE}"
 
 
 class TooLittleData(ValueError):
@@ -73,7 +74,7 @@ class Report:
         """What to try if all classes, or two of them, are not told apart. Else it is empty."""
         chance = 1 / len(self.classes)
         if self.balanced_accuracy - chance < _LEAST_PROGRESS * (1 - chance):
-            return f"The classes are not yet told apart. {_CURE}"
+            return NOT_TOLD_APART
         counts = self.confusion.to_numpy()
         between = counts.diagonal()[:, None] + counts
         recall = counts.diagonal()[:, None] / np.maximum(between, 1)

@@ -30,6 +30,10 @@ class Embedding(ABC):
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
         return vectors
 
+    def is_off_range(self, values: np.ndarray) -> np.ndarray:
+        """Which rows seem to be from another exposure than the examples, where that matters."""
+        return np.zeros(len(values), bool)
+
     @abstractmethod
     def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
         """The shape that each array must have, against which a stored one is checked."""
@@ -106,10 +110,16 @@ def class_balance(targets: np.ndarray) -> np.ndarray:
     return np.asarray(1 / (sizes[targets] * np.count_nonzero(sizes)))
 
 
+def class_means(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """A row for each class that occurs."""
+    members = (targets[:, None] == np.unique(targets)).astype(vectors.dtype)
+    return np.asarray((members / members.sum(axis=0)).T @ vectors)
+
+
 def within_classes(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Each vector less the mean of its class."""
-    members = (targets[:, None] == np.unique(targets)).astype(vectors.dtype)
-    return np.asarray(vectors - members @ ((members / members.sum(axis=0)).T @ vectors))
+    rows = np.unique(targets, return_inverse=True)[1]
+    return np.asarray(vectors - class_means(vectors, targets)[rows])
 
 
 def scale_to_total(counts: np.ndarray, total: float) -> np.ndarray:

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -36,6 +35,10 @@ class FeatureSettings:
     colour: bool
     #: Whether histograms of folded codes are cut to a few components.
     short_rows: bool = False
+    #: Whether the channels' absolute levels are measured, in case they decide.
+    levels: bool = False
+    #: How far the cytoplasm reaches beyond an object, in pixels. With 0 there is none.
+    cytoplasm: int = 0
 
 
 @dataclass(eq=False)
@@ -50,24 +53,39 @@ class Patch:
     ids: np.ndarray
     #: The part to measure. It holds the regions whole, unless only sums are asked for.
     core: Box
-    #: The (row, column) of the first pixel in its plane.
-    corner: tuple[int, int]
     #: The families that will measure it, so that they can share their work.
-    families: Sequence["FeatureFamily"]
+    families: Sequence["FeatureFamily"] = ()
     #: Each family's `plane_statistics`.
-    statistics: dict["FeatureFamily", Any]
+    statistics: dict["FeatureFamily", Any] = field(default_factory=dict)
+    #: Where the regions are the cytoplasm of cells, the `Zones` of those.
+    zones: Any = None
     _shared: dict[Hashable, Any] = field(default_factory=dict)
+    _of_regions: dict[Hashable, Any] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def owners(self) -> np.ndarray:
         """For each pixel, the place of its label in `ids`, or -1."""
-        return relabel(self.labels, self.ids, np.arange(len(self.ids), dtype=np.int32), -1)
+        places = np.arange(len(self.ids), dtype=np.int32)
+        return self.shared_by_channels("owners", lambda: relabel(self.labels, self.ids, places, -1))
 
     def shared(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Work that several families need, done once."""
         if key not in self._shared:
             self._shared[key] = compute()
         return self._shared[key]
+
+    def shared_by_channels(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """The same for work that does not depend on the pixels."""
+        if key not in self._of_regions:
+            self._of_regions[key] = compute()
+        return self._of_regions[key]
+
+    def seen_by(
+        self, families: Sequence["FeatureFamily"], channel: int | None, statistics: dict[Any, Any]
+    ) -> "Patch":
+        """For some families, with one channel or with all."""
+        pixels = self.pixels if channel is None else self.pixels[channel : channel + 1]
+        return replace(self, pixels=pixels, families=families, statistics=statistics, _shared={})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,8 +112,22 @@ class FeatureFamily(ABC):
     #: Whether it also describes a whole image, whose patches have no labels, and a region that
     #: is larger than a tile. Both are added up tile by tile.
     describes_images: ClassVar[bool] = False
+    #: Whether it measures an object against the brightness around it, which other cells change.
+    is_relative: ClassVar[bool] = False
+    #: Whether each channel that is no colour gets a block of its own.
+    is_by_channel: ClassVar[bool] = True
+    #: Whether it has blocks for the object, for its cytoplasm, and by default in many channels.
+    in_nucleus: ClassVar[bool] = True
+    in_cytoplasm: ClassVar[bool] = False
+    in_panels: ClassVar[bool] = False
 
+    #: How many channels it measures, and if that is one out of several, which.
     channels: int = 1
+    channel: int | None = None
+    #: "nucleus" or "cytoplasm", or empty for the whole object.
+    zone: str = ""
+    #: For a block of the cytoplasm, how far that reaches, in pixels.
+    cytoplasm: int = 0
 
     def __init_subclass__(cls) -> None:
         REGISTRY[cls.__name__] = cls
@@ -125,6 +157,11 @@ class FeatureFamily(ABC):
         """How far beyond a region's bounding box it looks, in pixels."""
 
     @property
+    def full_margin(self) -> int:
+        """With the cytoplasm, and the nuclei that could take some of that."""
+        return self.margin + 2 * self.cytoplasm
+
+    @property
     def reach(self) -> int:
         """It refuses an image that is no wider than twice this."""
         return 0
@@ -140,6 +177,10 @@ class FeatureFamily(ABC):
     def finish(self, values: np.ndarray) -> np.ndarray:
         """Complete the rows of whole regions. They may no longer be added up."""
         return values
+
+    def with_short_rows(self, copies: int) -> Self:
+        """The block that shortens its rows, if it can. So many like it share the room."""
+        return self
 
     def shorten(self, values: np.ndarray) -> np.ndarray:
         """Finished rows as they are kept, and as a classifier takes them."""

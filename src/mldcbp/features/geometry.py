@@ -49,7 +49,7 @@ class Geometry:
             starts, places = _pixels_by_owner(patch.owners.ravel(), len(patch.ids))
             return cls(patch.owners, Samples(starts, places, np.ones(len(places), np.float32)))
 
-        return patch.shared("geometry", compute)
+        return patch.shared_by_channels("geometry", compute)
 
     @cached_property
     def area(self) -> np.ndarray:

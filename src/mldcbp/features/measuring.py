@@ -1,19 +1,19 @@
 """The one way in which regions are measured, whatever the families and however large the image."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.image import Image, check_size, is_lazy, missing_pixels
+from mldcbp.core.image import Image, check_size, is_lazy
 from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, free_threads, run_jobs
 from mldcbp.core.regions import Frame
 from mldcbp.core.sections import SIDES, Sections, WholePlane
-from mldcbp.core.tiles import TILE_SIDE, Tile, tile_at
-from mldcbp.features.family import FeatureFamily, Patch
+from mldcbp.core.tiles import TILE_SIDE, tile_at
+from mldcbp.features.family import FeatureFamily
+from mldcbp.features.patches import measure_tile
 
 #: For each family, a row per region.
 Features = list[np.ndarray]
@@ -35,12 +35,12 @@ def measure_regions(
     """
     image, regions = annotated.image, annotated.regions
     usable = [
-        (family.describes_images or regions.source is not None)
-        and not (family.needs_surroundings and annotated.isolated)
+        (regions.source is not None or _describes_areas(family))
+        and not ((family.needs_surroundings or family.cytoplasm) and annotated.isolated)
         for family in families
     ]
     used = [family for family, is_usable in zip(families, usable, strict=True) if is_usable]
-    margin = max((family.margin for family in used), default=0)
+    margin = max((family.full_margin for family in used), default=0)
     most = int(np.clip(_NUMBERS_PER_JOB // sum(f.width for f in families), 1, _REGIONS_PER_JOB))
     work = [
         (index, sections, *piece)
@@ -54,13 +54,16 @@ def measure_regions(
         for index, sections, box, rows, whole in work:
             tile = tile_at(box, sections.shape, margin)
             asked = [
-                ok and (whole or f.describes_images) for f, ok in zip(families, usable, strict=True)
+                ok and (whole or _describes_areas(f))
+                for f, ok in zip(families, usable, strict=True)
             ]
-            pixels, under = image.data[*index, :, *tile.window], sections.raster(tile.window, rows)
+            pixels = image.data[*index, :, *tile.window]
+            under = sections.raster(tile.window, rows)
+            nuclei = sections.nuclei(tile.window) if whole else None
             ids = sections.extents["label"][rows]
-            yield families, asked, pixels, under, ids, tile, statistics[index]
+            yield families, asked, pixels, under, nuclei, ids, tile, statistics[index]
 
-    results = run_jobs(_measure, jobs(), len(work), progress, remote=is_lazy(image.data))
+    results = run_jobs(measure_tile, jobs(), len(work), progress, remote=is_lazy(image.data))
     pieces = [(s.extents["label"][rows], s.extents["area"][rows]) for _, s, _, rows, _ in work]
     for ids, features in _joined(families, pieces, results):
         by_family = zip(families, features, strict=True)
@@ -97,6 +100,11 @@ def collect(
     return features
 
 
+def _describes_areas(family: FeatureFamily) -> bool:
+    """Whether it measures a whole image, or a region that is larger than a tile."""
+    return family.describes_images and not family.cytoplasm
+
+
 def _pieces(
     sections: Sections, labels: np.ndarray | None, most: int
 ) -> Iterator[tuple[Box, np.ndarray, bool]]:
@@ -118,32 +126,6 @@ def _pieces(
     for box, rows in sections.tiles(np.flatnonzero(wanted & large)):
         for at in range(0, len(rows), most):
             yield box, rows[at : at + most], False
-
-
-def _measure(
-    families: Sequence[FeatureFamily],
-    asked: list[bool],
-    pixels: np.ndarray,
-    labels: np.ndarray | None,
-    ids: np.ndarray,
-    tile: Tile,
-    statistics: dict[FeatureFamily, Any],
-) -> Features:
-    corner = tile.window[0].start, tile.window[1].start
-    wanted = list(compress(families, asked))
-    patch = Patch(pixels, labels, ids, tile.core, corner, wanted, statistics)
-    features = [
-        family.measure(patch) if is_asked else np.zeros((len(ids), family.width), np.float32)
-        for family, is_asked in zip(families, asked, strict=True)
-    ]
-    if labels is not None and (missing := missing_pixels(pixels)).any():
-        # What is left of an object's shape and surroundings must not give it a class.
-        owners = patch.owners[tile.core].ravel() + 1
-        areas = np.bincount(owners, minlength=len(ids) + 1)
-        lost = np.bincount(owners, missing.any(axis=0)[tile.core].ravel(), len(ids) + 1)
-        is_kept = (2 * lost <= areas)[1:, None]
-        features = [values * is_kept for values in features]
-    return features
 
 
 def _joined(

@@ -29,10 +29,11 @@ class ObjectFamily(FeatureFamily):
 
     def measure(self, patch: Patch) -> np.ndarray:
         geometry = Geometry.of(patch)
-        if geometry.is_rectangle.all():
+        is_rectangle = geometry.is_rectangle & (patch.zones is None)
+        if is_rectangle.all():
             return np.zeros((len(patch.ids), self.width), np.float32)
         values = self.describe(patch, geometry).astype(np.float32)
-        values[geometry.is_rectangle | ~np.isfinite(values).all(axis=1)] = 0
+        values[is_rectangle | ~np.isfinite(values).all(axis=1)] = 0
         return values
 
     @abstractmethod

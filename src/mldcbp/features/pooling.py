@@ -58,8 +58,7 @@ class PooledCodes(Pooled, ScaleHistograms):
         # The finest codes say most about noise, and the texture family has them already.
         scales = tuple(scale for scale in settings.scales if scale > 1) or settings.scales
         options = {name: getattr(settings, name) for name in ("channels", "colour", "orientation")}
-        block = cls(scales=scales, **options)
-        return [block.with_short_rows() if settings.short_rows else block]
+        return [cls(scales=scales, **options)]
 
     @property
     def kinds(self) -> list[str]:

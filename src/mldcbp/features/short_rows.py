@@ -17,7 +17,7 @@ from mldcbp.features.embedding import Embedding, class_balance
 from mldcbp.features.family import FeatureFamily
 from mldcbp.features.hellinger import BLEND, HellingerEmbedding, part_weights, prior_counts
 
-_FEWEST_COMPONENTS, _MOST_COMPONENTS = 8, 32
+_FEWEST_COMPONENTS, _MOST_COMPONENTS = 12, 32
 # Beyond an outline, so many leading components follow focus and noise more than the tissue.
 _DAMPED_COMPONENTS = 8
 # A byte holds the signed root of a number from -1 to 1, which is finest where most numbers lie.
@@ -58,9 +58,9 @@ class ScaleHistograms(FeatureFamily):
         scales, parts, _ = self.layout
         return scales * (1 + parts * self.components) if self.components else self.width
 
-    def with_short_rows(self) -> Self:
+    def with_short_rows(self, copies: int) -> Self:
         scales, parts, _ = self.layout
-        components = self.row_bytes // (scales * parts)
+        components = self.row_bytes // (copies * scales * parts)
         return replace(self, components=min(max(components, _FEWEST_COMPONENTS), _MOST_COMPONENTS))
 
     def shorten(self, values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The project drawn into layers: examples filled, predictions outlined, and maps."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -9,25 +10,29 @@ import pandas as pd
 from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Points, Shapes
 from napari.utils.colormaps.standardize_color import transform_color
+from skimage.segmentation import find_boundaries
 
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.runs import relabel
+from mldcbp.features import cytoplasm
 from mldcbp.layers import features_table
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.contours import outline
 from mldcbp.layers.geometry import lay_on, outline_paths
 from mldcbp.layers.layer_image import PLACEMENT, LayerImage, finest, place
 from mldcbp.layers.open_images import OpenImages
-from mldcbp.layers.result_layers import ResultLayers, class_style, restyle
+from mldcbp.layers.result_layers import ResultLayers, class_style, direct_colours, restyle
 from mldcbp.layers.strokes import is_our_strokes
 from mldcbp.project import maps, prediction
 from mldcbp.project.annotations import Kind
 
 UNFAMILIAR = "unlike any example"
 _FILL = 0.45
+#: In a larger image, drawing the cytoplasm would hold up the window.
+_MOST_PIXELS_WITH_CYTOPLASM = 2**25
 _FRAMES = (None, "frames")
 #: The kind of job that each result layer belongs to.
-_KINDS = dict.fromkeys(("examples", "predicted", "detached"), Kind.REGION)
+_KINDS = dict.fromkeys(("examples", "predicted", "detached", "cytoplasm"), Kind.REGION)
 _KINDS |= dict.fromkeys(("map", "confidence"), Kind.STROKE)
 #: In a layer's metadata: it is hidden because another job is chosen.
 _OTHER_JOB = "mldcbp_other_job"
@@ -153,6 +158,7 @@ class Display:
             marker := self.layers.get((source.layer, "marker"))
         ):
             marker.visible = False
+        self._draw_cytoplasm(shown)
         self._draw_detached(shown)
         self._draw_map(shown)
         if shown.strokes is not None:
@@ -163,7 +169,7 @@ class Display:
         for what, kind in _KINDS.items():
             if (layer := self.layers.get((source.layer, what))) is not None:
                 self._show_in_own_job(layer, kind)
-            if isinstance(layer, Labels):
+            if isinstance(layer, Labels) and what != "cytoplasm":
                 restyle(layer, project.job(kind).classes)
 
     def _show_in_own_job(self, layer: Any, kind: Kind) -> None:
@@ -248,6 +254,24 @@ class Display:
             # The segmentation's own colours would be taken for classes, and hide the texture.
             own.contour = own.contour or 1
 
+    def _draw_cytoplasm(self, shown: AnnotatedLayer) -> None:
+        """How far each cell of the plane on show is measured."""
+        regions, width = shown.entry.regions, self._project.settings.cytoplasm
+        is_small = math.prod(shown.source.shape) <= _MOST_PIXELS_WITH_CYTOPLASM
+        if not (width and regions and shown.regions is not None and is_small):
+            self._remove(shown, "cytoplasm")
+        elif self._needs(shown, "cytoplasm", regions, width, plane := self._images.plane(shown)):
+            sections = regions.sections(plane)
+            box = np.s_[0 : sections.shape[0], 0 : sections.shape[1]]
+            labels = np.asarray(sections.raster(box, np.empty(0, int)))
+            found = cytoplasm.zones(labels, width, sections.nuclei(box))
+            edges = find_boundaries(found.nucleus + found.cytoplasm, mode="inner").astype(np.uint8)
+            style = {"name": f"{shown.regions.name} cytoplasm", "opacity": 0.5}
+            colours = direct_colours({1: "black" if shown.source.layer.rgb else "white"})
+            self.layers.show_planes(
+                shown.source, "cytoplasm", {plane: edges}, edges, colormap=colours, **style
+            )
+
     def _draw_table(self, shown: AnnotatedLayer) -> None:
         own: Any = shown.regions
         entry, tables = shown.entry, prediction.tables(self._project, shown.entry, Kind.REGION)
@@ -283,7 +307,7 @@ class Display:
         table = pd.concat(parts)
         table = table.set_axis(table.get("label", [1] * len(table))).rename_axis(None)
         table = table[~table.index.duplicated()]
-        notes = table["note"].mask(table["unfamiliar"], UNFAMILIAR)
+        notes = table["note"].mask(table["unfamiliar"] & (table["note"] == ""), UNFAMILIAR)
         known = table[["predicted", "confidence"]].round({"confidence": 3}).assign(note=notes)
         return known.join(columns, how="outer") if given else known.assign(**{"class": ""})
 

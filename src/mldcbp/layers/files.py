@@ -19,7 +19,7 @@ from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.names import stem_of
 from mldcbp.datasets.own_regions import OwnRegions
 from mldcbp.datasets.source import Content, RegionSource, origin_of
-from mldcbp.layers import reader
+from mldcbp.layers import appearance, reader
 from mldcbp.layers.annotated_layer import ORIGIN, AnnotatedLayer, Origin
 from mldcbp.layers.display import Display
 from mldcbp.layers.geometry import shapes_layer
@@ -68,6 +68,7 @@ def open_entry(
             found = reader.image_layer_data(stored, _layer_name(entry), entry.source)
             layers = [images.viewer.add_layer(reader.as_layer(data)) for data in found]
             layers[0].metadata["file"] = entry.source.file
+            appearance.note_first_limits(layers[0])
             entry.source = replace(entry.source, content=content)
             shown = images.show(LayerImage.read_as(layers, entry.source.reading), entry)
             shown.take_as_read()

@@ -14,6 +14,8 @@ from mldcbp.layers.layer_image import LayerImage, finest, place
 _CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)
 #: In a Labels layer's metadata: it had no place of its own, and was given its image's.
 _LAID = "mldcbp_laid"
+#: In a Shapes layer's metadata: the nucleus of each cell that has one, by the cell's vertices.
+_NUCLEI = "mldcbp_nuclei"
 
 
 def labels_on(layer: Labels, source: LayerImage) -> Any:
@@ -98,7 +100,8 @@ def shape_outlines(layer: Shapes, source: LayerImage) -> list[Outline]:
             ring = ring.mean(axis=0) + np.column_stack([_CIRCLE.real, _CIRCLE.imag]) @ half_axes
         on_image = not has_planes or all(0 <= at < n for at, n in zip(plane, stack, strict=True))
         rings = [ring] if on_image and kind not in {"line", "path"} else []
-        outlines.append(Outline(rings, plane if has_planes and on_image else ()))
+        nucleus = layer.metadata.get(_NUCLEI, {}).get(_key(vertices), ())
+        outlines.append(Outline(rings, plane if has_planes and on_image else (), nucleus=nucleus))
     return outlines
 
 
@@ -129,7 +132,14 @@ def shapes_layer(outlines: Sequence[Outline], source: LayerImage, name: str) -> 
     paths, placement = outline_paths(drawn, source)
     features = {"name": [o.name for o in drawn], "class": [o.class_name for o in drawn]}
     style = {"shape_type": "polygon", "face_color": "transparent", "edge_color": "yellow"}
-    return Shapes(paths, name=name, features=features, **style, **placement)
+    layer = Shapes(paths, name=name, features=features, **style, **placement)
+    cells = zip(layer.data, drawn, strict=True)
+    layer.metadata[_NUCLEI] = {_key(vertices): o.nucleus for vertices, o in cells if len(o.nucleus)}
+    return layer
+
+
+def _key(vertices: np.ndarray) -> bytes:
+    return np.asarray(vertices, np.float32).tobytes()
 
 
 def _of_axes(placement: dict[str, Any], axes: list[int]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from napari.layers import Image as ImageLayer
@@ -11,6 +12,7 @@ from napari.layers import Labels, Layer, Shapes
 
 from mldcbp.core.image import PlaneIndex
 from mldcbp.datasets.source import Content, ImageSource
+from mldcbp.layers import appearance
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.layer_image import LayerImage
 from mldcbp.layers.result_layers import RESULT
@@ -30,6 +32,7 @@ class OpenImages:
         self.is_removing = False
         #: The pairs of entry and layer that were found not to be one image.
         self._compared: set[tuple[str, object]] = set()
+        project.changed.connect(self.follow_look)
         viewer.layers.events.removing.connect(self._on_removing)
         viewer.layers.events.removed.connect(self._on_removed)
 
@@ -91,7 +94,19 @@ class OpenImages:
         source.layer.events.data.connect(self._on_image)
         for name in ("scale", "translate", "rotate", "shear", "affine", "units"):
             getattr(source.layer.events, name).connect(self._on_edit)
+        for layer, name in product(source.layers, appearance.EVENTS):
+            getattr(layer.events, name).connect(self.follow_look)
         return shown
+
+    def follow_look(self) -> None:
+        """Let pictures show every image as the canvas shows the current one."""
+        project, shown = self.project, self.current
+        settings = project.objects.model or project.settings
+        look = replace(project.look, cytoplasm=settings.cytoplasm or 0)
+        if shown is not None and shown.source.channel_axis is None:
+            layers = shown.source.layers
+            look = replace(look, channels=appearance.look_of(layers), count=len(layers))
+        project.set_look(look)
 
     def choose(self, image: ImageLayer | str, layer: Any, kind: Kind) -> AnnotatedLayer:
         """Make an image the current one, with the layer in which it is annotated."""

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -16,8 +15,9 @@ from napari.utils.notifications import show_info
 from napari.viewer import current_viewer
 from napari_builtins.io import magic_imread
 
+from mldcbp.core import look
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import UNNAMED, Image
+from mldcbp.core.image import UNNAMED, Image, is_lazy
 from mldcbp.core.masks import label_objects
 from mldcbp.core.outlines import Outline
 from mldcbp.datasets.reading import Reading
@@ -32,6 +32,7 @@ from mldcbp.io.images.reading import (
     read_label_file,
 )
 from mldcbp.io.regions.reading import is_roi_file, read_rois
+from mldcbp.layers import appearance
 from mldcbp.layers.geometry import shapes_layer
 from mldcbp.layers.layer_image import LayerImage
 
@@ -43,12 +44,6 @@ MOST_LAYERS = 60
 _LABELS_NAME = re.compile(r"(^|[-_. ])(labels?|masks?|seg|segmentation)$", re.I)
 # napari's own reader takes these for labels.
 _LABEL_TYPES = {np.dtype(name) for name in ("bool", "int32", "uint32", "int64", "uint64")}
-_COLOURMAPS = ("green", "magenta", "cyan", "yellow", "red", "blue")
-_USUAL_COLOURS = {
-    "blue": "dapi|hoechst",
-    "green": "gfp|fitc|488",
-    "gray": "bright|trans|phase|^dic|^bf",
-}
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData | Layer]] | None:
@@ -88,7 +83,9 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
         "token": uuid4().hex,
     }
     layers = []
-    for channel, colourmap in zip(range(count), cycle(_COLOURMAPS)):
+    labels = image.channel_labels
+    colours, shown = look.colour_names(labels), look.shown_at_first(labels)
+    for channel in range(count):
         own = [np.moveaxis(a, -3, -1) if image.rgb else a[..., channel, :, :] for a in levels]
         channel_name = image.channel_names[channel] if image.channel_names else ""
         arguments = _placement(image, len(image.shape), len(own)) | {"name": name, "rgb": image.rgb}
@@ -100,18 +97,15 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
         if len(own) > 1:  # napari would keep a slide's tiles in up to a quarter of the memory
             arguments["cache"] = False
         if count > 1:
-            title = f"{name} {channel_name or f'channel {channel + 1}'}"
             arguments |= {
-                "name": title,
-                "colormap": _usual_colour(channel_name) or colourmap,
+                "name": f"{name} {labels[channel]}",
+                "colormap": colours[channel],
                 "blending": "additive",
+                "visible": channel in shown,
             }
+            arguments |= {} if is_lazy(own[-1]) else appearance.stretch(own[-1])
         layers.append((own if len(own) > 1 else own[0], arguments, "image"))
     return layers
-
-
-def _usual_colour(channel: str) -> str:
-    return next((c for c, names in _USUAL_COLOURS.items() if re.search(names, channel, re.I)), "")
 
 
 def label_layer_data(labels: Any, like: Image, name: str) -> LayerData:
@@ -180,7 +174,7 @@ def _read_file(path: str) -> list[LayerData | Layer]:
             )
             break
         # The series of a file would otherwise cover each other.
-        shown = {"visible": number == 0}
+        shown = {"visible": False} if number else {}
         layers += [(data, own | shown, kind) for data, own, kind in _series_layers(path, series)]
     return [as_layer(data) if data[2] == "labels" else data for data in layers]
 

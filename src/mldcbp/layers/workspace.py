@@ -23,8 +23,10 @@ from mldcbp.datasets.listing import Listing
 from mldcbp.datasets.own_regions import OwnRegions
 from mldcbp.datasets.source import Content, RegionSource
 from mldcbp.descriptors import Descriptor, get_descriptor
+from mldcbp.evaluation import profiles
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE, Estimate, SpotCheck
+from mldcbp.features.cytoplasm import check_width
 from mldcbp.features.windows import check_window
 from mldcbp.io.tables import write_table
 from mldcbp.layers import clicks, code_layers, features_table, files, in_view, navigation, switching
@@ -489,6 +491,7 @@ class Workspace:
 
         The area is in µm² if the image has a pixel size, and else in pixels.
         """
+        check_width(parameters.get("cytoplasm") or 0)
         area = self.project.min_area if min_area is None else min_area
         self.project.configure(check_window(window or self.project.window), area, **parameters)
 
@@ -666,6 +669,12 @@ class Workspace:
     def scatter(self, kind: str = "pca") -> Steps[pd.DataFrame]:
         """The examples along their first two "pca" or "lda" axes: x, y and class."""
         return (yield from review.scatter(self.project, kind))
+
+    def class_profiles(self) -> pd.DataFrame:
+        """The mean of each channel (down) in the examples of each class (across)."""
+        if (examples := self.project.objects.examples) is None:
+            raise ValueError("The means are of the examples of a model. Train one first.")
+        return profiles.class_profiles(examples)[0]
 
     @Job
     def summary(self) -> Steps[pd.DataFrame]:

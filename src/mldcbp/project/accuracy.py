@@ -7,7 +7,7 @@ import numpy as np
 
 from mldcbp.classifier.model_file import parameters_to_json
 from mldcbp.evaluation.forecasts import FEWEST_FORECASTS, Forecasts
-from mldcbp.evaluation.report import Report
+from mldcbp.evaluation.report import NOT_TOLD_APART, Report
 from mldcbp.project import results
 from mldcbp.project.annotations import Kind
 from mldcbp.project.project import Project
@@ -30,13 +30,13 @@ def forecasts(project: Project) -> Forecasts:
     """Those for the images in the results, by a model like the present one."""
     examples, method = model_state(project)
     checks = [
-        (annotation.forecast.value == annotation.value, annotation.forecast.examples)
+        (annotation.forecast.value, annotation.value, annotation.forecast.examples)
         for entry in results.entries_in_results(project).values()
         for annotation in entry.of_kind(project.kind)
         if annotation.forecast and annotation.forecast.method == method
     ]
-    were_right, then = np.reshape(checks, (-1, 2)).T
-    return Forecasts(were_right.astype(bool), then / max(examples, 1)).recent()
+    predicted, given, then = np.reshape(checks, (-1, 3)).T
+    return Forecasts(predicted, given, then / max(examples, 1)).recent()
 
 
 def headline(project: Project) -> str:
@@ -58,9 +58,12 @@ def headline(project: Project) -> str:
 
 def advice(project: Project) -> str:
     """Whether the classes are being told apart, and whether more answers still help."""
-    score = project.active.score
-    if isinstance(score, Report) and (warning := score.warning):
-        return warning
+    score, checked = project.active.score, forecasts(project)
+    if checked.are_near_chance:
+        return NOT_TOLD_APART
+    # Teach asks about hard cases, on which cross-validation may be near chance for a good model.
+    if isinstance(score, Report) and score.warning and not len(checked.given):
+        return score.warning
     change = project.sitting.last_change()
     if project.kind is Kind.STROKE or project.objects.model_is_adopted or change is None:
         return ""
@@ -69,7 +72,7 @@ def advice(project: Project) -> str:
         f"{_things(project)}"
     )
     if change.share_of_objects < _SETTLED_SHARE:
-        return f"More answers have stopped helping: {effect}. Go on only to narrow the interval."
+        return f"More answers have stopped helping: {effect}."
     return f"More answers still help: {effect}."
 
 

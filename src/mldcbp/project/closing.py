@@ -34,7 +34,9 @@ class Closer:
     @classmethod
     def of(cls, project: Project) -> "Closer":
         annotated = [replace(entry) for entry in project.entries if entry.annotations]
-        settings = TextureClassifier(scales=project.settings.scales)
+        settings = TextureClassifier(
+            scales=project.settings.scales, cytoplasm=project.settings.cytoplasm
+        )
         return cls(settings, project.window, annotated, project.cache)
 
     def closed(self, entry: ImageEntry, earlier: Sequence[Annotation] = ()) -> ImageEntry:

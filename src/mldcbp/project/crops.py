@@ -132,7 +132,15 @@ class Cropper:
         first, *_, last = [n for n, present in enumerate(rows) if len(present)] * 2
         rasters = [regions.sections(frame[n]).raster(box, rows[n]) for n in range(first, last + 1)]
         classes: Any = {(None, label): given[0].id for label, given in annotations.items()}
-        return self._crop(frame[first : last + 1], box, np.stack(rasters), classes)
+        planes = frame[first : last + 1]
+        crop = self._crop(planes, box, np.stack(rasters), classes)
+        if not regions.have_nuclei:
+            return crop
+        in_nucleus = np.zeros((len(planes), *rasters[0].shape), bool)
+        for mask, index in zip(in_nucleus, planes, strict=True):
+            mask[:] = False if (found := regions.sections(index).nuclei(box)) is None else found
+        in_nucleus = in_nucleus.reshape(crop.regions.shape)
+        return replace(crop, regions=replace(crop.regions, in_nucleus=in_nucleus))
 
     def _crop(
         self, planes: Sequence[PlaneIndex], box: Any, regions: Any, classes: dict[RegionKey, int]

@@ -1,7 +1,7 @@
 """A project as JSON and plain arrays. docs/formats.md describes the file."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.archive import Damaged, read_archive, write_archive
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import Image, as_array, is_lazy
+from mldcbp.core.image import Image, as_array, is_lazy, overlay
 from mldcbp.datasets.own_regions import OwnRegions, RunLengths
 from mldcbp.datasets.source import ImageSource, RegionSource
 from mldcbp.evaluation.spot_check import SpotCheck
@@ -131,6 +131,8 @@ def _store_crop(crop: AnnotatedImage, prefix: str, arrays: Arrays) -> stored_as.
     arrays[f"{prefix}/pixels"] = np.asarray(pixels)
     if np.ma.is_masked(pixels):
         arrays[f"{prefix}/missing"] = pixels.mask.any(axis=-3)
+    if crop.regions.in_nucleus is not None:
+        arrays[f"{prefix}/nuclei"] = crop.regions.in_nucleus
     held = None if regions is None else OwnRegions.of(regions, "")
     return stored_as.StoredCrop(
         **_fields(crop, ("image", "cut_from", "isolated")),
@@ -145,6 +147,10 @@ def _read_crop(stored: stored_as.StoredCrop, prefix: str, arrays: Arrays) -> Ann
         image = image.with_missing(arrays[f"{prefix}/missing"])
     held: Any = _read_regions(stored.regions, prefix, arrays)
     regions = AnnotatedImage.of(image, held and held.read()).regions
+    if f"{prefix}/nuclei" in arrays:
+        regions = replace(
+            regions, in_nucleus=overlay(arrays[f"{prefix}/nuclei"], image, "nuclei") > 0
+        )
     classes: Any = {(None, label): number for label, number in stored.examples}
     return AnnotatedImage(image, regions, classes, **_fields(stored, ("cut_from", "isolated")))
 

@@ -33,18 +33,27 @@ class StoredOutline(_Part):
     #: As text, since the header has a line for each number of a list.
     rings: list[str]
     name: str = ""
+    nucleus: list[str] = []
 
     @classmethod
     def of(cls, outline: Outline, **fields: Any) -> Any:
-        numbers = (np.ravel(ring).astype(float).tolist() for ring in outline.rings)
-        rings = [" ".join(map(repr, ring)) for ring in numbers]
-        return cls(plane=outline.plane, rings=rings, name=outline.name, **fields)
+        rings, nucleus = (list(map(_as_text, own)) for own in (outline.rings, outline.nucleus))
+        return cls(plane=outline.plane, rings=rings, name=outline.name, nucleus=nucleus, **fields)
 
     def outline(self) -> Outline:
-        rings = [np.array(ring.split(), float).reshape(-1, 2) for ring in self.rings]
-        if not all(np.isfinite(ring).all() for ring in rings):
-            raise Damaged("an outline has a vertex that is not a number")
-        return Outline(rings, self.plane, self.name)
+        rings, nucleus = (list(map(_as_ring, own)) for own in (self.rings, self.nucleus))
+        return Outline(rings, self.plane, self.name, nucleus=nucleus)
+
+
+def _as_text(ring: np.ndarray) -> str:
+    return " ".join(map(repr, np.ravel(ring).astype(float).tolist()))
+
+
+def _as_ring(text: str) -> np.ndarray:
+    ring = np.array(text.split(), float).reshape(-1, 2)
+    if not np.isfinite(ring).all():
+        raise Damaged("an outline has a vertex that is not a number")
+    return ring
 
 
 class StoredAnnotation(StoredOutline):

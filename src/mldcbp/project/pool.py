@@ -21,7 +21,7 @@ from mldcbp.features.family import has_features
 from mldcbp.features.measuring import Features
 
 #: A kind that is 1% of the objects has 60 among so many. Wide rows make a pool smaller.
-_MOST_OBJECTS, _MOST_NUMBERS = 6000, 10**7
+_MOST_OBJECTS, _MOST_NUMBERS = 6000, 3 * 10**7
 
 #: An image's name, and the plane and the label of an object, as a table gives them.
 RowKey = tuple[str, Any, int]

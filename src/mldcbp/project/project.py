@@ -12,6 +12,7 @@ from psygnal import Signal
 from mldcbp.batch.cache import FeatureCache
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.image import PlaneIndex
+from mldcbp.core.look import Look
 from mldcbp.core.outlines import Outline
 from mldcbp.core.regions import plane_name
 from mldcbp.evaluation.spot_check import SpotCheck
@@ -37,6 +38,8 @@ class Project:
     changed = Signal()
     #: The examples or the settings have changed, so a model is out of date.
     edited = Signal()
+    #: Pictures of the images have to be made again.
+    look_changed = Signal()
     #: The user has saved the examples, as they were at that revision.
     saved = Signal(int)
 
@@ -66,6 +69,8 @@ class Project:
         self.min_area = 0.0
         self.with_confidence = False
         self.sitting = Sitting()
+        #: How pictures show the images: as the canvas shows the current one.
+        self.look = Look()
         self.spot_check: SpotCheck | None = None
         #: Whether summaries leave out the objects at an image's border.
         self.without_border = False
@@ -236,6 +241,11 @@ class Project:
             may_change = entry.regions is None and (entry.is_listed or not entry.is_open)
             if may_change and (source.regions is None or source.finder):
                 entry.source = source.with_regions(finder)
+
+    def set_look(self, look: Look) -> None:
+        if look != self.look:
+            self.look = look
+            self.look_changed.emit()
 
     def note_edit(self) -> None:
         self.revision += 1

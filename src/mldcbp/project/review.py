@@ -141,14 +141,16 @@ def thumbnails(
     project: Project, table: pd.DataFrame, least_side: float = 0
 ) -> Callable[[int], np.ndarray]:
     """A function that pictures a row of the table, for a worker to call."""
-    read = reader(project)
+    read, look = reader(project), project.look
 
     def picture(number: int) -> np.ndarray:
         (row,) = table.iloc[[number]].itertuples()
         annotated = read(row.file)
         plane, label = place_of(row, annotated.image.shape)
         shown = plane if "plane" in table else None
-        return thumbnail(annotated.image, annotated.regions, shown, label, least_side=least_side)
+        return thumbnail(
+            annotated.image, annotated.regions, shown, label, least_side=least_side, look=look
+        )
 
     return picture
 
@@ -215,6 +217,7 @@ def write_report(
         examples=job.examples,
         forecasts=None if is_map else accuracy.forecasts(project),
         read=read,
+        look=project.look,
         table=table,
         without_border=project.without_border,
         spot_check=check if check and check.checked else None,
@@ -224,9 +227,11 @@ def write_report(
     def work(_: object) -> None:
         overlay, rows = None, table[(table["file"] == chosen) & table["class"].notna()]
         if chosen and whole:
-            overlay = Overlay.of_map(whole.image, whole.labels, whole.legend.names, chosen)
+            overlay = Overlay.of_map(
+                whole.image, whole.labels, whole.legend.names, chosen, content.look
+            )
         elif chosen and "label" in rows and len(rows) and (annotated := read(chosen)):
-            overlay = Overlay.of_objects(annotated, rows)
+            overlay = Overlay.of_objects(annotated, rows, content.look)
         classification.write_report(path, replace(content, overlay=overlay), overwrite=overwrite)
 
     yield Task("Writing the report", work)

@@ -171,7 +171,7 @@ def _pool(folder: _Folder, model: TextureClassifier | None, *, wait: bool) -> St
         return spec_of(entries[-1])
 
     def spec_of(entry: ImageEntry) -> InputSpec:
-        opened = entry if entry.image else entry.loaded(Kind.IMAGE, cache)
+        opened = entry if entry.image else entry.loaded(kind, cache)
         return training.input_spec(settings, [(opened, kind)], None)
 
     def work(progress: Progress | None) -> Pool:

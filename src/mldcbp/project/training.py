@@ -128,6 +128,9 @@ def input_spec(settings: TextureClassifier, sources: Sources, window: int | None
     entry, kind = sources[0]
     with naming(entry.name):
         annotated = AnnotatedImage.of(images[0], None if kind is Kind.IMAGE else [])
+        if kind is Kind.REGION:  # they say whether cells have both outlines
+            crops = (crop.regions for crop in crops_of(entry, kind))
+            annotated = replace(annotated, regions=entry.regions or next(crops, annotated.regions))
         spec = settings.input_spec_for(annotated, window)
     if window and entry.image is None:  # its crops are at the working resolution
         spec = replace(spec, downsample=entry.map_downsample)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -102,7 +103,7 @@ class ObjectFinder:
         text = f"{kind} objects about {self.diameter:.0f} pixels across"
         if self.channel is None:
             return text
-        return f"{text} in channel {self.channel_name or f'{self.channel} (counted from 0)'}"
+        return f"{text} in {self.channel_name or f'channel {self.channel + 1}'}"
 
     def _channels(self, image: Image) -> Any:
         if self.channel is not None:
@@ -226,13 +227,13 @@ def _busiest_square(image: Image) -> np.ndarray:
 
 
 def _channel_number(image: Image, channel: int | str) -> int:
-    names = [name.casefold() for name in image.channel_names]
-    if isinstance(channel, str) and channel.casefold() in names:
-        return names.index(channel.casefold())
-    if not isinstance(channel, str) and 0 <= channel < image.channels:
-        return int(channel)
-    has = ", ".join(image.channel_names) or f"{image.channels} channel(s), counted from 0"
-    raise ValueError(f"Objects are to be found in channel {channel!r}, but the image has {has}.")
+    with suppress(ValueError):
+        (number,) = image.find_channels([channel])
+        if 0 <= number < image.channels:
+            return number
+    wanted = repr(channel) if isinstance(channel, str) else f"{channel}, counted from 0"
+    has = ", ".join(image.channel_labels)
+    raise ValueError(f"Objects are to be found in channel {wanted}, but the image has {has}.")
 
 
 def _mean_pixel_size(image: Image) -> float | None:

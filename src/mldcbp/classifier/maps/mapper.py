@@ -51,9 +51,10 @@ class Mapper:
     @classmethod
     def of(cls, model: Any, spec: InputSpec, image: Image, window: int | None) -> "Mapper":
         family, window = spec.families[0], window or model.window_ or DEFAULT_WINDOW
-        if not (isinstance(family, CodeHistograms) and family.describes_images):
+        if not (isinstance(family, CodeHistograms) and not family.cytoplasm):
             raise ValueError("This model has no texture to map by. Train one that has.")
         image = spec.for_map(spec.matching_channels(image))
+        image = image.pick_channels(None if family.channel is None else [family.channel])
         shape = spec.working_shape(image)
         check_size(Image(np.broadcast_to(0, (*image.data.shape[:-2], *shape))), family.reach)
         if model.pixel_head_:

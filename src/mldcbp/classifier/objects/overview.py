@@ -1,6 +1,7 @@
 """How alike the objects of a folder are, before any of them has a class."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from mldcbp.classifier.gamma import squared_lengths
 from mldcbp.features.embedding import Embedding
+from mldcbp.features.families.levels import Levels
 from mldcbp.features.family import FeatureFamily, has_features
 from mldcbp.features.measuring import Features
 
@@ -17,26 +19,29 @@ _COMPONENTS = 20
 _FITTED_OBJECTS = 1000
 # With so many clusters, a kind that is 2% of the objects can have one of its own.
 _CLUSTERS = 60
+# Levels that vary less than about twofold are no kinds of cell, and count less.
+_LEAST_LEVEL_VARIANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class _Projection:
-    """One block's rows to short vectors, whose mean squared length is its prior weight."""
+    """One block's rows to short vectors, whose mean squared length is its weight."""
 
     family: FeatureFamily
     embedding: Embedding
     axes: np.ndarray
 
     @classmethod
-    def fit(cls, family: FeatureFamily, values: np.ndarray) -> "_Projection":
+    def fit(cls, family: FeatureFamily, values: np.ndarray, weight: float) -> "_Projection":
         from sklearn.utils.extmath import randomized_svd  # a second to import
 
         embedding = family.embedding.fit(family, values, np.zeros(len(values), int))
         vectors = embedding.comparable(values)
         vectors -= vectors.mean(axis=0)
         axes = randomized_svd(vectors, _COMPONENTS, n_iter=2, random_state=0)[2].T
-        variance = max(squared_lengths(vectors @ axes).mean(), 1e-12)
-        return cls(family, embedding, axes * np.float32(np.sqrt(family.prior_weight / variance)))
+        least = _LEAST_LEVEL_VARIANCE if isinstance(family, Levels) else 1e-12
+        variance = max(squared_lengths(vectors @ axes).mean(), least)
+        return cls(family, embedding, axes * np.float32(np.sqrt(weight / variance)))
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         vectors = self.embedding.comparable(values) @ self.axes
@@ -61,10 +66,13 @@ class Overview:
         from sklearn.exceptions import ConvergenceWarning
 
         projections = {}
+        siblings = Counter((type(family), family.zone) for family in families)
         for number, (family, values) in enumerate(zip(families, features, strict=True)):
             if len(rows := np.flatnonzero(has_features(values))):
                 fitted = rows[:: len(rows) // _FITTED_OBJECTS + 1]
-                projections[number] = _Projection.fit(family, values[fitted])
+                # The channels share the weight of their kind of block.
+                weight = family.prior_weight / siblings[type(family), family.zone]
+                projections[number] = _Projection.fit(family, values[fitted], weight)
         vectors = np.hstack([p.transform(features[number]) for number, p in projections.items()])
         count = min(_CLUSTERS, max(len(vectors) // 4, 1))
         with warnings.catch_warnings():

@@ -25,6 +25,8 @@ from mldcbp.features.region_histograms import count_codes
 NO_AREA = "no area inside the image"
 NEEDS_TEXTURE = "a rectangle, a very large region or a cut one, which needs the texture family"
 MOSTLY_MISSING = "most of its pixels are missing"
+OTHER_EXPOSURE = "the background or the brightness is far from that of the examples"
+_OFF_RANGE_SHARE = 0.25
 # The last digit of a matrix product depends on its number of rows, so that is always the same.
 _IMAGES_AT_ONCE = 48
 
@@ -125,16 +127,18 @@ def classify_objects(head: Head, classes: np.ndarray, frames: Sequence[Measureme
     """A row for each object of some frames. All rows of a track get one class."""
     predictions = []
     for rows, features in frames:
-        count = len(rows["label"])
-        prediction = Prediction(
-            np.zeros(count, int), np.zeros((count, len(classes))), np.zeros(count, bool)
-        )
+        prediction = Prediction.of(np.zeros((len(rows["label"]), len(classes))))
         for labels, values in features:
             for column, part in zip(prediction, head.predict(values), strict=True):
                 column[np.searchsorted(rows["label"], labels)] = part
+        # A few cells beyond the examples' range are no sign of another exposure, but many are.
+        prediction.off_range[:] = prediction.off_range.sum() > _OFF_RANGE_SHARE * len(rows["label"])
         predictions.append(prediction)
     prediction = Prediction(*map(np.concatenate, zip(*predictions, strict=True)))
     rows = _stack([frame.rows for frame in frames])
+    if (is_off := prediction.off_range).any():
+        prediction.unfamiliar[is_off] = True
+        rows["note"][is_off] = [f"{note} {OTHER_EXPOSURE}".strip() for note in rows["note"][is_off]]
     if "track_key" in rows:
         rows["track"] = pd.factorize(rows.pop("track_key"))[0] + 1
         prediction = _mean_by_track(prediction, rows["track"])
@@ -241,4 +245,4 @@ def _mean_by_track(prediction: Prediction, tracks: np.ndarray) -> Prediction:
     sums = np.zeros((tracks.max(initial=0) + 1, prediction.probabilities.shape[1]))
     np.add.at(sums, tracks, prediction.probabilities)
     means = (sums / sums.sum(axis=1, keepdims=True).clip(min=1e-12))[tracks]
-    return Prediction(means.argmax(axis=1), means, prediction.unfamiliar)
+    return prediction._replace(winners=means.argmax(axis=1), probabilities=means)

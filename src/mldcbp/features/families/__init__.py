@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Iterable
+from dataclasses import replace
 
 from mldcbp.features.family import REGISTRY, FeatureFamily, FeatureSettings
 
@@ -12,6 +13,8 @@ for _module in pkgutil.iter_modules(__path__):
 
 #: From the inside of an object outwards. A family that is not listed comes last.
 _ORDER = "texture", "edge", "surroundings", "shape", "intensity"
+#: In a panel of more channels, only the cheaper families are measured, and only at fine scales.
+_MOST_FULL_CHANNELS, _COARSEST_IN_PANELS = 6, 4
 
 
 def family_names() -> list[str]:
@@ -20,13 +23,36 @@ def family_names() -> list[str]:
 
 
 def choose_families(names: Iterable[str] | None, settings: FeatureSettings) -> list[FeatureFamily]:
-    """The blocks of the named families, or of all."""
+    """The blocks of objects for the named families, or for all."""
     known = family_names()
     chosen = known if names is None else [names] if isinstance(names, str) else list(names)
     if not chosen or set(chosen) - set(known):
         raise ValueError(f"The features are {chosen}. Choose at least one of {', '.join(known)}.")
     kinds = sorted((k for k in _kinds() if k.name in chosen), key=lambda k: known.index(k.name))
-    return [block for kind in kinds for block in kind.blocks(settings)]
+    is_panel = names is None and not settings.colour and settings.channels > _MOST_FULL_CHANNELS
+    if is_panel:
+        kinds = [kind for kind in kinds if kind.in_panels]
+        scales = tuple(scale for scale in settings.scales if scale <= _COARSEST_IN_PANELS)
+        settings = replace(settings, scales=scales or settings.scales[:1])
+    blocks = [block for kind in kinds if kind.in_nucleus for block in _blocks(kind, settings)]
+    if not settings.cytoplasm:
+        return blocks
+    return [replace(block, zone="nucleus") for block in blocks] + [
+        replace(block, zone="cytoplasm", cytoplasm=settings.cytoplasm)
+        for kind in kinds
+        if kind.in_cytoplasm
+        for block in _blocks(kind, settings)
+    ]
+
+
+def _blocks(kind: type[FeatureFamily], settings: FeatureSettings) -> list[FeatureFamily]:
+    is_split = kind.is_by_channel and settings.channels > 1 and not settings.colour
+    channels = range(settings.channels) if is_split else [None]
+    blocks = kind.blocks(replace(settings, channels=1) if is_split else settings)
+    if settings.short_rows:
+        copies = len(channels) * (1 + bool(settings.cytoplasm and kind.in_cytoplasm))
+        blocks = [block.with_short_rows(copies) for block in blocks]
+    return [replace(block, channel=channel) for block in blocks for channel in channels]
 
 
 def _kinds() -> list[type[FeatureFamily]]:

@@ -17,6 +17,7 @@ class EdgeCodes(PooledCodes):
     """Which patterns they are."""
 
     name = "edge"
+    in_cytoplasm = in_panels = True
     prior_weight = 1.2
     row_bytes = 384
 
@@ -30,6 +31,7 @@ class EdgeContrast(Pooled):
 
     name = "edge"
     embedding = Whitened
+    is_relative = True
     prior_weight = 0.3
 
     @classmethod

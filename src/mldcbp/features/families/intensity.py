@@ -16,7 +16,7 @@ class RelativeIntensity(PlaneFamily):
     """Against the backdrop, so that gain and offset drop out."""
 
     name = "intensity"
-    looks_outside = True
+    looks_outside = is_relative = True
     margin = BACKDROP_MARGIN
 
     @property

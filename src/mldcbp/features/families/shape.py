@@ -17,7 +17,8 @@ class Size(ObjectFamily):
     """The logs of its area, of its two axes and of their ratio."""
 
     name = "shape"
-    needs_surroundings = False
+    needs_surroundings = is_by_channel = False
+    in_panels = True
     width, margin = 4, 1
 
     def describe(self, patch: Patch, geometry: Geometry) -> np.ndarray:
@@ -31,7 +32,8 @@ class Contour(ObjectFamily):
     """How its outline departs from an ellipse: by dents, spikes and lobes."""
 
     name = "shape"
-    needs_surroundings = False
+    needs_surroundings = is_by_channel = False
+    in_panels = True
     width, margin = 6 + len(_HARMONICS), 1
 
     def describe(self, patch: Patch, geometry: Geometry) -> np.ndarray:

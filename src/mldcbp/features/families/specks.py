@@ -16,7 +16,7 @@ class Specks(PlaneFamily):
     """For each plane, how far its darkest and its brightest part stand out, and their sizes."""
 
     name = "intensity"
-    looks_outside = True
+    looks_outside = is_relative = True
     margin = BACKDROP_MARGIN
 
     @property

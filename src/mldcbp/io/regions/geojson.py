@@ -45,7 +45,9 @@ def read_geojson(path: Path, axes: Mapping[str, int]) -> list[Outline]:
         rings = [from_xy(ring) for ring in _rings(geometry) if len(ring)]
         position = _position(geometry, properties, axes)
         plane = plane_at(position, axes, f"The region {name!r} in {path}")
-        outlines.append(Outline(rings, plane, name, _class_name(properties.get("classification"))))
+        nucleus = [from_xy(ring) for ring in _rings(feature.get("nucleusGeometry") or {})]
+        class_name = _class_name(properties.get("classification"))
+        outlines.append(Outline(rings, plane, name, class_name, nucleus))
     return outlines
 
 

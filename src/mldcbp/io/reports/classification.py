@@ -12,8 +12,10 @@ import PIL.Image
 from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.look import Look
 from mldcbp.core.regions import plane_name
 from mldcbp.core.sections import SIDES
+from mldcbp.evaluation.profiles import class_profiles, describe_levels, heat_colour
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.summary import describe_strata, summarise
 from mldcbp.io.reports.content import Read, ReportContent
@@ -32,23 +34,26 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
     colours = class_colours(content.model)
     overlay = content.overlay
     if not overlay and read and table is not None:
-        overlay = _results_overlay(table, read)
-    context: dict[str, Any] = {"scores": scores, "summary": None, "mistakes": []}
+        overlay = _results_overlay(table, read, content.look)
+    context: dict[str, Any] = {"scores": scores, "summary": None, "profiles": None, "mistakes": []}
     caption = "The classes in"
     if scores:
         context |= _score_tables(scores)
     if scores and examples is not None and read:
         wrong = _mistakes(scores.predictions).head(_MOST_MISTAKES)
         by_file = sorted(wrong.index, key=lambda index: examples.origins["name"][index])
-        pictures = {index: _picture(examples, index, read) for index in by_file}
+        pictures = {index: _picture(examples, index, read, content.look) for index in by_file}
         context["mistakes"] = [
             mistake | {"name": _name(examples, index), "picture": pictures[index]}
             for index, mistake in wrong.to_dict("index").items()
             if pictures[index]
         ]
         if not overlay and examples.job == "regions":
-            overlay = _held_out_overlay(scores, examples, read)
+            overlay = _held_out_overlay(scores, examples, read, content.look)
             caption = "The classes predicted, while they were held out, for the examples in"
+    if examples is not None and examples.job != "maps" and len(examples.spec.channel_labels) > 1:
+        means, deviations = class_profiles(examples)
+        context |= {"profiles": means, "shades": deviations.map(heat_colour)}
     if table is not None:
         summary = summarise(table, content.model.classes_, without_border=content.without_border)
         shown = summary.assign(stratum=describe_strata(summary))
@@ -63,7 +68,7 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
         path,
         overwrite=overwrite,
         title=content.title,
-        notes=content.notes,
+        notes=[*content.notes, *filter(None, [describe_levels(content.model)])],
         colours=colours,
         without_border=content.without_border,
         overlay=overlay and to_svg(plot_overlay(overlay, colours)),
@@ -114,14 +119,14 @@ def _mistakes(predictions: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values(["rate", "confidence"], ascending=False)
 
 
-def _results_overlay(table: pd.DataFrame, read: Read) -> Overlay | None:
+def _results_overlay(table: pd.DataFrame, read: Read, look: Look) -> Overlay | None:
     rows = table.dropna(subset="class")
     if "label" not in rows or rows.empty or not (annotated := read(_commonest(rows["file"]))):
         return None
-    return Overlay.of_objects(annotated, table[table["file"] == annotated.name])
+    return Overlay.of_objects(annotated, table[table["file"] == annotated.name], look)
 
 
-def _held_out_overlay(scores: Report, examples: Examples, read: Read) -> Overlay | None:
+def _held_out_overlay(scores: Report, examples: Examples, read: Read, look: Look) -> Overlay | None:
     rows = pd.DataFrame(examples.origins).join(scores.predictions.set_index("example"), how="inner")
     name = _commonest(rows["name"])
     annotated = read(name)
@@ -129,7 +134,7 @@ def _held_out_overlay(scores: Report, examples: Examples, read: Read) -> Overlay
         return None
     rows = rows[rows["name"] == name].assign(plane=lambda own: own["plane"].map(plane_name))
     table = rows.groupby(["plane", "label"], as_index=False)["predicted"].agg(_commonest)
-    return Overlay.of_objects(annotated, table.rename(columns={"predicted": "class"}))
+    return Overlay.of_objects(annotated, table.rename(columns={"predicted": "class"}), look)
 
 
 def _commonest(values: pd.Series) -> Any:
@@ -142,7 +147,7 @@ def _name(examples: Examples, index: int) -> str:
     return f"{name}{on_plane}, label {label}" if examples.job == "regions" else name
 
 
-def _picture(examples: Examples, index: int, read: Read) -> str:
+def _picture(examples: Examples, index: int, read: Read, look: Look) -> str:
     """As a data URL, or empty if the image is gone."""
     origin = {key: values[index] for key, values in examples.origins.items()}
     if (annotated := read(origin["name"])) is None:
@@ -155,10 +160,12 @@ def _picture(examples: Examples, index: int, read: Read) -> str:
     ):
         top, left, bottom, right = (int(origin[side]) for side in SIDES)
         box = slice(max(top, 0), bottom), slice(max(left, 0), right)
-        pixels = thumbnail(annotated.image, plane=origin["plane"], box=box)
+        pixels = thumbnail(annotated.image, plane=origin["plane"], box=box, look=look)
     elif annotated.regions.source is None:
-        pixels = thumbnail(annotated.image)
+        pixels = thumbnail(annotated.image, look=look)
     else:
-        pixels = thumbnail(annotated.image, annotated.regions, origin["plane"], origin["label"])
+        pixels = thumbnail(
+            annotated.image, annotated.regions, origin["plane"], origin["label"], look=look
+        )
     PIL.Image.fromarray(pixels).save(encoded := io.BytesIO(), "JPEG", quality=90)
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -8,6 +8,7 @@ import pandas as pd
 from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.look import USUAL_LOOK, Look
 from mldcbp.evaluation.forecasts import Forecasts
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import SpotCheck
@@ -36,4 +37,5 @@ class ReportContent:
     spot_check: SpotCheck | None = None
     #: By default, of the image with most objects, or without a table with most examples.
     overlay: Overlay | None = None
+    look: Look = USUAL_LOOK
     notes: Sequence[str] = ()

@@ -18,6 +18,7 @@ _ORIGINS = {
     "drawn": "drawn by hand",
     "map": "the patches of one class of a tissue map",
 }
+_LEAST_NAMED_WEIGHT = 0.05
 _SUBJECTS = {"images": "Whole images", "regions": "Objects", "maps": "Pixels"}
 
 
@@ -85,11 +86,7 @@ def _model(model: TextureClassifier) -> Iterator[str]:
     program = f'napari-mldcbp {running} (preset "{model.preset}")'
     yield f"{subject} were classified with {program}{older}."
     if spec.channels > 1:
-        numbers = spec.picked or range(spec.channels)
-        names = [
-            spec.channel_names[n] if spec.channel_names else f"number {n + 1}" for n in numbers
-        ]
-        used = _listed(names) if spec.picked or spec.channel_names else "all of them"
+        used = _listed(spec.channel_labels) if spec.picked else "all of them"
         yield f"The images had {spec.channels} channels, and the classifier used {used}."
     if spec.pixel_size:
         yield f"Images were measured at {describe_size(spec.pixel_size)}."
@@ -110,9 +107,19 @@ def _model(model: TextureClassifier) -> Iterator[str]:
     if list(weights) != ["texture"]:
         shares = _listed(f"{name} ({weight:.0%})" for name, weight in weights.items())
         yield f"The families of features, with the weights learnt for them, were {shares}."
-    options = {"orientation": model.orientation, "absolute brightness": model.brightness}
-    if chosen := [name for name, is_on in options.items() if is_on]:
-        yield f"The features were sensitive to {_listed(chosen)}."
+    if width := max(family.cytoplasm for family in spec.families):
+        yield (
+            "Nucleus and cytoplasm were measured apart. Where no cell was outlined, its cytoplasm "
+            f"reached {width} pixels beyond the nucleus, or halfway to the next."
+        )
+    if named := {n: w for n, w in model.channel_weights_.items() if w >= _LEAST_NAMED_WEIGHT}:
+        shares = _listed(f"{name} ({weight:.0%})" for name, weight in named.items())
+        yield f"The channels that weighed most were {shares}."
+    if model.orientation:
+        yield "The features were sensitive to orientation."
+    if model.level_channels_:
+        which = f" of {_listed(model.level_channels_)}" * (spec.channels > 1)
+        yield f"The classifier relied on the absolute brightness{which}."
     if model.reduction:
         yield f"They were projected by {model.reduction.upper()}."
     rule = ""

@@ -13,6 +13,7 @@ from skimage.segmentation import find_boundaries
 
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, PlaneIndex
+from mldcbp.core.look import USUAL_LOOK, Look, usual_look
 from mldcbp.core.outlines import Box
 from mldcbp.core.regions import Regions, plane_index
 
@@ -20,7 +21,6 @@ THUMBNAIL_SIDE = 160
 _OVERLAY_SIDE = 1200
 #: The contrast is that of this much of the surroundings, so that a dim object looks dim.
 _CONTEXT = 512
-_CHANNEL_COLOURS = np.array([(1, 0, 1), (0, 1, 0), (0, 0.4, 1), (1, 0.6, 0), (0, 1, 1), (1, 0, 0)])
 
 
 def thumbnail(
@@ -31,6 +31,7 @@ def thumbnail(
     box: Box | None = None,
     *,
     least_side: float = 0,
+    look: Look = USUAL_LOOK,
 ) -> np.ndarray:
     """An object with its outline and `least_side` pixels or more, as (row, column, 3) uint8.
 
@@ -45,12 +46,13 @@ def thumbnail(
         if not len(rows):
             raise ValueError(f"The object {label} has no pixels in this image.")
         own = sections.box(rows)
-        box = _square(own, max(1.5 * _longer_side(own) + 12, least_side), shape)
+        side = max(1.5 * _longer_side(own), _longer_side(own) + 2 * look.cytoplasm) + 12
+        box = _square(own, look.width * max(side, least_side), shape)
         if _longer_side(box) <= 8 * _CONTEXT:
             mask = np.asarray(sections.mask(int(rows[0]), box))
     box = box or (slice(0, shape[0]), slice(0, shape[1]))
     context = _square(box, max(_CONTEXT, _longer_side(box)), shape)
-    pixels = _to_rgb(_read(image, plane, box, 320), _read(image, plane, context, 128), image.rgb)
+    pixels = _to_rgb(image, _read(image, plane, box, 320), _read(image, plane, context, 128), look)
     zoom = THUMBNAIL_SIDE / max(pixels.shape[:2])
     size = ceil(zoom * pixels.shape[1] - 1e-6), ceil(zoom * pixels.shape[0] - 1e-6)
     picture = np.array(PIL.Image.fromarray(pixels).resize(size, PIL.Image.Resampling.BICUBIC))
@@ -78,7 +80,7 @@ class Overlay:
     unit: str
 
     @classmethod
-    def of_objects(cls, annotated: AnnotatedImage, table: pd.DataFrame) -> "Overlay":
+    def of_objects(cls, annotated: AnnotatedImage, table: pd.DataFrame, look: Look) -> "Overlay":
         """From the image's rows of a result table. It shows the plane that has most of them."""
         image, shape = annotated.image, annotated.image.shape
         plane = plane_index(table["plane"].value_counts().index[0], shape)
@@ -95,23 +97,27 @@ class Overlay:
             rim |= find_boundaries(labels * ~rim, mode="inner")
         values = np.append(numbers + 1, 0)[places] * rim
         named = dict(enumerate(map(str, names), 1))
-        return cls._of(annotated.name, image, plane, box, values, named, 1.0)
+        return cls._of(annotated.name, image, plane, box, look, values, named, 1.0)
 
     @classmethod
-    def of_map(cls, image: Image, labels: Any, names: Mapping[int, str], name: str) -> "Overlay":
+    def of_map(
+        cls, image: Image, labels: Any, names: Mapping[int, str], name: str, look: Look
+    ) -> "Overlay":
         """From a map of the image, which may be coarser. It shows the middle plane."""
         plane = tuple(side // 2 for side in image.shape[:-2])
         step = ceil(max(labels.shape[-2:]) / _OVERLAY_SIDE)
         box = slice(0, image.shape[-2]), slice(0, image.shape[-1])
         values = np.asarray(labels[*plane, ::step, ::step])
-        return cls._of(name, image, plane, box, values, names, 0.4)
+        return cls._of(name, image, plane, box, look, values, names, 0.4)
 
     @classmethod
-    def _of(cls, name: str, image: Image, plane: PlaneIndex, box: Box, *drawn: Any) -> "Overlay":
+    def _of(
+        cls, name: str, image: Image, plane: PlaneIndex, box: Box, look: Look, *drawn: Any
+    ) -> "Overlay":
         pixels = _read(image, plane, box, _OVERLAY_SIDE)
         height, width = np.multiply([s.stop - s.start for s in box], image.pixel_size or 1).tolist()
         values, names, opacity = drawn
-        picture, unit = _to_rgb(pixels, pixels, image.rgb), "µm" if image.pixel_size else "pixels"
+        picture, unit = _to_rgb(image, pixels, pixels, look), "µm" if image.pixel_size else "pixels"
         return cls(name, picture, values, names, opacity, (height, width), unit)
 
 
@@ -139,17 +145,28 @@ def _read(image: Image, plane: PlaneIndex, box: Box, side: int) -> np.ndarray:
     return np.asarray(level[*plane, :, *spans])
 
 
-def _to_rgb(channels: np.ndarray, context: np.ndarray, rgb: bool) -> np.ndarray:
-    """Colour photographs stay as they are. The rest is stretched, and channels get colours."""
-    if rgb and channels.dtype == np.uint8:
+def _to_rgb(image: Image, channels: np.ndarray, context: np.ndarray, look: Look) -> np.ndarray:
+    """Colour photographs stay as they are. Channels that have no limits are stretched."""
+    if image.rgb and channels.dtype == np.uint8:
         return np.ascontiguousarray(np.moveaxis(channels, 0, -1))
-    channels, context = (
-        np.nan_to_num(a.astype(np.float32), posinf=0, neginf=0) for a in (channels, context)
+    if image.rgb:
+        picture = np.moveaxis(_levels(channels, context, None), 0, -1)
+    else:
+        fits = look.channels and look.count == image.channels
+        picture = np.zeros((*channels.shape[1:], 3))
+        for shown in look.channels if fits else usual_look(image.channel_labels):
+            levels = _levels(channels[shown.channel], context[shown.channel], shown.limits)
+            stops = np.linspace(0, 1, len(shown.colours))
+            for number, colour in enumerate(zip(*shown.colours, strict=True)):
+                picture[..., number] += np.interp(levels**shown.gamma, stops, colour)
+    return np.asarray((255 * picture).clip(0, 255).round(), np.uint8)
+
+
+def _levels(values: np.ndarray, context: np.ndarray, limits: Any) -> np.ndarray:
+    """From 0 to 1."""
+    values, context = (
+        np.nan_to_num(a.astype(np.float32), posinf=0, neginf=0) for a in (values, context)
     )
-    axes = None if rgb else (1, 2)
-    low, high = np.quantile(context, [0.001, 0.999], axis=axes, keepdims=True)
-    high = np.maximum(high, np.quantile(channels, 0.99, axis=axes, keepdims=True))
-    levels = ((channels - low) / np.where(high > low, high - low, 1)).clip(0, 1)
-    colours = _CHANNEL_COLOURS[np.arange(len(levels)) % len(_CHANNEL_COLOURS)]
-    colours = np.eye(3) if rgb else np.ones((1, 3)) if len(levels) == 1 else colours
-    return (255 * np.tensordot(levels, colours, (0, 0))).clip(0, 255).round().astype(np.uint8)
+    low, high = limits or np.quantile(context, [0.001, 0.999])
+    high = high if limits else max(high, np.quantile(values, 0.99))
+    return np.asarray(((values - low) / (high - low if high > low else 1)).clip(0, 1))

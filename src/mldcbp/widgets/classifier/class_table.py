@@ -62,7 +62,7 @@ class ClassTable(QTableWidget):
         )
         with signals_blocked(self):
             self.setHorizontalHeaderLabels(
-                ["Key", "Class", "Examples", "Share" if painting else "Found", f"Area, {unit}"]
+                ["Key", "Class", "Examples", "Share" if painting else "In image", f"Area, {unit}"]
             )
             self.setColumnHidden(_EXAMPLES, painting)
             self.setRowCount(len(project.classes))

@@ -18,8 +18,10 @@ from mldcbp.project import folders, maps, prediction, training
 from mldcbp.project.annotations import Kind
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.widgets.classifier import guidance
+from mldcbp.widgets.classifier.channel_options import ChannelOptions
 from mldcbp.widgets.classifier.class_table import ClassTable
 from mldcbp.widgets.classifier.family_bars import FamilyBars
+from mldcbp.widgets.classifier.heat_map import HeatMap
 from mldcbp.widgets.classifier.map_options import MapOptions
 from mldcbp.widgets.classifier.menus import ABOUT_FOLDERS, NO_MODEL, ClassifierMenus
 from mldcbp.widgets.classifier.recovery_offer import RecoveryOffer
@@ -58,6 +60,7 @@ class ClassifierWidget(Dock):
         self.channel = Choice("The channel in which the objects are found.")
         self._finding = row(self.find_button, self.diameter, self.channel)
         self.picker.layout().addRow(self._finding)
+        self.channel_options = ChannelOptions(self, self.picker.layout())
         self.classes, self.hint = ClassTable(self), note()
         self.add_button = Button("Add class", "Add a class and name it.", self.classes.add_class)
         self.remove_button = Button(
@@ -80,7 +83,8 @@ class ClassifierWidget(Dock):
         self.live = check_box(
             "Live", "Retrain and repaint after every click or stroke.", checked=True
         )
-        self.accuracy = AccuracyView(self.project)
+        self.accuracy = AccuracyView(self.project, with_levels=True)
+        self.heat_map = HeatMap()
         self.score = ScoreView(
             "After training, this shows how well examples that were held out are recognised."
         )
@@ -88,7 +92,7 @@ class ClassifierWidget(Dock):
         self.scatter, self.method = ScatterView(self), MethodForm()
         self.tabs = QTabWidget()
         for title, page in {
-            "Accuracy": column(self.accuracy),
+            "Accuracy": column(self.accuracy, self.heat_map, stretch=self.heat_map),
             "Features": self.families,
             "Map": self.map_options,
             "Scatter": self.scatter,
@@ -178,11 +182,13 @@ class ClassifierWidget(Dock):
             self._settings = project.settings
             self.method.show_settings(project.settings)
         self._refresh_finding()
+        self.channel_options.refresh()
         for page, its_kind in (self.families, Kind.REGION), (self.map_options, Kind.STROKE):
             if kind is not its_kind and self.tabs.currentWidget() is page:
                 self.tabs.setCurrentIndex(0)
             self.tabs.setTabVisible(self.tabs.indexOf(page), kind is its_kind)
         self.accuracy.refresh()
+        self.heat_map.show_examples(None if kind is Kind.STROKE else project.objects.examples)
         for part in (self.classes, self.families, self.map_options, self.scatter, self.menus):
             part.refresh()
         entries = folders.listed(project)
@@ -220,16 +226,8 @@ class ClassifierWidget(Dock):
         may_find = shown and (shown.regions is None or origin.startswith(FOUND))
         wanted = may_find and self.project.kind is Kind.REGION
         self.picker.layout().setRowVisible(self._finding, bool(wanted))
-        names = (
-            (image.channel_names or range(1, image.channels + 1)) if image and not image.rgb else ()
-        )
-        options = [
-            ("Any channel", None),
-            *(
-                (f"In {name}" if image and image.channel_names else f"In channel {name}", n)
-                for n, name in enumerate(names)
-            ),
-        ]
+        names = image.channel_labels if image and not image.rgb else []
+        options = [("Any channel", None), *((f"In {name}", n) for n, name in enumerate(names))]
         self.channel.offer(
             options, finder.channel if finder and finder is not self._finder else self.channel.value
         )

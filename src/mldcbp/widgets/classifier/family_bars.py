@@ -58,8 +58,9 @@ class FamilyBars(QWidget):
         self._about.setText(
             "After training, the bars show what the model relies on."
             if model is None
-            else f"Left out, since these examples cannot supply it: {', '.join(idle)}." * bool(idle)
+            else f"Not used with these examples: {', '.join(idle)}." * bool(idle)
         )
+        self._about.setVisible(bool(self._about.text()))
 
     def _on_switch(self) -> None:
         chosen = tuple(name for name, switch in self.switches.items() if switch.isChecked())

@@ -3,6 +3,7 @@
 import pandas as pd
 from napari.layers import Shapes
 
+from mldcbp.classifier.objects.tables import OTHER_EXPOSURE
 from mldcbp.layers.workspace import Workspace
 from mldcbp.project import folders, maps, prediction, results
 from mldcbp.project.annotations import Kind
@@ -88,7 +89,9 @@ def caveats(project: Project) -> str:
         if unclassified := table["predicted"].isna().sum():
             reason = table["note"][table["predicted"].isna()].mode()[0]
             notes.append(f"Unclassified: {unclassified} ({reason}).")
-        if unfamiliar := table["unfamiliar"].sum():
+        if table["note"].str.contains(OTHER_EXPOSURE).any():
+            notes.append(f"In this image {OTHER_EXPOSURE}. Check its exposure.")
+        elif unfamiliar := table["unfamiliar"].sum():
             notes.append(f"Unlike any example: {unfamiliar} of {len(table)}.")
     image = entry and entry.image
     if image and project.model and (scale := project.model.input_spec_.note(image)):

@@ -12,6 +12,8 @@ from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, note, row
 
 _MILLISECONDS_BETWEEN_COPIES = 2000
+#: A copy gives way to other work, but not for ever.
+_MOST_TURNS_WAITED = 3
 
 
 class RecoveryOffer(QWidget):
@@ -19,6 +21,7 @@ class RecoveryOffer(QWidget):
         super().__init__()
         self._dock, self.copy = dock, dock.workspace.recovery
         self._text = note()
+        self._turns_waited = 0
         self.restore_button = Button(
             "Restore", "Bring back those examples and their images.", self._restore
         )
@@ -49,7 +52,9 @@ class RecoveryOffer(QWidget):
             self._text.setText(f"Unsaved examples from {when}.")
 
     def _keep(self) -> None:
-        if not self._dock.jobs.busy:
+        self._turns_waited += 1
+        if not self._dock.jobs.busy or self._turns_waited > _MOST_TURNS_WAITED:
+            self._turns_waited = 0
             self.copy.write()
         if error := self.copy.error:
             self.copy.error = ""

@@ -91,7 +91,7 @@ class Choice(QComboBox):
 
 
 def add_action(
-    menu: QMenu,
+    menu: QWidget,
     text: str,
     tip: str,
     action: Callable[[], object],

@@ -33,6 +33,7 @@ class ViewerSignals(QObject):
 
     changed = Signal()
     edited = Signal()
+    look_changed = Signal()
     layers_changed = Signal()
     layer_selected = Signal()
     plane_changed = Signal()
@@ -52,6 +53,7 @@ class ViewerSignals(QObject):
             for name, sources in {
                 "changed": [project.changed],
                 "edited": [project.edited],
+                "look_changed": [project.look_changed],
                 "layers_changed": [
                     layers.events.inserted,
                     layers.events.removed,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit
+from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit, SpinBox
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 from superqt import QCollapsible
@@ -10,6 +10,7 @@ from superqt.utils import signals_blocked
 
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.descriptors import REGISTRY, Descriptor, get_descriptor
+from mldcbp.features.cytoplasm import WIDEST_CYTOPLASM
 from mldcbp.widgets.common.controls import Choice, column, form, note
 
 PRESETS = (
@@ -108,10 +109,18 @@ class MethodForm(QWidget):
                     text="Direction matters",
                     tooltip="Tell a texture from the same texture turned.",
                 ),
-                CheckBox(
+                ComboBox(
                     name="brightness",
-                    text="Brightness matters",
-                    tooltip="Only if every image has the same exposure and bit depth.",
+                    label="Brightness counts",
+                    choices=[("If it decides", None), ("Always", True), ("Never", False)],
+                    tooltip="Absolute brightness needs the same exposure in every image. By "
+                    "default it counts for the objects of images that are not RGB.",
+                ),
+                SpinBox(
+                    name="cytoplasm",
+                    label="Cytoplasm, px",
+                    max=WIDEST_CYTOPLASM,
+                    tooltip="Also measure each cell so far beyond its nucleus.",
                 ),
                 ComboBox(
                     name="colour",
@@ -127,7 +136,7 @@ class MethodForm(QWidget):
                 LineEdit(
                     name="channels",
                     label="Channels",
-                    tooltip="The channels to use, counted from 0, as in: 0, 2. Empty for all.",
+                    tooltip="The names of the channels to use, with commas. Empty for all.",
                 ),
                 ComboBox(
                     name="reduction",
@@ -138,6 +147,7 @@ class MethodForm(QWidget):
                 ),
             ]
         )
+        self._default.cytoplasm.native.setKeyboardTracking(False)
         self._shared.channels.native.setPlaceholderText("all")
         self._shared.channels.native.editingFinished.connect(self.changed)
         self._descriptor = DescriptorPicker()
@@ -155,18 +165,15 @@ class MethodForm(QWidget):
         self._on_change()
 
     def parameters(self) -> dict[str, Any]:
-        text = self._shared.channels.value.replace(",", " ").replace(";", " ").split()
-        if not all(part.isdecimal() for part in text):
-            raise ValueError(
-                "Channels must be numbers counted from 0, as in: 0, 2. Leave it empty for all."
-            )
+        words = (word.strip() for word in self._shared.channels.value.replace(";", ",").split(","))
         own = (
-            self._default.asdict()
+            self._default.asdict() | {"cytoplasm": self._default.cytoplasm.value or None}
             if self.preset.value == "default"
             else {"descriptor": self._descriptor.value}
         )
         shared = {
-            "channels": tuple(map(int, text)) or None,
+            "channels": tuple(int(word) if word.isdecimal() else word for word in words if word)
+            or None,
             "reduction": self._shared.reduction.value,
         }
         return TextureClassifier(self.preset.value, **own, **shared).get_params()
@@ -181,6 +188,7 @@ class MethodForm(QWidget):
             # By key, since a container has an `orientation` of its own.
             for name in ("orientation", "brightness", "colour"):
                 self._default[name].value = getattr(settings, name)
+            self._default.cytoplasm.value = settings.cytoplasm or 0
             self._shared.update(
                 channels=", ".join(map(str, settings.channels or ())), reduction=settings.reduction
             )

@@ -19,7 +19,7 @@ from qtpy.QtCore import (
     QTimer,
     Signal,
 )
-from qtpy.QtGui import QColor, QImage, QPainter, QPen
+from qtpy.QtGui import QColor, QImage, QKeySequence, QPainter, QPen
 from qtpy.QtWidgets import QListView, QStyle, QStyledItemDelegate, QToolTip
 
 from mldcbp.widgets.gallery.loading import Loader, Thumbnail
@@ -40,6 +40,8 @@ class Gallery(QListView):
     opened = Signal(int)
     #: Some pictures have become ready.
     pictured = Signal()
+    #: For a dozen, the key for Undo.
+    undone = Signal()
 
     def __init__(self, *, is_dozen: bool = False) -> None:
         """With `is_dozen`, twelve pictures fill it, and its owner moves the selection."""
@@ -86,13 +88,17 @@ class Gallery(QListView):
         those, and nothing of the table. Pictures are kept for as long as `thumbnail` is the same.
         """
         if thumbnail and thumbnail != self._loader.thumbnail:
-            self._loader.collect(())
-            self._loader = Loader(thumbnail, self._pool)
+            self.picture_anew(thumbnail)
         self.rows = np.arange(len(table)) if rows is None else np.array(rows, int)
         self.update_rows(table, colours, judged)
         self.model().setStringList([""] * len(self.rows))
         waiting = (place for place, name in enumerate(judged or ()) if not name)
         self.setCurrentIndex(self.model().index(next(waiting, 0)))
+
+    def picture_anew(self, thumbnail: Thumbnail) -> None:
+        self._loader.collect(())
+        self._loader = Loader(thumbnail, self._pool)
+        self.viewport().update()
 
     def update_rows(
         self, table: pd.DataFrame, colours: Mapping[str, str], judged: Sequence[str] | None = None
@@ -146,6 +152,8 @@ class Gallery(QListView):
                 self.selectionModel().setCurrentIndex(
                     after, QItemSelectionModel.SelectionFlag.ClearAndSelect
                 )
+        elif self._is_undo(event):
+            self.undone.emit()
         elif event.key() == Qt.Key.Key_Space and self._is_dozen:
             self.keyed.emit(0, rows[places].tolist())
         elif event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
@@ -154,8 +162,9 @@ class Gallery(QListView):
             super().keyPressEvent(event)
 
     def event(self, event: Any) -> bool:
-        if event.type() == QEvent.Type.ShortcutOverride and _number(event) is not None:
-            event.accept()  # while it has the focus, the number keys are its own
+        is_key = event.type() == QEvent.Type.ShortcutOverride
+        if is_key and (_number(event) is not None or self._is_undo(event)):
+            event.accept()  # while it has the focus, these keys are its own
             return True
         return bool(super().event(event))
 
@@ -180,6 +189,9 @@ class Gallery(QListView):
     def updateGeometries(self) -> None:
         super().updateGeometries()
         self.verticalScrollBar().setSingleStep(_LEAST_SIDE // 3)
+
+    def _is_undo(self, event: Any) -> bool:
+        return self._is_dozen and bool(event.matches(QKeySequence.StandardKey.Undo))
 
     def _open(self, index: Any) -> None:
         if index.isValid() and self.rows[index.row()] >= 0:

@@ -49,6 +49,7 @@ class ResultsWidget(Dock):
         self._made_from: object = None
         refresh_soon = qdebounced(self._refresh, _MILLISECONDS_AFTER_A_CHANGE, parent=self)
         self.signals.changed.connect(refresh_soon)
+        self.signals.look_changed.connect(refresh_soon)
         self.came_to_front.connect(refresh_soon)
         self._refresh()
 
@@ -66,7 +67,7 @@ class ResultsWidget(Dock):
     def _state(self) -> object:
         project = self.project
         entries = list(results.entries_in_results(project).values())
-        return project.model, project.kind, project.revision, project.finder, entries
+        return project.model, project.kind, project.revision, project.finder, project.look, entries
 
     def _refresh(self) -> None:
         reason = "" if self.project.model else "Waiting for a model. Train one in the Classifier."

@@ -11,6 +11,7 @@ from mldcbp.project import review
 from mldcbp.project.classes import Classes
 from mldcbp.widgets.common.controls import Choice, column, note, row
 from mldcbp.widgets.gallery.view import Gallery
+from mldcbp.widgets.gallery.width_choice import WidthChoice
 
 
 def describe_keys(classes: Classes) -> str:
@@ -32,11 +33,17 @@ class GalleryPage(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(
-            column(row(self.which, self.order), self.view, self._keys, stretch=self.view)
+            column(
+                row(self.which, self.order, WidthChoice(dock)),
+                self.view,
+                self._keys,
+                stretch=self.view,
+            )
         )
         self.table, self._thumbnail = pd.DataFrame(), None
         #: How many places were in view, or above it, when a key was last pressed.
         self._reviewed = 0
+        self._look = dock.project.look
         self._cell: tuple[str, str | None] | None = None
         for choice in (self.which, self.order):
             choice.currentIndexChanged.connect(self._arrange)
@@ -51,8 +58,9 @@ class GalleryPage(QWidget):
         self._keys.setText(
             f"A key corrects: {describe_keys(self._project.classes)}. Double-click to go there."
         )
-        if not same_objects:
-            self._thumbnail = thumbnail
+        if not same_objects or self._look != self._project.look:
+            self._thumbnail, self._look = thumbnail, self._project.look
+            self._reviewed = 0
         if same_objects and self._reviewed:
             kept, rows = self.view.rows[: self._reviewed], self._sorted_rows()
             self.view.reorder(np.concatenate([kept, rows[~np.isin(rows, kept)]]))

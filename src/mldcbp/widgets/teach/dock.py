@@ -9,9 +9,11 @@ import pandas as pd
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QImage, QPixmap
 from qtpy.QtWidgets import QLabel
+from superqt.utils import qdebounced
 
 from mldcbp.project import results, review, teaching
 from mldcbp.project.annotations import Kind
+from mldcbp.project.jobs import Steps, Task
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.accuracy_view import AccuracyView
 from mldcbp.widgets.common.controls import Button, note, row
@@ -19,6 +21,7 @@ from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.jobs import JobBar
 from mldcbp.widgets.gallery.loading import Thumbnail
 from mldcbp.widgets.gallery.view import Gallery
+from mldcbp.widgets.gallery.width_choice import WidthChoice
 from mldcbp.widgets.teach.class_buttons import ClassButtons
 
 _PICTURE_SIDE, _LEAST_GALLERY_HEIGHT = 160, 306
@@ -61,8 +64,11 @@ class TeachWidget(Dock):
         buttons = self.skip_button, self.like_button, self.back_button, self.next_button
         for button in (*buttons, self.results_button):
             button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the keys stay with the cells
+        question_row = row(self.question, WidthChoice(self))
+        question_row.setStretch(0, 5)
+        question_row.setStretch(1, 2)
         self.fill(
-            self.question,
+            question_row,
             row(self.picture, self.classes),
             self.view,
             row(*buttons, self.results_button),
@@ -72,13 +78,16 @@ class TeachWidget(Dock):
             stretch=self.view,
         )
         self._rounds: list[_Round] = []
+        self._is_back = False
         self._asked_of: object = None
         self._numbers = count()
         self.view.keyed.connect(self._on_number)
+        self.view.undone.connect(self._undo)
         self.view.opened.connect(self._on_open)
         self.view.pictured.connect(self._show_picture)
         self.view.selectionModel().currentChanged.connect(self._show_picture)
         self.signals.changed.connect(self._refresh)
+        self.signals.look_changed.connect(qdebounced(self._picture_anew, 200, parent=self))
         self.came_to_front.connect(self.begin)
         self._refresh()
         self.begin()
@@ -94,7 +103,11 @@ class TeachWidget(Dock):
             self.ask()
 
     def ask(self) -> None:
-        self._ask(None)
+        """Show the next twelve, which after Back are those that were left."""
+        if self._is_back and self._rounds[1:]:
+            self._go_back()
+        else:
+            self._ask(None)
 
     def _ask(self, like: pd.DataFrame | None) -> None:
         steps = self.workspace.suggest.steps(like=like, wait=False)
@@ -116,6 +129,7 @@ class TeachWidget(Dock):
         if self._asked_of != (subject := self._subject()):
             self._rounds, self._asked_of = [], subject
         self._rounds = self._rounds[-1:]
+        self._is_back = False
         self._rounds.append(self._new_round(rows))
         self._show()
         if not self.measuring.busy:
@@ -127,9 +141,37 @@ class TeachWidget(Dock):
         thumbnail = review.thumbnails(self.project, rows, _SURROUNDINGS * width)
         return _Round(rows, thumbnail, teaching.answers(self.project, rows))
 
+    def _picture_anew(self) -> None:
+        for shown in self._rounds:
+            shown.thumbnail = self._new_round(shown.rows).thumbnail
+        if self._rounds:
+            self.view.picture_anew(self._rounds[-1].thumbnail)
+
     def _go_back(self) -> None:
         self._rounds.reverse()
+        self._is_back = not self._is_back
         self._show()
+
+    def _undo(self) -> None:
+        """As a job, so that it comes after the answers that are still being taken in."""
+
+        def steps() -> Steps[None]:
+            yield Task("Undoing", lambda _: None)
+            self.workspace.undo()
+            changed = [self._take_answers(one) for one in self._rounds]
+            if changed == [True, False]:
+                self._go_back()
+            elif self._rounds:
+                self._show()
+
+        self.jobs.start(f"undo {next(self._numbers)}", steps())
+
+    def _take_answers(self, shown: _Round) -> bool:
+        """From the project. Returns whether any has changed."""
+        before = shown.answers.copy()
+        given = zip(teaching.answers(self.project, shown.rows), before, strict=True)
+        shown.answers[:] = [new or _SKIPPED * (old == _SKIPPED) for new, old in given]
+        return shown.answers != before
 
     def _show(self) -> None:
         """This chooses the first cell that has no answer."""
@@ -154,20 +196,20 @@ class TeachWidget(Dock):
             self.measuring.cancel()
         shown = self._rounds[-1] if self._rounds else None
         if shown and not self.jobs.busy:  # Undo, or another dock, may have changed the answers
-            given = zip(teaching.answers(project, shown.rows), shown.answers, strict=True)
-            shown.answers[:] = [new or _SKIPPED * (old == _SKIPPED) for new, old in given]
+            self._take_answers(shown)
             self.view.update_rows(shown.rows, classes.colours_by_name(), shown.answers)
         has_cells = shown is not None and len(shown.rows) > 0
         self.classes.show_classes(classes, project.example_counts())
         self.classes.setEnabled(has_cells)
         for button in (self.skip_button, self.like_button):
             button.set_disabled_reason("" if has_cells else "Waiting for cells to ask about.")
-        self.back_button.set_disabled_reason("" if self._rounds[1:] else "This is the first round.")
+        has_earlier = len(self._rounds) > 1 and not self._is_back
+        self.back_button.set_disabled_reason("" if has_earlier else "There is no earlier round.")
         self.results_button.set_disabled_reason(
             "" if project.model else "Waiting for answers of two classes."
         )
-        thing = "this image" if project.kind is Kind.IMAGE else "the outlined cell"
-        how = "Press its number." if len(classes) else "Press 1 to name its class."
+        thing = "this image" if project.kind is Kind.IMAGE else "this cell"
+        how = "Press its number." if len(classes) else "Press 1 to name it."
         self.question.setText(f"What is {thing}? {how}" if has_cells else "Press Next twelve.")
         self.accuracy.refresh()
         self._show_picture()
@@ -178,9 +220,7 @@ class TeachWidget(Dock):
         if number == len(classes) + 1:
             name = controls.ask_for_text(self, "The name of the new class:")
             if name and name.strip():
-                with self.project.step():
-                    name = self.project.objects.classes.named(name).name
-                self._answer(name)
+                self._answer(self.project.objects.classes.named(name).name)
         elif 0 <= number <= len(classes):
             self._answer(classes[number - 1].name if number else None)
 

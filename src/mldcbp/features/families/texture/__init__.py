@@ -29,6 +29,7 @@ class Texture(CodeHistograms, ScaleHistograms):
     """Histograms that ignore gain, offset and orientation, from a region's own pixels only."""
 
     name = "texture"
+    in_cytoplasm = in_panels = True
     prior_weight = 0.9
     row_bytes = 672
 
@@ -40,9 +41,11 @@ class Texture(CodeHistograms, ScaleHistograms):
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:
         shared = "channels", "scales", "orientation", "brightness", "colour"
-        block = cls(**{name: getattr(settings, name) for name in shared})
+        return [cls(**{name: getattr(settings, name) for name in shared})]
+
+    def with_short_rows(self, copies: int) -> Self:
         # The bins of brightness are levels, which the components of codes do not describe.
-        return [block.with_short_rows() if settings.short_rows and not block.brightness else block]
+        return self if self.brightness else super().with_short_rows(copies)
 
     def __post_init__(self) -> None:
         if not self.scales or list(self.scales) != sorted(set(self.scales) & set(SCALES)):

@@ -1,0 +1,72 @@
+"""How an image is shown: which channels, in what colours and with what contrast."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+#: By napari's names, in the order in which channels take them.
+COLOURS = {
+    "green": (0, 1, 0),
+    "magenta": (1, 0, 1),
+    "cyan": (0, 1, 1),
+    "yellow": (1, 1, 0),
+    "red": (1, 0, 0),
+    "blue": (0, 0, 1),
+    "gray": (1, 1, 1),
+}
+_USUAL_COLOURS = {
+    "blue": "dapi|hoechst",
+    "green": "gfp|fitc|488",
+    "gray": "bright|trans|phase|^dic|^bf",
+}
+# More channels than the first number add up to white, so only the second number are shown.
+_MOST_SHOWN, _SHOWN_OF_MANY = 5, 3
+
+
+@dataclass(frozen=True)
+class ChannelLook:
+    #: Counted from 0.
+    channel: int
+    #: Evenly spaced (red, green, blue) from 0 to 1, for the lowest value to the highest.
+    colours: tuple[tuple[float, ...], ...]
+    #: The lowest and the highest value. Without them, each picture is stretched.
+    limits: tuple[float, float] | None = None
+    gamma: float = 1.0
+
+
+@dataclass(frozen=True)
+class Look:
+    #: The channels that are shown, of images that have `count`. Others get `usual_look`.
+    channels: tuple[ChannelLook, ...] = ()
+    count: int = 0
+    #: The picture of an object is this many times as wide as usual,
+    width: float = 1.0
+    #: and also shows so many pixels of cytoplasm.
+    cytoplasm: int = 0
+
+
+USUAL_LOOK = Look()
+
+
+def colour_names(names: Sequence[str]) -> list[str]:
+    """A colour for each channel. Those that have no usual one take the others in turn."""
+    usual = [
+        next((c for c, words in _USUAL_COLOURS.items() if re.search(words, name, re.I)), "")
+        for name in names
+    ]
+    free = [colour for colour in list(COLOURS)[:-1] if colour not in usual]
+    turns = (free[number % len(free)] for number in range(len(names)))
+    return [colour or next(turns) for colour in usual] if names[1:] else ["gray"]
+
+
+def shown_at_first(names: Sequence[str]) -> list[int]:
+    """All of a few channels. Of many, a nuclear stain and the first others."""
+    numbers = list(range(len(names)))
+    stains = [n for n in numbers if re.search(_USUAL_COLOURS["blue"], names[n], re.I)]
+    few = stains[:1] + [n for n in numbers if n not in stains]
+    return numbers if len(names) <= _MOST_SHOWN else sorted(few[:_SHOWN_OF_MANY])
+
+
+def usual_look(names: Sequence[str]) -> tuple[ChannelLook, ...]:
+    colours = colour_names(names)
+    return tuple(ChannelLook(n, ((0, 0, 0), COLOURS[colours[n]])) for n in shown_at_first(names))

@@ -1,0 +1,67 @@
+"""The display settings of an image's layers, for its pictures and for the folder's next image."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from napari.layers import Image as ImageLayer
+
+from mldcbp.core.look import ChannelLook
+
+#: The events of a layer after which its pictures look different.
+EVENTS = "visible", "colormap", "contrast_limits", "gamma"
+_KEPT = "visible", "colormap", "gamma", "opacity", "blending", "interpolation2d"
+#: In a layer's metadata: the contrast limits that it was opened with.
+_FIRST_LIMITS = "mldcbp_limits"
+_COLOUR_STOPS, _SAMPLED_SIDE = 17, 256
+
+
+def stretch(pixels: np.ndarray) -> dict[str, Any]:
+    """The arguments of a layer whose contrast a few hot pixels do not decide."""
+    step = max(pixels.shape[-2:]) // _SAMPLED_SIDE + 1
+    sample = np.asarray(pixels[..., ::step, ::step], np.float32)
+    sample = sample[np.isfinite(sample)]
+    low, high = np.quantile(sample, [0.001, 0.999]).tolist() if sample.size else (0, 0)
+    return {"contrast_limits": (low, high)} if high > low else {}
+
+
+def note_first_limits(layer: ImageLayer) -> None:
+    layer.metadata[_FIRST_LIMITS] = tuple(layer.contrast_limits)
+
+
+def look_of(layers: Sequence[ImageLayer]) -> tuple[ChannelLook, ...]:
+    """Of the layers that are an image's channels. Nothing, if they do not say how to show it."""
+    looks = []
+    for channel, layer in enumerate(layers):
+        if layer.visible and not layer.rgb:
+            colours = layer.colormap.map(np.linspace(0, 1, _COLOUR_STOPS))[:, :3].tolist()
+            limits = _limits(layer, len(layers))
+            looks.append(ChannelLook(channel, tuple(map(tuple, colours)), limits, layer.gamma))
+    return tuple(looks)
+
+
+def settings_of(layers: Sequence[ImageLayer]) -> list[dict[str, Any]]:
+    return [
+        {name: getattr(layer, name) for name in _KEPT}
+        | ({"contrast_limits": limits} if (limits := _limits(layer, len(layers))) else {})
+        | {"rgb": layer.rgb, "dtype": layer.dtype}
+        for layer in layers
+    ]
+
+
+def apply_settings(layers: Sequence[ImageLayer], settings: Sequence[dict[str, Any]]) -> None:
+    """Those of another image, if that had the same kind of channels."""
+    kinds = [(layer.rgb, layer.dtype) for layer in layers]
+    if kinds == [(kept["rgb"], kept["dtype"]) for kept in settings]:
+        for layer, kept in zip(layers, settings, strict=True):
+            for name in kept.keys() - {"rgb", "dtype"}:
+                if getattr(layer, name) != kept[name]:  # each assignment redraws the layer
+                    setattr(layer, name, kept[name])
+
+
+def _limits(layer: ImageLayer, channels: int) -> tuple[float, float] | None:
+    """A single channel is stretched in each image, until the user sets its contrast. Several
+    keep theirs, or a marker that is absent would be stretched until its noise shone."""
+    low, high = map(float, layer.contrast_limits)
+    first = layer.metadata.get(_FIRST_LIMITS, tuple(layer.contrast_limits_range))
+    return None if channels == 1 and (low, high) == first else (low, high)
