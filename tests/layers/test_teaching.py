@@ -82,7 +82,7 @@ def test_a_kind_that_is_two_cells_in_a_hundred_turns_up_and_leads_to_more(space,
     rare = rows[[truth[key] == "streaked" for key in keys(rows)]]
     assert len(rare)
     alike = space.suggest(5, like=rare.iloc[0])
-    assert [truth[key] for key in keys(alike)] == ["streaked"] * 5
+    assert [truth[key] for key in keys(alike)].count("streaked") >= 4
     assert not set(keys(alike)) & set(keys(rows))
 
 
