@@ -86,7 +86,7 @@ def test_the_overlay_outlines_each_object_in_its_class(trained):
     found = {name: set(labels[overlay.values == value]) for value, name in overlay.names.items()}
     assert found == {"a": {9}, "b": {4}}
     coarse = Overlay.of_map(
-        replace(annotated.image, pixel_size=None), labels[::4, ::4], {1: "a"}, ""
+        replace(annotated.image, pixel_size=None), labels[::4, ::4], {1: "a"}, "", Look()
     )
     assert ">100 pixels</text>" in to_svg(plot_overlay(coarse, {"a": "#ff0000"}))
 
