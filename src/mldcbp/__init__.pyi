@@ -8,6 +8,7 @@ from .datasets.dataset import load_dataset as load_dataset
 from .datasets.listing import list_folder as list_folder
 from .descriptors import NO_CODE as NO_CODE
 from .descriptors import get_descriptor as get_descriptor
+from .evaluation.conditions import compare_conditions as compare_conditions
 from .evaluation.scoring import evaluate as evaluate
 from .evaluation.spot_check import SpotCheck as SpotCheck
 from .evaluation.summary import summarise as summarise

@@ -92,7 +92,7 @@ class Outcome(NamedTuple):
         """An image without rows of its own gets one, with the reason."""
         has_rows = not self.error and len(self.rows["note"])
         rows = self.rows if has_rows else note_row(str(self.error or NO_REGIONS))
-        return named(rows, self.source.name, self.source.group)
+        return named(rows, self.source.name, self.source.group, self.source.condition)
 
 
 def analyse(

@@ -15,7 +15,7 @@ from mldcbp.core.atomic import PathLike, check_target
 from mldcbp.core.schema import Columns
 from mldcbp.datasets.listing import list_folder
 from mldcbp.io.images.reading import IMAGE_SUFFIXES
-from mldcbp.io.maps import map_format, write_map
+from mldcbp.io.maps import beside_map, map_format, probability_path, write_map
 from mldcbp.io.regions.reading import ROI_SUFFIXES
 
 
@@ -26,6 +26,7 @@ def map_batch(
     *,
     folder_format: str = "tif",
     confidence: bool = False,
+    probabilities: bool = False,
     window: int | None = None,
     min_area: float | None = None,
     areas: PathLike | None = None,
@@ -35,8 +36,8 @@ def map_batch(
 ) -> Batch:
     """A batch that writes maps, and whose rows are the areas of their classes.
 
-    `target` is a .tif, .zarr or .geojson for one image, or else a folder. A confidence map goes
-    beside each map, with _confidence added to its name. `areas` is the CSV file for the rows.
+    `target` is a .tif, .zarr or .geojson for one image, or else a folder. The confidence and
+    each class's probability go beside each map. `areas` is the CSV file for the rows.
     `options` are those of `list_folder`, such as `regions`.
     """
     target = Path(target).expanduser().absolute()
@@ -50,24 +51,28 @@ def map_batch(
             f"{source} has {len(listing.images):,} images, and {target.name} can hold one map. "
             "Name a folder for the maps."
         )
-    drawn = map_format(maps[0]) == ".geojson"
-    confidences = [
-        path.with_name(f"{path.stem}_confidence{'.tif' if drawn else path.suffix}") for path in maps
-    ]
-    targets = [maps, confidences] if confidence else [maps]
+    map_format(maps[0])
+    targets = [maps]
+    if confidence:
+        targets.append([beside_map(path, "confidence") for path in maps])
+    if probabilities:
+        targets += [[probability_path(path, name) for path in maps] for name in model.classes_]
     outputs = Outputs(listing, areas, targets, resume=resume, overwrite=overwrite)
     area = model.min_area_ if min_area is None else min_area
-    return Batch(MapImage(model, window, area, listing.by_region), outputs, model.classes_.tolist())
+    analysis = MapImage(model, window, area, listing.by_region, confidence, probabilities)
+    return Batch(analysis, outputs, model.classes_.tolist())
 
 
 @dataclass(frozen=True)
 class MapImage(TableAnalysis):
-    """Measures the areas of a map, and writes it and its confidence to as many targets as given."""
+    """Measures the areas of a map, and writes it to the targets, with what goes beside it."""
 
     model: TextureClassifier
     window: int | None
     min_area: float
     by_region: bool
+    confidence: bool = False
+    probabilities: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -83,12 +88,15 @@ class MapImage(TableAnalysis):
         beside = targets[0].parent if targets else None
         with tempfile.TemporaryDirectory(prefix=".", dir=beside) as folder:
             found = self.model.mapper(annotated.image, self.window).whole(
-                confidence=len(targets) > 1,
+                confidence=self.confidence,
+                probabilities=self.probabilities,
                 regions=annotated.regions.source,
                 min_area=self.min_area,
                 progress=job.progress,
                 folder=Path(folder),
             )
-            for path, confidence in zip(targets, (False, True), strict=False):
-                write_map(found, path, confidence=confidence, overwrite=True, progress=job.progress)
+            contents: list[dict[str, Any]] = [{}, *[{"confidence": True}] * self.confidence]
+            contents += [{"probability": name} for name in self.model.classes_.tolist()]
+            for path, content in zip(targets, contents, strict=False):
+                write_map(found, path, **content, overwrite=True, progress=job.progress)
             return replace(found, note=f"{annotated.note} {found.note}".strip()).area_rows()

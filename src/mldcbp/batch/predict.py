@@ -1,27 +1,32 @@
 """A model applied to a folder of images, or to their regions, with one table as the result."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mldcbp.batch.compartments import Compartments
 from mldcbp.batch.engine import ImageJob, TableAnalysis
 from mldcbp.batch.outputs import Outputs
 from mldcbp.batch.runs import Batch
 from mldcbp.batch.stamps import model_stamp
+from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.classifier.objects import tables
-from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.classifier.texture import TextureClassifier, load_model
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
-from mldcbp.core.schema import Columns, join, named
+from mldcbp.core.schema import Columns, join, named, with_columns
 from mldcbp.datasets.listing import Listing, list_folder
+from mldcbp.datasets.stamps import change_stamp, digest
 from mldcbp.features.measures import measure_columns
 from mldcbp.features.measuring import Measured
+from mldcbp.io.h5ad import is_h5ad, require_anndata, write_h5ad
 from mldcbp.io.regions.exports import export_predictions
 from mldcbp.segmentation.finder import ObjectFinder
 
@@ -67,6 +72,8 @@ def prediction_batch(
     whole_images: bool = False,
     finder: ObjectFinder | None = None,
     measures: bool = False,
+    within: TextureClassifier | PathLike | None = None,
+    distance_to: str | None = None,
     export: PathLike | None = None,
     export_format: str = "geojson",
     output: PathLike | None = None,
@@ -89,17 +96,22 @@ def prediction_batch(
         Classify the objects that this finds, whatever masks there are.
     measures : bool
         Add each region's shape and intensity to the table.
+    within : TextureClassifier or path, optional
+        Give each object its `compartment`, from a model of tissue or its file, or from a ROI
+        file, a label image or a folder with one of those for each image.
+    distance_to : str, optional
+        Add each object's distance to the border of this compartment, negative inside it.
     export : path, optional
         A folder that gets each image's classified regions.
     export_format : "geojson", "tif" or "zarr"
     output : path, optional
-        A CSV file for the rows, which are saved as they finish.
+        A CSV file for the rows, which are saved as they finish, or an .h5ad file.
     resume : bool
         Continue `output`, doing only the images that are new, changed or failed.
     overwrite : bool
         Replace results that exist, each when the new one is whole.
     **options
-        As for `list_folder`: `regions`, `table`, `group_pattern`, `axes` and so on.
+        As for `list_folder`: `regions`, `plate_map`, `group_pattern`, `axes` and so on.
 
     Returns
     -------
@@ -109,14 +121,48 @@ def prediction_batch(
         raise ValueError(f"There is no format {export_format!r}. Choose from {_EXPORT_FORMATS}.")
     listing = _list_for(model, source, whole_images, finder, options)
     by_region = listing.by_region
-    if (export is not None or measures) and not by_region:
-        cause = "Only regions are exported or measured. Give label images or ROI files with "
+    h5ad = Path(output) if output is not None and is_h5ad(output) else None
+    if (export is not None or measures or h5ad or within or distance_to) and not by_region:
+        cause = (
+            "Only regions are exported, measured or placed. Give label images or ROI files with "
+        )
         raise ValueError(Message(cause, Option("regions"), "."))
     ending = f"_predicted.{export_format}"
     targets = [] if export is None else [listing.result_paths(export, ending)]
-    outputs = Outputs(listing, output, targets, resume=resume, overwrite=overwrite)
-    analysis = Classify(model, by_region, listing.images[0].reading.by_plane, measures)
-    return Batch(analysis, outputs, model.classes_.tolist())
+    outputs = Outputs(
+        listing, None if h5ad else output, targets, resume=resume, overwrite=overwrite
+    )
+    tissue, files = _tissue_or_regions(within, listing, options)
+    analysis = Classify(
+        model,
+        by_region,
+        listing.images[0].reading.by_plane,
+        measures or bool(h5ad),
+        compartments=Compartments(tissue, border_of=distance_to),
+        within=files,
+    )
+    batch = Batch(analysis, outputs, model.classes_.tolist())
+    if h5ad:
+        require_anndata()
+        batch.end_with_table(partial(write_h5ad, channels=model.input_spec_.channel_labels), h5ad)
+    return batch
+
+
+def _tissue_or_regions(
+    within: TextureClassifier | PathLike | None, listing: Listing, options: dict[str, Any]
+) -> tuple[TextureClassifier | None, dict[str, Path]]:
+    """The model that `within` is, or else the file that it holds for each image."""
+    if within is None or isinstance(within, TextureClassifier):
+        return within, {}
+    if Path(within).suffix.lower() == MODEL_SUFFIX:
+        return load_model(within), {}
+    paired = list_folder(listing.source, regions=within, axes=options.get("axes"))
+    files = {i.name: i.regions for i in paired.images if isinstance(i.regions, Path)}
+    for image in listing.images:
+        if image.name not in files:
+            cause = f" holds no regions for {image.name}. Name a file after each image."
+            raise ValueError(Message(Option("within"), cause))
+    return None, files
 
 
 def _list_for(
@@ -158,17 +204,25 @@ class Classify(TableAnalysis):
     measures: bool = False
     #: With a cache, only the frame of this plane is classified.
     plane: PlaneIndex | None = None
+    compartments: Compartments = field(default_factory=Compartments)
+    #: The regions that are each image's compartments, by its name.
+    within: Mapping[str, Path] = field(default_factory=dict)
+    #: The viewer does without, since it shows predictions before it needs a table.
+    locates: bool = True
 
     @property
     def columns(self) -> list[str]:
         measures = measure_columns(self.model.input_spec_.used_channels) if self.measures else []
+        added = [*self.compartments.columns * self.by_region, *measures]
         return tables.prediction_columns(
-            self.model.classes_, by_region=self.by_region, by_plane=self.by_plane, measures=measures
+            self.model.classes_, by_region=self.by_region, by_plane=self.by_plane, measures=added
         )
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"model": model_stamp(self.model)}
+        regions = digest(list(map(change_stamp, dict.fromkeys(self.within.values()))))
+        settings = {"model": model_stamp(self.model), "set of compartments": regions}
+        return settings | self.compartments.settings
 
     def __call__(self, job: ImageJob) -> Columns | list[tables.Measurement]:
         model, spec = self.model, self.model.input_spec_
@@ -185,7 +239,13 @@ class Classify(TableAnalysis):
         for target in job.targets:
             table = join([named(rows, job.source.name, "")], self.columns)
             export_predictions(target, table, load(), model, overwrite=True)
-        return rows
+        within = self.within.get(job.source.name)
+        if not (self.locates and self.compartments.has_work(rows, job.source, within)):
+            return rows
+        annotated = tables.as_classified(spec, load())
+        return with_columns(
+            rows, self.compartments.of(rows, job.source, annotated, within, job.progress)
+        )
 
     def finish(self, found: list[Any]) -> list[Columns]:
         if self.by_region:

@@ -37,6 +37,8 @@ class Batch:
         self.listing = outputs.listing
         #: The table's file, if it has one.
         self.output = outputs.table
+        #: The file that gets the rows, in whatever format.
+        self.table_file = self.output
         #: Set this to keep what is measured.
         self.cache: FeatureCache | None = None
         #: How many images an earlier run has finished, once this one has begun.
@@ -46,6 +48,7 @@ class Batch:
         self._outputs = outputs
         self._classes = list(classes)
         self._failed: list[Outcome] = []
+        self._held: list[Outcome] = []
         self._endings: list[tuple[Callable[..., object], list[Path]]] = []
         self._next_table = 0.0
 
@@ -56,6 +59,13 @@ class Batch:
     def end_with(self, write: Callable[..., object], *paths: Path) -> None:
         """Add results of the whole batch. `write` is called with a draft's path for each."""
         self._endings.append((write, self._outputs.add(paths)))
+
+    def end_with_table(self, write: Callable[[pd.DataFrame, Path], object], path: Path) -> None:
+        """Add a result that is written from all rows at once, which are held until then."""
+        self.end_with(
+            lambda draft: write(results_table(self._held, self.analysis.columns), draft), path
+        )
+        self.table_file = path
 
     def run(
         self, progress: Progress | None = None, tile_progress: Progress | None = None
@@ -100,7 +110,9 @@ class Batch:
                 progress(self.skipped + done, len(images))
 
         with outputs.opened(settings):
-            self._failed, self.skipped = [], len(outputs.done)
+            self._failed = []
+            self._held = []
+            self.skipped = len(outputs.done)
             self.versions = {image.name: image.version() for image in images} if self.cache else {}
             self._write_table(complete=False)
             jobs = [
@@ -134,6 +146,8 @@ class Batch:
         self._failed += [outcome for outcome in outcomes if outcome.error]
         done = [outcome for outcome in outcomes if not outcome.error]
         texts = [""] * len(done)
+        if self.table_file and not self.output:
+            self._held += done
         if self.output:
             table, spans = self._tabulate(done)
             lines = format_lines(table)

@@ -33,7 +33,7 @@ def image_stamps(listing: Listing) -> dict[str, str]:
         return path.parts[-2:], stamp(path)
 
     return {
-        i.name: digest([*map(of, i.files), i.reading, i.classes, i.group, i.finder])
+        i.name: digest([*map(of, i.files), i.reading, i.classes, i.group, i.condition, i.finder])
         for i in listing.images
     }
 

@@ -1,7 +1,7 @@
 """A finished map, and the table of its areas."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -37,7 +37,8 @@ class Legend(NamedTuple):
 def area_columns(*, by_region: bool) -> list[str]:
     """The columns of `ClassMap.areas`."""
     place = ["plane", *["region", "region_name"] * by_region]
-    return ["file", "group", *place, "class", "pixels", "share", "area_um2", "frame", "note"]
+    amounts = ["pixels", "share", "area_um2"]
+    return ["file", "group", *place, "class", *amounts, "condition", "frame", "note"]
 
 
 def with_shares(rows: Columns, classes: int, background: Collection[Any]) -> Columns:
@@ -69,6 +70,8 @@ class ClassMap:
     #: Those that it is confined to, in working pixels.
     regions: Regions | None = None
     note: str = ""
+    #: Like the confidence, for each class of the legend.
+    probabilities: Sequence[Any] = ()
 
     def on_image_grid(self, array: Any) -> Any:
         """The labels or the confidence in the image's own shape; a dask array if that is huge."""

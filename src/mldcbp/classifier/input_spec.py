@@ -101,15 +101,14 @@ class InputSpec:
             found = [name.casefold() for name in image.channel_names]
             names = [name.casefold() for name in wanted]
             if len(set(names)) < len(names) or any(found.count(name) != 1 for name in names):
-                raise ValueError(
-                    Message(
-                        f"The model needs the channels {', '.join(wanted)}, but this image has "
-                        f"{', '.join(image.channel_names)}. If those are other names for them, "
-                        "give the model's names in this image's order with ",
-                        Option("channel_names"),
-                        ".",
-                    )
+                cause = (
+                    f"The model needs the channels {', '.join(wanted)}, but this image has "
+                    f"{', '.join(image.channel_names)}. "
                 )
+                if len(found) < len(names):
+                    raise ValueError(f"{cause}Check whether the file of a channel is missing.")
+                cure = "If those are other names for them, give the model's names in this image's "
+                raise ValueError(Message(cause, cure, "order with ", Option("channel_names"), "."))
             return image.pick_channels([found.index(name) for name in names])
         if self.channels == 1 and image.rgb and _is_grey(image):
             return image.pick_channels([0])

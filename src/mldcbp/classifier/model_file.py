@@ -9,6 +9,7 @@ import numpy as np
 from mldcbp.classifier import old_models
 from mldcbp.classifier.head import Block, Head
 from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.maps.known_exposures import KnownExposures
 from mldcbp.classifier.maps.pixel_head import PixelHead, feature_layout
 from mldcbp.classifier.metric import Metric
 from mldcbp.classifier.svm import PairwiseSVM
@@ -53,6 +54,8 @@ def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
     arrays["intercepts"] = head.intercepts
     if model.pixel_head_:
         stored("pixels", _fields(model.pixel_head_))
+    if model.pixel_head_ and model.pixel_head_.exposures:
+        stored("known", _fields(model.pixel_head_.exposures))
     return {
         "parameters": parameters_to_json(model.get_params()),
         "classes": model.classes_.tolist(),
@@ -105,7 +108,10 @@ def read(model: Any, path: PathLike) -> None:
         model.head_ = Head(tuple(blocks), intercepts, lone_svm, **header["head"])
         model.background_ = list(header.get("background", []))
         model.min_area_ = float(header.get("min_area", 0))
-        model.pixel_head_ = PixelHead(**under("pixels")) if model.input_spec_.by_pixel else None
+        model.pixel_head_ = None
+        if model.input_spec_.by_pixel:
+            known = KnownExposures(**under("known")) if under("known") else None
+            model.pixel_head_ = PixelHead(**under("pixels"), exposures=known)
         _check(model)
 
 
@@ -169,6 +175,10 @@ def _check(model: Any) -> None:
     expect(head, {"intercepts": pairs})
     if pixel_head := model.pixel_head_:
         expect(pixel_head, pixel_head.shapes(spec.families[0], classes))
+        if known := pixel_head.exposures:
+            used = spec.families[0].channels
+            expect(known, {"exposures": (len(known.exposures) or 1, used, 2)})
+            expect(known, {"windows": (len(known.windows) or 1, 2 * used)})
         if (pixel_head.blocks != feature_layout(spec.families[0]).blocks).any():
             raise Damaged("its filters do not add up")
     colours = [c for c in model.colours_ if re.fullmatch("#[0-9a-fA-F]{6}", c)]

@@ -17,7 +17,7 @@ from mldcbp.classifier.examples import Examples, check_classes
 from mldcbp.classifier.gathering import Loader, gather_examples
 from mldcbp.classifier.head import Prediction
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.maps.mapper import Mapper, find_classes
+from mldcbp.classifier.maps.mapper import Mapper, background_classes
 from mldcbp.classifier.maps.strokes import at_working_resolution, fit_pixel_head, windows_to_keep
 from mldcbp.classifier.objects import tables
 from mldcbp.classifier.presets import families_for, fit_head, weighed
@@ -26,7 +26,9 @@ from mldcbp.core.atomic import PathLike
 from mldcbp.core.colours import default_colour
 from mldcbp.core.image import Image, ImageSequence
 from mldcbp.core.messages import naming
+from mldcbp.core.outlines import WORKING_AREA
 from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.regions import is_outlines
 from mldcbp.core.schema import join, named
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.families.levels import LevelEmbedding
@@ -228,8 +230,10 @@ class TextureClassifier:
         self
         """
         picture = at_working_resolution(self._reading(pixel_size).image(image), downsample)
+        if is_outlines(scribbles):
+            scribbles = [outline for outline in scribbles if outline.class_name != WORKING_AREA]
         self.fit_examples(self.measure([AnnotatedImage.of(picture, scribbles)], window, progress))
-        self.background_ = find_classes(self.classes_, background)
+        self.background_ = background_classes(self.classes_, background)
         return self
 
     def measure(
@@ -249,7 +253,8 @@ class TextureClassifier:
         examples = examples.measurable().without_empty_families()
         classes, targets = np.unique(examples.classes, return_inverse=True)
         examples, weights = weighed(examples, targets)
-        self.pixel_head_, self.background_ = fit_pixel_head(examples, targets), []
+        self.pixel_head_ = fit_pixel_head(examples, targets)
+        self.background_ = background_classes(classes)
         self.min_area_ = 0.0
         few = windows_to_keep(examples) if self.pixel_head_ else slice(None)
         features = [values[few] for values in examples.features]
@@ -376,7 +381,7 @@ class TextureClassifier:
         picture = self._reading(pixel_size, axes, fitted=True).image(image)
         annotated = AnnotatedImage.of(picture, labels, tracks=tracks)
         table = self.predict_table(annotated, progress=progress, measures=measures)
-        about_files = ["file", "group", "origin", "edited", "annotated", "class"]
+        about_files = ["file", "group", "condition", "origin", "edited", "annotated", "class"]
         return table.drop(columns=table.filter(about_files))
 
     def predict_table(

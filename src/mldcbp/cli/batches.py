@@ -44,9 +44,9 @@ def run_batch(
     failed: list[dict[str, str]] = []
     with connected(running.scheduler), progress_bars() as bar:
         for file, rows, error in batch.run(bar("Files"), bar("Tiles")):
-            if not batch.output and running.as_json:
+            if not batch.table_file and running.as_json:
                 records += json.loads(rows.to_json(orient="records"))
-            elif not batch.output:
+            elif not batch.table_file:
                 show_csv(format_rows(rows, header=not done and not failed))
             if summary:
                 summary.summary.add(rows)
@@ -58,16 +58,16 @@ def run_batch(
             else:
                 done += 1
     if running.as_json:
-        where = {"table": str(batch.output)} if batch.output else {"rows": records}
+        where = {"table": str(batch.table_file)} if batch.table_file else {"rows": records}
         show_json(
             {"done": done, "done_before": batch.skipped, "failed": failed, "notes": notes, **where}
         )
-    elif batch.output or failed:
+    elif batch.table_file or failed:
         counts = {"done": done, "done before": batch.skipped, "failed": len(failed)}
         states = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-        tell(f"Files: {states}." + (f" Wrote {batch.output}." if batch.output else ""))
+        tell(f"Files: {states}." + (f" Wrote {batch.table_file}." if batch.table_file else ""))
     if summary:
-        tell("Wrote {} and {}.".format(*summary.paths))
+        tell(summary.describe())
     for note in () if running.as_json else notes:
         tell(note)
     if failed:

@@ -23,6 +23,9 @@ def map_textures(
     confidence: Annotated[
         bool, Option("--confidence", help="Write each pixel's confidence beside each map.")
     ] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Write each class's probability beside each map.")
+    ] = False,
     areas: Annotated[
         Path | None, Option(help="The CSV file for the class areas. Without it, they go to stdout.")
     ] = None,
@@ -53,18 +56,19 @@ def map_textures(
       mldcbp map tissue.mldcbp slides/ -o maps/ --areas areas.csv
     """
     from mldcbp.batch.maps import map_batch
-    from mldcbp.classifier.maps.mapper import find_classes
+    from mldcbp.classifier.maps.mapper import background_classes
     from mldcbp.classifier.texture import load_model
 
     classifier = load_model(model)
     if background:
-        classifier.background_ = find_classes(classifier.classes_, background)
+        classifier.background_ = background_classes(classifier.classes_, background)
     batch = map_batch(
         classifier,
         images,
         output,
         folder_format=folder_format,
         confidence=confidence,
+        probabilities=probabilities,
         window=window,
         regions=regions,
         min_area=min_area,

@@ -66,7 +66,7 @@ Window = Annotated[
 
 Rows = Annotated[
     Path | None,
-    Option("--output", "-o", help="The CSV file to write. Without it, rows go to stdout."),
+    Option("--output", "-o", help="The table's file. Without it, rows go to stdout."),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist.")]

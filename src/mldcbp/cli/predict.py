@@ -22,6 +22,18 @@ def predict(
         Path | None,
         Option(help="A CSV file for each class's count, share and area. A plot goes beside it."),
     ] = None,
+    plate_map: Annotated[
+        Path | None, Option(help="A CSV file of each well's or file's condition: table or grid.")
+    ] = None,
+    reference: Annotated[
+        str | None, Option(metavar="CONDITION", help="Compare the other conditions with this one.")
+    ] = None,
+    within: Annotated[
+        Path | None, Option(help="A model of tissue, or regions, that give cells a compartment.")
+    ] = None,
+    distance_to: Annotated[
+        str | None, Option(metavar="TISSUE", help="Add each cell's distance to this one's border.")
+    ] = None,
     without_border: Annotated[
         bool, Option("--without-border", help="Leave objects at the edge out of the summary.")
     ] = False,
@@ -56,7 +68,13 @@ def predict(
       mldcbp predict cells.mldcbp new_cells/ -o predictions.csv --resume
       mldcbp predict nuclei.mldcbp images/ --find-objects -o nuclei.csv --summary summary.csv
       mldcbp predict nuclei.mldcbp images/ --regions labels/ -o nuclei.csv --export qupath/
+      mldcbp predict cells.mldcbp plate/ --plate-map wells.csv --reference DMSO --summary shares.csv
+      mldcbp predict cells.mldcbp slides/ --within tissue.mldcbp -o cells.h5ad --summary shares.csv
     """
+    if reference and not summary:
+        raise ValueError("--reference writes beside the summary. Name that with --summary.")
+    if distance_to and not within:
+        raise ValueError("--distance-to is for --within, which says where the tissues are.")
     if without_border and not summary:
         raise ValueError("--without-border is for --summary. The table has touches_border.")
 
@@ -77,6 +95,10 @@ def predict(
         tracks=tracks,
         by_plane=by_plane,
         measures=measures,
+        plate_map=plate_map,
+        condition_folders=bool(reference),
+        within=within,
+        distance_to=distance_to,
         export=export,
         export_format=export_format,
         output=output,
@@ -89,4 +111,8 @@ def predict(
         from mldcbp.cli.summaries import SummaryFiles  # loads matplotlib
 
         files = SummaryFiles(summary, batch, classifier, without_border=without_border)
+        if reference:
+            files.add_comparison(reference)
+        if within:
+            files.add_compartments()
     run_batch(batch, running, model, files)

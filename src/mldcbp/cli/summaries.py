@@ -1,32 +1,81 @@
-"""The summary of `mldcbp predict`: a table, and its plot beside it."""
+"""The summary of `mldcbp predict`: a table, and the plots and comparison that go beside it."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from mldcbp.batch.runs import Batch
 from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.evaluation.summary import Summary
+from mldcbp.core.wells import are_wells
+from mldcbp.evaluation import conditions
+from mldcbp.evaluation.summary import NO_DENSITY, Summary, lacks_density
+from mldcbp.io.reports import experiment_figures as figures
 from mldcbp.io.reports.classification import class_colours
 from mldcbp.io.reports.figures import plot_summary, write_figure
 from mldcbp.io.tables import write_table
 
 
 class SummaryFiles:
-    """Checks their names when it is made, which is before the long work."""
+    """Checks their names and the reference when it is made, which is before the long work."""
 
     def __init__(
         self, path: Path, batch: Batch, model: TextureClassifier, *, without_border: bool
     ) -> None:
         if path.suffix.lower() != ".csv":
             raise ValueError(f"--summary is {path}. End its name in .csv; the plot goes beside it.")
-        self.paths, self.batch, self.model = (path, path.with_suffix(".svg")), batch, model
         self.summary = Summary(model.classes_, without_border=without_border)
-        batch.end_with(self._write, *self.paths)
+        self._path = path
+        self._batch = batch
+        self._model = model
+        self._colours = class_colours(model)
+        self._paths: list[Path] = []
+        self._reference = ""
+        self._add(path.suffix, lambda: self._table)
+        self._add(".svg", lambda: plot_summary(self._table, self._colours))
+        if are_wells(image.group for image in batch.listing.images):
+            plate = partial(figures.plot_plate, colours=self._colours)
+            self._add("_plate.svg", lambda: plate(figures.well_shares(self._table)))
 
-    def _write(self, table_path: Path, plot_path: Path) -> None:
+    def add_comparison(self, reference: str) -> None:
+        names = (image.condition for image in self._batch.listing.images)
+        self._reference = conditions.find_reference(names, reference)
+        self._add("_conditions.csv", lambda: self._comparison)
+        plot = partial(figures.plot_conditions, colours=self._colours)
+        self._add(
+            "_conditions.svg", lambda: plot(conditions.replicates(self._table), self._comparison)
+        )
+
+    def add_compartments(self) -> None:
+        self._add(
+            "_compartments.svg", lambda: figures.plot_compartments(self._table, self._colours)
+        )
+
+    def describe(self) -> str:
+        """What was written, and what could not be said."""
+        *most, last = map(str, self._paths)
+        lines = [f"Wrote {', '.join(most)} and {last}."]
+        if lacks_density(self._table):
+            lines.append(f"{NO_DENSITY} Give it with --pixel-size.")
+        if self._reference:
+            lines += conditions.describe_comparison(self._comparison)
+        return "\n".join(lines)
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
         """Once `summary` has been given the rows of this run."""
-        if self.batch.skipped:
-            self.summary = Summary(self.model.classes_, without_border=self.summary.without_border)
-            self.summary.add(self.batch.saved_table())
-        table = self.summary.table()
-        write_table(table, table_path, overwrite=True)
-        write_figure(plot_summary(table, class_colours(self.model)), plot_path, overwrite=True)
+        if self._batch.skipped:
+            self.summary = Summary(self._model.classes_, without_border=self.summary.without_border)
+            self.summary.add(self._batch.saved_table())
+        return self.summary.table()
+
+    @cached_property
+    def _comparison(self) -> pd.DataFrame:
+        return conditions.compare_conditions(self._table, self._reference)
+
+    def _add(self, ending: str, make: Callable[[], Any]) -> None:
+        write: Any = write_figure if ending.endswith(".svg") else write_table
+        self._paths.append(self._path.with_name(self._path.stem + ending))
+        self._batch.end_with(lambda draft: write(make(), draft, overwrite=True), self._paths[-1])

@@ -55,7 +55,7 @@ def train(
     if downsample and not scribbles:
         raise ValueError("--downsample is for --scribbles. Leave it out.")
 
-    from mldcbp.classifier.maps.mapper import find_classes
+    from mldcbp.classifier.maps.mapper import background_classes
     from mldcbp.datasets.training import fit_and_score, measure_scribbles
     from mldcbp.evaluation.profiles import describe_levels
     from mldcbp.features.windows import DEFAULT_WINDOW
@@ -77,7 +77,7 @@ def train(
             listed = choose_examples(listing, chosen, bar("Listing"))
             examples, notes = listed.measure(model, bar("Measuring"))
         score = fit_and_score(model, examples, values, bar("Scoring"))
-    model.background_ = find_classes(model.classes_, background or [])
+    model.background_ = background_classes(model.classes_, background or [])
     model.object_finder_ = listing.images[0].finder
     model.save(output, overwrite=running.overwrite)
     report, notes = (None, (*notes, score)) if isinstance(score, str) else (score, notes)

@@ -32,6 +32,8 @@ class Image:
     channel_names: tuple[str, ...] = ()
     #: Micrometres between planes along Z.
     z_spacing: float | None = None
+    #: Seconds between frames along T.
+    time_step: float | None = None
     #: Where the first pixel lies, as (depth, row, column) in micrometres.
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
     #: The rest of a pyramid, finest first, with axes like those of `data`.
@@ -154,8 +156,8 @@ def as_image(
 ) -> Image:
     """Check an array and name its axes, without copying its pixels.
 
-    Three channels on the last axis are RGB. Four are RGBA, and lose their alpha, if the fourth
-    is constant. An `Image` keeps its own axes.
+    Three channels on the last axis are RGB. Four are RGBA if the fourth looks like alpha, and their
+    transparent pixels are missing. An `Image` keeps its own axes.
     """
     if axes is not None:
         letters = axes.upper()
@@ -183,8 +185,8 @@ def as_image(
     if not -array.ndim <= channel_axis < array.ndim:
         raise ValueError(f"An image of shape {array.shape} has no channel_axis {channel_axis}.")
     last = channel_axis % array.ndim == array.ndim - 1
-    if last and array.shape[-1] == 4 and is_alpha(array[..., 3]):
-        array = array[..., :3]
+    if last and array.shape[-1] == 4 and has_alpha(array):
+        array = without_alpha(array)
     return Image(np.moveaxis(array, channel_axis, -3), size, rgb=last and array.shape[-1] == 3)
 
 
@@ -249,10 +251,29 @@ def to_grey(channels: Any) -> Any:
     return (total / sum(weights)).astype(np.float32 if narrow else float, copy=False)
 
 
-def is_alpha(channel: Any) -> bool:
-    """Whether a fourth channel is constant, and not merely dark. If lazy, by its first chunk."""
-    values = np.asarray(channel.blocks[(0,) * channel.ndim] if is_lazy(channel) else channel)
-    return bool(values.size and 0 < values.min() == values.max())
+def has_alpha(pixels: Any) -> bool:
+    """Whether the last of (..., 4) samples is constant but for blank parts, where it is 0.
+
+    A lazy array is judged by its middle chunk.
+    """
+    if is_lazy(pixels):
+        pixels = pixels.blocks[tuple(count // 2 for count in pixels.numblocks[:-1])]
+    samples = np.asarray(pixels).reshape(-1, 4)
+    is_opaque = samples[:, 3] != 0
+    opaque, blank = samples[is_opaque, 3], samples[~is_opaque]
+    return bool(len(opaque) and (opaque == opaque[0]).all() and (blank == blank[:1]).all())
+
+
+def without_alpha(pixels: Any) -> Any:
+    """(..., 3) colours from RGB or RGBA, masked where they are transparent."""
+    if pixels.shape[-1] == 3 or (not is_lazy(pixels) and pixels[..., 3].all()):
+        return pixels[..., :3]
+    if is_lazy(pixels):
+        meta = np.ma.masked_array(pixels._meta)
+        return pixels.rechunk({pixels.ndim - 1: -1}).map_blocks(
+            without_alpha, chunks=(*pixels.chunks[:-1], (3,)), meta=meta
+        )
+    return np.ma.masked_array(pixels[..., :3], (pixels[..., 3:] == 0).repeat(3, axis=-1))
 
 
 def check_pixel_size(pixel_size: float | Sequence[float] | None) -> PixelSize | None:

@@ -15,6 +15,8 @@ Box = tuple[slice, slice]
 
 # Vertices that went through a transform or float32 miss a pixel centre by about this much.
 _ON_EDGE = 1e-3
+#: The class with which QuPath marks where to work. Nothing is trained on it.
+WORKING_AREA = "Region*"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class Outline:
         What it is called, and the class that it was given where it was drawn.
     nucleus : sequence of (vertices, 2) arrays
         For a cell, the rings of its nucleus, if that was drawn too.
+    object_type, id : str
+        As QuPath gives them. The type is "annotation", "detection", "cell" or the like.
 
     Examples
     --------
@@ -45,6 +49,8 @@ class Outline:
     name: str = ""
     class_name: str = ""
     nucleus: Sequence[np.ndarray] = ()
+    object_type: str = ""
+    id: str = ""
 
     @cached_property
     def nucleus_outline(self) -> "Outline":
@@ -107,6 +113,24 @@ class Outline:
         mask = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
         _scan(self.edges - (rows.start, columns.start, rows.start, columns.start), mask)
         return mask
+
+
+def is_ignored(class_name: object) -> bool:
+    """As in QuPath, a class whose name ends in a star is learnt, but left out of a map's shares."""
+    return str(class_name).endswith("*")
+
+
+def split_parents(outlines: Sequence[Outline]) -> tuple[list[Outline], list[Outline]]:
+    """The objects of a QuPath file, and the annotations that only say where those lie."""
+    has_detections = any(o.object_type in {"detection", "cell"} for o in outlines)
+    objects: list[Outline] = []
+    parents: list[Outline] = []
+    for outline in outlines:
+        holds_objects = has_detections and outline.object_type in {"annotation", "tmaCore"}
+        (parents if holds_objects or outline.class_name == WORKING_AREA else objects).append(
+            outline
+        )
+    return objects, parents
 
 
 @kernel

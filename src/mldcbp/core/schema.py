@@ -21,12 +21,17 @@ OBJECT_COLUMNS = [
     *("plane", "label", "centroid_row", "centroid_column", "area", "area_um2"),
     *("volume", "volume_um3", "touches_border"),
 ]
+#: Where each object lies, and the areas of its image from which densities are made.
+PLACE_COLUMNS = ["compartment", "image_mm2", "compartments_mm2"]
 #: The note of the one row that an image without objects gets.
 NO_REGIONS = "no regions"
 #: How `origin` begins for objects that were found. Others are "file", "layer", "drawn" or "map".
 FOUND = "found: "
 
-_TEXTS = {"file", "group", "origin", "annotated", "region_name", "note"}
+_TEXTS = {
+    *("file", "group", "condition", "origin", "annotated", "region_name", "note"),
+    *("compartment", "compartments_mm2"),
+}
 _FLAGS = {"touches_border", "edited", "unfamiliar"}
 _INTEGERS = {"plane", "label", "area", "frame", "track", "region", "pixels"}
 _CLASSES = {"class", "predicted"}
@@ -41,9 +46,14 @@ def note_row(note: str) -> Columns:
     return {"note": np.array([note], object)}
 
 
-def named(rows: Columns, file: str, group: str) -> Columns:
-    count = len(rows["note"])
-    return rows | {"file": np.full(count, file, object), "group": np.full(count, group, object)}
+def named(rows: Columns, file: str, group: str, condition: str = "") -> Columns:
+    words = {"file": file, "group": group, "condition": condition}
+    return rows | {name: np.full(len(rows["note"]), text, object) for name, text in words.items()}
+
+
+def with_columns(rows: Columns, added: Columns) -> Columns:
+    """If there are no rows, `added` is the one row that stands for their image."""
+    return rows | added if len(rows["note"]) else added
 
 
 def join(parts: Sequence[Columns], columns: Iterable[str]) -> pd.DataFrame:

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from string import ascii_uppercase
 from typing import NamedTuple
 
+from mldcbp.core.wells import Well
 from mldcbp.datasets.names import stem_of
 
 #: In each, `rest` is the part of the name in which the files of one field differ.
@@ -38,8 +38,7 @@ def parse(path: Path) -> ChannelFile | None:
     parts = match.groupdict()
     field = stem[: match.start("rest")] + stem[match.end("rest") :]
     if "well" not in parts:
-        first, last = divmod(int(parts["row"]) - 1, len(ascii_uppercase))
-        parts["well"] = "A" * first + ascii_uppercase[last] + parts["column"]
+        parts["well"] = str(Well(int(parts["row"]), int(parts["column"])))
     field = field.removesuffix(parts.get("last", ""))
     return ChannelFile(field, parts["well"].upper(), int(parts["channel"]))
 

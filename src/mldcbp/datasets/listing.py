@@ -15,6 +15,7 @@ from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
 from mldcbp.datasets.archives import ARCHIVE_SUFFIXES, UnpackedArchive
 from mldcbp.datasets.classes import with_class_folders, with_table
+from mldcbp.datasets.conditions import describe_conditions, with_folder_conditions, with_plate_map
 from mldcbp.datasets.groups import folder_group, group_of
 from mldcbp.datasets.names import composed, folded, stem_of, with_series
 from mldcbp.datasets.reading import Reading
@@ -26,7 +27,7 @@ from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.refusals import existing
 from mldcbp.segmentation.finder import ObjectFinder
 
-_COLUMNS = ["file", "role", "class", "group", "regions", "note"]
+_COLUMNS = ["file", "role", "class", "group", "regions", "note", "condition"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,7 @@ class Listing:
     by_region: bool
     #: Held to keep the unpacked files in place.
     archive: UnpackedArchive | None = field(default=None, repr=False)
+    plate_map: Path | None = None
 
     def finding(self, finder: ObjectFinder) -> "Listing":
         """With the objects that this finds as the regions of every image."""
@@ -53,23 +55,25 @@ class Listing:
 
     def table(self) -> pd.DataFrame:
         """A row for each image and each other file: file, role, class, group, regions, note."""
-        rows = []
+        rows: list[tuple[str, ...]] = []
         served: dict[str, list[str]] = {}
         for image in self.images:
             given = ", ".join(sorted({*image.classes.values()})) or image.class_folder
             regions = self._shown(image.regions) if isinstance(image.regions, Path) else ""
             joined = f"joined from {len(image.paths)} files" * (len(image.paths) > 1)
-            rows.append((image.name, "image", given, image.group, regions, image.problem or joined))
+            note = str(image.problem or joined)
+            rows.append((image.name, "image", given, image.group, regions, note, image.condition))
             for path in image.paths[1:]:
-                rows.append((self._shown(path), "channel", "", "", "", f"of {image.name}"))
+                rows.append((self._shown(path), "channel", "", "", "", f"of {image.name}", ""))
             if regions:
                 served.setdefault(regions, []).append(image.name)
         for file, (first, *more) in served.items():
             note = f"of {first}" + f" and {len(more):,} more" * bool(more)
-            rows.append((file, "regions", "", "", "", note))
+            rows.append((file, "regions", "", "", "", note, ""))
         for path, reason in self.passed_over.items():
-            rows.append((self._shown(path), "passed over", "", "", "", reason))
-        return pd.DataFrame(rows, columns=_COLUMNS).astype(str)
+            rows.append((self._shown(path), "passed over", "", "", "", reason, ""))
+        table = pd.DataFrame(rows, columns=_COLUMNS).astype(str)
+        return table if any(table["condition"]) else table.drop(columns="condition")
 
     def notes(self) -> tuple[str, ...]:
         """A sentence for each reason why files were joined or passed over, with their number."""
@@ -77,10 +81,14 @@ class Listing:
         firsts = {reason: path for path, reason in reversed(self.passed_over.items())}
         joined = sum(len(image.paths) > 1 for image in self.images)
         about = f"Joined the files of {joined:,} field(s), as the channels of one image each."
-        return (about,) * bool(joined) + tuple(
-            f"Passed over {reason}: {self._shown(firsts[reason])}"
-            + (f" and {count - 1:,} more." if count > 1 else ".")
-            for reason, count in counts.items()
+        return (
+            (about,) * bool(joined)
+            + describe_conditions(self.images)
+            + tuple(
+                f"Passed over {reason}: {self._shown(firsts[reason])}"
+                + (f" and {count - 1:,} more." if count > 1 else ".")
+                for reason, count in counts.items()
+            )
         )
 
     def keeping(self, images: Iterable[ImageSource], reason: str) -> "Listing":
@@ -110,7 +118,7 @@ class Listing:
         inputs = [
             *files_of(self.images),
             *(path for path, reason in self.passed_over.items() if reason not in expendable),
-            *filter(None, [self.source, self.class_table]),
+            *filter(None, [self.source, self.class_table, self.plate_map]),
         ]
         results = [Path(path).expanduser().resolve() for path in paths]
         stores = {folder for path in results for folder in path.parents if folder.suffix}
@@ -138,6 +146,8 @@ def list_folder(
     class_folders: bool = False,
     group_pattern: str | None = None,
     group_by_folder: bool = False,
+    plate_map: PathLike | None = None,
+    condition_folders: bool = False,
     progress: Progress | None = None,
     **reading: Any,
 ) -> Listing:
@@ -159,7 +169,12 @@ def list_folder(
     group_pattern : str, optional
         A regular expression that finds the group in each file's name, or else in its folders.
     group_by_folder : bool
-        Each folder of images, and each well of a plate, is a group.
+        Each folder of images, and each well of a plate, is a group. A folder above the groups
+        is their condition.
+    plate_map : path, optional
+        A CSV file that gives each well or file its condition, as a table or as a grid.
+    condition_folders : bool
+        Without a plate map, take groups and conditions from the folders, however they are nested.
     progress : callable, optional
         Called with (done, total). It may raise to stop the work.
     **reading
@@ -213,13 +228,20 @@ def list_folder(
             else i
             for i in images
         ]
-    elif all(image.paths[1:] and not image.group for image in images):  # their names give the well
-        images = [replace(image, group=folder_group(image)) for image in images]
+    elif condition_folders or all(image.paths[1:] for image in images):  # names may give the well
+        images = [replace(image, group=image.group or folder_group(image)) for image in images]
+    if plate_map is not None:
+        images = with_plate_map(images, plate_map := _absolute(plate_map))
+        search.passed_over.pop(plate_map, None)
+    elif not class_folders:
+        images = with_folder_conditions(images, asked=condition_folders)
     if any(image.group for image in images):
         for name in (i.name for i in images if i.name in examples and not i.group):
             raise ValueError(f"{table} gives {name} no group. Add a row for it.")
     by_region = regions is not None or find_regions
-    return Listing(images, search.passed_over, search.root, given, table, by_region, archive)
+    return Listing(
+        images, search.passed_over, search.root, given, table, by_region, archive, plate_map
+    )
 
 
 def _absolute(path: PathLike) -> Path:

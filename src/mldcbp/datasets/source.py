@@ -9,6 +9,7 @@ import numpy as np
 
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import UNNAMED, Image, PlaneIndex
+from mldcbp.core.outlines import WORKING_AREA, Outline, split_parents
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions, is_outlines, plane_index
 from mldcbp.core.schema import FOUND
@@ -133,7 +134,7 @@ class ImageSource:
         if self.content and self.content.regions:
             regions, note = self.content.regions, self.content.note
         else:
-            labels, note = self._read_regions(image, strokes=strokes, progress=progress)
+            labels, note = self.read_regions(image, strokes=strokes, progress=progress)
             regions = self.lay_on(image, labels)
         classes: dict[Any, str] = {
             (None if plane is None else plane_index(plane, image.shape), label): name
@@ -154,8 +155,8 @@ class ImageSource:
         regions = Regions.of(labels, image, tracks=self.reading.tracks)
         return replace(regions, spanned_axes=()) if self.reading.by_plane else regions
 
-    def _read_regions(
-        self, image: Image, *, strokes: bool, progress: Progress | None
+    def read_regions(
+        self, image: Image, *, strokes: bool, progress: Progress | None = None
     ) -> tuple[Any, str]:
         """Labels, outlines or None, and a note on them."""
         source, reading = self.regions, self.reading
@@ -164,12 +165,19 @@ class ImageSource:
         if not isinstance(source, Path):
             return source and source.read(), ""
         if source.name.lower().endswith(ROI_SUFFIXES):
-            return read_rois(source, image), ""
+            return _chosen(read_rois(source, image), strokes=strokes), ""
         if strokes:
             return read_labels(source), ""
         if reading.by_plane:
             image = replace(image, plane_axes=image.plane_axes.replace("Z", UNNAMED))
         return read_objects(source, like=image)
+
+
+def _chosen(outlines: list[Outline], *, strokes: bool) -> list[Outline]:
+    """Of a file with both, strokes are the annotations, and objects are the detections."""
+    objects, parents = split_parents(outlines)
+    painted = [outline for outline in parents if outline.class_name not in {"", WORKING_AREA}]
+    return (painted if strokes else []) or objects or parents
 
 
 def origin_of(regions: RegionSource) -> str:

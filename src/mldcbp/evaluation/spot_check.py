@@ -48,6 +48,10 @@ class SpotCheck:
         How many of each class were annotated, and so neither drawn nor in doubt.
     checksums : dict
         For each class, a checksum of the objects that counted under it.
+    conditions : list of str
+        If it was drawn within each condition, that of each object.
+    populations : dict
+        Then also, for each condition, its part of `population`.
 
     Examples
     --------
@@ -65,6 +69,8 @@ class SpotCheck:
     population: dict[str, int]
     annotated: dict[str, int]
     checksums: dict[str, int] = field(default_factory=dict)
+    conditions: list[str] = field(default_factory=list)
+    populations: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @classmethod
     def draw(
@@ -73,6 +79,7 @@ class SpotCheck:
         size: int = DEFAULT_SIZE,
         *,
         without_border: bool = False,
+        by_condition: bool = False,
         seed: int | None = None,
     ) -> "SpotCheck":
         """Draw up to `size` of a result table's predictions, leaving out the examples.
@@ -85,6 +92,8 @@ class SpotCheck:
             How many are to be judged.
         without_border : bool
             Leave out the objects that touch the edge of their image.
+        by_condition : bool
+            Draw as many from each condition, which is best for correcting their differences.
         seed : int, optional
             With one, the same sample is drawn every time.
 
@@ -100,7 +109,14 @@ class SpotCheck:
                 "There is nothing to check: every classified object is an example. "
                 "Classify more objects or images first."
             )
-        rows = np.random.default_rng(seed).choice(pool, min(size, len(pool)), replace=False)
+        random, conditions = np.random.default_rng(seed), text_column(table, "condition")
+        rows = random.choice(pool, len(pool) if by_condition else min(size, len(pool)), False)
+        strata = {}
+        if by_condition:
+            turns = pd.Series(rows).groupby(conditions[rows]).cumcount()
+            rows = random.permutation(rows[np.argsort(turns.to_numpy(), kind="stable")[:size]])
+            by_name = pd.Series(names[pool]).groupby(conditions[pool])
+            strata = {name: dict(Counter(part)) for name, part in by_name}
         return cls(
             keys.iloc[rows].to_numpy().tolist(),
             names[rows].tolist(),
@@ -108,6 +124,8 @@ class SpotCheck:
             dict(Counter(names[pool])),
             dict(Counter(names[examples])),
             _checksums(keys, names, pool, examples),
+            conditions[rows].tolist() if by_condition else [],
+            strata,
         )
 
     def rows_in(self, table: pd.DataFrame) -> np.ndarray:
@@ -154,8 +172,15 @@ class SpotCheck:
                 merged[name] += number
             return dict(merged)
 
-        totals = map(merge, (self.population, self.annotated, self.checksums))
-        return SpotCheck(self.objects, rename(self.predicted), rename(self.judged), *totals)
+        return replace(
+            self,
+            predicted=rename(self.predicted),
+            judged=rename(self.judged),
+            population=merge(self.population),
+            annotated=merge(self.annotated),
+            checksums=merge(self.checksums),
+            populations={name: merge(part) for name, part in self.populations.items()},
+        )
 
     @property
     def checked(self) -> int:
@@ -183,6 +208,23 @@ class SpotCheck:
             rows.append((name, *(np.add(counts, self.annotated.get(name, 0)) / total)))
         return pd.DataFrame(rows, columns=["class", "raw", "corrected", "low", "high"])
 
+    def corrections(self, table: pd.DataFrame, *, without_border: bool = False) -> pd.DataFrame:
+        """What to add to the share of each class (across) in each condition and group (down).
+
+        A group of which nothing was judged has no row.
+        """
+        if not self.is_current(table, without_border=without_border):
+            raise ValueError("The spot check is of other predictions. Draw a new one.")
+        _, pool, examples = _population(table, without_border)
+        keys = pd.DataFrame({name: text_column(table, name) for name in ("condition", "group")})
+        sample = pd.DataFrame({"judged": self.judged, "predicted": self.predicted})
+        sample = sample.set_axis(pd.MultiIndex.from_frame(keys.iloc[self.rows_in(table)]))
+        sample = sample[sample["judged"] != ""]
+        judged, predicted = (pd.get_dummies(sample[name], dtype=float) for name in sample)
+        errors = judged.sub(predicted, fill_value=0).groupby(level=[0, 1]).mean()
+        in_doubt = keys.iloc[pool].value_counts() / keys.iloc[np.r_[pool, examples]].value_counts()
+        return errors.mul(in_doubt.reindex(errors.index), axis=0)
+
     def __str__(self) -> str:
         if not self.checked:
             return f"None of the {len(self.judged)} objects of the sample has been judged yet."
@@ -198,22 +240,23 @@ class SpotCheck:
 
     def _count(self, wanted: dict[str, str]) -> np.ndarray:
         """How many objects truly have the class `wanted` of their prediction: value, low, high."""
-        pairs = Counter(zip(self.predicted[: self._reached], self.judged, strict=False))
-        drawn = Counter(self.predicted[: self._reached])
-        sizes, seen, hits, skipped, as_predicted = np.array(
+        conditions = self.conditions or [""] * len(self.judged)
+        strata = list(zip(conditions, self.predicted[: self._reached], strict=False))
+        drawn, outcomes = Counter(strata), Counter(zip(strata, self.judged, strict=False))
+        counts = pd.DataFrame(
             [
-                (
-                    size,
-                    drawn[name],
-                    pairs[name, wanted[name]],
-                    pairs[name, ""],
-                    name == wanted[name],
-                )
-                for name, size in self.population.items()
+                (name, size, drawn[key], outcomes[key, wanted[name]], outcomes[key, ""])
+                for condition, population in (self.populations or {"": self.population}).items()
+                for name, size in population.items()
+                for key in [(condition, name)]
             ]
-        ).T
-        # A predicted class of which nothing was judged is taken at its word.
-        rates = np.where(seen > skipped, hits / np.maximum(seen - skipped, 1), as_predicted)
+        )
+        sizes, seen, hits, skipped = counts.drop(columns=0).to_numpy().T
+        _, all_seen, all_hits, all_skipped = counts.groupby(0).transform("sum").to_numpy().T
+        # Where nothing was judged, the other conditions speak, or else the prediction itself.
+        rates = np.array([name == wanted[name] for name in counts[0]], float)
+        for right, judged in ((all_hits, all_seen - all_skipped), (hits, seen - skipped)):
+            rates = np.where(judged > 0, right / np.maximum(judged, 1), rates)
         # People skip the hard ones, so each limit takes the skipped objects at their worst.
         low = _lower_limit(hits, seen, sizes)
         high = sizes.sum() - _lower_limit(seen - hits - skipped, seen, sizes)

@@ -1,5 +1,6 @@
-"""The count, share and area of each class: per image, per group and in all."""
+"""The count, share and area of each class: per image, group and condition, and in all."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,8 +13,10 @@ from mldcbp.core.schema import KEY, NO_REGIONS, final_classes, is_area_table, te
 #: The class in a summary of what the model could not classify. It has no share.
 NO_CLASS = "(no class)"
 #: Rows that differ in one of these columns are never added up.
-STRATA = ["frame", "within"]
-_IMAGE = ["group", "file", *STRATA]
+STRATA = ["frame", "within", "compartment"]
+#: Why a summary may have no densities.
+NO_DENSITY = "There are no cells per mm², because the size of the pixels is not known."
+_IMAGE = ["condition", "group", "file", *STRATA]
 _SIZES = ["area", "area_um2", "volume", "volume_um3"]
 _UNKNOWN = [f"unknown_{name}" for name in _SIZES]
 #: `weight` is what a row adds to its class's share.
@@ -37,6 +40,7 @@ class Summary:
         self._classes = list(dict.fromkeys(map(str, classes)))
         self._pending: list[pd.DataFrame] = []
         self._sums: list[pd.DataFrame] = []
+        self._areas: list[pd.DataFrame] = []
         self._of_maps = self._of_whole_images = False
 
     def add(self, table: pd.DataFrame) -> None:
@@ -53,40 +57,56 @@ class Summary:
         sums = pd.concat(self._sums).groupby([*_IMAGE, "class"], sort=False, as_index=False).sum()
         found = set(sums["class"][sums["count"] > 0])
         names = [*self._classes, *sorted(found - {*self._classes, ""}), *found & {""}]
-        images = sums[_IMAGE].drop_duplicates().assign(images=1)
+        images = pd.concat(self._areas).drop_duplicates(_IMAGE).assign(images=1)
         if images.empty:
-            images = pd.DataFrame([("", "", _NO_FRAME, "", 0)], columns=images.columns)
+            images = pd.DataFrame(
+                [("", "", "", _NO_FRAME, "", "", np.nan, 0)], columns=images.columns
+            )
         rows = images.merge(pd.DataFrame({"class": pd.Series(names, dtype=str)}), how="cross")
-        rows = rows.merge(sums, how="left").fillna(0)
+        rows = rows.merge(sums, how="left")
+        rows[_AMOUNTS] = rows[_AMOUNTS].fillna(0)
 
-        levels = {"image": _IMAGE, "group": ["group", *STRATA], "all": STRATA}
+        levels = {
+            "image": _IMAGE,
+            "group": ["condition", "group", *STRATA],
+            "condition": ["condition", *STRATA],
+            "all": STRATA,
+        }
         if self._of_whole_images or not images["images"].any():
             del levels["image"]
-        if (images["group"] == "").all():
-            del levels["group"]
+        for name in ("group", "condition"):
+            if (images[name] == "").all():
+                del levels[name]
         parts = [_totals(rows, keys).assign(level=level) for level, keys in levels.items()]
         table = pd.concat(parts, ignore_index=True)
         table = table.reindex(columns=list(dict.fromkeys([*_IMAGE, *table])))
-        table[["group", "file"]] = table[["group", "file"]].astype(object).fillna("").astype(str)
+        texts = ["condition", "group", "file"]
+        table[texts] = table[texts].astype(object).fillna("").astype(str)
 
         by_class = rows.groupby("class")[["weight", "area"]].sum()
         has_no_share = (by_class["weight"] == 0) & (by_class["area"] > 0)
         table.loc[table["class"].map(has_no_share) | (table["class"] == ""), "share"] = np.nan
         table["class"] = table["class"].replace("", NO_CLASS)
         table["frame"] = table["frame"].astype("Int64").mask(table["frame"] == _NO_FRAME)
-        strata = [name for name in STRATA if images[name].nunique() > 1]
+        strata = [name for name in STRATA[:2] if images[name].nunique() > 1]
         counts = [] if self._of_maps else ["count"]
         sizes = [name for name in _SIZES if rows[name].any()]
+        added = ["condition"] * ("condition" in levels)
+        if not (self._of_maps or self._of_whole_images):
+            added += ["compartment", "mm2", "per_mm2"]
         types = {"count": int, "area": "Int64", "volume": "Int64"}
         table = table.round(dict.fromkeys(types, 0)).astype(types)
         return table[
-            ["level", "group", "file", *strata, "images", "class", *counts, "share", *sizes]
+            ["level", "group", "file", *strata, "images", "class", *counts, "share", *sizes, *added]
         ]
 
     def _add_pending(self) -> None:
         if self._pending:
             table = pd.concat(self._pending, ignore_index=True)
             rows = _amounts(without_overlaps(table), self.without_border)
+            self._areas.append(_areas(rows))
+            inside = rows[rows["compartment"] != ""]
+            rows = pd.concat([rows.assign(compartment=""), inside])[[*_IMAGE, "class", *_AMOUNTS]]
             self._sums.append(rows.groupby([*_IMAGE, "class"], sort=False, as_index=False).sum())
             self._pending.clear()
 
@@ -110,12 +130,13 @@ def summarise(
     Returns
     -------
     DataFrame
-        A row for each class at each `level`: "image" (unless whole images were classified),
-        "group" (if there are groups) and "all". `share` is of the classified objects, or for a
-        map of its area. `area`, `area_um2`, `volume` and `volume_um3` are totals, given where
-        they are known. A track counts once, at its mean size. Time points without tracks have
-        rows of their own, told apart by `frame`. So have maps that were confined to regions, if
-        others were not; they are told apart by `within`.
+        A row for each class at each `level`: "image" (unless whole images were classified), "group"
+        and "condition" (if there are any) and "all". `share` is of the classified objects, or for a
+        map of its area. `area`, `area_um2`, `volume` and `volume_um3` are totals, given where they
+        are known. A track counts once, at its mean size. Time points without tracks have rows of
+        their own, told apart by `frame`. So have maps that were confined to regions, if others were
+        not; they are told apart by `within`. Objects are counted in each `compartment`, and where
+        that is empty in the whole image. `per_mm2` is their count over that area.
 
     Examples
     --------
@@ -130,8 +151,14 @@ def summarise(
 
 def describe_strata(summary: pd.DataFrame) -> np.ndarray:
     """What to add to the name of each row's image or group, such as ", frame 3"."""
-    frames, within = (text_column(summary, name) for name in STRATA)
-    return np.where(frames != "", ", frame " + frames, "") + np.where(within, ", " + within, "")
+    parts = (text_column(summary, name) for name in STRATA)
+    words = zip((", frame ", ", ", ", in "), parts, strict=True)
+    return np.sum([np.where(part != "", lead + part, "") for lead, part in words], axis=0)
+
+
+def lacks_density(summary: pd.DataFrame) -> bool:
+    """Whether objects are counted in compartments of which no area is known."""
+    return bool(any(text_column(summary, "compartment")) and summary["mm2"].isna().any())
 
 
 def counted_rows(table: pd.DataFrame, *, without_border: bool) -> np.ndarray:
@@ -177,20 +204,46 @@ def _amounts(table: pd.DataFrame, without_border: bool) -> pd.DataFrame:
     amounts = sizes[_SIZES].join(sizes[_SIZES].isna().add_prefix("unknown_"))
     amounts = amounts.assign(weight=weights, count=1)[_AMOUNTS].astype(float).fillna(0)
     rows = amounts.mul(is_counted, axis=0).assign(
+        condition=text_column(table, "condition"),
         group=text_column(table, "group"),
+        compartment=text_column(table, "compartment"),
+        compartments_mm2=text_column(table, "compartments_mm2"),
+        mm2=pd.to_numeric(table.reindex(columns=["image_mm2"])["image_mm2"]).to_numpy(float),
         file=text_column(table, "file"),
         frame=frames.fillna(_NO_FRAME).astype(int),
         within=np.where(text_column(table, "region") != "", "regions", "whole images"),
         **{"class": names},
     )
-    rows = rows.astype(dict.fromkeys(["group", "file", "within", "class"], str))
+    rows = rows.astype(
+        dict.fromkeys(["condition", "group", "file", "within", "compartment", "class"], str)
+    )
     return rows[has_results | (text_column(table, "note") == NO_REGIONS)]
+
+
+def _areas(rows: pd.DataFrame) -> pd.DataFrame:
+    """The area of each whole image, followed by that of each of its compartments."""
+    image = _IMAGE[:-1]
+    wholes = rows.drop_duplicates(image)
+    listed = [
+        (*key, name, area)
+        for *key, whole, text in wholes[[*image, "mm2", "compartments_mm2"]].to_numpy()
+        for name, area in ({"": whole} | json.loads(text or "{}")).items()
+    ]
+    areas = pd.DataFrame(listed, columns=[*_IMAGE, "mm2"]).astype(
+        dict(rows.dtypes[[*_IMAGE, "mm2"]])
+    )
+    # A table of the user's own may name compartments without giving their areas.
+    return pd.concat([areas, rows[_IMAGE].drop_duplicates()])
 
 
 def _totals(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """Add up the images that agree in `keys`. A size that one of them lacks is not known."""
-    totals = rows.groupby([*keys, "class"], sort=False, as_index=False)[["images", *_AMOUNTS]].sum()
+    rows = rows.assign(lacks_area=rows["mm2"].isna())
+    added = ["images", "mm2", "lacks_area", *_AMOUNTS]
+    totals = rows.groupby([*keys, "class"], sort=False, as_index=False)[added].sum()
     of_all_classes = totals.groupby(keys, sort=False)[["weight", *_UNKNOWN]].transform("sum")
     totals["share"] = totals["weight"] / of_all_classes["weight"]
     totals[_SIZES] = totals[_SIZES].mask(of_all_classes[_UNKNOWN].to_numpy() > 0)
+    totals["mm2"] = totals["mm2"].mask(totals["lacks_area"] > 0)
+    totals["per_mm2"] = totals["count"] / totals["mm2"].where(totals["mm2"] > 0)
     return totals

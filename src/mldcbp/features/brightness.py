@@ -21,3 +21,17 @@ def brightness_statistics(pixels: Any, mask: Any = None) -> np.ndarray:
     values = np.sort([channel[inside] for channel in sample])
     medians = (values[:, (count - 1) // 2] + values[:, count // 2]) / 2
     return np.concatenate([medians, values.mean(axis=1), values.std(axis=1)])
+
+
+def window_brightness(pixels: np.ndarray, centres: np.ndarray, window: int) -> np.ndarray:
+    """As `brightness_statistics`, from a grid of 9×9 pixels in the window round each centre."""
+    offsets = np.linspace(-window / 2, window / 2, 9).astype(int)
+    rows, columns = (
+        (own[:, None] + offsets).clip(0, side - 1)
+        for own, side in zip(centres.T, pixels.shape[1:], strict=True)
+    )
+    samples = pixels[:, rows[:, :, None], columns[:, None]].reshape(
+        len(pixels), -1, len(offsets) ** 2
+    )
+    values = np.ma.masked_invalid(samples.astype(float))
+    return np.ma.vstack([np.ma.median(values, axis=2), values.mean(2), values.std(2)]).filled(0).T

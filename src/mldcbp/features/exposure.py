@@ -1,5 +1,6 @@
 """How bright a plane is, and how much contrast it has, so that both can be divided out."""
 
+from collections.abc import Callable, Iterator
 from threading import Lock
 from typing import Any
 
@@ -36,16 +37,22 @@ def _lazy_key(image: Image, index: PlaneIndex, shape: Shape) -> Any:
 
 @cached(LRUCache(256), key=_lazy_key, lock=Lock())  # a live preview asks again at every stroke
 def _measure(image: Image, index: PlaneIndex, shape: Shape) -> Exposure:
-    plane = nearest_level(image, shape)[index]
-    boxes = _patches(image, index, shape)
-    jobs = ((window_of(plane, shape, box),) for box in boxes)
-    samples = np.concatenate(list(run_jobs(_sample, jobs, len(boxes))), axis=2)
+    samples = np.concatenate(list(sample_plane(_sample, image, index, shape, _PATCHES)), axis=2)
     return tuple(_weighted_moments(*channel) for channel in samples)
 
 
-def _patches(image: Image, index: PlaneIndex, shape: Shape) -> list[Box]:
-    sides = [_PATCH_SIDE if n > _PATCHES * _PATCH_SIDE else n for n in shape]
-    counts = [1 if side == n else _PATCHES for n, side in zip(shape, sides, strict=True)]
+def sample_plane(
+    measure: Callable[[np.ndarray], Any], image: Image, index: PlaneIndex, shape: Shape, across: int
+) -> Iterator[Any]:
+    """Measure patches of a plane, at most so many in each direction."""
+    plane = nearest_level(image, shape)[index]
+    boxes = _patches(image, index, shape, across)
+    return run_jobs(measure, ((window_of(plane, shape, box),) for box in boxes), len(boxes))
+
+
+def _patches(image: Image, index: PlaneIndex, shape: Shape, across: int) -> list[Box]:
+    sides = [_PATCH_SIDE if n > across * _PATCH_SIDE else n for n in shape]
+    counts = [1 if side == n else across for n, side in zip(shape, sides, strict=True)]
     places = (np.indices(counts).reshape(2, -1).T + 0.5) / counts
     if image.coarser_levels and shape[0] * shape[1] > _GUIDED_PIXELS:
         overview = image.coarser_levels[-1][index]

@@ -7,12 +7,12 @@ import pandas as pd
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.io.refusals import existing
-from mldcbp.io.tables import Row, fit_row, read_text, split_rows, unmark
+from mldcbp.io.tables import fit_row
+from mldcbp.io.typed_tables import FILE_HEADINGS, check_spellings, find_header, spelling, trim
 
-_SEPARATORS = ",;\t"
 _REQUIRED = ("file", "class")
 _COLUMNS = {
-    **dict.fromkeys(("file", "filename", "filepath", "path", "image", "imagename"), "file"),
+    **dict.fromkeys(FILE_HEADINGS, "file"),
     **dict.fromkeys(("class", "classname"), "class"),
     **{name: name for name in ("group", "label", "plane")},
 }
@@ -25,12 +25,17 @@ def read_class_table(path: PathLike) -> pd.DataFrame:
     are integers, and the rest is text.
     """
     path = existing(path)
-    header, body = _find_header(path, read_text(path))
+    if (found := find_header(path, _is_header)) is None:
+        raise ValueError(
+            f"{path} has no header row with the columns file and class. Add one, and save the "
+            'table as "CSV UTF-8".'
+        )
+    header, body = found
     positions = _column_positions(path, header)
     records = {}
     for row in body:
         cells = fit_row(path, row, len(header))
-        record = {name: _trim(cells[position]) for name, position in positions.items()}
+        record = {name: trim(cells[position]) for name, position in positions.items()}
         is_filled = record.get("class", record.get("group") or record["file"])
         if is_filled and cells != header:  # joined tables repeat their header
             records[row[0]] = record | {"class": record.get("class", "")}
@@ -45,7 +50,7 @@ def read_class_table(path: PathLike) -> pd.DataFrame:
     if "label" in table:
         table["label"] = [_parse_label(path, line, text) for line, text in table["label"].items()]
     for column in table.filter(["class", "group"]):
-        _check_spellings(path, table[column])
+        check_spellings(path, table[column])
     table = table.drop_duplicates()
     item = [name for name in ("file", "plane", "label") if name in table]
     for line in table.index[table.duplicated(item)]:
@@ -56,29 +61,17 @@ def read_class_table(path: PathLike) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
-def _spelling(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def _find_header(path: Path, text: str) -> tuple[list[str], list[Row]]:
-    """The separator is the one that makes a row with the required names."""
-    for separator in _SEPARATORS:
-        for line, cells in split_rows(path, text, separator, strict=False):
-            names = {_COLUMNS.get(_spelling(cell)) for cell in cells if cell.strip()}
-            # With any further column, the classes may be there under a name that we do not know.
-            if names >= set(_REQUIRED) or names == {"file", "group"}:
-                return cells, [row for row in split_rows(path, text, separator) if row[0] > line]
-    raise ValueError(
-        f"{path} has no header row with the columns file and class. Add one, and save the table "
-        'as "CSV UTF-8".'
-    )
+def _is_header(cells: list[str]) -> bool:
+    names = {_COLUMNS.get(spelling(cell)) for cell in cells if cell.strip()}
+    # With any further column, the classes may be there under a name that we do not know.
+    return names >= set(_REQUIRED) or names == {"file", "group"}
 
 
 def _column_positions(path: Path, header: list[str]) -> dict[str, int]:
-    spellings = [_spelling(name) for name in header]
+    spellings = [spelling(name) for name in header]
     positions = {}
     for column in dict.fromkeys(_COLUMNS.values()):
-        exact = [n for n, spelling in enumerate(spellings) if spelling == column]
+        exact = [n for n, name in enumerate(spellings) if name == column]
         found = exact or [n for n, name in enumerate(spellings) if _COLUMNS.get(name) == column]
         if len(found) > 1:
             raise ValueError(
@@ -90,11 +83,6 @@ def _column_positions(path: Path, header: list[str]) -> dict[str, int]:
     return positions
 
 
-def _trim(cell: str) -> str:
-    """Stray and no-break spaces in typed text are slips; text that we marked is exact."""
-    return cell.strip().replace("\xa0", " ") if (text := unmark(cell)) == cell else text
-
-
 def _parse_label(path: Path, line: int, text: str) -> int:
     # 1.000 is left out, because it is a thousand in many countries.
     if not (match := re.fullmatch(r"\+?(\d+)([.,]00?)?", text)):
@@ -103,13 +91,3 @@ def _parse_label(path: Path, line: int, text: str) -> int:
             "number, such as 1234."
         )
     return int(match[1])
-
-
-def _check_spellings(path: Path, column: pd.Series) -> None:
-    first: dict[str, str] = {}
-    for line, text in column.drop_duplicates().items():
-        if (other := first.setdefault(" ".join(text.casefold().split()), text)) != text:
-            raise ValueError(
-                f"{path}, line {line}, has the {column.name} {text!r}, and an earlier line "
-                f"{other!r}. Spell them alike, or let them differ in more than case and spaces."
-            )

@@ -131,7 +131,7 @@ class AnnotatedLayer:
         # A layer that does not fit stops only the job that needs it.
         with nullcontext() if project.kind is Kind.REGION else suppress(ValueError):
             changed = self._sync_regions(verify) or changed
-        with nullcontext() if project.kind is Kind.STROKE else suppress(ValueError):
+        with suppress(ValueError) if project.kind is Kind.IMAGE else nullcontext():
             if self.within is not None and (read := self._read("within", self.within, verify)):
                 entry.within, changed = read[0], True
         if self.strokes is not None and self._is_new(
@@ -221,10 +221,13 @@ class AnnotatedLayer:
         checksum = self._checksum(layer, verify)
         matrix, offset = (part.round(4) for part in self.source.mapping_from(layer))
         look = layer, checksum, self.source.shape, matrix.tolist(), offset.tolist()
+        if role == "within" and isinstance(layer, Shapes):
+            look += (features_table.shape_names(layer),)  # type: ignore[assignment]
         if not self._is_new(role, look):
             return None
         if isinstance(layer, Shapes):
             labels: Any = shape_outlines(layer, self.source)
+            labels = features_table.with_names(layer, labels) if role == "within" else labels
             checksum = checksum, matrix[-2:, -2:].tolist(), offset[-2:].tolist()
         else:  # a copy, because napari paints in place while a worker may be measuring
             labels = labels_on(layer, self.source).copy()

@@ -10,6 +10,7 @@ from skimage.measure import points_in_poly
 
 from mldcbp.classifier.examples import MAX_EXAMPLES
 from mldcbp.core.image import PlaneIndex
+from mldcbp.core.outlines import WORKING_AREA
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
 from mldcbp.core.sections import SIDES
@@ -193,7 +194,7 @@ def _take_strokes(images: OpenImages, shown: AnnotatedLayer, layer: Shapes) -> i
                 project.classes.named(name).value,
             )
             for number, name in names.items()
-            if len((o := outlines[number - 1]).rings)
+            if len((o := outlines[number - 1]).rings) and name != WORKING_AREA
         ]
         project.exchange(shown.entry, [], strokes)
     return len(strokes)

@@ -5,13 +5,14 @@ on, and nothing else that happens to the table changes an example.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from napari.layers import Labels, Shapes
 
+from mldcbp.core.outlines import Outline
 from mldcbp.io.images.reading import read_class_names
 
 _BLANK: dict[str, Any] = {"class": "", "predicted": "", "confidence": np.nan, "note": ""}
@@ -46,6 +47,18 @@ def listed_classes(layer: Labels | Shapes) -> dict[int, str]:
     if not named.index.is_unique:  # a row for each frame, say
         named = named[named.groupby(level=0).transform("nunique") == 1]
     return {int(label): name for label, name in named.items()}
+
+
+def shape_names(layer: Shapes) -> list[list[str]]:
+    """The name and the class of each shape."""
+    table = layer.features.reindex(columns=["name", "class"])
+    return list(table.astype(object).fillna("").astype(str).to_numpy().tolist())
+
+
+def with_names(layer: Shapes, outlines: list[Outline]) -> list[Outline]:
+    """The outlines of a layer's shapes, with what its table calls them."""
+    pairs = zip(outlines, shape_names(layer), strict=True)
+    return [replace(outline, name=name, class_name=kind) for outline, (name, kind) in pairs]
 
 
 def value_names(layer: Labels) -> dict[int, str]:

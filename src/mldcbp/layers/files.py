@@ -92,7 +92,7 @@ def add_own_layers(images: OpenImages, shown: AnnotatedLayer) -> None:
         layer = shown.regions
         if layer is None or entry.within != source:
             within = entry.source_for(Kind.STROKE).load().regions.source
-            layer = add(regions_layer(shown, within, f"{name} mapped part", entry.within))
+            layer = add(regions_layer(shown, within, f"{name} compartments", entry.within))
         images.confine(shown, layer)
     if shown.strokes is None and entry.of_kind(Kind.STROKE):
         images.attach(shown, add(new_strokes_layer(shown.source)), Kind.STROKE)
@@ -154,9 +154,11 @@ def open_regions(
         "Reading regions", lambda _: reader.read_outlines(path, source.layer, source.axes)
     )
     yield from warm_up_shapes(display)
-    layer = shapes_layer(outlines, source, Path(path).stem)
-    layer.metadata[ORIGIN] = Origin("file")
-    return images.viewer.add_layer(layer)
+    layers = reader.outline_layers(outlines, source, Path(path).stem)
+    for layer in layers:
+        layer.metadata[ORIGIN] = Origin("file")
+        images.viewer.add_layer(layer)
+    return layers[-1]
 
 
 def lay_out(

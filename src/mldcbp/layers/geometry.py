@@ -1,6 +1,7 @@
 """Labels, Shapes and Points layers in the pixels of an image."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from mldcbp.layers.layer_image import LayerImage, finest, place
 _CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)
 #: In a Labels layer's metadata: it had no place of its own, and was given its image's.
 _LAID = "mldcbp_laid"
-#: In a Shapes layer's metadata: the nucleus of each cell that has one, by the cell's vertices.
-_NUCLEI = "mldcbp_nuclei"
+#: In a Shapes layer's metadata: the outlines that it was made of, by their shapes' vertices.
+_OUTLINES = "mldcbp_outlines"
+_NO_OUTLINE = Outline([])
 
 
 def labels_on(layer: Labels, source: LayerImage) -> Any:
@@ -100,8 +102,9 @@ def shape_outlines(layer: Shapes, source: LayerImage) -> list[Outline]:
             ring = ring.mean(axis=0) + np.column_stack([_CIRCLE.real, _CIRCLE.imag]) @ half_axes
         on_image = not has_planes or all(0 <= at < n for at, n in zip(plane, stack, strict=True))
         rings = [ring] if on_image and kind not in {"line", "path"} else []
-        nucleus = layer.metadata.get(_NUCLEI, {}).get(_key(vertices), ())
-        outlines.append(Outline(rings, plane if has_planes and on_image else (), nucleus=nucleus))
+        plane = plane if has_planes and on_image else ()
+        first = layer.metadata.get(_OUTLINES, {}).get(_key(vertices), _NO_OUTLINE)
+        outlines.append(replace(first, rings=rings, plane=plane, name="", class_name=""))
     return outlines
 
 
@@ -133,8 +136,7 @@ def shapes_layer(outlines: Sequence[Outline], source: LayerImage, name: str) -> 
     features = {"name": [o.name for o in drawn], "class": [o.class_name for o in drawn]}
     style = {"shape_type": "polygon", "face_color": "transparent", "edge_color": "yellow"}
     layer = Shapes(paths, name=name, features=features, **style, **placement)
-    cells = zip(layer.data, drawn, strict=True)
-    layer.metadata[_NUCLEI] = {_key(vertices): o.nucleus for vertices, o in cells if len(o.nucleus)}
+    layer.metadata[_OUTLINES] = dict(zip(map(_key, layer.data), drawn, strict=True))
     return layer
 
 

@@ -9,7 +9,15 @@ import numpy as np
 from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 
-from mldcbp.core.image import UNNAMED, Image, PixelSize, PlaneIndex, as_array, is_lazy
+from mldcbp.core.image import (
+    UNNAMED,
+    Image,
+    PixelSize,
+    PlaneIndex,
+    as_array,
+    is_lazy,
+    without_alpha,
+)
 from mldcbp.datasets.reading import Reading
 
 PLACEMENT = "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels"
@@ -34,6 +42,8 @@ class LayerImage:
     #: The user's choice of working resolution.
     downsample: float | None = None
     tracks: bool = False
+    #: In µm, if the user has typed it. The layer's scale stays, so that other layers still fit.
+    given_size: PixelSize | None = None
     #: The file did not say what its axes are, and nor has the user.
     undecided: bool = False
 
@@ -100,6 +110,8 @@ class LayerImage:
     @property
     def pixel_size(self) -> PixelSize | None:
         """In µm. A scale without units still counts, so that a change of it is noticed."""
+        if self.given_size:
+            return self.given_size
         row, column = (abs(self._microns(axis, self.layer.scale)) for axis in self.axes[-2:])
         return None if row == column == 1 and not self._has_length(self.axes[-1]) else (row, column)
 
@@ -116,7 +128,7 @@ class LayerImage:
             pixel_size=self.pixel_size,
             tracks=self.tracks and "T" in self.letters,
             planes=planes,
-            calibrated=self._has_length(self.axes[-1]),
+            calibrated=bool(self.given_size) or self._has_length(self.axes[-1]),
             z_spacing=abs(spacing[0]) if spacing else None,
             downsample=self.downsample,
         )
@@ -144,6 +156,7 @@ class LayerImage:
             data,
             rgb=self.layer.rgb and not self.companions,
             channel_names=names if all(names) and len(names) == data.shape[-3] else (),
+            time_step=_from_reader(self.layer).get("time_step"),
             origin=(starts.get("Z", 0.0), starts.get("Y", 0.0), starts.get("X", 0.0)),
             coarser_levels=tuple(coarser),
             plane_axes=self.letters,
@@ -219,7 +232,7 @@ class LayerImage:
     def _levels(self, layer: ImageLayer) -> list[Any]:
         levels = [as_array(level) for level in (layer.data if layer.multiscale else [layer.data])]
         if layer.rgb:
-            return [np.moveaxis(level[..., :3], -1, -3) for level in levels]
+            return [np.moveaxis(without_alpha(level), -1, -3) for level in levels]
         if self.channel_axis is None:
             return [level[..., None, :, :] for level in levels]
         return [np.moveaxis(level, self.channel_axis, -3) for level in levels]

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import numpy as np
 from napari.layers import Image as ImageLayer
-from napari.layers import Layer
+from napari.layers import Layer, Shapes
 from napari.utils.notifications import show_info
 from napari.viewer import current_viewer
 from napari_builtins.io import magic_imread
@@ -19,7 +19,7 @@ from mldcbp.core import look
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import UNNAMED, Image, is_lazy
 from mldcbp.core.masks import label_objects
-from mldcbp.core.outlines import Outline
+from mldcbp.core.outlines import Outline, split_parents
 from mldcbp.datasets.reading import Reading
 from mldcbp.datasets.source import ImageSource
 from mldcbp.io.images.axes import AmbiguousAxesError
@@ -80,6 +80,7 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
         "series": source.series,
         "axes": source.reading.axes,
         "channels": count,
+        "time_step": image.time_step,
         "token": uuid4().hex,
     }
     layers = []
@@ -140,6 +141,13 @@ def read_outlines(path: PathLike, layer: ImageLayer, axes: Sequence[int]) -> lis
     if not any(outline.plane for outline in outlines):
         return outlines
     return [replace(one, plane=plane) for one in outlines for plane in one.planes(stack)]
+
+
+def outline_layers(outlines: list[Outline], source: LayerImage, name: str) -> list[Shapes]:
+    """A layer of the objects, after one of the annotations that they lie in if there are any."""
+    objects, parents = split_parents(outlines)
+    parts = {f"{name} annotations": parents, name: objects}
+    return [shapes_layer(part, source, title) for title, part in parts.items() if part]
 
 
 def _placement(image: Image, ndim: int, levels: int) -> dict[str, Any]:
@@ -228,4 +236,6 @@ def _read_regions(path: str) -> list[LayerData | Layer]:
     images = [layer for layer in (viewer.layers if viewer else ()) if isinstance(layer, ImageLayer)]
     source = LayerImage.guess(images[-1] if images else ImageLayer(np.zeros((1, 1))))
     outlines = read_outlines(path, source.layer, source.axes)
-    return [shapes_layer(outlines, source, Path(path).stem).as_layer_data_tuple()]
+    return [
+        layer.as_layer_data_tuple() for layer in outline_layers(outlines, source, Path(path).stem)
+    ]

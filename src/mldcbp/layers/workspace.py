@@ -15,7 +15,7 @@ from mldcbp.batch.runs import Batch
 from mldcbp.classifier.examples import TooFewClasses
 from mldcbp.classifier.texture import TextureClassifier, load_model
 from mldcbp.core.atomic import PathLike, check_target
-from mldcbp.core.image import UNNAMED, PlaneIndex
+from mldcbp.core.image import UNNAMED, PlaneIndex, check_pixel_size
 from mldcbp.core.regions import Regions, plane_index
 from mldcbp.core.schema import NO_REGIONS, is_area_table
 from mldcbp.datasets.dataset import Dataset
@@ -28,6 +28,7 @@ from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE, Estimate, SpotCheck
 from mldcbp.features.cytoplasm import check_width
 from mldcbp.features.windows import check_window
+from mldcbp.io.h5ad import is_h5ad
 from mldcbp.io.tables import write_table
 from mldcbp.layers import clicks, code_layers, features_table, files, in_view, navigation, switching
 from mldcbp.layers.annotated_layer import AnnotatedLayer
@@ -38,6 +39,7 @@ from mldcbp.layers.open_images import OpenImages, kind_of
 from mldcbp.layers.strokes import is_our_strokes, new_strokes_layer
 from mldcbp.project import (
     accuracy,
+    compartments,
     folders,
     histograms,
     maps,
@@ -132,6 +134,7 @@ class Workspace:
         planes: str | None = None,
         tracks: bool = False,
         downsample: float | None = None,
+        pixel_size: float | None = None,
     ) -> Steps[None]:
         """Say how an image is read. For an image of a folder, this holds for the whole folder.
 
@@ -149,6 +152,8 @@ class Workspace:
             Along T, a label is one track and gets one class.
         downsample : float, optional
             Measure at one part in so many of the full resolution, in place of a `level`.
+        pixel_size : float, optional
+            In µm, in place of what the file says. It holds until you give another.
         """
         shown = self.images.get(image)
         layer = shown.source.layer
@@ -176,12 +181,14 @@ class Workspace:
             plane_axes=planes and planes.upper(),
             tracks=tracks,
             downsample=float(layer.downsample_factors[level][-1]) if level else downsample,
+            given_size=check_pixel_size(pixel_size) or shown.source.given_size,
         )
         with suppress(ValueError):  # layers that no longer fit are refused by the next job
             self.images.sync(shown)
         if shown.entry.is_listed:
             old, new = vars(before), vars(shown.source.reading())
             changes = {n: new[n] for n in ("planes", "tracks", "downsample") if new[n] != old[n]}
+            changes |= {"pixel_size": new["pixel_size"], "calibrated": True} if pixel_size else {}
             yield from folders.read_alike(self.project, changes)
         self.project.note_edit()
 
@@ -194,6 +201,15 @@ class Workspace:
     def group_by_name(self, pattern: str) -> None:
         """Give every image the group that a regular expression finds in its file's name."""
         folders.group_by_pattern(self.project, pattern)
+
+    def set_condition(self, group: str, condition: str) -> None:
+        """Say which treatment a group had. An image without a group is given by its name."""
+        folders.set_condition(self.project, group, condition)
+
+    def open_plate_map(self, path: PathLike) -> str:
+        """Take each well's or file's condition from a CSV file. Returns any remarks."""
+        entries = list(results.entries_in_results(self.project).values())
+        return folders.use_plate_map(self.project, entries, Path(path))
 
     @Job
     def open_listing(self, listing: Listing) -> Steps[None]:
@@ -497,11 +513,24 @@ class Workspace:
 
     def confine(self, image: ImageLike, regions: LayerLike) -> None:
         """Map only inside these regions, with areas for each; or with None, everywhere."""
-        shown = self._choose_map(image)
+        self._choose_map(image)
+        self.set_compartments(image, regions)
+
+    def set_compartments(self, image: ImageLike, regions: LayerLike) -> None:
+        """Count an image's objects in each of these regions, by their classes or names.
+
+        With a model of tissue, its classes are the compartments, and it maps only these regions.
+        """
         layer = None if regions is None else self.images.own(regions)
-        self.images.confine(shown, layer)
+        self.images.confine(self.images.get(image), layer)
         clear_white_fill(layer)
         self.project.note_edit()
+
+    def measure_distance(self, compartment: str | None) -> None:
+        """Give each object its distance to this compartment's border, which is negative inside."""
+        dataclasses.replace(compartments.compartments_of(self.project), border_of=compartment)
+        self.project.distance_to = compartment or ""
+        self.project.changed.emit()
 
     @Job
     def train(
@@ -706,12 +735,26 @@ class Workspace:
         return results.summarise(self.project, (yield from self.table.steps()))
 
     @Job
-    def start_spot_check(self, size: int = DEFAULT_SIZE) -> Steps[pd.DataFrame]:
+    def compare_conditions(
+        self, reference: str | None = None, *, of: str = "share"
+    ) -> Steps[pd.DataFrame]:
+        """As `mldcbp.compare_conditions`. The reference holds from now on, for the report too."""
+        table, project = (yield from self.table.steps()), self.project
+        comparison = results.compare(project, table, reference or results.reference_of(project), of)
+        project.reference = next(iter(comparison["reference"]), project.reference)
+        return comparison
+
+    @Job
+    def start_spot_check(
+        self, size: int = DEFAULT_SIZE, *, by_condition: bool = False
+    ) -> Steps[pd.DataFrame]:
         """Draw a random sample of the predictions. Returns their places, not their classes."""
         table, project = (yield from self.table.steps()), self.project
         if is_area_table(table):
             raise ValueError("A spot check is of objects or whole images. Choose those first.")
-        check = SpotCheck.draw(table, size, without_border=project.without_border)
+        check = SpotCheck.draw(
+            table, size, without_border=project.without_border, by_condition=by_condition
+        )
         project.spot_check = check
         project.changed.emit()
         return (
@@ -732,15 +775,24 @@ class Workspace:
 
     @Job
     def export(
-        self, path: PathLike, *, measures: bool = False, overwrite: bool = False
+        self,
+        path: PathLike,
+        *,
+        measures: bool = False,
+        probabilities: bool = False,
+        overwrite: bool = False,
     ) -> Steps[Path]:
         """Write results in the format that the file's ending names.
 
-        A .csv file gets `table`, and an .html file a report. A .geojson, .tif or .zarr file gets
-        the classes of the chosen image.
+        A .csv file gets `table`, an .h5ad file the same as AnnData, and an .html file a report. A
+        .geojson, .tif or .zarr file gets the classes of the chosen image, and with `probabilities`
+        a map gets an image for each class beside it.
         """
         target = check_target(path, overwrite=overwrite)
-        if (suffix := target.suffix.lower()) in {".csv", ".html"}:
+        if is_h5ad(target):
+            self.images.sync_all()
+            yield from results.export_h5ad(self.project, target, overwrite=overwrite)
+        elif (suffix := target.suffix.lower()) in {".csv", ".html"}:
             rows = yield from self.table.steps(measures=measures)
             if suffix == ".csv":
                 yield Task("Writing", lambda _: write_table(rows, target, overwrite=overwrite))
@@ -748,6 +800,8 @@ class Workspace:
                 yield from review.write_report(self.project, rows, target, overwrite=overwrite)
         else:
             self.images.sync_all()
+            if probabilities:
+                yield from results.export_probabilities(self.project, target, overwrite=overwrite)
             yield from results.export_image(self.project, target, overwrite=overwrite)
         return target
 

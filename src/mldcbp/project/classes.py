@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.colours import default_colour
+from mldcbp.core.outlines import is_ignored
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ class Classes:
         if value is None or value in names:
             value = next(n for n in count(1) if n not in names)
         name = name or next(f"class {n}" for n in count(value) if f"class {n}" not in values)
-        kind = ObjectClass(value, self._checked(name), _hex(colour or default_colour(value)))
+        colour = _hex(colour or default_colour(value))
+        kind = ObjectClass(value, self._checked(name), colour, is_ignored(name))
         self.all += (kind,)
         return kind
 

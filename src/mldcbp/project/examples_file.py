@@ -32,7 +32,17 @@ MOST_STORED_LABELS = 2**30
 
 _SOURCE_FIELDS = "file", "paths", "series", "reading", "group", "condition", "signature"
 _ENTRY_FIELDS = "id", "is_listed", "content_stamps", "crop_margin", "map_downsample"
-_PROJECT_FIELDS = "window", "kind", "min_area", "without_border", "finder", "spot_check", "shown"
+_PROJECT_FIELDS = (
+    "window",
+    "kind",
+    "min_area",
+    "without_border",
+    "finder",
+    "spot_check",
+    "shown",
+    "reference",
+    "distance_to",
+)
 
 Arrays = dict[str, np.ndarray]
 
@@ -48,6 +58,8 @@ class StoredProject:
     spot_check: SpotCheck | None
     min_area: float
     without_border: bool
+    reference: str
+    distance_to: str
     #: They are all closed.
     entries: list[ImageEntry] = field(default_factory=list)
     #: The ids of the entries that were open, with the chosen one last.

@@ -33,16 +33,24 @@ class StoredOutline(_Part):
     #: As text, since the header has a line for each number of a list.
     rings: list[str]
     name: str = ""
+    class_name: str = ""
     nucleus: list[str] = []
+    object_type: str = ""
+    id: str = ""
 
     @classmethod
     def of(cls, outline: Outline, **fields: Any) -> Any:
         rings, nucleus = (list(map(_as_text, own)) for own in (outline.rings, outline.nucleus))
-        return cls(plane=outline.plane, rings=rings, name=outline.name, nucleus=nucleus, **fields)
+        texts = {
+            name: getattr(outline, name) for name in ("name", "class_name", "object_type", "id")
+        }
+        return cls(plane=outline.plane, rings=rings, nucleus=nucleus, **texts, **fields)
 
     def outline(self) -> Outline:
         rings, nucleus = (list(map(_as_ring, own)) for own in (self.rings, self.nucleus))
-        return Outline(rings, self.plane, self.name, nucleus=nucleus)
+        return Outline(
+            rings, self.plane, self.name, self.class_name, nucleus, self.object_type, self.id
+        )
 
 
 def _as_text(ring: np.ndarray) -> str:
@@ -124,6 +132,8 @@ class Header(_Part):
     kind: Kind = Kind.REGION
     min_area: Annotated[float, Field(ge=0)] = 0
     without_border: bool = False
+    reference: str = ""
+    distance_to: str = ""
     finder: ObjectFinder | None = None
     spot_check: SpotCheck | None = None
     folder: Path | None = None

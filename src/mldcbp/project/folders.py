@@ -1,10 +1,10 @@
 """The images of a folder as entries of a project, which are read when they are needed."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.parallel import Progress
 from mldcbp.core.schema import columns_of
+from mldcbp.datasets.conditions import describe_conditions, with_folder_conditions, with_plate_map
 from mldcbp.datasets.groups import folder_group, group_from_pattern
 from mldcbp.datasets.listing import Listing, list_folder
 from mldcbp.datasets.own_regions import OwnRegions
@@ -46,6 +47,11 @@ def list_images(project: Project, folder: PathLike, axes: str | None) -> Steps[L
         and source.group not in {folder_group(source), str(PurePosixPath(source.file).parent)}
     }
     images = [replace(i, group=named.get(_identity(i)) or folder_group(i)) for i in listing.images]
+    typed = {_identity(entry.source): entry.source.condition for entry in project.entries}
+    images = [
+        replace(i, condition=typed.get(_identity(i)) or i.condition)
+        for i in with_folder_conditions(images, asked=False)
+    ]
     return replace(listing, images=images)
 
 
@@ -152,6 +158,30 @@ def group_by_pattern(project: Project, pattern: str) -> None:
     groups = [group_from_pattern(e.name, pattern, e.source.series) for e in project.entries]
     for entry, group in zip(project.entries, groups, strict=True):
         entry.source = replace(entry.source, group=group)
+    project.note_edit()
+
+
+def use_plate_map(project: Project, entries: Sequence[ImageEntry], path: Path) -> str:
+    """Returns what the user should know about the conditions that it gives."""
+    if not entries:
+        raise ValueError("There are no images to give conditions. Open a folder first.")
+    sources = with_plate_map([entry.source for entry in entries], path)
+    for entry, source in zip(entries, sources, strict=True):
+        entry.source = source
+    project.note_edit()
+    return " ".join(describe_conditions(sources))
+
+
+def set_condition(project: Project, group: str, condition: str) -> None:
+    """An image that has no group is named in place of one, and becomes a group of its own."""
+    entries = [entry for entry in project.entries if (entry.source.group or entry.name) == group]
+    if not entries:
+        raise ValueError(f"There is no group {group!r}. Give one from the column group.")
+    text = " ".join(condition.split())
+    others = (entry.source.condition for entry in project.entries if entry not in entries)
+    spelled = next((name for name in others if name.casefold() == text.casefold()), text)
+    for entry in entries:
+        entry.source = replace(entry.source, group=group, condition=spelled)
     project.note_edit()
 
 

@@ -32,6 +32,8 @@ def saver(project: Project, path: Path, *, overwrite: bool) -> Callable[[Progres
         shown=[entry.id for entry in shown if entry.is_open],
         min_area=project.min_area,
         without_border=project.without_border,
+        reference=project.reference,
+        distance_to=project.distance_to,
     )
     closer, cache = Closer.of(project), project.cache
 
@@ -90,6 +92,8 @@ def add_stored(project: Project, stored: StoredProject) -> None:
         project.window = stored.window
         project.min_area = stored.min_area
         project.without_border = stored.without_border
+        project.reference = stored.reference
+        project.distance_to = stored.distance_to
         project.set_kind(stored.kind)
     project.spot_check = project.spot_check or stored.spot_check
     object_values = _join_classes(project.objects.classes, stored.object_classes)

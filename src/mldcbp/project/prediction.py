@@ -19,6 +19,7 @@ from mldcbp.core.image import PlaneIndex
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame, plane_index, plane_name
 from mldcbp.core.schema import Columns, join
+from mldcbp.project import compartments
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
@@ -84,7 +85,12 @@ def tables(project: Project, entry: ImageEntry, kind: Kind) -> dict[Frame, pd.Da
 
 
 def table(
-    project: Project, entries: dict[str, ImageEntry], kind: Kind, *, measures: bool = False
+    project: Project,
+    entries: dict[str, ImageEntry],
+    kind: Kind,
+    *,
+    measures: bool = False,
+    places: bool = True,
 ) -> Steps[pd.DataFrame]:
     """The rows of some images under these names, with the classes that the user has given.
 
@@ -96,10 +102,13 @@ def table(
         raise ValueError("The model changed while the images were being classified. Try again.")
     if len(failed) == len(entries):
         raise next(iter(failed.values())).refusal
-    outcomes = []
+    by_entry = {}
     for name, entry in entries.items():
         outcome = failed.get(entry) or Outcome(entry.source, final_rows(project, entry, kind))
-        outcomes.append(outcome._replace(source=replace(entry.source, file=name, series="")))
+        by_entry[entry] = outcome._replace(source=replace(entry.source, file=name, series=""))
+    if places and kind is Kind.REGION:
+        by_entry = yield from compartments.with_places(project, by_entry)
+    outcomes = list(by_entry.values())
     by_region = kind is Kind.REGION or any("region" in outcome.rows for outcome in outcomes)
     by_plane = any(len(outcome.rows.get("note", ())) > 1 for outcome in outcomes)
     analysis = _analysis(project, kind, by_region, by_plane=by_plane, measures=measures)
@@ -232,7 +241,8 @@ def _analysis(project: Project, kind: Kind, by_region: bool, **options: Any) -> 
     model = require_model(project, kind)
     if kind is Kind.STROKE:
         return MapImage(model, project.window, project.min_area, by_region)
-    return Classify(model, by_region, **options)
+    chosen = compartments.compartments_of(project)
+    return Classify(model, by_region, **options, compartments=chosen, locates=False)
 
 
 def _renamed(rows: Columns, names: dict[Any, str]) -> Columns:

@@ -74,6 +74,12 @@ class Project:
         self.spot_check: SpotCheck | None = None
         #: Whether summaries leave out the objects at an image's border.
         self.without_border = False
+        #: The condition that the others are compared with, if the user has chosen one.
+        self.reference = ""
+        #: The compartment to whose border the objects' distances are measured.
+        self.distance_to = ""
+        #: Where the objects of each image lie. `compartments.py` knows whether that still holds.
+        self.places: dict[ImageEntry, Any] = {}
         #: The stamp that each project file had when it was last opened or saved here.
         self.file_stamps: dict[Path, str] = {}
         self.history: list[_State] = []

@@ -7,9 +7,13 @@ from pathlib import Path
 import pandas as pd
 
 from mldcbp.classifier.class_map import without_overlaps
-from mldcbp.core.schema import join
+from mldcbp.core.atomic import check_target
+from mldcbp.core.parallel import Progress
+from mldcbp.core.schema import is_area_table, join
 from mldcbp.evaluation import summary
-from mldcbp.io.maps import write_map
+from mldcbp.evaluation.conditions import compare_conditions, likely_reference
+from mldcbp.io.h5ad import require_anndata, write_h5ad
+from mldcbp.io.maps import probability_path, write_map
 from mldcbp.io.regions.exports import export_predictions
 from mldcbp.project import maps, prediction
 from mldcbp.project.annotations import Kind
@@ -53,6 +57,25 @@ def summarise(project: Project, rows: pd.DataFrame) -> pd.DataFrame:
     return summary.summarise(rows, classes, without_border=project.without_border)
 
 
+def reference_of(project: Project) -> str:
+    """Empty unless there are conditions to compare."""
+    names = {entry.source.condition for entry in entries_in_results(project).values()} - {""}
+    if len(names) < 2:
+        return ""
+    return project.reference if project.reference in names else likely_reference(sorted(names))
+
+
+def compare(project: Project, rows: pd.DataFrame, reference: str, of: str) -> pd.DataFrame:
+    """With the corrections of the spot check, if that is of these predictions."""
+    check, without_border = project.spot_check, project.without_border
+    if is_area_table(rows) or not (check and check.is_current(rows, without_border=without_border)):
+        check = None
+    classes = prediction.require_model(project).classes_
+    return compare_conditions(
+        rows, reference, of=of, classes=classes, without_border=without_border, spot_check=check
+    )
+
+
 def describe_gaps(rows: pd.DataFrame) -> str:
     """A sentence about the rows that have no class, if there are any."""
     gaps = rows[rows["class"].isna()]
@@ -87,6 +110,40 @@ def totals(project: Project) -> pd.DataFrame:
     return found
 
 
+def export_h5ad(project: Project, target: Path, *, overwrite: bool) -> Steps[None]:
+    if project.kind is not Kind.REGION:
+        raise ValueError("An .h5ad file holds objects. Choose those, or export a table (.csv).")
+    require_anndata()
+    rows = yield from table(project, measures=True)
+    names = prediction.require_model(project).input_spec_.channel_labels
+    yield Task("Writing", lambda _: write_h5ad(rows, target, channels=names, overwrite=overwrite))
+
+
+def export_probabilities(project: Project, target: Path, *, overwrite: bool) -> Steps[None]:
+    """The chosen image's probability of each tissue, in files beside `target`."""
+    if (entry := project.current) is None or project.kind is not Kind.STROKE:
+        raise ValueError("Only a map has images of probabilities. The table has those of objects.")
+    model, source, window = (
+        prediction.require_model(project),
+        entry.source_for(Kind.STROKE),
+        project.window,
+    )
+    paths = {name: probability_path(target, name) for name in model.classes_.tolist()}
+    for path in paths.values():
+        check_target(path, overwrite=overwrite)
+
+    def work(progress: Progress | None) -> None:
+        annotated = source.load()
+        mapper = model.mapper(annotated.image, window)
+        whole = mapper.whole(
+            probabilities=True, regions=annotated.regions.source, progress=progress
+        )
+        for name, path in paths.items():
+            write_map(whole, path, probability=name, overwrite=overwrite, progress=progress)
+
+    yield Task("Mapping", work)
+
+
 def export_image(project: Project, target: Path, *, overwrite: bool) -> Steps[None]:
     """The chosen image's classes as .geojson, .tif or .zarr."""
     if (entry := project.current) is None or project.kind is Kind.IMAGE:
@@ -95,7 +152,7 @@ def export_image(project: Project, target: Path, *, overwrite: bool) -> Steps[No
         whole = yield from maps.predict_map(project, entry)
         yield Task("Writing", lambda _: write_map(whole, target, overwrite=overwrite))
         return
-    rows = yield from prediction.table(project, {entry.name: entry}, Kind.REGION)
+    rows = yield from prediction.table(project, {entry.name: entry}, Kind.REGION, places=False)
     model, source, cache = prediction.require_model(project), entry.source, project.cache
     rows = rows.dropna(subset="label")
     yield Task(

@@ -220,6 +220,7 @@ def write_report(
         look=project.look,
         table=table,
         without_border=project.without_border,
+        reference=project.reference,
         spot_check=check if check and check.checked else None,
         notes=[*notes, *filter(None, [results.describe_gaps(table)])],
     )

@@ -13,9 +13,9 @@ from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.maps.islands import remove_islands
 from mldcbp.classifier.maps.strokes import pixel_features
 from mldcbp.classifier.maps.tiles import ByPixel, ByWindow
-from mldcbp.core.image import Image, PlaneIndex, check_size, is_lazy
+from mldcbp.core.image import Image, PlaneIndex, check_size, is_lazy, missing_pixels
 from mldcbp.core.messages import Message, Option
-from mldcbp.core.outlines import Box
+from mldcbp.core.outlines import Box, is_ignored
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs, thread_count
 from mldcbp.core.regions import Regions
 from mldcbp.core.resampling import Shape, nearest_level, source_places, window_of
@@ -84,6 +84,7 @@ class Mapper:
         self,
         *,
         confidence: bool = False,
+        probabilities: bool = False,
         regions: Any = None,
         min_area: float | None = None,
         progress: Progress | None = None,
@@ -93,8 +94,8 @@ class Mapper:
 
         Parameters
         ----------
-        confidence : bool
-            Whether to keep each pixel's confidence too.
+        confidence, probabilities : bool
+            Whether to keep each pixel's confidence too, and its probability of each class.
         regions : array of the image's shape, or list of Outline, optional
             Map only what lies in these, and measure each on its own.
         min_area : float, optional
@@ -114,16 +115,20 @@ class Mapper:
         certainty = (
             self._blank(np.float32, folder and folder / "confidence") if confidence else None
         )
-        for (plane, box), found in self._tiles(self._places(inside), progress):
+        shares = [
+            self._blank(np.float32, folder and folder / f"probability {value}")
+            for value in (self.legend.names if probabilities else ())
+        ]
+        for (plane, box), found in self._tiles(self._places(inside), progress, probabilities):
             mask = True if inside is None else inside.sections(plane).raster(box, np.empty(0)) != 0
-            for target, values in zip((labels, certainty), found, strict=True):
+            for target, values in zip((labels, certainty, *shares), found, strict=True):
                 if target is not None:
                     target[*plane, *box] = values * np.asarray(mask)
         if min_area:
             own_pixels = math.prod(self.image.shape[-2:]) / math.prod(self.shape)
             pixel_area = own_pixels * np.nan_to_num(self.image.pixel_area, nan=1)
             remove_islands(labels, certainty, min_area / pixel_area, self._boxes(), progress)
-        return ClassMap(labels, certainty, self.image, self.legend, inside, self.note)
+        return ClassMap(labels, certainty, self.image, self.legend, inside, self.note, shares)
 
     def arrays(
         self, confidence: bool, regions: Any, min_area: float | None, progress: Progress | None
@@ -200,8 +205,8 @@ class Mapper:
         return places
 
     def _tiles(
-        self, places: list[Place], progress: Progress | None
-    ) -> Iterator[tuple[Place, tuple[np.ndarray, np.ndarray]]]:
+        self, places: list[Place], progress: Progress | None, probabilities: bool = False
+    ) -> Iterator[tuple[Place, list[np.ndarray]]]:
         level = nearest_level(self.image, self.shape)
 
         def jobs() -> Iterator[tuple[Any, Any, Box]]:
@@ -211,7 +216,7 @@ class Mapper:
                     known = {plane: self.method.statistics(self.image, plane)}
                 yield window_of(level[plane], self.shape, self.method.needs(box)), known[plane], box
 
-        work = _TileWork(self.method, self.legend)
+        work = _TileWork(self.method, self.legend, probabilities)
         results = run_jobs(work, jobs(), len(places), progress, remote=is_lazy(level))
         with one_blas_thread():
             for found, place in zip(results, places, strict=True):
@@ -225,6 +230,13 @@ class Mapper:
 
         chunks = (*[1] * len(shape[:-2]), side, side)
         return zarr.create_array(path or {}, shape=shape, dtype=dtype, chunks=chunks, fill_value=0)
+
+
+def background_classes(classes: np.ndarray, wanted: Any = ()) -> list[Any]:
+    """Those that are asked for, and those whose names end in a star."""
+    return list(
+        dict.fromkeys([*find_classes(classes, wanted), *filter(is_ignored, classes.tolist())])
+    )
 
 
 def find_classes(classes: np.ndarray, wanted: Any) -> list[Any]:
@@ -243,10 +255,15 @@ class _TileWork:
 
     method: ByPixel | ByWindow
     legend: Legend
+    probabilities: bool = False
 
-    def __call__(self, pixels: np.ndarray, statistics: Any, box: Box) -> tuple[np.ndarray, Any]:
-        winners, confidence = self.method.classify(pixels, statistics, box)
-        return np.array([0, *self.legend.names], self.legend.dtype).take(winners), confidence
+    def __call__(self, pixels: np.ndarray, statistics: Any, box: Box) -> list[np.ndarray]:
+        winners, *shares = self.method.classify(pixels, statistics, box, self.probabilities)
+        if (missing := missing_pixels(pixels)).any():
+            is_missing = missing.any(axis=0)[intersect(box, self.method.needs(box))[1]]
+            for values in (winners, *shares):
+                values[is_missing] = 0
+        return [np.array([0, *self.legend.names], self.legend.dtype).take(winners), *shares]
 
 
 def legend_of(model: Any) -> Legend:

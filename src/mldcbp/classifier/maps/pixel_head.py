@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from mldcbp.classifier.gamma import squared_distances, squared_lengths
+from mldcbp.classifier.maps.known_exposures import KnownExposures
 from mldcbp.features.families.texture import Texture
 from mldcbp.features.filters import Layout, filter_layout
 from mldcbp.features.pixels import WINDOW_FACTORS
@@ -59,6 +60,8 @@ class PixelHead:
     intercepts: np.ndarray
     #: (blocks,) the mean share of each in the pairs' distances.
     weights: np.ndarray
+    #: Without them, each plane is taken at its own exposure.
+    exposures: KnownExposures | None = None
 
     @classmethod
     def fit(
@@ -98,7 +101,7 @@ class PixelHead:
         *pairs, shares = (np.array(part, np.float32) for part in zip(*fitted, strict=True))
         mean, units = mean.astype(np.float32), units.astype(np.float32)
         limits = np.array([mixed.min(axis=(0, 1)), mixed.max(axis=(0, 1))], np.float32)
-        return cls(axes, blocks, mean, units, limits, *pairs, shares.mean(axis=0))  # type: ignore[call-arg]
+        return cls(axes, blocks, mean, units, limits, *pairs, shares.mean(axis=0))  # type: ignore[call-arg, arg-type]
 
     @property
     def classes(self) -> int:

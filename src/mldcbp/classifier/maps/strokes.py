@@ -8,6 +8,7 @@ import pandas as pd
 
 from mldcbp.classifier.examples import MAX_EXAMPLES, Examples, origins_in
 from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.maps.known_exposures import KnownExposures
 from mldcbp.classifier.maps.paint import painted_points, subsample_per_stroke
 from mldcbp.classifier.maps.pixel_head import PixelHead
 from mldcbp.core.annotated import AnnotatedImage
@@ -15,6 +16,7 @@ from mldcbp.core.image import Exposure, Image, PlaneIndex, check_size, is_lazy
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.core.resampling import Shape, nearest_level, window_of, working_downsample
+from mldcbp.features.brightness import window_brightness
 from mldcbp.features.code_histograms import CodeHistograms
 from mldcbp.features.exposure import plane_exposure
 from mldcbp.features.families.texture import Texture
@@ -69,6 +71,7 @@ def stroke_examples(
         corners = np.vstack([centres - window / 2, centres + window / 2])
         boxes = (corners * (image.shape[-1] / shape[1])).astype(int)
         origins = origins_in(annotated, [index] * len(points), points["stroke"].to_numpy(), boxes)
+        origins |= {"exposure": points["exposure"].to_numpy()} if spec.by_pixel else {}
         classes = np.array(points["class"].tolist())
         parts.append(
             Examples(spec, "maps", [counts], classes, origins, brightness, window, *pixels)
@@ -97,7 +100,8 @@ def fit_pixel_head(examples: Examples, targets: np.ndarray) -> PixelHead | None:
     places = np.column_stack([origins["top"], origins["left"]])
     places = places / (origins["bottom"] - origins["top"]).mean()
     with one_blas_thread():
-        return PixelHead.fit(texture, examples.pixels, targets, np.c_[places, 2 * sheets])
+        head = PixelHead.fit(texture, examples.pixels, targets, np.c_[places, 2 * sheets])
+    return replace(head, exposures=KnownExposures.of(examples.brightness, origins["exposure"]))
 
 
 def _strokes(examples: Examples) -> np.ndarray:
@@ -131,6 +135,7 @@ def _measure_pixels(
         return features, window_of(plane, shape, box), exposure, inner
 
     measured = run_jobs(_pixels_at, map(job, places), len(places), progress, remote=is_lazy(plane))
+    squares["exposure"] = [exposure] * len(squares)
     return squares, *map(np.concatenate, zip(*measured, strict=True))
 
 
@@ -169,7 +174,7 @@ def _pixels_at(
     features: PixelFeatures, pixels: np.ndarray, exposure: Exposure, at: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     counts, rows = features.at(pixels, exposure, at)
-    return counts, _brightness(pixels, 2 * at, features.window), rows
+    return counts, window_brightness(pixels, 2 * at, features.window), rows
 
 
 def _windows_at(
@@ -177,16 +182,6 @@ def _windows_at(
 ) -> tuple[np.ndarray, np.ndarray]:
     corner = [span.start for span in grid.needs(family, grid.around(at)).window]
     centres = at * grid.cell + grid.cell // 2 - corner
-    return grid.pooled_at(family, pixels, statistics, at), _brightness(pixels, centres, grid.window)
-
-
-def _brightness(pixels: np.ndarray, centres: np.ndarray, window: int) -> np.ndarray:
-    """As `brightness_statistics`, from a grid of 9×9 pixels in the window round each centre."""
-    offsets = np.linspace(-window / 2, window / 2, 9).astype(int)
-    rows, columns = (
-        (own[:, None] + offsets).clip(0, side - 1)
-        for own, side in zip(centres.T, pixels.shape[1:], strict=True)
+    return grid.pooled_at(family, pixels, statistics, at), window_brightness(
+        pixels, centres, grid.window
     )
-    samples = pixels[:, rows[:, :, None], columns[:, None]].reshape(len(pixels), len(centres), -1)
-    values = np.ma.masked_invalid(samples.astype(float))
-    return np.ma.vstack([np.ma.median(values, axis=2), values.mean(2), values.std(2)]).filled(0).T

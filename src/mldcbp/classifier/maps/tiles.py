@@ -45,15 +45,17 @@ class ByPixel:
         return math.ceil(max(self.shape) / math.ceil(max(self.shape) / most))
 
     def statistics(self, image: Image, index: PlaneIndex) -> Exposure:
-        return plane_exposure(image, index, self.shape)
+        if self.head.exposures is None:
+            return plane_exposure(image, index, self.shape)
+        return self.head.exposures.choose(image, index, self.shape, self.features.window)
 
     def needs(self, box: Box) -> Box:
         return self.features.needs(box, self.shape, taper_reach(_NEIGHBOURHOOD) + 4)
 
     def classify(
-        self, pixels: np.ndarray, exposure: Exposure, box: Box
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Classes from 1, or 0 where there is no code near, and their confidence."""
+        self, pixels: np.ndarray, exposure: Exposure, box: Box, probabilities: bool
+    ) -> list[np.ndarray]:
+        """Classes from 1, or 0 where no code is near; the confidence; perhaps each class's."""
         cells = self.features.projected(pixels, self.head.axes)
         filters = filter_bank(pixels, exposure, self.features.texture.colour)
         mean, units = self.head.mean[:, None, None], self.head.units[:, None, None]
@@ -66,8 +68,9 @@ class ByPixel:
         around += _LEAST_PRIOR * around.sum(axis=0) + 1e-6
         around *= self._densely(cells, filters, *axes)
         around /= around.sum(axis=0).clip(min=1e-12)
-        size = (span.stop - span.start for span in box)
-        return _doubled_winners(around, axes[0].offset, axes[1].offset, *size)
+        place = axes[0].offset, axes[1].offset, *(span.stop - span.start for span in box)
+        each = (_doubled_winners(shares[None], *place)[1] for shares in around if probabilities)
+        return [*_doubled_winners(around, *place), *each]
 
     def _at(
         self, cells: np.ndarray, filters: np.ndarray, rows: np.ndarray, columns: np.ndarray
@@ -185,8 +188,8 @@ class ByWindow:
         return self.grid.needs(self.family, self._cells(box).window).window
 
     def classify(
-        self, pixels: np.ndarray, statistics: Any, box: Box
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, pixels: np.ndarray, statistics: Any, box: Box, probabilities: bool
+    ) -> list[np.ndarray]:
         cells = self._cells(box).window
         pooled = self.grid.pooled(self.family, pixels, statistics, cells)
         rows = self.family.shorten(pooled.reshape(-1, self.family.width))
@@ -197,7 +200,7 @@ class ByWindow:
         for number, share in enumerate(spread, 1):
             winners[share > confidence] = number
             np.maximum(confidence, share, out=confidence)
-        return winners, confidence
+        return [winners, confidence, *(spread if probabilities else ())]
 
     def _cells(self, box: Box) -> Tile:
         """Those under a box, with a margin of one to interpolate to."""

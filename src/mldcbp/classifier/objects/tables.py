@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from mldcbp.classifier.compartments import image_mm2
 from mldcbp.classifier.examples import TOO_SMALL
 from mldcbp.classifier.head import Head, Prediction
 from mldcbp.classifier.input_spec import InputSpec
@@ -42,12 +43,12 @@ class Measurement(NamedTuple):
 def prediction_columns(
     classes: Iterable[Any], *, by_region: bool, by_plane: bool = False, measures: Iterable[str] = ()
 ) -> list[str]:
-    """The columns of a table of objects, or of whole images."""
+    """The columns of a table of objects, or of whole images. `measures` are any further ones."""
     place = OBJECT_COLUMNS if by_region else ["plane"] * by_plane
     shares = [f"probability_{name}" for name in classes]
     answers = ["annotated", "predicted", "confidence", "unfamiliar", *shares, "class"]
     source = ["frame", "track", "origin", "edited"] * by_region
-    return ["file", "group", *place, *answers, *source, *measures, "note"]
+    return ["file", "group", *place, *answers, "condition", *source, *measures, "note"]
 
 
 def histogram_columns(descriptor: Descriptor, *, by_region: bool, by_plane: bool) -> list[str]:
@@ -113,6 +114,7 @@ def describe_regions(
         "touches_border": _touches_border(annotated, frame),
         "origin": np.full(count, annotated.origin, object),
         "edited": np.full(count, annotated.edited),
+        "image_mm2": np.full(count, image_mm2(image, regions)),
     }
     if "T" in image.axes:
         rows["frame"] = np.full(count, frame[0][image.axes.index("T")])

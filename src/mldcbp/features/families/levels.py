@@ -20,7 +20,7 @@ _LEAST_VARIANCE, _FISHER_POWER = 0.3, 1.5
 # A channel with a smaller share of the largest weight is not relied on.
 _RELIED_SHARE = 0.25
 # A level or a background is off range beyond this factor, and this share of a typical level.
-_FACTOR, _SLACK = 1.5, 0.05
+_FACTOR, _SLACK = 1.5, 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,11 @@ class LevelEmbedding(Embedding):
             fisher = means.var(axis=0) / (within + _LEAST_VARIANCE * deviation**2 + 1e-12)
             weights = (fisher / max(fisher.max(), 1e-12)) ** _FISHER_POWER
         low, high, slack = values.min(axis=0), values.max(axis=0), _SLACK * np.tile(typical, 2)
+        # A camera's offset does not grow with the exposure, so it is left out of the factor.
+        floor = np.tile(background, 2)
         limits = (
-            low - abs(low) * (1 - 1 / _FACTOR) - slack,
-            high + abs(high) * (_FACTOR - 1) + slack,
+            floor + (low - floor) / _FACTOR - slack,
+            floor + (high - floor) * _FACTOR + slack,
         )
         return cls(background, typical, mean, deviation, weights, np.array(limits))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mldcbp.core.image import UNNAMED, is_alpha
+from mldcbp.core.image import UNNAMED, has_alpha
 from mldcbp.core.messages import Message, Option
 from mldcbp.io.images.stored import StoredImage
 
@@ -77,7 +77,7 @@ def name_four_samples(stored: StoredImage, axes: str, given: str | None) -> str:
     if axis < 0 or pixels.shape[axis] != 4 or "S" in given:
         return axes
     called_channels = given.rjust(len(axes))[axis - len(axes)] == "C"
-    if not called_channels and (stored.has_alpha or is_alpha(np.moveaxis(pixels, axis, 0)[3])):
+    if not called_channels and (stored.has_alpha or has_alpha(np.moveaxis(pixels, axis, -1))):
         return axes
     return axes.replace("S", "C")
 

@@ -1,4 +1,4 @@
-"""Pixel size, z spacing and origin in micrometres, from the units that files give."""
+"""Lengths in micrometres and times in seconds, from the units that files give."""
 
 import math
 import unicodedata
@@ -21,16 +21,29 @@ _MICROMETRES = {
     }.items()
     for name in names.split()
 }
+_SECONDS = {
+    name: length
+    for length, names in {
+        1e-6: "μs us usec microsecond",
+        1e-3: "ms msec millisecond",
+        1.0: "s sec second",
+        60.0: "min minute",
+        3600.0: "h hr hour",
+        86_400.0: "d day",
+    }.items()
+    for name in names.split()
+}
 _FINEST_PRINT_DPI = 2400
 _SCANNER_DPI = {3200, 3600, 4000, 4800, 6400, 7200, 9600}
 
 
 class Calibration(NamedTuple):
-    """The fields of `Image` that place it in space."""
+    """The fields of `Image` that place it in space and time."""
 
     pixel_size: PixelSize | None = None
     z_spacing: float | None = None
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    time_step: float | None = None
 
 
 def calibrate(steps: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Calibration:
@@ -46,6 +59,13 @@ def micrometres(length: float | str, unit: str | None) -> float:
     """NaN if the unit is no length."""
     name = unicodedata.normalize("NFKC", str(unit)).strip().lower().removesuffix("s")
     return float(length) * _MICROMETRES.get(name, math.nan)
+
+
+def seconds(duration: float | str, unit: str | None) -> float | None:
+    """None if it is 0, or the unit is no time."""
+    name = unicodedata.normalize("NFKC", str(unit)).strip().lower()
+    length = _SECONDS.get(name) or _SECONDS.get(name.removesuffix("s"), 0)
+    return float(duration) * length if 0 < float(duration) * length < math.inf else None
 
 
 def pixel_side(resolution: float, unit: str | None) -> float:

@@ -20,6 +20,8 @@ class LabelHeader:
     axes: str
     calibration: Calibration
     class_names: Mapping[int, str]
+    #: Red, green and blue from 0 to 255, for each named class.
+    colours: Mapping[int, tuple[int, int, int]]
 
     def note(self, order: Sequence[int]) -> dict[str, Any]:
         """For `restore`, from a file that keeps the plane axes in this order."""
@@ -42,7 +44,8 @@ def restore(stored: StoredImage) -> tuple[StoredImage, dict[int, str] | None]:
         levels = [np.moveaxis(level, range(len(order)), order) for level in levels]
     size, names = note["pixel_size"], note["class_names"]
     z, y, x = note.get("origin", (0.0, 0.0, 0.0))
-    calibration = Calibration(size and (size[0], size[1]), note.get("z_spacing"), (z, y, x))
+    size = size and (size[0], size[1])
+    calibration = Calibration(size, note.get("z_spacing"), (z, y, x), note.get("time_step"))
     return (
         replace(stored, levels=levels, axes=note["axes"], calibration=calibration),
         names and {int(value): name for value, name in names.items()},

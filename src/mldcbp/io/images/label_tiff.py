@@ -1,4 +1,4 @@
-"""Label images as TIFF files that ImageJ opens."""
+"""Label images as TIFF files that ImageJ opens, or as OME-TIFF."""
 
 import json
 import math
@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from xml.sax.saxutils import escape
 
 import numpy as np
 import tifffile
@@ -18,15 +19,20 @@ _CLASSIC_TIFF_BYTES = 2**32 - 2**26
 _HYPERSTACK = "TZC"
 
 
-def write_tiff(path: Path, tiles: Iterator[LabelTile], header: LabelHeader) -> None:
+def write_tiff(
+    path: Path, tiles: Iterator[LabelTile], header: LabelHeader, *, ome: bool = False
+) -> None:
     planes, height = header.axes[:-2], header.shape[-2]
     order = list(range(len(planes)))
-    if set(planes) <= set(_HYPERSTACK):
+    if ome:
+        tags = _as_ome(header, order)
+    elif set(planes) <= set(_HYPERSTACK):
         order.sort(key=lambda axis: _HYPERSTACK.index(planes[axis]))
         tags = _as_hyperstack(header, order)
     else:  # ImageJ has no such axis, and would be told that it is depth or time
         tags = _as_plain_stack(header, order)
 
+    palette = _palette(header)
     # Strips, because ImageJ opens no tiled TIFF. Nor one with two, whose lengths share a field.
     rows = height if height <= 2 * _STRIP_ROWS else _STRIP_ROWS
     strips: Iterable[tuple[list[int], bytes]] = (
@@ -41,7 +47,8 @@ def write_tiff(path: Path, tiles: Iterator[LabelTile], header: LabelHeader) -> N
         shape=(*(header.shape[axis] for axis in order), *header.shape[-2:]),
         dtype=header.dtype,
         bigtiff=math.prod(header.shape) * header.dtype.itemsize > _CLASSIC_TIFF_BYTES,
-        photometric="minisblack",
+        photometric="minisblack" if palette is None else "palette",
+        colormap=palette,
         # Without these two, a stack one pixel wide is taken for one page.
         planarconfig="contig",
         extrasamples=(),
@@ -52,10 +59,38 @@ def write_tiff(path: Path, tiles: Iterator[LabelTile], header: LabelHeader) -> N
     next(tiles, None)  # tifffile stops at the last strip; tiles beyond it are an error
 
 
+def _palette(header: LabelHeader) -> np.ndarray | None:
+    """Without one, the values 1 and 2 of 255 look black."""
+    if not header.colours or header.dtype != np.uint8:
+        return None
+    palette = np.zeros((3, 256), np.uint16)
+    for value in set(header.colours) & set(range(256)):
+        palette[:, value] = np.multiply(header.colours[value], 257)
+    return palette
+
+
+def _as_ome(header: LabelHeader, order: list[int]) -> dict[str, Any]:
+    if not set(header.axes[:-2]) <= set(_HYPERSTACK) or header.dtype.itemsize > 4:
+        raise ValueError(
+            f"OME-TIFF cannot hold {header.dtype} labels with the axes {header.axes}. End the "
+            "name in .tif alone, or in .zarr."
+        )
+    size, spacing, _, time_step = header.calibration
+    steps = dict(zip(("PhysicalSizeY", "PhysicalSizeX"), size or (), strict=False))
+    steps |= {"PhysicalSizeZ": spacing or 0, "TimeIncrement": time_step or 0}
+    note = escape(f"{NOTE_KEY}={json.dumps(header.note(order))}")
+    given = {name: step for name, step in steps.items() if step}
+    return {"ome": True, "metadata": {"axes": header.axes, "Description": note, **given}}
+
+
 def _as_hyperstack(header: LabelHeader, order: list[int]) -> dict[str, Any]:
-    size, spacing, origin = header.calibration
+    size, spacing, origin, time_step = header.calibration
     # The description is lines of key=value.
     fields: dict[str, Any] = {NOTE_KEY: json.dumps(header.note(order)).replace("=", r"\u003d")}
+    if time_step:
+        fields["finterval"] = time_step
+    if header.colours and header.dtype != np.uint8:
+        fields |= {"min": 0, "max": max(header.colours)}
     if size:
         fields |= {"unit": "micron"} | ({"spacing": spacing} if spacing else {})
         for axis, start, step in zip("zyx", origin, (spacing, *size), strict=True):

@@ -63,12 +63,12 @@ def _every_other_pixel(finer: Any) -> Iterator[LabelTile]:
 
 def _attributes(header: LabelHeader, merged: list[list[int]], levels: int) -> dict[str, Any]:
     letters = [header.axes[axes[0]] if len(axes) == 1 else UNNAMED for axes in merged] + ["Y", "X"]
-    size, spacing, origin = header.calibration
-    steps = dict(zip("ZYX", (spacing, *(size or (None, None))), strict=True))
+    size, spacing, origin, time_step = header.calibration
+    steps = dict(zip("TZYX", (time_step, spacing, *(size or (None, None))), strict=True))
     starts = dict(zip("ZYX", origin, strict=True))
     axes = [
         {"name": letter.lower(), "type": _AXIS_TYPES.get(letter, "other")}
-        | ({"unit": "micrometer"} if steps.get(letter) else {})
+        | ({"unit": "second" if letter == "T" else "micrometer"} if steps.get(letter) else {})
         for letter in letters
     ]
 
@@ -86,5 +86,7 @@ def _attributes(header: LabelHeader, merged: list[list[int]], levels: int) -> di
     attributes = {"multiscales": [pyramid], NOTE_KEY: header.note(order)}
     if header.dtype.kind != "f":
         names = [{"label-value": int(n), "class": str(c)} for n, c in header.class_names.items()]
-        attributes["image-label"] = {"version": "0.4"} | ({"properties": names} if names else {})
+        colours = [{"label-value": int(n), "rgba": [*c, 255]} for n, c in header.colours.items()]
+        given = {"properties": names, "colors": colours}
+        attributes["image-label"] = {"version": "0.4"} | {k: v for k, v in given.items() if v}
     return attributes

@@ -5,7 +5,8 @@ from xml.etree.ElementTree import Element, fromstring, tostring
 
 from tifffile import TiffFile, tiffcomment
 
-from mldcbp.io.images.calibration import Calibration, calibrate, micrometres
+from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, seconds
+from mldcbp.io.images.stored import NOTE_KEY
 
 _FILE_REFERENCES = ".//{*}TiffData/{*}UUID"
 
@@ -54,10 +55,17 @@ def begins_elsewhere(tiff: TiffFile, image: Element) -> bool:
 def ome_calibration(image: Element) -> Calibration:
     pixels, plane = (image.find(path) for path in ("{*}Pixels", "{*}Pixels/{*}Plane"))
     sizes, position = ({} if element is None else element.attrib for element in (pixels, plane))
+    time_step = seconds(sizes.get("TimeIncrement", 0), sizes.get("TimeIncrementUnit", "s"))
     return calibrate(
         [_length(sizes, f"PhysicalSize{axis}", "um") for axis in "ZYX"],
         [_length(position, f"Position{axis}", "reference frame") for axis in "ZYX"],
-    )
+    )._replace(time_step=time_step)
+
+
+def ome_note(image: Element) -> str:
+    """What `write_labels` noted, as JSON. Empty in the files of other programs."""
+    key, _, note = image.findtext("{*}Description", "").partition("=")
+    return note if key == NOTE_KEY else ""
 
 
 def ome_channel_names(image: Element) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import UNNAMED, Image, PixelSize, is_lazy
+from mldcbp.core.image import UNNAMED, Image, PixelSize, is_lazy, without_alpha
 from mldcbp.core.masks import label_objects
 from mldcbp.io.images import tiff, zarr_stores
 from mldcbp.io.images.axes import (
@@ -52,6 +52,8 @@ class ImageFile:
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
     #: Which of the file's images this is. Empty if it has only one.
     series: str = ""
+    #: In seconds.
+    time_step: float | None = None
 
     @property
     def data(self) -> Any:
@@ -72,7 +74,7 @@ class ImageFile:
 
     @property
     def image(self) -> Image:
-        """The pixels without alpha, and all that is known about them."""
+        """The pixels, of which transparent ones are missing, and all that is known about them."""
         data, *coarser = map(self._channels_before_rows, self.levels)
         return Image(
             data,
@@ -81,6 +83,7 @@ class ImageFile:
             plane_axes=self.label_axes[:-2],
             channel_names=self.channel_names,
             z_spacing=self.z_spacing,
+            time_step=self.time_step,
             origin=self.origin,
             coarser_levels=tuple(coarser),
         )
@@ -88,7 +91,7 @@ class ImageFile:
     def _channels_before_rows(self, level: Any) -> Any:
         if self.channel_axis is None:
             return level[..., None, :, :]
-        return np.moveaxis(level[..., :3] if self.rgb else level, self.channel_axis, -3)
+        return np.moveaxis(without_alpha(level) if self.rgb else level, self.channel_axis, -3)
 
 
 def is_image_file(path: PathLike) -> bool:
@@ -229,10 +232,11 @@ def _read(
         levels, letters = stored.levels, name_four_samples(stored, name_axes(stored, given), given)
         if stored.note is None or letters != stored.axes:  # ours keep even axes of length 1
             levels, letters = arrange(levels, letters)
-    size, spacing, origin = stored.calibration
+    size, spacing, origin, time_step = stored.calibration
     spacing = spacing if "Z" in letters else None
     file = ImageFile(path, levels, letters, size, class_names, (), spacing, origin, series or "")
-    return stored, replace(file, channel_names=_usable_names(stored.channel_names, file))
+    names = _usable_names(stored.channel_names, file)
+    return stored, replace(file, channel_names=names, time_step=time_step)
 
 
 def _format_of(path: Path) -> ModuleType | None:
@@ -274,6 +278,8 @@ def _usable_names(names: tuple[str, ...], file: ImageFile) -> tuple[str, ...]:
 
 
 def _label_pixels(stored: StoredImage, file: ImageFile, labels: Any) -> Any:
+    if np.ma.isMaskedArray(getattr(labels, "_meta", labels)):  # a tile that is left out has none
+        labels = labels.map_blocks(np.ma.filled, 0) if is_lazy(labels) else labels.filled(0)
     if file.rgb and stored.axes_assumed:
         labels = np.moveaxis(labels, -1, -3)
     elif file.rgb:

@@ -12,17 +12,18 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPageSeries
 
 from mldcbp.core.image import UNNAMED
-from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, pixel_side
+from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, pixel_side, seconds
 from mldcbp.io.images.ome_tiff import (
     begins_elsewhere,
     ome_calibration,
     ome_channel_names,
     ome_images,
+    ome_note,
     open_tiff,
 )
 from mldcbp.io.images.series import choose_series, name_series
 from mldcbp.io.images.stored import LARGE_BYTES, NOTE_KEY, StoredImage
-from mldcbp.io.images.tiff_chunks import TiffChunks
+from mldcbp.io.images.tiff_chunks import TiffChunks, has_gaps
 from mldcbp.io.refusals import check_declared_size
 
 _RESOLUTION_UNITS = {unit.value: unit.name for unit in RESUNIT}
@@ -58,12 +59,14 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
             _check_complete(source)
             if lazy:
                 return TiffChunks(path, tiff, number, level).to_dask()
+            if has_gaps(source):
+                return TiffChunks(path, tiff, number, level).to_dask().compute()
             return source.asarray(maxworkers=1)
 
         depth = min(len(tiff.series[number].levels) for number in numbers)
         parts = [[pixels(number, level) for number in numbers] for level in range(depth)]
         metadata = tiff.shaped_metadata[0] if tiff.shaped_metadata else {}
-        imagej_note = (tiff.imagej_metadata or {}).get(NOTE_KEY)
+        note = (tiff.imagej_metadata or {}).get(NOTE_KEY) or (described and ome_note(described[0]))
         stored = StoredImage(
             [np.stack(part) if len(part) > 1 else part[0] for part in parts],
             _series_axis(first) * (len(numbers) > 1) + first.axes.translate(_OUR_LETTERS),
@@ -71,7 +74,7 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
             _channel_names(tiff, described, numbers[0]),
             # Unless told otherwise, tifffile writes any three or four planes as RGB(A).
             axes_assumed=first.kind == "shaped" and "axes" not in metadata and "SYX" in first.axes,
-            note=json.loads(imagej_note) if imagej_note else metadata.get(NOTE_KEY),
+            note=json.loads(note) if note else metadata.get(NOTE_KEY),
         )
         return _name_samples(stored, first)
 
@@ -147,7 +150,8 @@ def _name_samples(stored: StoredImage, series: TiffPageSeries) -> StoredImage:
 
 def _calibration(tiff: TiffFile, described: list[Element], number: int) -> Calibration:
     page = tiff.series[number].keyframe
-    if number < len(described) and (found := ome_calibration(described[number])).pixel_size:
+    found = ome_calibration(described[number]) if number < len(described) else Calibration()
+    if found.pixel_size:
         return found
     if page.is_svs and (match := re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", page.description)):
         return calibrate([0, float(match[1]), float(match[1])])
@@ -159,7 +163,9 @@ def _calibration(tiff: TiffFile, described: list[Element], number: int) -> Calib
         steps.append(pixel_side(count / length if length else 0, own_unit))
     # ImageJ gives the pixel at which the coordinates are 0.
     zero = [float(imagej.get(f"{axis}origin", 0)) for axis in "zyx"]
-    return calibrate(steps, [-pixel * step for pixel, step in zip(zero, steps, strict=True)])
+    origin = [-pixel * step for pixel, step in zip(zero, steps, strict=True)]
+    time_step = found.time_step or seconds(imagej.get("finterval", 0), imagej.get("tunit", "s"))
+    return calibrate(steps, origin)._replace(time_step=time_step)
 
 
 def _channel_names(tiff: TiffFile, described: list[Element], number: int) -> tuple[str, ...]:

@@ -33,6 +33,7 @@ class TiffChunks:
         self._start = source.dataoffset
         # Pages that lie end to end need no table, and ImageJ writes none beyond 4 GiB.
         self._pages = [] if self._start else [_locate(page) for page in source]
+        self._has_gaps = has_gaps(source)
         page_axes = [1, *accumulate(source.shape, mul)].index(source.size // layout.size)
         self.shape = (*source.shape[:page_axes], *layout.shaped)
         self.ndim, self.dtype = len(self.shape), np.dtype(source.dtype)
@@ -62,13 +63,14 @@ class TiffChunks:
             chunks=(*[1] * (self.ndim - 3), *sides, -1),
             name=f"tiff-{tokenize(self._identity)}",
             fancy=False,
-            meta=np.empty((0,) * self.ndim, self.dtype),
+            asarray=False,
+            meta=self._blank((0,) * self.ndim),
         ).reshape(self._series_shape)
 
     def __getitem__(self, index: tuple[slice | int, ...]) -> np.ndarray:
         wanted = [np.arange(length)[part] for length, part in zip(self.shape, index, strict=True)]
         *planes, rows, columns, samples = map(np.atleast_1d, wanted)
-        result = np.empty([np.size(part) for part in wanted], self.dtype)
+        result = self._blank([np.size(part) for part in wanted])
         if result.size:
             window = slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
             steps = [slice(None, None, getattr(part, "step", None)) for part in index[-3:-1]]
@@ -78,6 +80,11 @@ class TiffChunks:
                     pixels = self._read(plane, *window)
                     result[at] = pixels[*steps][..., index[-1] if all_samples else samples]
         return result.reshape([len(part) for part in wanted if np.ndim(part)])
+
+    def _blank(self, shape: Any) -> np.ndarray:
+        """Masked, if tiles were never scanned, until pixels are assigned."""
+        zeros = np.zeros(shape, self.dtype)
+        return np.ma.masked_array(zeros, True) if self._has_gaps else zeros
 
     def _read(self, plane: tuple[int, ...], rows: slice, columns: slice) -> np.ndarray:
         *page_index, sample, depth = plane
@@ -93,7 +100,7 @@ class TiffChunks:
         down = range(rows.start // height, (rows.stop - 1) // height + 1)
         across = range(columns.start // width, (columns.stop - 1) // width + 1)
         shape = (rows.stop - rows.start, columns.stop - columns.start, self.shape[-1])
-        pixels = np.zeros(shape, self.dtype)
+        pixels = self._blank(shape)
         for row, column in product(down, across):
             number = np.ravel_multi_index((sample, depth // thickness, row, column), grid)
             if (segment := self._segment(page, int(number))) is not None:
@@ -116,6 +123,12 @@ class TiffChunks:
         return self._decode(
             encoded, number, jpegtables=layout.jpegtables, jpegheader=layout.jpegheader
         )[0]
+
+
+def has_gaps(series: tifffile.TiffPageSeries) -> bool:
+    """Whether the file leaves out tiles, as scanners do where they saw no tissue."""
+    pages: Any = series if series.keyframe.is_tiled else ()
+    return any(0 in page.databytecounts or 0 in page.dataoffsets for page in pages)
 
 
 def _locate(page: Any) -> tuple[Path, tuple[int, ...], tuple[int, ...]]:

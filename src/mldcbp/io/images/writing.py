@@ -1,6 +1,7 @@
 """Writing label images and confidence maps, a tile at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, pairwise, product
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mldcbp.core.atomic import PathLike, replacing
+from mldcbp.core.colours import default_colour, to_rgb
 from mldcbp.core.image import UNNAMED, Image, as_array, check_pixel_size, is_lazy
 from mldcbp.io.images.axes import check_axes
 from mldcbp.io.images.calibration import Calibration
@@ -18,7 +20,11 @@ from mldcbp.io.images.label_zarr import write_zarr
 from mldcbp.io.images.reading import ImageFile
 from mldcbp.io.images.stored import TILE
 
-_WRITERS = {".tif": write_tiff, ".tiff": write_tiff, ".zarr": write_zarr}
+_WRITERS: dict[str, Callable[..., None]] = {
+    ".tif": write_tiff,
+    ".tiff": write_tiff,
+    ".zarr": write_zarr,
+}
 
 
 def write_labels(
@@ -38,9 +44,9 @@ def write_labels(
     array : (..., rows, columns) numpy or dask array
         Integers or float32.
     path : path
-        Ending in .tif or .zarr.
+        Ending in .tif, .ome.tif or .zarr.
     like : Image or ImageFile, optional
-        The image that the labels lie on. They take its axes, pixel size, z spacing and origin.
+        The image that the labels lie on. They take its axes and its calibration.
     pixel_size : float or (row, column), optional
         In micrometres, in place of that of `like`.
     class_names : mapping of int to str, optional
@@ -80,6 +86,7 @@ def write_label_tiles(
     shape: Sequence[int] | None = None,
     pixel_size: float | Sequence[float] | None = None,
     class_names: Mapping[int, str] | None = None,
+    colours: Mapping[int, str] | None = None,
     axes: str | None = None,
     overwrite: bool = False,
 ) -> None:
@@ -102,7 +109,11 @@ def write_label_tiles(
             f"{path} cannot hold labels of shape {shape} with axes {letters!r}. They need "
             "rows and columns, and one letter per axis, ending in YX."
         )
-    header = LabelHeader(shape, kind, letters, _calibration(like, pixel_size), class_names or {})
+    names = class_names or {}
+    shades = {n: to_rgb((colours or {}).get(n) or default_colour(int(n))) for n in names if n}
+    header = LabelHeader(shape, kind, letters, _calibration(like, pixel_size), names, shades)
+    if write is write_tiff and Path(path).stem.lower().endswith(".ome"):
+        write = partial(write_tiff, ome=True)
     with replacing(path, overwrite=overwrite) as draft:
         write(draft, _checked(tiles, header, path), header)
 
@@ -112,7 +123,7 @@ def _calibration(like: Image | None, pixel_size: float | Sequence[float] | None)
         return Calibration(check_pixel_size(pixel_size))
     size = check_pixel_size(like.pixel_size if pixel_size is None else pixel_size)
     z, y, x = map(float, like.origin)
-    return Calibration(size, like.z_spacing and float(like.z_spacing), (z, y, x))
+    return Calibration(size, like.z_spacing and float(like.z_spacing), (z, y, x), like.time_step)
 
 
 def _cut(array: Any) -> Iterator[LabelTile]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.image import UNNAMED
-from mldcbp.io.images.calibration import Calibration, calibrate, micrometres
+from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, seconds
 from mldcbp.io.images.series import choose_series
 from mldcbp.io.images.stored import NOTE_KEY, StoredImage, whole_pieces
 from mldcbp.io.refusals import BadFileError, check_declared_size
@@ -121,7 +121,8 @@ def _calibration(described: list[Any], transforms: list[Any], axes: str) -> Cali
         [micrometres(values[n], units[n]) if n >= 0 else 0 for n in map(axes.find, "ZYX")]
         for values in (scale, offset)
     )
-    return calibrate(steps, origin)
+    time_step = seconds(scale[axes.index("T")], units[axes.index("T")]) if "T" in axes else None
+    return calibrate(steps, origin)._replace(time_step=time_step)
 
 
 def _pixels(path: Path, array: Any, axes: str, lazy: bool | None) -> Any:

@@ -1,5 +1,6 @@
 """Classified regions written for other programs: as GeoJSON, or as an image of their classes."""
 
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -51,7 +52,7 @@ def export_predictions(
         regions.source,
         like=annotated.image,
         values=values,
-        colours={name: to_rgb(colour) for name, colour in colours.items()},
+        colours=colours,
         overwrite=overwrite,
     )
 
@@ -63,14 +64,14 @@ def export_regions(
     *,
     values: Mapping[Any, int],
     like: Image,
-    colours: Mapping[Any, tuple[int, int, int]] | None = None,
+    colours: Mapping[Any, str] | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write one image's `predict_regions` table as .geojson, or as a .tif or .zarr of classes.
 
     `regions` are the labels or outlines that were classified, and `like` is their image.
     `values` gives each class its number in a label image, where a region without a class is 0,
-    and `colours` its RGB from 0 to 255 in GeoJSON.
+    and `colours` its colour as #rrggbb.
     """
     suffix = check_target(path, overwrite=overwrite).suffix.lower()
     if suffix not in {".geojson", ".tif", ".tiff", ".zarr"}:
@@ -84,9 +85,9 @@ def export_regions(
         write_geojson(
             [outline for outline, _ in features],
             path,
-            colours={str(name): colour for name, colour in (colours or {}).items()},
+            colours={str(name): to_rgb(colour) for name, colour in (colours or {}).items()},
             measurements=[measurements for _, measurements in features],
-            axes=like.axes,
+            like=like,
             overwrite=overwrite,
         )
         return
@@ -96,6 +97,7 @@ def export_regions(
         like=like,
         dtype=np.min_scalar_type(max(values.values(), default=0)),
         class_names={value: name for name, value in values.items()},
+        colours={values[name]: colour for name, colour in (colours or {}).items()},
         overwrite=overwrite,
     )
 
@@ -120,11 +122,27 @@ def _features(
     if rows.empty:
         return
     outlines = dict(enumerate(regions, 1)) if is_outlines(regions) else trace_labels(regions)
-    for row in rows.itertuples():
-        if outline := outlines.get(row.label):
-            name = "" if pd.isna(row.final) else str(row.final)
-            measurements = {"label": row.label, "confidence": row.confidence}
-            yield replace(outline, plane=index, class_name=name), measurements
+    shares = [name for name in rows if name.startswith("probability_")]
+    for row in rows.filter(["file", "label", "final", "confidence", *shares]).to_dict("records"):
+        if outline := outlines.get(row["label"]):
+            identity = outline.id or _identity(row.get("file"), index, row["label"])
+            if outline.id and outline.plane != index and any(index):  # it is on several planes
+                identity = _identity(outline.id, index)
+            classified = replace(
+                outline,
+                plane=index,
+                class_name="" if pd.isna(row["final"]) else str(row["final"]),
+                object_type="cell"
+                if outline.object_type == "cell" or outline.nucleus
+                else "detection",
+                id=identity,
+            )
+            yield classified, {name: row[name] for name in ("label", "confidence", *shares)}
+
+
+def _identity(*place: Any) -> str:
+    """A UUID, as QuPath needs, which is the same in every export."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, repr(place)))
 
 
 def _class_tiles(

@@ -14,7 +14,7 @@ import numpy as np
 import shapely
 
 from mldcbp.core.atomic import PathLike, replacing
-from mldcbp.core.image import UNNAMED
+from mldcbp.core.image import Image
 from mldcbp.core.outlines import Outline
 from mldcbp.io.refusals import BadFileError, open_member
 from mldcbp.io.regions.coordinates import from_xy, plane_at, to_xy
@@ -24,6 +24,8 @@ _MOST_BYTES = 256 * 2**20
 _WITHOUT_AREA = {"Point", "MultiPoint", "LineString", "MultiLineString"}
 # QuPath's z and t cannot say "every plane", nor name a position, so we note the index too.
 _PLANE_PROPERTY = "mldcbpPlane"
+# Before version 0.3, QuPath gave an object's type as its id.
+_OLD_TYPES = {f"Path{kind.title()}Object": kind for kind in ("annotation", "detection", "cell")}
 
 
 def is_zipped_export(archive: zipfile.ZipFile) -> bool:
@@ -47,7 +49,11 @@ def read_geojson(path: Path, axes: Mapping[str, int]) -> list[Outline]:
         plane = plane_at(position, axes, f"The region {name!r} in {path}")
         nucleus = [from_xy(ring) for ring in _rings(feature.get("nucleusGeometry") or {})]
         class_name = _class_name(properties.get("classification"))
-        outlines.append(Outline(rings, plane, name, class_name, nucleus))
+        identity = str(feature.get("id") or "")
+        kind = str(properties.get("objectType") or properties.get("object_type") or "")
+        if identity in _OLD_TYPES:
+            kind, identity = _OLD_TYPES[identity], ""
+        outlines.append(Outline(rings, plane, name, class_name, nucleus, kind, identity))
     return outlines
 
 
@@ -57,13 +63,13 @@ def write_geojson(
     *,
     colours: Mapping[str, tuple[int, int, int]] | None = None,
     measurements: Sequence[Mapping[str, float]] | None = None,
-    axes: str | None = None,
+    like: Image | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write outlines as QuPath annotations. Those without an area are left out.
+    """Write outlines for QuPath, by default as annotations. Those without an area are left out.
 
     `colours` are 0 to 255, by class name; a class without one gets a colour from its name.
-    `measurements` has one mapping per outline. `axes` are the image's, such as "TYX".
+    `measurements` has one mapping per outline. `like` is their image.
     """
     outlines = list(outlines)
     if measurements is not None and len(measurements) != len(outlines):
@@ -75,10 +81,14 @@ def write_geojson(
         file.write('{"type": "FeatureCollection", "features": [')
         separator = "\n"
         for index, outline in enumerate(outlines):
-            if geometry := _geometry(outline, axes):
+            if geometry := _geometry(outline, like):
                 values = measurements[index] if measurements else {}
                 properties = _properties(outline, colours or {}, values)
                 feature = {"type": "Feature", "geometry": geometry, "properties": properties}
+                if outline.id:
+                    feature["id"] = outline.id
+                if nucleus := _geometry(outline.nucleus_outline, like):
+                    feature["nucleusGeometry"] = nucleus
                 file.write(separator + json.dumps(feature, allow_nan=False))
                 separator = ",\n"
         file.write("\n]}\n")
@@ -141,7 +151,7 @@ def _position(
     return {"Z": int(plane.get("z", 0)), "T": int(plane.get("t", 0))}
 
 
-def _geometry(outline: Outline, axes: str | None) -> dict[str, Any] | None:
+def _geometry(outline: Outline, like: Image | None) -> dict[str, Any] | None:
     if not all(np.isfinite(ring).all() for ring in outline.rings):
         raise ValueError(f"The region {outline.name!r} has a vertex that is not a number.")
     area = valid_polygons([to_xy(ring) for ring in outline.rings])
@@ -149,23 +159,26 @@ def _geometry(outline: Outline, axes: str | None) -> dict[str, Any] | None:
         return None
     geometry = json.loads(shapely.to_geojson(area))
     if outline.plane:
-        geometry["plane"] = _qupath_plane(outline.plane, axes)
+        geometry["plane"] = _qupath_plane(outline.plane, like)
     return geometry
 
 
-def _qupath_plane(plane: Sequence[int | None], axes: str | None) -> dict[str, int]:
-    letters = [axis for axis in (axes or "TZ").upper() if axis not in "CSYX"]
-    position = dict(zip(reversed(letters), (int(n or 0) for n in reversed(plane)), strict=False))
-    # QuPath has only z and t, and takes a plain stack's pages for z.
-    depth = position.get("Z", position.get(UNNAMED, 0))
-    return {"c": -1, "z": depth, "t": position.get("T", 0)}
+def _qupath_plane(plane: Sequence[int | None], like: Image | None) -> dict[str, int]:
+    """QuPath has only z and t. Other axes, such as stage positions, continue along z."""
+    axes = (like.axes[:-2] if like else "TZ")[-len(plane) :]
+    lengths = like.shape[:-2] if like else (1, 1)
+    place = {"c": -1, "z": 0, "t": 0}
+    for letter, index, length in zip(axes, plane[-len(axes) :], lengths[-len(axes) :], strict=True):
+        axis = "t" if letter == "T" else "z"
+        place[axis] = place[axis] * length + int(index or 0)
+    return place
 
 
 def _properties(
     outline: Outline, colours: Mapping[str, Sequence[int]], measurements: Mapping[str, float]
 ) -> dict[str, Any]:
     properties: dict[str, Any] = {
-        "objectType": "annotation",
+        "objectType": outline.object_type or "annotation",
         _PLANE_PROPERTY: [None if index is None else int(index) for index in outline.plane],
     }
     if outline.name:

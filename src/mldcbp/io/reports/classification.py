@@ -14,10 +14,13 @@ from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.look import Look
 from mldcbp.core.regions import plane_name
+from mldcbp.core.schema import text_column
 from mldcbp.core.sections import SIDES
+from mldcbp.evaluation.conditions import replicates
 from mldcbp.evaluation.profiles import class_profiles, describe_levels, heat_colour
 from mldcbp.evaluation.report import Report
-from mldcbp.evaluation.summary import describe_strata, summarise
+from mldcbp.evaluation.summary import NO_DENSITY, describe_strata, lacks_density, summarise
+from mldcbp.io.reports import experiment_figures as figures
 from mldcbp.io.reports.content import Read, ReportContent
 from mldcbp.io.reports.figures import plot_overlay, plot_summary, to_svg
 from mldcbp.io.reports.html import write_html
@@ -62,6 +65,7 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
             "summary": shown[shown["level"] != "image"] if is_long else shown,
             "is_long": is_long,
             "summary_plot": to_svg(plot_summary(summary, colours)),
+            "experiment": _experiment(content, summary, colours),
         }
     write_html(
         "classification.html",
@@ -84,6 +88,22 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
 
 def class_colours(model: TextureClassifier) -> dict[str, str]:
     return dict(zip(map(str, model.classes_), model.colours_, strict=True))
+
+
+def _experiment(
+    content: ReportContent, summary: pd.DataFrame, colours: dict[str, str]
+) -> dict[str, Any]:
+    """The parts on the plate, the compartments and the conditions, as far as there are any."""
+    parts: dict[str, Any] = {}
+    if len(wells := figures.well_shares(summary)):
+        parts["plate"] = to_svg(figures.plot_plate(wells, colours))
+    if any(text_column(summary, "compartment")):
+        parts["compartments"] = to_svg(figures.plot_compartments(summary, colours))
+        parts["no_density"] = NO_DENSITY * lacks_density(summary)
+    if (rows := content.comparison) is not None:
+        parts["conditions"] = to_svg(figures.plot_conditions(replicates(summary), rows, colours))
+        parts["comparison"] = rows.assign(stratum=describe_strata(rows))
+    return parts
 
 
 def _score_tables(scores: Report) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 
 import pandas as pd
 
@@ -9,6 +10,8 @@ from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.look import USUAL_LOOK, Look
+from mldcbp.core.schema import final_classes, text_column
+from mldcbp.evaluation.conditions import compare_conditions, likely_reference
 from mldcbp.evaluation.forecasts import Forecasts
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import SpotCheck
@@ -39,3 +42,20 @@ class ReportContent:
     overlay: Overlay | None = None
     look: Look = USUAL_LOOK
     notes: Sequence[str] = ()
+    #: The condition that the others are compared with; by default, one named like a control.
+    reference: str = ""
+
+    @cached_property
+    def comparison(self) -> pd.DataFrame | None:
+        if self.table is None:
+            return None
+        names = set(text_column(self.table, "condition")[final_classes(self.table) != ""]) - {""}
+        if len(names) < 2:
+            return None
+        return compare_conditions(
+            self.table,
+            self.reference if self.reference in names else likely_reference(sorted(names)),
+            classes=self.model.classes_,
+            without_border=self.without_border,
+            spot_check=self.spot_check,
+        )

@@ -16,6 +16,7 @@ from matplotlib.ticker import PercentFormatter
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from mldcbp.core.atomic import PathLike, replacing
+from mldcbp.core.schema import text_column
 from mldcbp.evaluation.summary import describe_strata
 from mldcbp.io.reports.pictures import Overlay
 
@@ -34,8 +35,8 @@ def plot_summary(
 
     A `figure`, such as that of a dock's canvas, is cleared and drawn on, with text in `ink`.
     """
-    level = next((name for name in ("group", "image") if (summary["level"] == name).any()), "all")
-    rows = summary[summary["level"] == level]
+    level = finest_level(summary)
+    rows = summary[(summary["level"] == level) & (text_column(summary, "compartment") == "")]
     names = list(dict.fromkeys(rows["class"]))
     units = rows[:: len(names) or 1]
     shares = rows["share"].to_numpy().reshape(len(units), len(names))
@@ -53,13 +54,13 @@ def plot_summary(
         by = units["file" if level == "image" else "group"]
         unnamed, room = "no group" if level == "group" else "all", int(4 * figure.get_figwidth())
         strata = zip(by, describe_strata(units), strict=True)
-        labels = [_short(name or unnamed, room) + stratum for name, stratum in strata]
+        labels = [shortened(name or unnamed, room) + stratum for name, stratum in strata]
         if "count" in rows:
             counts = (rows["count"].to_numpy().reshape(shares.shape) * np.isfinite(shares)).sum(1)
             labels = [f"{label} (n = {n:,})" for label, n in zip(labels, counts, strict=True)]
         _legend(figure, shown, colours, ink)
     else:
-        jitter, labels = np.linspace(-0.25, 0.25, len(units)), list(map(_short, shown))
+        jitter, labels = np.linspace(-0.25, 0.25, len(units)), list(map(shortened, shown))
         for place, (name, own) in enumerate(shown.items()):
             axes.scatter(own, place + jitter, 9, colours.get(name, GREY), rasterized=len(own) > 500)
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
@@ -71,6 +72,11 @@ def plot_summary(
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(ink)
     return figure
+
+
+def finest_level(summary: pd.DataFrame) -> str:
+    """That of the replicates, as far as a summary has any."""
+    return next((name for name in ("group", "image") if (summary["level"] == name).any()), "all")
 
 
 def plot_overlay(overlay: Overlay, colours: Colours) -> Figure:
@@ -124,7 +130,7 @@ def _legend(figure: Figure, names: Iterable[str], colours: Colours, ink: str) ->
     handles = {name: Patch(color=colours.get(name, GREY)) for name in names}
     if not handles:
         return
-    labels: Sequence[Any] = list(map(_short, handles))
+    labels: Sequence[Any] = list(map(shortened, handles))
     fitting = int(figure.get_figwidth() / (0.55 + 0.085 * max(map(len, labels))))
     style = {"ncols": max(fitting, 1), "frameon": False, "labelcolor": ink, "handlelength": 1}
     legend = figure.legend(handles.values(), labels, loc="outside upper center", **style)
@@ -132,6 +138,6 @@ def _legend(figure: Figure, names: Iterable[str], colours: Colours, ink: str) ->
         text.set_parse_math(False)
 
 
-def _short(name: str, room: int = 28) -> str:
+def shortened(name: str, room: int = 28) -> str:
     """The ends of files' names differ more than their starts."""
     return name if len(name) <= room else "…" + name[1 - room :]

@@ -7,6 +7,7 @@ import jinja2
 import pandas as pd
 
 from mldcbp.core.atomic import PathLike, replacing
+from mldcbp.evaluation.conditions import describe_difference
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mldcbp.io.reports"),
@@ -16,6 +17,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["percent"] = lambda share: f"{share:.1%}" if share == share else "–"
+_TEMPLATES.globals["difference"] = describe_difference
 _TEMPLATES.filters["number"] = lambda n: (
     "–" if pd.isna(n) else f"{n:,.0f}" if n >= 100 else f"{n:.3g}"
 )

@@ -40,6 +40,14 @@ def describe_methods(content: ReportContent) -> str:
         )
     if content.table is not None and (text_column(content.table, "annotated") != "").any():
         sentences.append("Whatever had been given a class by hand was counted under that class.")
+    if content.table is not None and any(text_column(content.table, "compartment")):
+        sentences.append("Each object was counted in the compartment under its centroid.")
+    if (comparison := content.comparison) is not None and len(comparison):
+        sentences.append(
+            f"Each condition's mean share over its replicates was compared with that of "
+            f"{comparison['reference'].iloc[0]} by Welch's t-test, with Bonferroni's adjustment of "
+            "intervals and p values for the number of conditions."
+        )
     if content.without_border:
         sentences.append("Objects that touched the edge of their image were not counted.")
     if spot_check and spot_check.checked:

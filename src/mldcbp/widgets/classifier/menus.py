@@ -138,6 +138,7 @@ class ClassifierMenus(QWidget):
         if kind is Kind.REGION:
             tip = "The same, with each object's shape and intensity."
             offer("Table with measures (CSV)…", tip, "classes.csv", partial(export, measures=True))
+            offer("AnnData (h5ad)…", "The same, for scanpy and squidpy.", "cells.h5ad")
         tip = "The count, share and area of each class, per image and per group."
         offer("Shares (CSV)…", tip, "shares.csv", space.export_shares.steps)
         tip = "The scores, the shares, a picture and a Methods paragraph."
@@ -146,6 +147,9 @@ class ClassifierMenus(QWidget):
             offer("Label image (TIFF)…", "This image's classes, one value each.", "classes.tif")
             tip = "This image's classes as polygons."
             offer("Outlines for QuPath (GeoJSON)…", tip, "classes.geojson")
+        if kind is Kind.STROKE:
+            tip = "This image's map, and beside it an image of each class's probability."
+            offer("Probabilities (TIFF)…", tip, "map.tif", partial(export, probabilities=True))
 
     def _save(self, write: Callable[..., Steps[Any]], name: str, suffix: str) -> None:
         self._jobs.save_as(name, suffix, partial(write, overwrite=True))

@@ -16,7 +16,7 @@ from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, note, row
 
 #: What bad input raises. Anything else is our fault, and napari shows its traceback.
-REFUSALS = ValueError, TypeError, OSError, MemoryError
+REFUSALS = ValueError, TypeError, OSError, MemoryError, ImportError
 REFUSAL_STYLE = "border-left: 3px solid #e5484d; padding-left: 4px"
 #: Given a job's result, it may return a message. With None, the last one stays.
 OnDone = Callable[[Any], str | None]

@@ -1,5 +1,6 @@
 """Choosing an image, how its axes are read, and what divides it."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from mldcbp.layers import choices
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.choices import Target
 from mldcbp.project.annotations import Kind
+from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Choice, MenuButton, add_action, form, row
 from mldcbp.widgets.common.dock import Dock
 
@@ -182,6 +184,8 @@ class LayerPicker(QWidget):
                 text = f"Measure at {choices.describe_resolution(source, downsample)}"
                 tip = "The working resolution for training. Results stay on the image's own pixels."
                 offer(text, tip, round(present) == downsample, downsample=downsample)
+        tip = "Areas and densities need it. For a folder, it holds for every image."
+        add_action(menu, "Pixel size…", tip, self._ask_for_size)
         menu.addSeparator()
         images = self._open.user_layers(Image)
         for other in images:
@@ -197,6 +201,16 @@ class LayerPicker(QWidget):
                     other in source.companions,
                     companions=toggled,
                 )
+
+    def _ask_for_size(self) -> None:
+        size = self.shown and self.shown.source.pixel_size
+        text = controls.ask_for_text(
+            self, "The width of a pixel, in µm:", f"{size[1]:g}" if size else ""
+        )
+        if text and (match := re.fullmatch(r"\s*(\d*[.,]?\d+)\s*([uµμ]m)?\s*", text)):
+            self._read_as(pixel_size=float(match[1].replace(",", ".")))
+        elif text:
+            self._jobs.say(f"{text!r} is no pixel size. Type micrometres, as in 0.25.", failed=True)
 
     def _read_as(self, **change: Any) -> None:
         if (shown := self.shown) is not None:

@@ -1,4 +1,4 @@
-"""Every answer as a thumbnail, each class's share, and the spot check of both."""
+"""Every answer as a thumbnail, each class's share, the conditions, and the spot check."""
 
 from functools import partial
 from typing import Any
@@ -9,9 +9,11 @@ from qtpy.QtWidgets import QTabWidget
 from superqt.utils import qdebounced
 
 from mldcbp.core.schema import is_area_table
+from mldcbp.datasets.conditions import describe_conditions
 from mldcbp.project import results, review
 from mldcbp.widgets.common.controls import Button, row
 from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.results.conditions_page import ConditionsPage
 from mldcbp.widgets.results.gallery_page import GalleryPage
 from mldcbp.widgets.results.shares_page import SharesPage
 from mldcbp.widgets.results.spot_check_page import SpotCheckPage
@@ -24,11 +26,13 @@ class ResultsWidget(Dock):
         super().__init__(napari_viewer)
         self.gallery = GalleryPage(self)
         self.shares = SharesPage(self)
+        self.conditions = ConditionsPage(self)
         self.spot_check = SpotCheckPage(self)
         self.tabs = QTabWidget()
         for title, page in (
             ("Gallery", self.gallery),
             ("Shares", self.shares),
+            ("Conditions", self.conditions),
             ("Spot check", self.spot_check),
         ):
             self.tabs.addTab(page, title)
@@ -67,7 +71,8 @@ class ResultsWidget(Dock):
     def _state(self) -> object:
         project = self.project
         entries = list(results.entries_in_results(project).values())
-        return project.model, project.kind, project.revision, project.finder, project.look, entries
+        models = project.model, project.tissue.model, project.finder, project.distance_to
+        return *models, project.kind, project.revision, project.look, entries
 
     def _refresh(self) -> None:
         reason = "" if self.project.model else "Waiting for a model. Train one in the Classifier."
@@ -89,7 +94,9 @@ class ResultsWidget(Dock):
             if not of_maps:
                 page.show_table(table, thumbnails)
         self.shares.show_table(table)
-        return results.describe_gaps(table)
+        self.conditions.show_table(table)
+        sources = [entry.source for entry in results.entries_in_results(self.project).values()]
+        return " ".join([results.describe_gaps(table), *describe_conditions(sources)]).strip()
 
     def _save_table(self) -> None:
         self._save("classes", ".csv")

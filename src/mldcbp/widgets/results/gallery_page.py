@@ -27,7 +27,7 @@ class GalleryPage(QWidget):
         )
         self.order = Choice(
             "Their order.",
-            [("Least confident first", 1), ("Most confident first", -1), ("Image by image", 0)],
+            [("Unsure first", 1), ("Sure first", -1), ("By image", 0)],
         )
         self.view, self._keys = Gallery(), note()
         layout = QVBoxLayout(self)

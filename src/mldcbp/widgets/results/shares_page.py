@@ -1,109 +1,148 @@
-"""Each class's count, share and area per image and per group, as a plot and a table."""
+"""Each class's count, share and area or density, as a plot and a table."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from napari.utils.theme import get_theme
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from napari.layers import Labels, Shapes
+from qtpy.QtWidgets import QMenu, QVBoxLayout, QWidget
 
-from mldcbp.evaluation.summary import describe_strata
+from mldcbp.core.schema import text_column
+from mldcbp.core.wells import are_wells
+from mldcbp.evaluation.summary import NO_DENSITY, describe_strata, lacks_density
 from mldcbp.project import results
-from mldcbp.project.jobs import Steps, single
-from mldcbp.widgets.common.controls import Button, check_box, column, row
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, note, row
 from mldcbp.widgets.common.tables import FrameView
+from mldcbp.widgets.results.canvas import Canvas
+
+_LEVELS = {"all": 0, "condition": 1, "group": 2, "image": 3}
 
 
 class SharesPage(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
-        self._dock, self._project = dock, dock.project
-        self.without_border = check_box(
+        self._dock = dock
+        self._project = dock.project
+        self.plots = Choice("What the plot shows.")
+        self.compartments = MenuButton(
+            "Compartments", "Count the cells in each tissue or region.", self._fill_compartments
+        )
+        self.canvas = Canvas(dock, 220)
+        self.without_border = controls.check_box(
             "Without border objects",
             "Leave out the objects that an image's edge cuts.",
             checked=dock.project.without_border,
         )
         self.save_button = Button("Save CSV…", "Save these numbers.", self._save)
-        self.figure_button = Button("Save plot…", "Save this plot as a PDF.", self._save_figure)
-        self.view = FrameView("Per image, per group and in all. Shares are in percent.")
-        self._layout = QVBoxLayout(self)
-        self._layout.setContentsMargins(0, 0, 0, 0)
-        self._layout.addWidget(
-            column(
-                self.view,
-                row(self.without_border, self.save_button, self.figure_button),
-                stretch=self.view,
-            )
+        self.figure_button = Button(
+            "Save plot…", "Save it for every class, as SVG.", self._save_plot
         )
+        self.view = FrameView("In all, and for each condition, group and image.")
+        self.remark = note(f"{NO_DENSITY} Type it under Read as, in the Classifier.")
+        top = row(self.plots, self.compartments)
+        top.setStretch(0, 1)
+        buttons = row(self.without_border, self.save_button, self.figure_button)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        parts = top, self.canvas, self.remark, self.view, buttons
+        layout.addWidget(controls.column(*parts, stretch=self.view))
         self._table = self.summary = pd.DataFrame()
-        self._canvas: Any = None
+        self._had_compartments = False
         self.without_border.toggled.connect(self._on_border)
-        dock.signals.theme_changed.connect(self._draw)
-
-    def showEvent(self, event: Any) -> None:
-        self._draw()
+        self.plots.currentIndexChanged.connect(self._draw)
 
     def show_table(self, table: pd.DataFrame) -> None:
-        self._table, self.summary = table, results.summarise(self._project, table)
+        self._table = table
+        summary = self.summary = results.summarise(self._project, table)
         self.without_border.setVisible("touches_border" in table)
-        rank = self.summary["level"].map({"all": 0, "group": 1, "image": 2})
-        rows = self.summary.loc[rank.sort_values(kind="stable").index]
-        of = rows["file"].where(
-            rows["level"] == "image", rows["group"].where(rows["level"] == "group", "all")
-        )
-        of += describe_strata(rows)
-        area = (
-            rows.filter(["area_um2"]).dropna(axis=1, how="all").rename(columns={"area_um2": "µm²"})
-        )
-        shown = rows.assign(
-            of=of, **{"%": rows["share"].map(lambda s: f"{100 * s:.1f}", "ignore")}
-        ).filter(["of", "class", "count", "%"])
-        self.view.show_frame(shown.join(area if area.shape[1] else rows.filter(["area"])))
+        self.compartments.setVisible("compartment" in table)
+        self.remark.setVisible(lacks_density(summary))
+        self.view.show_frame(_readable(summary))
+        names = [kind.name for kind in self._project.classes if kind.name in set(summary["class"])]
+        options: list[tuple[str, Any]] = [("Shares", None)]
+        chosen = self.plots.value
+        has_compartments = any(text_column(summary, "compartment"))
+        if has_compartments:
+            options += [(f"{name} by compartment", ("compartments", name)) for name in names]
+            chosen = chosen if self._had_compartments else options[-len(names)][1]
+        if are_wells(summary["group"][summary["level"] == "group"]):
+            options += [(f"{name} on the plate", ("plate", name)) for name in names]
+        self._had_compartments = has_compartments
+        self.plots.offer(options, chosen)
         self._draw()
 
+    def _plot(self, *, every_class: bool) -> Any:
+        kind, name = self.plots.value or ("shares", None)
+        summary, colours = self.summary, self._project.classes.colours_by_name()
+        rows = summary if every_class or name is None else summary[summary["class"] == name]
+        return partial(_plot, kind, rows, colours)
+
     def _draw(self) -> None:
-        if self.summary.empty or not self.isVisible():
-            return
-        from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg  # a second to import
-        from matplotlib.figure import Figure
+        self.canvas.show_plot(None if self.summary.empty else self._plot(every_class=False))
 
-        from mldcbp.io.reports.figures import plot_summary
+    def _fill_compartments(self, menu: QMenu) -> None:
+        space, project = self._dock.workspace, self._project
+        if shown := space.images.current:
+            for layer in space.images.user_layers(Shapes, Labels):
+                if layer is not shown.regions and layer is not shown.strokes:
+                    is_chosen = layer is shown.within
+                    choose = partial(
+                        self._use_regions, shown.source.layer, None if is_chosen else layer
+                    )
+                    tip = "In this image, count the cells in each of these regions."
+                    add_action(menu, f"Regions of {layer.name}", tip, choose, checked=is_chosen)
+        menu.addSeparator()
+        for name in filter(None, dict.fromkeys(text_column(self.summary, "compartment"))):
+            is_chosen = name == project.distance_to
+            choose = partial(space.measure_distance, None if is_chosen else name)
+            tip = "The table gets each cell's distance to this border, negative inside it."
+            add_action(menu, f"Distance to {name}", tip, choose, checked=is_chosen)
+        if not any(text_column(self.summary, "compartment")):
+            reason = "Train a model of tissue in the Classifier, or draw or open some regions."
+            add_action(
+                menu, "Map the tissue first, or draw regions", "", str, disabled_reason=reason
+            )
 
-        if self._canvas is None:
-            self._canvas = FigureCanvasQTAgg(Figure((self.width() / 80, 230 / 80), dpi=80))
-            self._canvas.setFixedHeight(230)
-            self._layout.insertWidget(0, self._canvas)
-        theme = get_theme(self._dock.workspace.viewer.theme)
-        ink, paper = (
-            str(colour.as_hex(format="long")) for colour in (theme.text, theme.background)
-        )
-        plot_summary(
-            self.summary, self._project.classes.colours_by_name(), self._canvas.figure, ink=ink
-        )
-        self._canvas.figure.set_facecolor(paper)
-        self._canvas.draw()
+    def _use_regions(self, image: Any, layer: Any) -> None:
+        with self._dock.jobs.reporting():
+            self._dock.workspace.set_compartments(image, layer)
 
     def _on_border(self, without: bool) -> None:
         self._project.without_border = without
         if not self._table.empty:
             self.show_table(self._table)
             self._dock.spot_check.refresh()
+            self._dock.conditions.refresh()
 
     def _save(self) -> None:
         write = partial(self._dock.workspace.export_shares.steps, overwrite=True)
         self._dock.jobs.save_as("shares", ".csv", write)
 
-    def _save_figure(self) -> None:
-        from mldcbp.io.reports.figures import plot_summary, write_figure
+    def _save_plot(self) -> None:
+        if not self.summary.empty:
+            self.canvas.save("plot", self._plot(every_class=True))
 
-        summary, colours = self.summary, self._project.classes.colours_by_name()
 
-        def write(path: Path) -> Steps[object]:
-            return single(
-                "Writing",
-                lambda _: write_figure(plot_summary(summary, colours), path, overwrite=True),
-            )
+def _plot(kind: str, summary: pd.DataFrame, *arguments: Any, **options: Any) -> Any:
+    from mldcbp.io.reports import experiment_figures, figures  # loads matplotlib
 
-        if not summary.empty:
-            self._dock.jobs.save_as("shares", ".pdf", write)
+    if kind == "plate":
+        wells = experiment_figures.well_shares(summary)
+        return experiment_figures.plot_plate(wells, *arguments, **options)
+    plot = figures.plot_summary if kind == "shares" else experiment_figures.plot_compartments
+    return plot(summary, *arguments, **options)
+
+
+def _readable(summary: pd.DataFrame) -> pd.DataFrame:
+    rows = summary.loc[summary["level"].map(_LEVELS).sort_values(kind="stable").index]
+    names = pd.Series("All images", rows.index)
+    for column in rows.filter(["condition", "group", "file"]):
+        names = names.mask(rows[column] != "", rows[column])
+    shown = rows.filter(["class", "count"]).rename(columns=str.capitalize)
+    shown.insert(0, "Where", names + describe_strata(rows))
+    shown["Share"] = rows["share"].map("{:.1%}".format, "ignore")
+    for column, title in (("per_mm2", "Per mm²"), ("area_um2", "Area in µm²"), ("area", "Pixels")):
+        if column in rows and rows[column].notna().any():
+            return shown.assign(**{title: rows[column]})
+    return shown

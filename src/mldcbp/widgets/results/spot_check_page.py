@@ -6,6 +6,7 @@ import pandas as pd
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from mldcbp.evaluation.spot_check import DEFAULT_SIZE
+from mldcbp.project import results
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, column, note, row, spin_box
 from mldcbp.widgets.gallery.view import Gallery
@@ -32,16 +33,28 @@ class SpotCheckPage(QWidget):
             "More objects give narrower intervals. You can stop early.", 10, 2000, " objects"
         )
         self.count.setValue(DEFAULT_SIZE)
+        self.by_condition = controls.check_box(
+            "Evenly from each condition",
+            "This is best for correcting the differences between conditions.",
+            checked=True,
+        )
         self.view, self._about, self.outcome = Gallery(), note(_ABOUT), note()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        parts = row(self.draw_button, self.count), self._about, self.view, self.outcome
+        parts = (
+            row(self.draw_button, self.count),
+            self.by_condition,
+            self._about,
+            self.view,
+            self.outcome,
+        )
         layout.addWidget(column(*parts, stretch=self.view))
         self._table, self._thumbnail = pd.DataFrame(), None
         self.view.keyed.connect(self._on_key)
 
     def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
         self._table, self._thumbnail = table, thumbnail
+        self.by_condition.setVisible(bool(results.reference_of(self._project)))
         self.refresh()
 
     def refresh(self) -> None:
@@ -83,7 +96,10 @@ class SpotCheckPage(QWidget):
         if not (check and check.checked) or controls.confirm(
             self, "Discard the judgements of the last sample?"
         ):
-            steps = self._dock.workspace.start_spot_check.steps(self.count.value())
+            evenly = self.by_condition.isChecked() and bool(results.reference_of(self._project))
+            steps = self._dock.workspace.start_spot_check.steps(
+                self.count.value(), by_condition=evenly
+            )
             self._dock.jobs.start("draw", steps, self._on_drawn)
 
     def _on_drawn(self, _: object) -> str:

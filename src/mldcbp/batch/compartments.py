@@ -1,0 +1,93 @@
+"""The compartments of an image: from a model of tissue, or from regions that the user gave."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mldcbp.batch.stamps import model_stamp
+from mldcbp.classifier import compartments
+from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.image import Image
+from mldcbp.core.outlines import split_parents
+from mldcbp.core.parallel import Progress
+from mldcbp.core.regions import Regions
+from mldcbp.core.schema import NO_REGIONS, PLACE_COLUMNS, Columns, note_row
+from mldcbp.datasets.source import ImageSource, RegionSource
+from mldcbp.io.images.reading import is_image_file, read_class_names
+from mldcbp.io.regions.reading import ROI_SUFFIXES, read_rois
+
+
+@dataclass(frozen=True)
+class Compartments:
+    #: A model of tissue. Without one, an image's regions are its compartments.
+    model: TextureClassifier | None = None
+    window: int | None = None
+    #: The compartment to whose border each object's distance is measured.
+    border_of: str | None = None
+
+    def __post_init__(self) -> None:
+        names = list(map(str, self.model.classes_)) if self.model else []
+        if names and self.border_of not in {None, *names}:
+            raise ValueError(
+                f"There is no tissue {self.border_of!r} to measure a distance to. Choose from "
+                f"{', '.join(names)}."
+            )
+
+    @property
+    def columns(self) -> list[str]:
+        return PLACE_COLUMNS + compartments.DISTANCE_COLUMNS * bool(self.border_of)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"tissue model": self.model and model_stamp(self.model), "border": self.border_of}
+
+    def has_work(self, rows: Columns, source: ImageSource, within: RegionSource) -> bool:
+        """Whether `of` may add anything, for which the image has to be read."""
+        return bool(self.model or within or _roi_file(source) or not len(rows["note"]))
+
+    def of(
+        self,
+        rows: Columns,
+        source: ImageSource,
+        annotated: AnnotatedImage,
+        within: RegionSource,
+        progress: Progress | None,
+    ) -> Columns:
+        """The columns that say where some objects lie. `within` is the image's own regions.
+
+        An image without objects gets its one row here, since its area counts in a density.
+        """
+        image, blank = annotated.image, {}
+        if not len(rows["note"]):
+            area = compartments.image_mm2(image, annotated.regions)
+            rows = blank = note_row(NO_REGIONS) | {"image_mm2": np.array([area])}
+        regions = _regions(source, image, within)
+        if self.model:
+            mapper = self.model.mapper(replace(image, downsample=1.0), self.window)
+            found = mapper.whole(regions=regions and regions.source, progress=progress)
+        elif regions:
+            has_names = isinstance(within, Path) and is_image_file(within)
+            names = read_class_names(str(within)) if has_names else {}
+            found = compartments.regions_as_map(regions, image, names)
+        else:
+            return blank
+        return blank | compartments.locate(rows, found, annotated.regions, self.border_of)
+
+
+def _regions(source: ImageSource, image: Image, within: RegionSource) -> Regions | None:
+    """Those that were given, or else the annotations in which QuPath detected the objects."""
+    if within:
+        given = source.with_regions(within).read_regions(image, strokes=True)[0]
+        return source.lay_on(image, given)
+    if file := _roi_file(source):
+        objects, parents = split_parents(read_rois(file, image))
+        return source.lay_on(image, parents) if objects and parents else None
+    return None
+
+
+def _roi_file(source: ImageSource) -> Path | None:
+    file = source.regions
+    return file if isinstance(file, Path) and file.name.lower().endswith(ROI_SUFFIXES) else None

@@ -1,0 +1,76 @@
+"""Which exposure a plane is mapped at.
+
+A plane's own level and spread depend on what lies in it, so a tile's are not those of its slide.
+A model therefore keeps those of the planes that were painted, and takes a plane's own only if it
+was plainly exposed otherwise.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from mldcbp.core.image import Exposure, Image, PlaneIndex, missing_pixels
+from mldcbp.core.resampling import Shape
+from mldcbp.features.brightness import window_brightness
+from mldcbp.features.exposure import plane_exposure, sample_plane
+
+# A plane's own exposure must fit this many times as well, and more so the more of what was painted
+# is absent from the plane, as it is from a tile.
+_FACTOR, _FACTOR_PER_ABSENCE = 1.3, 8
+_LEAST_DISTANCE = 0.01
+# In spreads. The logarithm of a smaller deviation says little.
+_LEAST_DEVIATION = 0.05
+_PATCHES_ACROSS, _POINT_STEP = 4, 24
+
+
+@dataclass(frozen=True, eq=False)
+class KnownExposures:
+    #: (planes, channels, 2) the level and the spread of each painted plane.
+    exposures: np.ndarray
+    #: (examples, 2 × channels) the mean and the log deviation round each example, in those units.
+    windows: np.ndarray
+
+    @classmethod
+    def of(cls, brightness: np.ndarray, exposures: np.ndarray) -> Self:
+        """From each example's `window_brightness`, and the exposure of its plane."""
+        planes, distinct = pd.factorize(exposures)
+        known = np.array(distinct.tolist())
+        return cls(known, _in_spreads(brightness, known[planes]).astype(np.float32))
+
+    def choose(self, image: Image, index: PlaneIndex, shape: Shape, window: int) -> Exposure:
+        own = plane_exposure(image, index, shape)
+        known = [tuple(map(tuple, exposure)) for exposure in self.exposures.tolist()]
+        if own in known:
+            return own
+        measure = partial(_sample_windows, window)
+        sample = np.vstack(list(sample_plane(measure, image, index, shape, _PATCHES_ACROSS)))
+        if not len(sample):
+            return own
+        strange, absent = np.transpose([self._distances(sample, e) for e in (*known, own)])
+        misfits = (strange + _LEAST_DISTANCE) * (absent + _LEAST_DISTANCE)
+        misfits[-1] *= _FACTOR + _FACTOR_PER_ABSENCE * absent[-1]
+        return [*known, own][int(misfits.argmin())]
+
+    def _distances(self, sample: np.ndarray, exposure: Exposure) -> tuple[float, float]:
+        """From a plane's windows to the nearest painted ones, and from those to the plane's."""
+        from scipy.spatial import KDTree  # slow to import, and most commands do without
+
+        windows = _in_spreads(sample, np.array([exposure]))
+        strange = KDTree(self.windows).query(windows)[0].mean()
+        absent = KDTree(windows).query(self.windows)[0].mean()
+        return strange, absent
+
+
+def _sample_windows(window: int, pixels: np.ndarray) -> np.ndarray:
+    is_recorded = ~np.broadcast_to(missing_pixels(pixels), pixels.shape)[0]
+    centres = np.argwhere(is_recorded[::_POINT_STEP, ::_POINT_STEP]) * _POINT_STEP
+    return window_brightness(pixels, centres, window)
+
+
+def _in_spreads(brightness: np.ndarray, exposures: np.ndarray) -> np.ndarray:
+    _, means, deviations = np.split(brightness, 3, axis=1)
+    levels, spreads = exposures[..., 0], np.where(exposures[..., 1], exposures[..., 1], 1)
+    return np.hstack([(means - levels) / spreads, np.log(deviations / spreads + _LEAST_DEVIATION)])

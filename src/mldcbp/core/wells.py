@@ -1,0 +1,58 @@
+"""The wells of a plate, as names and paths spell them."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MOST_ROWS, MOST_COLUMNS = 32, 48
+_WELL = re.compile(
+    r"(?<![a-z\d])(?:r(?P<number>\d\d)c|(?:well)?(?P<letters>a[a-f]|[a-z])[/ -]?)"
+    r"(?P<column>\d{1,3})(?!\d)",
+    re.IGNORECASE,
+)
+
+
+class Well(NamedTuple):
+    """Both count from 1."""
+
+    row: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{row_letters(self.row)}{self.column:02}"
+
+
+def row_letters(row: int) -> str:
+    first, last = divmod(row - 1, 26)
+    return "A" * first + chr(ord("A") + last)
+
+
+def parse_well(text: str) -> Well | None:
+    """From B03, b3, B/3 or r02c03."""
+    match = _WELL.fullmatch(text.strip())
+    return match and _well(match)
+
+
+def find_wells(path: str) -> list[tuple[str, Well]]:
+    """Whatever looks like a well in a path, each with the folders before it."""
+    found = ((match, _well(match)) for match in _WELL.finditer(path))
+    return [(path[: match.start()].rpartition("/")[0], well) for match, well in found if well]
+
+
+def well_of_group(group: str) -> tuple[str, Well] | None:
+    """The folders and the well of a group whose name ends in one."""
+    found = find_wells(group)
+    return found[-1] if found and re.search(f"{found[-1][1].column}$", group) else None
+
+
+def are_wells(groups: Iterable[str]) -> bool:
+    """Whether there are several groups, and each is another well."""
+    places = list(map(well_of_group, set(groups)))
+    return len(set(places)) == len(places) > 1 and all(places)
+
+
+def _well(match: re.Match[str]) -> Well | None:
+    letters = (match["letters"] or "").upper()
+    row = 26 * (len(letters) - 1) + ord(letters[-1]) - 64 if letters else int(match["number"])
+    column = int(match["column"])
+    return Well(row, column) if 1 <= row <= MOST_ROWS and 1 <= column <= MOST_COLUMNS else None

@@ -1,0 +1,166 @@
+"""Giving each group its condition, and seeing whether the conditions differ."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
+from superqt.utils import signals_blocked
+
+from mldcbp.evaluation.conditions import describe_difference, replicates
+from mldcbp.evaluation.summary import describe_strata
+from mldcbp.io.tables import write_table
+from mldcbp.project import results
+from mldcbp.project.jobs import Steps, single
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.controls import Button, Choice, column, note, row
+from mldcbp.widgets.common.tables import FrameView
+from mldcbp.widgets.results.canvas import Canvas
+
+_INVITATION = (
+    "Open a plate map, or type a condition beside each group. A group is one replicate, such as a "
+    "well or an animal."
+)
+
+
+class ConditionsPage(QWidget):
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock = dock
+        self._project = dock.project
+        self.subject = Choice("What is compared.")
+        self.reference = Choice("The condition that the others are compared with.")
+        self.canvas = Canvas(dock, 190)
+        self.remark = note(_INVITATION)
+        self.view = FrameView("The difference from the reference, with its 95% interval.")
+        self.groups = QTableWidget(0, 2)
+        self.groups.setToolTip("Click beside a group and type its condition.")
+        self.groups.setHorizontalHeaderLabels(["Group", "Condition"])
+        self.groups.horizontalHeader().setStretchLastSection(True)
+        self.groups.verticalHeader().hide()
+        self.groups.verticalHeader().setDefaultSectionSize(20)
+        self.map_button = Button(
+            "Open plate map…",
+            "A CSV file of wells and conditions, as a table or a grid.",
+            self._open,
+        )
+        self.save_button = Button("Save CSV…", "Save every class's differences.", self._save)
+        self.figure_button = Button(
+            "Save plot…", "Save it for every class, as SVG.", self._save_plot
+        )
+        buttons = row(self.map_button, self.save_button, self.figure_button)
+        parts = row(self.subject, self.reference), self.canvas, self.view, self.remark, self.groups
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(column(*parts, buttons, stretch=self.groups))
+        self._table = self._values = self.comparison = pd.DataFrame()
+        self.groups.itemChanged.connect(self._on_typed)
+        self.subject.currentIndexChanged.connect(self.refresh)
+        self.reference.currentIndexChanged.connect(self._on_reference)
+
+    def showEvent(self, event: Any) -> None:
+        self.refresh()
+
+    def show_table(self, table: pd.DataFrame) -> None:
+        self._table = table
+        self.refresh()
+
+    def refresh(self) -> None:
+        if self._table.empty or not self.isVisible():
+            return
+        self._show_groups()
+        try:
+            self._compare()
+        except ValueError as error:
+            self.comparison = pd.DataFrame()
+            self.remark.setText(str(error) if results.reference_of(self._project) else _INVITATION)
+            self.canvas.show_plot(None)
+        has_results = not self.comparison.empty
+        for part in (self.subject, self.reference, self.view):
+            part.setVisible(has_results)
+        for button in (self.save_button, self.figure_button):
+            button.set_disabled_reason("" if has_results else "Waiting for two conditions.")
+        self.remark.setVisible(bool(self.remark.text()))
+
+    def _compare(self) -> None:
+        summary, reference = self._dock.shares.summary, results.reference_of(self._project)
+        shares = replicates(summary)
+        panels = list(dict.fromkeys(shares["class"] + describe_strata(shares)))
+        options = [(f"Share of {panel}", ("share", panel)) for panel in panels]
+        if "per_mm2" in summary and summary["per_mm2"].notna().any():
+            options += [(f"{panel} per mm²", ("per_mm2", panel)) for panel in panels]
+        self.subject.offer(options, self.subject.value)
+        self.reference.offer([(f"against {n}", n) for n in shares["condition"].unique()], reference)
+        of, panel = self.subject.value or ("share", "")
+        self.comparison = results.compare(self._project, self._table, reference, of)
+        self._values = replicates(summary, of)
+        values, rows = (
+            part[part["class"] + describe_strata(part) == panel]
+            for part in (self._values, self.comparison)
+        )
+        self.canvas.show_plot(self._plot(values, rows))
+        self.view.show_frame(_readable(rows, of))
+        self.view.setFixedHeight(34 + 20 * min(len(rows), 4))
+        self.remark.setText(next(filter(None, rows["note"]), ""))
+
+    def _plot(self, values: pd.DataFrame, rows: pd.DataFrame) -> Any:
+        from mldcbp.io.reports.experiment_figures import plot_conditions  # loads matplotlib
+
+        colours, (of, _) = self._project.classes.colours_by_name(), self.subject.value
+        return partial(plot_conditions, values, rows, colours, of=of)
+
+    def _show_groups(self) -> None:
+        """Cells are changed in place, so that one which is being typed in stays so."""
+        entries = results.entries_in_results(self._project).values()
+        groups = {entry.source.group or entry.name: entry.source.condition for entry in entries}
+        with signals_blocked(self.groups):
+            self.groups.setRowCount(len(groups))
+            for number, texts in enumerate(groups.items()):
+                for place, text in enumerate(texts):
+                    if (item := self.groups.item(number, place)) is None or item.text() != text:
+                        self.groups.setItem(number, place, QTableWidgetItem(text))
+                self.groups.item(number, 0).setFlags(Qt.ItemFlag.ItemIsEnabled)
+        self.groups.resizeColumnToContents(0)
+
+    def _on_typed(self, item: QTableWidgetItem) -> None:
+        """It holds for all the rows that are selected."""
+        numbers = {item.row(), *(other.row() for other in self.groups.selectedItems())}
+        with self._dock.jobs.reporting():
+            for number in sorted(numbers):
+                self._dock.workspace.set_condition(self.groups.item(number, 0).text(), item.text())
+
+    def _on_reference(self) -> None:
+        self._project.reference = self.reference.value
+        self.refresh()
+
+    def _open(self) -> None:
+        if path := controls.ask_to_open(self, "Open a plate map", "*.csv *.tsv *.txt"):
+            with self._dock.jobs.reporting():
+                self._dock.jobs.say(self._dock.workspace.open_plate_map(path))
+
+    def _save(self) -> None:
+        rows = self.comparison
+
+        def write(path: Path) -> Steps[object]:
+            return single("Writing", lambda _: write_table(rows, path, overwrite=True))
+
+        self._dock.jobs.save_as("differences", ".csv", write)
+
+    def _save_plot(self) -> None:
+        self.canvas.save("conditions", self._plot(self._values, self.comparison))
+
+
+def _readable(rows: pd.DataFrame, of: str) -> pd.DataFrame:
+    def differences(*columns: str) -> list[str]:
+        scale = 100 if of == "share" else 1
+        return [
+            describe_difference(d, low, high, scale) for d, low, high in rows[[*columns]].values
+        ]
+
+    title = "Difference in points" if of == "share" else "Difference per mm²"
+    shown = {"Condition": rows["condition"], title: differences("difference", "low", "high")}
+    if "corrected" in rows:
+        shown["Corrected"] = differences("corrected", "corrected_low", "corrected_high")
+    return pd.DataFrame(shown | {"Adjusted p": rows["p_adjusted"]})
