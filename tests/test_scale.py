@@ -100,7 +100,7 @@ def batch(tmp_path):
 
 
 def test_codes_and_maps_read_only_what_is_asked_for(painter):
-    wide = np.tile(IMAGE, 4)  # beside the tile, a map reads a sample that has a bounded size
+    wide = np.tile(IMAGE, 6)  # beside the tile, a map reads a sample that has a bounded size
     for function in (mldcbp.codes, painter.predict_map):
         image = Watched(wide)
         result = function(image)

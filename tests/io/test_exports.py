@@ -54,7 +54,7 @@ def test_a_label_image_holds_the_classes(tmp_path, labels, name, kind):
 
 
 def test_geojson_holds_the_shapes_classes_and_colours(tmp_path, labels):
-    path, colours = tmp_path / "out.geojson", {"NA": (255, 0, 0)}
+    path, colours = tmp_path / "out.geojson", {"NA": "#ff0000"}
     export_regions(
         path, predictions(), labels, like=as_image(labels), values=VALUES, colours=colours
     )

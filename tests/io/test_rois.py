@@ -131,7 +131,7 @@ def test_imagej_positions(through_imagej, position, image_file, planes):
 
 def test_a_roi_with_only_a_depth_is_one_region_on_every_frame(through_imagej, path):
     image = stack("TZYX", 2, 3)
-    write_geojson(through_imagej(replace(BOX, z_position=2), image), path, axes="TZYX")
+    write_geojson(through_imagej(replace(BOX, z_position=2), image), path, like=image.image)
     (outline,) = read_rois(path, image)
     on = [index for index in np.ndindex(2, 3) if outline.lies_on(index)]
     assert on == outline.planes((2, 3)) == [(0, 1), (1, 1)]
@@ -222,7 +222,13 @@ def test_what_qupath_is_told(path):
     keyhole = np.array([*SQUARE, *HOLE], float)
     outlines = [Outline([]), Outline([keyhole], (3,), "a", "β"), Outline([keyhole])]
     measurements = [{}, {"p": np.float32(0.5), "q": np.nan}, {}]
-    write_geojson(outlines, path, colours={"β": (1, 2, 3)}, measurements=measurements, axes="TCYX")
+    write_geojson(
+        outlines,
+        path,
+        colours={"β": (1, 2, 3)},
+        measurements=measurements,
+        like=stack("TYX", 4).image,
+    )
     feature, _ = json.loads(path.read_text())["features"]
     assert [len(ring) for ring in feature["geometry"]["coordinates"]] == [5, 5]
     assert feature["geometry"]["plane"] == {"c": -1, "z": 0, "t": 3}

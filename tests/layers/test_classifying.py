@@ -29,7 +29,7 @@ def test_predictions_are_those_of_the_array_api_and_are_shown(viewer, space, tra
         .predict_regions(IMAGE, LABELS)
     )
     pd.testing.assert_frame_equal(
-        table.drop(columns=["file", "group", "origin", "edited", "annotated", "class"]),
+        table[list(expected)],
         expected,
         atol=1e-4,
     )

@@ -73,7 +73,9 @@ def test_cells_and_tissue_keep_their_own_classes_and_models(viewer, space, train
     strokes.data[10:100, 20], strokes.data[10:100, 170] = 1, 2
     space.train()
     assert set(space.table()["class"]) == {"left", "right"}
-    pd.testing.assert_frame_equal(space.predict("image", "cells"), before)
+    after, places = space.predict("image", "cells"), ["compartment", "compartments_mm2"]
+    pd.testing.assert_frame_equal(after.drop(columns=places), before.drop(columns=places))
+    assert set(after["compartment"]) == {"left", "right"}
     assert viewer.layers["cells predicted"].visible
 
 

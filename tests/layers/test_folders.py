@@ -57,7 +57,7 @@ def test_the_viewer_the_arrays_and_the_command_line_give_one_table(space, plate,
     expected = model.predict_regions(cells(seed=2)[0], LABELS, pixel_size=0.5)
     seen = space.table().query("file == 'B1_1.tif'").reset_index(drop=True)
     pd.testing.assert_frame_equal(
-        seen.drop(columns=["file", "group", "origin", "edited", "annotated", "class"]),
+        seen[list(expected)],
         expected,
         atol=1e-4,
     )

@@ -14,7 +14,7 @@ from mldcbp.core.image import Image
 from mldcbp.core.outlines import split_parents
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
-from mldcbp.core.schema import NO_REGIONS, PLACE_COLUMNS, Columns, note_row
+from mldcbp.core.schema import NO_REGIONS, Columns, note_row
 from mldcbp.datasets.source import ImageSource, RegionSource
 from mldcbp.io.images.reading import is_image_file, read_class_names
 from mldcbp.io.regions.reading import ROI_SUFFIXES, read_rois
@@ -38,7 +38,8 @@ class Compartments:
 
     @property
     def columns(self) -> list[str]:
-        return PLACE_COLUMNS + compartments.DISTANCE_COLUMNS * bool(self.border_of)
+        """Those that it adds to the usual ones."""
+        return compartments.DISTANCE_COLUMNS * bool(self.border_of)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -382,7 +382,7 @@ class TextureClassifier:
         annotated = AnnotatedImage.of(picture, labels, tracks=tracks)
         table = self.predict_table(annotated, progress=progress, measures=measures)
         about_files = ["file", "group", "condition", "origin", "edited", "annotated", "class"]
-        return table.drop(columns=table.filter(about_files))
+        return table.drop(columns=table.filter([*about_files, "compartment", "compartments_mm2"]))
 
     def predict_table(
         self, annotated: AnnotatedImage, *, progress: Progress | None = None, measures: bool = False

@@ -33,20 +33,21 @@ def write_h5ad(
     table = table.dropna(subset="label")
     means = [name for name in table if name.startswith("intensity_mean")]
     names = [":".join(key) for key in zip(*(text_column(table, n) for n in KEY), strict=True)]
-    # Most releases of anndata cannot write the strings of pandas 3.
-    with pd.option_context("future.infer_string", False):
-        # HDF5 takes a slash in a name for a folder.
-        columns = {
-            name.replace("/", "_"): _plain(table, name) for name in table if name not in means
-        }
-        cells = anndata.AnnData(
-            table[means].to_numpy(np.float32),
-            obs=pd.DataFrame(columns, pd.Index(names, dtype=object)),
-            var=pd.DataFrame(index=pd.Index(channels, dtype=object)),
-            obsm={"spatial": table[["centroid_column", "centroid_row"]].to_numpy(float)},
-        )
-        with replacing(path, overwrite=overwrite) as draft:
-            cells.write_h5ad(draft)
+    # HDF5 takes a slash in a name for a folder.
+    columns = {name.replace("/", "_"): _plain(table, name) for name in table if name not in means}
+    cells = anndata.AnnData(
+        table[means].to_numpy(np.float32),
+        obs=pd.DataFrame(columns, _plain_index(names)),
+        var=pd.DataFrame(index=_plain_index(channels)),
+        obsm={"spatial": table[["centroid_column", "centroid_row"]].to_numpy(float)},
+    )
+    with replacing(path, overwrite=overwrite) as draft:
+        cells.write_h5ad(draft)
+
+
+def _plain_index(texts: Sequence[str]) -> pd.Index:
+    """Most releases of anndata cannot write the strings of pandas 3."""
+    return pd.Index(texts, dtype=object)
 
 
 def _plain(table: pd.DataFrame, name: str) -> Any:
@@ -56,7 +57,7 @@ def _plain(table: pd.DataFrame, name: str) -> Any:
         text = text_column(table, name)
         return pd.Categorical(
             np.where(text == "", np.array(None), text),
-            pd.Index(sorted(set(text) - {""}), dtype=object),
+            _plain_index(sorted(set(text) - {""})),
         )
     return column.to_numpy(
         float if column.isna().any() else getattr(column.dtype, "numpy_dtype", None)

@@ -23,7 +23,7 @@ _FACTOR, _FACTOR_PER_ABSENCE = 1.3, 8
 _LEAST_DISTANCE = 0.01
 # In spreads. The logarithm of a smaller deviation says little.
 _LEAST_DEVIATION = 0.05
-_PATCHES_ACROSS, _POINT_STEP = 4, 24
+_PATCHES_ACROSS, _POINT_STEP = 3, 20
 
 
 @dataclass(frozen=True, eq=False)

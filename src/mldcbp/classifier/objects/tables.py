@@ -15,7 +15,7 @@ from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame, plane_name
-from mldcbp.core.schema import OBJECT_COLUMNS, Columns
+from mldcbp.core.schema import OBJECT_COLUMNS, PLACE_COLUMNS, Columns
 from mldcbp.core.sections import SIDES
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.family import has_features
@@ -47,7 +47,7 @@ def prediction_columns(
     place = OBJECT_COLUMNS if by_region else ["plane"] * by_plane
     shares = [f"probability_{name}" for name in classes]
     answers = ["annotated", "predicted", "confidence", "unfamiliar", *shares, "class"]
-    source = ["frame", "track", "origin", "edited"] * by_region
+    source = ["frame", "track", "origin", "edited", *PLACE_COLUMNS] * by_region
     return ["file", "group", *place, *answers, "condition", *source, *measures, "note"]
 
 

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape
 
 import numpy as np
 import tifffile
@@ -78,7 +77,7 @@ def _as_ome(header: LabelHeader, order: list[int]) -> dict[str, Any]:
     size, spacing, _, time_step = header.calibration
     steps = dict(zip(("PhysicalSizeY", "PhysicalSizeX"), size or (), strict=False))
     steps |= {"PhysicalSizeZ": spacing or 0, "TimeIncrement": time_step or 0}
-    note = escape(f"{NOTE_KEY}={json.dumps(header.note(order))}")
+    note = f"{NOTE_KEY}={json.dumps(header.note(order))}"
     given = {name: step for name, step in steps.items() if step}
     return {"ome": True, "metadata": {"axes": header.axes, "Description": note, **given}}
 

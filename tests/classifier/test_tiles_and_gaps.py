@@ -1,0 +1,57 @@
+"""A tile is mapped as it is in its slide, and what was never scanned is not mapped."""
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+import tifffile
+from textures import texture
+
+import mldcbp
+
+
+@pytest.fixture(scope="module")
+def slide():
+    shape, random = (192, 256), np.random.default_rng(0)
+    tissues = (
+        np.multiply(colour, 0.6 + 0.4 * texture(name, shape)[..., None] / 255)
+        for name, colour in (("fine", (150, 80, 170)), ("coarse", (240, 150, 190)))
+    )
+    return np.vstack([*tissues, random.normal(240, 1, (*shape, 3))]).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def model(slide, tmp_path_factory):
+    strokes = np.zeros(slide.shape[:2], np.uint8)
+    strokes[96::192, np.r_[20:110, 146:236]] = [[1], [2], [3]]
+    path = tmp_path_factory.mktemp("model") / "tissue.mldcbp"
+    mldcbp.TextureClassifier(channel_axis=-1).fit_scribbles(slide, strokes).save(path)
+    return mldcbp.load_model(path)
+
+
+@pytest.mark.parametrize("value", [1, 2, 3])
+def test_a_tile_of_one_class_keeps_it(model, slide, value):
+    assert (model.predict_map(slide[192 * value - 160 : 192 * value - 32, :128]) == value).all()
+
+
+@pytest.mark.parametrize("gain", [0.7, 16])
+def test_another_exposure_is_recognised(model, slide, gain):
+    found = model.predict_map(slide[:, ::-1] * float(gain))[:, ::-1]
+    assert (found == model.predict_map(slide)).mean() > 0.98
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("name", ["alpha.png", "alpha.tif", "gaps.tif"])
+def test_unscanned_parts_have_no_class(model, slide, tmp_path, name, lazy):
+    rgba = np.pad(
+        np.dstack([slide, np.full(slide.shape[:2], 255, "u1")]), [(0, 128), (0, 0), (0, 0)]
+    )
+    if name == "gaps.tif":
+        corners = ((row, column) for row in range(0, 704, 64) for column in range(0, 256, 64))
+        tiles = (slide[r : r + 64, c : c + 64] if r < 576 else None for r, c in corners)
+        options = {"tile": (64, 64), "photometric": "rgb", "compression": "zlib"}
+        tifffile.imwrite(tmp_path / name, tiles, shape=(704, 256, 3), dtype="u1", **options)
+    else:
+        iio.imwrite(tmp_path / name, rgba)
+    found = np.asarray(model.predict_map(mldcbp.read_image(tmp_path / name, lazy=lazy).image))
+    assert not found[576:].any()
+    assert (found[:576] == model.predict_map(slide)).mean() > 0.99

@@ -1,0 +1,94 @@
+"""Conditions and compartments, from the Results dock."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import studies
+import tifffile
+
+import mldcbp
+from mldcbp.widgets.common import controls
+
+WELLS = "A01", "A02", "B01", "B02"
+
+
+@pytest.fixture
+def taught(user, dialogs):
+    (folder := dialogs / "images").mkdir()
+    for number, well in enumerate(WELLS):
+        image, labels = studies.slide(number)
+        is_dropped = (labels % 2 == 0) & (labels > 170 - 40 * number)
+        tifffile.imwrite(folder / f"{well}.tif", image)
+        tifffile.imwrite(folder / f"{well}_mask.tif", labels * ~is_dropped)
+    user.space.open_folder(folder)
+    user.space.annotate("A01", "A01 objects", studies.CLASSES)
+    user.space.train()
+    return user.space
+
+
+def settle(user, results):
+    user.qtbot.wait(400)  # the dock waits for edits to end
+    user.wait(results)
+
+
+def test_conditions_are_typed_or_opened_and_reach_the_files(user, taught, dialogs):
+    results = user.open("Results")
+    results.tabs.setCurrentWidget(page := results.conditions)
+    settle(user, results)
+    assert "plate map" in page.remark.text() and not page.save_button.isEnabled()
+    for number, name in enumerate(["DMSO", "dmso ", "<b>drug"]):
+        page.groups.item(number, 1).setText(name)
+    settle(user, results)
+    assert "<b>drug has only one replicate" in page.remark.text()
+
+    (dialogs / "map.txt").write_text("\t1\t2\nA\tcontrol\tcontrol\nB\t<b>drug\t<b>drug\n")
+    user.press(results, page.map_button)
+    settle(user, results)
+    assert page.comparison["replicates"].tolist() == [2, 2] and page.reference.value == "control"
+    pd.testing.assert_frame_equal(page.comparison, taught.compare_conditions())
+    user.press(results, page.figure_button), user.press(results, results.report_button)
+    assert "&lt;b&gt;drug" in (dialogs / "saved.svg").read_text("utf-8")
+    report = (dialogs / "saved.html").read_text("utf-8")
+    assert "Welch" in report and "<b>drug" not in report
+
+    taught.save_examples(dialogs / "project.mldcbp-examples")
+    taught.open_examples(dialogs / "project.mldcbp-examples", replace=True)
+    assert taught.project.reference == "control"
+    assert [entry.source.condition for entry in taught.project.entries][1:3] == [
+        "control",
+        "<b>drug",
+    ]
+
+
+def test_tissue_and_cells_give_the_command_lines_densities(user, taught, dialogs, monkeypatch):
+    classifier = user.open("Classifier")
+    monkeypatch.setattr(controls, "ask_for_text", lambda *_: "0,5 µm")
+    user.pick(classifier, classifier.picker.axes, "Pixel size")
+    taught.choose("A01", user.viewer.add_labels(studies.strokes()), strokes=True)
+    taught.train()
+    taught.choose("A01", "A01 objects")
+    taught.train()
+    taught.measure_distance("class 1")
+    results = user.open("Results")
+    settle(user, results)
+    assert (
+        "Per mm²" in results.shares.view.frame and results.shares.plots.value[0] == "compartments"
+    )
+    options = {"within": taught.project.tissue.model, "distance_to": "class 1", "pixel_size": 0.5}
+    expected = mldcbp.predict_files(taught.model, dialogs / "images", **options)
+    pd.testing.assert_frame_equal(
+        *(t.drop(columns="annotated") for t in (taught.table(), expected))
+    )
+
+
+def test_drawn_regions_are_compartments_and_are_saved(user, taught, dialogs):
+    corners = np.array([[0, 0], [0, 383], [383, 383], [383, 0]])
+    user.viewer.add_shapes([corners], name="drawn", features={"name": ["left"]})
+    taught.set_compartments("A01", "drawn")
+    taught.save_examples(path := Path(dialogs, "project.mldcbp-examples"))
+    taught.open_examples(path, replace=True)
+    taught.train()
+    rows = taught.table().query("file == 'A01.tif'")
+    assert (rows["compartment"] == np.where(rows["centroid_column"] < 384, "left", "")).all()
