@@ -26,7 +26,7 @@ plugins:
             members_order: source
 nav:
   - index.md
-  - Jobs: [regions.md, channels.md, finding-objects.md, spot-check.md, maps.md, folders.md, describe.md]
+  - Jobs: [regions.md, channels.md, finding-objects.md, spot-check.md, conditions.md, maps.md, compartments.md, folders.md, describe.md]
   - Reference:
       - widgets.md
       - command-line.md

@@ -36,14 +36,8 @@ def plot_conditions(
     figure, panels = _panels(figure, titles, 0.9 + 0.35 * len(order), ink)
     for title, axes in panels:
         own = values[values["panel"] == title]
-        _dots(
-            axes,
-            own["condition"],
-            own["value"],
-            order,
-            colours.get(own["class"].iloc[0], GREY),
-            ink,
-        )
+        _dots(axes, own["condition"], own["value"], order, colours.get(own["class"].iloc[0], GREY))
+        _bars(axes, own.groupby("condition")["value"].mean(), order, ink)
         for row in comparison[comparison["panel"] == title].itertuples():
             ends = row.reference_mean + np.array([row.low, row.high])
             axes.plot(ends, [order.index(row.condition) + 0.33] * 2, "|-", color=ink, linewidth=1)
@@ -67,7 +61,10 @@ def plot_compartments(
     figure, panels = _panels(figure, list(rows["class"].unique()), 0.9 + 0.35 * len(order), ink)
     for name, axes in panels:
         own = rows[rows["class"] == name]
-        _dots(axes, own["compartment"], own[of], order, colours.get(name, GREY), ink)
+        # Pooled, or a sliver of tissue with one cell in it would rule the mean.
+        pooled = summary[(summary["level"] == "all") & (summary["class"] == name)]
+        _dots(axes, own["compartment"], own[of], order, colours.get(name, GREY))
+        _bars(axes, pooled.groupby("compartment")[of].mean(), order, ink)
         what = "Share" if of == "share" else "Cells per mm²"
         axes.set_xlabel(f"{what}, with a dot for each {level}", color=ink)
         if of == "share":
@@ -139,15 +136,17 @@ def _panels(
     return figure, zip(titles, panels, strict=True)
 
 
-def _dots(
-    axes: Any, names: pd.Series, values: pd.Series, order: list[str], colour: Any, ink: str
-) -> None:
-    """A row of dots for each name, with a bar at their mean."""
+def _dots(axes: Any, names: pd.Series, values: pd.Series, order: list[str], colour: Any) -> None:
+    """A row of dots for each name."""
     for place, name in enumerate(order):
         if (own := values[names == name]).size:
             jitter = np.linspace(-0.15, 0.15, len(own)) * (len(own) > 1)
             axes.scatter(own, place + jitter, 26, colour, rasterized=len(own) > 500, zorder=3)
-            axes.vlines(own.mean(), place - 0.25, place + 0.25, ink, linewidth=2)
     axes.set_yticks(range(len(order)), list(map(shortened, order)), parse_math=False)
     axes.set_ylim(len(order) - 0.4, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+
+
+def _bars(axes: Any, values: pd.Series, order: list[str], ink: str) -> None:
+    places = np.arange(len(order))
+    axes.vlines(values.reindex(order), places - 0.25, places + 0.25, ink, linewidth=2)

@@ -39,6 +39,7 @@ class SharesPage(QWidget):
             "Save plot…", "Save it for every class, as SVG.", self._save_plot
         )
         self.view = FrameView("In all, and for each condition, group and image.")
+        self.view.horizontalHeader().setMaximumSectionSize(120)  # or the last column is cut off
         self.remark = note(f"{NO_DENSITY} Type it under Read as, in the Classifier.")
         top = row(self.plots, self.compartments)
         top.setStretch(0, 1)
