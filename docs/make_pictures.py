@@ -86,9 +86,10 @@ def histograms() -> None:
     scene = Scene("cells", "Histograms")
     mldcbp.workspace(scene.viewer).choose("sample", "cells")
     scene.widget.tabs.setCurrentIndex(1)
-    scene.press(scene.widget.means_button)
+    scene.widget.views.scale.setCurrentIndex(1)
+    scene.press(scene.widget.classes.means_button)
     scene.viewer.layers["cells examples"].visible = False
-    scene.press(scene.widget.patterns.buttons[0])
+    scene.press(scene.widget.classes.evidence_button)
     scene.save("histograms")
     scene.viewer.close()
 

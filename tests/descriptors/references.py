@@ -10,7 +10,7 @@ import statistics
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from itertools import combinations, pairwise, product
+from itertools import combinations, combinations_with_replacement, pairwise, product
 
 import numpy as np
 
@@ -212,6 +212,33 @@ def lccmsp(pixel):
     return [number(a >= c <= b for a, b in pairs), number(a <= c >= b for a, b in pairs)]
 
 
+def plane_mean(pixel):
+    return mean_and_median([v for row in pixel.image for v in row])[0]
+
+
+def ralbgc(pixel):
+    g, c = pixel.ring, pixel.value
+    triples = [(g[p - 1], g[p], g[(p + 1) % 8]) for p in range(8)]
+    triples.append((mean_and_median([*g, c])[0], c, plane_mean(pixel)))
+    return [number(a > x < b for a, x, b in triples), number(a <= x >= b for a, x, b in triples)]
+
+
+def arcs_lbp(pixel):
+    g, c = pixel.ring, pixel.value
+    mean, median = mean_and_median([*g, c])
+    pairs = [(g[p], g[p + 4]) for p in range(4)] + [
+        (v, v) for v in (mean, plane_mean(pixel), median)
+    ]
+    return [number(a >= c <= b for a, b in pairs), number(a <= c >= b for a, b in pairs)]
+
+
+def dc(pixel):
+    g, c = pixel.ring, pixel.value
+    ranks = sorted(int(g[p] < c) + int(g[p + 4] < c) for p in range(4))
+    every = sorted(combinations_with_replacement(range(3), 4))
+    return [every.index(tuple(ranks)) + 15 * (c >= plane_mean(pixel))]
+
+
 def local_level(pixel, alpha):
     return Fraction(sum(pixel.ring) + alpha * pixel.value, 8 + alpha)
 
@@ -255,5 +282,8 @@ REFERENCES = {
     "LPQ": lpq,
     "WLD": wld,
     "LCCMSP": lccmsp,
+    "RALBGC": ralbgc,
+    "ARCS-LBP": arcs_lbp,
+    "DC": dc,
     "CRLBP-S-MxC": crlbp,
 }

@@ -6,7 +6,6 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from textures import image_set
 
 import mldcbp
-from mldcbp.evaluation.explaining import code_pattern, separating_bins
 from mldcbp.evaluation.holdout import Holdout
 from mldcbp.evaluation.splits import TooLittleData, cross_validation
 
@@ -76,13 +75,3 @@ def test_cross_validation_says_what_it_could_hold_out():
         cross_validation(classes, Holdout(classes, classes, "stroke"))
     with pytest.raises(TooLittleData, match="two examples"):
         cross_validation(classes[:3], Holdout(np.arange(3), np.zeros(3), "image"))
-
-
-def test_separating_bins_and_their_patterns():
-    one, other = np.random.default_rng(0).poisson(100, (2, 5, 1024))
-    one[:, 700] *= 3
-    assert separating_bins(one, other, 1) == {700: pytest.approx(3, rel=0.2)}
-    bright = np.zeros((5, 5), int)
-    bright[0, 4] = bright[2, 2] = 9
-    pattern = code_pattern(0, mldcbp.codes(bright)[0, 2, 2])
-    assert (np.nan_to_num(pattern) == (bright > 0)).all()

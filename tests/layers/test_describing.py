@@ -31,7 +31,7 @@ def test_code_maps_lie_on_the_image_and_are_updated_in_place(viewer, space):
         assert layer.data_to_world((7, 31)) == pytest.approx(image.data_to_world((7, 31)))
         assert layer.units == image.units
     image.data, image.translate = IMAGE.T[:60, :60], (0, 0)
-    assert len(space.code_maps(image)) + 2 == len(viewer.layers)
+    assert len(space.code_maps(image)) + 3 == len(viewer.layers)
     assert space.code_maps(image)[0].data_to_world((7, 31)) == pytest.approx(
         image.data_to_world((7, 31))
     )
@@ -39,7 +39,7 @@ def test_code_maps_lie_on_the_image_and_are_updated_in_place(viewer, space):
 
 
 def test_every_code_has_a_colour_and_a_name_and_survives_tiff(viewer, space, tmp_path):
-    layer = space.code_maps(viewer.add_image(IMAGE))[0]
+    layer = space.code_maps(viewer.add_image(IMAGE), full=True)[0]
     colours = layer.colormap.map(np.arange(513, dtype=np.uint16))
     assert len(np.unique(colours[:512], axis=0)) == 512
     assert colours[:, 3].tolist() == [1] * 512 + [0]

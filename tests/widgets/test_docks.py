@@ -43,7 +43,17 @@ def test_code_maps_show_512_colours_and_how_the_axes_are_read(user):
     assert "2 channels" in widget.picker.axes.text()
     user.press(widget, widget.run_button)
     layer = user.viewer.layers[-1]
-    assert (layer.data == mldcbp.codes(IMAGE)[1]).all()
+    assert (layer.data == mldcbp.codes(IMAGE)[1]).all() and not layer.visible
+    widget.shown_map.setCurrentIndex(2)
+    assert layer.visible
+
+    user.viewer.reset_view()
+    user.viewer.cursor.position = 0, 40, 50
+    code = mldcbp.codes(IMAGE)[1, 40, 50]
+    user.qtbot.waitUntil(lambda: f"<b>{code:09b}</b>" in widget.pixel.text())
+    widget.signals.clicked.emit((0, 40, 50))
+    user.wait(widget)
+    assert (user.viewer.layers.pop().data == (mldcbp.codes(IMAGE)[1] == code)).all()
 
     for other in user.viewer.layers[:-1]:
         other.visible = False
@@ -58,36 +68,53 @@ def test_histograms_follow_the_selection_overlay_and_light_up(user, dialogs):
     labels = user.viewer.add_labels(LABELS.copy(), name="cells")
     widget = user.open("Histograms")
     user.viewer.reset_view()
-    user.press(widget, widget.run_button)
+    widget.views.kind.setCurrentIndex(2)
+    user.press(widget, widget.regions.run_button)
     counts = mldcbp.region_histograms(IMAGE, LABELS)
     shares = counts.div(counts.sum(axis=1), axis=0)
     labels.selected_label = 5
-    np.testing.assert_allclose(widget.plot.curves, shares.loc[[5]])
-    widget.overlay.click()
+    np.testing.assert_allclose(widget.views.plot.curves, shares.loc[[5]])
+    widget.regions.overlay.click()
     user.drag((48, 48))
-    np.testing.assert_allclose(widget.plot.curves, shares.loc[[5, 8]])
+    np.testing.assert_allclose(widget.views.plot.curves, shares.loc[[5, 8]])
 
-    widget.plot.setXRange(250, 260)
+    widget.views.plot.setXRange(250, 260)
     user.qtbot.wait(100)
-    view = widget.plot.getViewBox()
-    spot = widget.plot.mapFromScene(view.mapViewToScene(QPointF(255, np.mean(view.viewRange()[1]))))
-    QTest.mouseClick(widget.plot.viewport(), Qt.MouseButton.LeftButton, pos=spot)
+    view = widget.views.plot.getViewBox()
+    spot = widget.views.plot.mapFromScene(
+        view.mapViewToScene(QPointF(255, np.mean(view.viewRange()[1])))
+    )
+    QTest.mouseClick(widget.views.plot.viewport(), Qt.MouseButton.LeftButton, pos=spot)
     user.wait(widget)
     assert (
         user.viewer.layers["image code 255 of encoder 1"].data == (mldcbp.codes(IMAGE)[0] == 255)
     ).all()
 
-    user.press(widget, widget.export_button)
+    user.press(widget, widget.regions.export_button)
     assert (
         read_table(dialogs / "saved.csv").filter(like="bin_").to_numpy() == counts.to_numpy()
     ).all()
 
     user.space.annotate("image", "cells", CLASSES)
     widget.tabs.setCurrentIndex(1)
-    user.press(widget, widget.means_button)
-    assert widget.plot.curves.shape == (3, 1024)
-    user.press(widget, widget.patterns.buttons[0])
-    assert f"code {widget.patterns.buttons[0].text().split()[0]} " in widget.jobs.message.text()
+    user.press(widget, widget.classes.means_button)
+    assert widget.views.plot.curves.shape == (2, 1024)
+    user.press(widget, widget.views.save_button)
+    assert ">fine</text>" in (dialogs / "saved.svg").read_text("utf-8")
+
+    widget.views.kind.setCurrentIndex(1)
+    user.wait(widget)
+    chart = widget.views.chart
+    first, second = chart.shares[:, chart.order[:2]].T
+    assert first[0] > first[1] and second[1] > second[0] and chart.order[0] in chart.pictures
+    user.press(widget, widget.views.save_button)
+    assert "<image" in (dialogs / "saved.svg").read_text("utf-8")
+    user.press(widget, widget.classes.evidence_button)
+    assert widget.classes.legend.ends[1].text() == "Like fine"
+    widget.tabs.setCurrentWidget(widget.nearest)
+    user.drag((48, 48))
+    user.wait(widget)
+    assert [label.text() for label in widget.nearest.captions[:2]] == ["This cell", CLASSES[8]]
 
 
 def test_clicks_go_to_the_dock_that_was_used_last(user):
@@ -110,16 +137,25 @@ def test_a_saved_name_with_a_dot_still_gets_its_suffix(qtbot, monkeypatch, tmp_p
     assert ask_to_save(None, "Save", "classes", ".csv").name == "at 0.5um.csv"
 
 
-def test_histograms_follow_shapes_as_they_are_drawn(user):
+def test_histograms_follow_shapes_as_they_are_drawn_and_dragged(user):
     user.viewer.add_image(IMAGE)
     shapes = user.viewer.add_shapes([[(4, 4), (28, 28)]])
     widget = user.open("Histograms")
-    user.press(widget, widget.run_button)
+    widget.views.kind.setCurrentIndex(2)
+    user.press(widget, widget.regions.run_button)
     shapes.add([[(4, 36), (28, 60)]])
-    user.qtbot.waitUntil(lambda: len(widget.regions.frame) == 2)
+    user.qtbot.waitUntil(lambda: len(widget.regions.view.frame) == 2)
     shapes.selected_data = {1}
     expected = mldcbp.histogram(IMAGE[2:31, 34:63])
-    np.testing.assert_allclose(widget.plot.curves, [expected / expected.sum()])
+    np.testing.assert_allclose(widget.views.plot.curves, [expected / expected.sum()])
+    assert user.viewer.layers["region numbers"].text.values.tolist() == ["1", "2"]
+
+    user.viewer.layers.selection.active, shapes.mode = shapes, "select"
+    user.viewer.reset_view()
+    seen = []
+    widget.regions.changed.connect(lambda: seen.append(widget.views.plot.curves.tobytes()))
+    user.drag((16, 48), *((16 + step, 48) for step in range(2, 40, 2)))
+    assert len(set(seen)) > 2
 
 
 def test_the_menu_finds_a_dock_that_the_plugin_opened(user):

@@ -59,6 +59,16 @@ def bit_pixel(encoder: int, bit: int) -> tuple[int, int]:
     return (2 * row, 2 * column) if bit < 4 else (row, column)
 
 
+def bit_surroundings(encoder: int, bit: int) -> list[Any]:
+    """The offsets of the pixels with whose mean a bit compares its own."""
+    a = np.array(DIRECTIONS)
+    if bit == 8:
+        return list(a[encoder::2])
+    k = _bit_direction(encoder, bit)
+    flanks = [a[k] + a[k - 1], a[k] + a[(k + 1) % 8]]
+    return [*a[np.arange(k - 2, k + 3) % 8], *flanks, 2 * a[k], (0, 0)]
+
+
 def _bit_direction(encoder: int, bit: int) -> int:
     return 2 * bit + 1 - encoder if bit < 4 else 2 * (bit - 4) + encoder
 
@@ -92,15 +102,9 @@ def _fill_in_halves(pixels: np.ndarray, codes: np.ndarray) -> None:
     """Exact codes for integers whose sums overflow 64 bits, from their high and low halves."""
     halves = np.stack([pixels >> 32, pixels & 0xFFFFFFFF]).astype(np.int64)
     windows = np.lib.stride_tricks.sliding_window_view(halves, (5, 5), axis=(1, 2))
-    a = np.array(DIRECTIONS)
     codes[:, 2:-2, 2:-2] = 0
     for encoder, bit in np.ndindex(2, 9):
-        if bit == 8:
-            compared = list(a[encoder::2])
-        else:
-            k = _bit_direction(encoder, bit)
-            flanks = [a[k] + a[k - 1], a[k] + a[(k + 1) % 8]]
-            compared = [*a[np.arange(k - 2, k + 3) % 8], *flanks, 2 * a[k], (0, 0)]
+        compared = bit_surroundings(encoder, bit)
         row, column = bit_pixel(encoder, bit)
         own = windows[..., 2 + row, 2 + column]
         high, low = np.sum([own - windows[..., 2 + r, 2 + c] for r, c in compared], axis=0)

@@ -49,6 +49,18 @@ class Levelled(Sliding):
         return _to_steps(pixels, survey.grey_level)
 
 
+class AgainstPlaneMean(Levelled):
+    """A descriptor that compares pixels with the mean of their plane."""
+
+    def statistics(self, plane: Any, grey_level: float) -> tuple[float, ...]:
+        total = count = 0
+        for steps in tiles_in_steps(plane, grey_level):
+            known = steps[~np.isnan(steps)].astype(np.int64)
+            total += int(known.sum())
+            count += len(known)
+        return (total / max(count, 1),)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ContrastSensitive(Levelled):
     """A descriptor with a constant in 8-bit grey levels, whose size the user may state."""

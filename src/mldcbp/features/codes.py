@@ -10,6 +10,7 @@ from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, run_jobs, thread_count
 from mldcbp.core.tiles import TILE_SIDE, Tile, cut
 from mldcbp.descriptors import Descriptor, get_descriptor
+from mldcbp.features.scaled_codes import at_scale
 
 
 def codes(
@@ -17,6 +18,7 @@ def codes(
     *,
     channel_axis: int | None = None,
     descriptor: str | Descriptor = "MLD-CBP",
+    scale: int = 1,
     progress: Progress | None = None,
 ) -> Any:
     """The code of every pixel, plane by plane (doi:10.1016/j.engappai.2020.103743).
@@ -29,6 +31,8 @@ def codes(
         The axis of the channels, which are merged into grey.
     descriptor : str or Descriptor
         Whose codes to give.
+    scale : 1, 2, 4, 8, 16 or 32
+        The step in pixels between the samples of MLD-CBP's pattern. The paper's is 1.
     progress : callable, optional
         Called with (done, total). It may raise to stop the work.
 
@@ -47,7 +51,8 @@ def codes(
     >>> maps[0, 2].tolist()  # in a flat area, all nine bits are set
     [512, 512, 511, 512, 512]
     """
-    picture, coder = as_image(image, channel_axis=channel_axis), get_descriptor(descriptor)
+    picture = as_image(image, channel_axis=channel_axis)
+    coder = at_scale(get_descriptor(descriptor), scale)
     check_size(picture, coder.reach)
     if is_lazy(picture.data):
         return _lazy_codes(picture, coder)
@@ -116,7 +121,9 @@ def histogram(
         for tile in tiles
     )
     total = len(tiles) * len(by_plane)
-    counts = np.asarray(sum(run_jobs(_count, jobs, total, progress, remote=is_lazy(picture.data))))
+    counts = np.asarray(
+        sum(run_jobs(count_window, jobs, total, progress, remote=is_lazy(picture.data)))
+    )
     if not counts.any():
         cause = "Every window of the image holds a missing pixel"
         if mask is not None:
@@ -150,7 +157,7 @@ def _encode(descriptor: Descriptor, window: np.ndarray, statistics: Any, core: B
     return descriptor.encode(to_grey(window), statistics)[:, *core]
 
 
-def _count(
+def count_window(
     descriptor: Descriptor, window: np.ndarray, statistics: Any, core: Box, mask: np.ndarray | None
 ) -> np.ndarray:
     if mask is None:

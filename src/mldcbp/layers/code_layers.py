@@ -1,65 +1,175 @@
-"""Code maps, and the pixels of one code, as Labels layers."""
+"""Code maps, the pixels of some codes, and the evidence for a class, as layers."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from napari.layers import Labels
+from napari.layers import Image as ImageLayer
+from napari.layers import Labels, Points, Shapes
+from napari.utils.colormaps import Colormap, DirectLabelColormap
 
 from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.core.colours import to_rgb
 from mldcbp.core.image import Image, PlaneIndex
+from mldcbp.core.parallel import Progress
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.codes import codes
-from mldcbp.layers.display import Display
+from mldcbp.features.patterns import balance
+from mldcbp.features.scaled_codes import at_scale, is_cross_binary
+from mldcbp.layers.display import Display, clear_white_fill
 from mldcbp.layers.layer_image import LayerImage
-from mldcbp.layers.result_layers import direct_colours
+from mldcbp.layers.result_layers import RESULT, direct_colours
 from mldcbp.layers.warm_up import warm_up_labels
 from mldcbp.project.jobs import Steps, Task
 
 HIGHLIGHT = "#ff2bd6"
+#: The colours of codes whose middle is darker than their rim, neither, and brighter.
+LEGEND = "#1e78f0", "#8c8c8c", "#f09610"
+_QUIET = "codes above noise"
 
 
-def code_maps(display: Display, source: LayerImage, descriptor: Descriptor) -> Steps[list[Labels]]:
-    image = source.image()
-    maps = yield Task(
-        "Encoding",
-        lambda progress: codes(_working(image), descriptor=descriptor, progress=progress),
-    )
+def code_maps(
+    display: Display, source: LayerImage, descriptor: Descriptor, scale: int, *, full: bool
+) -> Steps[list[Labels]]:
+    """The exact maps, and for MLD-CBP one more that leaves the image and its background visible."""
+    image, exact = source.image(), at_scale(descriptor, scale)
+    quiet = at_scale(descriptor, scale, above_noise=True)
+    has_quiet = quiet != exact and min(image.shape[-2:]) > 2 * quiet.reach * image.downsample
+
+    def encode(progress: Progress | None) -> list[Any]:
+        coders = [exact, *[quiet] * has_quiet]
+        return [codes(working_image(image), descriptor=c, progress=progress) for c in coders]
+
+    maps, *above_noise = yield Task("Encoding", encode)
     yield from warm_up_labels(display, np.uint16)
     if not display.shows(source):
         return []
-    return [
-        display.layers.show(
+
+    def show(what: str, data: Any, name: str, bins: int, *, is_faint: bool = False) -> Any:
+        colours = _code_colours(descriptor, bins, is_faint=is_faint)
+        layer = display.layers.show(
             source,
-            f"{descriptor.name} {number}",
-            maps[number],
+            what,
+            data,
             blank=descriptor.no_code,
-            name=f"{source.layer.name} {descriptor.name}"
-            + f" encoder {number + 1}" * (len(descriptor.bins) > 1),
-            colormap=direct_colours(dict(enumerate(_code_colours(bins)))),
+            colormap=direct_colours(dict(enumerate(colours))),
             features=_code_features(bins, descriptor.no_code),
-            opacity=1.0,
+            opacity=0.7 if is_faint else 1.0,
         )
-        for number, bins in enumerate(descriptor.bins)
-    ]
+        layer.name = f"{source.layer.name} {name}" + f", scale {scale}" * (scale > 1)
+        keep_under_regions(display, layer)
+        return layer
+
+    if not has_quiet:
+        display.layers.remove((source.layer, _QUIET))
+    for found in above_noise:
+        show(_QUIET, found[0], _QUIET, descriptor.bins[0], is_faint=True).visible = not full
+    layers = []
+    for number, bins in enumerate(descriptor.bins):
+        name = descriptor.name + f" encoder {number + 1}" * (len(descriptor.bins) > 1)
+        layers.append(show(f"{descriptor.name} {number}", maps[number], name, bins))
+        layers[-1].visible = not number and (full or not has_quiet)
+    return layers
+
+
+def show_encoder(
+    display: Display, source: LayerImage, layers: Sequence[Labels], number: int | None
+) -> None:
+    """Show one full map alone, or with None the codes above the noise."""
+    quiet = display.layers.get((source.layer, _QUIET))
+    for place, layer in enumerate(layers):
+        layer.visible = place == (number or 0) and (number is not None or quiet is None)
+    if quiet is not None:
+        quiet.visible = number is None
 
 
 def highlight(
-    display: Display, source: LayerImage, index: PlaneIndex, descriptor: Descriptor, column: int
+    display: Display,
+    source: LayerImage,
+    index: PlaneIndex,
+    descriptor: Descriptor,
+    columns: Sequence[int],
 ) -> Steps[Any]:
-    """Light up the pixels of a plane that count in one bin of the histogram."""
-    (number, code), plane = split_bin(descriptor, column), source.image().plane(index)
-    lit = yield Task(
-        "Finding the code",
-        lambda _: (codes(_working(plane), descriptor=descriptor)[number] == code).astype(np.uint8),
-    )
+    """Light up the pixels of a plane that count in some bins of the histogram, and dim the rest."""
+    wanted, plane = [split_bin(descriptor, n) for n in columns], source.image().plane(index)
+
+    def find(_: object) -> Any:
+        maps = codes(working_image(plane), descriptor=descriptor)
+        hits = (
+            np.isin(own, [c for n, c in wanted if n == number]) for number, own in enumerate(maps)
+        )
+        return reduce(np.logical_or, hits).astype(np.uint8)
+
+    lit = yield Task("Finding the code", find)
     yield from warm_up_labels(display)
     if not display.shows(source):
         return None
-    style = {"colormap": direct_colours({1: HIGHLIGHT}), "opacity": 1.0}
+    colours: Any = {0: (0, 0, 0, 0.45), 1: HIGHLIGHT, None: "transparent"}
+    style = {"colormap": DirectLabelColormap(color_dict=colours, background_value=2), "opacity": 1}
     layer = display.layers.show_planes(source, "highlight", {index: lit}, lit, **style)
-    layer.name = f"{source.layer.name} {name_bin(descriptor, column)}"
+    what = name_bin(descriptor, columns[0]) if len(columns) == 1 else "pattern"
+    layer.name = f"{source.layer.name} {what}"
+    layer.visible = True
+    keep_under_regions(display, layer)
     return layer
+
+
+def show_evidence(
+    display: Display, source: LayerImage, values: Any, names: Sequence[str], colours: Sequence[str]
+) -> Any:
+    """In the first class's colour where it is positive, and clear where it is 0."""
+    first, second = (np.divide(to_rgb(colour), 255) for colour in colours)
+    shades = [(*second, 1), (*second, 0), (*first, 0), (*first, 1)]
+    layer = display.layers.show(
+        source, "evidence", values, ImageLayer, opacity=0.6, contrast_limits=(-1, 1)
+    )
+    layer.colormap = Colormap(
+        np.array(shades), name=" ".join(colours), controls=[0, 0.5, 0.5001, 1]
+    )
+    layer.name = f"{source.layer.name}: {names[0]} against {names[1]}"
+    layer.visible = True
+    keep_under_regions(display, layer)
+    return layer
+
+
+def number_regions(
+    display: Display, source: LayerImage, places: np.ndarray, labels: list[int], colours: list[str]
+) -> None:
+    """Write each label at a (*plane, row, column), on a disc of its curve's colour."""
+    role = source.layer, "numbers"
+    layer = display.layers.get(role)
+    if layer is None and not labels:
+        return
+    if layer is None:
+        blank = Points(ndim=source.layer.ndim, name="region numbers", **source.placement())
+        layer = display.layers.add(role, blank)
+        layer.canvas_size_limits = 22, 22
+    points = np.zeros((len(labels), source.layer.ndim))
+    points[:, source.axes] = places.reshape(len(labels), len(source.axes))
+    is_same = layer.metadata.get("labels") == labels
+    layer.data, layer.metadata["labels"], layer.editable = points, labels, False
+    if labels and not is_same:
+        layer.face_color, layer.border_color, layer.selected_data = colours, "black", set()
+        layer.text = {"string": list(map(str, labels)), "color": "black", "size": 8}
+
+
+def keep_under_regions(display: Display, layer: Any) -> None:
+    """Move a result below the shapes and points that it would hide."""
+    layers = display.layers.layer_list
+    images = [
+        n
+        for n, other in enumerate(layers)
+        if isinstance(other, ImageLayer) and RESULT not in other.metadata
+    ]
+    drawn = [other for other in layers[images[-1] :] if isinstance(other, Shapes | Points)]
+    for other in drawn:
+        clear_white_fill(other)
+    if drawn and layers.index(layer) > layers.index(drawn[0]):
+        active = layers.selection.active
+        layers.move(layers.index(layer), layers.index(drawn[0]))
+        layers.selection.active = active
 
 
 def split_bin(descriptor: Descriptor, column: int) -> tuple[int, int]:
@@ -78,15 +188,22 @@ def name_bin(descriptor: Descriptor, column: int) -> str:
     return f"code {code}" + (f" of encoder {number + 1}" if len(descriptor.bins) > 1 else "")
 
 
-def _working(image: Image) -> Image:
+def working_image(image: Image) -> Image:
     return InputSpec((), image.channels).resampled(image)
 
 
-def _code_colours(bins: int) -> np.ndarray:
-    """A colour of its own for every code, from the corners of a cube that leaves out black."""
+def _code_colours(descriptor: Descriptor, bins: int, *, is_faint: bool) -> np.ndarray:
+    """A colour of its own for every code. For MLD-CBP it is next to that of the `LEGEND`."""
     side = int(np.ceil(np.cbrt(bins) - 1e-9))
     places = np.array(np.unravel_index(np.arange(bins), (side,) * 3)).T
-    return np.column_stack([(places + 1) / side, np.ones(bins)])
+    if not is_cross_binary(descriptor):  # from the corners of a cube that leaves out black
+        return np.column_stack([(places + 1) / side, np.ones(bins)])
+    leaning = balance(np.arange(bins)) / 5
+    stops = np.array(list(map(to_rgb, LEGEND))).T
+    shown = np.sign(leaning) if is_faint else leaning
+    colours = np.column_stack([np.interp(shown, (-1, 0, 1), own).round() for own in stops])
+    opacity = abs(leaning) ** 1.5 if is_faint else np.ones(bins)
+    return np.column_stack([(colours + places) / 255, opacity])
 
 
 def _code_features(bins: int, no_code: int) -> pd.DataFrame:

@@ -27,6 +27,10 @@ class ResultLayers:
         self._viewer = viewer
         self._layers: dict[Role, Layer] = {}
 
+    @property
+    def layer_list(self) -> Any:
+        return self._viewer().layers
+
     def get(self, role: Role) -> Any:
         layer = self._layers.get(role)
         return layer if layer is not None and layer in self._viewer().layers else None

@@ -40,6 +40,7 @@ from mldcbp.layers.strokes import is_our_strokes, new_strokes_layer
 from mldcbp.project import (
     accuracy,
     compartments,
+    explaining,
     folders,
     histograms,
     maps,
@@ -308,12 +309,21 @@ class Workspace:
 
     @Job
     def code_maps(
-        self, image: ImageLike, *, descriptor: str | Descriptor = "MLD-CBP"
+        self,
+        image: ImageLike,
+        *,
+        descriptor: str | Descriptor = "MLD-CBP",
+        scale: int = 1,
+        full: bool = False,
     ) -> Steps[list[Labels]]:
-        """Add a Labels layer of codes for each of the descriptor's encoders."""
-        source = self.images.get(image).source
+        """Add a Labels layer of codes for each of the descriptor's encoders, and return those.
+
+        Unless `full`, they are hidden, and a further layer shows the codes above the noise.
+        `scale` is as for `mldcbp.codes`.
+        """
+        source, coder = self.images.get(image).source, get_descriptor(descriptor)
         source.check_view(self.viewer)
-        return (yield from code_layers.code_maps(self.display, source, get_descriptor(descriptor)))
+        return (yield from code_layers.code_maps(self.display, source, coder, scale, full=full))
 
     @Job
     def histograms(
@@ -363,12 +373,44 @@ class Workspace:
 
     @Job
     def highlight(
-        self, image: ImageLike, column: int, *, descriptor: str | Descriptor = "MLD-CBP"
+        self,
+        image: ImageLike,
+        column: int | Sequence[int],
+        *,
+        descriptor: str | Descriptor = "MLD-CBP",
     ) -> Steps[Labels]:
-        """Light up the pixels of the plane shown that count in one bin of the histogram."""
+        """Light up the pixels of the plane shown that count in one or more bins."""
         shown = self.images.get(image)
         plane, coder = self.images.plane(shown), get_descriptor(descriptor)
-        return (yield from code_layers.highlight(self.display, shown.source, plane, coder, column))
+        columns = np.atleast_1d(column).tolist()
+        return (yield from code_layers.highlight(self.display, shown.source, plane, coder, columns))
+
+    @Job
+    def evidence_map(self, image: ImageLike, first: str, second: str) -> Steps[Image]:
+        """Add a layer that is positive where the local codes speak for the first class.
+
+        It is negative where they speak for the second. Shape and intensity have no part in it.
+        """
+        source = self.images.get(image).source
+        source.check_view(self.viewer)
+        self.images.sync_all()
+        values = yield from explaining.evidence_map(self.project, source.image(), first, second)
+        if not self.display.shows(source):
+            return None
+        colours = [self.project.classes.find(name).colour for name in (first, second)]
+        return code_layers.show_evidence(self.display, source, values, (first, second), colours)
+
+    @Job
+    def nearest_examples(
+        self, image: ImageLike, label: int | tuple[int, ...], count: int = 4
+    ) -> Steps[pd.DataFrame]:
+        """A row for an object, and then for the examples that the model finds most like it."""
+        shown = self.images.get(image)
+        self.images.sync_all()
+        plane, number = clicks.place_of(self.images, shown, label)
+        return (
+            yield from explaining.nearest_examples(self.project, shown.entry, plane, number, count)
+        )
 
     # Classes and examples
 

@@ -1,14 +1,20 @@
 """Histograms of codes for the regions of an image, and for the examples of each class."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from mldcbp.classifier.objects.tables import histogram_columns, histogram_rows
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage, RegionKey
+from mldcbp.core.image import Image
+from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import Progress
 from mldcbp.core.schema import join, named
+from mldcbp.core.tiles import tile_at
 from mldcbp.descriptors import Descriptor
+from mldcbp.features.codes import count_window
 from mldcbp.features.embedding import scale_to_total
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
@@ -49,6 +55,16 @@ def of_classes(project: Project, descriptor: Descriptor) -> Steps[dict[str, np.n
     examples = yield from gather(project, TextureClassifier("paper", descriptor=descriptor))
     names = [name for name in project.classes.values() if name in examples.classes]
     return {name: examples.features[0][examples.classes == name] for name in names}
+
+
+def of_outline(plane: Image, outline: Outline, descriptor: Descriptor, survey: Any) -> np.ndarray:
+    """The counts of one region at once, for following it while it is drawn."""
+    if (box := outline.box(plane.shape)) is None:
+        return np.zeros(sum(descriptor.bins), np.int64)
+    tile = tile_at(box, plane.shape, descriptor.reach)
+    return count_window(
+        descriptor, plane.data[:, *tile.window], survey, tile.core, outline.mask(box)
+    )
 
 
 def mean_shares(counts: np.ndarray) -> np.ndarray:

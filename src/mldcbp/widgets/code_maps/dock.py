@@ -1,49 +1,147 @@
-"""Code maps as Labels layers."""
+"""Code maps as Labels layers, with what their colours and each pixel's code mean."""
 
 from typing import Any
 
-from mldcbp.widgets.common.controls import Button, note
+from superqt.utils import qthrottled
+
+from mldcbp.features.patterns import PixelCode, explain_pixel
+from mldcbp.features.scaled_codes import at_scale, is_cross_binary
+from mldcbp.layers import code_layers
+from mldcbp.widgets.code_maps.pixel_view import PixelView
+from mldcbp.widgets.common.controls import Button, Choice, note, row
 from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.legend import Legend
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
-from mldcbp.widgets.common.settings import DescriptorPicker, fold
+from mldcbp.widgets.common.settings import DescriptorPicker, fold, scale_choice
+
+_ABOUT = "A code sums up the pattern of light and dark in the 5×5 pixels around a pixel."
+_MILLISECONDS_BETWEEN_READINGS = 40
 
 
 class CodeMapsWidget(Dock):
+    takes_clicks = True
+
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.picker, self.descriptor = LayerPicker(self), DescriptorPicker()
+        self.picker = LayerPicker(self)
+        self.descriptor = DescriptorPicker()
+        self.scale = scale_choice()
         self.run_button = Button("Add code maps", "Add a Labels layer for each encoder.", self._run)
+        self.shown_map = Choice("The first leaves out the background, and lets the image show.")
+        self.legend = Legend()
+        self.pixel = PixelView()
         self._hint = note()
+        self._layers: list[Any] = []
+        self._made_from: Any = None
+        self._lit: Any = None
         self.fill(
-            self.picker, self._hint, self.run_button, self.jobs, fold("Advanced", self.descriptor)
+            self.picker,
+            self._hint,
+            row(self.run_button, self.scale),
+            self.shown_map,
+            self.legend,
+            self.pixel,
+            self.jobs,
+            fold("Advanced", self.descriptor),
         )
         self.picker.picked.connect(self._refresh)
+        self.descriptor.changed.connect(self._refresh)
+        self.scale.currentIndexChanged.connect(self._on_scale)
+        self.shown_map.currentIndexChanged.connect(self._on_map)
+        self.signals.clicked.connect(self._on_click)
+        hover = qthrottled(self._on_hover, _MILLISECONDS_BETWEEN_READINGS, parent=self)
+        self.signals.pointer_moved.connect(hover)
         self.picker.follow_layers()
         self._refresh()
 
+    @property
+    def _encoder(self) -> int:
+        return self.shown_map.value or 0
+
+    def _choice(self) -> tuple[Any, Any, int]:
+        descriptor = self.descriptor.value
+        scale = self.scale.value if is_cross_binary(descriptor) else 1
+        return self.picker.images.value, descriptor, scale
+
     def _refresh(self) -> None:
         waiting = "" if self.picker.shown else NO_IMAGE
-        self.run_button.set_disabled_reason(waiting)
-        self._hint.setText(
-            waiting
-            or (
-                "Each of two encoders sums up the 5×5 pixels around every pixel in a code from "
-                "0 to 511."
-            )
+        is_ours, has_maps = (
+            is_cross_binary(self.descriptor.value),
+            self._made_from == self._choice(),
         )
+        self.run_button.set_disabled_reason(waiting)
+        self._hint.setText(waiting or _ABOUT)
+        self.scale.setVisible(is_ours)
+        self.shown_map.setVisible(has_maps)
+        self.legend.show_range(
+            code_layers.LEGEND, "Middle darker than rim", "Middle brighter than rim"
+        )
+        for part in (self.legend, self.pixel):
+            part.setVisible(has_maps and is_ours)
+        self.pixel.show_code(None, 0)
 
     def _run(self) -> None:
+        if self.picker.shown:
+            image, descriptor, scale = choice = self._choice()
+            steps = self.workspace.code_maps.steps(image, descriptor=descriptor, scale=scale)
+            self.jobs.start("codes", steps, lambda layers: self._show(choice, layers))
+
+    def _show(self, choice: Any, layers: list[Any]) -> str:
+        self._made_from, self._layers = choice, layers
+        options = [(f"Show the full map of encoder {n + 1}", n) for n in range(len(layers))]
+        quiet = [("Show the codes that stand out from noise", None)] * is_cross_binary(choice[1])
+        self.shown_map.offer([*quiet, *options], self.shown_map.value)
+        self._on_map()
+        self._refresh()
+        zoom = "Zoom in to see the codes. " if any(layer.multiscale for layer in layers) else ""
+        return zoom + "Click a pixel to light up all that have its code." * bool(quiet)
+
+    def _on_scale(self) -> None:
+        if self._layers:
+            self._run()
+
+    def _on_map(self) -> None:
         if shown := self.picker.shown:
-            self.jobs.start(
-                "codes",
-                self.workspace.code_maps.steps(
-                    shown.source.layer, descriptor=self.descriptor.value
-                ),
-                self._report,
+            display = self.workspace.display
+            code_layers.show_encoder(display, shown.source, self._layers, self.shown_map.value)
+        self._put_out()
+
+    def _put_out(self) -> bool:
+        """Whether any pixels were lit."""
+        is_lit = self._lit in self.workspace.viewer.layers and self._lit.visible
+        if is_lit:
+            self._lit.visible = False
+        return bool(is_lit)
+
+    def _code_at(self, world: Any) -> PixelCode | None:
+        if (shown := self.picker.shown) is None or not self.pixel.isVisible() or not self._layers:
+            return None
+        source = shown.source
+        plane = source.image().plane(self.workspace.images.plane(shown))
+        place = source.pixel_at(world, self.workspace.viewer.layers.units)[-2:]
+        return explain_pixel(
+            plane,
+            self._layers[0].metadata["extent"][0][-2:],
+            place,
+            self._encoder,
+            self._made_from[2],
+        )
+
+    def _on_hover(self) -> None:
+        with self.jobs.reporting():
+            self.pixel.show_code(
+                self._code_at(self.workspace.viewer.cursor.position), self._encoder
             )
 
-    def _report(self, layers: list[Any]) -> str:
-        if layers:
-            self.workspace.viewer.layers.selection.active = layers[-1]
-        zoom = "Zoom in to see the codes. " if any(layer.multiscale for layer in layers) else ""
-        return f"{zoom}Select a map and hover over it: the status bar tells the code."
+    def _on_click(self, position: Any) -> None:
+        if self._put_out():
+            self.jobs.say("Click a pixel to light up all that have its code.")
+        elif found := self._code_at(position):
+            image, descriptor, scale = self._made_from
+            column, coder = 512 * self._encoder + found.code, at_scale(descriptor, scale)
+            steps = self.workspace.highlight.steps(image, column, descriptor=coder)
+            self.jobs.start("highlight", steps, self._on_lit)
+
+    def _on_lit(self, layer: Any) -> str:
+        self._lit = layer
+        return "Click again to put them out."

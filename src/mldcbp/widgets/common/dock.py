@@ -38,6 +38,7 @@ class ViewerSignals(QObject):
     layer_selected = Signal()
     plane_changed = Signal()
     view_moved = Signal()
+    pointer_moved = Signal()
     theme_changed = Signal()
     #: With the world position of a left click that is no drag, while no drawing tool is in use.
     clicked = Signal(object)
@@ -62,6 +63,7 @@ class ViewerSignals(QObject):
                 "layer_selected": [layers.selection.events.active],
                 "plane_changed": [viewer.dims.events.current_step],
                 "view_moved": [viewer.scene.camera.events.center],
+                "pointer_moved": [viewer.cursor.events.position],
                 "theme_changed": [viewer.events.theme],
             }.items()
             for source in sources

@@ -11,6 +11,7 @@ from superqt.utils import signals_blocked
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.descriptors import REGISTRY, Descriptor, get_descriptor
 from mldcbp.features.cytoplasm import WIDEST_CYTOPLASM
+from mldcbp.features.families.texture import Texture
 from mldcbp.widgets.common.controls import Choice, column, form, note
 
 PRESETS = (
@@ -82,6 +83,12 @@ class DescriptorPicker(QWidget):
     def _on_kind(self) -> None:
         self.show_descriptor(self.kinds.value())
         self.changed.emit()
+
+
+def scale_choice() -> Choice:
+    tip = "How far apart the 5×5 samples are. Choose about half the width of what you look for."
+    named = [(f"Scale {n}" + ", the paper's" * (n == 1), n) for n in Texture.scales]
+    return Choice(tip, named)
 
 
 class MethodForm(QWidget):

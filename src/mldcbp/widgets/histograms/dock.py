@@ -1,33 +1,21 @@
-"""Histograms of regions and of classes, and the codes that tell two classes apart."""
+"""Histograms of regions and of classes, and what tells two of them apart."""
 
-from functools import partial
-from itertools import cycle
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from napari.layers import Labels, Shapes
-from qtpy.QtCore import QItemSelectionModel, QTimer
 from qtpy.QtWidgets import QTabWidget
-from superqt.utils import signals_blocked
 
-from mldcbp.core.colours import COLOURS
-from mldcbp.core.regions import plane_index
-from mldcbp.evaluation.explaining import separating_bins
-from mldcbp.io.tables import write_table
-from mldcbp.layers import clicks, code_layers, warm_up
-from mldcbp.project.histograms import mean_shares
-from mldcbp.project.jobs import Steps, single
-from mldcbp.widgets.common.controls import Button, Choice, check_box, column, note, row
+from mldcbp.descriptors import Descriptor
+from mldcbp.features.patterns import pattern_pictures
+from mldcbp.features.scaled_codes import at_scale, is_cross_binary
+from mldcbp.layers import code_layers, warm_up
+from mldcbp.project.jobs import Steps, Task
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
 from mldcbp.widgets.common.settings import DescriptorPicker, fold
-from mldcbp.widgets.common.tables import FrameView
-from mldcbp.widgets.histograms.patterns import PATTERNS, PatternStrip
-from mldcbp.widgets.histograms.plot import HistogramPlot
-
-_MOST_CURVES = 8
+from mldcbp.widgets.histograms.classes_page import ClassesPage
+from mldcbp.widgets.histograms.nearest_page import NearestPage
+from mldcbp.widgets.histograms.regions_page import RegionsPage
+from mldcbp.widgets.histograms.views import DIFFERING, HistogramViews
 
 
 class HistogramsWidget(Dock):
@@ -36,230 +24,85 @@ class HistogramsWidget(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.picker = LayerPicker(self, "Count in")
-        self.descriptor, self.plot = DescriptorPicker(), HistogramPlot(self)
-        self.run_button = Button("Count codes", "Make a histogram for each region.", self._count)
-        self.export_button = Button("Export CSV…", "Save every region's counts.", self._export)
-        self.overlay = check_box(
-            "Overlay", "Add each region that you click to the plot, instead of replacing it."
-        )
-        self.regions = FrameView(
-            "Choose regions here or in the image. Ctrl or Shift chooses several."
-        )
-        self.means_button = Button(
-            "Show class means",
-            "Plot the mean histogram of each class's examples.",
-            self._count_classes,
-        )
-        self.first, self.second = (
-            Choice("A class to compare."),
-            Choice("The class to compare it with."),
-        )
-        self.patterns = PatternStrip()
+        self.descriptor = DescriptorPicker()
+        self.views = HistogramViews(self)
+        self.regions = RegionsPage(self)
+        self.classes = ClassesPage(self)
+        self.nearest = NearestPage(self)
         self.tabs = QTabWidget()
-        self.tabs.addTab(
-            column(
-                row(self.run_button, self.export_button, self.overlay),
-                self.regions,
-                stretch=self.regions,
-            ),
-            "Regions",
-        )
-        self.tabs.addTab(
-            column(
-                self.means_button,
-                note("The codes that best separate:"),
-                row(self.first, self.second),
-                self.patterns,
-            ),
-            "Classes",
-        )
-        self.tabs.setFixedHeight(215)
-        self.fill(
-            self.picker,
-            self.tabs,
-            self.jobs,
-            self.plot,
-            fold("Advanced", self.descriptor),
-            stretch=self.plot,
-        )
-
-        self._found: pd.DataFrame | None = None
-        self._by_class: dict[str, np.ndarray] = {}
-        self._followed: Any = None
+        self.tabs.addTab(self.regions, "Regions")
+        self.tabs.addTab(self.classes, "Classes")
+        self.tabs.addTab(self.nearest, "Nearest examples")
+        self.tabs.setFixedHeight(160)
+        advanced = fold("Advanced", self.descriptor)
+        self.fill(self.picker, self.tabs, self.views, self.jobs, advanced, stretch=self.views)
+        self._pictured: object = None
+        self._counted: object = None
         self.picker.picked.connect(self._reset)
         self.descriptor.changed.connect(self._reset)
-        self.tabs.currentChanged.connect(self._draw)
-        self.regions.selectionModel().selectionChanged.connect(self._draw)
-        for source in (self.plot, self.patterns):
-            source.chosen.connect(self._highlight)
-        for choice in (self.first, self.second):
-            choice.currentIndexChanged.connect(self._draw)
-        self.signals.clicked.connect(self._on_click)
-        self._recount = QTimer(self)  # napari announces a change before it has made it
-        self._recount.setSingleShot(True)
-        self._recount.timeout.connect(self._count)
-        self.signals.changed.connect(self._refresh)
-        self.signals.plane_changed.connect(self._on_step)
+        for choice in (self.views.kind, self.views.scale):
+            choice.currentIndexChanged.connect(self._on_view)
+        self.tabs.currentChanged.connect(self._on_tab_chosen)
+        self.regions.changed.connect(self._draw)
+        self.classes.changed.connect(self._draw)
+        self.views.chosen.connect(self._highlight)
         self.jobs.start("colours", warm_up.warm_up_labels(self.workspace.display))
         self.picker.follow_layers()
         self._reset()
 
+    @property
+    def exact_descriptor(self) -> Descriptor:
+        return at_scale(self.descriptor.value, self.views.scale.value)
+
+    @property
+    def choice(self) -> tuple[Any, Any, Descriptor]:
+        """The image, the regions and the descriptor of the view."""
+        scale, is_readable = self.views.scale.value, self.views.shows_patterns
+        descriptor = at_scale(self.descriptor.value, scale, above_noise=is_readable)
+        return self.picker.images.value, self.picker.target.layer, descriptor
+
+    def picturing(self) -> Steps[None]:
+        """Give the patterns their pictures from the plane shown, unless they have them."""
+        if (shown := self.picker.shown) is None or not self.views.shows_patterns:
+            return
+        index, descriptor = self.workspace.images.plane(shown), self.choice[2]
+        if self._pictured != (wanted := (shown, shown.entry.source.revision, index, descriptor)):
+            plane = shown.source.image().plane(index)
+            self.views.chart.pictures = yield Task(
+                "Picturing",
+                lambda _: pattern_pictures(code_layers.working_image(plane), descriptor),
+            )
+            self._pictured = wanted
+
     def _reset(self) -> None:
-        self._follow(None)
-        self._found, self._by_class = None, {}
-        self.regions.show_frame(self.regions.frame.iloc[:0])
+        self.views.allow_patterns(is_cross_binary(self.descriptor.value))
+        self._counted = self.choice
+        self.regions.reset()
+        self.classes.reset()
         self.jobs.say("Press Count codes." if self.picker.shown else NO_IMAGE)
-        self._refresh()
         self._draw()
 
-    def _refresh(self) -> None:
-        self.run_button.set_disabled_reason("" if self.picker.shown else NO_IMAGE)
-        self.export_button.set_disabled_reason(
-            "" if self._found is not None else "Waiting for histograms. Press Count codes."
-        )
-        self.means_button.set_disabled_reason(
-            ""
-            if len(self.project.classes)
-            else "Waiting for examples. Give some in the Classifier."
-        )
+    def _on_view(self) -> None:
+        """Whatever had been counted is counted again, if the new view needs other codes."""
+        if self._counted == self.choice:
+            self._draw()
+            return
+        self._counted = self.choice
+        for page in (self.regions, self.classes):
+            if page.is_counted:
+                page.count()
 
-    def _choice(self) -> tuple[Any, ...]:
-        return self.picker.images.value, self.picker.target.layer, self.descriptor.value
-
-    def _count(self) -> None:
-        if self.picker.shown:
-            image, regions, descriptor = choice = self._choice()
-            steps = self.workspace.histograms.steps(image, regions, descriptor=descriptor)
-            self.jobs.start("count", steps, partial(self._show, choice))
-
-    def _show(self, choice: tuple[Any, ...], table: pd.DataFrame) -> str:
-        if choice != self._choice() or (shown := self.picker.shown) is None:
-            return "Press Count codes."
-        self._found, self._counts = table, table.filter(like="bin_").to_numpy()
-        self._labels = table["label"].tolist() if "label" in table else [1] * len(table)
-        self._planes = [plane_index(name, shown.source.shape) for name in table.get("plane", [0])]
-        columns = ["plane"] * any(self._planes) + ["label", "area", "annotated", "note"]
-        self.regions.show_frame(table.filter(columns))
-        self._follow(choice[1])
-        self._select([0])
-        self._on_selection()
-        self._refresh()
-        return "Click a region in the image, or a bin in the plot."
-
-    def _name(self, row: int) -> str:
-        what = "image" if self._followed is None else f"region {self._labels[row]}"
-        return what + "".join(f", plane {n}" for n in self._planes[row])
-
-    def _export(self) -> None:
-        table = self._found
-
-        def write(path: Path) -> Steps[object]:
-            return single("Writing", lambda _: write_table(table, path, overwrite=True))
-
-        self.jobs.save_as("histograms", ".csv", write)
-
-    def _count_classes(self) -> None:
-        self.jobs.start(
-            "classes",
-            self.workspace.class_counts.steps(descriptor=self.descriptor.value),
-            self._show_classes,
-        )
-
-    def _show_classes(self, by_class: dict[str, np.ndarray]) -> str:
-        self._by_class, options = by_class, [(name, name) for name in by_class]
-        self.first.offer(options, self.first.value)
-        self.second.offer(options, self.second.value or list(by_class)[-1])
+    def _on_tab_chosen(self) -> None:
+        if self.tabs.currentWidget() is self.classes and self.views.shows_patterns:
+            self.views.kind.select(DIFFERING)
         self._draw()
-        return "Click a pattern or a bin to light up its pixels."
 
     def _draw(self) -> None:
-        if self.tabs.currentIndex() == 0:
-            rows = self.regions.selected_rows()[-_MOST_CURVES:]
-            curves = zip(rows, cycle(COLOURS), strict=False)
-            self.plot.show_curves(
-                [(self._name(n), colour, mean_shares(self._counts[[n]])) for n, colour in curves]
-            )
-            return
-        classes = [kind for kind in self.project.classes if kind.name in self._by_class]
-        self.plot.show_curves(
-            [(kind.name, kind.colour, mean_shares(self._by_class[kind.name])) for kind in classes]
-        )
-        pair = [
-            self._by_class[name]
-            for name in dict.fromkeys([self.first.value, self.second.value])
-            if name in self._by_class
-        ]
-        self.patterns.show_bins(
-            self.descriptor.value,
-            separating_bins(pair[0], pair[1], PATTERNS) if len(pair) == 2 else {},
-        )
+        page = self.classes if self.tabs.currentWidget() is self.classes else self.regions
+        self.views.show_curves(page.curves())
 
-    def _highlight(self, column: int) -> None:
-        if shown := self.picker.shown:
-            self.plot.mark(column)
-            descriptor = self.descriptor.value
-            steps = self.workspace.highlight.steps(
-                shown.source.layer, column, descriptor=descriptor
-            )
-            self.jobs.start(
-                "highlight", steps, lambda _: f"Lit up: {code_layers.name_bin(descriptor, column)}."
-            )
-
-    def _follow(self, layer: Any) -> None:
-        for one, method in ((self._followed, "disconnect"), (layer, "connect")):
-            if one is not None:
-                event = (
-                    one.events.highlight if isinstance(one, Shapes) else one.events.selected_label
-                )
-                getattr(event, method)(self._on_selection)
-                for name in ("data", "paint")[: 1 + isinstance(one, Labels)]:
-                    getattr(getattr(one.events, name), method)(self._on_edit)
-        self._followed = layer
-
-    def _on_selection(self) -> None:
-        layer = self._followed
-        if layer is not None:
-            self._select_labels(
-                [layer.selected_label]
-                if isinstance(layer, Labels)
-                else [n + 1 for n in layer.selected_data]
-            )
-
-    def _on_edit(self) -> None:
-        self._recount.start(100)
-
-    def _on_click(self, position: Any) -> None:
-        if self._found is not None and (shown := self.picker.shown):
-            with self.jobs.reporting():
-                regions = self.workspace.regions_of(shown.source.layer, self._followed)
-                if found := clicks.region_at(
-                    regions,
-                    shown.source.pixel_at(position, self.workspace.viewer.layers.units)
-                    .round()
-                    .astype(int),
-                ):
-                    self._select_labels([found[1]])
-
-    def _on_step(self) -> None:
-        self._select_labels([self._labels[row] for row in self.regions.selected_rows()])
-
-    def _select_labels(self, labels: list[int]) -> None:
-        """On the plane shown, or else wherever the object's row puts it."""
-        if self._found is not None and (shown := self.picker.shown):
-            plane = self.workspace.images.plane(shown)
-            rows = np.flatnonzero(np.isin(self._labels, labels)).tolist()
-            if rows := [row for row in rows if self._planes[row] == plane] or rows[:1]:
-                self._select(rows)
-
-    def _select(self, rows: list[int]) -> None:
-        selection, flags = self.regions.selectionModel(), QItemSelectionModel.SelectionFlag
-        if set(rows) == set(self.regions.selected_rows()):
-            return
-        with signals_blocked(selection):
-            if not self.overlay.isChecked():
-                selection.clear()
-            for number in rows[:_MOST_CURVES]:
-                selection.select(self.regions.model().index(number, 0), flags.Select | flags.Rows)
-        self.regions.scrollTo(self.regions.model().index(rows[0], 0))
-        self.regions.viewport().update()
-        self._draw()
+    def _highlight(self, columns: list[int]) -> None:
+        if self.picker.shown:
+            image, _, descriptor = self.choice
+            steps = self.workspace.highlight.steps(image, columns, descriptor=descriptor)
+            self.jobs.start("highlight", steps, lambda _: "Hide the new layer to put them out.")

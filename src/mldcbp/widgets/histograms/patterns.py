@@ -1,68 +1,95 @@
-"""Codes drawn as their 5×5 patterns."""
+"""The readable view of histograms: a row for each pattern, with its picture and its shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QSize, Qt, Signal
-from qtpy.QtGui import QIcon, QImage, QPixmap
-from qtpy.QtWidgets import QToolButton, QWidget
+from qtpy.QtCore import QRectF, Qt, Signal
+from qtpy.QtGui import QColor, QImage, QPainter
+from qtpy.QtWidgets import QWidget
 
-from mldcbp.descriptors import MLDCBP, Descriptor
-from mldcbp.evaluation.explaining import code_pattern
-from mldcbp.layers.code_layers import name_bin, split_bin
-from mldcbp.widgets.common.controls import row
+from mldcbp.features.patterns import fold
 
-PATTERNS = 6
+#: A name, a colour, and the share of each bin.
+Curve = tuple[str, str, np.ndarray]
 
-_SIDE = 8
+_MOST_ROWS, _ROW, _PICTURE, _KEY = 24, 46, 42, 20
+_ROOM_FOR_TEXT = 100
 
 
-class PatternStrip(QWidget):
-    #: With the bin of the histogram.
+def to_qimage(picture: np.ndarray) -> QImage:
+    height, width, _ = picture.shape
+    return QImage(picture.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
+
+
+class PatternChart(QWidget):
+    #: With the number of a pattern.
     chosen = Signal(int)
 
     def __init__(self) -> None:
         super().__init__()
-        self.buttons = [QToolButton() for _ in range(PATTERNS)]
-        self._bins: list[int] = []
-        for button in self.buttons:
-            button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextUnderIcon)
-            button.setIconSize(QSize(5 * _SIDE, 5 * _SIDE))
-            button.clicked.connect(self._on_click)
-        self.setLayout(row(*self.buttons))
-        self.show_bins(MLDCBP(), {})
-
-    def show_bins(self, descriptor: Descriptor, ratios: Mapping[int, float]) -> None:
-        """`ratios`: how many times as common each bin is in the first class as in the second."""
-        self._bins = list(ratios)
-        for number, button in enumerate(self.buttons):
-            button.setVisible(number < len(ratios))
-        for button, (column, ratio) in zip(self.buttons, ratios.items(), strict=False):
-            drawn = isinstance(descriptor, MLDCBP)
-            button.setIcon(
-                _icon(code_pattern(*split_bin(descriptor, column))) if drawn else QIcon()
-            )
-            button.setText(
-                f"{split_bin(descriptor, column)[1]}\n"
-                + (f"×{ratio:.2g}" if ratio >= 1 else f"÷{1 / ratio:.2g}")
-            )
-            button.setToolTip(
-                f"{name_bin(descriptor, column).capitalize()}, and how much more (×) or less "
-                "(÷) common it is in the first class.\n"
-                "White: at least as bright as its surroundings. Black: darker.\n"
-                "Click to light up its pixels."
-            )
-
-    def _on_click(self) -> None:
-        self.chosen.emit(self._bins[self.buttons.index(self.sender())])
-
-
-def _icon(pattern: np.ndarray) -> QIcon:
-    grey = np.kron(np.nan_to_num(pattern, nan=0.5) * 255, np.ones((_SIDE, _SIDE))).astype(np.uint8)
-    grey[::_SIDE] = grey[:, ::_SIDE] = 100
-    side = len(grey)
-    return QIcon(
-        QPixmap.fromImage(
-            QImage(grey.tobytes(), side, side, side, QImage.Format.Format_Grayscale8).copy()
+        self.setToolTip(
+            "Each picture is what that pattern looks like here. Click it to light it up."
         )
-    )
+        self.pictures: Mapping[int, np.ndarray] = {}
+        #: The patterns from top to bottom, and each curve's share of every pattern.
+        self.order: list[int] = []
+        self.shares = np.empty((0, 0))
+        self._curves: Sequence[Curve] = ()
+
+    def show_curves(self, curves: Sequence[Curve], *, by_difference: bool) -> None:
+        self._curves = curves
+        self.shares = fold(np.reshape([shares for *_, shares in curves], (-1, 1024)))
+        self.order = rank_patterns(self.shares, by_difference=by_difference)[:_MOST_ROWS]
+        self.setMinimumHeight(_KEY + _ROW * len(self.order))
+        self.update()
+
+    def mouseReleaseEvent(self, event: Any) -> None:
+        if 0 <= (number := int(event.position().y() - _KEY) // _ROW) < len(self.order):
+            self.chosen.emit(self.order[number])
+
+    def paintEvent(self, event: Any) -> None:
+        with QPainter(self) as painter:
+            self.draw(painter)
+
+    def draw(self, painter: QPainter) -> None:
+        left, middle = 0.0, Qt.AlignmentFlag.AlignVCenter
+        for name, colour, _ in self._curves:
+            painter.fillRect(QRectF(left, 4, 10, 10), QColor(colour))
+            painter.drawText(QRectF(left + 14, 0, self.width(), _KEY - 2), middle, name)
+            left += 24 + painter.fontMetrics().horizontalAdvance(name)
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        start, thickness = _PICTURE + 6, min(_PICTURE / max(len(self._curves), 1), 16)
+        unit = (self.width() - start - _ROOM_FOR_TEXT) / max(
+            self.shares[:, self.order].max(initial=0), 1e-9
+        )
+        for place, pattern in enumerate(self.order):
+            top, shares = _KEY + place * _ROW, self.shares[:, pattern]
+            if (picture := self.pictures.get(pattern)) is not None:
+                painter.drawImage(QRectF(0, top, _PICTURE, _PICTURE), to_qimage(picture))
+            top += round((_PICTURE - thickness * len(shares)) / 2)
+            for number, ((_, colour, _), share) in enumerate(
+                zip(self._curves, shares, strict=True)
+            ):
+                bar = QRectF(start, top + number * thickness, share * unit, thickness - 1)
+                painter.fillRect(bar, QColor(colour))
+                if len(shares) <= 3:
+                    text = f"{share:.1%}" + _describe_ratio(shares, number)
+                    painter.drawText(
+                        QRectF(bar.right() + 4, bar.top(), 200, thickness), middle, text
+                    )
+
+
+def rank_patterns(shares: np.ndarray, *, by_difference: bool) -> list[int]:
+    """The commonest first; or by turns, those that each curve has most in excess of the others."""
+    if not by_difference or len(shares) < 2:
+        totals = shares.sum(axis=0)
+        return [int(n) for n in np.argsort(-totals, kind="stable") if totals[n]]
+    excess = np.sqrt(shares) - np.sqrt(shares).mean(axis=0)
+    turns = np.argsort(-excess, axis=1, kind="stable").T.ravel()
+    return [n for n in dict.fromkeys(turns.tolist()) if shares[:, n].any()]
+
+
+def _describe_ratio(shares: np.ndarray, number: int) -> str:
+    is_larger = len(shares) == 2 and shares[number] > 1.05 * shares[1 - number] > 0
+    return f", {shares[number] / shares[1 - number]:.1f}×" if is_larger else ""

@@ -1,0 +1,55 @@
+"""A chosen cell, beside the examples that the model finds most like it."""
+
+from typing import Any
+
+import pandas as pd
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QPixmap
+from qtpy.QtWidgets import QGridLayout, QLabel, QWidget
+
+from mldcbp.layers import clicks
+from mldcbp.widgets.common.controls import note
+from mldcbp.widgets.histograms.patterns import to_qimage
+
+_EXAMPLES, _SIDE = 4, 70
+
+
+class NearestPage(QWidget):
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock = dock
+        self.pictures = [QLabel() for _ in range(1 + _EXAMPLES)]
+        self.captions = [note() for _ in self.pictures]
+        layout = QGridLayout(self)
+        layout.setContentsMargins(2, 2, 2, 2)
+        layout.setSpacing(2)
+        layout.addWidget(note("Click a cell to see the examples most like it."), 0, 0, 1, -1)
+        for number, parts in enumerate(zip(self.pictures, self.captions, strict=True)):
+            for line, part in enumerate(parts, 1):
+                layout.addWidget(part, line, number)
+            layout.setColumnStretch(number, 1)
+        dock.signals.clicked.connect(self._on_click)
+
+    def _on_click(self, position: Any) -> None:
+        space, shown = self._dock.workspace, self._dock.picker.shown
+        if self.isVisible() and shown and shown.entry.regions:
+            pixel = shown.source.pixel_at(position, space.viewer.layers.units).round().astype(int)
+            if found := clicks.region_at(shown.entry.regions, pixel):
+                steps = space.nearest_examples.steps(
+                    shown.source.layer, (*found[0], found[1]), _EXAMPLES
+                )
+                self._dock.jobs.start("nearest", steps, self._show)
+
+    def _show(self, rows: pd.DataFrame) -> str:
+        for label in (*self.pictures, *self.captions):
+            label.clear()
+        for number, row in enumerate(rows.to_dict("records")):
+            if row["picture"] is not None:
+                picture = QPixmap.fromImage(to_qimage(row["picture"]))
+                fitting = (
+                    Qt.AspectRatioMode.KeepAspectRatio,
+                    Qt.TransformationMode.SmoothTransformation,
+                )
+                self.pictures[number].setPixmap(picture.scaled(_SIDE, _SIDE, *fitting))
+            self.captions[number].setText(row["class"] or "This cell")
+        return ""

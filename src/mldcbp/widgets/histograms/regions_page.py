@@ -1,0 +1,238 @@
+"""The histogram of each region, which follows what is chosen, drawn or moved in the image."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from napari.layers import Labels, Shapes
+from qtpy.QtCore import QItemSelectionModel, Signal
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+from superqt.utils import qdebounced, qthrottled, signals_blocked
+
+from mldcbp.core.colours import COLOURS
+from mldcbp.core.image import is_lazy
+from mldcbp.core.regions import plane_index
+from mldcbp.features.codes import plane_statistics
+from mldcbp.io.tables import write_table
+from mldcbp.layers import clicks, code_layers
+from mldcbp.layers.display import clear_white_fill
+from mldcbp.layers.geometry import shape_outlines
+from mldcbp.project import histograms
+from mldcbp.project.jobs import Steps, Task
+from mldcbp.widgets.common.controls import Button, check_box, row
+from mldcbp.widgets.common.picker import NO_IMAGE
+from mldcbp.widgets.common.tables import FrameView
+from mldcbp.widgets.histograms.patterns import Curve
+
+_MOST_CURVES = 8
+#: A shape is followed while it is dragged if its box has no more pixels than this.
+_MOST_LIVE_PIXELS = 2**21
+
+
+class RegionsPage(QWidget):
+    changed = Signal()
+
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock = dock
+        self._workspace = dock.workspace
+        self.run_button = Button("Count codes", "Make a histogram for each region.", self.count)
+        self.export_button = Button("Export CSV…", "Save every region's counts.", self._export)
+        self.overlay = check_box("Compare", "Add each region that you click to the plot.")
+        self.view = FrameView("Choose regions here or in the image. Ctrl or Shift chooses several.")
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(4, 4, 4, 4)
+        layout.addLayout(row(self.run_button, self.export_button, self.overlay))
+        layout.addWidget(self.view)
+        self.is_counted = False
+        self._counts = np.empty((0, 0))
+        self._labels: list[int] = []
+        self._planes: list[Any] = []
+        self._centres = np.empty((0, 2))
+        #: The counts and the middle of the shapes that have changed since all were counted.
+        self._live: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._survey: Any = None
+        self._followed: Any = None
+        # napari announces a change before it has made it.
+        self._count_soon = qdebounced(self.count, 100, parent=self)
+        self._follow_soon = qthrottled(self.follow_drag, 25, leading=False, parent=self)
+        self.view.selectionModel().selectionChanged.connect(self.changed)
+        dock.signals.clicked.connect(self._on_click)
+        dock.signals.plane_changed.connect(self._on_step)
+        dock.closing.connect(self._stop_following)
+
+    def reset(self) -> None:
+        self._follow(None)
+        self.is_counted = False
+        self._live = {}
+        self.view.show_frame(self.view.frame.iloc[:0])
+        self.run_button.set_disabled_reason("" if self._dock.picker.shown else NO_IMAGE)
+        self.export_button.set_disabled_reason("Waiting for histograms. Press Count codes.")
+
+    def count(self) -> None:
+        if shown := self._dock.picker.shown:
+            choice = self._dock.choice
+            self._dock.jobs.start(
+                "count", self._counting(shown, *choice), lambda found: self._show(choice, *found)
+            )
+
+    def curves(self) -> list[Curve]:
+        """Those of the chosen regions, which are numbered on the image in the same colours."""
+        shown, rows = self._dock.picker.shown, self.view.selected_rows()[-_MOST_CURVES:]
+        found = {
+            self._labels[n]: (self._counts[n], self._centres[n], self._planes[n]) for n in rows
+        }
+        if shown and self._live:
+            plane = self._workspace.images.plane(shown)
+            found = found if self.overlay.isChecked() else {}
+            found |= {label: (*live, plane) for label, live in self._live.items()}
+        if shown:
+            self._number(shown, found)
+        return [
+            (self._name(label, plane), _colour(label), histograms.mean_shares(counts[None]))
+            for label, (counts, _, plane) in found.items()
+        ]
+
+    def follow_drag(self) -> None:
+        """Count the shapes in hand now. All are counted again when the drag ends."""
+        shown, layer = self._dock.picker.shown, self._followed
+        if shown is None or not isinstance(layer, Shapes) or layer.mode == "pan_zoom":
+            return
+        plane = shown.source.image().plane(self._workspace.images.plane(shown))
+        if is_lazy(plane.data) or plane.downsample != 1:
+            return
+        outlines, self._live = shape_outlines(layer, shown.source), {}
+        for number in sorted(layer.selected_data)[:_MOST_CURVES]:
+            outline = outlines[number]
+            if len(outline.rings) and np.ptp(outline.rings[0], axis=0).prod() <= _MOST_LIVE_PIXELS:
+                counts = histograms.of_outline(plane, outline, self._dock.choice[2], self._survey)
+                self._live[number + 1] = counts, outline.rings[0].mean(axis=0)
+        self.changed.emit()
+
+    def _counting(self, shown: Any, image: Any, regions: Any, descriptor: Any) -> Steps[Any]:
+        table = pd.DataFrame(columns=["label", "plane"])
+        if not (isinstance(regions, Shapes) and not regions.nshapes):
+            table = yield from self._workspace.histograms.steps(
+                image, regions, descriptor=descriptor
+            )
+        plane, survey = shown.source.image().plane(self._workspace.images.plane(shown)), None
+        if isinstance(regions, Shapes) and not is_lazy(plane.data):
+            survey = yield Task("Counting", lambda _: plane_statistics(descriptor, plane.data))
+        yield from self._dock.picturing()
+        return table, survey
+
+    def _show(self, choice: tuple[Any, ...], table: pd.DataFrame, survey: Any) -> str:
+        if choice != self._dock.choice or (shown := self._dock.picker.shown) is None:
+            return "Press Count codes."
+        chosen = [self._labels[n] for n in self.view.selected_rows()]
+        self.is_counted = True
+        self._live = {}
+        self._survey = survey
+        self._counts = table.filter(like="bin_").to_numpy()
+        self._centres = table.reindex(columns=["centroid_row", "centroid_column"]).to_numpy(float)
+        self._labels = table["label"].tolist() if "label" in table else [1] * len(table)
+        self._planes = [plane_index(name, shown.source.shape) for name in table.get("plane", [0])]
+        columns = ["plane"] * any(self._planes) + ["label", "area", "annotated", "note"]
+        self.view.show_frame(table.filter(columns))
+        self.export_button.set_disabled_reason("")
+        is_new = choice[1] is not self._followed
+        self._follow(choice[1])
+        self._select_labels(chosen or self._labels[:1])
+        if is_new or isinstance(choice[1], Shapes):
+            self._on_selection()
+        self.changed.emit()
+        return (
+            "Click a region to plot it, or the plot to light up pixels."
+            if len(table)
+            else "Draw a shape."
+        )
+
+    def _name(self, label: int, plane: tuple[int, ...]) -> str:
+        what = "image" if self._followed is None else f"region {label}"
+        return what + "".join(f", plane {n}" for n in plane)
+
+    def _number(self, shown: Any, plotted: dict[int, Any]) -> None:
+        """Every shape has its number. Of a segmentation, only the plotted objects have."""
+        places = {}
+        if isinstance(self._followed, Shapes) and len(self._labels) <= 100:
+            rows = zip(self._labels, self._planes, self._centres, strict=True)
+            places = {label: (*plane, *centre) for label, plane, centre in rows}
+        places |= {label: (*plane, *centre) for label, (_, centre, plane) in plotted.items()}
+        labels = [label for label, place in places.items() if np.isfinite(place).all()]
+        points, colours = np.array([places[label] for label in labels]), list(map(_colour, labels))
+        code_layers.number_regions(self._workspace.display, shown.source, points, labels, colours)
+
+    def _export(self) -> None:
+        def write(path: Path) -> Steps[None]:
+            image, regions, _ = self._dock.choice
+            descriptor = self._dock.exact_descriptor
+            table = yield from self._workspace.histograms.steps(
+                image, regions, descriptor=descriptor
+            )
+            yield Task("Writing", lambda _: write_table(table, path, overwrite=True))
+
+        self._dock.jobs.save_as("histograms", ".csv", write)
+
+    def _stop_following(self) -> None:
+        self._follow(None)
+
+    def _follow(self, layer: Any) -> None:
+        for one, method in ((self._followed, "disconnect"), (layer, "connect")):
+            handlers: dict[str, Any] = {} if one is None else {"data": self._on_edit}
+            if isinstance(one, Shapes):
+                handlers |= {"highlight": self._on_selection, "set_data": self._on_drag}
+            elif isinstance(one, Labels):
+                handlers |= {"selected_label": self._on_selection, "paint": self._on_edit}
+            for name, handler in handlers.items():
+                getattr(getattr(one.events, name), method)(handler)
+        clear_white_fill(layer)
+        self._followed = layer
+
+    def _on_selection(self) -> None:
+        if isinstance(layer := self._followed, Labels):
+            self._select_labels([layer.selected_label])
+        elif layer is not None:
+            self._select_labels([n + 1 for n in layer.selected_data])
+
+    def _on_edit(self, event: Any) -> None:
+        if not str(getattr(event, "action", "")).endswith("ing"):  # else the drag has only begun
+            self._count_soon()
+
+    def _on_drag(self) -> None:
+        self._follow_soon()
+
+    def _on_click(self, position: Any) -> None:
+        if self.is_counted and (shown := self._dock.picker.shown):
+            with self._dock.jobs.reporting():
+                regions = self._workspace.regions_of(shown.source.layer, self._followed)
+                pixel = shown.source.pixel_at(position, self._workspace.viewer.layers.units)
+                if found := clicks.region_at(regions, pixel.round().astype(int)):
+                    self._select_labels([found[1]])
+
+    def _on_step(self) -> None:
+        self._select_labels([self._labels[row] for row in self.view.selected_rows()])
+
+    def _select_labels(self, labels: list[int]) -> None:
+        """On the plane shown, or else wherever the object's row puts it."""
+        if not self.is_counted or (shown := self._dock.picker.shown) is None:
+            return
+        plane = self._workspace.images.plane(shown)
+        rows = np.flatnonzero(np.isin(self._labels, labels)).tolist()
+        rows = [row for row in rows if self._planes[row] == plane] or rows[:1]
+        if not rows or set(rows) == set(self.view.selected_rows()):
+            return
+        selection, flags = self.view.selectionModel(), QItemSelectionModel.SelectionFlag
+        with signals_blocked(selection):
+            if not self.overlay.isChecked():
+                selection.clear()
+            for number in rows[:_MOST_CURVES]:
+                selection.select(self.view.model().index(number, 0), flags.Select | flags.Rows)
+        self._live = {}
+        self.view.scrollTo(self.view.model().index(rows[0], 0))
+        self.view.viewport().update()
+        self.changed.emit()
+
+
+def _colour(label: int) -> str:
+    return COLOURS[(label - 1) % len(COLOURS)]
