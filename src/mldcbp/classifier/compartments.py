@@ -11,7 +11,7 @@ import pandas as pd
 
 from mldcbp.classifier.class_map import ClassMap, Legend, without_overlaps
 from mldcbp.core.image import Image, PlaneIndex, is_lazy, missing_pixels
-from mldcbp.core.outlines import WORKING_AREA, Outline, is_ignored
+from mldcbp.core.outlines import Outline
 from mldcbp.core.regions import Regions, is_outlines, plane_index
 from mldcbp.core.schema import Columns
 from mldcbp.core.tiles import TILE_SIDE, cut
@@ -37,8 +37,7 @@ def regions_as_map(regions: Regions, image: Image, names: dict[int, str]) -> Cla
             f"It has {len(names):,} compartments. Give from 1 to {_MOST_COMPARTMENTS:,} regions "
             "that the cells lie in."
         )
-    ignored = (n for n, name in names.items() if is_ignored(name) and name != WORKING_AREA)
-    return ClassMap(labels, None, image, Legend(names, {}, frozenset(ignored)))
+    return ClassMap(labels, None, image, Legend(names, {}))
 
 
 def image_mm2(image: Image, regions: Regions) -> float:
@@ -52,7 +51,7 @@ def image_mm2(image: Image, regions: Regions) -> float:
 def locate(
     rows: Columns, found: ClassMap, regions: Regions, border_of: str | None = None
 ) -> Columns:
-    """The `PLACE_COLUMNS` of some rows, and their signed distances to a compartment's border."""
+    """Each row's compartment and signed distance to one's border, and the areas of all."""
     image, names = found.image, {value: str(name) for value, name in found.legend.names.items()}
     if "plane" not in rows:  # the row of an image without objects
         return _compartment_areas(rows, found, regions)
@@ -78,20 +77,15 @@ def _compartment_areas(rows: Columns, found: ClassMap, regions: Regions) -> Colu
     """Every row gets all of them, so that a compartment without objects still counts."""
     areas = without_overlaps(pd.DataFrame({"file": "", "frame": 0} | found.area_rows()))
     areas["mm2"] = areas["area_um2"] * _MM2_PER_UM2 / _depth(found.image, regions)
-    background = [found.legend.names[value] for value in found.legend.background]
-    texts, totals = {}, {}
+    texts = {}
     for frame, part in areas.groupby("frame"):
         sums = part.groupby("class", sort=False)["mm2"].sum(min_count=1)
         known = {
             str(name): None if math.isnan(a) else float(f"{a:.6g}") for name, a in sums.items()
         }
         texts[frame] = json.dumps(known, ensure_ascii=False)
-        totals[frame] = sums.drop(background).sum(min_count=1)
     frames = rows.get("frame", np.zeros(len(rows["note"]), int)).tolist()
-    return {
-        "compartments_mm2": np.array([texts[frame] for frame in frames], object),
-        "image_mm2": np.array([totals[frame] for frame in frames], float),
-    }
+    return {"compartments_mm2": np.array([texts[frame] for frame in frames], object)}
 
 
 def _planes_at_a_time(image: Image) -> int:

@@ -67,7 +67,7 @@ def compare_conditions(
     summary = table if is_summary else summarise(table, classes, without_border=without_border)
     values = replicates(summary, of)
     reference = find_reference(values["condition"], reference)
-    comparison = _compare(values, reference)
+    comparison = _compare(values.assign(least_variance=0.0), reference)
     if spot_check and spot_check.checked and of == "share":
         errors = spot_check.corrections(table, without_border=without_border)
         keys = [name for name in comparison if name in {"condition", "class", *STRATA}]
@@ -126,7 +126,12 @@ def describe_comparison(comparison: pd.DataFrame, most: int = 24) -> list[str]:
             comparison[:most].to_dict("records"), describe_strata(comparison), strict=False
         )
     ]
-    return [*lines, *filter(None, comparison["note"].unique()[:3])]
+    return [*lines, describe_intervals(comparison), *filter(None, comparison["note"].unique()[:3])]
+
+
+def describe_intervals(comparison: pd.DataFrame) -> str:
+    count = comparison["condition"].nunique()
+    return "The intervals are 95% ones" + f", widened for {count} comparisons" * (count > 1) + "."
 
 
 def describe_difference(difference: float, low: float, high: float, scale: float = 100) -> str:
@@ -136,9 +141,13 @@ def describe_difference(difference: float, low: float, high: float, scale: float
 
 def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:
     keys = [name for name in (*STRATA, "class") if name in values]
-    moments = values.groupby(["condition", *keys], sort=False, as_index=False)["value"].agg(
-        mean="mean", variance="var", replicates="size"
+    moments = values.groupby(["condition", *keys], sort=False, as_index=False).agg(
+        mean=("value", "mean"),
+        variance=("value", "var"),
+        replicates=("value", "size"),
+        least=("least_variance", "mean"),
     )
+    moments["variance"] = np.maximum(moments["variance"], moments["least"])
     is_reference = moments["condition"] == reference
     base = moments[is_reference].set_index(keys).drop(columns="condition").add_prefix("reference_")
     rows = moments[~is_reference].join(base, on=keys, how="inner").reset_index(drop=True)
@@ -165,7 +174,8 @@ def _corrected(values: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
     """Each replicate is corrected by its own judgements, so their noise widens the interval."""
     strata = [name for name in STRATA if name in values]
     values = values[(values[strata] == "").all(axis=1)]
-    by_class = errors.reindex(columns=values["class"].unique(), fill_value=0)
-    shifts = by_class.melt(var_name="class", value_name="shift", ignore_index=False).reset_index()
-    values = values.merge(shifts)
-    return values.assign(value=values["value"] + values["shift"])
+    values = values.merge(errors)
+    # Four replicates can agree by chance, however noisy their corrections are.
+    raw_variance = values.groupby(["condition", "class"])["value"].transform("var")
+    least_variance = raw_variance + values["shift_variance"]
+    return values.assign(value=values["value"] + values["shift"], least_variance=least_variance)

@@ -209,9 +209,9 @@ class SpotCheck:
         return pd.DataFrame(rows, columns=["class", "raw", "corrected", "low", "high"])
 
     def corrections(self, table: pd.DataFrame, *, without_border: bool = False) -> pd.DataFrame:
-        """What to add to the share of each class (across) in each condition and group (down).
+        """For each condition, group and class: the `shift` of its share, and that shift's variance.
 
-        A group of which nothing was judged has no row.
+        A group of which nothing was judged has no rows.
         """
         if not self.is_current(table, without_border=without_border):
             raise ValueError("The spot check is of other predictions. Draw a new one.")
@@ -220,10 +220,24 @@ class SpotCheck:
         sample = pd.DataFrame({"judged": self.judged, "predicted": self.predicted})
         sample = sample.set_axis(pd.MultiIndex.from_frame(keys.iloc[self.rows_in(table)]))
         sample = sample[sample["judged"] != ""]
-        judged, predicted = (pd.get_dummies(sample[name], dtype=float) for name in sample)
-        errors = judged.sub(predicted, fill_value=0).groupby(level=[0, 1]).mean()
+        names = sorted({*self.population, *self.annotated, *self.judged} - {""})
+        judged, predicted = (
+            sample[[name]].to_numpy() == np.array(names, object) for name in sample
+        )
+        errors = pd.DataFrame(
+            judged.astype(int) - predicted, sample.index, pd.Index(names, name="class")
+        )
+        by_group, by_condition = errors.groupby(level=[0, 1]), errors.abs().groupby(level=0)
         in_doubt = keys.iloc[pool].value_counts() / keys.iloc[np.r_[pool, examples]].value_counts()
-        return errors.mul(in_doubt.reindex(errors.index), axis=0)
+        in_doubt = in_doubt.reindex(by_group.size().index)
+        # One error is added, since a few judgements without any do not rule them out.
+        rates = (by_condition.sum() + 1).div(by_condition.size() + 2, axis=0)
+        rates = rates.loc[in_doubt.index.get_level_values(0)].set_axis(in_doubt.index)
+        parts = {
+            "shift": by_group.mean().mul(in_doubt, axis=0),
+            "shift_variance": rates.mul(in_doubt**2 / by_group.size(), axis=0),
+        }
+        return pd.DataFrame({name: part.stack() for name, part in parts.items()}).reset_index()
 
     def __str__(self) -> str:
         if not self.checked:

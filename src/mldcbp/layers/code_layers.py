@@ -123,7 +123,7 @@ def show_evidence(
     first, second = (np.divide(to_rgb(colour), 255) for colour in colours)
     shades = [(*second, 1), (*second, 0), (*first, 0), (*first, 1)]
     layer = display.layers.show(
-        source, "evidence", values, ImageLayer, opacity=0.6, contrast_limits=(-1, 1)
+        source, "evidence", values, ImageLayer, opacity=0.45, contrast_limits=(-1, 1)
     )
     layer.colormap = Colormap(
         np.array(shades), name=" ".join(colours), controls=[0, 0.5, 0.5001, 1]
@@ -143,15 +143,19 @@ def number_regions(
     if layer is None and not labels:
         return
     if layer is None:
-        blank = Points(ndim=source.layer.ndim, name="region numbers", **source.placement())
+        blank = Points(
+            ndim=source.layer.ndim, name="region numbers", border_width=0, **source.placement()
+        )
         layer = display.layers.add(role, blank)
-        layer.canvas_size_limits = 22, 22
+        layer.canvas_size_limits = 18, 18
     points = np.zeros((len(labels), source.layer.ndim))
     points[:, source.axes] = places.reshape(len(labels), len(source.axes))
     is_same = layer.metadata.get("labels") == labels
-    layer.data, layer.metadata["labels"], layer.editable = points, labels, False
+    if not np.array_equal(layer.data, points):
+        layer.data, layer.editable = points, False
+    layer.metadata["labels"] = labels
     if labels and not is_same:
-        layer.face_color, layer.border_color, layer.selected_data = colours, "black", set()
+        layer.face_color, layer.selected_data = colours, set()
         layer.text = {"string": list(map(str, labels)), "color": "black", "size": 8}
 
 

@@ -905,7 +905,10 @@ class Workspace:
         return self.images.choose(image, self.images.get(image).strokes, Kind.STROKE)
 
     def _step_to(self, entries: list[ImageEntry]) -> Steps[str]:
-        return switching.step_to_first(self.images, self.display, entries)
+        remark = yield from switching.step_to_first(self.images, self.display, entries)
+        if self.project.kind is Kind.STROKE and (kind := self.project.classes.current):
+            self.choose_class(kind.name)  # or the brush would be that of the image's mask
+        return remark
 
     def _shown(self, entry: ImageEntry) -> AnnotatedLayer:
         if (shown := self.images.showing(entry)) is None:

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mldcbp.core.schema import text_column
 from mldcbp.core.wells import are_wells, row_letters, well_of_group
+from mldcbp.evaluation.conditions import describe_intervals
 from mldcbp.evaluation.summary import NO_CLASS, describe_strata
 from mldcbp.io.reports.figures import GREY, INK, Colours, finest_level, shortened
 
@@ -33,14 +34,26 @@ def plot_conditions(
     comparison = comparison.assign(panel=comparison["class"] + describe_strata(comparison))
     order = list(dict.fromkeys([*comparison["reference"][:1], *values["condition"]]))
     titles = list(values["panel"].unique())
-    figure, panels = _panels(figure, titles, 0.9 + 0.35 * len(order), ink)
+    is_for_file = figure is None
+    figure, panels = _panels(figure, titles, 1.4 + 0.35 * len(order), ink)
+    if is_for_file:
+        corrected = " Coloured: corrected by a spot check." * ("corrected" in comparison)
+        caption = (
+            "Dots are replicates, and bars their means. Lines are intervals of the difference."
+        )
+        figure.supxlabel(f"{caption}\n{describe_intervals(comparison)}{corrected}", fontsize=8)
     for title, axes in panels:
         own = values[values["panel"] == title]
         _dots(axes, own["condition"], own["value"], order, colours.get(own["class"].iloc[0], GREY))
         _bars(axes, own.groupby("condition")["value"].mean(), order, ink)
-        for row in comparison[comparison["panel"] == title].itertuples():
-            ends = row.reference_mean + np.array([row.low, row.high])
-            axes.plot(ends, [order.index(row.condition) + 0.33] * 2, "|-", color=ink, linewidth=1)
+        for row in comparison[comparison["panel"] == title].to_dict("records"):
+            for prefix, below, colour in (
+                ("", 0.33, ink),
+                ("corrected_", 0.48, colours.get(row["class"], GREY)),
+            ):
+                ends = np.array([row.get(prefix + end, np.nan) for end in ("low", "high")])
+                height = [order.index(row["condition"]) + below] * 2
+                axes.plot(row["reference_mean"] + ends, height, "|-", color=colour, linewidth=1)
         if (base := own["value"][own["condition"] == order[0]]).size:
             axes.axvline(base.mean(), color=ink, linewidth=0.7, linestyle=":")
         axes.set_xlabel("Share" if of == "share" else "Cells per mm²", color=ink)

@@ -33,13 +33,14 @@ class PixelView(QLabel):
 
         window = "".join("<tr>" + "".join(cell((r, c)) for c in range(5)) for r in range(5))
         tests = "".join(
-            f"<tr><td>{letter}<td align=right>{_short(c.value)}<td>{'≥' if c.is_set else '&lt;'}"
-            f"<td align=right>{_short(c.mean)}<td>→ <b>{c.is_set:d}</b>"
+            f"<tr><td width=24>{letter}<td>{_short(c.value)}"
+            f"<td width=24 align=center>{'≥' if c.is_set else '&lt;'}"
+            f"<td>{_short(c.mean)}&nbsp;<td>→ <b>{c.is_set:d}</b>"
             for letter, c in zip(_LETTERS, found.comparisons, strict=True)
         )
         self.setText(
             "Each lettered pixel against the mean beside it:"
-            f"<table><tr><td><table cellspacing=1 cellpadding=5>{window}</table>"
+            f"<table><tr><td><table cellspacing=1 cellpadding=5>{window}</table><td width=12>"
             f"<td><table cellspacing=0 cellpadding=0 width=190>{tests}</table></table>"
             f"<p>Encoder {encoder + 1}: <b>{found.code:09b}</b> is code <b>{found.code}</b>.</p>"
         )

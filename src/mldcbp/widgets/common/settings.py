@@ -87,8 +87,7 @@ class DescriptorPicker(QWidget):
 
 def scale_choice() -> Choice:
     tip = "How far apart the 5×5 samples are. Choose about half the width of what you look for."
-    named = [(f"Scale {n}" + ", the paper's" * (n == 1), n) for n in Texture.scales]
-    return Choice(tip, named)
+    return Choice(f"{tip} The paper's is 1.", [(f"Scale {n}", n) for n in Texture.scales])
 
 
 class MethodForm(QWidget):

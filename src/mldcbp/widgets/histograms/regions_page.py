@@ -87,7 +87,7 @@ class RegionsPage(QWidget):
             plane = self._workspace.images.plane(shown)
             found = found if self.overlay.isChecked() else {}
             found |= {label: (*live, plane) for label, live in self._live.items()}
-        if shown:
+        if shown and not self._live:  # moving a number takes longer than counting
             self._number(shown, found)
         return [
             (self._name(label, plane), _colour(label), histograms.mean_shares(counts[None]))
@@ -108,7 +108,8 @@ class RegionsPage(QWidget):
             if len(outline.rings) and np.ptp(outline.rings[0], axis=0).prod() <= _MOST_LIVE_PIXELS:
                 counts = histograms.of_outline(plane, outline, self._dock.choice[2], self._survey)
                 self._live[number + 1] = counts, outline.rings[0].mean(axis=0)
-        self.changed.emit()
+        if self._live:
+            self.changed.emit()
 
     def _counting(self, shown: Any, image: Any, regions: Any, descriptor: Any) -> Steps[Any]:
         table = pd.DataFrame(columns=["label", "plane"])

@@ -17,7 +17,7 @@ from mldcbp.widgets.common.settings import scale_choice
 from mldcbp.widgets.histograms.patterns import Curve, PatternChart
 from mldcbp.widgets.histograms.plot import HistogramPlot
 
-COMMONEST, DIFFERING, BINS = "Commonest patterns", "Patterns that differ most", "All bins"
+COMMONEST, DIFFERING, BINS = "Common patterns", "Differing patterns", "All bins"
 
 
 class HistogramViews(QWidget):
@@ -39,7 +39,7 @@ class HistogramViews(QWidget):
         self._stack.addWidget(self.plot)
         choices = row(self.kind, self.scale, self.save_button)
         choices.setStretch(0, 5)
-        choices.setStretch(1, 4)
+        choices.setStretch(1, 3)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addLayout(choices)

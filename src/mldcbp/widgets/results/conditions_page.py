@@ -9,7 +9,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
-from mldcbp.evaluation.conditions import describe_difference, replicates
+from mldcbp.evaluation.conditions import describe_difference, describe_intervals, replicates
 from mldcbp.evaluation.summary import describe_strata
 from mldcbp.io.tables import write_table
 from mldcbp.project import results
@@ -103,7 +103,7 @@ class ConditionsPage(QWidget):
         self.canvas.show_plot(self._plot(values, rows))
         self.view.show_frame(_readable(rows, of))
         self.view.setFixedHeight(34 + 20 * min(len(rows), 4))
-        self.remark.setText(next(filter(None, rows["note"]), ""))
+        self.remark.setText(next(filter(None, rows["note"]), describe_intervals(self.comparison)))
 
     def _plot(self, values: pd.DataFrame, rows: pd.DataFrame) -> Any:
         from mldcbp.io.reports.experiment_figures import plot_conditions  # loads matplotlib
@@ -163,4 +163,6 @@ def _readable(rows: pd.DataFrame, of: str) -> pd.DataFrame:
     shown = {"Condition": rows["condition"], title: differences("difference", "low", "high")}
     if "corrected" in rows:
         shown["Corrected"] = differences("corrected", "corrected_low", "corrected_high")
-    return pd.DataFrame(shown | {"Adjusted p": rows["p_adjusted"]})
+    else:  # there is no room for both
+        shown["Adjusted p"] = rows["p_adjusted"]
+    return pd.DataFrame(shown)

@@ -39,7 +39,7 @@ class SharesPage(QWidget):
             "Save plot…", "Save it for every class, as SVG.", self._save_plot
         )
         self.view = FrameView("In all, and for each condition, group and image.")
-        self.view.horizontalHeader().setMaximumSectionSize(120)  # or the last column is cut off
+        self.view.horizontalHeader().setMaximumSectionSize(100)  # or the last column is cut off
         self.remark = note(f"{NO_DENSITY} Type it under Read as, in the Classifier.")
         top = row(self.plots, self.compartments)
         top.setStretch(0, 1)
@@ -137,7 +137,7 @@ def _plot(kind: str, summary: pd.DataFrame, *arguments: Any, **options: Any) -> 
 
 def _readable(summary: pd.DataFrame) -> pd.DataFrame:
     rows = summary.loc[summary["level"].map(_LEVELS).sort_values(kind="stable").index]
-    names = pd.Series("All images", rows.index)
+    names = pd.Series("All", rows.index)
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])
     shown = rows.filter(["class", "count"]).rename(columns=str.capitalize)

@@ -50,7 +50,14 @@ class SpotCheckPage(QWidget):
         )
         layout.addWidget(column(*parts, stretch=self.view))
         self._table, self._thumbnail = pd.DataFrame(), None
+        self._sample: object = None
         self.view.keyed.connect(self._on_key)
+        dock.signals.changed.connect(self._on_project)
+
+    def _on_project(self) -> None:
+        """The console may draw a sample too."""
+        if (check := self._project.spot_check) and check.objects is not self._sample:
+            self.refresh()
 
     def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
         self._table, self._thumbnail = table, thumbnail
@@ -61,6 +68,7 @@ class SpotCheckPage(QWidget):
         check, classes = self._project.spot_check, self._project.classes
         if check is None or self._thumbnail is None:
             return
+        self._sample = check.objects
         is_current = check.is_current(self._table, without_border=self._project.without_border)
         self.outcome.setVisible(is_current)
         if is_current:
