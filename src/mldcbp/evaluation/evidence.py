@@ -12,6 +12,7 @@ from mldcbp.features.codes import codes
 from mldcbp.features.embedding import scale_to_total
 from mldcbp.features.filters import gaussian
 from mldcbp.features.folding import bins_of_codes
+from mldcbp.features.scaled_codes import ScaledCodes
 
 #: Coarser codes would blur the border between two textures.
 EVIDENCE_SCALES = 1, 2, 4
@@ -19,6 +20,8 @@ EVIDENCE_SCALES = 1, 2, 4
 _SIGMA = 8
 # Each bin gets this many counts, times the pixels that share a coarse code, before the ratio.
 _PRIOR_COUNT = 2
+# Where under this share of the pixels stands out from noise, the evidence fades to that factor.
+_ENOUGH_CONTRAST, _FAINTEST = 0.3, 0.05
 
 
 def evidence(
@@ -48,10 +51,9 @@ def evidence(
             total = total + (
                 plane.map_blocks(values.take, dtype="f4") if is_lazy(plane) else values[plane]
             )
-    if not is_lazy(total):
-        return _smoothed(total)
-    margins = dict.fromkeys((total.ndim - 2, total.ndim - 1), 3 * _SIGMA)
-    return total.map_overlap(_smoothed, margins, boundary="nearest", dtype="f4")
+    quiet = ScaledCodes(above_noise=True)
+    has_contrast = (codes(image, descriptor=quiet)[0] != quiet.no_code).astype(np.float32)
+    return _smoothed(total) * (_smoothed(has_contrast) / _ENOUGH_CONTRAST).clip(_FAINTEST, 1)
 
 
 def _shares(counts: np.ndarray, orientation: bool, scale: int) -> np.ndarray:
@@ -62,9 +64,9 @@ def _shares(counts: np.ndarray, orientation: bool, scale: int) -> np.ndarray:
     return np.asarray((pooled / pooled.sum())[bins])
 
 
-def _smoothed(values: np.ndarray) -> np.ndarray:
-    return (
-        gaussian(values.reshape(-1, *values.shape[-2:]), _SIGMA).reshape(values.shape)
-        if values.size
-        else values
-    )
+def _smoothed(values: Any) -> Any:
+    if is_lazy(values):
+        margins = dict.fromkeys((values.ndim - 2, values.ndim - 1), 3 * _SIGMA)
+        blank = np.empty((0,) * values.ndim, np.float32)
+        return values.map_overlap(_smoothed, margins, boundary="nearest", meta=blank)
+    return gaussian(values.reshape(-1, *values.shape[-2:]), _SIGMA).reshape(values.shape)

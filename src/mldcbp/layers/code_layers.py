@@ -129,6 +129,9 @@ def show_evidence(
         np.array(shades), name=" ".join(colours), controls=[0, 0.5, 0.5001, 1]
     )
     layer.name = f"{source.layer.name}: {names[0]} against {names[1]}"
+    for what in ("examples", "predicted", "map"):  # their colours would be taken for evidence
+        if (other := display.layers.get((source.layer, what))) is not None:
+            other.visible = False
     layer.visible = True
     keep_under_regions(display, layer)
     return layer
@@ -147,7 +150,7 @@ def number_regions(
             ndim=source.layer.ndim, name="region numbers", border_width=0, **source.placement()
         )
         layer = display.layers.add(role, blank)
-        layer.canvas_size_limits = 18, 18
+        layer.canvas_size_limits = 22, 22
     points = np.zeros((len(labels), source.layer.ndim))
     points[:, source.axes] = places.reshape(len(labels), len(source.axes))
     is_same = layer.metadata.get("labels") == labels
@@ -156,7 +159,7 @@ def number_regions(
     layer.metadata["labels"] = labels
     if labels and not is_same:
         layer.face_color, layer.selected_data = colours, set()
-        layer.text = {"string": list(map(str, labels)), "color": "black", "size": 8}
+        layer.text = {"string": list(map(str, labels)), "color": "black", "size": 11}
 
 
 def keep_under_regions(display: Display, layer: Any) -> None:

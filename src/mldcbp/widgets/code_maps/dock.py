@@ -144,4 +144,4 @@ class CodeMapsWidget(Dock):
 
     def _on_lit(self, layer: Any) -> str:
         self._lit = layer
-        return "Click again to put them out."
+        return "Click again to show all codes."

@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from mldcbp.project.histograms import mean_shares
 from mldcbp.project.jobs import Steps
-from mldcbp.widgets.common.controls import Button, Choice, row
+from mldcbp.widgets.common.controls import Button, Choice, note, row
 from mldcbp.widgets.common.legend import Legend
 from mldcbp.widgets.histograms.patterns import Curve
 
@@ -29,11 +29,13 @@ class ClassesPage(QWidget):
             "Show evidence", "Colour the image by the class that its codes speak for.", self._weigh
         )
         self.legend = Legend()
+        self._hint = note()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(4, 4, 4, 4)
         layout.addLayout(row(self.first, self.second))
         layout.addLayout(row(self.means_button, self.evidence_button))
         layout.addWidget(self.legend)
+        layout.addWidget(self._hint)
         layout.addStretch()
         self._by_class: dict[str, np.ndarray] = {}
         for choice in (self.first, self.second):
@@ -77,6 +79,7 @@ class ClassesPage(QWidget):
         reason = (
             "" if len(options) > 1 else "Waiting for two classes. Give examples in the Classifier."
         )
+        self._hint.setText(reason)
         for button in (self.means_button, self.evidence_button):
             button.set_disabled_reason(reason)
 

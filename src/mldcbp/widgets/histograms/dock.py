@@ -105,4 +105,4 @@ class HistogramsWidget(Dock):
         if self.picker.shown:
             image, _, descriptor = self.choice
             steps = self.workspace.highlight.steps(image, columns, descriptor=descriptor)
-            self.jobs.start("highlight", steps, lambda _: "Hide the new layer to put them out.")
+            self.jobs.start("highlight", steps, lambda _: "Those pixels are lit up in a new layer.")

@@ -30,6 +30,10 @@ class NearestPage(QWidget):
             layout.setColumnStretch(number, 1)
         dock.signals.clicked.connect(self._on_click)
 
+    def showEvent(self, event: Any) -> None:
+        if (layer := self._dock.picker.target.layer) is not None:
+            layer.mode = "pan_zoom"  # napari's tools would take the click
+
     def _on_click(self, position: Any) -> None:
         space, shown = self._dock.workspace, self._dock.picker.shown
         if self.isVisible() and shown and shown.entry.regions:

@@ -13,7 +13,9 @@ from mldcbp.features.patterns import fold
 #: A name, a colour, and the share of each bin.
 Curve = tuple[str, str, np.ndarray]
 
-_MOST_ROWS, _ROW, _PICTURE, _KEY = 24, 46, 42, 20
+_MOST_ROWS, _ROW, _PICTURE, _LINE = 24, 46, 42, 18
+#: The height of the caption and the key.
+_KEY = 2 * _LINE + 2
 _ROOM_FOR_TEXT = 100
 
 
@@ -32,6 +34,7 @@ class PatternChart(QWidget):
             "Each picture is what that pattern looks like here. Click it to light it up."
         )
         self.pictures: Mapping[int, np.ndarray] = {}
+        self.caption = ""
         #: The patterns from top to bottom, and each curve's share of every pattern.
         self.order: list[int] = []
         self.shares = np.empty((0, 0))
@@ -54,9 +57,12 @@ class PatternChart(QWidget):
 
     def draw(self, painter: QPainter) -> None:
         left, middle = 0.0, Qt.AlignmentFlag.AlignVCenter
+        painter.drawText(
+            QRectF(0, 0, self.width(), _LINE), middle, self.caption * bool(self._curves)
+        )
         for name, colour, _ in self._curves:
-            painter.fillRect(QRectF(left, 4, 10, 10), QColor(colour))
-            painter.drawText(QRectF(left + 14, 0, self.width(), _KEY - 2), middle, name)
+            painter.fillRect(QRectF(left, _LINE + 4, 10, 10), QColor(colour))
+            painter.drawText(QRectF(left + 14, _LINE, self.width(), _LINE), middle, name)
             left += 24 + painter.fontMetrics().horizontalAdvance(name)
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
         start, thickness = _PICTURE + 6, min(_PICTURE / max(len(self._curves), 1), 16)

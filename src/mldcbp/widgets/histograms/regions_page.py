@@ -90,7 +90,11 @@ class RegionsPage(QWidget):
         if shown and not self._live:  # moving a number takes longer than counting
             self._number(shown, found)
         return [
-            (self._name(label, plane), _colour(label), histograms.mean_shares(counts[None]))
+            (
+                self._name(label, plane, counts.sum()),
+                _colour(label),
+                histograms.mean_shares(counts[None]),
+            )
             for label, (counts, _, plane) in found.items()
         ]
 
@@ -149,9 +153,9 @@ class RegionsPage(QWidget):
             else "Draw a shape."
         )
 
-    def _name(self, label: int, plane: tuple[int, ...]) -> str:
+    def _name(self, label: int, plane: tuple[int, ...], codes: int) -> str:
         what = "image" if self._followed is None else f"region {label}"
-        return what + "".join(f", plane {n}" for n in plane)
+        return what + "".join(f", plane {n}" for n in plane) + f" ({codes:,} codes)"
 
     def _number(self, shown: Any, plotted: dict[int, Any]) -> None:
         """Every shape has its number. Of a segmentation, only the plotted objects have."""

@@ -63,6 +63,7 @@ class HistogramViews(QWidget):
         self._stack.setCurrentIndex(not self.shows_patterns)
         self.save_button.set_disabled_reason("" if curves else "Waiting for a histogram.")
         if self.shows_patterns:
+            self.chart.caption = f"Share of the codes above noise, at scale {self.scale.value}"
             self.chart.show_curves(curves, by_difference=self.kind.value == DIFFERING)
         else:
             self.plot.show_curves(curves)
