@@ -41,7 +41,7 @@ class PixelView(QLabel):
         self.setText(
             "Each lettered pixel against the mean beside it:"
             f"<table><tr><td><table cellspacing=1 cellpadding=5>{window}</table><td width=12>"
-            f"<td><table cellspacing=0 cellpadding=0 style='white-space:nowrap'>{tests}</table></table>"
+            f"<td><table cellspacing=0 style='white-space:nowrap'>{tests}</table></table>"
             f"<p>Encoder {encoder + 1}: <b>{found.code:09b}</b> is code <b>{found.code}</b>.</p>"
         )
 
