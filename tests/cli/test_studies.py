@@ -92,6 +92,11 @@ def test_qupaths_cells_come_back_as_cells_and_their_parent_is_their_compartment(
     measured = second["properties"]["measurements"]
     assert measured["probability_grainy"] + measured["probability_smooth"] == pytest.approx(1)
 
+    del parent["properties"]["name"]
+    Path("slides/a.geojson").write_text(json.dumps(features))
+    run("predict cells.mldcbp slides --pixel-size 0.5 --summary s.csv")
+    assert densities() == pytest.approx({"": 2 / 0.05**2})
+
 
 def test_a_screen_ends_in_differences_a_dot_plot_and_a_plate():
     image, labels = (array[:128, :256] for array in studies.slide())

@@ -1,6 +1,8 @@
 """The compartments of an image: from a model of tissue, or from regions that the user gave."""
 
+import json
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +77,16 @@ class Compartments:
             found = compartments.regions_as_map(regions, image, names)
         else:
             return blank
-        return blank | compartments.locate(rows, found, annotated.regions, self.border_of)
+        columns = blank | compartments.locate(rows, found, annotated.regions, self.border_of)
+        if within or regions is None:
+            return columns
+        # QuPath looked for objects only inside these annotations.
+        areas = cache(lambda text: np.array([*json.loads(text).values()], float).sum())
+        columns["image_mm2"] = np.array(list(map(areas, columns["compartments_mm2"])))
+        first, *others = regions.source
+        if self.model or others or first.name or first.class_name:
+            return columns
+        return blank | {"image_mm2": columns["image_mm2"]}  # it stands for the whole image
 
 
 def _regions(source: ImageSource, image: Image, within: RegionSource) -> Regions | None:
