@@ -12,7 +12,7 @@ from mldcbp.core.wells import find_wells
 from mldcbp.datasets.groups import folder_group
 from mldcbp.datasets.names import drop_generic_folders, folded, stem_of
 from mldcbp.datasets.source import ImageSource
-from mldcbp.io.plate_maps import read_plate_map
+from mldcbp.io.plate_maps import key_column, read_plate_map
 
 
 def with_folder_conditions(images: Sequence[ImageSource], *, asked: bool) -> list[ImageSource]:
@@ -28,12 +28,11 @@ def with_folder_conditions(images: Sequence[ImageSource], *, asked: bool) -> lis
 def with_plate_map(images: Sequence[ImageSource], path: Path) -> list[ImageSource]:
     """Give the images that a map lists their conditions, and a group if they have none."""
     table = read_plate_map(path)
-    by_well = "well" in table and "file" not in table
-    found = _by_well(images, table, path) if by_well else _by_name(images, table, path)
+    key = key_column(table)
+    found = _by_well(images, table, path) if key == "well" else _by_name(images, table, path)
     if not any(image.condition for image in found):
-        listed = table[next(name for name in ("file", "well", "group") if name in table)][0]
         raise ValueError(
-            f"{path} lists none of the images. It begins with {listed}, and they with "
+            f"{path} lists none of the images. It begins with {table[key][0]}, and they with "
             f"{images[0].name}. Name the wells or the files as the images do."
         )
     return found
@@ -60,7 +59,7 @@ def _upper_folder(image: ImageSource, *, asked: bool) -> str:
 
 
 def _by_name(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> list[ImageSource]:
-    key = "file" if "file" in table else "group"
+    key = key_column(table)
     rows = defaultdict(list)
     for row in table.to_dict("records"):
         rows[folded(stem_of(row[key])).removeprefix("./")].append(row)

@@ -46,7 +46,7 @@ def read_plate_map(path: PathLike) -> pd.DataFrame:
         raise ValueError(f"{path} names no condition. Fill in some.")
     table = pd.DataFrame([record for _, record in records], [line for line, _ in records])
     check_spellings(path, table["condition"])
-    key = next(name for name in ("file", "well", "group") if name in table)
+    key = key_column(table)
     for line in table.index[table[key] == ""]:
         raise ValueError(f"{path}, line {line}, has a condition but no {key}. Fill that in.")
     table = table.drop_duplicates()
@@ -56,6 +56,11 @@ def read_plate_map(path: PathLike) -> pd.DataFrame:
             'For several plates, give a table with a column "plate".'
         )
     return table.reset_index(drop=True)
+
+
+def key_column(table: pd.DataFrame) -> str:
+    """The column by which a plate map names the images."""
+    return next(name for name in ("file", "well", "group") if name in table)
 
 
 def _is_table_header(cells: list[str]) -> bool:

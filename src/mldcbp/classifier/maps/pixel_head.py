@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from mldcbp.classifier.gamma import squared_distances, squared_lengths
+from mldcbp.classifier.gamma import distances_between
 from mldcbp.classifier.maps.known_exposures import KnownExposures
 from mldcbp.features.families.texture import Texture
 from mldcbp.features.filters import Layout, filter_layout
@@ -95,7 +95,7 @@ class PixelHead:
         for one, other in zip(*np.triu_indices(len(members), 1), strict=True):
             both, first = np.r_[few[one], few[other]], len(few[one])
             values = np.vstack([pure[one, :first], pure[other, : len(few[other])]])
-            far = _distances(places[both], places[both]) > 1
+            far = distances_between(places[both], places[both]) > 1
             shares, gammas = _weigh(values, blocks, targets[both], far)
             fitted.append((gammas, *_fit_pair(mixed[one], mixed[other], gammas[blocks]), shares))
         *pairs, shares = (np.array(part, np.float32) for part in zip(*fitted, strict=True))
@@ -207,10 +207,6 @@ def _near_borders(pure: np.ndarray, layout: Layout, random: np.random.Generator)
     return np.asarray(pure + nearness * changes)
 
 
-def _distances(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return squared_distances(one @ other.T, squared_lengths(one), squared_lengths(other))
-
-
 def _weigh(
     values: np.ndarray, blocks: np.ndarray, targets: np.ndarray, far: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -221,7 +217,7 @@ def _weigh(
     same = targets[:, None] == targets
     pairs = far if (far & same).any() and (far & ~same).any() else np.ones_like(far)
     own = (values[:, blocks == number] for number in range(blocks.max() + 1))
-    distances = np.array([_distances(block, block) for block in own])
+    distances = np.array([distances_between(block, block) for block in own])
     apart, alike = distances[:, pairs], same[pairs] - same[pairs].mean()
     correlations = -(apart @ alike) / len(alike) / (apart.std(axis=1) * alike.std() + 1e-9)
     shares = (correlations.clip(min=0) + _LEAST_CORRELATION) ** _POWER
@@ -238,9 +234,9 @@ def _fit_pair(
 
     scale = np.sqrt(gammas)
     centres = np.vstack([_cluster_centres(one * scale), _cluster_centres(other * scale)])
-    variances, axes = np.linalg.eigh(np.exp(-_distances(centres, centres)))
+    variances, axes = np.linalg.eigh(np.exp(-distances_between(centres, centres)))
     whitening = axes / np.sqrt(variances.clip(min=0) + 1e-4)
-    inputs = np.exp(-_distances(np.vstack([one, other]) * scale, centres)) @ whitening
+    inputs = np.exp(-distances_between(np.vstack([one, other]) * scale, centres)) @ whitening
     mean = inputs.mean(axis=0)  # or the intercept would be penalised
     is_first = np.arange(len(inputs)) < len(one)
     svm = LinearSVC(C=_PENALTY, dual=False, tol=1e-6).fit(inputs - mean, is_first)
@@ -251,6 +247,6 @@ def _cluster_centres(values: np.ndarray) -> np.ndarray:
     """Two rounds of k-means. More would add little, and let rounding errors grow."""
     centres = values[:CENTRES]
     for _ in range(2):
-        nearest = _distances(values, centres).argmin(axis=1) == np.arange(CENTRES)[:, None]
+        nearest = distances_between(values, centres).argmin(axis=1) == np.arange(CENTRES)[:, None]
         centres = (nearest @ values + centres) / (nearest.sum(axis=1, keepdims=True) + 1)
     return centres
