@@ -55,7 +55,7 @@ def regions() -> None:
     space = mldcbp.workspace(scene.viewer)
     space.open_folder("nuclei")
     scene.settle()
-    scene.press(scene.widget.find_button)
+    scene.press(scene.widget.finding.button)
     scene.save("regions-found")
     classifier, scene.widget = scene.widget, scene.widget.open_dock("Teach")
     for name in samples.CLASSES:

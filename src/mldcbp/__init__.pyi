@@ -25,3 +25,4 @@ from .layers.workspace import workspace as workspace
 from .segmentation.finder import ObjectFinder as ObjectFinder
 from .segmentation.finder import find_objects as find_objects
 from .segmentation.from_maps import objects_from_map as objects_from_map
+from .segmentation.pretrained import get_weights as get_weights

@@ -7,6 +7,7 @@ whether the objects are dark.
 
 import sys
 import time
+from itertools import starmap
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -21,19 +22,19 @@ import mldcbp
 
 #: Each set's folder, the fields that are scored, and what the peer thresholds.
 SETS = {
-    "hela": ("fields/hela", np.s_[:], lambda image: image),
-    "gowt1": ("fields/gowt1", np.s_[:], lambda image: image),
-    "chula_rbc": ("objects/chula_rbc", np.s_[5::20], lambda image: -rgb2gray(image)),
-    "consep": ("objects/consep", np.s_[:14], lambda image: rgb2hed(image)[..., 0]),
+    "fluo": ("fields/dsb2018", "fluo_*", lambda image: image),
+    "stain": ("fields/dsb2018", "stain_*", lambda image: -rgb2gray(image)),
+    "hela": ("fields/hela", "*", lambda image: image),
+    "gowt1": ("fields/gowt1", "*", lambda image: image),
+    "chula_rbc": ("objects/chula_rbc", "*[05]0.*", lambda image: -rgb2gray(image)),
+    "consep": ("objects/consep", "test_*", lambda image: rgb2hed(image)[..., 0]),
 }
 
 
-def fields(data, folder, which):
-    for path in sorted(Path(data, folder, "images").iterdir())[which]:
-        yield (
-            iio.imread(path),
-            iio.imread(next(Path(data, folder, "labels").glob(f"{path.stem}.*"))),
-        )
+def fields(data, folder, pattern):
+    for path in sorted(Path(data, folder, "images").glob(pattern)):
+        truth = next(Path(data, folder, "labels").glob(f"{path.stem}.*"))
+        yield iio.imread(path), iio.imread(truth)
 
 
 def rescaled(zoom):
@@ -61,17 +62,32 @@ def unevenly_lit(image, truth):
     return light * (image + 0.1 * np.quantile(image, 0.99) * (2 + columns)), truth
 
 
+def with_speck(image, truth):
+    """As wide as an object, and 60 times as bright or else black."""
+    rows, columns = np.indices(truth.shape)
+    speck = ndi.gaussian_filter(
+        1.0 * (np.hypot(rows - 90, columns - 90) < diameter_of(truth) / 2), 1
+    )
+    if image.ndim == 3:
+        return image * (1 - speck[..., None]), truth
+    return image + 60 * np.quantile(image, 0.99) * speck, truth
+
+
 CHANGES = {
     "as it is": lambda image, truth: (image, truth),
     "half size": rescaled(0.5),
     "1.7 times": rescaled(1.7),
     "dim and noisy": dimmed,
     "unevenly lit": unevenly_lit,
+    "with a speck": with_speck,
 }
 
 
-def peer(signal, truth, threshold):
-    diameter = np.sqrt(4 / np.pi * np.median(np.unique_counts(truth[truth > 0]).counts))
+def diameter_of(truth):
+    return max(np.sqrt(4 / np.pi * np.median(np.unique_counts(truth[truth > 0]).counts)), 4)
+
+
+def peer(signal, diameter, threshold):
     smooth = ndi.gaussian_filter(signal.astype(float), diameter / 12)
     mask = ndi.binary_fill_holes(smooth > threshold(smooth))
     depth = ndi.gaussian_filter(ndi.distance_transform_edt(mask), diameter / 12)
@@ -91,23 +107,41 @@ def matches(truth, found):
     return np.array([hits.sum(), np.count_nonzero(areas[1:]), np.count_nonzero(own_areas[1:])])
 
 
+def f1(truth, found):
+    hits, true, own = matches(truth, found)
+    return 2 * hits / (true + own)
+
+
+def find(image, diameter=None):
+    channel_axis = -1 if image.ndim == 3 else None
+    return mldcbp.find_objects(image, diameter, channel_axis, segmenter="watershed")
+
+
 def main(data, *names):
-    print("| set | copy | F1 | recall | the peer's F1 | time against the peer's |")
+    print("| set |", " | ".join(CHANGES), "| the peer | times as fast, given the diameter |")
     for name in names or SETS:
-        folder, which, signal = SETS[name]
-        threshold = threshold_li if folder.startswith("fields") else threshold_otsu
-        for label, change in CHANGES.items():
-            counts, seconds = np.zeros((2, 3)), np.zeros(2)
-            for image, truth in (change(*field) for field in fields(data, folder, which)):
-                start = time.process_time()
-                ours = mldcbp.find_objects(image, channel_axis=-1 if image.ndim == 3 else None)
-                middle = time.process_time()
-                theirs = peer(signal(image / 255), truth, threshold)
-                seconds += middle - start, time.process_time() - middle
-                counts += matches(truth, ours), matches(truth, theirs)
-            f1, peers = 2 * counts[:, 0] / counts[:, 1:].sum(axis=1)
-            figures = f1, counts[0, 0] / counts[0, 1], peers, seconds[0] / seconds[1]
-            print(f"| {name} | {label} |", *(f"{x:.2f} |" for x in figures), flush=True)
+        folder, pattern, signal = SETS[name]
+        originals = list(fields(data, folder, pattern))
+        threshold = threshold_li if originals[0][0].ndim == 2 else threshold_otsu
+
+        def score(truth, found, is_partly_outlined=name == "chula_rbc"):
+            return np.divide(*matches(truth, found)[:2]) if is_partly_outlined else f1(truth, found)
+
+        figures = [
+            np.mean([score(truth, find(image)) for image, truth in starmap(change, originals)])
+            for change in CHANGES.values()
+        ]
+        peers, seconds = [], np.zeros(2)
+        for image, truth in originals:
+            diameter = diameter_of(truth)
+            start = time.perf_counter()
+            theirs = peer(signal(image / 255), diameter, threshold)
+            middle = time.perf_counter()
+            find(image, diameter)
+            seconds += middle - start, time.perf_counter() - middle
+            peers.append(score(truth, theirs))
+        figures += [np.mean(peers), seconds[0] / seconds[1]]
+        print(f"| {name} |", *(f"{figure:.2f} |" for figure in figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,27 @@
 import json
 from dataclasses import asdict
+from itertools import product
+from pathlib import Path
 
 import dask.array
 import numpy as np
 import pytest
-from scipy.ndimage import gaussian_filter
+import tifffile
+from scipy.ndimage import distance_transform_edt, gaussian_filter
+from scipy.ndimage import label as label_patches
 from skimage import draw
 from skimage.color import rgb_from_hed
 
-from mldcbp import ObjectFinder, find_objects, objects_from_map
-from mldcbp.core.image import Image
-from mldcbp.segmentation import tiling
+import mldcbp
+from mldcbp import ObjectFinder, Outline, find_objects, objects_from_map
+from mldcbp.core import large_labels
+from mldcbp.core.image import Image, as_image
+from mldcbp.datasets.own_regions import RunLengths
+from mldcbp.project.examples_file import read_examples
+from mldcbp.segmentation import finder as finding
+from mldcbp.segmentation import pretrained, splitting
+
+STORED = Path(__file__).parents[1] / "stored" / "finder"
 
 
 def discs(diameter=20, across=5):
@@ -25,6 +36,12 @@ def fluorescent(labels, seed=0):
     random = np.random.default_rng(seed)
     levels = np.r_[0, random.uniform(60, 400, labels.max())]
     return random.poisson(gaussian_filter(levels[labels], 1) + 20).astype(np.uint16)
+
+
+def stained(labels):
+    fibres = gaussian_filter(np.random.default_rng(0).normal(size=labels.shape), 2)
+    eosin = (0.9 + 0.4 * fibres / fibres.std()).clip(0)
+    return 255 * np.exp(-np.dstack([0.8 * (labels > 0), eosin, 0 * labels]) @ rgb_from_hed)
 
 
 def assert_same_objects(found, truth, overlap=0.75):
@@ -82,10 +99,7 @@ def test_dark_objects_in_brightfield():
 
 
 def test_nuclei_are_found_by_haematoxylin_among_darker_eosin():
-    truth = discs()
-    fibres = gaussian_filter(np.random.default_rng(0).normal(size=truth.shape), 2)
-    stains = np.dstack([0.8 * (truth > 0), (0.9 + 0.4 * fibres / fibres.std()).clip(0), 0 * truth])
-    assert_same_objects(find_objects(255 * np.exp(-stains @ rgb_from_hed), channel_axis=-1), truth)
+    assert_same_objects(find_objects(stained(discs()), channel_axis=-1), discs())
 
 
 @pytest.mark.parametrize("diameter", [None, 8, 30])
@@ -134,16 +148,149 @@ def test_frames_have_objects_of_their_own_and_depth_joins_them():
 
 
 def test_objects_on_the_seams_of_tiles_are_found_once(monkeypatch):
-    monkeypatch.setattr(tiling, "TILE_SIDE", 100)
-    truth, steps = discs(), []
+    monkeypatch.setattr(finding, "TILE_SIDE", 100)
+    truth, steps = discs(10, 10), []
     image = dask.array.from_array(fluorescent(truth), 64)
     assert_same_objects(find_objects(image, progress=lambda *step: steps.append(step)), truth)
     assert steps[-1] == (4, 4)
 
 
+@pytest.mark.parametrize("radius", [4, 10, 22])
+def test_a_very_bright_speck_costs_no_other_object(radius):
+    truth = discs()
+    truth[truth == 13] = 0
+    image = fluorescent(truth).astype(float)
+    speck = np.zeros(truth.shape)
+    speck[draw.disk((100, 100), radius)] = 25_000
+    found = find_objects(image + gaussian_filter(speck, 1))
+    found[found == found[100, 100]] = 0
+    assert_same_objects(np.unique(found, return_inverse=True)[1], truth, overlap=0.65)
+
+
+def test_a_wide_margin_of_zeros_is_not_background():
+    truth, margin = discs(), [(300, 0), (30, 200)]
+    assert_same_objects(
+        find_objects(np.pad(fluorescent(truth) + 500, margin)), np.pad(truth, margin)
+    )
+    assert_same_objects(find_objects(200 * (truth > 0)), truth)
+
+
+def test_only_the_tissue_of_a_slide_is_searched_and_colour_need_not_be_declared():
+    truth, glass = discs(), [(1500, 100), (100, 1300)]
+    slide = np.pad(stained(truth), [*glass, (0, 0)], constant_values=255)
+    slide = np.random.default_rng(0).normal(0.95 * slide, 1.5)
+    image = Image(np.moveaxis(slide, -1, 0), (0.35, 0.35))
+    assert_same_objects(find_objects(image), np.pad(truth, glass))
+
+
+def test_the_pixel_size_decides_between_nuclei_and_larger_round_things():
+    nuclei, wells = discs(10, 24), discs(80, 3)
+    image = fluorescent(wells) + fluorescent(nuclei * (wells == 0))
+    assert ObjectFinder.estimate(image).diameter > 60
+    assert ObjectFinder.estimate(Image(image[None], (0.8, 0.8))).diameter < 15
+
+
+@pytest.mark.parametrize("z_spacing", [1.0, None])
+def test_nuclei_that_touch_in_depth_are_parted_and_haze_is_left_out(z_spacing):
+    depth, rows, columns = np.indices((30, 80, 80))
+    truth = np.zeros(depth.shape, int)
+    for label, (z, y, x) in enumerate(product((10, 19.5), (20, 60), (20, 60)), 1):
+        truth[(2 * (depth - z)) ** 2 + (rows - y) ** 2 + (columns - x) ** 2 <= 100] = label
+    light = gaussian_filter(1000.0 * (truth > 0), (0.6, 1, 1))
+    stack = np.random.default_rng(0).poisson(light + 0.4 * gaussian_filter(light, 5) + 20)
+    image = Image(stack[:, None], (0.5, 0.5), plane_axes="Z", z_spacing=z_spacing)
+    assert_same_objects(find_objects(image), truth, overlap=0.7)
+
+
+def test_distances_are_euclidean():
+    mask = gaussian_filter(np.random.default_rng(0).normal(size=(2, 60, 70)), (0, 4, 4)) > -0.03
+    expected = np.minimum([distance_transform_edt(plane) for plane in mask], 9)
+    assert np.allclose(splitting._distances(mask, 9), expected)
+
+
+def test_a_region_keeps_the_objects_that_lie_mostly_inside_it(monkeypatch):
+    monkeypatch.setattr(finding, "TILE_SIDE", 100)
+    truth, steps = discs(10, 10), []
+    image, mask = fluorescent(truth), np.zeros((200, 200), bool)
+    mask[:53, :67] = True
+    expected = np.unique(truth * (np.indices(truth.shape) < 60).all(axis=0), return_inverse=True)[1]
+    found = find_objects(image, within=mask, progress=lambda *step: steps.append(step))
+    assert_same_objects(found, expected)
+    assert steps[-1] == (1, 1)
+    outline = Outline([np.array([(0, 0), (0, 66), (52, 66), (52, 0)])])
+    assert np.array_equal(find_objects(image, within=[outline]), found)
+
+
+def test_large_labels_are_lazy_and_the_same(monkeypatch):
+    monkeypatch.setattr(finding, "TILE_SIDE", 100)
+    image = Image(
+        np.stack([fluorescent(discs(10, 10), n) for n in range(2)])[:, None], plane_axes="Z"
+    )
+    for segmenter in ("watershed", lambda plane: plane > 50):
+        plain = find_objects(image, segmenter=segmenter)
+        with monkeypatch.context() as patch:
+            patch.setattr(large_labels, "MOST_PLAIN_PIXELS", 1000)
+            lazy = find_objects(image, segmenter=segmenter)
+            assert isinstance(lazy, dask.array.Array)
+            assert np.array_equal(lazy.compute(), plain)
+            assert np.array_equal(RunLengths.of(lazy).decode().compute(), plain)
+
+
+def by_threshold(picture):
+    return 2**40 * label_patches(gaussian_filter(picture, 1) > 50)[0].astype(np.int64)
+
+
+def test_any_function_finds_objects_in_tiles_and_folders_and_is_never_stored(monkeypatch, tmp_path):
+    monkeypatch.setattr(finding, "TILE_SIDE", 100)
+    truth = discs(10, 10)
+    image, finder = fluorescent(truth), ObjectFinder(10, segmenter=by_threshold)
+    labels = finder.find(image)
+    assert_same_objects(labels, truth, overlap=0.4)
+
+    model = mldcbp.TextureClassifier().fit_regions(image, labels, {1: "a", 2: "b"})
+    model.object_finder_ = finder
+    tifffile.imwrite(tmp_path / "a.tif", image)
+    table = mldcbp.predict_files(model, tmp_path)
+    assert table["origin"].tolist() == ["found: objects with the function by_threshold"] * 100
+    model.save(tmp_path / "a.mldcbp")
+    stored = mldcbp.load_model(tmp_path / "a.mldcbp")
+    with pytest.raises(ValueError, match="function by_threshold, and files hold no code"):
+        mldcbp.predict_files(stored, tmp_path)
+    assert mldcbp.predict_files(stored, tmp_path, finder=finder).equals(table)
+    with pytest.raises(ValueError, match=r"one array of labels .* returned a tuple"):
+        find_objects(image, segmenter=label_patches)
+
+
+def test_instanseg_is_offered_for_sections_and_once_installed_is_their_default(
+    monkeypatch, tmp_path
+):
+    section, nuclei = as_image(stained(discs()), channel_axis=-1), fluorescent(discs())
+    monkeypatch.setattr(pretrained, "is_installed", lambda: False)
+    assert "napari-mldcbp[instanseg]" in ObjectFinder.estimate(section).advice
+    assert not ObjectFinder.estimate(nuclei).advice
+    with pytest.raises(ValueError, match="pip install"):
+        find_objects(section, segmenter="instanseg")
+
+    monkeypatch.setattr(pretrained, "is_installed", lambda: True)
+    monkeypatch.setenv("MLDCBP_WEIGHTS", str(tmp_path))
+    assert ObjectFinder.estimate(nuclei).segmenter == "watershed"
+    with pytest.raises(ValueError, match="mldcbp weights"):
+        find_objects(section)
+    assert find_objects(section, segmenter="watershed").max() == 25
+
+
+def test_what_version_0_2_stored_finds_the_objects_that_it_found(tmp_path):
+    image, labels = (tifffile.imread(STORED / f"found-2{end}.tif") for end in ("", "-labels"))
+    mldcbp.load_model(STORED / "found-2.mldcbp").save(tmp_path / "again.mldcbp")
+    project = read_examples(STORED / "found-2.mldcbp-examples")
+    for finder in (mldcbp.load_model(tmp_path / "again.mldcbp").object_finder_, project.finder):
+        assert np.array_equal(finder.find(image), labels)
+    assert not np.array_equal(find_objects(image), labels)
+
+
 def test_refusals_name_their_cause():
-    with pytest.raises(ValueError, match="up to 500,000,000 pixels"):
-        find_objects(dask.array.zeros((50_000, 50_000)))
+    with pytest.raises(ValueError, match="up to 100,000,000,000 pixels"):
+        find_objects(dask.array.zeros((500_000, 500_000)))
     with pytest.raises(ValueError, match="diameter must be from 4 to 500"):
         find_objects(discs(), 0)
     with pytest.raises(ValueError, match="channel_axis=-1"):

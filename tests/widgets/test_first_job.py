@@ -36,7 +36,7 @@ def test_from_raw_images_to_the_report(user, dialogs, make_napari_viewer, qtbot)
     widget = user.open("Classifier")
     user.press(widget, widget.folder_button)
     assert "Find objects" in widget.hint.text()
-    user.press(widget, widget.find_button)
+    user.press(widget, widget.finding.button)
     user.add_classes(widget, *CLASSES)
     click_nuclei(user, widget, "control/control.tif", 3)
     user.viewer.close()  # without saving

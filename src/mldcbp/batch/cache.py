@@ -18,7 +18,7 @@ from cachetools import LRUCache
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.objects.tables import Measurement, as_classified, describe_regions
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.image import PlaneIndex
+from mldcbp.core.image import PlaneIndex, is_lazy
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame
 from mldcbp.datasets.own_regions import OwnRegions
@@ -31,6 +31,8 @@ Value = TypeVar("Value")
 BUDGET = 2**34
 #: A byte in memory counts as this many on disk.
 _MEMORY_COST = 64
+#: About how much smaller the labels of a slide are, as they are kept.
+_COMPRESSION = 50
 #: The features of a frame are gathered in memory first, so larger ones are not kept.
 _MOST_FRAME_NUMBERS = 2**28
 
@@ -81,7 +83,7 @@ class FeatureCache:
             return source.with_regions(found).load()
         annotated = source.load(progress=progress)
         found = OwnRegions.of(annotated.regions.source, annotated.origin)
-        self.put(key, found, found.data.nbytes)
+        self.put(key, found, found.data.nbytes // (_COMPRESSION if is_lazy(found.data) else 1))
         return annotated
 
     def measure(

@@ -16,8 +16,8 @@ from mldcbp.core.image import Image
 from mldcbp.core.outlines import split_parents
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
-from mldcbp.core.schema import NO_REGIONS, Columns, note_row
-from mldcbp.datasets.source import ImageSource, RegionSource
+from mldcbp.core.schema import IN_REGIONS, NO_REGIONS, Columns, note_row
+from mldcbp.datasets.source import ImageSource, RegionSource, origin_of
 from mldcbp.io.images.reading import is_image_file, read_class_names
 from mldcbp.io.regions.reading import ROI_SUFFIXES, read_rois
 
@@ -49,7 +49,8 @@ class Compartments:
 
     def has_work(self, rows: Columns, source: ImageSource, within: RegionSource) -> bool:
         """Whether `of` may add anything, for which the image has to be read."""
-        return bool(self.model or within or _roi_file(source) or not len(rows["note"]))
+        has_regions = within or _roi_file(source) or _is_confined(source)
+        return bool(self.model or has_regions or not len(rows["note"]))
 
     def of(
         self,
@@ -68,6 +69,8 @@ class Compartments:
             area = compartments.image_mm2(image, annotated.regions)
             rows = blank = note_row(NO_REGIONS) | {"image_mm2": np.array([area])}
         regions = _regions(source, image, within)
+        if _is_confined(source) and regions is None:  # the area that was searched is not known
+            blank = blank | {"image_mm2": np.full(len(rows["note"]), np.nan)}
         if self.model:
             mapper = self.model.mapper(replace(image, downsample=1.0), self.window)
             found = mapper.whole(regions=regions and regions.source, progress=progress)
@@ -78,13 +81,15 @@ class Compartments:
         else:
             return blank
         columns = blank | compartments.locate(rows, found, annotated.regions, self.border_of)
-        if within or regions is None:
+        if regions is None or (within and not _is_confined(source)):
             return columns
-        # QuPath looked for objects only inside these annotations.
+        # Objects were looked for only inside these regions, by us or by QuPath.
         areas = cache(lambda text: np.array([*json.loads(text).values()], float).sum())
         columns["image_mm2"] = np.array(list(map(areas, columns["compartments_mm2"])))
+        if within or self.model:
+            return columns
         first, *others = regions.source
-        if self.model or others or first.name or first.class_name:
+        if others or first.name or first.class_name:
             return columns
         return blank | {"image_mm2": columns["image_mm2"]}  # it stands for the whole image
 
@@ -98,6 +103,10 @@ def _regions(source: ImageSource, image: Image, within: RegionSource) -> Regions
         objects, parents = split_parents(read_rois(file, image))
         return source.lay_on(image, parents) if objects and parents else None
     return None
+
+
+def _is_confined(source: ImageSource) -> bool:
+    return origin_of(source.regions).endswith(IN_REGIONS)
 
 
 def _roi_file(source: ImageSource) -> Path | None:

@@ -69,7 +69,7 @@ def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
         "blocks": blocks,
         "head": {name: getattr(head, name) for name in ("gamma", "novelty_threshold", "votes")},
         "provenance": model.provenance_,
-        "object_finder": model.object_finder_ and asdict(model.object_finder_),
+        "object_finder": model.object_finder_ and asdict(model.object_finder_.without_code()),
     }, arrays
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from mldcbp.classifier.svm import PairwiseSVM
 from mldcbp.core.colours import default_colour
 from mldcbp.features.embedding import class_balance
+from mldcbp.segmentation.finder import WATERSHED_0_2
 
 Arrays = dict[str, np.ndarray]
 Contents = tuple[dict[str, Any], Arrays]
@@ -16,6 +17,11 @@ def upgrade(header: dict[str, Any], arrays: Arrays) -> Contents:
     for migrate in (_from_version_1, _from_version_2)[header["version"] - 1 :]:
         header, arrays = migrate(header, arrays)
     return header, arrays
+
+
+def finder_from_0_2(fields: dict[str, Any] | None) -> dict[str, Any] | None:
+    """It goes on finding the objects that it found then."""
+    return fields and fields | {"segmenter": WATERSHED_0_2}
 
 
 def _from_version_1(old: dict[str, Any], arrays: Arrays) -> Contents:
@@ -75,4 +81,4 @@ def _from_version_2(header: dict[str, Any], old: Arrays) -> Contents:
                 "lone_svm/weights": np.pad(lone_svm.weights[known], [(0, copies), (0, 0)]),
                 "lone_svm/intercepts": lone_svm.decisions(-baseline)[0],
             }
-    return header, arrays
+    return header | {"object_finder": finder_from_0_2(header.get("object_finder"))}, arrays

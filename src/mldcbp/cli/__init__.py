@@ -9,6 +9,7 @@ from mldcbp.cli.compare import compare
 from mldcbp.cli.demo import demo
 from mldcbp.cli.evaluate import evaluate
 from mldcbp.cli.features import features
+from mldcbp.cli.finding import weights
 from mldcbp.cli.map import map_textures
 from mldcbp.cli.predict import predict
 from mldcbp.cli.train import train
@@ -54,4 +55,5 @@ app.command()(as_command(predict))
 app.command("map")(as_command(map_textures))
 app.command()(as_command(features))
 app.command()(as_command(compare))
+app.command()(as_command(weights))
 app.command()(as_command(demo))

@@ -1,9 +1,11 @@
 """The options by which objects are found in images that have no masks."""
 
+import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option, confirm
 
 from mldcbp.cli.console import tell
 
@@ -25,6 +27,10 @@ class Finding:
         str | None,
         Option(metavar="NAME|N", help="Find objects in this channel, counted from 0."),
     ] = None
+    segmenter: Annotated[
+        str | None,
+        Option(metavar="watershed|instanseg", help="By default InstanSeg for H&E, if installed."),
+    ] = None
 
     @property
     def asked(self) -> bool:
@@ -35,10 +41,40 @@ class Finding:
         from mldcbp.datasets.finding import estimate_finder
 
         channel = self.object_channel
-        if known is None or channel is not None:
+        if known is None or channel is not None or self.segmenter:
             chosen = int(channel) if channel and channel.isdecimal() else channel
-            known = estimate_finder(listing, self.diameter, chosen)
+            known = estimate_finder(listing, self.diameter, chosen, self.segmenter)
         elif self.diameter is not None:
             known = replace(known, diameter=self.diameter, pixel_size=None)
-        tell(f"Finding {known}.")
+        tell(f"Finding {known}. {known.advice}".strip())
+        prepare(known)
         return known
+
+
+def prepare(finder: "ObjectFinder") -> None:
+    """Refuse before the first image if it cannot run. At a terminal, offer what it lacks."""
+    from mldcbp.segmentation import pretrained
+
+    try:
+        finder.check_ready()
+    except pretrained.MissingWeightsError:
+        if not (sys.stdin.isatty() and confirm(pretrained.QUESTION, err=True)):
+            raise
+        pretrained.get_weights()
+
+
+def weights(
+    folder: Annotated[
+        Path | None, Argument(help="A folder with instanseg.pt, in place of the download.")
+    ] = None,
+) -> None:
+    """Get the weights with which InstanSeg finds nuclei in H&E. This is needed only once.
+
+    \b
+    Examples:
+      mldcbp weights
+      mldcbp weights brightfield_nuclei/
+    """
+    from mldcbp.segmentation.pretrained import get_weights
+
+    tell(f"The weights are in {get_weights(folder)}.")

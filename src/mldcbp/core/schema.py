@@ -27,6 +27,8 @@ PLACE_COLUMNS = ["compartment", "image_mm2", "compartments_mm2"]
 NO_REGIONS = "no regions"
 #: How `origin` begins for objects that were found. Others are "file", "layer", "drawn" or "map".
 FOUND = "found: "
+#: How such an origin ends if only some regions were searched.
+IN_REGIONS = ", inside the given regions"
 
 _TEXTS = {
     *("file", "group", "condition", "origin", "annotated", "region_name", "note"),

@@ -4,13 +4,16 @@ import numpy as np
 
 from mldcbp.core.messages import naming
 from mldcbp.datasets.listing import Listing
-from mldcbp.segmentation.finder import ObjectFinder
+from mldcbp.segmentation.finder import ObjectFinder, Segmenter
 
 _WANTED, _MOST_TRIED = 3, 9
 
 
 def estimate_finder(
-    listing: Listing, diameter: float | None = None, channel: int | str | None = None
+    listing: Listing,
+    diameter: float | None = None,
+    channel: int | str | None = None,
+    segmenter: Segmenter | None = None,
 ) -> ObjectFinder:
     """The middle one of a few images' estimates, so that no odd or empty field decides."""
     finders, refusals = [], []
@@ -18,12 +21,13 @@ def estimate_finder(
         image = listing.images[number]
         try:
             with naming(image.name):
-                finders.append(ObjectFinder.estimate(image.read(), diameter, channel))
+                found = ObjectFinder.estimate(image.read(), diameter, channel, segmenter=segmenter)
+            finders.append(found)
         except (ValueError, OSError) as error:
             refusals.append(error)
         if len(finders) == _WANTED:
             break
     if not finders:
         raise refusals[0]
-    finders.sort(key=lambda finder: (finder.contrast, finder.channel or 0, finder.diameter))
+    finders.sort(key=lambda finder: (finder.contrast, finder.channel or 0, finder.diameter or 0))
     return finders[len(finders) // 2]

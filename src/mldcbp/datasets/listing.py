@@ -50,6 +50,7 @@ class Listing:
 
     def finding(self, finder: ObjectFinder) -> "Listing":
         """With the objects that this finds as the regions of every image."""
+        finder.check_ready()
         images = [image.with_regions(finder) for image in self.images]
         return replace(self, images=images, by_region=True)
 

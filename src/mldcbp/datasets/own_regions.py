@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.image import as_array
+from mldcbp.core.large_labels import empty_labels
 from mldcbp.core.runs import runs_of
 
 _ROWS_AT_ONCE = 1024
@@ -34,8 +36,22 @@ class RunLengths:
     def nbytes(self) -> int:
         return self.lengths.nbytes + self.labels.nbytes
 
-    def decode(self) -> np.ndarray:
-        return np.repeat(self.labels, self.lengths).reshape(self.shape)
+    def decode(self) -> Any:
+        """As `empty_labels` holds them, so large ones are lazy."""
+        decoded = empty_labels(self.shape, self.labels.dtype)
+        *stack, height, width = self.shape
+        ends = self.lengths.cumsum(dtype=np.int64)
+        for number, plane in enumerate(np.ndindex(*stack)):
+            for top in range(0, height, _ROWS_AT_ONCE):
+                bottom = min(top + _ROWS_AT_ONCE, height)
+                # No run goes on into the next row.
+                first, last = ends.searchsorted(
+                    (number * height + np.r_[top, bottom]) * width, "right"
+                )
+                if self.labels[first:last].any():
+                    band = np.repeat(self.labels[first:last], self.lengths[first:last])
+                    decoded[*plane, top:bottom] = band.reshape(-1, width)
+        return as_array(decoded)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 
 from mldcbp.core.image import Image, is_lazy
 from mldcbp.core.parallel import Progress
+from mldcbp.core.smoothing import gaussian
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.codes import codes
 from mldcbp.features.embedding import scale_to_total
-from mldcbp.features.filters import gaussian
 from mldcbp.features.folding import bins_of_codes
 from mldcbp.features.scaled_codes import ScaledCodes
 

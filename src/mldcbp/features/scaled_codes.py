@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.smoothing import gaussian
 from mldcbp.descriptors import MLDCBP, Descriptor
 from mldcbp.descriptors.base import plain_pixels
 from mldcbp.descriptors.cross_binary import encode_span
-from mldcbp.features.filters import gaussian, halved
+from mldcbp.features.filters import halved
 from mldcbp.features.pyramid import SCALES, pyramid, single_precision
 
 # Noise is what has less contrast than this many times that of white noise of the plane's size.

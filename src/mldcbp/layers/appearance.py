@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image as ImageLayer
+from napari.utils.colormaps import CyclicLabelColormap
 
 from mldcbp.core.look import ChannelLook
 
@@ -23,6 +24,19 @@ def stretch(pixels: np.ndarray) -> dict[str, Any]:
     sample = sample[np.isfinite(sample)]
     low, high = np.quantile(sample, [0.001, 0.999]).tolist() if sample.size else (0, 0)
     return {"contrast_limits": (low, high)} if high > low else {}
+
+
+def outline_colour(layer: ImageLayer) -> str:
+    """White on a dark image. On a light one green, which also shows on dark, stained nuclei."""
+    grey = layer.thumbnail[..., :3].mean(axis=-1)
+    # The thumbnail of an oblong image has black margins on two sides.
+    level = max(np.median(grey[len(grey) // 2]), np.median(grey[:, len(grey) // 2]))
+    return "#00b000" if level > 100 else "white"
+
+
+def outline_style(layer: ImageLayer) -> dict[str, Any]:
+    """For objects on this image. napari's own colours are dim, and would be taken for classes."""
+    return {"opacity": 1, "colormap": CyclicLabelColormap([outline_colour(layer)] * 2)}
 
 
 def note_first_limits(layer: ImageLayer) -> None:

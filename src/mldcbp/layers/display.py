@@ -15,7 +15,7 @@ from skimage.segmentation import find_boundaries
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.runs import relabel
 from mldcbp.features import cytoplasm
-from mldcbp.layers import features_table
+from mldcbp.layers import appearance, features_table
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.contours import outline
 from mldcbp.layers.geometry import lay_on, outline_paths
@@ -267,7 +267,7 @@ class Display:
             found = cytoplasm.zones(labels, width, sections.nuclei(box))
             edges = find_boundaries(found.nucleus + found.cytoplasm, mode="inner").astype(np.uint8)
             style = {"name": f"{shown.regions.name} cytoplasm", "opacity": 0.5}
-            colours = direct_colours({1: "black" if shown.source.layer.rgb else "white"})
+            colours = direct_colours({1: appearance.outline_colour(shown.source.layer)})
             self.layers.show_planes(
                 shown.source, "cytoplasm", {plane: edges}, edges, colormap=colours, **style
             )

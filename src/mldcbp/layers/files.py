@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from napari.layers import Image as ImageLayer
 from napari.layers import Layer, Shapes
-from napari.utils.colormaps import CyclicLabelColormap
 
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import Image
+from mldcbp.core.image import Image, is_lazy
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.schema import FOUND
 from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.names import stem_of
 from mldcbp.datasets.own_regions import OwnRegions
@@ -25,6 +25,7 @@ from mldcbp.layers.display import Display
 from mldcbp.layers.geometry import shapes_layer
 from mldcbp.layers.layer_image import LayerImage
 from mldcbp.layers.open_images import OpenImages
+from mldcbp.layers.result_layers import pyramid
 from mldcbp.layers.strokes import new_strokes_layer
 from mldcbp.layers.warm_up import warm_up_shapes
 from mldcbp.project.annotations import Kind
@@ -108,10 +109,13 @@ def regions_layer(shown: AnnotatedLayer, regions: Any, name: str, source: Region
         ):  # shapes differ from these
             origin = Origin(origin.name)
     else:
-        # napari's own colours are dim, and would be taken for classes.
-        ink = "black" if shown.source.layer.rgb else "white"
-        style = {"name": name, "opacity": 1, "colormap": CyclicLabelColormap([ink] * 2)}
-        data = shown.source.to_layer(regions.copy())
+        # Zoomed out, nuclei are too small to see, and reading all their labels takes long.
+        levels = pyramid(regions, blank=0, shown=3) if is_lazy(regions) else [regions.copy()]
+        levels = [shown.source.to_layer(level) for level in levels]
+        style = {"name": name, "multiscale": len(levels) > 1} | appearance.outline_style(
+            shown.source.layer
+        )
+        data = levels if len(levels) > 1 else levels[0]
         layer = reader.as_layer((data, style | shown.source.placement(), "labels"))
     layer.metadata[ORIGIN] = origin
     return layer
@@ -121,11 +125,21 @@ def show_objects(
     images: OpenImages, shown: AnnotatedLayer, labels: Any, source: RegionSource
 ) -> Layer:
     """Add and choose objects, in the place of any that were found before and not edited since."""
-    if shown.entry.source.finder and shown.regions is not None:
+    if shown.regions is not None and has_found_objects(shown):
         images.viewer.layers.remove(shown.regions)
     layer = regions_layer(shown, labels, f"{_stem(shown)} objects", source)
     images.choose(shown.source.layer, images.viewer.add_layer(layer), Kind.REGION)
     return layer
+
+
+def origin_is_found(shown: AnnotatedLayer) -> bool:
+    return origin_of(shown.entry.source.regions).startswith(FOUND)
+
+
+def has_found_objects(shown: AnnotatedLayer) -> bool:
+    """Whether its objects were found here, and have not been edited since."""
+    regions = shown.entry.source.regions
+    return origin_is_found(shown) and not (isinstance(regions, OwnRegions) and regions.edited)
 
 
 def _layer_name(entry: ImageEntry) -> str:

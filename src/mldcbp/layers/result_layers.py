@@ -75,7 +75,7 @@ class ResultLayers:
         Zoomed out, a huge one is `blank`, if that is given.
         """
         extent = part_of or (data.shape, (0, 0))
-        levels = [source.to_layer(level) for level in _pyramid(data, blank)]
+        levels = [source.to_layer(level) for level in pyramid(data, blank)]
         role, multiscale, placement = (
             (source.layer, what),
             len(levels) > 1,
@@ -164,12 +164,12 @@ def direct_colours(colours: Mapping[int, Any]) -> DirectLabelColormap:
     return DirectLabelColormap(color_dict=dict([*colours.items(), (None, "transparent")]))
 
 
-def _pyramid(data: Any, blank: int | None) -> list[Any]:
+def pyramid(data: Any, blank: int | None, shown: int = 1) -> list[Any]:
+    """Levels for a layer. Of lazy data, all but the first `shown` are any `blank` value given."""
     levels = [data]
     if max(data.shape[-2:]) > _LONGEST_SIDE:
         while max(levels[-1].shape[-2:]) > _LONGEST_SIDE // 4:
             smaller = levels[-1][..., ::2, ::2]
-            levels.append(
-                smaller if blank is None or not is_lazy(data) else np.full_like(smaller, blank)
-            )
+            is_blank = blank is not None and is_lazy(data) and len(levels) >= shown
+            levels.append(np.full_like(smaller, blank) if is_blank else smaller)
     return levels

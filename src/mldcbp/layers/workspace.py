@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -21,7 +22,7 @@ from mldcbp.core.schema import NO_REGIONS, is_area_table
 from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.listing import Listing
 from mldcbp.datasets.own_regions import OwnRegions
-from mldcbp.datasets.source import Content, RegionSource
+from mldcbp.datasets.source import Content
 from mldcbp.descriptors import Descriptor, get_descriptor
 from mldcbp.evaluation import profiles
 from mldcbp.evaluation.report import Report
@@ -30,7 +31,16 @@ from mldcbp.features.cytoplasm import check_width
 from mldcbp.features.windows import check_window
 from mldcbp.io.h5ad import is_h5ad
 from mldcbp.io.tables import write_table
-from mldcbp.layers import clicks, code_layers, features_table, files, in_view, navigation, switching
+from mldcbp.layers import (
+    clicks,
+    code_layers,
+    features_table,
+    files,
+    finding,
+    in_view,
+    navigation,
+    switching,
+)
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.display import Display, clear_white_fill
 from mldcbp.layers.geometry import labels_on, shape_outlines
@@ -56,7 +66,7 @@ from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Job, Steps, Task
 from mldcbp.project.project import Project
 from mldcbp.project.recovery import Recovery
-from mldcbp.segmentation.finder import ObjectFinder
+from mldcbp.segmentation.finder import ObjectFinder, Segmenter
 from mldcbp.segmentation.from_maps import objects_from_map
 
 _WORKSPACES: WeakKeyDictionary[Any, "Workspace"] = WeakKeyDictionary()
@@ -277,20 +287,34 @@ class Workspace:
 
     @Job
     def find_objects(
-        self, image: ImageLike, *, diameter: float | None = None, channel: int | str | None = None
+        self,
+        image: ImageLike,
+        *,
+        diameter: float | None = None,
+        channel: int | str | None = None,
+        segmenter: Segmenter | None = None,
+        within: LayerLike = None,
     ) -> Steps[Labels | None]:
         """Find nuclei or cells, and choose them. Images without a mask then get theirs alike.
 
-        `diameter` is in pixels. It and the `channel` are estimated unless they are given.
+        The options are those of `mldcbp.find_objects`. `within` is a layer of regions in this
+        image, which also become its compartments.
         """
+        regions = None if within is None else self.regions_of(image, within).source
         shown = self.images.choose(image, None, Kind.REGION)
-        picture = shown.entry.image
-        finder = yield Task(
-            "Estimating the size", lambda _: ObjectFinder.estimate(picture, diameter, channel)
+        estimate = partial(ObjectFinder.estimate, shown.entry.image, diameter, channel)
+        finder = yield Task("Estimating the size", lambda _: estimate(segmenter=segmenter))
+        layer = yield from finding.find(self.images, self.display, shown, finder, regions)
+        if layer is not None and within is not None:
+            self.set_compartments(image, within)
+        return layer
+
+    @Job
+    def preview_objects(self, image: ImageLike, **options: Any) -> Steps[Labels | None]:
+        """Outline what `find_objects` would find with these options, in the part in view."""
+        return (
+            yield from finding.preview(self.images, self.display, self.images.get(image), options)
         )
-        labels = yield Task("Finding objects", lambda progress: finder.find(picture, progress))
-        self.project.use_finder(finder)
-        return self._show_objects(shown, labels, finder)
 
     @Job
     def objects_from_map(self, image: ImageLike, name: str) -> Steps[Labels | None]:
@@ -303,7 +327,9 @@ class Workspace:
                 objects_from_map(whole.labels, value, progress=progress)
             ),
         )
-        return self._show_objects(shown, labels, OwnRegions.of(labels, "map"))
+        if not self.display.shows(shown.source):
+            return None
+        return files.show_objects(self.images, shown, labels, OwnRegions.of(labels, "map"))
 
     # Codes and histograms
 
@@ -914,13 +940,6 @@ class Workspace:
         if (shown := self.images.showing(entry)) is None:
             raise ValueError(f"{entry.name} has been closed. Open it again to see it.")
         return shown
-
-    def _show_objects(
-        self, shown: AnnotatedLayer, labels: Any, source: RegionSource
-    ) -> Labels | None:
-        if not self.display.shows(shown.source):
-            return None
-        return files.show_objects(self.images, shown, labels, source)
 
     def _look_at(self, entry: ImageEntry, plane: PlaneIndex, label: int) -> None:
         self._look_at_box(entry, plane, review.box_of(entry, self.project.kind, plane, label))

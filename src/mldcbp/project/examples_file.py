@@ -24,11 +24,12 @@ from mldcbp.project.annotations import Annotation, Kind
 from mldcbp.project.classes import ObjectClass
 from mldcbp.project.entry import ImageEntry
 from mldcbp.segmentation.finder import ObjectFinder
+from mldcbp.segmentation.tiling import MAX_PIXELS
 
 VERSION = 3
 EXAMPLES_SUFFIX = ".mldcbp-examples"
-#: Pixels. A larger segmentation could not be held in memory when it is opened again.
-MOST_STORED_LABELS = 2**30
+#: Pixels. Reading a larger lazy layer would hold up every save.
+_MOST_LAZY_LABELS = 2**30
 
 _SOURCE_FIELDS = "file", "paths", "series", "reading", "group", "condition", "signature"
 _ENTRY_FIELDS = "id", "is_listed", "content_stamps", "crop_margin", "map_downsample"
@@ -179,7 +180,7 @@ def _store_regions(
         return stored_as.StoredRegions(
             outlines=list(map(stored_as.StoredOutline.of, data)), **described
         )
-    if math.prod(data.shape) > MOST_STORED_LABELS:
+    if is_lazy(data) and math.prod(data.shape) > _MOST_LAZY_LABELS:
         return None
     runs = data if isinstance(data, RunLengths) else RunLengths.of(as_array(data))
     arrays[f"{prefix}/lengths"], arrays[f"{prefix}/labels"] = runs.lengths, runs.labels
@@ -195,7 +196,7 @@ def _read_regions(
         outlines = [outline.outline() for outline in stored.outlines or ()]
         return OwnRegions(outlines, stored.origin, stored.edited)
     runs = RunLengths(stored.shape, arrays[f"{prefix}/lengths"], arrays[f"{prefix}/labels"])
-    fills = runs.lengths.sum(dtype=float) == math.prod(runs.shape) <= MOST_STORED_LABELS
+    fills = runs.lengths.sum(dtype=float) == math.prod(runs.shape) <= MAX_PIXELS
     if not fills or runs.lengths.shape != runs.labels.shape:
         raise Damaged("a segmentation does not fill its image")
     return OwnRegions(runs, stored.origin, stored.edited)

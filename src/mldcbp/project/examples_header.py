@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from mldcbp.core.archive import Damaged
 from mldcbp.core.image import Exposure
@@ -70,11 +78,14 @@ class StoredAnnotation(StoredOutline):
     forecast: Forecast | None = None
 
 
+StoredFinder = Annotated[ObjectFinder, AfterValidator(ObjectFinder.without_code)]
+
+
 class StoredRegions(_Part):
     """One of a file, a finder, outlines, or the shape of labels whose runs are among the arrays."""
 
     path: Path | None = None
-    finder: ObjectFinder | None = None
+    finder: StoredFinder | None = None
     outlines: list[StoredOutline] | None = None
     shape: tuple[PositiveInt, ...] | None = None
     origin: str = ""
@@ -134,7 +145,7 @@ class Header(_Part):
     without_border: bool = False
     reference: str = ""
     distance_to: str = ""
-    finder: ObjectFinder | None = None
+    finder: StoredFinder | None = None
     spot_check: SpotCheck | None = None
     folder: Path | None = None
     shown: list[str] = []

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.classifier.old_models import finder_from_0_2
 from mldcbp.core.archive import Damaged
 from mldcbp.core.image import UNNAMED
 from mldcbp.core.outlines import Outline
@@ -48,6 +49,7 @@ def _from_2(header: Json, arrays: Arrays) -> Json:
         "object_classes": [c for c in header["classes"] if c["value"] in given],
         "tissue_classes": [c for c in header["classes"] if c["value"] in painted],
         "kind": kind,
+        "finder": finder_from_0_2(header.get("finder")),
         "shown": sorted(shown, key=lambda number: number == header["current"]),
         "images": list(map(_image_from_2, images)),
     }

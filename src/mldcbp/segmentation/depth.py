@@ -1,23 +1,28 @@
 """Joining the sections of one object through the planes of a z-stack."""
 
+from typing import Any
+
 import numpy as np
 
 #: Sections in neighbouring planes are one object from this intersection over union.
 LEAST_OVERLAP = 0.25
 
 
-def join_sections(labels: np.ndarray, axis: int) -> None:
+def join_sections(labels: Any, axis: int) -> None:
     """Renumber in place labels that no two planes share, so that each object has one number."""
-    stacks, count = np.moveaxis(labels, axis, -3), 0
-    for index in np.ndindex(*stacks.shape[:-3]):
+    others = [length for number, length in enumerate(labels.shape[:-2]) if number != axis]
+    count = 0
+    for index in np.ndindex(*others):
         above = np.zeros(labels.shape[-2:], labels.dtype)
-        for plane in stacks[index]:
+        for depth in range(labels.shape[axis]):
+            place = *index[:axis], depth, *index[axis:]
+            plane = labels[place]
             sections = np.asarray(np.union1d(plane, 0).searchsorted(plane))
             numbers = _continued(sections, above)
             new = np.flatnonzero(numbers == 0)[1:]
             numbers[new] = count + 1 + np.arange(len(new))
             count += len(new)
-            plane[:] = above = numbers[sections]
+            labels[place] = above = numbers[sections]
 
 
 def _continued(sections: np.ndarray, above: np.ndarray) -> np.ndarray:

@@ -1,30 +1,46 @@
-"""Finding objects: the settings, how they are estimated, and how they are applied."""
+"""Finding objects: the settings, and how they are applied."""
 
-import re
+import threading
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from itertools import product
-from math import prod, sqrt
+from math import sqrt
 from typing import Any
 
 import numpy as np
+from scipy import ndimage as ndi
 
-from mldcbp.core.image import Image, as_image, check_size
+from mldcbp.core.image import Image, as_array, as_image, check_size
+from mldcbp.core.large_labels import empty_labels
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
+from mldcbp.core.regions import Regions
+from mldcbp.core.runs import runs_of
+from mldcbp.segmentation import estimation, pretrained, stored_finder, watershed
 from mldcbp.segmentation.depth import join_sections
-from mldcbp.segmentation.diameters import Trial, best_trial, trial
-from mldcbp.segmentation.signals import CONTRASTS, Contrast, filled, plausible_contrasts, signal
+from mldcbp.segmentation.estimation import channel_number, mean_pixel_size
+from mldcbp.segmentation.foreground import Size
+from mldcbp.segmentation.signals import CONTRASTS, Contrast
 from mldcbp.segmentation.tiling import check_diameter, check_pixels, label_in_tiles
-from mldcbp.segmentation.watershed import segment
 
-#: Larger objects are found on a smaller copy, in which they are still this many pixels across.
-WORKING_DIAMETER = 24
-#: The settings are estimated from one square of this side.
-SAMPLE_SIDE = 1024
-NUCLEAR_STAIN = re.compile(r"dapi|hoechst|draq|h2b|\bdna\b|\bnucle(i|us|ar)\b", re.IGNORECASE)
+#: One of the names below, or a function from an image to labels.
+Segmenter = str | Callable[[np.ndarray], Any]
+WATERSHED, INSTANSEG, WATERSHED_0_2 = "watershed", "instanseg", "watershed 0.2"
+#: A file holds this and a function's name in its place.
+FUNCTION = "the function "
+#: How `str` begins for a segmenter that is not ours.
+OBJECTS_WITH = "objects with "
+
+#: Each tile has its own threshold, so it should be about as large as a camera's field.
+TILE_SIDE = 1400
+_TILE_SIDE_0_2 = 2048
+_MOST_VOXELS_IN_TILE = 2**23
+#: For the overlap of tiles, if the diameter is not given.
+_ASSUMED_DIAMETER = 40.0
+#: How many planes an object is taken to span, if their spacing is not known.
+_ASSUMED_PLANES = 8.0
+# Other people's functions may not be safe in threads, and networks have threads of their own.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -37,7 +53,7 @@ class ObjectFinder:
     Parameters
     ----------
     diameter : float
-        That of a typical object, in pixels.
+        That of a typical object, in pixels. A function as the `segmenter` does without it.
     contrast : {"bright", "dark", "haematoxylin"}
         What sets the objects apart from their background.
     channel : int or None
@@ -46,6 +62,8 @@ class ObjectFinder:
         Its name. In an image whose channels have names, this decides.
     pixel_size : float or None
         The micrometres per pixel at which `diameter` holds. It is rescaled for other sizes.
+    segmenter : str or callable
+        As for `find_objects`. A saved model holds only the name of a function.
 
     Examples
     --------
@@ -57,26 +75,37 @@ class ObjectFinder:
     (100, 384)
     """
 
-    diameter: float
+    diameter: float | None = None
     contrast: Contrast = "bright"
     channel: int | None = None
     channel_name: str | None = None
     pixel_size: float | None = None
+    _: KW_ONLY
+    segmenter: Segmenter = WATERSHED
 
     def __post_init__(self) -> None:
-        check_diameter(self.diameter)
+        _check_segmenter(self.segmenter)
+        if self.diameter is not None:
+            check_diameter(self.diameter)
+        elif self.segmenter in (WATERSHED, WATERSHED_0_2, INSTANSEG):
+            raise ValueError("Give the objects' diameter, or use ObjectFinder.estimate(image).")
         if self.contrast not in CONTRASTS:
             raise ValueError(f"contrast is {self.contrast!r}. Use one of {', '.join(CONTRASTS)}.")
 
     @classmethod
     def estimate(
-        cls, image: Any, diameter: float | None = None, channel: int | str | None = None
+        cls,
+        image: Any,
+        diameter: float | None = None,
+        channel: int | str | None = None,
+        *,
+        segmenter: Segmenter | None = None,
     ) -> "ObjectFinder":
         """Decide from an `Image` or a grey array whatever is not given.
 
         Raises ValueError if it shows no objects to decide from.
         """
-        if finder := _estimate(as_image(image), diameter, channel):
+        if finder := _estimate(as_image(image), diameter, channel, segmenter):
             return finder
         raise ValueError(
             Message(
@@ -85,22 +114,69 @@ class ObjectFinder:
             )
         )
 
-    def find(self, image: Any, progress: Progress | None = None) -> np.ndarray:
+    def find(self, image: Any, progress: Progress | None = None, *, within: Any = None) -> Any:
         """Labels for an `Image` or a grey array, as `find_objects` gives them."""
         image = as_image(image)
         check_size(image, 2)
-        size = _mean_pixel_size(image)
-        diameter = self.diameter * (self.pixel_size / size if self.pixel_size and size else 1)
+        self.check_ready()
+        size = mean_pixel_size(image)
+        diameter = self.diameter or _ASSUMED_DIAMETER
+        diameter *= self.pixel_size / size if self.pixel_size and size else 1
         check_diameter(diameter)
-        label = partial(_label, contrast=self.contrast, diameter=diameter)
-        labels = label_in_tiles(label, self._channels(image), image.shape, diameter, progress)
-        if "Z" in image.axes:
-            join_sections(labels, image.axes.index("Z"))
-        return labels
+        depth_axis = image.axes.index("Z") if "Z" in image.axes else None
+        in_tiles = partial(
+            label_in_tiles,
+            data=self._channels(image),
+            shape=image.shape,
+            margin=int(3 * diameter),
+            within=None if within is None else Regions.of(within, image),
+            progress=progress,
+        )
+        side = max(TILE_SIDE, int(12 * diameter))
+        if self.segmenter == WATERSHED:
+            depth = 1 if depth_axis is None else image.shape[depth_axis]
+            side = min(side, max(int(sqrt(_MOST_VOXELS_IN_TILE / depth)), int(8 * diameter)))
+            typical = Size(diameter, 1 if depth == 1 else _planes_spanned(image, diameter))
+            label = partial(watershed.label, contrast=self.contrast, size=typical)
+            return as_array(in_tiles(label, side=side, depth_axis=depth_axis))
+        side = _TILE_SIDE_0_2 if self.segmenter == WATERSHED_0_2 else side
+        labels = in_tiles(self._plane_labeller(image, diameter), side=side)
+        if depth_axis is not None:
+            join_sections(labels, depth_axis)
+        return as_array(labels)
+
+    def check_ready(self) -> None:
+        """Refuse if the segmenter cannot run on this computer."""
+        if self.segmenter == INSTANSEG:
+            pretrained.check_ready()
+        elif isinstance(self.segmenter, str) and self.segmenter.startswith(FUNCTION):
+            raise ValueError(
+                f"The objects were found by {self.segmenter}, and files hold no code. Give masks, "
+                "or in Python give the function again, as ObjectFinder(segmenter=function)."
+            )
+
+    def without_code(self) -> "ObjectFinder":
+        """As a file holds it."""
+        if isinstance(self.segmenter, str):
+            return self
+        function = getattr(self.segmenter, "func", self.segmenter)  # that of a partial
+        name = getattr(function, "__name__", type(function).__name__)
+        return replace(self, segmenter=FUNCTION + name)
+
+    @property
+    def advice(self) -> str:
+        """The offer of a better segmenter, if there is one to install."""
+        is_section = self.segmenter == WATERSHED and self.contrast == "haematoxylin"
+        return pretrained.OFFER if is_section and not pretrained.is_installed() else ""
 
     def __str__(self) -> str:
-        kind = {"haematoxylin": "haematoxylin-stained"}.get(self.contrast, self.contrast)
-        text = f"{kind} objects about {self.diameter:.0f} pixels across"
+        if self.segmenter in (WATERSHED, WATERSHED_0_2):
+            kind = {"haematoxylin": "haematoxylin-stained"}.get(self.contrast, self.contrast)
+            text = f"{kind} objects about {self.diameter:.0f} pixels across"
+        elif self.segmenter == INSTANSEG:
+            text = f"{OBJECTS_WITH}InstanSeg's model {pretrained.MODEL} {pretrained.VERSION}"
+        else:
+            text = f"{OBJECTS_WITH}{self.without_code().segmenter}"
         if self.channel is None:
             return text
         return f"{text} in {self.channel_name or f'channel {self.channel + 1}'}"
@@ -108,13 +184,25 @@ class ObjectFinder:
     def _channels(self, image: Image) -> Any:
         if self.channel is not None:
             named = self.channel_name if image.channel_names else None
-            return image.pick_channels([_channel_number(image, named or self.channel)]).data
-        if image.channels not in ((3,) if self.contrast == "haematoxylin" else (1, 3)):
+            return image.pick_channels([channel_number(image, named or self.channel)]).data
+        needs_colour = self.contrast == "haematoxylin" or self.segmenter == INSTANSEG
+        if not callable(self.segmenter) and image.channels not in (
+            (3,) if needs_colour else (1, 3)
+        ):
             raise ValueError(
                 f"The settings for finding {self} were made for another kind of image: this one "
                 f"has {image.channels} channel(s). Find the objects anew in an image like it."
             )
         return image.data
+
+    def _plane_labeller(self, image: Image, diameter: float) -> Callable[[np.ndarray], np.ndarray]:
+        if callable(self.segmenter):
+            return partial(_label_with, self.segmenter)
+        if self.segmenter == WATERSHED_0_2:
+            return partial(stored_finder.label_plane, contrast=self.contrast, diameter=diameter)
+        size = mean_pixel_size(image) if image.calibrated else None
+        size = size or pretrained.NUCLEUS_DIAMETER / diameter
+        return partial(_label_with, partial(pretrained.label_picture, pixel_size=size))
 
 
 def find_objects(
@@ -123,9 +211,11 @@ def find_objects(
     channel_axis: int | None = None,
     *,
     channel: int | str | None = None,
+    segmenter: Segmenter | None = None,
+    within: Any = None,
     progress: Progress | None = None,
-) -> np.ndarray:
-    """Find nuclei or other roundish objects, by a threshold and a watershed.
+) -> Any:
+    """Find nuclei or other roundish objects.
 
     Whether they are bright (fluorescence), dark (brightfield) or stained with haematoxylin is
     decided from the image.
@@ -133,8 +223,8 @@ def find_objects(
     Parameters
     ----------
     image : (..., rows, columns) array, or the `image` of what `read_image` returns
-        Each plane of a stack is searched by itself. Where the image says that an axis is depth,
-        sections that overlap along it are then joined into one object.
+        Where the image says that an axis is depth, objects are found in 3D. Along other axes,
+        each plane is searched by itself.
     diameter : float, optional
         That of a typical object, in pixels. By default it is estimated.
     channel_axis : int, optional
@@ -142,13 +232,20 @@ def find_objects(
     channel : int or str, optional
         The number (from 0) or the name of the channel that shows the objects. By default it is
         one named after a nuclear stain, or else the one with the clearest round objects.
+    segmenter : "watershed", "instanseg" or callable, optional
+        By default it is InstanSeg for H&E if that is installed, and otherwise the watershed. A
+        function gets one tile of one plane at a time, as (rows, columns) or as (rows, columns,
+        channels), and returns its labels.
+    within : mask, labels or list of Outline, optional
+        Find only the objects that lie mostly in these regions.
     progress : callable, optional
         Called with (done, total). It may raise to stop the work.
 
     Returns
     -------
     labels : (..., rows, columns) array of int32
-        0 for the background, and a number of its own for each object.
+        0 for the background, and a number of its own for each object. For an image of more than
+        268 million pixels, it is a dask array that is kept compressed.
 
     Examples
     --------
@@ -158,83 +255,62 @@ def find_objects(
     24
     """
     image = as_image(image, channel_axis=channel_axis)
-    finder = _estimate(image, diameter, channel)
-    return finder.find(image, progress) if finder else np.zeros(image.shape, np.int32)
-
-
-def _label(channels: np.ndarray, contrast: Contrast, diameter: float) -> np.ndarray:
-    return segment(signal(channels, contrast), diameter, max(int(diameter / WORKING_DIAMETER), 1))
+    if finder := _estimate(image, diameter, channel, segmenter):
+        return finder.find(image, progress, within=within)
+    return as_array(empty_labels(image.shape))
 
 
 def _estimate(
-    image: Image, diameter: float | None, channel: int | str | None
+    image: Image, diameter: float | None, channel: int | str | None, segmenter: Segmenter | None
 ) -> ObjectFinder | None:
     check_size(image, 2)
     check_pixels(image.shape)
+    _check_segmenter(segmenter or WATERSHED)
     if diameter is not None:
         check_diameter(diameter)
-    sample = _busiest_square(image)
-    attempt: Callable[[np.ndarray], Trial] = (
-        best_trial if diameter is None else partial(trial, diameter=diameter)
-    )
-    choices = _choices(image, sample, channel)
-    signals = [signal(sample if n is None else sample[[n]], contrast) for n, contrast in choices]
-    trials = [attempt(plane) for plane in signals]
-    best = int(np.argmax(np.multiply([t.merit for t in trials], list(choices.values()))))
-    if not trials[best].merit:
+    contrast: Contrast = "bright"
+    if callable(segmenter):
+        number = None if channel is None else channel_number(image, channel)
+    elif settings := estimation.estimate(image, diameter, channel):
+        diameter, contrast, number = settings
+    else:
         return None
-    if diameter is None:
-        diameter = max(round(trial(signals[best], trials[best].diameter, 20).diameter, 1), 4.0)
-    number, contrast = list(choices)[best]
+    if segmenter == INSTANSEG and (number is not None or image.channels != 3):
+        raise ValueError('InstanSeg is for colour pictures of stained tissue. Use "watershed".')
+    if segmenter is None:
+        is_section = contrast == "haematoxylin"
+        segmenter = INSTANSEG if is_section and pretrained.is_installed() else WATERSHED
     name = image.channel_names[number] if image.channel_names and number is not None else None
-    return ObjectFinder(float(diameter), contrast, number, name, _mean_pixel_size(image))
+    size = mean_pixel_size(image)
+    return ObjectFinder(diameter, contrast, number, name, size, segmenter=segmenter)
 
 
-def _choices(
-    image: Image, sample: np.ndarray, channel: int | str | None
-) -> dict[tuple[int | None, Contrast], float]:
-    """The channels and contrasts that are worth a trial, and the weight of each."""
-    stains = [n for n, name in enumerate(image.channel_names) if NUCLEAR_STAIN.search(name)]
-    numbers = (
-        (stains or range(image.channels)) if channel is None else [_channel_number(image, channel)]
-    )
-    if image.channels == 1 or (image.rgb and (sample == sample[0]).all()):
-        return {(None, c): w for c, w in plausible_contrasts(sample[:1], rgb=False).items()}
-    if channel is None and image.rgb:
-        contrasts = plausible_contrasts(sample, rgb=True)
-        if "bright" not in contrasts:
-            return {(None, c): w for c, w in contrasts.items()}
-    return {
-        (n, c): w for n in numbers for c, w in plausible_contrasts(sample[[n]], rgb=False).items()
-    }
+def _check_segmenter(segmenter: Segmenter) -> None:
+    is_named = isinstance(segmenter, str) and segmenter.startswith(FUNCTION)
+    if not (callable(segmenter) or is_named or segmenter in (WATERSHED, WATERSHED_0_2, INSTANSEG)):
+        raise ValueError(
+            Message(Option("segmenter"), f' is {segmenter!r}. Use "{WATERSHED}" or "{INSTANSEG}".')
+        )
 
 
-def _busiest_square(image: Image) -> np.ndarray:
-    """Of a few that are spread over the planes and the field, as (channel, row, column)."""
-
-    def spread(last: int, count: int) -> list[int]:
-        return sorted({round(last * n / (count - 1)) for n in range(count)})
-
-    stack = image.shape[:-2]
-    planes = [np.unravel_index(n, stack) for n in spread(prod(stack) - 1, 5)] if stack else [()]
-    tops, lefts = (spread(max(side - SAMPLE_SIDE, 0), 3) for side in image.shape[-2:])
-    squares = (
-        image.data[plane][:, top : top + SAMPLE_SIDE, left : left + SAMPLE_SIDE]
-        for plane, top, left in product(planes, tops, lefts)
-    )
-    read = (filled(np.asanyarray(square)) for square in squares)
-    return max(read, key=lambda square: square[:, ::4, ::4].std(axis=(1, 2)).sum())
+def _planes_spanned(image: Image, diameter: float) -> float:
+    size = mean_pixel_size(image)
+    return diameter * size / image.z_spacing if size and image.z_spacing else _ASSUMED_PLANES
 
 
-def _channel_number(image: Image, channel: int | str) -> int:
-    with suppress(ValueError):
-        (number,) = image.find_channels([channel])
-        if 0 <= number < image.channels:
-            return number
-    wanted = repr(channel) if isinstance(channel, str) else f"{channel}, counted from 0"
-    has = ", ".join(image.channel_labels)
-    raise ValueError(f"Objects are to be found in channel {wanted}, but the image has {has}.")
-
-
-def _mean_pixel_size(image: Image) -> float | None:
-    return sqrt(prod(image.pixel_size)) if image.pixel_size else None
+def _label_with(function: Callable[[np.ndarray], Any], channels: np.ndarray) -> np.ndarray:
+    """Give a function its own copy in scikit-image's order, and number its labels from 1."""
+    picture = channels[0] if len(channels) == 1 else np.moveaxis(channels, 0, -1)
+    with _ONE_AT_A_TIME:
+        labels = function(np.ma.filled(picture, 0).copy())
+    if not isinstance(labels, np.ndarray) or labels.shape != channels.shape[1:]:
+        given = getattr(labels, "shape", f"a {type(labels).__name__}")
+        raise ValueError(
+            f"The segmenter must return one array of labels with the shape {channels.shape[1:]}, "
+            f"but it returned {given}."
+        )
+    if labels.dtype == bool:
+        return np.asarray(ndi.label(labels)[0])
+    _, lengths, ids = runs_of(labels)
+    ids = ids.clip(min=0)
+    return np.repeat(np.union1d(ids, [0]).searchsorted(ids), lengths).reshape(labels.shape)

@@ -8,8 +8,15 @@ from scipy import ndimage as ndi
 
 from mldcbp.core.image import as_array
 from mldcbp.core.parallel import Progress
+from mldcbp.segmentation.foreground import Size
+from mldcbp.segmentation.splitting import split
 from mldcbp.segmentation.tiling import check_diameter, check_pixels, label_in_tiles
-from mldcbp.segmentation.watershed import split
+
+#: The labels are held in memory, at four bytes a pixel.
+MAX_PIXELS = 500_000_000
+#: What is narrower than this share of the diameter is a speck.
+SMALLEST = 0.45
+_TILE_SIDE = 2048
 
 
 def objects_from_map(
@@ -40,11 +47,15 @@ def objects_from_map(
     [[1, 0, 2], [1, 0, 0]]
     """
     classes = as_array(class_map)
-    check_pixels(classes.shape)
+    check_pixels(classes.shape, MAX_PIXELS)
     if diameter is not None:
         check_diameter(diameter)
         label = partial(_split_class, value=value, diameter=diameter)
-        return label_in_tiles(label, classes, classes.shape, diameter, progress)
+        margin = int(3 * diameter)
+        labels = label_in_tiles(
+            label, classes, classes.shape, side=_TILE_SIDE, margin=margin, progress=progress
+        )
+        return np.asarray(labels)
     labels, count = np.zeros(classes.shape, np.int32), 0
     planes = list(np.ndindex(*classes.shape[:-2]))
     for done, plane in enumerate(planes, 1):
@@ -58,4 +69,8 @@ def objects_from_map(
 
 
 def _split_class(classes: np.ndarray, value: int, diameter: float) -> np.ndarray:
-    return split(classes == value, diameter)
+    mask = classes[None] == value
+    size = Size(diameter)
+    pieces = split(mask, mask.astype(np.float32), size)
+    is_kept = pieces.counts >= SMALLEST**2 * size.area
+    return np.where(is_kept[pieces.labels[0]], pieces.labels[0], 0)

@@ -1,64 +1,106 @@
-"""Turning channels into one plane in which the objects are bright."""
+"""Turning channels into one signal in which the objects are bright."""
 
 from typing import Literal, get_args
 
 import numpy as np
-from scipy.ndimage import gaussian_gradient_magnitude
-from skimage.color import hed_from_rgb
+from scipy import ndimage as ndi
+
+from mldcbp.core.smoothing import gaussian
 
 #: What sets the objects apart from their background.
 Contrast = Literal["bright", "dark", "haematoxylin"]
 CONTRASTS: tuple[Contrast, ...] = get_args(Contrast)
 
+#: The faintest outline of each kind. In transmitted light, less than this is bare glass.
+LEAST_HEIGHT = {"bright": 0.0, "dark": 0.01, "haematoxylin": 0.04}
+# Weights of the optical densities of red, green and blue. Haematoxylin absorbs red, and so do
+# blood and dirt, but they absorb blue too. Full colour deconvolution would amplify the noise.
+_HAEMATOXYLIN = np.array([1, 0.1, -0.7], np.float32)
+
 
 def signal(channels: np.ndarray, contrast: Contrast) -> np.ndarray:
-    """From (channel, row, column). Missing pixels count as background."""
-    values = filled(channels)
+    """From (..., channel, row, column), with NaN where pixels are missing."""
+    values = with_nan(channels)
     if contrast == "bright":
-        return values.mean(axis=0)
-    return _density(values).mean(axis=0) if contrast == "dark" else _stains(values)[0]
+        return values.mean(axis=-3)
+    density = _density(values)
+    if contrast == "dark":
+        return density.mean(axis=-3)
+    return np.einsum("c,...cij->...ij", _HAEMATOXYLIN, density)
+
+
+def with_nan(channels: np.ndarray) -> np.ndarray:
+    """As floats, with NaN for what is masked, infinite, or the margin of an aligned image."""
+    values = np.ma.filled(channels.astype(np.float32, order="C"), np.nan)
+    if channels.dtype.kind == "f":
+        values[np.isinf(values)] = np.nan
+    for plane in values.reshape(-1, *values.shape[-3:]):
+        if not plane[0].all():
+            plane[:, _margin(plane.any(axis=0))] = np.nan
+    return values
 
 
 def filled(channels: np.ndarray) -> np.ndarray:
-    """As floats, with the median for what is missing: NaN, or the zeros round an aligned image."""
-    values = np.ma.filled(channels.astype(np.float32), np.nan)
+    """As `with_nan`, with each channel's median in place of NaN."""
+    values = with_nan(channels)
     for plane in values:
-        if 0 < np.mean(plane == 0) < 0.3:
-            low, middle = np.nanquantile(plane[plane != 0], [0.001, 0.5])
-            plane[(plane == 0) & (low > middle / 2)] = np.nan
         if not (known := np.isfinite(plane)).all():
             plane[~known] = np.median(plane[known]) if known.any() else 0
     return values
 
 
-def plausible_contrasts(channels: np.ndarray, *, rgb: bool) -> dict[Contrast, float]:
+def is_transmitted_colour(rgb: np.ndarray) -> bool:
+    """Whether three channels look like one colour picture in transmitted light."""
+    values = rgb[:, ::4, ::4]
+    if _is_dark_field(values) or not values.std(axis=(1, 2)).all():
+        return False
+    # White light shows in all three colours somewhere, and a stain dims them together.
+    has_white = np.quantile(values.min(axis=0), 0.97) > 0.35 * np.quantile(values, 0.999)
+    return bool(
+        has_white and np.corrcoef(values.reshape(3, -1)).max(where=np.eye(3) == 0, initial=0) > 0.5
+    )
+
+
+def grey_contrasts(plane: np.ndarray) -> dict[Contrast, float]:
     """Those that a first look does not rule out, each with the weight that its trial gets."""
-    values = channels[:, ::2, ::2]
-    low, middle, high = np.quantile(values.mean(axis=0), [0.001, 0.5, 0.999])
-    if high - middle > 4 * (middle - low) or low < -0.1 * high:
-        return {"bright": 1}
-    if not rgb:
-        return {"bright": 1, "dark": 1}
-    # Transmitted light shows in all three colours somewhere.
-    if np.quantile(values.min(axis=0), 0.97) < 0.35 * np.quantile(values, 0.999):
-        return {"bright": 1}
+    return {"bright": 1} if _is_dark_field(plane[None, ::2, ::2]) else {"bright": 1, "dark": 1}
+
+
+def colour_contrasts(rgb: np.ndarray) -> dict[Contrast, float]:
+    """As `grey_contrasts`, for a colour picture in transmitted light."""
+    density = _density(rgb)
     # Between the cells of a smear lies smooth glass. Between nuclei lies more tissue.
-    slopes = gaussian_gradient_magnitude(signal(channels, "dark"), 1.5)
-    gentle, steep = np.quantile(slopes[::2, ::2], [0.4, 0.95])
-    if gentle < 0.1 * steep:
-        return {"dark": 1}
+    smooth = gaussian(density.mean(axis=0, keepdims=True), 1.5)[0, ::2, ::2]
+    gentle, steep = np.quantile(np.hypot(*np.gradient(smooth)), [0.4, 0.95])
     # Haematoxylin outlines nuclei better, unless they are brown with DAB, which hides it.
-    haematoxylin, _, dab = _stains(values)
-    is_brown = np.mean(dab > haematoxylin.clip(min=0.5)) > 0.01
-    return {"dark": 1, "haematoxylin": 0.9 if is_brown else 1.4}
+    red, green, blue = density[:, ::4, ::4]
+    is_brown = np.mean((blue > green) & (blue > red + 0.4)) > 0.01
+    return {"dark": 1, "haematoxylin": 0.9 if is_brown or gentle < 0.1 * steep else 2.5}
+
+
+def _is_dark_field(channels: np.ndarray) -> bool:
+    low, middle, high = np.quantile(channels.mean(axis=0), [0.001, 0.5, 0.999])
+    return bool(high - middle > 4 * (middle - low) or low < -0.1 * high)
+
+
+def _margin(is_lit: np.ndarray) -> np.ndarray:
+    """The zeros around one field. Around many separate objects, zeros are the background."""
+    nothing = np.zeros_like(is_lit)
+    if is_lit[[0, -1]].all() and is_lit[:, [0, -1]].all():
+        return nothing
+    pieces = np.bincount(ndi.label(is_lit)[0].ravel())[1:]
+    if 2 * pieces.max(initial=0) <= pieces.sum():
+        return nothing
+    # Single zeros are dark pixels, so a margin is a straight run of them.
+    down, across = (ndi.grey_closing(is_lit, size) for size in ((15, 1), (1, 15)))
+    dark = ndi.label(~is_lit)[0]
+    at_edge = np.concatenate([dark[[0, -1]].ravel(), dark[:, [0, -1]].ravel()])
+    return np.isin(dark, np.intersect1d(at_edge, dark[~(down & across)]))
 
 
 def _density(values: np.ndarray) -> np.ndarray:
     """Optical density, in which uneven light is an offset. A slight veil keeps black finite."""
-    values = np.maximum(values, 0)
-    return -np.log(values / (values.max() or 1) + 0.03)
-
-
-def _stains(rgb: np.ndarray) -> np.ndarray:
-    """Haematoxylin, eosin and DAB, by Ruifrok and Johnston's colour deconvolution."""
-    return np.tensordot(hed_from_rgb.T.astype(np.float32), _density(rgb), 1)
+    density = np.maximum(values, 0)
+    density /= np.fmax.reduce(density, axis=None) or 1
+    density += 0.03
+    return np.negative(np.log(density, out=density), out=density)

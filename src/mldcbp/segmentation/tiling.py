@@ -1,48 +1,73 @@
 """Labelling a large image or a stack tile by tile."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import product
 from math import ceil, prod
 from typing import Any
 
 import numpy as np
 
+from mldcbp.core.large_labels import empty_labels
 from mldcbp.core.messages import Message, Option
+from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.regions import Regions
 from mldcbp.core.tiles import Tile, cut
 
-#: The labels are held in memory, at four bytes a pixel.
-MAX_PIXELS = 500_000_000
 MIN_DIAMETER, MAX_DIAMETER = 4, 500
-#: Each tile has its own threshold, so it should be as large as a camera's field.
-TILE_SIDE = 2048
+#: About four slides at 40×.
+MAX_PIXELS = 100_000_000_000
+
+#: An index of the leading axes, with a slice for an axis that objects span.
+Planes = tuple[int | slice, ...]
 
 
 def label_in_tiles(
     label: Callable[[np.ndarray], np.ndarray],
     data: Any,
     shape: tuple[int, ...],
-    diameter: float,
-    progress: Progress | None,
-) -> np.ndarray:
-    """Join what `label` finds in each window of `data`, with one number for each object."""
+    *,
+    side: int,
+    margin: int,
+    depth_axis: int | None = None,
+    within: Regions | None = None,
+    progress: Progress | None = None,
+) -> Any:
+    """Join what `label` finds in each window of `data`, with one number for each object.
+
+    A window is one plane, or all along `depth_axis`. With `within`, only the objects that lie
+    mostly in those regions are kept. The result is as that of `empty_labels`.
+    """
     check_pixels(shape)
     # Tiles of equal size, since a sliver would have too few pixels for a threshold.
-    height, width = (ceil(side / ceil(side / TILE_SIDE)) for side in shape[-2:])
-    tiles = cut(shape[-2:], int(3 * diameter), size=(height, width))
-    places = [(plane, tile) for plane in np.ndindex(*shape[:-2]) for tile in tiles]
-    jobs = ((data[plane][(..., *tile.window)],) for plane, tile in places)
-    labels, count = np.zeros(shape, np.int32), 0
-    for found, (plane, tile) in zip(
-        run_jobs(label, jobs, len(places), progress), places, strict=True
-    ):
-        count += _paste(found, labels[plane][tile.window], tile, count)
+    height, width = (ceil(length / ceil(length / side)) for length in shape[-2:])
+    tiles = cut(shape[-2:], margin, size=(height, width))
+    indices: list[Any] = [
+        [slice(None)] if n == depth_axis else range(k) for n, k in enumerate(shape[:-2])
+    ]
+    places = [
+        (planes, tile)
+        for planes in product(*indices)
+        for tile in tiles
+        if within is None or _reaches(within, planes, tile.box)
+    ]
+    jobs = ((data[*planes, ..., *tile.window],) for planes, tile in places)
+    labels = empty_labels(shape)
+    count = 0
+    results = run_jobs(label, jobs, len(places), progress)
+    for found, (planes, tile) in zip(results, places, strict=True):
+        if found.any():
+            window = labels[*planes, *tile.window]
+            inside = None if within is None else _inside(within, planes, tile.window)
+            count += _paste(found, window, tile, count, inside)
+            labels[*planes, *tile.window] = window
     return labels
 
 
-def check_pixels(shape: tuple[int, ...]) -> None:
-    if prod(shape) > MAX_PIXELS:
+def check_pixels(shape: tuple[int, ...], most: int = MAX_PIXELS) -> None:
+    if prod(shape) > most:
         raise ValueError(
-            f"Objects can be found in up to {MAX_PIXELS:,} pixels at a time, and this image has "
+            f"Objects can be found in up to {most:,} pixels at a time, and this image has "
             f"{prod(shape):,}. Crop it, take fewer planes, or bring a segmentation."
         )
 
@@ -53,11 +78,42 @@ def check_diameter(diameter: float) -> None:
         raise ValueError(Message("The objects' ", Option("diameter"), wanted))
 
 
-def _paste(found: np.ndarray, window: np.ndarray, tile: Tile, count: int) -> int:
+def _each_plane(planes: Planes, shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    return product(
+        *(range(shape[n]) if isinstance(at, slice) else [at] for n, at in enumerate(planes))
+    )
+
+
+def _reaches(regions: Regions, planes: Planes, box: Box) -> bool:
+    return any(
+        len(regions.sections(plane).near(box)) for plane in _each_plane(planes, regions.shape)
+    )
+
+
+def _inside(regions: Regions, planes: Planes, box: Box) -> np.ndarray:
+    sections = map(regions.sections, _each_plane(planes, regions.shape))
+    return np.array(
+        [np.asarray(section.raster(box, np.empty(0, int))) != 0 for section in sections]
+    )
+
+
+def _paste(
+    found: np.ndarray, window: np.ndarray, tile: Tile, count: int, inside: np.ndarray | None
+) -> int:
     """Add the objects that reach the tile and that no earlier tile has. Returns how many."""
-    areas = np.bincount(found.ravel())
-    taken = np.bincount(found[window > 0], minlength=len(areas))
-    new = (np.bincount(found[tile.core].ravel(), minlength=len(areas)) > 0) & (2 * taken < areas)
-    new[0] = False
-    np.copyto(window, ((count + new.cumsum()) * new).astype(np.int32)[found], where=window == 0)
-    return int(new.sum())
+    is_object = found > 0
+    labels = found[is_object]
+    areas = np.bincount(labels)
+
+    def overlaps(mask: np.ndarray) -> np.ndarray:
+        return np.bincount(labels[mask.reshape(found.shape)[is_object]], minlength=len(areas))
+
+    in_core = np.zeros(found.shape, bool)
+    in_core[..., *tile.core] = True
+    is_new = (overlaps(in_core) > 0) & (2 * overlaps(window > 0) < areas)
+    if inside is not None:
+        is_new &= 2 * overlaps(inside) >= areas
+    numbers = (count + is_new.cumsum()) * is_new
+    taken = window[is_object]
+    window[is_object] = np.where(taken, taken, numbers[labels])
+    return int(is_new.sum())

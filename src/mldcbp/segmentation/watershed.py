@@ -1,136 +1,110 @@
-"""Bright objects of about a known diameter in one plane: a threshold, then a watershed."""
+"""Our own finder: a threshold, a watershed, and a test of each piece."""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage as ndi
 
-# Not on first use, when two threads could meet in the circle of scikit-image's own imports.
-from skimage.filters import threshold_otsu
-from skimage.morphology import local_maxima, reconstruction
-from skimage.segmentation import watershed
+from mldcbp.core.jit import kernel
+from mldcbp.segmentation.foreground import Foreground, Size, foreground
+from mldcbp.segmentation.scaling import block_means, enlarge
+from mldcbp.segmentation.signals import LEAST_HEIGHT, Contrast, signal
+from mldcbp.segmentation.splitting import Pieces, split
 
-#: The width of the square that sees only background, in diameters.
-BACKGROUND = 5
-#: An outline lies at this share of the brightest level nearby, so dim objects keep their size.
-EDGE = 0.45
-#: What is fainter than this share of the bright objects is taken for haze.
-FAINTEST = 0.04
-#: An object must reach this multiple of the lowest threshold.
-CLEAR = 1.5
-#: Two objects are parted where their neck is narrower than this share of the smaller one.
-NECK = 0.85
-#: What is narrower than this share of the diameter is debris.
-SMALLEST = 0.45
+#: Larger objects are found on a smaller copy, in which they are still this many pixels across.
+WORKING_DIAMETER = 16
+#: The weights of the evidence for an object: a constant; the logarithms of its size, of the
+#: sharpness of its outline, of its fit to an ellipse and of its height above the floor; and
+#: whether the image's edge cuts it.
+WEIGHTS = {
+    "bright": np.array([2.2, 1.3, 1.0, 5, 0.5, 0.5]),
+    "dark": np.array([1.6, 1.2, 1.0, 5, 0.5, 1.0]),
+    "haematoxylin": np.array([1.4, 1.1, 1.0, 5, 0.5, 1.5]),
+}
 
 
-def segment(signal: np.ndarray, diameter: float, shrink: int = 1) -> np.ndarray:
-    """Labels 1, 2, ... in the shape of `signal`, found on a copy `shrink` times smaller."""
-    small = block_means(signal, shrink)
-    mask, clear = _threshold(small, diameter / shrink)
-    labels = split(_fill_holes(mask, diameter / shrink), diameter / shrink)
-    # What barely passes the threshold anywhere is a swell of the background.
-    labels = _keep(
-        labels, np.bincount(labels.ravel(), clear.ravel()) > 0.1 * np.bincount(labels.ravel())
+class Objects(NamedTuple):
+    """Labels 1, 2, ..., and the measures of each."""
+
+    labels: np.ndarray
+    areas: np.ndarray
+    fills: np.ndarray
+    roundness: np.ndarray
+    #: The mean slope of the signal at its outline.
+    sharpness: np.ndarray
+
+
+def label(channels: np.ndarray, contrast: Contrast, size: Size) -> np.ndarray:
+    """Labels 1, 2, ... for (channel, row, column) pixels, which may have depth as a first axis."""
+    values = signal(channels, contrast)
+    volume = values.reshape(-1, *values.shape[-2:])
+    shrink = max(int(size.diameter / WORKING_DIAMETER), 1)
+    small_size = size._replace(diameter=size.diameter / shrink)
+    if found := segment(block_means(volume, shrink), contrast, small_size):
+        return enlarge(found.labels, shrink, volume.shape).reshape(values.shape)
+    return np.zeros(values.shape, np.int32)
+
+
+def segment(values: np.ndarray, contrast: Contrast, size: Size) -> Objects | None:
+    """The bright objects of a (depth, row, column) signal, or None if there are none."""
+    lit = foreground(values, size, LEAST_HEIGHT[contrast])
+    if lit is None or not lit.mask.any():
+        return None
+    pieces = split(lit.mask, np.maximum(lit.height, lit.floor), size)
+    sharpness, is_cut = _outlines(pieces.labels, lit.height, len(pieces.counts))
+    is_kept = _evidence(pieces, lit, sharpness, is_cut, size) @ WEIGHTS[contrast] > 0
+    is_kept &= pieces.counts > 3
+    if not is_kept.any():
+        return None
+    labels = (is_kept.cumsum() * is_kept).astype(np.int32)[pieces.labels]
+    measures = pieces.counts, pieces.fills, pieces.roundness, sharpness
+    return Objects(labels, *(measure[is_kept] for measure in measures))
+
+
+def _evidence(
+    pieces: Pieces, lit: Foreground, sharpness: np.ndarray, is_cut: np.ndarray, size: Size
+) -> np.ndarray:
+    """A row for each piece, and a column for each of the `WEIGHTS`."""
+    widest_sections = pieces.counts / np.maximum(2 / 3 * pieces.thickness, 1)
+    sizes = np.clip(widest_sections / size.area, 1e-6, 1)
+    heights = np.maximum(pieces.brightness / lit.floor, 1)
+    # The clear objects say what sharp is, and one very bright speck cannot outvote them.
+    votes = sizes * pieces.fills**8 * np.minimum(heights, 10) * (pieces.counts > 0)
+    usual = np.quantile(sharpness, 0.6, weights=votes, method="inverted_cdf")
+    return np.column_stack(
+        [
+            np.ones(len(sizes)),
+            np.log(sizes),
+            np.log(np.clip(sharpness / (usual or 1), 1e-3, 1.35)),
+            np.log(pieces.fills),
+            np.log(np.minimum(heights, 4.5)),
+            is_cut,
+        ]
     )
-    return labels if shrink == 1 else _enlarge(labels, shrink, signal.shape)
 
 
-def block_means(plane: np.ndarray, side: int) -> np.ndarray:
-    if side == 1:
-        return plane
-    padded = np.pad(plane, [(0, -length % side) for length in plane.shape], "edge")
-    return padded.reshape(len(padded) // side, side, -1, side).mean(axis=(1, 3), dtype=np.float32)
-
-
-def split(mask: np.ndarray, diameter: float) -> np.ndarray:
-    """Labels for a mask, parted at its necks and without its specks."""
-    pieces = ndi.label(mask)[0]
-    areas, least = np.bincount(pieces.ravel()), _disc_area(SMALLEST * diameter)
-    depths = ndi.gaussian_filter(ndi.distance_transform_edt(mask).astype(np.float32), 0.7)
-    labels, count = np.zeros(mask.shape, np.int32), 0
-    for number, box in enumerate(ndi.find_objects(pieces), 1):
-        if areas[number] < least:
-            continue
-        inside = pieces[box] == number
-        depth = np.pad(depths[box] * inside, 1)
-        # Summits that no real neck parts become one plateau. Half a pixel is the grid's own ripple.
-        levelled = reconstruction(np.minimum(NECK * depth, depth - 0.5), depth)
-        summits = local_maxima(levelled) & (depth > diameter / 10)
-        seeds, found = ndi.label(summits, np.ones((3, 3)))
-        parts = inside * found
-        if found > 1:
-            parts = watershed(-depth, seeds, mask=depth > 0)[1:-1, 1:-1]
-        labels[box][parts > 0] = parts[parts > 0] + count
-        count += found
-    return _keep(labels, np.bincount(labels.ravel()) >= least)
-
-
-def _keep(labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Those labels for which `kept` is true, numbered anew."""
-    kept[0] = False
-    return (kept.cumsum() * kept).astype(np.int32)[labels]
-
-
-def _threshold(signal: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndarray]:
-    """The foreground, and the pixels that stand well clear of the background."""
-    sigma, side = max(diameter / 14, 0.8), int(BACKGROUND * diameter)
-    signal = signal - signal.min()
-    smooth = ndi.gaussian_filter(signal, sigma)
-    # Continued outwards, so that light which rises towards a border counts as background too.
-    opened = ndi.grey_opening(np.pad(smooth, side // 2, "edge"), side | 1)
-    inner = (slice(side // 2, -(side // 2)),) * 2
-    height = smooth - opened[inner]
-
-    otsu = threshold_otsu(height.ravel())
-    if not (bright := height[height > otsu]).size or _is_noise(smooth, side):
-        return np.zeros(signal.shape, bool), np.zeros(signal.shape, bool)
-    noise = _noise(signal, smooth, sigma)
-    # In a crowded field, Otsu's threshold parts the dim objects from the bright ones.
-    if bright.size > 0.4 * height.size and otsu > 10 * noise:
-        otsu = threshold_otsu(height[height <= otsu])
-    low, level = np.quantile(height[height <= otsu], [0.16, 0.5])
-    # A clean background lets the threshold fall far below Otsu's. That of tissue does not.
-    floor = min(max(4 * (level - low), FAINTEST * (np.median(bright) - level)), otsu - level)
-    # In a nearly black image, the noise is single photons.
-    two_photons = np.diff(np.unique(signal)).min() / (np.pi * sigma**2)
-    floor = max(floor, 5 * noise, two_photons, 1e-4 * smooth.max())
-    height -= level
-    nearby = ndi.maximum_filter(ndi.gaussian_filter(height, 1.5 * sigma), int(diameter) | 1)
-    return height > np.maximum(EDGE * nearby, floor), height > CLEAR * floor
-
-
-def _is_noise(smooth: np.ndarray, side: int) -> bool:
-    """Whether the ripples are Gaussian, as those of noise are however coarse its grain."""
-    ripples = (smooth - ndi.uniform_filter(smooth, side))[::2, ::2].astype(float)
-    scores = (ripples - ripples.mean()) / (ripples.std() or 1)
-    squares = scores * scores
-    return bool(abs(np.mean(squares * scores)) < 0.1 and abs(np.mean(squares**2) - 3) < 0.2)
-
-
-def _noise(signal: np.ndarray, smooth: np.ndarray, sigma: float) -> float:
-    """The deviation of the noise that smoothing has left, judged from the quieter pixels."""
-    detail = smooth - ndi.gaussian_filter(smooth, sigma)
-    quiet = np.quantile(ndi.uniform_filter(detail**2, int(4 * sigma))[::2, ::2], 0.2)
-    # In the quietest fifth of white noise, the detail is about 0.3 of that deviation.
-    by_detail = np.sqrt(max(quiet, 0)) / 0.3
-    # A crowded field has no quiet part. Neighbouring pixels tell too, but miss a coarse grain.
-    by_neighbours = np.abs(np.diff(signal[::2])).mean() / (4 * sigma)
-    return float(min(by_detail, 1.5 * by_neighbours))
-
-
-def _fill_holes(mask: np.ndarray, diameter: float) -> np.ndarray:
-    holes = ndi.label(~mask)[0]
-    return mask | (np.bincount(holes.ravel()) < _disc_area(diameter))[holes]
-
-
-def _enlarge(labels: np.ndarray, factor: int, shape: tuple[int, ...]) -> np.ndarray:
-    """With rounded outlines, since steps would be measured as shape."""
-
-    def enlarged(small: np.ndarray) -> np.ndarray:
-        return small.repeat(factor, 0).repeat(factor, 1)[: shape[0], : shape[1]]
-
-    inside = ndi.uniform_filter(enlarged(labels > 0).astype(np.float32), 2 * factor + 1) > 0.5
-    return enlarged(np.where(labels, labels, ndi.maximum_filter(labels, 3))) * inside
-
-
-def _disc_area(diameter: float) -> float:
-    return np.pi / 4 * diameter**2
+@kernel
+def _outlines(labels: np.ndarray, height: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each label, the mean slope where it meets the background, and whether it is cut."""
+    slopes = np.zeros(count)
+    lengths = np.full(count, 1e-9)
+    is_cut = np.zeros(count)
+    _, rows, columns = labels.shape
+    for number in range(len(labels)):
+        plane, values = labels[number], height[number]
+        for row in range(rows):
+            for column in range(columns):
+                label = plane[row, column]
+                if not label:
+                    continue
+                if not (0 < row < rows - 1 and 0 < column < columns - 1):
+                    is_cut[label] = 1
+                    continue
+                vertical = min(plane[row - 1, column], plane[row + 1, column])
+                if not min(vertical, plane[row, column - 1], plane[row, column + 1]):
+                    down = values[row + 1, column] - values[row - 1, column]
+                    across = values[row, column + 1] - values[row, column - 1]
+                    slopes[label] += np.sqrt(down * down + across * across) / 2
+                    lengths[label] += 1
+    for label in range(count):
+        slopes[label] /= lengths[label]
+    return slopes, is_cut

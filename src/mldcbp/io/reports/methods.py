@@ -10,6 +10,7 @@ from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.schema import FOUND, text_column
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.io.reports.content import ReportContent
+from mldcbp.segmentation.finder import OBJECTS_WITH
 
 _PAPER = "Kas et al. 2020, doi:10.1016/j.engappai.2020.103743"
 _ORIGINS = {
@@ -77,6 +78,8 @@ def _objects(content: ReportContent) -> Iterator[str]:
 
 
 def _describe_origin(origin: str) -> str:
+    if origin.startswith(FOUND + OBJECTS_WITH):
+        return f"found with {origin.removeprefix(FOUND + OBJECTS_WITH)}"
     if origin.startswith(FOUND):
         return f"found by a threshold and a watershed, as {origin.removeprefix(FOUND)}"
     return _ORIGINS.get(origin, origin)

@@ -9,8 +9,6 @@ from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import QTabWidget
 
 from mldcbp.core.image import is_lazy
-from mldcbp.core.schema import FOUND
-from mldcbp.datasets.source import origin_of
 from mldcbp.layers import navigation, warm_up
 from mldcbp.layers.choices import Target
 from mldcbp.layers.display import UNFAMILIAR
@@ -21,6 +19,7 @@ from mldcbp.widgets.classifier import guidance
 from mldcbp.widgets.classifier.channel_options import ChannelOptions
 from mldcbp.widgets.classifier.class_table import ClassTable
 from mldcbp.widgets.classifier.family_bars import FamilyBars
+from mldcbp.widgets.classifier.finding_row import FindingRow
 from mldcbp.widgets.classifier.heat_map import HeatMap
 from mldcbp.widgets.classifier.map_options import MapOptions
 from mldcbp.widgets.classifier.menus import ABOUT_FOLDERS, NO_MODEL, ClassifierMenus
@@ -28,7 +27,7 @@ from mldcbp.widgets.classifier.recovery_offer import RecoveryOffer
 from mldcbp.widgets.classifier.scatter import ScatterView
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.accuracy_view import AccuracyView
-from mldcbp.widgets.common.controls import Button, Choice, check_box, column, note, row, spin_box
+from mldcbp.widgets.common.controls import Button, check_box, column, note, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
 from mldcbp.widgets.common.score_view import ScoreView
@@ -50,16 +49,8 @@ class ClassifierWidget(Dock):
             "Next image", "Go on to the folder's next image.", self._next_image
         )
         self.picker.image_row.addWidget(self.next_image_button)
-        self.find_button = Button(
-            "Find objects", "Find the nuclei or cells in this image.", self._find_objects
-        )
-        self.diameter = spin_box(
-            "How wide a typical object is. Change it and find again.", 3, 500, " px wide"
-        )
-        self.diameter.setSpecialValueText("Any size")
-        self.channel = Choice("The channel in which the objects are found.")
-        self._finding = row(self.find_button, self.diameter, self.channel)
-        self.picker.layout().addRow(self._finding)
+        self.finding = FindingRow(self)
+        self.picker.layout().addRow(self.finding)
         self.channel_options = ChannelOptions(self, self.picker.layout())
         self.classes, self.hint = ClassTable(self), note()
         self.add_button = Button("Add class", "Add a class and name it.", self.classes.add_class)
@@ -103,7 +94,6 @@ class ClassifierWidget(Dock):
         self.menus, self.recovery = ClassifierMenus(self), RecoveryOffer(self)
         self.folder_button = Button("Open a folder…", ABOUT_FOLDERS, self.menus.open_folder)
         self.picker.image_row.addWidget(self.folder_button)
-        self._finding.setStretch(2, 1)
         hint_row = row(self.hint, self.teach_button)
         hint_row.setStretch(0, 1)
         self.fill(
@@ -162,7 +152,6 @@ class ClassifierWidget(Dock):
         self.signals.plane_changed.connect(self._on_step)
         self.signals.view_moved.connect(self._on_pan)
         self._settings: Any = None
-        self._finder: Any = None
         #: What Next uncertain has said, with the revision and the image for which it holds.
         self._about_uncertain: tuple[int, object, str] = -1, None, ""
         self.jobs.start("colours", warm_up.warm_up_labels(self.workspace.display))
@@ -181,7 +170,8 @@ class ClassifierWidget(Dock):
         if self._settings is not project.settings:
             self._settings = project.settings
             self.method.show_settings(project.settings)
-        self._refresh_finding()
+        self.finding.refresh()
+        self.picker.layout().setRowVisible(self.finding, self.finding.is_wanted)
         self.channel_options.refresh()
         for page, its_kind in (self.families, Kind.REGION), (self.map_options, Kind.STROKE):
             if kind is not its_kind and self.tabs.currentWidget() is page:
@@ -218,23 +208,6 @@ class ClassifierWidget(Dock):
         for number, key in enumerate(self._keys):
             key.setEnabled(number < len(project.classes))
         self._undo_key.setEnabled(self.undo_button.isEnabled())
-
-    def _refresh_finding(self) -> None:
-        shown, finder = self.workspace.images.current, self.project.finder
-        image = shown and shown.entry.image
-        origin = origin_of(shown.entry.source.regions) if shown else ""
-        may_find = shown and (shown.regions is None or origin.startswith(FOUND))
-        wanted = may_find and self.project.kind is Kind.REGION
-        self.picker.layout().setRowVisible(self._finding, bool(wanted))
-        names = image.channel_labels if image and not image.rgb else []
-        options = [("Any channel", None), *((f"In {name}", n) for n, name in enumerate(names))]
-        self.channel.offer(
-            options, finder.channel if finder and finder is not self._finder else self.channel.value
-        )
-        self.channel.setVisible(bool(wanted) and len(names) > 1)
-        if finder is not self._finder:
-            self._finder = finder
-            self.diameter.setValue(round(finder.diameter) if finder else 0)
 
     def _on_pick(self) -> None:
         self.jobs.cure(_MODEL)  # if its cause remains, the next job says so again
@@ -345,34 +318,19 @@ class ClassifierWidget(Dock):
     def _report_view(self, _: object) -> str:
         revision, entry, text = self._about_uncertain
         is_current = revision == self.project.revision and entry is self.project.current
-        return text if is_current else guidance.caveats(self.project)
+        return text if is_current else guidance.caveats(self.workspace)
 
     def _report_update(self, has_learnt: bool) -> str:
         if has_learnt:
             self.jobs.cure("view")
             self._score()
-        return guidance.caveats(self.project)
+        return guidance.caveats(self.workspace)
 
     def _next_image(self) -> None:
         self.jobs.start("image", self.workspace.next_image.steps(), self._report_next)
 
     def _report_next(self, passed_over: str) -> str:
-        return passed_over or guidance.caveats(self.project)
-
-    def _find_objects(self) -> None:
-        if shown := self.workspace.images.current:
-            diameter = (
-                self.diameter.value() if self.diameter.value() > self.diameter.minimum() else None
-            )
-            steps = self.workspace.find_objects.steps(
-                shown.source.layer, diameter=diameter, channel=self.channel.value
-            )
-            self.jobs.start("find", steps, self._report_found)
-
-    def _report_found(self, layer: Any) -> str:
-        self._on_step()
-        advice = "If they look wrong, change the width and find again."
-        return "" if layer is None else f"Found {layer.data.max():,} objects. {advice}"
+        return passed_over or guidance.caveats(self.workspace)
 
     def _next_uncertain(self) -> None:
         def steps() -> Steps[None]:

@@ -4,6 +4,7 @@ import pandas as pd
 from napari.layers import Shapes
 
 from mldcbp.classifier.objects.tables import OTHER_EXPOSURE
+from mldcbp.layers import finding
 from mldcbp.layers.workspace import Workspace
 from mldcbp.project import folders, maps, prediction, results
 from mldcbp.project.annotations import Kind
@@ -70,9 +71,14 @@ def next_step(space: Workspace) -> str:
     return f"Filled: examples. Outlined: predicted. Click or Shift-drag to correct, {onwards}."
 
 
-def caveats(project: Project) -> str:
-    """About the last training and prediction."""
+def caveats(space: Workspace) -> str:
+    """About the objects that were just found, or the last training and prediction."""
+    project, shown = space.project, space.images.current
     notes, entry = [], project.current
+    count = shown and shown.regions and shown.regions.metadata.get(finding.COUNT)
+    if count is not None and project.finder and not project.example_counts():
+        advice = project.finder.advice or "If they look wrong, change the width."
+        notes.append(f"Found {count:,} objects. {advice}")
     kinds = [Kind.STROKE] if project.kind is Kind.STROKE else [Kind.REGION, Kind.IMAGE]
     if entry and project.kind is Kind.REGION and entry.regions and (kept := entry.detached()):
         notes.append(

@@ -204,10 +204,18 @@ def ask_for_text(parent: QWidget, question: str, text: str = "") -> str | None:
     return str(answer) if agreed else None
 
 
-def confirm(parent: QWidget, question: str) -> bool:
+def ask_which(parent: QWidget, question: str, answers: list[str]) -> str | None:
+    """None if the user cancels."""
     box = QMessageBox(QMessageBox.Icon.Question, "MLD-CBP", question, parent=parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
-    box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.Cancel)
-    agreed = box.exec() == QMessageBox.StandardButton.Yes
+    for answer in answers:
+        box.addButton(answer, QMessageBox.ButtonRole.AcceptRole)
+    box.addButton(QMessageBox.StandardButton.Cancel)
+    box.exec()
+    chosen = box.clickedButton().text()
     box.deleteLater()
-    return bool(agreed)
+    return chosen if chosen in answers else None
+
+
+def confirm(parent: QWidget, question: str) -> bool:
+    return ask_which(parent, question, ["Yes"]) is not None

@@ -1,0 +1,124 @@
+"""Deciding from an image which channel shows its objects, in what way, and how wide they are."""
+
+import re
+from contextlib import suppress
+from itertools import product
+from math import prod, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mldcbp.core.image import Image
+from mldcbp.core.parallel import run_jobs
+from mldcbp.segmentation import signals
+from mldcbp.segmentation.diameters import best_trial, trial
+from mldcbp.segmentation.signals import Contrast
+
+NUCLEAR_STAIN = re.compile(r"dapi|hoechst|draq|h2b|\bdna\b|\bnucle(i|us|ar)\b", re.IGNORECASE)
+#: The settings are estimated from one square of this side, or if the diameter is given, of so
+#: many diameters.
+SAMPLE_SIDE, SAMPLE_DIAMETERS = 1024, 20
+#: That square is placed by probes of this side, up to so many along each side of the image.
+_PROBE_SIDE, _MOST_PROBES = 128, 12
+_MOST_PLANES = 5
+
+
+class Settings(NamedTuple):
+    diameter: float
+    contrast: Contrast
+    channel: int | None
+
+
+def estimate(image: Image, diameter: float | None, channel: int | str | None) -> Settings | None:
+    """None if no objects stand out."""
+    side = SAMPLE_SIDE if diameter is None else max(int(SAMPLE_DIAMETERS * diameter), 256)
+    pixels = _busiest_square(image, min(side, 2 * SAMPLE_SIDE))
+    choices = _choices(image, signals.filled(pixels), channel)
+    pixel_size = mean_pixel_size(image) if image.calibrated else None
+
+    def attempt(number: int | None, contrast: Contrast) -> tuple[float, float, np.ndarray]:
+        plane = signals.signal(pixels if number is None else pixels[[number]], contrast)
+        if diameter is None:
+            return *best_trial(plane, contrast, pixel_size), plane
+        return *trial(plane, contrast, diameter), plane
+
+    merits, diameters, planes = zip(*run_jobs(attempt, choices, len(choices)), strict=True)
+    best = int(np.argmax(np.multiply(merits, list(choices.values()))))
+    if not merits[best]:
+        return None
+    number, contrast = list(choices)[best]
+    if diameter is None:
+        refined = trial(planes[best], contrast, diameters[best], across=20)
+        diameter = max(round(refined.diameter, 1), 4.0)
+    return Settings(float(diameter), contrast, number)
+
+
+def channel_number(image: Image, channel: int | str) -> int:
+    with suppress(ValueError):
+        (number,) = image.find_channels([channel])
+        if 0 <= number < image.channels:
+            return number
+    wanted = repr(channel) if isinstance(channel, str) else f"{channel}, counted from 0"
+    has = ", ".join(image.channel_labels)
+    raise ValueError(f"Objects are to be found in channel {wanted}, but the image has {has}.")
+
+
+def mean_pixel_size(image: Image) -> float | None:
+    return sqrt(prod(image.pixel_size)) if image.pixel_size else None
+
+
+def _choices(
+    image: Image, sample: np.ndarray, channel: int | str | None
+) -> dict[tuple[int | None, Contrast], float]:
+    """The channels and contrasts that are worth a trial, and the weight of each."""
+    stains = [n for n, name in enumerate(image.channel_names) if NUCLEAR_STAIN.search(name)]
+    numbers = (
+        (stains or range(image.channels)) if channel is None else [channel_number(image, channel)]
+    )
+    if image.channels == 1 or (image.rgb and (sample == sample[0]).all()):
+        return {(None, c): weight for c, weight in signals.grey_contrasts(sample[0]).items()}
+    # OME-Zarr has no axis for colours, so any three channels may be red, green and blue.
+    may_be_colour = image.channels == 3 and channel is None and not stains
+    if may_be_colour and signals.is_transmitted_colour(sample):
+        return {(None, c): weight for c, weight in signals.colour_contrasts(sample).items()}
+    return {
+        (number, contrast): weight
+        for number in numbers
+        for contrast, weight in signals.grey_contrasts(sample[number]).items()
+    }
+
+
+def _busiest_square(image: Image, side: int) -> np.ndarray:
+    """The part with the most detail, which on a slide is tissue, as (channel, row, column)."""
+    stack, shape = image.shape[:-2], np.array(image.shape[-2:])
+    numbers = _spread(prod(stack) - 1, _MOST_PLANES)
+    planes = [tuple(map(int, np.unravel_index(n, stack))) if stack else () for n in numbers]
+    if len(planes) == 1 and shape.max() <= side:
+        return np.asanyarray(image.data[planes[0]])
+    # On the coarsest level of a pyramid, the probes cover more of the slide.
+    overview = (image.data, *image.coarser_levels)[-1]
+    overview = overview if overview.shape[:-2] == image.data.shape[:-2] else image.data
+    lengths = np.array(overview.shape[-2:])
+    most = max(int(_MOST_PROBES / sqrt(len(planes))), 2)
+    corners = (_spread(max(n - _PROBE_SIDE, 0), min(n // _PROBE_SIDE + 1, most)) for n in lengths)
+    places: list[Any] = list(product(planes, *corners))
+    probes = (
+        (overview[*plane, :, top : top + _PROBE_SIDE, left : left + _PROBE_SIDE],)
+        for plane, top, left in places
+    )
+    plane, *corner = places[int(np.argmax(list(run_jobs(_detail, probes, len(places)))))]
+    centre = (np.array(corner) + np.minimum(lengths, _PROBE_SIDE) / 2) * shape / lengths
+    top, left = (centre - side / 2).clip(0, np.maximum(shape - side, 0)).astype(int)
+    return np.asanyarray(image.data[*plane, :, top : top + side, left : left + side])
+
+
+def _detail(probe: np.ndarray) -> float:
+    """By the root of the steps, so that many objects count for more than one bright speck."""
+    values = np.ma.filled(probe[:, ::2, ::4].astype(np.float32), np.nan)
+    with np.errstate(invalid="ignore"):
+        steps = np.abs(np.diff(values))
+    return float(np.sqrt(steps[np.isfinite(steps)]).sum())
+
+
+def _spread(last: int, count: int) -> list[int]:
+    return sorted({round(last * n / max(count - 1, 1)) for n in range(count)})

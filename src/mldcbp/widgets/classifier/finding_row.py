@@ -1,0 +1,114 @@
+"""Find objects, with its settings and their preview."""
+
+from typing import Any
+
+from napari.layers import Shapes
+from qtpy.QtWidgets import QWidget
+from superqt.utils import signals_blocked
+
+from mldcbp.layers import files, finding
+from mldcbp.project.annotations import Kind
+from mldcbp.project.jobs import Steps, Task
+from mldcbp.segmentation import pretrained
+from mldcbp.segmentation.finder import INSTANSEG, WATERSHED
+from mldcbp.widgets.classifier import guidance
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.controls import Button, Choice, row, spin_box
+from mldcbp.widgets.common.dock import Dock
+
+_DOWNLOAD, _FROM_FOLDER = "Download", "I have them in a folder…"
+
+
+class FindingRow(QWidget):
+    def __init__(self, dock: Dock) -> None:
+        super().__init__()
+        self._dock, self._workspace = dock, dock.workspace
+        self.button = Button("Find objects", "Find the nuclei or cells in this image.", self._find)
+        self.diameter = spin_box(
+            "How wide a typical object is. A change is previewed in the part in view.",
+            *(3, 500, " px wide"),
+        )
+        self.diameter.setSpecialValueText("Any size")
+        self.channel = Choice("The channel in which the objects are found.")
+        self.segmenter = Choice(
+            "InstanSeg is a network for nuclei in stained sections. Automatic uses it for H&E.",
+            [("Automatic", None), ("InstanSeg", INSTANSEG), ("Watershed", WATERSHED)],
+        )
+        self.setLayout(row(self.button, self.diameter, self.channel, self.segmenter))
+        self.layout().setStretch(2, 1)
+        self._finder: Any = None
+        self._has_instanseg = pretrained.is_installed()
+        self.diameter.valueChanged.connect(self._preview)
+        self.channel.currentIndexChanged.connect(self._preview)
+        self.segmenter.currentIndexChanged.connect(self._preview)
+
+    @property
+    def is_wanted(self) -> bool:
+        """Not for an image that has a segmentation of the user's."""
+        shown = self._workspace.images.current
+        if shown is None or self._dock.project.kind is not Kind.REGION:
+            return False
+        if isinstance(shown.regions, Shapes):
+            return not shown.entry.annotations
+        return shown.regions is None or files.origin_is_found(shown)
+
+    def refresh(self) -> None:
+        shown, finder = self._workspace.images.current, self._dock.project.finder
+        image = shown and shown.entry.image
+        names = image.channel_labels if image and not image.rgb else []
+        options = [("Any channel", None), *((f"In {name}", n) for n, name in enumerate(names))]
+        is_new = finder is not self._finder
+        self.channel.offer(options, finder.channel if finder and is_new else self.channel.value)
+        self.channel.setVisible(len(names) > 1)
+        self.segmenter.setVisible(self._has_instanseg and bool(image and image.channels == 3))
+        self.button.setText("Find objects" if self._within() is None else "Find inside shapes")
+        if is_new:
+            self._finder = finder
+            with signals_blocked(self.diameter):
+                self.diameter.setValue(round(finder.diameter or 0) if finder else 0)
+
+    def _within(self) -> Any:
+        """The shapes that are chosen, or those in which the objects were found."""
+        shown = self._workspace.images.current
+        if shown is None:
+            return None
+        if isinstance(shown.regions, Shapes):
+            return shown.regions if shown.regions.nshapes else None
+        return shown.within if finding.is_confined(shown) else None
+
+    def _options(self) -> dict[str, Any]:
+        is_given = self.diameter.value() > self.diameter.minimum()
+        return {
+            "diameter": self.diameter.value() if is_given else None,
+            "channel": self.channel.value,
+            "segmenter": None if self.segmenter.isHidden() else self.segmenter.value,
+        }
+
+    def _preview(self) -> None:
+        if shown := self._workspace.images.current:
+            job = self._workspace.preview_objects
+            text = "This is a preview of the part in view. Press Find objects to keep the setting."
+            self._dock.jobs.start("preview", self._run(job, shown.source.layer), lambda _: text)
+
+    def _find(self) -> None:
+        if shown := self._workspace.images.current:
+            steps = self._run(
+                self._workspace.find_objects, shown.source.layer, within=self._within()
+            )
+            self._dock.jobs.start("find", steps, self._report)
+
+    def _run(self, job: Any, image: Any, **more: Any) -> Steps[Any]:
+        try:
+            return (yield from job.steps(image, **self._options(), **more))
+        except pretrained.MissingWeightsError:
+            answer = controls.ask_which(self, pretrained.QUESTION, [_DOWNLOAD, _FROM_FOLDER])
+            folder = answer == _FROM_FOLDER and controls.ask_for_folder(self, "InstanSeg's weights")
+            if answer == _DOWNLOAD or folder:
+                yield Task("Getting the weights", lambda _: pretrained.get_weights(folder or None))
+            else:
+                self.segmenter.select(WATERSHED)
+            return (yield from job.steps(image, **self._options(), **more))
+
+    def _report(self, _: object) -> str:
+        self._dock.signals.plane_changed.emit()  # so that they are measured and classified
+        return guidance.caveats(self._workspace)

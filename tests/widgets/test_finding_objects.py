@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from skimage import data
+
+from mldcbp.core import large_labels
+from mldcbp.layers import result_layers
+from mldcbp.layers.samples import make_cells
+from mldcbp.segmentation import pretrained
+from mldcbp.widgets.common import controls
+
+
+def test_a_width_is_previewed_and_shapes_confine_the_search_and_its_density(
+    user, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(large_labels, "MOST_PLAIN_PIXELS", 1000)  # as on a slide
+    monkeypatch.setattr(result_layers, "_LONGEST_SIDE", 400)
+    picture, truth, _ = make_cells()
+    layers = user.viewer.layers
+    image = user.viewer.add_image(picture, name="a", scale=(0.5, 0.5), units="um")
+    widget = user.open("Classifier")
+    widget.finding.diameter.setValue(40)
+    user.wait(widget)
+    assert np.asarray(layers["preview"].data[0]).max() > 20
+    assert user.space.project.finder is None
+
+    corners = np.array([(0, 0), (199, 199)])
+    user.viewer.add_shapes([corners], shape_type="rectangle", scale=(0.5, 0.5), units="um")
+    user.wait(widget)
+    assert widget.finding.button.text() == "Find inside shapes"
+    for _ in range(2):
+        user.press(widget, widget.finding.button)
+    assert [layer.name for layer in layers] == ["a", "Shapes", "a objects"]
+    found = np.asarray(layers["a objects"].data[0])
+    assert found.max() == pytest.approx(len(np.unique(truth[20:180, 20:180])) - 1, abs=2)
+    assert f"Found {found.max()} objects" in widget.jobs.message.text()
+
+    user.space.annotate(image, "a objects", {1: "x", 2: "y"})
+    user.wait(widget)
+    shares = user.space.shares()
+    whole = shares[(shares["compartment"] == "") & (shares["file"] == "a")]
+    assert whole["per_mm2"].sum() == pytest.approx(found.max() / 0.01)
+    user.space.save_examples(tmp_path / "a.mldcbp-examples")
+
+
+def test_weights_are_asked_for_and_without_them_the_watershed_is_used(user, monkeypatch, tmp_path):
+    questions = []
+    monkeypatch.setattr(pretrained, "is_installed", lambda: True)
+    monkeypatch.setenv("MLDCBP_WEIGHTS", str(tmp_path))
+    monkeypatch.setattr(controls, "ask_which", lambda _, question, __: questions.append(question))
+    image = user.viewer.add_image(data.immunohistochemistry()[:200, :200], name="a")
+    widget = user.open("Classifier")
+    user.space.images.choose(image, None, type(user.space.project.kind).REGION)
+    widget.finding.segmenter.select("instanseg")
+    user.press(widget, widget.finding.button)
+    assert questions == [pretrained.QUESTION]
+    assert user.space.project.finder.segmenter == "watershed"
+    assert user.viewer.layers["a objects"].colormap.colors[1, 1] > 0.5  # green, on a light image
