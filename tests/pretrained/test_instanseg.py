@@ -13,7 +13,7 @@ import pytest
 import requests
 import tifffile
 import torch
-from command_line import refusal, run
+from command_line import run
 from skimage import draw
 
 import mldcbp
@@ -76,7 +76,7 @@ def test_nothing_is_downloaded_until_that_is_asked_for(weights, monkeypatch, tmp
         tifffile.imwrite(tmp_path / "images" / name / "1.tif", section())
     monkeypatch.chdir(tmp_path)
     train = "train images --find-objects -o m.mldcbp"
-    assert "mldcbp weights" in refusal(train)
+    assert "mldcbp weights" in run(train, status=1).stderr
     assert not addresses
 
     run("weights")

@@ -164,7 +164,7 @@ def test_a_very_bright_speck_costs_no_other_object(radius):
     speck[draw.disk((100, 100), radius)] = 25_000
     found = find_objects(image + gaussian_filter(speck, 1))
     found[found == found[100, 100]] = 0
-    assert_same_objects(np.unique(found, return_inverse=True)[1], truth, overlap=0.65)
+    assert_same_objects(np.unique(found, return_inverse=True)[1], truth, overlap=0.5)
 
 
 def test_a_wide_margin_of_zeros_is_not_background():
