@@ -57,7 +57,7 @@ contributions:
     - command: napari-mldcbp.read
       accepts_directories: true
       filename_patterns: [
-        "*.tif", "*.tiff", "*.btf", "*.tf8", "*.svs", "*.ndpi", "*.zarr",
+        "*.tif", "*.tiff", "*.btf", "*.tf8", "*.svs", "*.ndpi", "*.qptiff", "*.zarr",
         "*.czi", "*.nd2", "*.lif", "*.vsi",
         "*mask.png", "*masks.png", "*label.png", "*labels.png", "*_seg.png",
         "*.roi", "*.zip", "*.geojson", "*.geojson.gz",

@@ -69,8 +69,9 @@ def test_an_image_with_a_file_for_each_channel_is_listed_once(tmp_path):
     assert [list_series(path) for path in paths] == [[""], []]
     assert_array_equal(read_image(paths[1], lazy=True).data.compute(), PIXELS[0])
     paths[0].unlink()
-    assert (list_series(paths[1]), read_image(paths[1]).pixel_size) == ([""], (1, 1))
-    assert_array_equal(read_image(paths[1]).data, PIXELS[0, 1])
+    assert list_series(paths[1]) == [""]
+    with pytest.raises(ValueError, match=r"goes on in c0\.ome\.tif"):
+        read_image(paths[1])
 
 
 def test_unlike_series_are_read_by_name(tmp_path):
@@ -108,7 +109,7 @@ def test_a_plate_is_its_fields(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.czi", "a.ND2", "a.lif", "a.vsi"])
 def test_without_the_extra_the_message_says_what_to_install(tmp_path, monkeypatch, name):
-    for library in ("slideio", "nd2", "liffile"):
+    for library in ("slideio", "nd2", "liffile", "pylibCZIrw.czi"):
         monkeypatch.setitem(sys.modules, library, None)
     (tmp_path / name).write_bytes(b"II*\0")
     assert list_series(tmp_path / name) == [""]

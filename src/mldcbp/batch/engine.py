@@ -16,7 +16,7 @@ from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import explaining_write_errors
 from mldcbp.core.image import is_lazy
 from mldcbp.core.messages import Message
-from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
+from mldcbp.core.parallel import WORKER_DIED, Progress, is_worker, one_blas_thread, run_jobs
 from mldcbp.core.schema import NO_REGIONS, Columns, join, named, note_row
 from mldcbp.datasets.source import ImageSource
 
@@ -27,6 +27,10 @@ _STEPS_PER_IMAGE = 100
 
 class _ReadInTiles(Exception):
     """The image is left to the calling thread, so that its tiles can share the workers."""
+
+
+class _Stopped(BaseException):
+    """Carries what a progress callback raised past the code that catches an image's errors."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,18 @@ def analyse(
         if tiles and tile_progress:
             tile_progress(*tiles)
 
+    def report_tile(done: int, *tiles: int) -> None:
+        try:
+            report(done, *tiles)
+        except Exception as error:
+            raise _Stopped(error) from None
+
+    def attempt_here(done: int, job: ImageJob) -> Outcome | None:
+        try:
+            return _attempt(analysis, replace(job, progress=partial(report_tile, done)))
+        except _Stopped as stop:
+            raise stop.args[0] from None
+
     def finished() -> list[Outcome]:
         ready = pending.copy()
         pending.clear()
@@ -119,7 +135,9 @@ def analyse(
     pending: list[Outcome] = []
     due = time.monotonic() + _SECONDS_PENDING
     is_portable = not any(job.cache for job in jobs)
-    attempts = run_jobs(partial(_attempt, analysis), zip(jobs), len(jobs), remote=is_portable)
+    attempts = run_jobs(
+        partial(_attempt, analysis), zip(jobs), len(jobs), remote=is_portable, if_killed=_killed
+    )
     try:
         report(0)
         with one_blas_thread(), closing(attempts):  # type: ignore[type-var]
@@ -127,7 +145,7 @@ def analyse(
                 outcome = next(attempts) if len(jobs) > 1 else None
                 if outcome is None:
                     yield finished()
-                    outcome = _attempt(analysis, replace(job, progress=partial(report, done)))
+                    outcome = attempt_here(done, job)
                 assert outcome is not None
                 pending.append(outcome)
                 if time.monotonic() > due or len(pending) >= _MOST_PENDING:
@@ -168,15 +186,24 @@ def _attempt(analysis: Analysis, job: ImageJob) -> Outcome | None:
         return Outcome(job.source, analysis(job))
     except _ReadInTiles:
         return None
-    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+    except Exception as error:  # whatever a library raises about one image
         return Outcome(job.source, {}, _reason(error, job))
+
+
+def _killed(job: ImageJob) -> Outcome:
+    return Outcome(job.source, {}, Message(WORKER_DIED))
 
 
 def _reason(error: Exception, job: ImageJob) -> Message:
     """The error, with the names that the user knows the files by."""
     names = {str(path): job.source.file for path in job.source.paths[:1]}
     names |= {str(draft): draft.name for draft in job.targets}
-    parts = Message.of(error).parts if str(error) else (repr(error),)
+    is_refusal = isinstance(error, ValueError | TypeError | OSError | ImportError) and str(error)
+    parts = Message.of(error).parts if is_refusal else (repr(error),)
+    if isinstance(error, MemoryError):
+        parts = ("There is not enough memory for it. Save it as tiled TIFF or OME-Zarr.",)
+    if isinstance(error, FileNotFoundError) and is_worker():
+        parts += (" A cluster's workers must see it under the same name.",)
     for path, name in names.items():
         parts = tuple(p.replace(path, name) if isinstance(p, str) else p for p in parts)
     return Message(*parts)

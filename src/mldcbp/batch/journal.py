@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
-
 from mldcbp.batch.stamps import result_stamp
 from mldcbp.core.atomic import explaining_write_errors, replacing
+from mldcbp.core.locks import Lock
 from mldcbp.core.messages import Message, Option
 
 _START_AFRESH = " Choose another name, or start afresh with ", Option("overwrite", True), "."
@@ -43,15 +42,13 @@ class Journal:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system lets go of the lock when its process dies."""
-        lock = FileLock(self.path.with_suffix(".lock"), blocking=False, thread_local=False)
-        try:
-            with explaining_write_errors(self.table):
-                lock.acquire()
-        except Timeout:
+        lock = Lock(self.path)
+        with explaining_write_errors(self.table):
+            is_free = lock.acquire()
+        if not is_free:
             raise BlockingIOError(
                 f"Another run is writing {self.table}. Wait for it, or choose another name."
-            ) from None
+            )
         try:
             yield
         finally:

@@ -8,6 +8,7 @@ from pathlib import Path
 from mldcbp.classifier import model_file
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.datasets.listing import Listing
+from mldcbp.datasets.source import ImageSource
 from mldcbp.datasets.stamps import change_stamp, digest, files_in
 
 #: Up to this size a result is known by its bytes, and so also as a copy or on a coarse clock.
@@ -27,15 +28,18 @@ def image_stamps(listing: Listing) -> dict[str, str]:
     """For each image's name, a stamp of all that its rows depend on."""
     stamp, source = cache(partial(change_stamp, pattern="**/*")), listing.source
 
-    def of(path: Path) -> object:
+    def of(path: Path, series: str) -> object:
         if listing.archive and path.is_relative_to(listing.root):  # unpacked just now
             return str(path.relative_to(listing.root)), stamp(source)
-        return path.parts[-2:], stamp(path)
+        return path.parts[-2:], stamp(path / series if (path / series).is_dir() else path)
 
-    return {
-        i.name: digest([*map(of, i.files), i.reading, i.classes, i.group, i.condition, i.finder])
-        for i in listing.images
-    }
+    def stamp_of(image: ImageSource) -> str:
+        files = [of(path, image.series) for path in (*image.files, *image.companions)]
+        return digest(
+            [*files, image.reading, image.classes, image.group, image.condition, image.finder]
+        )
+
+    return {image.name: stamp_of(image) for image in listing.images}
 
 
 def result_stamp(path: Path) -> str:

@@ -3,6 +3,7 @@
 import inspect
 import io
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,7 +35,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def command(**values: Any) -> None:
-        with _errors_in_one_line():
+        with _errors_in_one_line(), _tidy_when_terminated():
             grouped = {
                 name: group(**{field.name: values.pop(field.name) for field in fields(group)})
                 for name, group in groups.items()
@@ -61,6 +62,16 @@ def in_option_terms(message: Message) -> str:
 def _as_option(option: Option) -> str:
     flag = "--" + option.name.replace("_", "-")
     return flag if option.value is None or option.value is True else f"{flag} {option.value}"
+
+
+@contextmanager
+def _tidy_when_terminated() -> Iterator[None]:
+    """A job scheduler stops a run with SIGTERM. Like Ctrl+C, it must leave no drafts behind."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

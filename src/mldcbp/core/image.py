@@ -45,6 +45,11 @@ class Image:
     #: For a crop, that of the plane which it was cut from.
     exposure: Exposure = ()
 
+    def __post_init__(self) -> None:
+        # A level that is also halved in depth has other planes, and so cannot stand for them.
+        alike = (own for own in self.coarser_levels if own.shape[:-2] == self.data.shape[:-2])
+        object.__setattr__(self, "coarser_levels", tuple(alike))
+
     @property
     def channels(self) -> int:
         return int(self.data.shape[-3])

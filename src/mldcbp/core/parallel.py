@@ -6,8 +6,8 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -20,6 +20,11 @@ from mldcbp.core.image import is_lazy
 Progress = Callable[[int, int], object]
 
 Result = TypeVar("Result")
+
+WORKER_DIED = (
+    "The worker died on it, most likely for lack of memory. Give the workers more, or save the "
+    "image as tiled TIFF or OME-Zarr."
+)
 
 _inside_job = threading.local()
 _blas_lock = threading.Lock()
@@ -44,16 +49,18 @@ def run_jobs(
     progress: Progress | None = None,
     *,
     remote: bool = False,
+    if_killed: Callable[..., Result] | None = None,
 ) -> Iterator[Result]:
     """Yield `function(*job)` for each job, in order, with few jobs under way at a time.
 
     Dask arrays in a job arrive as numpy arrays. With `remote`, the jobs read their own input
-    and so are worth sending to the active dask.distributed client, if there is one.
+    and so are worth sending to the active dask.distributed client, if there is one. A job
+    that kills its worker gives `if_killed(*job)`, or else an error.
     """
     nested = getattr(_inside_job, "active", False)
     client = _active_client() if remote and not nested else None
     if client is not None:
-        results = _on_cluster(client, function, jobs)
+        results = _on_cluster(client, function, jobs, if_killed)
     elif nested or total <= 1 or thread_count() == 1:
         results = (function(*_read(job)) for job in jobs)
     else:
@@ -67,6 +74,13 @@ def run_jobs(
                 progress(done, total)
     finally:
         results.close()
+
+
+def is_worker() -> bool:
+    """Whether this runs on a worker of a dask cluster."""
+    with suppress(KeyError, ValueError):
+        return bool(sys.modules["distributed"].get_worker())
+    return False
 
 
 def _active_client() -> Any:
@@ -96,11 +110,17 @@ def _on_threads(function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -
     # A pool per call: nothing is left running, and a forked child inherits no dead threads.
     with ThreadPoolExecutor(thread_count(), thread_name_prefix="mldcbp") as pool:
         futures = (pool.submit(_run, function, *job) for job in jobs)
-        yield from _in_order(futures, ahead=2 * thread_count())
+        yield from _in_order(futures, 2 * thread_count(), Future.result)
 
 
-def _on_cluster(client: Any, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Any:
+def _on_cluster(
+    client: Any,
+    function: Callable[..., Any],
+    jobs: Iterable[tuple[Any, ...]],
+    if_killed: Callable[..., Any] | None,
+) -> Any:
     from dask import delayed
+    from distributed import KilledWorker, wait
 
     # The function may carry a model, so it travels once: as a task, because unlike scattered
     # data a task outlives the worker that holds it.
@@ -113,19 +133,38 @@ def _on_cluster(client: Any, function: Callable[..., Any], jobs: Iterable[tuple[
         parts = [part if is_lazy(part) else delayed(part, traverse=False) for part in job]
         return delayed(_run)(shared, *parts)
 
-    futures = (client.compute(task(job)) for job in jobs)
-    yield from _in_order(futures, ahead=2 * max(1, sum(client.nthreads().values())))
+    submitted: dict[Any, tuple[Any, ...]] = {}
+
+    def submit(job: tuple[Any, ...]) -> Any:
+        future = client.compute(task(job))
+        submitted[future] = job
+        return future
+
+    def result(future: Any) -> Any:
+        job = submitted.pop(future)
+        with suppress(KilledWorker):
+            return future.result()
+        # All the jobs on a worker die with it, so only a run by itself shows which one is to blame.
+        wait(list(submitted))
+        with suppress(KilledWorker):
+            return client.compute(task(job)).result()
+        if if_killed is None:
+            raise ChildProcessError(WORKER_DIED)
+        return if_killed(*job)
+
+    ahead = 2 * max(1, sum(client.nthreads().values()))
+    yield from _in_order(map(submit, jobs), ahead, result)
 
 
 def _same(value: Result) -> Result:
     return value
 
 
-def _in_order(futures: Iterator[Any], ahead: int) -> Iterator[Any]:
+def _in_order(futures: Iterator[Any], ahead: int, result_of: Callable[[Any], Any]) -> Iterator[Any]:
     pending = deque(islice(futures, ahead))
     try:
         while pending:
-            result = pending.popleft().result()
+            result = result_of(pending.popleft())
             pending.extend(islice(futures, 1))
             yield result
     finally:

@@ -1,6 +1,7 @@
 """Zip and tar archives, unpacked for as long as something uses them."""
 
 import os
+import re
 import shutil
 import tarfile
 import tempfile
@@ -8,6 +9,7 @@ import weakref
 import zipfile
 from pathlib import Path
 
+from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.refusals import BadFileError, refusing_damage
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -28,6 +30,12 @@ class UnpackedArchive:
             with refusing_damage(archive, "a zip or tar archive"):
                 unpack = _unzip if archive.suffix.lower() == ".zip" else _untar
                 unpack(archive, self.folder)
+            if is_zarr_store(self.folder):  # zipped from the inside, so it has no name yet
+                name = re.sub(r"(\.zarr)?\.(zip|tgz|tar.*)$", ".zarr", archive.name, flags=re.I)
+                members = list(self.folder.iterdir())
+                (self.folder / name).mkdir()
+                for member in members:
+                    member.rename(self.folder / name / member.name)
         except BaseException:
             self.remove()
             raise

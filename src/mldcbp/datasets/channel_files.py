@@ -21,7 +21,7 @@ _PATTERNS = [
         r"_(?P<well>[A-Z]{1,2}\d\d)_T\d+F\d+L\d+(?P<rest>A\d+)Z\d+(?P<last>C(?P<channel>\d+))$",
     )
 ]
-_THUMBNAIL = re.compile(r"_[A-Z]{1,2}\d\d(_s\d+)?_w\d_thumb([0-9A-F-]{36})?$", re.IGNORECASE)
+_THUMBNAIL = re.compile(r"_[A-Z]{1,2}\d\d(_s\d+)?(_w\d)?_thumb([0-9A-F-]{36})?$", re.IGNORECASE)
 
 
 class ChannelFile(NamedTuple):

@@ -33,12 +33,22 @@ def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
         ) from error
     file_name = name[name.removesuffix(series).rfind("/") + 1 :]
     match = ("/" not in pattern and expression.search(file_name)) or expression.search(name)
-    if not match or not (text := match[min(1, expression.groups)]):
+    if not match or not (text := _bracketed(match)):
         raise ValueError(
             f"The group pattern {pattern} finds nothing in {name}. Change the pattern, or "
             "rename the file."
         )
     return text
+
+
+def _bracketed(match: re.Match[str]) -> str:
+    """The text in each outermost pair of brackets, or without any, all of the match."""
+    parts, end = [], 0
+    for number in range(1, match.re.groups + 1):
+        if match[number] and match.start(number) >= end:
+            parts.append(match[number])
+            end = match.end(number)
+    return "/".join(parts) if match.re.groups else match[0]
 
 
 def folder_group(image: ImageSource) -> str:

@@ -20,7 +20,7 @@ from mldcbp.datasets.groups import folder_group, group_of
 from mldcbp.datasets.names import composed, folded, stem_of, with_series
 from mldcbp.datasets.reading import Reading
 from mldcbp.datasets.roles import NO_IMAGE
-from mldcbp.datasets.search import EARLIER_RESULTS, Search
+from mldcbp.datasets.search import EARLIER_RESULTS, Search, names_own_labels
 from mldcbp.datasets.source import ImageSource, files_of
 from mldcbp.datasets.walking import HIDDEN
 from mldcbp.io.images.zarr_stores import is_zarr_store
@@ -159,7 +159,8 @@ def list_folder(
     source : path
         An image, a folder at any depth, or a zip or tar archive.
     regions : path, optional
-        A label image or ROI file for all images, or a folder with one for each.
+        A label image or ROI file for all images, or a folder with one for each. For OME-Zarr,
+        "labels/NAME" chooses one of each image's own label images.
     find_regions : bool
         Without `regions`, take the masks beside the images, or in a folder such as masks or
         labels that lies inside or beside theirs.
@@ -199,11 +200,14 @@ def list_folder(
         options = Option("group_pattern"), " or ", Option("group_by_folder", True)
         raise ValueError(Message("Give either ", *options, "."))
     given = _absolute(source)
-    regions, table = (None if path is None else _absolute(path) for path in (regions, table))
+    table = None if table is None else _absolute(table)
     is_archive = given.is_file() and given.name.lower().endswith(ARCHIVE_SUFFIXES)
     archive = UnpackedArchive(given) if is_archive else None
     search = Search(archive.folder if archive else given, progress)
-    if regions is not None:
+    if regions is not None and names_own_labels(Path(regions).expanduser(), search.source):
+        search.take_own_labels(Path(regions))
+    elif regions is not None:
+        regions = _absolute(regions)
         search.take_regions(search.source if regions == given else regions)
     elif find_regions:
         search.find_regions(outside=archive is None)

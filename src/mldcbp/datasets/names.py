@@ -20,6 +20,7 @@ REGIONS_ENDING = re.compile(
     re.IGNORECASE,
 )
 CELLPOSE_ENDING = re.compile(r"_(outlines|flows|dp|cp_output)(?:_cp_masks)?$", re.IGNORECASE)
+PREVIEW_ENDING = re.compile(r"[-_. ](thumb|thumbnail|preview|macro)$", re.IGNORECASE)
 RESULT_ENDING = re.compile(r"_(predicted|map|map_confidence|map_probability_.+)$")
 
 _SUFFIXES = "|".join(map(re.escape, (*IMAGE_SUFFIXES, *ROI_SUFFIXES, ".zarr", ".npy")))

@@ -1,5 +1,6 @@
 """Which file holds the regions of which image. A namesake in another folder never does."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -211,4 +212,5 @@ def _stem(image: ImageId) -> str:
 def _owner(path: Path) -> str:
     stem = stem_of(path.name)
     ending = RESULT_ENDING.search(stem) or REGIONS_ENDING.search(stem)
-    return stem[: ending.start()] if ending else stem
+    # Cellpose takes only the last extension off a.ome.tif.
+    return re.sub(r"\.ome$", "", stem[: ending.start()], flags=re.I) if ending else stem

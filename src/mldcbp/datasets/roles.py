@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mldcbp.datasets.names import (
     CELLPOSE_ENDING,
+    PREVIEW_ENDING,
     REGION_FOLDERS,
     REGIONS_ENDING,
     RESULT_ENDING,
@@ -18,6 +19,8 @@ from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.regions.reading import is_roi_file
 
 NO_IMAGE = "files of other kinds"
+PREVIEWS = "thumbnails and photographs of slides"
+_LABEL_PHOTOGRAPHS = "label.jpg", "label.jpeg"
 _SEPARATOR = re.compile(r"[-_. ]")
 
 
@@ -57,6 +60,8 @@ def assign_roles(
             roles.passed_over[path] = NO_IMAGE
         elif kind is CELLPOSE_ENDING:
             roles.passed_over[path] = "by-products of Cellpose"
+        elif kind is PREVIEW_ENDING or (kind and path.name.lower().endswith(_LABEL_PHOTOGRAPHS)):
+            roles.passed_over[path] = PREVIEWS
         elif all_regions or not stem or kind or (mask_root and f"{mask_root.name}/" in in_use):
             roles.regions[path] = mask_root
         else:
@@ -81,7 +86,7 @@ def _mask_folder(folder: Path, root: Path) -> Path | None:
 
 
 def _endings(stem: str) -> Iterator[re.Match[str]]:
-    for pattern in (CELLPOSE_ENDING, RESULT_ENDING, REGIONS_ENDING):
+    for pattern in (CELLPOSE_ENDING, PREVIEW_ENDING, RESULT_ENDING, REGIONS_ENDING):
         # Among images, slide_ROI.tif is a crop.
         if (ending := pattern.search(stem)) and ending[1] != "roi":
             yield ending

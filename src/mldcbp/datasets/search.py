@@ -1,17 +1,20 @@
 """Where to look for the images of a source, and for their regions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from mldcbp.core.messages import Message, Option
 from mldcbp.core.parallel import Progress
 from mldcbp.datasets import channel_files
 from mldcbp.datasets.names import REGION_FOLDERS, comparable, composed, folded, stem_of
 from mldcbp.datasets.pairing import ImageId, Pairing, Place, is_result, mirrors_of, pair, place_of
 from mldcbp.datasets.reading import Reading
-from mldcbp.datasets.roles import Roles, assign_roles, is_cellpose_pickle
+from mldcbp.datasets.roles import PREVIEWS, Roles, assign_roles, is_cellpose_pickle
 from mldcbp.datasets.source import ImageSource, files_of
 from mldcbp.datasets.walking import walk
-from mldcbp.io.images.reading import list_labels, list_series
+from mldcbp.io.images.reading import list_companions, list_labels, list_series
 from mldcbp.io.images.zarr_stores import is_zarr_store
 
 EARLIER_RESULTS = "earlier results"
@@ -54,8 +57,18 @@ class Search:
         self.images = [image for image in self.images if image[0].is_relative_to(self.source)]
         for image in self.images:
             missing = isinstance(self.pairs[image], FileNotFoundError) and image[0].is_dir()
-            if missing and len(own := list_labels(*image)) == 1:
-                self.pairs[image] = own[0]
+            if missing and (own := list_labels(*image)):
+                self.pairs[image] = own[0] if len(own) == 1 else _several(own)
+
+    def take_own_labels(self, regions: Path) -> None:
+        """Give each OME-Zarr image its own label image of that name."""
+        self.find_images()
+        for path, series in self.images:
+            own = {labels.name: labels for labels in list_labels(path, series)}
+            others = f" It has {', '.join(own)}." if own else ""
+            self.pairs[path, series] = own.get(regions.name) or FileNotFoundError(
+                f"{path / series} has no label image {regions.name}.{others}"
+            )
 
     def take_regions(self, regions: Path) -> None:
         real, real_root = regions.resolve(), self.root.resolve()
@@ -82,6 +95,7 @@ class Search:
 
     def listed(self, reading: Reading) -> list[ImageSource]:
         images, depth = [], len(self.root.parts)
+        companions = cache(lambda path: tuple(list_companions(path)))
         fields = self._fields()
         field_of = {path: field for field, paths in fields.items() for path in paths}
         for path, series in self.images:
@@ -93,7 +107,8 @@ class Search:
             found = _best([self.pairs.get((name, series)) for name in names])
             regions, problem = (found, None) if isinstance(found, Path) else (None, found)
             file = composed("/".join(path.parts[depth:]))
-            images.append(ImageSource(file, tuple(paths), series, reading, regions, problem))
+            image = ImageSource(file, tuple(paths), series, reading, regions, problem)
+            images.append(replace(image, companions=companions(path)))
         for path in files_of(images):
             self.passed_over.pop(path, None)
         if self.source != self.root:  # its neighbours were not asked for
@@ -115,7 +130,7 @@ class Search:
             for path, reason in walk(folder, deep=deep)
             if apart is None or path.parts[: len(apart.parts)] != apart.parts
         }
-        found |= dict.fromkeys(filter(channel_files.is_thumbnail, found), "thumbnails")
+        found |= dict.fromkeys(filter(channel_files.is_thumbnail, found), PREVIEWS)
         images = [path for path, _ in self.images]
         owners = {
             folded(stem_of(p.name)) for p in (*images, *channel_files.fields([*images, *found]))
@@ -136,6 +151,26 @@ class Search:
                 self.passed_over[path] = "parts of an image that another file opens"
             else:
                 self.images += [(path, name) for name in series or [""]]
+
+
+def names_own_labels(regions: Path, source: Path) -> bool:
+    """Whether it is labels/NAME, by itself or within one of the OME-Zarr images of the source."""
+    if not regions.exists():
+        return regions.parts[:-1] == ("labels",) and (is_zarr_store(source) or _holds_zarr(source))
+    is_inside = regions.resolve().is_relative_to(source.resolve())
+    return is_inside and regions.parent.name == "labels" and is_zarr_store(regions.parent)
+
+
+def _holds_zarr(source: Path) -> bool:
+    return source.is_dir() and any(is_zarr_store(path) for path, _ in walk(source))
+
+
+def _several(labels: list[Path]) -> ValueError:
+    names = " and ".join(path.name for path in labels)
+    cause = (
+        f"{labels[0].parents[1]} has the label images {names}. Choose one for all images, as in "
+    )
+    return ValueError(Message(cause, Option("regions", f"labels/{labels[0].name}"), "."))
 
 
 def _best(pairings: list[Pairing | None]) -> Pairing | None:

@@ -64,6 +64,8 @@ class ImageSource:
     #: Stands for pixels that came from a layer, and so may differ from those of the files.
     revision: str = ""
     content: Content | None = None
+    #: Further files that `paths` lead to, such as the other parts of an OME-TIFF.
+    companions: tuple[Path, ...] = ()
 
     @property
     def name(self) -> str:
@@ -85,7 +87,9 @@ class ImageSource:
 
     def stamps(self) -> dict[Path, str]:
         known = self.content.stamps if self.content else {}
-        return {path: known.get(path) or change_stamp(path) for path in self.files}
+        return {
+            path: known.get(path) or change_stamp(path) for path in (*self.files, *self.companions)
+        }
 
     def version(self) -> Hashable:
         """Equal for as long as `load` gives the same pixels and regions."""

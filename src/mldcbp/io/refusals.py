@@ -4,11 +4,11 @@ import logging
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,36 @@ _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=Non
 
 class BadFileError(ValueError):
     """An error that already names the file, the cause and the cure."""
+
+
+class OpenedFiles(NamedTuple):
+    """The files from which an image is read piece by piece, as they were when it was opened."""
+
+    states: tuple[tuple[Path, int, int], ...]
+
+    @classmethod
+    def of(cls, paths: Iterable[Path]) -> "OpenedFiles":
+        return cls(tuple(_state(path.absolute()) for path in paths))
+
+    def check(self) -> None:
+        """Refuse to go on with files that are gone, or that now hold something else."""
+        for path, *state in self.states:
+            if not path.exists():
+                raise BadFileError(
+                    f"{path} cannot be found any more. Put it back or reconnect its disk. A "
+                    "cluster's workers must see it under the same name."
+                )
+            if _state(path) != (path, *state):
+                raise has_changed(path)
+
+
+def has_changed(path: Path) -> BadFileError:
+    return BadFileError(f"{path} has changed since it was opened. Open it again.")
+
+
+def _state(path: Path) -> tuple[Path, int, int]:
+    status = path.stat()
+    return path, status.st_size, status.st_mtime_ns
 
 
 def existing(path: PathLike) -> Path:

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import numpy as np
 from napari.layers import Image as ImageLayer
-from napari.layers import Layer, Shapes
+from napari.layers import Labels, Layer, Shapes
 from napari.utils.notifications import show_info
 from napari.viewer import current_viewer
 from napari_builtins.io import magic_imread
@@ -41,12 +41,13 @@ LayerData = tuple[Any, dict[str, Any], str]
 #: napari slows down with every layer, so no further series is opened beyond so many.
 MOST_LAYERS = 60
 
+_TO_OUTLINE = "mldcbp_to_outline"
 _LABELS_NAME = re.compile(r"(^|[-_. ])(labels?|masks?|seg|segmentation)$", re.I)
 # napari's own reader takes these for labels.
 _LABEL_TYPES = {np.dtype(name) for name in ("bool", "int32", "uint32", "int64", "uint64")}
 
 
-def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData | Layer]] | None:
+def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
     """napari's entry point."""
     if isinstance(path, list) or "://" in path:
         return _read_stack
@@ -171,7 +172,7 @@ def _name(file: ImageFile) -> str:
     return f"{_stem(file.path)} {file.series}".strip()
 
 
-def _read_file(path: str) -> list[LayerData | Layer]:
+def _read_file(path: str) -> list[LayerData]:
     names = list_series(path) or [""]
     layers: list[LayerData] = []
     for number, series in enumerate(names):
@@ -184,7 +185,25 @@ def _read_file(path: str) -> list[LayerData | Layer]:
         # The series of a file would otherwise cover each other.
         shown = {"visible": False} if number else {}
         layers += [(data, own | shown, kind) for data, own, kind in _series_layers(path, series)]
-    return [as_layer(data) if data[2] == "labels" else data for data in layers]
+    return _outlined(layers)
+
+
+def _outlined(layers: list[LayerData]) -> list[LayerData]:
+    """Have labels drawn as outlines once they are added.
+
+    napari has no argument for that, and would ignore the user's own for a finished layer.
+    """
+    for _, arguments, kind in layers:
+        if kind == "labels":
+            arguments["metadata"][_TO_OUTLINE] = True
+    if viewer := current_viewer():
+        viewer.layers.events.inserted.connect(outline_new_labels)
+    return layers
+
+
+def outline_new_labels(event: Any) -> None:
+    if event.value.metadata.pop(_TO_OUTLINE, False) and isinstance(event.value, Labels):
+        event.value.contour = 1
 
 
 def _series_layers(path: str, series: str) -> Iterator[LayerData]:
@@ -216,7 +235,7 @@ def _as_objects(file: ImageFile) -> ImageFile:
     return replace(file, levels=[labels], class_names={})
 
 
-def _read_stack(paths: str | list[str]) -> list[LayerData | Layer]:
+def _read_stack(paths: str | list[str]) -> list[LayerData]:
     """Folders, lists of files and addresses, with the pixels that napari's own reader gives."""
     if isinstance(paths, list) and len(paths) == 1 and (reader := get_reader(paths[0])):
         return reader(paths[0])
@@ -225,11 +244,11 @@ def _read_stack(paths: str | list[str]) -> list[LayerData | Layer]:
     finest = data[0] if isinstance(data, list) else data
     is_named_so = all(map(_LABELS_NAME.search, names)) and finest.dtype.kind in "iu"
     if finest.dtype in _LABEL_TYPES or (is_named_so and finest.shape[-1] > 4):
-        return [as_layer((data, {"name": names[0]}, "labels"))]
+        return _outlined([(data, {"name": names[0], "metadata": {}}, "labels")])
     return [(data, {"metadata": {"axes_unknown": True} if finest.ndim > 2 else {}}, "image")]
 
 
-def _read_regions(path: str) -> list[LayerData | Layer]:
+def _read_regions(path: str) -> list[LayerData]:
     """Their coordinates are pixels, so they take the place of the topmost image."""
 
     viewer = current_viewer()

@@ -39,6 +39,7 @@ from mldcbp.layers import (
     finding,
     in_view,
     navigation,
+    reader,
     switching,
 )
 from mldcbp.layers.annotated_layer import AnnotatedLayer
@@ -111,6 +112,7 @@ class Workspace:
         self.images = OpenImages(viewer, self.project)
         self.display = Display(self.images)
         self.recovery = Recovery(self.project)
+        viewer.layers.events.inserted.connect(reader.outline_new_labels)
 
     @property
     def viewer(self) -> Any:

@@ -4,12 +4,13 @@ import os
 import threading
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import platformdirs
-from filelock import FileLock, Timeout
 
+from mldcbp.core.locks import Lock
 from mldcbp.project.examples_file import EXAMPLES_SUFFIX
 from mldcbp.project.persistence import saver
 from mldcbp.project.project import Project
@@ -28,7 +29,7 @@ class Recovery:
     def __init__(self, project: Project) -> None:
         self.path = recovery_folder() / f"{uuid.uuid4().hex}{EXAMPLES_SUFFIX}"
         self._project = project
-        self._lock = _lock_of(self.path)
+        self._lock = Lock(self.path)
         self._writer = threading.Thread()
         self._written: object = None
         #: Why the last copy could not be written.
@@ -64,7 +65,7 @@ class Recovery:
     def close(self) -> None:
         """Write what is unsaved, and leave the copy for the next start."""
         self.write(wait=True)
-        self._lock.release(force=True)
+        self._lock.release()
 
     def _state(self) -> object:
         project = self._project
@@ -101,18 +102,13 @@ def abandoned() -> list[Path]:
     """The copies that no running viewer is keeping, the newest first."""
     found = []
     for path in recovery_folder().glob(f"*{EXAMPLES_SUFFIX}"):
-        try:
-            with _lock_of(path):
+        with suppress(OSError):
+            if (lock := Lock(path)).acquire():
+                lock.release()
                 found.append((path.stat().st_mtime, path))
-        except (Timeout, OSError):
-            continue
     return [path for _, path in sorted(found, reverse=True)]
 
 
 def discard(path: Path) -> None:
     path.unlink(missing_ok=True)
     path.with_suffix(".lock").unlink(missing_ok=True)
-
-
-def _lock_of(path: Path) -> FileLock:
-    return FileLock(path.with_suffix(".lock"), timeout=0, thread_local=False)

@@ -97,7 +97,6 @@ def _busiest_square(image: Image, side: int) -> np.ndarray:
         return np.asanyarray(image.data[planes[0]])
     # On the coarsest level of a pyramid, the probes cover more of the slide.
     overview = (image.data, *image.coarser_levels)[-1]
-    overview = overview if overview.shape[:-2] == image.data.shape[:-2] else image.data
     lengths = np.array(overview.shape[-2:])
     most = max(int(_MOST_PROBES / sqrt(len(planes))), 2)
     corners = (_spread(max(n - _PROBE_SIDE, 0), min(n // _PROBE_SIDE + 1, most)) for n in lengths)

@@ -1,6 +1,7 @@
 """Lengths in micrometres and times in seconds, from the units that files give."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +14,7 @@ _MICROMETRES = {
         1e-6: "pm picometer",
         1e-4: "å angstrom",
         1e-3: "nm nanometer nanometre",
-        1.0: r"μm um \u00b5m micron micrometer micrometre",  # ImageJ escapes the µ
+        1.0: "μm um micron micrometer micrometre",
         1e3: "mm millimeter millimetre",
         1e4: "cm centimeter centimetre",
         25_400.0: "in inch inche",
@@ -57,13 +58,13 @@ def calibrate(steps: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Ca
 
 def micrometres(length: float | str, unit: str | None) -> float:
     """NaN if the unit is no length."""
-    name = unicodedata.normalize("NFKC", str(unit)).strip().lower().removesuffix("s")
-    return float(length) * _MICROMETRES.get(name, math.nan)
+    size = float(length) * _MICROMETRES.get(_plain(unit).removesuffix("s"), math.nan)
+    return float(f"{size:.12g}")  # or 1e-7 metres would be 0.09999999999999999 µm
 
 
 def seconds(duration: float | str, unit: str | None) -> float | None:
     """None if it is 0, or the unit is no time."""
-    name = unicodedata.normalize("NFKC", str(unit)).strip().lower()
+    name = _plain(unit)
     length = _SECONDS.get(name) or _SECONDS.get(name.removesuffix("s"), 0)
     return float(duration) * length if 0 < float(duration) * length < math.inf else None
 
@@ -77,3 +78,9 @@ def pixel_side(resolution: float, unit: str | None) -> float:
         return side
     dpi = round(_MICROMETRES["inch"] / side)
     return math.nan if dpi <= _FINEST_PRINT_DPI or dpi in _SCANNER_DPI else side
+
+
+def _plain(unit: str | None) -> str:
+    """ImageJ escapes the µ and the Å, each of which Unicode also has twice."""
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), str(unit))
+    return unicodedata.normalize("NFKC", text).strip().lower()

@@ -7,6 +7,7 @@ from tifffile import TiffFile, tiffcomment
 
 from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, seconds
 from mldcbp.io.images.stored import NOTE_KEY
+from mldcbp.io.refusals import BadFileError
 
 _FILE_REFERENCES = ".//{*}TiffData/{*}UUID"
 
@@ -25,10 +26,24 @@ def open_tiff(path: Path) -> TiffFile:
     if stands_alone and root.find("{*}BinaryOnly") is None:
         return TiffFile(path, is_mmstack=is_mmstack)
     root = _own_part(path, root)
-    others = {uuid.attrib["FileName"] for uuid in root.iterfind(_FILE_REFERENCES)}
-    if root.find("{*}Image") is not None and all((path.parent / name).exists() for name in others):
-        return TiffFile(path, is_mmstack=False, omexml=tostring(root, encoding="unicode"))
-    return TiffFile(path, is_mmstack=False, is_ome=False)  # copied out alone: its own pages
+    if root.find("{*}Image") is None:  # copied out without its description: its own pages
+        return TiffFile(path, is_mmstack=False, is_ome=False)
+    for name in _referenced(root):
+        if not (path.parent / name).exists():
+            raise BadFileError(
+                f"{path} is only a part of an image, which goes on in {name}. Put that file "
+                "beside it, under that name."
+            )
+    return TiffFile(path, is_mmstack=False, omexml=tostring(root, encoding="unicode"))
+
+
+def other_files(path: Path, tiff: TiffFile) -> list[Path]:
+    """Those that an OME-TIFF's images go on in, or that describe them."""
+    if not tiff.is_ome:
+        return []
+    root = fromstring(tiff.ome_metadata or "")
+    names = [pointer.attrib["MetadataFile"] for pointer in root.iterfind("{*}BinaryOnly")]
+    return [path.parent / name for name in names + _referenced(_own_part(path, root))]
 
 
 def ome_images(path: Path, tiff: TiffFile) -> list[Element]:
@@ -71,6 +86,10 @@ def ome_note(image: Element) -> str:
 def ome_channel_names(image: Element) -> tuple[str, ...]:
     channels = image.findall("{*}Pixels/{*}Channel")
     return tuple(channel.get("Name") or channel.get("Fluor", "") for channel in channels)
+
+
+def _referenced(root: Element) -> list[str]:
+    return sorted({uuid.attrib["FileName"] for uuid in root.iterfind(_FILE_REFERENCES)})
 
 
 def _holds_every_position(tiff: TiffFile) -> bool:

@@ -1,10 +1,10 @@
 """Reading an image or a label image, with its axes, channel names and calibration."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import UNNAMED, Image, PixelSize, is_lazy, without_alpha
 from mldcbp.core.masks import label_objects
+from mldcbp.core.resampling import resample_labels, source_places
 from mldcbp.io.images import tiff, zarr_stores
 from mldcbp.io.images.axes import (
     AmbiguousAxesError,
@@ -21,7 +22,7 @@ from mldcbp.io.images.axes import (
     name_four_samples,
 )
 from mldcbp.io.images.label_header import restore
-from mldcbp.io.images.makers import leica, nikon, zeiss_evident
+from mldcbp.io.images.makers import evident, leica, nikon, zeiss
 from mldcbp.io.images.pictures import DECODERS, read_picture
 from mldcbp.io.images.series import choose_series
 from mldcbp.io.images.stored import TILE, StoredImage
@@ -29,8 +30,9 @@ from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.refusals import BadFileError, existing, refusing_damage
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
-_MAKERS = {".nd2": nikon, ".lif": leica, ".czi": zeiss_evident, ".vsi": zeiss_evident}
-IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".svs", ".ndpi", *_PICTURE_SUFFIXES, *_MAKERS)
+_MAKERS = {".nd2": nikon, ".lif": leica, ".czi": zeiss, ".vsi": evident}
+_TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".svs", ".ndpi", ".qptiff")
+IMAGE_SUFFIXES = (*_TIFF_SUFFIXES, *_PICTURE_SUFFIXES, *_MAKERS)
 # What converters call a channel that has no name. The numbers differ from series to series.
 _PLACEHOLDER = re.compile(r"(Channel(:\d+)+)?")
 
@@ -125,9 +127,19 @@ def list_series(path: PathLike) -> list[str]:
         return [""]
     try:
         with refusing_damage(path, "an image"):
-            return (_format_of(path) or tiff).list_series(path)
+            module = zarr_stores if is_zarr_store(path) else _MAKERS.get(path.suffix.lower(), tiff)
+            return module.list_series(path)
     except (BadFileError, PermissionError):
         return [""]
+
+
+def list_companions(path: Path) -> list[Path]:
+    """The further files that an image is read from, whether or not they are there."""
+    if path.suffix.lower() == ".vsi":
+        return evident.companions(path)
+    with suppress(BadFileError, PermissionError), refusing_damage(path, "an image"):
+        return tiff.companions(path) if path.suffix.lower() in _TIFF_SUFFIXES else []
+    return []
 
 
 def list_labels(path: PathLike, series: str = "") -> list[Path]:
@@ -199,7 +211,27 @@ def read_labels(
 
 def read_objects(path: PathLike, *, like: Image) -> tuple[Any, str]:
     """Read a segmentation of the image `like`, and a note on it, as `label_objects` gives them."""
-    return label_objects(read_label_file(path).data, axes=like.axes)
+    file = read_label_file(path)
+    labels, note = label_objects(file.data, axes=like.axes)
+    return _enlarged(labels, file, like), note
+
+
+def _enlarged(labels: Any, file: ImageFile, image: Image) -> Any:
+    """Labels that were made on a coarser level, as their shape or their pixel size shows."""
+    shape = labels.shape[-2:]
+    is_level = any(level.shape[-2:] == shape for level in image.coarser_levels)
+    if file.pixel_size and image.pixel_size and image.calibrated:
+        misfit = np.multiply(shape, file.pixel_size) - np.multiply(
+            image.shape[-2:], image.pixel_size
+        )
+        is_level |= bool((abs(misfit) < file.pixel_size).all())
+    if not is_level:
+        return labels
+    if file.z_spacing and image.z_spacing and "Z" in image.axes:
+        old, new = labels.shape[file.axes.index("Z")], image.shape[image.axes.index("Z")]
+        if old != new and abs(old * file.z_spacing - new * image.z_spacing) < file.z_spacing:
+            labels = np.take(labels, source_places(old, new, slice(0, new)), file.axes.index("Z"))
+    return resample_labels(labels, (image.shape[-2], image.shape[-1]))
 
 
 def read_label_file(
@@ -239,13 +271,10 @@ def _read(
     return stored, replace(file, channel_names=names, time_step=time_step)
 
 
-def _format_of(path: Path) -> ModuleType | None:
-    """The module that reads it, if its name or its being a folder tells."""
-    return zarr_stores if is_zarr_store(path) else _MAKERS.get(path.suffix.lower())
-
-
 def _read_format(path: Path, series: str, lazy: bool | None, as_labels: bool) -> StoredImage:
-    if module := _format_of(path):
+    if is_zarr_store(path):
+        return zarr_stores.read(path, series, lazy=lazy, as_labels=as_labels)
+    if module := _MAKERS.get(path.suffix.lower()):
         return module.read(path, series, lazy=lazy)
     if path.is_dir():
         raise BadFileError(f"{path} is a folder, not an image. Choose a file in it.")

@@ -1,10 +1,22 @@
 """Naming the images of a file that holds several, and choosing one."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from mldcbp.core.messages import Message, Option
 from mldcbp.io.refusals import BadFileError
+
+_PREVIEW = re.compile(
+    r"(thumbnail|label|macro|overview|map|preview)|(.*\W)?(thumbnail|label|macro|overview) image",
+    re.IGNORECASE,
+)
+
+
+def without_previews(titles: Sequence[str]) -> list[int]:
+    """The numbers of the images that are not photographs of a slide or its label, if any are."""
+    numbers = [n for n, title in enumerate(titles) if not _PREVIEW.fullmatch(title.strip())]
+    return numbers or list(range(len(titles)))[:1]
 
 
 def name_series(titles: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, fromstring
 
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPageSeries
@@ -20,14 +20,14 @@ from mldcbp.io.images.ome_tiff import (
     ome_images,
     ome_note,
     open_tiff,
+    other_files,
 )
-from mldcbp.io.images.series import choose_series, name_series
+from mldcbp.io.images.series import choose_series, name_series, without_previews
 from mldcbp.io.images.stored import LARGE_BYTES, NOTE_KEY, StoredImage
 from mldcbp.io.images.tiff_chunks import TiffChunks, has_gaps
 from mldcbp.io.refusals import check_declared_size
 
 _RESOLUTION_UNITS = {unit.value: unit.name for unit in RESUNIT}
-_SLIDE_EXTRAS = {"thumbnail", "label", "macro", "overview", "map", "label image", "macro image"}
 _THUMBNAIL_SIDE = 256
 # tifffile's letters for a bare sequence of pages, and for wavelengths.
 _OUR_LETTERS = str.maketrans({"I": UNNAMED, "E": "C"})
@@ -41,6 +41,12 @@ def list_series(path: Path) -> list[str]:
         if described and all(begins_elsewhere(tiff, image) for image in described):
             return []
         return list(_images(tiff, described)) if described or tiff.pages.is_multipage else [""]
+
+
+def companions(path: Path) -> list[Path]:
+    """The further files that hold pixels or the description of an OME-TIFF."""
+    with TiffFile(path) as tiff:
+        return other_files(path, tiff)
 
 
 def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
@@ -83,8 +89,9 @@ def _images(tiff: TiffFile, described: list[Element]) -> dict[str, list[int]]:
     """The numbers of each image's series. If all are alike, they stack into one image."""
     if not tiff.series:
         raise ValueError("it holds no image")
-    largest = max(math.prod(_plane_shape(series)) for series in tiff.series)
-    numbers = [n for n, series in enumerate(tiff.series) if not _is_preview(n, series, largest)]
+    numbers = without_previews([series.name for series in tiff.series])
+    largest = max(math.prod(_plane_shape(tiff.series[number])) for number in numbers)
+    numbers = [number for number in numbers if not _is_thumbnail(tiff.series[number], largest)]
     kinds = {
         (
             (tiff.series[n].shape, tiff.series[n].axes, tiff.series[n].dtype),
@@ -99,9 +106,9 @@ def _images(tiff: TiffFile, described: list[Element]) -> dict[str, list[int]]:
     return {name: [number] for name, number in zip(names, numbers, strict=True)}
 
 
-def _is_preview(number: int, series: TiffPageSeries, largest: int) -> bool:
-    """Whether it is a thumbnail or a slide's label, beside planes of `largest` pixels."""
-    if series.keyframe.is_reduced or (number and series.name.lower() in _SLIDE_EXTRAS):
+def _is_thumbnail(series: TiffPageSeries, largest: int) -> bool:
+    """Beside planes of `largest` pixels."""
+    if series.keyframe.is_reduced:
         return True
     shape = _plane_shape(series)
     is_small = max(shape) <= _THUMBNAIL_SIDE and 4 * math.prod(shape) <= largest
@@ -155,12 +162,21 @@ def _calibration(tiff: TiffFile, described: list[Element], number: int) -> Calib
         return found
     if page.is_svs and (match := re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", page.description)):
         return calibrate([0, float(match[1]), float(match[1])])
+    if page.is_metaseries:
+        plane = (tiff.metaseries_metadata or {}).get("PlaneInfo", {})
+        unit = plane.get("spatial-calibration-units")
+        is_on = plane.get("spatial-calibration-state") is True
+        sides = (micrometres(plane.get(f"spatial-calibration-{axis}", 0), unit) for axis in "yx")
+        return calibrate([0, *sides]) if is_on else Calibration()
     imagej = tiff.imagej_metadata or {}
     unit = imagej.get("unit") or _RESOLUTION_UNITS.get(page.resolutionunit)
-    steps = [micrometres(imagej.get("spacing", 0), imagej.get("zunit", unit))]
+    steps = []
     for tag, own_unit in (("YResolution", imagej.get("yunit", unit)), ("XResolution", unit)):
         count, length = page.tags.valueof(tag, (0, 0))
         steps.append(pixel_side(count / length if length else 0, own_unit))
+    # ImageJ leaves out a spacing of 1.
+    spacing = imagej.get("spacing", int("unit" in imagej and steps[0] > 0))
+    steps.insert(0, micrometres(abs(float(spacing)), imagej.get("zunit", unit)))
     # ImageJ gives the pixel at which the coordinates are 0.
     zero = [float(imagej.get(f"{axis}origin", 0)) for axis in "zyx"]
     origin = [-pixel * step for pixel, step in zip(zero, steps, strict=True)]
@@ -171,6 +187,10 @@ def _calibration(tiff: TiffFile, described: list[Element], number: int) -> Calib
 def _channel_names(tiff: TiffFile, described: list[Element], number: int) -> tuple[str, ...]:
     if number < len(described):
         return ome_channel_names(described[number])
+    if tiff.series[number].kind == "qpi":
+        pages: Any = tiff.series[number]
+        planes = [fromstring(page.description.encode()) for page in pages]
+        return tuple(p.findtext("Biomarker", "").strip() or p.findtext("Name", "") for p in planes)
     imagej = tiff.imagej_metadata or {}
     labels, count = imagej.get("Labels"), imagej.get("channels", 1)
     if count == 1 or not isinstance(labels, list):

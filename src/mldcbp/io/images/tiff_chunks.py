@@ -12,7 +12,7 @@ import tifffile
 
 from mldcbp.io.images.ome_tiff import open_tiff
 from mldcbp.io.images.stored import TILE, whole_pieces
-from mldcbp.io.refusals import BadFileError, check_declared_size, refusing_damage
+from mldcbp.io.refusals import OpenedFiles, check_declared_size, refusing_damage
 
 _CACHE_BYTES = 256 * 2**20
 
@@ -27,12 +27,13 @@ class TiffChunks:
     def __init__(self, path: Path, tiff: tifffile.TiffFile, series: int, level: int) -> None:
         source = tiff.series[series].levels[level]
         self._path = path.absolute()
-        self._identity = (self._path, path.stat().st_mtime_ns, series, level)
         self._series_shape = source.shape
         self._layout = layout = source.keyframe
         self._start = source.dataoffset
         # Pages that lie end to end need no table, and ImageJ writes none beyond 4 GiB.
         self._pages = [] if self._start else [_locate(page) for page in source]
+        self._files = OpenedFiles.of(dict.fromkeys([path, *(page[0] for page in self._pages)]))
+        self._identity = (self._path, self._files, series, level)
         self._has_gaps = has_gaps(source)
         page_axes = [1, *accumulate(source.shape, mul)].index(source.size // layout.size)
         self.shape = (*source.shape[:page_axes], *layout.shaped)
@@ -76,9 +77,11 @@ class TiffChunks:
             steps = [slice(None, None, getattr(part, "step", None)) for part in index[-3:-1]]
             all_samples = isinstance(index[-1], slice)  # which is many times as fast as a list
             with refusing_damage(self._path, "a TIFF image"):
+                self._files.check()
                 for at, plane in zip(np.ndindex(result.shape[:-3]), product(*planes), strict=True):
                     pixels = self._read(plane, *window)
                     result[at] = pixels[*steps][..., index[-1] if all_samples else samples]
+                self._files.check()
         return result.reshape([len(part) for part in wanted if np.ndim(part)])
 
     def _blank(self, shape: Any) -> np.ndarray:
@@ -127,7 +130,7 @@ class TiffChunks:
 
 def has_gaps(series: tifffile.TiffPageSeries) -> bool:
     """Whether the file leaves out tiles, as scanners do where they saw no tissue."""
-    pages: Any = series if series.keyframe.is_tiled else ()
+    pages: Any = () if series.dataoffset else series
     return any(0 in page.databytecounts or 0 in page.dataoffsets for page in pages)
 
 
@@ -143,8 +146,7 @@ def _overlap(window: slice, start: int, length: int) -> tuple[slice, slice]:
 
 
 @lru_cache(4)  # a worker gets many tasks for one file, and should parse it once
-def _reopen(path: Path, modified: int, series: int, level: int) -> TiffChunks:
+def _reopen(path: Path, files: OpenedFiles, series: int, level: int) -> TiffChunks:
+    files.check()
     with refusing_damage(path, "a TIFF image"), open_tiff(path) as tiff:
-        if path.stat().st_mtime_ns != modified:
-            raise BadFileError(f"{path} has changed since it was opened. Open it again.")
         return TiffChunks(path, tiff, series, level)

@@ -1,16 +1,19 @@
 """OME-Zarr images, plates and labels, and plain zarr arrays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import fromstring
 
 import numpy as np
 
 from mldcbp.core.image import UNNAMED
 from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, seconds
-from mldcbp.io.images.series import choose_series
-from mldcbp.io.images.stored import NOTE_KEY, StoredImage, whole_pieces
-from mldcbp.io.refusals import BadFileError, check_declared_size
+from mldcbp.io.images.series import choose_series, without_previews
+from mldcbp.io.images.stored import NOTE_KEY, StoredImage
+from mldcbp.io.images.zarr_chunks import ZarrChunks
+from mldcbp.io.refusals import BadFileError, check_declared_size, refusing_damage
 
 _LETTERS = {"channel": "C", "time": "T", "position": "R"} | {a.lower(): a for a in "TRCZYX"}
 _NO_IMAGES = {"OME", "labels", "tables"}
@@ -28,28 +31,35 @@ def list_series(path: Path) -> list[str]:
 
 
 def list_labels(path: Path, series: str) -> list[Path]:
-    folder = _image_folder(path, series) / "labels"
+    folder = (path / series if series else _image_folder(path, series)) / "labels"
     return list(_images_under(folder)) if is_zarr_store(folder) else []
 
 
-def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
+def read(path: Path, series: str, *, lazy: bool | None, as_labels: bool) -> StoredImage:
     path = _image_folder(path, series)
+    if not is_zarr_store(path):
+        raise BadFileError(
+            f"{path} is listed in its store, but is not there. Copy the store again."
+        )
     node, ome = _open(path)
-    if "multiscales" not in ome:
+    is_labels = "image-label" in ome or path.parent.name == "labels"
+    pixels = partial(_pixels, lazy=lazy, is_labels=is_labels or as_labels or NOTE_KEY in node.attrs)
+    if hasattr(node, "shape"):
         names = getattr(node.metadata, "dimension_names", None)
         axes = _letters(names or ome.get("_ARRAY_DIMENSIONS", []), node.ndim)
-        return StoredImage([_pixels(path, node, axes, lazy)], axes)
+        return StoredImage([pixels(path, node, axes)], axes)
 
     pyramid = ome["multiscales"][0]
+    folders = [path / dataset["path"] for dataset in pyramid["datasets"]]
     arrays = [node[dataset["path"]] for dataset in pyramid["datasets"]]
     described, transforms = _coordinates(pyramid)
     axes = _letters(described, arrays[0].ndim)
     return StoredImage(
-        [_pixels(path, array, axes, lazy) for array in arrays],
+        [pixels(folder, array, axes) for folder, array in zip(folders, arrays, strict=True)],
         axes,
         _calibration(described, transforms, axes),
         tuple(channel.get("label") or "" for channel in ome.get("omero", {}).get("channels", [])),
-        is_labels="image-label" in ome or path.parent.name == "labels",
+        is_labels=is_labels,
         note=node.attrs.get(NOTE_KEY),
     )
 
@@ -63,21 +73,50 @@ def _open(path: Path) -> tuple[Any, dict[str, Any]]:
 
 
 def _images_under(path: Path) -> Iterator[Path]:
-    node, ome = _open(path)
-    if "multiscales" in ome or hasattr(node, "shape"):
+    """Also those that are listed but absent or damaged, so that each fails by itself."""
+    try:
+        with refusing_damage(path, "an image"):
+            node, ome = _open(path)
+            is_image = "multiscales" in ome or hasattr(node, "shape")
+            wells = [path / well["path"] for well in ome.get("plate", {}).get("wells", [])]
+            fields = [path / field["path"] for field in ome.get("well", {}).get("images", [])]
+            listed = fields + [path / name for name in ome.get("labels", [])]
+            previews = _previews(path)
+    except BadFileError:
+        is_image = True
+    if is_image:
         yield path
-        return
-    # By length first, so that well 2 comes before well 10.
-    for member in sorted(path.iterdir(), key=lambda p: (len(p.name), p.name)):
-        if member.name not in _NO_IMAGES and is_zarr_store(member):
-            yield from _images_under(member)
+    elif wells:
+        for well in _in_order(wells):
+            found = [field for field in _images_under(well) if field != well]
+            yield from found or [well / "0"]
+    else:
+        present = (p for p in path.iterdir() if p.name not in _NO_IMAGES and is_zarr_store(p))
+        for member in _in_order({*listed, *present} - previews):
+            yield from [member] if member in listed else _images_under(member)
+
+
+def _in_order(paths: Iterable[Path]) -> list[Path]:
+    """By length first, so that well 2 comes before well 10."""
+    return sorted(paths, key=lambda path: [(len(part), part) for part in path.parts])
+
+
+def _previews(path: Path) -> set[Path]:
+    """bioformats2raw numbers a slide's images, and keeps their names in OME's XML."""
+    if not (xml := path / "OME" / "METADATA.ome.xml").is_file():
+        return set()
+    titles = [image.get("Name", "") for image in fromstring(xml.read_bytes()).iterfind("{*}Image")]
+    return {path / str(n) for n in set(range(len(titles))) - set(without_previews(titles))}
 
 
 def _image_folder(path: Path, series: str) -> Path:
     # Without a walk if possible, which would be repeated for each of a plate's fields.
-    start = path / series if is_zarr_store(path / series) else path
-    members = list(_images_under(start))
-    if len(members) == 1 and start == path / series:
+    if series and is_zarr_store(path / series):
+        members = list(_images_under(path / series))
+        if members == [path / series]:
+            return members[0]
+    members = list(_images_under(path))
+    if len(members) == 1 and not series:
         return members[0]
     names = [member.relative_to(path).as_posix() for member in members]
     return members[choose_series(path, names, series)]
@@ -125,15 +164,10 @@ def _calibration(described: list[Any], transforms: list[Any], axes: str) -> Cali
     return calibrate(steps, origin)._replace(time_step=time_step)
 
 
-def _pixels(path: Path, array: Any, axes: str, lazy: bool | None) -> Any:
+def _pixels(path: Path, array: Any, axes: str, *, lazy: bool | None, is_labels: bool) -> Any:
     if array.ndim < 2:
         raise BadFileError(f"{path} has the shape {array.shape}. An image needs rows and columns.")
     check_declared_size(path, array.shape, array.dtype, in_memory=lazy is False)
     check_declared_size(path, array.chunks, array.dtype, in_memory=True)
-    if lazy is False:
-        return array[...]
-    import dask.array
-
-    sides = zip(axes, array.chunks, strict=True)
-    chunks = tuple(whole_pieces(side) if axis in "YX" else side for axis, side in sides)
-    return dask.array.from_array(array, chunks=chunks, name=False)
+    chunks = ZarrChunks(path, array, is_labels=is_labels)
+    return chunks[(slice(None),) * array.ndim] if lazy is False else chunks.to_dask(axes)

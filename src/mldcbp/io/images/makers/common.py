@@ -3,21 +3,23 @@
 import importlib
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mldcbp.io.images.stored import LARGE_BYTES
-from mldcbp.io.refusals import BadFileError, check_declared_size, refusing_damage
+from mldcbp.io.refusals import BadFileError, OpenedFiles, check_declared_size, refusing_damage
 
 
 def library(name: str, path: Path) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
+        package = name.partition(".")[0]
         raise BadFileError(
-            f"{path} is in a microscope maker's format, which needs the package {name}. Install "
+            f"{path} is in a microscope maker's format, which needs the package {package}. Install "
             'it with: pip install "napari-mldcbp[formats]"'
         ) from error
 
@@ -27,37 +29,40 @@ def is_large(shape: Sequence[int], dtype: Any) -> bool:
 
 
 def in_chunks(
-    path: Path,
+    files: Sequence[Path],
     read: Callable[[Path, list[int], list[int]], np.ndarray],
     shape: Sequence[int],
-    chunk: Sequence[int],
+    chunk: Sequence[Any],
     dtype: Any,
     *,
     lazy: bool,
+    has_gaps: bool = False,
 ) -> Any:
-    """The array of which `read(path, start, stop)` gives a chunk.
+    """The array of which `read(first file, start, stop)` gives a chunk, masked if it `has_gaps`.
 
     Each call opens the file anew, so that none is held open and any process can make it.
     """
     import dask.array
 
-    check_declared_size(path, shape, np.dtype(dtype), in_memory=not lazy)
+    check_declared_size(files[0], shape, np.dtype(dtype), in_memory=not lazy)
     chunks = dask.array.core.normalize_chunks(tuple(chunk), tuple(shape))
-    array = dask.array.map_blocks(
-        _chunk,
-        read,
-        path.absolute(),
-        path.stat().st_mtime_ns,
-        chunks=chunks,
-        dtype=dtype,
-        meta=np.empty((0,) * len(shape), dtype),
-    )
+    meta = np.empty((0,) * len(shape), dtype)
+    meta = np.ma.masked_array(meta) if has_gaps else meta
+    read_chunk = partial(_chunk, read, files[0].absolute(), OpenedFiles.of(files), meta)
+    array = dask.array.map_blocks(read_chunk, chunks=chunks, dtype=dtype, meta=meta)
     return array if lazy else array.compute(scheduler="synchronous")
 
 
-def _chunk(read: Callable[..., np.ndarray], path: Path, modified: int, block_info: Any) -> Any:
+def _chunk(
+    read: Callable[..., np.ndarray],
+    path: Path,
+    files: OpenedFiles,
+    meta: np.ndarray,
+    block_info: Any,
+) -> Any:
     start, stop = map(list, zip(*block_info[None]["array-location"], strict=True))
     with refusing_damage(path, "an image"):
-        if path.stat().st_mtime_ns != modified:
-            raise BadFileError(f"{path} has changed since it was opened. Open it again.")
-        return read(path, start, stop).reshape(np.subtract(stop, start))
+        files.check()
+        pixels = read(path, start, stop).reshape(np.subtract(stop, start))
+        files.check()
+    return pixels.astype(meta.dtype, copy=False).view(type(meta))

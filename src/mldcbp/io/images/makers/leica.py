@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.image import UNNAMED
-from mldcbp.io.images.calibration import calibrate
+from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, seconds
 from mldcbp.io.images.makers.common import in_chunks, is_large, library
 from mldcbp.io.images.series import choose_series, name_series
 from mldcbp.io.images.stored import StoredImage
@@ -15,6 +15,7 @@ from mldcbp.io.refusals import check_declared_size
 
 # A sweep of emission or excitation wavelengths gives channels, and a mosaic's tiles are positions.
 _OUR_LETTERS = {"λ": "C", "Λ": "C", "M": "R"} | {letter: letter for letter in "TZCYXS"}
+_DIMENSION_IDS = {"X": 1, "Y": 2, "Z": 3, "T": 4}
 
 
 def list_series(path: Path) -> list[str]:
@@ -32,15 +33,14 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
             planes = {axis: n for axis, n in image.sizes.items() if axis not in frame}
             sizes, chunk = planes | frame, [1] * len(planes) + list(frame.values())
             read_frame = partial(_frame, number, list(planes))
-            pixels = in_chunks(path, read_frame, [*sizes.values()], chunk, image.dtype, lazy=True)
+            pixels = in_chunks([path], read_frame, [*sizes.values()], chunk, image.dtype, lazy=True)
         else:
             check_declared_size(path, image.shape, image.dtype, in_memory=True)
             sizes, pixels = image.sizes, image.asarray()
-        metres = [image.coords.get(axis, [0, 0]) for axis in "ZYX"]
         return StoredImage(
             [pixels],
             "".join(_OUR_LETTERS.get(axis, UNNAMED) for axis in sizes),
-            calibrate([float(f"{abs(along[1] - along[0]) * 1e6:.9g}") for along in metres]),
+            _calibration(image),
             _channel_names(image),
         )
 
@@ -48,6 +48,19 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
 def _images(file: Any) -> list[Any]:
     """Without line scans, which have no rows, and lifetime data, which liffile cannot decode."""
     return [image for image in file.images if not image.is_flim and {"Y", "X"} <= set(image.dims)]
+
+
+def _calibration(image: Any) -> Calibration:
+    """From the XML, since liffile's coordinates do not say whether they have a unit."""
+
+    def step(axis: str) -> tuple[float, str]:
+        where = f"./Data/Image/ImageDescription/Dimensions/*[@DimID='{_DIMENSION_IDS[axis]}']"
+        described = getattr(image.xml_element.find(where), "attrib", {})
+        steps = max(int(described.get("NumberOfElements", 1)) - 1, 1)
+        return abs(float(described.get("Length", 0))) / steps, described.get("Unit", "")
+
+    found = calibrate([micrometres(*step(axis)) for axis in "ZYX"])
+    return found._replace(time_step=seconds(*step("T")))
 
 
 def _channel_names(image: Any) -> tuple[str, ...]:
