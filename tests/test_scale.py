@@ -1,6 +1,7 @@
 """Lazy input stays lazy and gives the in-memory result, on threads and on a cluster."""
 
 import contextlib
+import logging
 import os
 import time
 from functools import partial
@@ -196,3 +197,16 @@ def test_a_worker_lost_mid_run_costs_no_result(client, batch):
     assert killed
     alone = model.predict([tifffile.imread(folder / name) for name in table["file"][:-1]])
     assert table["predicted"].tolist() == [*alone, None]
+
+
+def test_an_image_that_kills_its_worker_fails_alone():
+    def work(number):
+        if number == 1:
+            os._exit(1)
+        return number
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    options |= {"scheduler_kwargs": {"allowed_failures": 0}, "memory_limit": 0}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster, Client(cluster):
+        results = run_jobs(work, zip(range(4)), 4, remote=True, if_killed=lambda n: f"{n} killed")
+        assert list(results) == [0, "1 killed", 2, 3]

@@ -115,3 +115,12 @@ def test_rois_lie_on_the_topmost_image(viewer, stack, tmp_path):
     (shapes,) = opened(viewer, tmp_path / "a.roi")
     corner = shapes.data_to_world(shapes.data[0].min(axis=0))
     assert image.world_to_data(corner).tolist() == [1, 4.5, 9.5]
+
+
+def test_the_arguments_of_open_hold_for_labels(tmp_path, npe2pm):
+    npe2pm.register("napari-mldcbp")
+    tifffile.imwrite(tmp_path / "a_mask.tif", np.arange(64, dtype=np.uint32).reshape(8, 8))
+    options = {"plugin": "napari-mldcbp", "name": "cells", "scale": (2, 3)}
+    for kind in ("labels", "image"):
+        (layer,) = ViewerModel().open(tmp_path / "a_mask.tif", layer_type=kind, **options)
+        assert (type(layer).__name__.lower(), layer.name, *layer.scale) == (kind, "cells", 2, 3)

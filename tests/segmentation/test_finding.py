@@ -226,7 +226,7 @@ def test_large_labels_are_lazy_and_the_same(monkeypatch):
     image = Image(
         np.stack([fluorescent(discs(10, 10), n) for n in range(2)])[:, None], plane_axes="Z"
     )
-    for segmenter in ("watershed", lambda plane: plane > 50):
+    for segmenter in ("watershed", lambda plane: 255 * (plane > 50)):
         plain = find_objects(image, segmenter=segmenter)
         with monkeypatch.context() as patch:
             patch.setattr(large_labels, "MOST_PLAIN_PIXELS", 1000)

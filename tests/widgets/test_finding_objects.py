@@ -36,9 +36,13 @@ def test_a_width_is_previewed_and_shapes_confine_the_search_and_its_density(
 
     user.space.annotate(image, "a objects", {1: "x", 2: "y"})
     user.wait(widget)
+    layers["Shapes"].data = [2 * layers["Shapes"].data[0]]
+    user.space.set_compartments(image, "Shapes")
+    user.wait(widget)
     shares = user.space.shares()
+    assert shares.loc[shares["compartment"] == "region 1", "per_mm2"].isna().all()
     whole = shares[(shares["compartment"] == "") & (shares["file"] == "a")]
-    assert whole["per_mm2"].sum() == pytest.approx(found.max() / 0.01)
+    assert whole["per_mm2"].sum() == pytest.approx(found.max() / 0.01, rel=1e-4)
     user.space.save_examples(tmp_path / "a.mldcbp-examples")
 
 

@@ -16,8 +16,8 @@ from mldcbp.core.image import Image
 from mldcbp.core.outlines import split_parents
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
-from mldcbp.core.schema import IN_REGIONS, NO_REGIONS, Columns, note_row
-from mldcbp.datasets.source import ImageSource, RegionSource, origin_of
+from mldcbp.core.schema import NO_REGIONS, Columns, note_row, searched_share
+from mldcbp.datasets.source import ImageSource, RegionSource
 from mldcbp.io.images.reading import is_image_file, read_class_names
 from mldcbp.io.regions.reading import ROI_SUFFIXES, read_rois
 
@@ -49,8 +49,7 @@ class Compartments:
 
     def has_work(self, rows: Columns, source: ImageSource, within: RegionSource) -> bool:
         """Whether `of` may add anything, for which the image has to be read."""
-        has_regions = within or _roi_file(source) or _is_confined(source)
-        return bool(self.model or has_regions or not len(rows["note"]))
+        return bool(self.model or within or _roi_file(source) or not len(rows["note"]))
 
     def of(
         self,
@@ -66,11 +65,9 @@ class Compartments:
         """
         image, blank = annotated.image, {}
         if not len(rows["note"]):
-            area = compartments.image_mm2(image, annotated.regions)
+            area = compartments.image_mm2(annotated)
             rows = blank = note_row(NO_REGIONS) | {"image_mm2": np.array([area])}
         regions = _regions(source, image, within)
-        if _is_confined(source) and regions is None:  # the area that was searched is not known
-            blank = blank | {"image_mm2": np.full(len(rows["note"]), np.nan)}
         if self.model:
             mapper = self.model.mapper(replace(image, downsample=1.0), self.window)
             found = mapper.whole(regions=regions and regions.source, progress=progress)
@@ -81,17 +78,29 @@ class Compartments:
         else:
             return blank
         columns = blank | compartments.locate(rows, found, annotated.regions, self.border_of)
-        if regions is None or (within and not _is_confined(source)):
+        if searched_share(annotated.origin) < 1:
+            return _without_larger_areas(columns, rows["image_mm2"])
+        if within or regions is None:
             return columns
-        # Objects were looked for only inside these regions, by us or by QuPath.
-        areas = cache(lambda text: np.array([*json.loads(text).values()], float).sum())
-        columns["image_mm2"] = np.array(list(map(areas, columns["compartments_mm2"])))
-        if within or self.model:
-            return columns
+        # QuPath looked for objects only inside these annotations.
+        columns["image_mm2"] = _total_areas(columns)
         first, *others = regions.source
-        if others or first.name or first.class_name:
+        if self.model or others or first.name or first.class_name:
             return columns
         return blank | {"image_mm2": columns["image_mm2"]}  # it stands for the whole image
+
+
+def _total_areas(columns: Columns) -> np.ndarray:
+    total = cache(lambda text: np.array([*json.loads(text).values()], float).sum())
+    return np.array(list(map(total, columns["compartments_mm2"])))
+
+
+def _without_larger_areas(columns: Columns, searched_mm2: np.ndarray) -> Columns:
+    """Compartments that reach beyond the regions which were searched have no true density."""
+    if not (_total_areas(columns) > 1.01 * searched_mm2).any():
+        return columns
+    unknown = json.dumps(dict.fromkeys(json.loads(columns["compartments_mm2"][0])))
+    return columns | {"compartments_mm2": np.full(len(searched_mm2), unknown, object)}
 
 
 def _regions(source: ImageSource, image: Image, within: RegionSource) -> Regions | None:
@@ -103,10 +112,6 @@ def _regions(source: ImageSource, image: Image, within: RegionSource) -> Regions
         objects, parents = split_parents(read_rois(file, image))
         return source.lay_on(image, parents) if objects and parents else None
     return None
-
-
-def _is_confined(source: ImageSource) -> bool:
-    return origin_of(source.regions).endswith(IN_REGIONS)
 
 
 def _roi_file(source: ImageSource) -> Path | None:

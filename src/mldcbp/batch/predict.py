@@ -31,6 +31,7 @@ from mldcbp.io.regions.exports import export_predictions
 from mldcbp.segmentation.finder import ObjectFinder
 
 _EXPORT_FORMATS = ("geojson", "tif", "zarr")
+_OR_FIND = ", or have objects found with ", Option("finder"), ". "
 _OR_WHOLE = "For one class for each whole image, ask for ", Option("whole_images", True), "."
 
 
@@ -191,7 +192,7 @@ def _list_for(
         return listing.finding(model.object_finder_)
     first, *others = listing.images  # a batch that can do no image is refused with this one's
     cause = f"This model classifies regions. {first.problem} Or give their folder with "
-    problem = FileNotFoundError(Message(cause, Option("regions"), ". ", *_OR_WHOLE))
+    problem = FileNotFoundError(Message(cause, Option("regions"), *_OR_FIND, *_OR_WHOLE))
     return replace(listing, images=[replace(first, problem=problem), *others])
 
 

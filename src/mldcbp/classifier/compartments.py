@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.classifier.class_map import ClassMap, Legend, without_overlaps
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, PlaneIndex, is_lazy, missing_pixels
 from mldcbp.core.outlines import Outline
 from mldcbp.core.regions import Regions, is_outlines, plane_index
-from mldcbp.core.schema import Columns
+from mldcbp.core.schema import Columns, searched_share
 from mldcbp.core.tiles import TILE_SIDE, cut
 
 DISTANCE_COLUMNS = ["border_distance", "border_distance_um"]
@@ -40,9 +41,11 @@ def regions_as_map(regions: Regions, image: Image, names: dict[int, str]) -> Cla
     return ClassMap(labels, None, image, Legend(names, {}))
 
 
-def image_mm2(image: Image, regions: Regions) -> float:
-    """The recorded area of all that an image shows at one time, or NaN."""
+def image_mm2(annotated: AnnotatedImage) -> float:
+    """The area that was recorded and searched, of all that an image shows at one time, or NaN."""
+    image, regions = annotated.image, annotated.regions
     area = math.prod(image.shape[-2:]) * image.pixel_area * _MM2_PER_UM2
+    area *= searched_share(annotated.origin)
     if area > 0 and image.may_have_missing:
         area *= 1 - _missing_share(image)
     return area * _planes_at_a_time(image) / _depth(image, regions)

@@ -60,7 +60,7 @@ def in_option_terms(message: Message) -> str:
 
 
 def _as_option(option: Option) -> str:
-    flag = "--" + option.name.replace("_", "-")
+    flag = "--find-objects" if option.name == "finder" else "--" + option.name.replace("_", "-")
     return flag if option.value is None or option.value is True else f"{flag} {option.value}"
 
 

@@ -21,8 +21,6 @@ def list_source(
 ) -> "Listing":
     from mldcbp.datasets.listing import list_folder
 
-    if finding.asked and chosen.regions:
-        raise ValueError("Objects are either given or found. Leave out --find-objects.")
     listing = list_folder(
         source,
         regions=chosen.regions,
@@ -32,7 +30,7 @@ def list_source(
         **reading.settings,
     )
     listing.check_results([result] if result else [])
-    return listing.finding(finding.finder(listing)) if finding.asked else listing
+    return finding.applied_to(listing)
 
 
 def choose_examples(

@@ -6,6 +6,7 @@ from typer import Option
 
 from mldcbp.cli import options
 from mldcbp.cli.batches import run_batch
+from mldcbp.cli.finding import Finding
 
 
 def features(
@@ -13,6 +14,7 @@ def features(
     *,
     output: options.Rows = None,
     regions: options.Regions = None,
+    finding: Finding,
     descriptor: Annotated[str, Option(metavar="NAME", help="What to count.")] = "MLD-CBP",
     channels: options.Channels = None,
     by_plane: options.ByPlane = False,
@@ -36,9 +38,10 @@ def features(
     analysis = CountCodes(
         get_descriptor(descriptor),
         options.channel_list(channels),
-        by_region=regions is not None,
+        by_region=regions is not None or finding.asked,
         by_plane=by_plane,
     )
     listing = list_folder(images, regions=regions, by_plane=by_plane, **reading.settings)
+    listing = finding.applied_to(listing)
     outputs = Outputs(listing, output, resume=resume, overwrite=running.overwrite)
     run_batch(Batch(analysis, outputs), running)

@@ -36,6 +36,11 @@ class Finding:
     def asked(self) -> bool:
         return self != Finding()
 
+    def applied_to(self, listing: "Listing") -> "Listing":
+        if self.asked and listing.by_region:
+            raise ValueError("Objects are either given or found. Leave out --find-objects.")
+        return listing.finding(self.finder(listing)) if self.asked else listing
+
     def finder(self, listing: "Listing", known: "ObjectFinder | None" = None) -> "ObjectFinder":
         """A model's `known` settings, or else estimated ones, with what the options change."""
         from mldcbp.datasets.finding import estimate_finder

@@ -1,5 +1,6 @@
 """An array together with what its axes mean."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -179,6 +180,10 @@ def as_image(
     size = check_pixel_size(pixel_size)
     if isinstance(data, Image):
         return data if size is None else replace(data, pixel_size=size)
+    if isinstance(data, str | os.PathLike):
+        raise TypeError(
+            "Give an image, not its file's name. mldcbp.read_image(path).image reads it."
+        )
     array = as_array(data)
     if array.dtype.kind not in "buif":
         raise TypeError(f"An image must hold real numbers, not {array.dtype}.")

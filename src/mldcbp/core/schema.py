@@ -27,8 +27,7 @@ PLACE_COLUMNS = ["compartment", "image_mm2", "compartments_mm2"]
 NO_REGIONS = "no regions"
 #: How `origin` begins for objects that were found. Others are "file", "layer", "drawn" or "map".
 FOUND = "found: "
-#: How such an origin ends if only some regions were searched.
-IN_REGIONS = ", inside the given regions"
+_IN_REGIONS = ", inside regions that cover "
 
 _TEXTS = {
     *("file", "group", "condition", "origin", "annotated", "region_name", "note"),
@@ -154,3 +153,14 @@ def _with_gaps(name: str, values: np.ndarray, is_given: np.ndarray) -> Any:
         column = filled(0, np.uint64 if is_huge else np.int64)
         return column if is_given.all() else pd.arrays.IntegerArray(column, ~is_given)
     return filled(np.nan, float)
+
+
+def in_regions(origin: str, share: float) -> str:
+    """The origin of objects that were looked for in only that share of their image."""
+    return f"{origin}{_IN_REGIONS}{100 * share:.6g}% of the image"
+
+
+def searched_share(origin: str) -> float:
+    """The inverse of `in_regions`."""
+    _, is_confined, rest = origin.rpartition(_IN_REGIONS)
+    return float(rest.partition("%")[0]) / 100 if is_confined else 1.0

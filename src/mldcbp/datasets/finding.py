@@ -4,7 +4,7 @@ import numpy as np
 
 from mldcbp.core.messages import naming
 from mldcbp.datasets.listing import Listing
-from mldcbp.segmentation.finder import ObjectFinder, Segmenter
+from mldcbp.segmentation.finder import WATERSHED, ObjectFinder, Segmenter, check_segmenter
 
 _WANTED, _MOST_TRIED = 3, 9
 
@@ -16,6 +16,7 @@ def estimate_finder(
     segmenter: Segmenter | None = None,
 ) -> ObjectFinder:
     """The middle one of a few images' estimates, so that no odd or empty field decides."""
+    check_segmenter(segmenter or WATERSHED)
     finders, refusals = [], []
     for number in np.random.default_rng(0).permutation(len(listing.images))[:_MOST_TRIED]:
         image = listing.images[number]

@@ -50,6 +50,8 @@ class Listing:
 
     def finding(self, finder: ObjectFinder) -> "Listing":
         """With the objects that this finds as the regions of every image."""
+        if not isinstance(finder, ObjectFinder):
+            raise TypeError("finder must be an ObjectFinder, as ObjectFinder(segmenter=function).")
         finder.check_ready()
         images = [image.with_regions(finder) for image in self.images]
         return replace(self, images=images, by_region=True)

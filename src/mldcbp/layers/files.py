@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image as ImageLayer
-from napari.layers import Layer, Shapes
+from napari.layers import Labels, Layer, Shapes
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import Image, is_lazy
@@ -20,7 +20,7 @@ from mldcbp.datasets.names import stem_of
 from mldcbp.datasets.own_regions import OwnRegions
 from mldcbp.datasets.source import Content, RegionSource, origin_of
 from mldcbp.layers import appearance, reader
-from mldcbp.layers.annotated_layer import ORIGIN, AnnotatedLayer, Origin
+from mldcbp.layers.annotated_layer import ORIGIN, AnnotatedLayer, Origin, checksum_of
 from mldcbp.layers.display import Display
 from mldcbp.layers.geometry import shapes_layer
 from mldcbp.layers.layer_image import LayerImage
@@ -125,8 +125,11 @@ def show_objects(
     images: OpenImages, shown: AnnotatedLayer, labels: Any, source: RegionSource
 ) -> Layer:
     """Add and choose objects, in the place of any that were found before and not edited since."""
-    if shown.regions is not None and has_found_objects(shown):
-        images.viewer.layers.remove(shown.regions)
+    for old in images.user_layers(Labels):
+        origin = old.metadata.get(ORIGIN)
+        is_ours = origin and origin.entry == shown.entry.id and origin.name.startswith(FOUND)
+        if is_ours and origin.checksum == checksum_of(old):
+            images.viewer.layers.remove(old)
     layer = regions_layer(shown, labels, f"{_stem(shown)} objects", source)
     images.choose(shown.source.layer, images.viewer.add_layer(layer), Kind.REGION)
     return layer
@@ -134,12 +137,6 @@ def show_objects(
 
 def origin_is_found(shown: AnnotatedLayer) -> bool:
     return origin_of(shown.entry.source.regions).startswith(FOUND)
-
-
-def has_found_objects(shown: AnnotatedLayer) -> bool:
-    """Whether its objects were found here, and have not been edited since."""
-    regions = shown.entry.source.regions
-    return origin_is_found(shown) and not (isinstance(regions, OwnRegions) and regions.edited)
 
 
 def _layer_name(entry: ImageEntry) -> str:

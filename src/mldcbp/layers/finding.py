@@ -1,5 +1,6 @@
 """Finding the objects of an image in the viewer, and previewing them."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 from napari.layers import Labels
 
 from mldcbp.core.parallel import Progress
-from mldcbp.core.schema import IN_REGIONS
+from mldcbp.core.regions import Regions
+from mldcbp.core.schema import in_regions
+from mldcbp.core.tiles import cut
 from mldcbp.datasets.own_regions import OwnRegions, RunLengths
 from mldcbp.datasets.source import RegionSource, origin_of
 from mldcbp.layers import appearance, files, navigation
@@ -20,6 +23,8 @@ from mldcbp.segmentation.finder import ObjectFinder
 
 #: In the metadata of the layer of objects: how many were found.
 COUNT = "mldcbp_count"
+#: And the `unique_id` of the layer of regions in which they were looked for, if any.
+WITHIN = "mldcbp_within"
 #: A preview covers the middle of the view, up to this many pixels across.
 _PREVIEW_SIDE = 1400
 # A threshold needs some background, however closely the user has zoomed in.
@@ -31,13 +36,15 @@ def find(
 ) -> Steps[Labels | None]:
     """`within` is labels or outlines, or None for all of the image."""
     image = shown.entry.image
+    assert image is not None
 
     def work(progress: Progress | None) -> tuple[Any, RegionSource, int]:
         labels = finder.find(image, progress, within=within)
         if within is None:
             return labels, finder, int(labels.max())
         runs = RunLengths.of(labels)
-        return labels, OwnRegions(runs, origin_of(finder) + IN_REGIONS), int(runs.labels.max())
+        origin = in_regions(origin_of(finder), _share_covered(Regions.of(within, image)))
+        return labels, OwnRegions(runs, origin), int(runs.labels.max())
 
     labels, source, count = yield Task("Finding objects", work)
     images.project.use_finder(finder)
@@ -73,7 +80,7 @@ def preview(
     labels, start = yield Task("Previewing", work)
     if not display.shows(shown.source):
         return None
-    if shown.regions is not None and files.has_found_objects(shown):
+    if shown.regions is not None and files.origin_is_found(shown):
         shown.regions.visible = False
     planes = np.zeros((*image.shape[:-2], *labels.shape), labels.dtype)
     planes[plane] = labels
@@ -85,12 +92,22 @@ def preview(
     return layer
 
 
-def is_confined(shown: AnnotatedLayer) -> bool:
-    return origin_of(shown.entry.source.regions).endswith(IN_REGIONS)
+def _share_covered(regions: Regions) -> float:
+    covered = 0
+    for plane in np.ndindex(*regions.shape[:-2]):
+        sections = regions.sections(plane)
+        for tile in cut(sections.shape, 0):
+            if len(sections.near(tile.box)):
+                labels = np.asarray(sections.raster(tile.box, np.empty(0, int)))
+                covered += int(np.count_nonzero(labels))
+    return covered / math.prod(regions.shape)
+
+
+def is_previewing(display: Display, shown: AnnotatedLayer) -> bool:
+    return display.layers.get((shown.source.layer, "preview")) is not None
 
 
 def end_preview(display: Display, shown: AnnotatedLayer) -> None:
-    role = shown.source.layer, "preview"
-    if display.layers.get(role) is not None and shown.regions is not None:
+    if is_previewing(display, shown) and shown.regions is not None:
         shown.regions.visible = True
-    display.layers.remove(role)
+    display.layers.remove((shown.source.layer, "preview"))

@@ -300,7 +300,7 @@ class Workspace:
         """Find nuclei or cells, and choose them. Images without a mask then get theirs alike.
 
         The options are those of `mldcbp.find_objects`. `within` is a layer of regions in this
-        image, which also become its compartments.
+        image. Densities are then taken over their area.
         """
         regions = None if within is None else self.regions_of(image, within).source
         shown = self.images.choose(image, None, Kind.REGION)
@@ -308,7 +308,7 @@ class Workspace:
         finder = yield Task("Estimating the size", lambda _: estimate(segmenter=segmenter))
         layer = yield from finding.find(self.images, self.display, shown, finder, regions)
         if layer is not None and within is not None:
-            self.set_compartments(image, within)
+            layer.metadata[finding.WITHIN] = self.images.own(within).unique_id
         return layer
 
     @Job

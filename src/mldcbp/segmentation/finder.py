@@ -84,7 +84,7 @@ class ObjectFinder:
     segmenter: Segmenter = WATERSHED
 
     def __post_init__(self) -> None:
-        _check_segmenter(self.segmenter)
+        check_segmenter(self.segmenter)
         if self.diameter is not None:
             check_diameter(self.diameter)
         elif self.segmenter in (WATERSHED, WATERSHED_0_2, INSTANSEG):
@@ -265,7 +265,7 @@ def _estimate(
 ) -> ObjectFinder | None:
     check_size(image, 2)
     check_pixels(image.shape)
-    _check_segmenter(segmenter or WATERSHED)
+    check_segmenter(WATERSHED if segmenter is None else segmenter)
     if diameter is not None:
         check_diameter(diameter)
     contrast: Contrast = "bright"
@@ -285,9 +285,16 @@ def _estimate(
     return ObjectFinder(diameter, contrast, number, name, size, segmenter=segmenter)
 
 
-def _check_segmenter(segmenter: Segmenter) -> None:
-    is_named = isinstance(segmenter, str) and segmenter.startswith(FUNCTION)
-    if not (callable(segmenter) or is_named or segmenter in (WATERSHED, WATERSHED_0_2, INSTANSEG)):
+def check_segmenter(segmenter: Segmenter) -> None:
+    if callable(segmenter):
+        return
+    if not isinstance(segmenter, str):
+        raise TypeError(
+            f"segmenter must be a function or a name, not a {type(segmenter).__name__}."
+        )
+    if segmenter not in (WATERSHED, WATERSHED_0_2, INSTANSEG) and not segmenter.startswith(
+        FUNCTION
+    ):
         raise ValueError(
             Message(Option("segmenter"), f' is {segmenter!r}. Use "{WATERSHED}" or "{INSTANSEG}".')
         )
@@ -309,8 +316,9 @@ def _label_with(function: Callable[[np.ndarray], Any], channels: np.ndarray) -> 
             f"The segmenter must return one array of labels with the shape {channels.shape[1:]}, "
             f"but it returned {given}."
         )
-    if labels.dtype == bool:
-        return np.asarray(ndi.label(labels)[0])
     _, lengths, ids = runs_of(labels)
     ids = ids.clip(min=0)
-    return np.repeat(np.union1d(ids, [0]).searchsorted(ids), lengths).reshape(labels.shape)
+    values = np.union1d(ids, [0])
+    if len(values) == 2:  # a mask, of 1 or 255
+        return np.asarray(ndi.label(labels > 0)[0])
+    return np.repeat(values.searchsorted(ids), lengths).reshape(labels.shape)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import product
 from math import ceil, prod
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -73,8 +74,9 @@ def check_pixels(shape: tuple[int, ...], most: int = MAX_PIXELS) -> None:
 
 
 def check_diameter(diameter: float) -> None:
-    if not MIN_DIAMETER <= diameter <= MAX_DIAMETER:
-        wanted = f" must be from {MIN_DIAMETER} to {MAX_DIAMETER} pixels, not {diameter:g}."
+    if not (isinstance(diameter, Real) and MIN_DIAMETER <= diameter <= MAX_DIAMETER):
+        given = f"{diameter:g}" if isinstance(diameter, Real) else repr(diameter)
+        wanted = f" must be from {MIN_DIAMETER} to {MAX_DIAMETER} pixels, not {given}."
         raise ValueError(Message("The objects' ", Option("diameter"), wanted))
 
 

@@ -114,7 +114,7 @@ def describe_regions(
         "touches_border": _touches_border(annotated, frame),
         "origin": np.full(count, annotated.origin, object),
         "edited": np.full(count, annotated.edited),
-        "image_mm2": np.full(count, image_mm2(image, regions)),
+        "image_mm2": np.full(count, image_mm2(annotated)),
     }
     if "T" in image.axes:
         rows["frame"] = np.full(count, frame[0][image.axes.index("T")])

@@ -3,7 +3,8 @@
 from typing import Any
 
 from napari.layers import Shapes
-from qtpy.QtWidgets import QWidget
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QSpinBox, QWidget
 from superqt.utils import signals_blocked
 
 from mldcbp.layers import files, finding
@@ -11,12 +12,31 @@ from mldcbp.project.annotations import Kind
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.segmentation import pretrained
 from mldcbp.segmentation.finder import INSTANSEG, WATERSHED
+from mldcbp.segmentation.tiling import MAX_DIAMETER, MIN_DIAMETER
 from mldcbp.widgets.classifier import guidance
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, Choice, row, spin_box
+from mldcbp.widgets.common.controls import Button, Choice, row
 from mldcbp.widgets.common.dock import Dock
 
 _DOWNLOAD, _FROM_FOLDER = "Download", "I have them in a folder…"
+_FIRST_WIDTH = 20
+_MILLISECONDS_AFTER_PANNING = 250
+
+
+class _Width(QSpinBox):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setToolTip("How wide a typical object is. A change is previewed in the part in view.")
+        self.setRange(MIN_DIAMETER - 1, MAX_DIAMETER)
+        self.setSuffix(" px wide")
+        self.setSpecialValueText("Any size")
+        self.setKeyboardTracking(False)
+
+    def stepBy(self, steps: int) -> None:
+        if self.value() == self.minimum() and steps > 0:
+            self.setValue(_FIRST_WIDTH)
+        else:
+            super().stepBy(steps)
 
 
 class FindingRow(QWidget):
@@ -24,11 +44,7 @@ class FindingRow(QWidget):
         super().__init__()
         self._dock, self._workspace = dock, dock.workspace
         self.button = Button("Find objects", "Find the nuclei or cells in this image.", self._find)
-        self.diameter = spin_box(
-            "How wide a typical object is. A change is previewed in the part in view.",
-            *(3, 500, " px wide"),
-        )
-        self.diameter.setSpecialValueText("Any size")
+        self.diameter = _Width()
         self.channel = Choice("The channel in which the objects are found.")
         self.segmenter = Choice(
             "InstanSeg is a network for nuclei in stained sections. Automatic uses it for H&E.",
@@ -38,6 +54,14 @@ class FindingRow(QWidget):
         self.layout().setStretch(2, 1)
         self._finder: Any = None
         self._has_instanseg = pretrained.is_installed()
+        #: Whether the settings have been changed since the last search began.
+        self._is_choosing = False
+        self._after_panning = QTimer(self)
+        self._after_panning.setSingleShot(True)
+        self._after_panning.setInterval(_MILLISECONDS_AFTER_PANNING)
+        self._after_panning.timeout.connect(self._follow_view)
+        dock.signals.view_moved.connect(self._after_panning.start)
+        dock.signals.plane_changed.connect(self._after_panning.start)
         self.diameter.valueChanged.connect(self._preview)
         self.channel.currentIndexChanged.connect(self._preview)
         self.segmenter.currentIndexChanged.connect(self._preview)
@@ -62,8 +86,8 @@ class FindingRow(QWidget):
         self.channel.setVisible(len(names) > 1)
         self.segmenter.setVisible(self._has_instanseg and bool(image and image.channels == 3))
         self.button.setText("Find objects" if self._within() is None else "Find inside shapes")
-        if is_new:
-            self._finder = finder
+        self._finder = finder
+        if is_new and not self._is_choosing:
             with signals_blocked(self.diameter):
                 self.diameter.setValue(round(finder.diameter or 0) if finder else 0)
 
@@ -74,7 +98,9 @@ class FindingRow(QWidget):
             return None
         if isinstance(shown.regions, Shapes):
             return shown.regions if shown.regions.nshapes else None
-        return shown.within if finding.is_confined(shown) else None
+        searched = shown.regions and shown.regions.metadata.get(finding.WITHIN)
+        shapes = self._workspace.images.user_layers(Shapes)
+        return next((one for one in shapes if one.unique_id == searched and one.nshapes), None)
 
     def _options(self) -> dict[str, Any]:
         is_given = self.diameter.value() > self.diameter.minimum()
@@ -84,13 +110,20 @@ class FindingRow(QWidget):
             "segmenter": None if self.segmenter.isHidden() else self.segmenter.value,
         }
 
+    def _follow_view(self) -> None:
+        shown = self._workspace.images.current
+        if shown and self._is_choosing and finding.is_previewing(self._workspace.display, shown):
+            self._preview()
+
     def _preview(self) -> None:
+        self._is_choosing = True
         if shown := self._workspace.images.current:
             job = self._workspace.preview_objects
-            text = "This is a preview of the part in view. Press Find objects to keep the setting."
+            text = "This is a preview of the part in view. Press Find objects for all of it."
             self._dock.jobs.start("preview", self._run(job, shown.source.layer), lambda _: text)
 
     def _find(self) -> None:
+        self._is_choosing = False
         if shown := self._workspace.images.current:
             steps = self._run(
                 self._workspace.find_objects, shown.source.layer, within=self._within()

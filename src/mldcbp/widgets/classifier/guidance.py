@@ -50,6 +50,16 @@ def next_step(space: Workspace) -> str:
             if found
             else "Press Predict to classify this image."
         )
+    if isinstance(shown.layer, Shapes) and shown.layer.nshapes and not len(project.classes):
+        return (
+            "For the cells in these shapes, press Find inside shapes. To classify the "
+            "shapes themselves, press Add class."
+        )
+    if painting and not len(project.classes):
+        return (
+            "Press Add class for each kind of tissue. To classify cells instead, "
+            "change the choice under Classify."
+        )
     if can_teach(project) and not project.example_counts() and len(project.classes) < 2:
         return "Press Teach, and name what it shows you. Or press Add class, and click examples."
     if len(project.classes) < 2:
