@@ -13,10 +13,11 @@ import pytest
 import tifffile
 import zarr
 from command_line import refusal, run
+from napari.components import ViewerModel
 from ome_zarr_files import write_ome_zarr
 from textures import cells
 
-from mldcbp import TextureClassifier, list_folder, predict_files
+from mldcbp import TextureClassifier, list_folder, predict_files, workspace
 from mldcbp.batch import engine
 
 WELLS = "B/2", "B/3", "C/2"
@@ -190,3 +191,17 @@ def test_resuming_notices_a_change_in_the_second_file_of_an_image():
     run("features images -o t.csv --resume")
     run("features images -o fresh.csv")
     assert Path("t.csv").read_text() == Path("fresh.csv").read_text()
+
+
+def test_the_viewer_steps_past_a_damaged_field_and_an_absent_well_is_called_so(model):
+    zarr_plate()
+    Path("plate/p.zarr/B/3/0/s0/c/0/0").write_bytes(b"cut")
+    viewer = ViewerModel()
+    space = workspace(viewer)
+    space.open_folder("plate")
+    assert "B/3/0" in space.next_image()
+    assert [layer.name for layer in viewer.layers] == ["p C/2/0", "p C/2/0 objects"]
+    shutil.rmtree("plate/p.zarr/B/3")
+    table = predict_files(model, "plate", group_by_folder=True)
+    assert "listed in its store, but is not there" in table["note"].iloc[-1]
+    assert (set(table["group"]), set(table["condition"])) == ({"p/B2", "p/B3", "p/C2"}, {""})

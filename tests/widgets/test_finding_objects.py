@@ -36,6 +36,9 @@ def test_a_width_is_previewed_and_shapes_confine_the_search_and_its_density(
 
     user.space.annotate(image, "a objects", {1: "x", 2: "y"})
     user.wait(widget)
+    user.press(widget, widget.finding.button)
+    assert widget.finding.button.text() == "Find inside shapes"
+    assert np.asarray(layers["a objects predicted"].data[0]).any()
     layers["Shapes"].data = [2 * layers["Shapes"].data[0]]
     user.space.set_compartments(image, "Shapes")
     user.wait(widget)

@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,9 @@ def _depth(image: Image, regions: Regions) -> int:
 
 
 def _missing_share(image: Image) -> float:
-    plane = (image.data, *image.coarser_levels)[-1][(0,) * len(image.shape[:-2])]
+    # A coarser level may be whole where the finest lacks a chunk.
+    alike = [own for own in image.coarser_levels if replace(image, data=own).may_have_missing]
+    plane = (image.data, *alike)[-1][(0,) * len(image.shape[:-2])]
     if not is_lazy(plane):
         return float(np.broadcast_to(missing_pixels(plane), plane.shape)[0].mean())
     tiles = (plane[:1, *tile.box].compute() for tile in cut(plane.shape[1:], 0))

@@ -70,6 +70,9 @@ def _tidy_when_terminated() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
+    except SystemExit:
+        tell("Stopped before the end. A table holds the images that were done: use --resume.")
+        raise
     finally:
         signal.signal(signal.SIGTERM, before)
 

@@ -7,7 +7,7 @@ from mldcbp.datasets.names import composed, drop_generic_folders, stem_of
 from mldcbp.datasets.source import ImageSource
 
 #: The series of an OME-Zarr plate, such as B/03/0.
-_FIELD_OF_WELL = re.compile(r"(\w+/\w+)/[^/]+")
+_FIELD_OF_WELL = re.compile(r"(\w+)/(\w+)/[^/]+")
 
 
 def group_of(image: ImageSource, pattern: str | None) -> str:
@@ -58,7 +58,7 @@ def folder_group(image: ImageSource) -> str:
     if (name := image.class_folder or image.classes.get((None, None), "")) in folders:
         folders.remove(name)
     if (well := _FIELD_OF_WELL.fullmatch(image.series)) and image.path.is_dir():
-        folders += [stem_of(file), well[1]]
+        folders += [stem_of(file), well[1] + well[2]]  # a row of wells is no condition
     if image.paths[1:] and (named := channel_files.parse(image.path)):
         folders += [named.well] * (named.well not in folders)
     return "/".join(folders)

@@ -219,7 +219,7 @@ def list_folder(
     if not images:
         raise ValueError(
             f"{given} holds no images that can be read, or only masks and results. Choose another "
-            "folder, or convert the images to OME-TIFF."
+            "folder, give an archive by its own name, or convert the images to OME-TIFF."
         )
     if table is not None:
         images = with_table(images, table, given if archive else search.root)

@@ -132,9 +132,9 @@ class ImageSource:
 
     def load(self, *, strokes: bool = False, progress: Progress | None = None) -> AnnotatedImage:
         """The image with its regions. With `strokes`, the values of a label image are classes."""
+        image = self.read()  # first, because an absent image also lacks its labels
         if self.problem:
             raise type(self.problem)(*self.problem.args)
-        image = self.read()
         if self.content and self.content.regions:
             regions, note = self.content.regions, self.content.note
         else:

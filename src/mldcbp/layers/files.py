@@ -34,6 +34,7 @@ from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
 
 _FOR_REVIEW = "mldcbp_review"
+_MOST_PIXELS_CHECKED = 2**23
 
 
 def read_entry(project: Project, entry: ImageEntry) -> Steps[tuple[Image, Content] | None]:
@@ -43,6 +44,7 @@ def read_entry(project: Project, entry: ImageEntry) -> Steps[tuple[Image, Conten
 
     def read(progress: Progress | None) -> tuple[Image, Content]:
         stamps, stored = source.stamps(), source.read_files()
+        _read_first_plane(stored)
         content = Content(source.read(stored), stamps=stamps)
         # If the finder does not suit the image, it opens without objects.
         with suppress(ValueError) if source.finder else nullcontext():
@@ -53,6 +55,14 @@ def read_entry(project: Project, entry: ImageEntry) -> Steps[tuple[Image, Conten
 
     with naming(entry.name):
         return None if entry.is_open else (yield Task("Reading", read))
+
+
+def _read_first_plane(image: Image) -> None:
+    """Meet a damaged chunk now. napari would meet it while it adds the layer, and break."""
+    for level in (image.data, *image.coarser_levels):
+        plane = level[(0,) * (level.ndim - 3)]
+        if is_lazy(plane) and plane[0].size <= _MOST_PIXELS_CHECKED:
+            plane.compute()
 
 
 def open_entry(

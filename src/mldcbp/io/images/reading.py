@@ -282,6 +282,8 @@ def _read_format(path: Path, series: str, lazy: bool | None, as_labels: bool) ->
         header = file.read(32)
     if header[:2] in {b"II", b"MM"}:
         return tiff.read(path, series, lazy=lazy)
+    if not any(header):
+        raise BadFileError(f"{path} is empty. Copy or export it again.")
     if header[:2] not in DECODERS:
         raise BadFileError(
             f"{path} is not a TIFF, PNG, JPEG, BMP, zarr, CZI, ND2, LIF or VSI image. Convert it "

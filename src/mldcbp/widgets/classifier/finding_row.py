@@ -62,6 +62,8 @@ class FindingRow(QWidget):
         self._after_panning.timeout.connect(self._follow_view)
         dock.signals.view_moved.connect(self._after_panning.start)
         dock.signals.plane_changed.connect(self._after_panning.start)
+        dock.signals.layer_selected.connect(self.refresh)
+        dock.signals.pointer_moved.connect(self._name_button)  # a shape may have been drawn
         self.diameter.valueChanged.connect(self._preview)
         self.channel.currentIndexChanged.connect(self._preview)
         self.segmenter.currentIndexChanged.connect(self._preview)
@@ -85,22 +87,25 @@ class FindingRow(QWidget):
         self.channel.offer(options, finder.channel if finder and is_new else self.channel.value)
         self.channel.setVisible(len(names) > 1)
         self.segmenter.setVisible(self._has_instanseg and bool(image and image.channels == 3))
-        self.button.setText("Find objects" if self._within() is None else "Find inside shapes")
+        self._name_button()
         self._finder = finder
         if is_new and not self._is_choosing:
             with signals_blocked(self.diameter):
                 self.diameter.setValue(round(finder.diameter or 0) if finder else 0)
 
+    def _name_button(self) -> None:
+        self.button.setText("Find objects" if self._within() is None else "Find inside shapes")
+
     def _within(self) -> Any:
-        """The shapes that are chosen, or those in which the objects were found."""
-        shown = self._workspace.images.current
-        if shown is None:
+        """The shapes that are chosen or selected, or those in which the objects were found."""
+        images = self._workspace.images
+        if (shown := images.current) is None:
             return None
-        if isinstance(shown.regions, Shapes):
-            return shown.regions if shown.regions.nshapes else None
+        shapes = [layer for layer in images.user_layers(Shapes) if layer.nshapes]
         searched = shown.regions and shown.regions.metadata.get(finding.WITHIN)
-        shapes = self._workspace.images.user_layers(Shapes)
-        return next((one for one in shapes if one.unique_id == searched and one.nshapes), None)
+        meant = [shown.regions, images.viewer.layers.selection.active]
+        meant += [layer for layer in shapes if layer.unique_id == searched]
+        return next((layer for layer in meant if layer in shapes), None)
 
     def _options(self) -> dict[str, Any]:
         is_given = self.diameter.value() > self.diameter.minimum()
