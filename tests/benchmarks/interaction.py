@@ -1,9 +1,12 @@
-"""From a real click to a repainted prediction: xvfb-run python tests/benchmarks/interaction.py
+"""How long the window keeps one waiting: xvfb-run python tests/benchmarks/interaction.py [DATA]
 
-5,000 objects in 2048×2048 with 200 examples. "Frozen" is the longest that Qt's loop went unserved.
+A click is timed among 5,000 objects in 2048×2048 with 200 examples, and Next image on CoNSeP's
+fields if DATA is given. "Frozen" is the longest that Qt's loop went unserved.
 """
 
+import shutil
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -30,48 +33,92 @@ def until(condition):
     return ticks[-1] - ticks[0], np.diff(ticks).max()
 
 
-def main():
+def pause(seconds):
+    """As a user who looks at the image. Unlike QTest.qWait, it lets other threads run."""
+    end = time.perf_counter() + seconds
+    until(lambda: time.perf_counter() > end)
+
+
+def timed(viewer, widget, action, is_shown):
+    """The seconds from an action until its result is painted, and the longest freeze."""
+    start = time.perf_counter()
+    action()
+    first = time.perf_counter() - start
+    _, stall = until(is_shown)
+    viewer.window._qt_viewer.canvas.native.repaint()
+    latency = time.perf_counter() - start
+    return latency, max(first, stall, until(lambda: not widget.jobs.busy)[1])
+
+
+def report(name, results):
+    latency, frozen = np.array(results).T
+    print(
+        f"{name}: median {np.median(latency):.2f} s, most {latency.max():.2f} s, "
+        f"frozen at most {frozen.max():.2f} s"
+    )
+
+
+def clicks(viewer, widget):
     image, labels, classes = cells((71, 71), 24)
     image, labels = (np.pad(a, (0, 2048 - len(a))) for a in (image, labels * (labels <= 5000)))
-    viewer = napari.Viewer()
-    viewer.window.resize(1366, 740)
-    for name in ("Classifier", "Code maps", "Histograms", "Folders", "Results"):
-        start = time.perf_counter()
-        dock, _ = viewer.window.add_plugin_dock_widget("napari-mldcbp", name)
-        print(f"Opening {name}: {time.perf_counter() - start:.2f} s")
-        viewer.window.remove_dock_widget(dock)
     viewer.add_image(image, name="image")
     viewer.add_labels(labels, name="cells")
     space = mldcbp.workspace(viewer)
     space.annotate("image", "cells", {n: classes[n] for n in range(1, 5000, 25)})
-    _, widget = viewer.window.add_plugin_dock_widget("napari-mldcbp", "Classifier")
-    QTest.qWait(500)
     widget.train_button.click()
     print("First training: {:.2f} s, frozen {:.2f} s".format(*until(lambda: not widget.jobs.busy)))
 
     canvas, results = viewer.window._qt_viewer.canvas.native, []
-    predicted = viewer.layers["cells predicted"]
-    for label in range(1001 + 1, 1001 + 11):
+    middle = QPoint(canvas.width() // 2, canvas.height() // 2)
+    for label in range(1002, 1012):
         viewer.scene.camera.center = np.argwhere(labels == label).mean(axis=0)
         widget.classes.choose((label - 1) % 3)
-        QTest.qWait(300)
-        before, start = predicted.data, time.perf_counter()
-        QTest.mouseClick(
-            canvas, Qt.MouseButton.LeftButton, pos=QPoint(canvas.width() // 2, canvas.height() // 2)
+        pause(1)
+        before = viewer.layers["cells predicted"].data
+        results.append(
+            timed(
+                viewer,
+                widget,
+                lambda: QTest.mouseClick(canvas, Qt.MouseButton.LeftButton, pos=middle),
+                lambda before=before: viewer.layers["cells predicted"].data is not before,
+            )
         )
-        click = time.perf_counter() - start
-        _, stall = until(lambda before=before: predicted.data is not before)
-        canvas.repaint()
-        latency = time.perf_counter() - start
-        results.append((latency, max(click, stall, until(lambda: not widget.jobs.busy)[1])))
-    latency, frozen = np.array(results).T
-    print(
-        f"Click to repainted prediction: median {np.median(latency):.2f} s, most "
-        f"{latency.max():.2f} s"
-    )
-    print(f"Frozen at most {frozen.max():.2f} s")
+    report("A click, until the predictions are repainted", results)
+    viewer.layers.clear()
+    space.new_project()
+
+
+def next_images(viewer, widget, data):
+    space = mldcbp.workspace(viewer)
+    with tempfile.TemporaryDirectory() as folder:
+        for part in ("images", "labels"):
+            Path(folder, part).mkdir()
+            for path in sorted(Path(data, "objects/consep", part).iterdir())[:9]:
+                shutil.copy(path, Path(folder, part))
+        space.open_folder(folder)
+        space.annotate("test_01", "test_01 objects", {n: "abc"[n % 3] for n in range(1, 31)})
+        widget.train_button.click()
+        results = []
+        for number in range(2, 10):
+            until(lambda: not widget.jobs.busy)
+            pause(2)
+            name = f"test_0{number} objects predicted"
+            is_shown = lambda name=name: name in viewer.layers and viewer.layers[name].data.any()  # noqa: E731
+            results.append(timed(viewer, widget, widget.next_image_button.click, is_shown))
+        report("Next image, until its predictions show", results)
+
+
+def main(data=None):
+    viewer = napari.Viewer()
+    viewer.window.resize(1366, 740)
+    start = time.perf_counter()
+    _, widget = viewer.window.add_plugin_dock_widget("napari-mldcbp", "Classifier")
+    print(f"Opening the Classifier: {time.perf_counter() - start:.2f} s")
+    clicks(viewer, widget)
+    if data:
+        next_images(viewer, widget, data)
     viewer.close()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -41,12 +41,16 @@ class ArrayFile:
     """An array in a temporary file, which goes with the last reference to this object."""
 
     def __init__(self, array: np.ndarray) -> None:
-        self.path = Path(_folder().name, f"{uuid.uuid4().hex}.npy")
+        self.path = Path(_folder().name, f"{uuid.uuid4().hex}.bin")
         weakref.finalize(self, _remove, self.path)
-        np.save(self.path, array)
+        self._layout = array.dtype, array.shape
+        array.tofile(self.path)
 
     def load(self) -> np.ndarray:
-        return np.asarray(np.load(self.path, mmap_mode="c"))
+        dtype, shape = self._layout
+        if 0 in shape:  # an empty file cannot be mapped
+            return np.empty(shape, dtype)
+        return np.asarray(np.memmap(self.path, dtype, "c", shape=shape))
 
 
 class FeatureCache:
@@ -107,14 +111,14 @@ class FeatureCache:
             if len(labels) * sum(family.row_width for family in families) > _MOST_FRAME_NUMBERS:
                 yield from measure_regions(families, working(), frame, progress=progress)
                 return
-            found = {family: self._read((version, frame, family)) for family in families}
-            if missing := [family for family in families if found[family] is None]:
+            found = self.measured(spec, version[0], frame)
+            if missing := [family for family in families if family not in found]:
                 measured = measure_regions(missing, working(), frame, progress=progress)
                 for family, values in zip(missing, collect(missing, labels, measured), strict=True):
                     found[family] = values
                     with suppress(OSError):  # a full disk only costs time
                         self.put((version, frame, family), ArrayFile(values), values.nbytes)
-            yield labels, list(found.values())
+            yield labels, [found[family] for family in families]
 
         def measurement(frame: Frame) -> Measurement:
             rows = self.get(
@@ -126,6 +130,14 @@ class FeatureCache:
 
         frames = self.get(version, lambda: annotated().regions.frames(), lambda f: 64 * len(f))
         return [measurement(frame) for frame in frames if plane is None or plane in frame]
+
+    def measured(
+        self, spec: InputSpec, source_version: Hashable, frame: Frame
+    ) -> dict[Any, np.ndarray]:
+        """The rows of all of a frame's objects, for the families that have measured them."""
+        version = source_version, replace(spec, families=())
+        found = {family: self._read((version, frame, family)) for family in spec.families}
+        return {family: values for family, values in found.items() if values is not None}
 
     def has_measured(self, spec: InputSpec, source: ImageSource) -> bool:
         version = source.version(), replace(spec, families=())

@@ -1,6 +1,6 @@
 """Training examples: the features of annotated regions, and where each came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -142,9 +142,15 @@ def check_count(count: int) -> None:
 
 
 def region_examples(
-    spec: InputSpec, annotated: AnnotatedImage, progress: Progress | None = None
+    spec: InputSpec,
+    annotated: AnnotatedImage,
+    progress: Progress | None = None,
+    known: Callable[[Frame], Mapping[Any, np.ndarray]] | None = None,
 ) -> list[Examples]:
-    """An example for each object that has a class, frame by frame."""
+    """An example for each object that has a class, frame by frame.
+
+    `known` gives the rows of all of a frame's objects, for any families that have them already.
+    """
     annotated.check_regions_exist()
     working, parts = spec.prepare(annotated), []
     for frame in annotated.annotated_frames():
@@ -154,13 +160,16 @@ def region_examples(
         check_count(len(rows))
         labels = objects["label"][rows]
         planes = [frame[number] for number in objects["section"][rows].tolist()]
-        measured = measure_regions(spec.families, working, frame, labels, progress)
+        found = {family: values[rows] for family, values in (known(frame) if known else {}).items()}
+        if missing := [family for family in spec.families if family not in found]:
+            measured = measure_regions(missing, working, frame, labels, progress)
+            found |= zip(missing, collect(missing, labels, measured), strict=True)
         origins = origins_in(annotated, planes, labels, [objects[side][rows] for side in SIDES])
         parts.append(
             Examples(
                 spec,
                 "images" if annotated.regions.source is None else "regions",
-                collect(spec.families, labels, measured),
+                [found[family] for family in spec.families],
                 np.array(classes[rows].tolist()),
                 origins | _middles(working, frame, labels),
                 np.array([_brightness(working, *key) for key in zip(planes, labels, strict=True)]),

@@ -68,6 +68,8 @@ class InputSpec:
 
     def working_shape(self, image: Image) -> tuple[int, int]:
         """The rows and columns of a plane at the model's pixel size."""
+        if image.downsample == 1 and not (self.pixel_size and image.pixel_size):
+            return image.shape[-2], image.shape[-1]
         zoom = np.full(2, 1 / image.downsample)
         if self.pixel_size and image.pixel_size:
             zoom = np.divide(image.pixel_size, self.pixel_size)

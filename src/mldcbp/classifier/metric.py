@@ -68,10 +68,12 @@ class Metric:
         )
         if self.kind == "projected":
             return squared_distances(shared, parts, own_parts), plain
-        products -= shared
-        products /= np.sqrt(np.maximum(lengths - parts, 1e-12))[:, None]
-        products /= np.sqrt(np.maximum(self._lengths - own_parts, 1e-12))
-        return 2 - 2 * products.clip(-1, 1), plain
+        # Twice the negative cosine, in place of `shared`.
+        distances = np.subtract(shared, products, out=shared)
+        distances *= 2 / np.sqrt(np.maximum(lengths - parts, 1e-12))[:, None]
+        distances *= 1 / np.sqrt(np.maximum(self._lengths - own_parts, 1e-12))
+        distances += 2
+        return distances.clip(0, 4, out=distances), plain
 
     @cached_property
     def _vectors_and_directions(self) -> np.ndarray:

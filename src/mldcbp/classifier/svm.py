@@ -1,7 +1,9 @@
 """A one-vs-one SVM held as plain arrays, with a confidence that needs no calibration set."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -43,12 +45,17 @@ class PairwiseSVM:
 
     def decisions(self, kernel: np.ndarray) -> np.ndarray:
         """(samples, classes, classes), positive where the first class beats the second."""
+        weights = self.weights.astype(kernel.dtype)
+        pull = np.stack([kernel[:, own] @ weights[own] for own in self._members], axis=1)
+        return np.asarray(pull - pull.transpose(0, 2, 1) + self.intercepts.astype(kernel.dtype))
+
+    @cached_property
+    def _members(self) -> list[Any]:
+        """The examples of each class, as slices if they lie in order, which copy nothing."""
         order = np.argsort(self.targets, kind="stable")
         starts = np.searchsorted(self.targets[order], np.arange(len(self.intercepts) + 1))
-        members = [order[start:stop] for start, stop in pairwise(starts)]
-        weights = self.weights.astype(kernel.dtype)
-        pull = np.stack([kernel[:, own] @ weights[own] for own in members], axis=1)
-        return np.asarray(pull - pull.transpose(0, 2, 1) + self.intercepts.astype(kernel.dtype))
+        spans = [slice(start, stop) for start, stop in pairwise(starts)]
+        return spans if (np.diff(self.targets) >= 0).all() else [order[span] for span in spans]
 
     def with_absent_classes_losing(self) -> "PairwiseSVM":
         """A class that has no example here loses to every class that has."""

@@ -1,6 +1,8 @@
 """The one classifier behind every job: whole images, regions and maps."""
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from datetime import date
 from functools import partial
@@ -27,7 +29,7 @@ from mldcbp.core.colours import default_colour
 from mldcbp.core.image import Image, ImageSequence
 from mldcbp.core.messages import naming
 from mldcbp.core.outlines import WORKING_AREA
-from mldcbp.core.parallel import Progress, run_jobs
+from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.core.regions import is_outlines
 from mldcbp.core.schema import join, named
 from mldcbp.descriptors import Descriptor
@@ -253,12 +255,17 @@ class TextureClassifier:
         examples = examples.measurable().without_empty_families()
         classes, targets = np.unique(examples.classes, return_inverse=True)
         examples, weights = weighed(examples, targets)
-        self.pixel_head_ = fit_pixel_head(examples, targets)
         self.background_ = background_classes(classes)
         self.min_area_ = 0.0
-        few = windows_to_keep(examples) if self.pixel_head_ else slice(None)
+        few = slice(None) if examples.pixels is None else windows_to_keep(examples)
         features = [values[few] for values in examples.features]
-        self.head_ = fit_head(self, examples.spec.families, features, targets[few], weights)
+        fits: list[Any] = [
+            partial(fit_head, self, examples.spec.families, features, targets[few], weights)
+        ]
+        fits += [partial(fit_pixel_head, examples, targets)] * (examples.pixels is not None)
+        with one_blas_thread() if fits[1:] else nullcontext():
+            self.head_, *pixel_head = run_jobs(operator.call, zip(fits), len(fits))
+        self.pixel_head_ = next(iter(pixel_head), None)
         self.classes_: np.ndarray = classes
         self.input_spec_ = examples.spec
         self.job_, self.window_ = examples.job, examples.window

@@ -48,8 +48,9 @@ class Image:
 
     def __post_init__(self) -> None:
         # A level that is also halved in depth has other planes, and so cannot stand for them.
-        alike = (own for own in self.coarser_levels if own.shape[:-2] == self.data.shape[:-2])
-        object.__setattr__(self, "coarser_levels", tuple(alike))
+        if levels := self.coarser_levels:
+            alike = (level for level in levels if level.shape[:-2] == self.data.shape[:-2])
+            object.__setattr__(self, "coarser_levels", tuple(alike))
 
     @property
     def channels(self) -> int:

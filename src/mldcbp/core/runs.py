@@ -53,14 +53,19 @@ def combine(parts: Sequence[Extents]) -> Extents:
     return table
 
 
-def relabel(labels: Any, ids: np.ndarray, values: np.ndarray, otherwise: int = 0) -> Any:
-    """A plane with each of the sorted `ids` replaced by its value; lazy if `labels` is."""
+def relabel(
+    labels: Any, ids: np.ndarray, values: np.ndarray, otherwise: int = 0, runs: Any = None
+) -> Any:
+    """A plane with each of the sorted `ids` replaced by its value; lazy if `labels` is.
+
+    `runs` are those of `runs_of`, if they are at hand.
+    """
     if is_lazy(labels):
         lookup = partial(relabel, ids=ids, values=values, otherwise=otherwise)
         return labels.map_blocks(lookup, meta=np.empty((0, 0), values.dtype))
     if not len(ids):
         return np.full(labels.shape, otherwise, values.dtype)
-    _, lengths, found = runs_of(labels)
+    _, lengths, found = runs or runs_of(labels)
     ids = ids.astype(found.dtype, copy=False)
     places = np.searchsorted(ids, found).clip(max=len(ids) - 1)
     replaced = np.where(ids[places] == found, values[places], otherwise).astype(values.dtype)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from mldcbp.core.image import is_lazy
 from mldcbp.core.outlines import Box, Outline
 from mldcbp.core.parallel import Progress, run_jobs
-from mldcbp.core.runs import Extents, combine, region_extents
+from mldcbp.core.runs import Extents, combine, region_extents, runs_of
 from mldcbp.core.tiles import cut
 
 SIDES = "top", "left", "bottom", "right"
@@ -86,6 +87,11 @@ class LabelSections(Sections):
 
     def raster(self, box: Box, on_top: np.ndarray) -> Any:
         return self.labels[box]
+
+    @cached_property
+    def runs(self) -> Any:
+        """Kept for the viewer, which paints the objects anew after every click."""
+        return None if is_lazy(self.labels) else runs_of(self.labels)
 
     def nuclei(self, box: Box) -> np.ndarray | None:
         return None if self._in_nucleus is None else self._in_nucleus[box]

@@ -1,5 +1,6 @@
 """The level and the contrast of the image far around an object, against which it is measured."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,9 @@ def own_moments(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
 
 def moments(samples: Samples, planes: Planes) -> Moments:
     flat = planes.values.reshape(len(planes.values), -1)
-    return Moments(*_moments(flat, *without_missing(samples, planes)))
+    found = np.empty((2, len(flat), len(samples.starts) - 1))
+    _moments(flat, *without_missing(samples, planes), found)
+    return Moments(*found)
 
 
 def backdrop(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
@@ -53,17 +56,23 @@ def backdrop(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
 
 @kernel
 def _moments(
-    planes: np.ndarray, starts: np.ndarray, places: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
+    planes: np.ndarray,
+    starts: np.ndarray,
+    places: np.ndarray,
+    weights: np.ndarray,
+    found: np.ndarray,
+) -> None:
     """NaN for a region without samples."""
-    found = np.empty((2, len(planes), len(starts) - 1))
-    for plane, region in np.ndindex(found.shape[1:]):
-        values, total, first, second = planes[plane], 0.0, 0.0, 0.0
-        for sample in range(np.uintp(starts[region]), np.uintp(starts[region + 1])):
-            weight, value = np.float64(weights[sample]), values[places[sample]]
-            total += weight
-            first += weight * value
-            second += weight * value * value
-        found[0, plane, region] = mean = first / total
-        found[1, plane, region] = np.sqrt(np.maximum(second / total - mean * mean, 0))
-    return found
+    for plane in range(len(planes)):
+        for region in range(len(starts) - 1):
+            total = first = second = 0.0
+            for sample in range(np.uintp(starts[region]), np.uintp(starts[region + 1])):
+                weight = np.float64(weights[sample])
+                value = planes[plane, places[sample]]
+                total += weight
+                first += weight * value
+                second += weight * value * value
+            mean = first / total
+            variance = second / total - mean * mean
+            found[0, plane, region] = mean
+            found[1, plane, region] = 0.0 if variance < 0 else math.sqrt(variance)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.outlines import Box
+from mldcbp.core.tiles import tile_at
 from mldcbp.features.family import FeatureFamily, Patch
 
 
@@ -40,5 +41,9 @@ class CodeHistograms(FeatureFamily):
         statistics = patch.statistics[self]
         if patch.labels is None:
             return self.total(patch.pixels, statistics, patch.core)[None]
-        slots = patch.owners[patch.core].copy()
-        return self.tally(patch.pixels, statistics, patch.core, slots, len(patch.ids), patch.owners)
+        # Other families may have asked for a much wider margin.
+        tile = tile_at(patch.core, patch.owners.shape, self.margin)
+        pixels = patch.pixels[:, *tile.window]
+        owners = np.ascontiguousarray(patch.owners[tile.window])
+        slots = owners[tile.core].copy()
+        return self.tally(pixels, statistics, tile.core, slots, len(patch.ids), owners)

@@ -19,7 +19,8 @@ REGISTRY: dict[str, type["FeatureFamily"]] = {}
 
 def has_features(values: np.ndarray) -> np.ndarray:
     """Which of a family's rows are not all zeros."""
-    found = np.asarray(values[:, :128].any(axis=1))  # which settles it for nearly every row
+    found = values[:, 0] != 0  # which settles it for most families
+    found[~found] = values[~found, :128].any(axis=1)
     found[~found] = values[~found].any(axis=1)
     return found
 

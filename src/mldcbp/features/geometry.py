@@ -1,12 +1,13 @@
 """Where the regions of a patch lie, and what form they have."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mldcbp.core.jit import kernel
+from mldcbp.core.jit import inlined, kernel
 from mldcbp.features.family import Patch
 
 #: A Gaussian's samples reach this many σ from its centre.
@@ -46,7 +47,11 @@ class Geometry:
     @classmethod
     def of(cls, patch: Patch) -> "Geometry":
         def compute() -> Geometry:
-            starts, places = _pixels_by_owner(patch.owners.ravel(), len(patch.ids))
+            owners = patch.owners.ravel()
+            owned = np.flatnonzero(owners >= 0)
+            starts = np.r_[0, np.bincount(owners[owned], minlength=len(patch.ids)).cumsum()]
+            places = np.empty(len(owned), np.uint32)
+            _sort_by_owner(owners, owned, starts.copy(), places)
             return cls(patch.owners, Samples(starts, places, np.ones(len(places), np.float32)))
 
         return patch.shared_by_channels("geometry", compute)
@@ -97,7 +102,9 @@ class Geometry:
     @cached_property
     def exits(self) -> np.ndarray:
         """For each pixel, a bit for each of its eight neighbours that lies outside the region."""
-        return np.asarray(_exits(self.owners, self._points))
+        bits = np.empty(len(self.pixels.places), np.uint8)
+        _exits(self.owners, self._points, bits)
+        return bits
 
     def perimeter(self, height: float = 1, width: float = 1) -> np.ndarray:
         """By Crofton's formula, from lines in four directions, for pixels of the given size."""
@@ -136,8 +143,12 @@ class Geometry:
         squares = (np.r_[half[::-1], half] / sigma) ** 2
         squares = squares[:, None] + squares
         weights = np.exp(-squares / 2) * (squares < GAUSSIAN_REACH**2) * step**2
-        labelled = None if labels is None else np.ascontiguousarray(labels != 0)
-        return Samples(*_on_grid(lines, weights.astype(np.float32), self.owners, labelled))
+        is_wanted = np.ones((0, 0), bool) if labels is None else np.ascontiguousarray(labels != 0)
+        starts = np.zeros(len(self.area) + 1, np.intp)
+        room = len(self.area) * np.count_nonzero(weights) + 1
+        found = starts, np.empty(room, np.uint32), np.empty(room, np.float32)
+        _on_grid(lines, weights.astype(np.float32), self.owners, is_wanted, *found)
+        return Samples(starts, found[1][: starts[-1]], found[2][: starts[-1]])
 
     @cached_property
     def _points(self) -> np.ndarray:
@@ -145,97 +156,126 @@ class Geometry:
 
     @cached_property
     def _hulls(self) -> np.ndarray:
-        return np.asarray(_describe_hulls(self._points, self.pixels.starts))
+        found = np.zeros((3, len(self.area)))
+        corners = np.empty((4 * len(self.owners), 2), np.int64)
+        _describe_hulls(self._points, self.pixels.starts, corners, found)
+        return found
 
 
 @kernel
-def _pixels_by_owner(owners: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    owned, starts = np.flatnonzero(owners >= 0), np.zeros(count + 1, np.intp)
-    for at in owned:
-        starts[owners[at] + 1] += 1
-    starts = np.cumsum(starts)
-    places, filled = np.empty(len(owned), np.uint32), starts.copy()
+def _sort_by_owner(
+    owners: np.ndarray, owned: np.ndarray, filled: np.ndarray, places: np.ndarray
+) -> None:
     for at in owned:
         places[filled[owners[at]]] = at
         filled[owners[at]] += 1
-    return starts, places
 
 
 @kernel
-def _exits(owners: np.ndarray, points: np.ndarray) -> np.ndarray:
-    (height, width), bits = owners.shape, np.zeros(points.shape[1], np.uint8)
+def _exits(owners: np.ndarray, points: np.ndarray, bits: np.ndarray) -> None:
+    height, width = owners.shape
     steps = (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)
     for number in range(len(bits)):
         row, column = points[0, number], points[1, number]
-        own, found = owners[row, column], 0
+        own = owners[row, column]
+        found = 0
         for bit in range(8):
             y, x = row + steps[bit][0], column + steps[bit][1]
             same = 0 <= y < height and 0 <= x < width and owners[np.uintp(y), np.uintp(x)] == own
             found |= (not same) << bit
         bits[number] = found
-    return bits
 
 
 @kernel
-def _describe_hulls(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _describe_hulls(
+    points: np.ndarray, starts: np.ndarray, corners: np.ndarray, found: np.ndarray
+) -> None:
     """The pixels in each hull, how well it fills its smallest rectangle, and that one's width."""
-    found = np.zeros((3, len(starts) - 1))
     for region in range(len(starts) - 1):
-        own = slice(starts[region], starts[region + 1])
-        hull = _hull(points[0, own], points[1, own])
-        area, on_outline, smallest = 0.0, 0, np.inf
-        for corner in range(len(hull) - 1):
-            side = hull[corner + 1] - hull[corner]
-            area += (hull[corner].conjugate() * side).imag / 2
-            on_outline += np.gcd(int(abs(side.real)), int(abs(side.imag)))
-            turned = hull * (side.conjugate() / abs(side))
-            length, width = np.ptp(turned.real), np.ptp(turned.imag)
+        count = _hull(points, starts[region], starts[region + 1], corners)
+        area = 0.0
+        on_outline = 0
+        smallest = math.inf
+        for corner in range(count - 1):
+            down = corners[corner + 1, 0] - corners[corner, 0]
+            across = corners[corner + 1, 1] - corners[corner, 1]
+            area += (corners[corner, 1] * down - corners[corner, 0] * across) / 2
+            on_outline += math.gcd(down, across)
+            length = _extent(corners, count, down, across)
+            width = _extent(corners, count, across, -down)
             if length * width < smallest:
-                smallest, found[2, region] = length * width, min(length, width) + 1
+                smallest = length * width
+                found[2, region] = min(length, width) + 1
         found[0, region] = abs(area) + on_outline / 2 + 1  # Pick's theorem
-        found[1, region] = abs(area) / max(smallest, 1)
-    return found
+        found[1, region] = abs(area) / max(smallest, 1.0)
 
 
-@kernel
-def _hull(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The closed convex hull of pixels in reading order, by Andrew's monotone chain."""
-    count = len(rows)
-    hull, size, fixed = np.empty(4 * (rows[-1] - rows[0] + 1), np.complex128), 0, 1
-    for visit in range(2 * count - 1):
-        at = min(visit, 2 * count - 2 - visit)
-        if 0 < at < count - 1 and rows[at - 1] == rows[at + 1]:
+@inlined
+def _extent(corners: np.ndarray, count: int, down: int, across: int) -> float:
+    """How far some corners, of which the first is the origin, reach along a direction."""
+    least = most = 0
+    for corner in range(count):
+        along = corners[corner, 0] * down + corners[corner, 1] * across
+        least = min(least, along)
+        most = max(most, along)
+    return (most - least) / math.sqrt(down * down + across * across)
+
+
+@inlined
+def _hull(points: np.ndarray, first: int, stop: int, corners: np.ndarray) -> int:
+    """The closed convex hull of pixels in reading order, by Andrew's monotone chain.
+
+    Returns how many of `corners` it has filled, counted from the first pixel.
+    """
+    last = stop - 1
+    size = 0
+    fixed = 1
+    for visit in range(first, 2 * last - first + 1):
+        at = min(visit, 2 * last - visit)
+        if first < at < last and points[0, at - 1] == points[0, at + 1]:
             continue  # only the ends of a row can be corners
-        point = complex(columns[at] - columns[0], rows[at] - rows[0])
+        row = points[0, at] - points[0, first]
+        column = points[1, at] - points[1, first]
         while size > fixed:
-            if ((hull[size - 1] - hull[size - 2]).conjugate() * (point - hull[size - 2])).imag > 0:
+            down = corners[size - 1, 0] - corners[size - 2, 0]
+            across = corners[size - 1, 1] - corners[size - 2, 1]
+            if across * (row - corners[size - 2, 0]) > down * (column - corners[size - 2, 1]):
                 break
             size -= 1
-        hull[size] = point
+        corners[size, 0] = row
+        corners[size, 1] = column
         size += 1
-        if visit == count - 1:
+        if visit == last:
             fixed = size
-    return hull[:size]
+    return size
 
 
 @kernel
 def _on_grid(
-    lines: np.ndarray, weights: np.ndarray, owners: np.ndarray, labelled: np.ndarray | None
-) -> Any:
-    (height, width), count = owners.shape, lines.shape[1]
-    most = count * np.count_nonzero(weights) + 1
-    starts, size = np.zeros(count + 1, np.intp), 0
-    places, chosen = np.empty(most, np.uint32), np.empty(most, np.float32)
-    for region in range(count):
-        has_neighbour = labelled is None
-        for down, row in enumerate(lines[0, region]):
-            for across, column in enumerate(lines[1, region]):
-                if weights[down, across] and 0 <= row < height and 0 <= column < width:
-                    places[size], chosen[size] = row * width + column, weights[down, across]
-                    if labelled is None:
-                        size += 1
-                    elif labelled[np.uintp(row), np.uintp(column)]:
-                        size += 1
-                        has_neighbour |= owners[np.uintp(row), np.uintp(column)] != region
+    lines: np.ndarray,
+    weights: np.ndarray,
+    owners: np.ndarray,
+    is_wanted: np.ndarray,
+    starts: np.ndarray,
+    places: np.ndarray,
+    chosen: np.ndarray,
+) -> None:
+    """Fill the last three arrays. If `is_wanted` is empty, every pixel is."""
+    height, width = owners.shape
+    size = 0
+    for region in range(lines.shape[1]):
+        has_neighbour = is_wanted.size == 0
+        for down in range(lines.shape[2]):
+            row = lines[0, region, down]
+            for across in range(lines.shape[2] if 0 <= row < height else 0):
+                column = lines[1, region, across]
+                weight = weights[np.uintp(down), np.uintp(across)]
+                if weight and 0 <= column < width:
+                    places[np.uintp(size)] = row * width + column
+                    chosen[np.uintp(size)] = weight
+                    # Without a branch, which would be mispredicted at every outline.
+                    is_taken = is_wanted.size == 0 or is_wanted[np.uintp(row), np.uintp(column)]
+                    size += is_taken
+                    if not has_neighbour:
+                        has_neighbour = is_taken and owners[row, column] != region
         size = starts[region + 1] = size if has_neighbour else starts[region]
-    return starts, places[:size], chosen[:size]

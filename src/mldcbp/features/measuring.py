@@ -49,6 +49,12 @@ def measure_regions(
         for piece in _pieces(sections, labels, most)
     ]
 
+    pieces = [(s.extents["label"][rows], s.extents["area"][rows]) for _, s, _, rows, _ in work]
+    if not pieces:
+        return
+    every, appearances = np.unique(np.concatenate([ids for ids, _ in pieces]), return_counts=True)
+    is_split = appearances > 1
+
     def jobs() -> Iterator[tuple[Any, ...]]:
         statistics = {i: {f: f.plane_statistics(image.data[i]) for f in used} for i in frame}
         for index, sections, box, rows, whole in work:
@@ -61,13 +67,24 @@ def measure_regions(
             under = sections.raster(tile.window, rows)
             nuclei = sections.nuclei(tile.window) if whole else None
             ids = sections.extents["label"][rows]
-            yield families, asked, pixels, under, nuclei, ids, tile, statistics[index]
+            is_complete = not is_split[np.searchsorted(every, ids)].any()
+            yield is_complete, families, asked, pixels, under, nuclei, ids, tile, statistics[index]
 
-    results = run_jobs(measure_tile, jobs(), len(work), progress, remote=is_lazy(image.data))
-    pieces = [(s.extents["label"][rows], s.extents["area"][rows]) for _, s, _, rows, _ in work]
-    for ids, features in _joined(families, pieces, results):
-        by_family = zip(families, features, strict=True)
-        yield ids, [family.shorten(family.finish(values)) for family, values in by_family]
+    results = run_jobs(_measure_piece, jobs(), len(work), progress, remote=is_lazy(image.data))
+    yield from _joined(families, pieces, every, appearances, results)
+
+
+def _measure_piece(
+    is_complete: bool, families: Sequence[FeatureFamily], *tile: Any
+) -> tuple[Features, bool]:
+    """Finished here, on the worker, unless some of its objects go on in another piece."""
+    features = measure_tile(families, *tile)
+    return _finished(families, features) if is_complete else features, is_complete
+
+
+def _finished(families: Sequence[FeatureFamily], features: Features) -> Features:
+    by_family = zip(families, features, strict=True)
+    return [family.shorten(family.finish(values)) for family, values in by_family]
 
 
 def measure_image(
@@ -110,18 +127,24 @@ def _pieces(
 ) -> Iterator[tuple[Box, np.ndarray, bool]]:
     """Boxes, the rows to measure in each, and whether these lie in it whole."""
     extents = sections.extents
+    if isinstance(sections, WholePlane):
+        yield from ((box, rows, False) for box, rows in sections.tiles(np.zeros(1, int)))
+        return
     wanted = extents["area"] > 0
     if labels is not None:
         wanted &= np.isin(extents["label"], labels)
     top, left, bottom, right = (extents[side] for side in SIDES)
-    large = (np.maximum(bottom - top, right - left) > TILE_SIDE) | isinstance(sections, WholePlane)
+    large = np.maximum(bottom - top, right - left) > TILE_SIDE
     clusters = sections.clusters(np.flatnonzero(wanted & ~large), TILE_SIDE)
     for cluster in clusters:
         downwards = cluster[np.argsort(top[cluster], kind="stable")]
         # Even one tile is shared among the threads, in bands that outweigh their margins.
         bands = min(free_threads() // len(clusters), np.ptp(top[cluster]) // _LEAST_BAND)
         count = min(max(-(-len(cluster) // most), bands), len(cluster))
-        for rows in np.array_split(downwards, count):
+        # The work on an object is partly fixed, and partly grows with its area.
+        costs = np.cumsum(extents["area"][downwards] + extents["area"][cluster].mean())
+        ends = np.searchsorted(costs, costs[-1] * np.arange(1, count) / count)
+        for rows in filter(len, np.split(downwards, ends)):
             yield sections.box(rows), np.sort(rows), True
     for box, rows in sections.tiles(np.flatnonzero(wanted & large)):
         for at in range(0, len(rows), most):
@@ -131,17 +154,19 @@ def _pieces(
 def _joined(
     families: Sequence[FeatureFamily],
     pieces: list[tuple[np.ndarray, np.ndarray]],
-    results: Iterable[Features],
+    every: np.ndarray,
+    appearances: np.ndarray,
+    results: Iterable[tuple[Features, bool]],
 ) -> Iterator[Measured]:
     """Each object once, when the last of its tiles and planes has been measured."""
-    if len(pieces) <= 1:
-        yield from ((ids, found) for found, (ids, _) in zip(results, pieces, strict=True))
-        return
-    every, left = np.unique(np.concatenate([ids for ids, _ in pieces]), return_counts=True)
-    is_split = left > 1
+    is_split = appearances > 1
+    left = appearances.copy()
     #: By label: each family's weighted sum, and its weight.
     sums: dict[int, list[list[Any]]] = {}
-    for features, (ids, areas) in zip(results, pieces, strict=True):
+    for (features, is_finished), (ids, areas) in zip(results, pieces, strict=True):
+        if is_finished:
+            yield ids, features
+            continue
         places = np.searchsorted(every, ids)
         left[places] -= 1
         split = is_split[places]
@@ -151,15 +176,11 @@ def _joined(
                 weight = np.int64(1) if family.adds_up else areas[row] * values[row].any()
                 total[:] = total[0] + weight * values[row], total[1] + weight
         if not split.all():
-            yield ids[~split], [values[~split] for values in features] if split.any() else features
+            yield ids[~split], _finished(families, [values[~split] for values in features])
         if len(done := ids[split & (left[places] == 0)]):
-            by_family = zip(*map(sums.pop, done.tolist()), strict=True)
-            yield (
-                done,
-                [
-                    np.array(
-                        [total if family.adds_up else total / max(n, 1) for total, n in totals]
-                    )
-                    for family, totals in zip(families, by_family, strict=True)
-                ],
-            )
+            by_family = zip(families, zip(*map(sums.pop, done.tolist()), strict=True), strict=True)
+            joined = [
+                np.array([total if family.adds_up else total / max(n, 1) for total, n in totals])
+                for family, totals in by_family
+            ]
+            yield done, _finished(families, joined)

@@ -75,18 +75,23 @@ class PooledCodes(Pooled, ScaleHistograms):
 
 def _pool_all(patch: Patch) -> dict[Pooled, tuple[np.ndarray, np.ndarray]]:
     families = [family for family in patch.families if isinstance(family, Pooled)]
-    geometry, count = Geometry.of(patch), len(patch.ids)
+    geometry = Geometry.of(patch)
+    count = len(patch.ids)
     planes, parents, missing, _ = families[0].planes(patch)
-    planes, known = planes.copy(), None if missing is None else -missing.astype(np.int32)
+    planes = planes.copy()
+    known = None if missing is None else -missing.astype(np.int32)
     supports = {family: family.samples(patch, geometry) for family in families}
     found = {
         f: (np.zeros((count, *f.layout), np.float32), np.zeros((count, len(f.scales))))
         for f in families
     }
-    flat, width, band = planes.reshape(len(planes), -1), planes.shape[2], _BAND // len(planes)
+    flat = planes.reshape(len(planes), -1)
+    width = planes.shape[2]
+    band = _BAND // len(planes)
     codes, contrast = (np.empty((len(planes), band), kind) for kind in (np.uint32, np.float32))
     for step in pyramid(planes, known, [scale for family in families for scale in family.scales]):
-        coded, rim = _coded(planes.shape[1:], step, known), 2 * step * (width + 1)
+        coded = _coded(planes.shape[1:], step, known)
+        rim = 2 * step * (width + 1)
         pools = [
             (bins_of_codes(f.orientation), *own, own.starts.copy(), f.scales.index(step), *found[f])
             for f, own in supports.items()
@@ -125,20 +130,30 @@ def _pool(
     totals: np.ndarray,
 ) -> None:
     """Add the samples that lie in a span. `reached` remembers how far each region has got."""
-    _, levels, planes, bins = sums.shape
-    pairs, strengths, flat = codes.ravel().view(np.uint16), contrast.ravel(), sums.ravel()
     for region in range(len(starts) - 1):
-        sample, last, total = reached[region], starts[region + 1], totals[region, level]
-        while sample < last and places[np.uintp(sample)] < span[1]:
-            place = places[np.uintp(sample)]
-            if coded[place]:
-                weight = weights[np.uintp(sample)]
-                total += weight
-                at, first = place - span[0], (region * levels + level) * planes * bins
-                for _ in range(planes):
-                    strength = weight * strengths[np.uintp(at)]
-                    flat[np.uintp(first + bin_of[pairs[np.uintp(2 * at)]])] += strength
-                    flat[np.uintp(first + bin_of[pairs[np.uintp(2 * at + 1)]])] += strength
-                    at, first = at + codes.shape[1], first + bins
-            sample += 1
-        reached[region], totals[region, level] = sample, total
+        first = stop = np.uintp(reached[region])
+        total = totals[region, level]
+        while stop < np.uintp(starts[region + 1]) and places[stop] < span[1]:
+            total += weights[stop] * coded[places[stop]]
+            stop += np.uintp(1)
+        if stop == first:
+            continue
+        reached[region] = stop
+        totals[region, level] = total
+        for plane in range(len(codes)):
+            histogram = sums[region, level, plane]
+            own_codes, strengths = codes[plane], contrast[plane]
+            if len(histogram) == 1:  # only the sum is wanted, to which both encoders add
+                strength = histogram[0] / np.float32(2)
+                for sample in range(first, stop):
+                    if coded[places[sample]]:
+                        strength += weights[sample] * strengths[np.uintp(places[sample] - span[0])]
+                histogram[0] = strength + strength
+                continue
+            for sample in range(first, stop):
+                if coded[places[sample]]:
+                    at = np.uintp(places[sample] - span[0])
+                    strength = weights[sample] * strengths[at]
+                    pair = own_codes[at]
+                    histogram[np.uintp(bin_of[np.uint16(pair)])] += strength
+                    histogram[np.uintp(bin_of[np.uint16(pair >> 16)])] += strength

@@ -46,55 +46,62 @@ def pyramid(planes: np.ndarray, owners: np.ndarray | None, scales: Sequence[int]
 
     Smoothing never mixes the pixels of two owners.
     """
-    spare = np.empty(planes.shape[1:], np.float32)
+    width = planes.shape[2]
+    spare = np.empty(planes[0].size, np.float32)
+    flat_owners = None if owners is None else owners.ravel()
     for scale in SCALES[: SCALES.index(max(scales)) + 1]:
         if scale > 1:
-            _smooth_twice(planes, owners, scale // 2, spare)
+            for plane in planes.reshape(len(planes), -1):
+                _smooth(plane, flat_owners, width, scale // 2, spare)
+                _smooth(spare, flat_owners, width, scale // 2, plane)
         if scale in scales:
             yield scale
 
 
-@kernel
 def own_samples(owners: np.ndarray, step: int) -> np.ndarray:
     """For each owned pixel, a bit for each of the 25 samples that has the same owner."""
-    height, width = owners.shape
-    bits = np.zeros((height, width), np.uint32)
-    for row in range(height):
-        for sample in range(25 if owners[row].max() >= 0 else 0):
-            near, shift = row + (sample // 5 - 2) * step, (sample % 5 - 2) * step
-            for offset in range(width - abs(shift) if 0 <= near < height else 0):
-                here, there = np.uintp(offset + max(-shift, 0)), np.uintp(offset + max(shift, 0))
-                same = owners[np.uintp(near), there] == owners[row, here]
-                bits[row, here] |= np.uint32(1 << sample) if same else np.uint32(0)
+    bits = np.zeros(owners.shape, np.uint32)
+    _mark_own_samples(owners, np.flatnonzero(owners.max(axis=1) >= 0), step, bits)
     return bits
 
 
 @kernel
-def _smooth_twice(
-    planes: np.ndarray, owners: np.ndarray | None, step: int, spare: np.ndarray
-) -> None:
-    for number in range(len(planes)):
-        _smooth(planes[number], owners, step, spare)
-        _smooth(spare, owners, step, planes[number])
+def _mark_own_samples(owners: np.ndarray, rows: np.ndarray, step: int, bits: np.ndarray) -> None:
+    height, width = owners.shape
+    for row in rows:
+        for sample in range(25):
+            near = row + (sample // 5 - 2) * step
+            shift = (sample % 5 - 2) * step
+            for offset in range(width - abs(shift) if 0 <= near < height else 0):
+                here, there = np.uintp(offset + max(-shift, 0)), np.uintp(offset + max(shift, 0))
+                same = owners[np.uintp(near), there] == owners[np.uintp(row), here]
+                bits[np.uintp(row), here] |= np.uint32(1 << sample) if same else np.uint32(0)
 
 
 @kernel
-def _smooth(plane: np.ndarray, owners: np.ndarray | None, step: int, out: np.ndarray) -> None:
+def _smooth(
+    flat: np.ndarray, owners: np.ndarray | None, width: int, step: int, result: np.ndarray
+) -> None:
     """A 3×3 binomial filter with taps `step` apart. One outside the plane counts as the centre."""
-    height, width = plane.shape
-    flat, result, down = plane.ravel(), out.ravel(), step * width
+    height = flat.size // width
+    down = step * width
     # One long loop fills whole vectors. What it gets wrong, at the ends of the rows, is redone.
     for offset in range(flat.size - 2 * (down + step)):
         at = down + step + offset
         result[np.uintp(at)] = _binomial(flat, owners, at, down, down, step, step)
     for row in range(height):
-        up, below = down * (row >= step), down * (row < height - step)
-        ends = min(step, width) if up and below else width
-        for start, stop in ((0, ends), (max(width - ends, ends), width)):
-            for column in range(start, stop):
-                left, right = step * (column >= step), step * (column < width - step)
-                at = row * width + column
-                result[np.uintp(at)] = _binomial(flat, owners, at, up, below, left, right)
+        up = down * (row >= step)
+        below = down * (row < height - step)
+        column = 0
+        while column < width:
+            left = step * (column >= step)
+            right = step * (column < width - step)
+            if up and below and left and right:
+                column = width - step
+                continue
+            at = row * width + column
+            result[np.uintp(at)] = _binomial(flat, owners, at, up, below, left, right)
+            column += 1
 
 
 @inlined
@@ -102,8 +109,8 @@ def _binomial(
     flat: np.ndarray, owners: np.ndarray | None, at: int, up: int, down: int, left: int, right: int
 ) -> Any:
     """Opposite taps are added first, so that a turn or a mirror changes no rounding."""
-    sides = (_rise(flat, owners, at, 0, -left) + _rise(flat, owners, at, 0, right)) + (
-        _rise(flat, owners, at, -up, 0) + _rise(flat, owners, at, down, 0)
+    sides = (_rise(flat, owners, at, -left) + _rise(flat, owners, at, right)) + (
+        _rise(flat, owners, at, -up) + _rise(flat, owners, at, down)
     )
     corners = (_corner(flat, owners, at, -up, -left) + _corner(flat, owners, at, down, right)) + (
         _corner(flat, owners, at, -up, right) + _corner(flat, owners, at, down, -left)
@@ -112,15 +119,15 @@ def _binomial(
 
 
 @inlined
-def _rise(flat: np.ndarray, owners: np.ndarray | None, at: int, down: int, right: int) -> Any:
-    here, there = np.uintp(at), np.uintp(at + down + right)
+def _rise(flat: np.ndarray, owners: np.ndarray | None, at: int, offset: int) -> Any:
+    here, there = np.uintp(at), np.uintp(at + offset)
     rise = flat[there] - flat[here]
     if owners is None:
         return rise
-    return rise if owners.flat[there] == owners.flat[here] else np.float32(0)
+    return rise if owners[there] == owners[here] else np.float32(0)
 
 
 @inlined
 def _corner(flat: np.ndarray, owners: np.ndarray | None, at: int, down: int, right: int) -> Any:
-    rise = _rise(flat, owners, at, down, right)
+    rise = _rise(flat, owners, at, down + right)
     return rise if (down != 0) & (right != 0) else np.float32(0)

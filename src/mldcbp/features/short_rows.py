@@ -4,6 +4,7 @@ Each histogram's root is projected on fixed axes. Neither the classes nor the ot
 so an object is measured once, and gets the same row in every folder.
 """
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cache
@@ -69,7 +70,9 @@ class ScaleHistograms(FeatureFamily):
             return values
         counts = np.ascontiguousarray(values, np.float32).reshape(-1, *self.layout)
         rows = np.zeros((len(counts), self.row_width), np.int8)
-        _project(counts, prior_counts(self.scales), *_mean_and_axes(self.components), rows)
+        mean, axes = _mean_and_axes(self.components)
+        scratch = np.empty((2, len(mean)), np.float32)
+        _project(counts, prior_counts(self.scales), mean, np.sqrt(mean), axes, scratch, rows)
         return rows
 
 
@@ -131,32 +134,52 @@ def _mean_and_axes(components: int) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def _project(
-    counts: np.ndarray, priors: np.ndarray, mean: np.ndarray, axes: np.ndarray, rows: np.ndarray
+    counts: np.ndarray,
+    priors: np.ndarray,
+    mean: np.ndarray,
+    root: np.ndarray,
+    axes: np.ndarray,
+    scratch: np.ndarray,
+    rows: np.ndarray,
 ) -> None:
     """No matrix product, whose rounding would depend on the other rows."""
     count, scales, parts, bins = counts.shape
     components = axes.shape[1]
-    root = np.sqrt(mean)
-    departure = np.empty(bins, np.float32)
-    sums = np.empty(components, np.float32)
-    for row, scale in np.ndindex(count, scales):
-        total, prior = counts[row, scale, 0].sum(), priors[scale]
-        per_count = np.float32(1) / (total + prior)
-        belief = total * per_count
-        rows[row, scale] = _to_byte(belief)
-        for part in range(parts if rows[row, scale] else 0):
+    departure, sums = scratch[0], scratch[1]
+    for row in range(count):
+        for scale in range(scales):
+            total = np.float32(0)
             for code in range(bins):
-                pooled = counts[row, scale, part, code] + prior * mean[code]
-                departure[code] = np.sqrt(pooled * per_count) - root[code]
-            sums[:] = 0
-            for code in range(bins):
+                total += counts[row, scale, 0, code]
+            per_count = np.float32(1) / (total + priors[scale])
+            belief = total * per_count
+            rows[row, scale] = _to_byte(belief)
+            for part in range(parts if rows[row, scale] else 0):
+                for code in range(bins):
+                    pooled = counts[row, scale, part, code] + priors[scale] * mean[code]
+                    departure[code] = math.sqrt(pooled * per_count) - root[code]
+                _along_axes(departure, axes, sums)
+                first = scales + (scale * parts + part) * components
                 for number in range(components):
-                    sums[number] += departure[code] * axes[code, number]
-            first = scales + (scale * parts + part) * components
-            for number in range(components):
-                rows[row, first + number] = _to_byte(sums[number] / belief)
+                    rows[row, np.uintp(first + number)] = _to_byte(sums[number] / belief)
+
+
+@inlined
+def _along_axes(vector: np.ndarray, axes: np.ndarray, sums: np.ndarray) -> None:
+    """Three bins at a time, so that each sum is stored a third as often."""
+    bins, components = axes.shape
+    for number in range(components):
+        sums[number] = 0
+    for code in range(0, bins - 2, 3):
+        a, b, c = axes[code], axes[code + 1], axes[code + 2]
+        x, y, z = vector[code], vector[code + 1], vector[code + 2]
+        for number in range(components):
+            sums[number] = sums[number] + x * a[number] + y * b[number] + z * c[number]
+    for code in range(bins // 3 * 3, bins):
+        for number in range(components):
+            sums[number] += vector[code] * axes[code, number]
 
 
 @inlined
 def _to_byte(value: Any) -> Any:
-    return np.int8(np.rint(np.copysign(np.sqrt(min(abs(value), 1)), value) * _LARGEST_BYTE))
+    return np.int8(round(math.copysign(math.sqrt(min(abs(value), 1.0)), value) * _LARGEST_BYTE))

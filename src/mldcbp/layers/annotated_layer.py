@@ -293,6 +293,10 @@ class AnnotatedLayer:
         return checksum
 
 
+def has_been_edited(layer: Layer) -> bool:
+    return bool(layer.metadata.get(_EDITS))
+
+
 def checksum_of(layer: Layer) -> object:
     """Equal for as long as a layer's data stays the same."""
     arrays = layer.data if isinstance(layer, Shapes) else [finest(layer)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image as ImageLayer
+from napari.layers import Labels
 from napari.utils.colormaps import CyclicLabelColormap
 
 from mldcbp.core.look import ChannelLook
@@ -37,6 +38,12 @@ def outline_colour(layer: ImageLayer) -> str:
 def outline_style(layer: ImageLayer) -> dict[str, Any]:
     """For objects on this image. napari's own colours are dim, and would be taken for classes."""
     return {"opacity": 1, "colormap": CyclicLabelColormap([outline_colour(layer)] * 2)}
+
+
+def recolour_outlines(objects: Labels, image: ImageLayer) -> None:
+    colormap = outline_style(image)["colormap"]
+    if not np.array_equal(colormap.colors, objects.colormap.colors):  # an assignment redraws it
+        objects.colormap = colormap
 
 
 def note_first_limits(layer: ImageLayer) -> None:

@@ -10,7 +10,7 @@ from napari.layers import Labels
 
 
 def outline(layer: Labels, width: int) -> None:
-    """Show one of our own result layers as outlines.
+    """Show one of our own layers as outlines.
 
     napari finds them by grey-level morphology on the GUI thread, which takes most of a click's
     time. While it has the method that we know, give this layer a faster one; else leave it be.

@@ -1,7 +1,7 @@
 """The project drawn into layers: examples filled, predictions outlined, and maps."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from napari.layers import Labels, Points, Shapes
 from napari.utils.colormaps.standardize_color import transform_color
 from skimage.segmentation import find_boundaries
 
-from mldcbp.core.image import PlaneIndex
+from mldcbp.core.image import PlaneIndex, is_lazy
 from mldcbp.core.runs import relabel
 from mldcbp.features import cytoplasm
 from mldcbp.layers import appearance, features_table
@@ -80,6 +80,12 @@ class Display:
             r: made for r, made in self._drawn.items() if r[0] is not image or self.layers.get(r)
         }
         self.refresh()
+
+    def forget(self, image: ImageLayer, keeping: Sequence[str]) -> list[Any]:
+        """A layer will show another image. Returns its results, but for those to be redrawn."""
+        self._drawn = {role: made for role, made in self._drawn.items() if role[0] is not image}
+        kept = [self.layers.get((image, what)) for what in keeping]
+        return [layer for layer in self.layers.on(image) if layer not in kept]
 
     def shows(self, source: LayerImage) -> bool:
         """Whether an image is still in the viewer, after work that took a while."""
@@ -214,7 +220,8 @@ class Display:
                 frame: pd.Series(entry.class_values(Kind.REGION, frame[0])) for frame in frames
             }
             self._draw_values(shown, "examples", values, _FILL)
-        if (tables or not self._keeps_old_results) and self._needs(
+        is_first = (shown.source.layer, "predicted") not in self._drawn
+        if (tables or is_first or not self._keeps_old_results) and self._needs(
             shown, "predicted", regions, _Same(tables)
         ):
             by_name = project.objects.classes.values()
@@ -233,13 +240,14 @@ class Display:
         labels, before = shown.entry.regions.source, self.layers.get((source.layer, what))
         if not values and before is None:
             return
-        planes = {
-            index: relabel(
-                labels[index], found.index.to_numpy(), found.to_numpy(classes.value_type)
-            )
-            for frame, found in ((frame, found.sort_index()) for frame, found in values.items())
-            for index in frame
-        }
+        planes = {}
+        for frame, found in values.items():
+            found = found.sort_index()
+            ids, new = found.index.to_numpy(), found.to_numpy(classes.value_type)
+            for index in frame:
+                is_flat = labels.ndim == 2 and not is_lazy(labels)
+                runs = shown.entry.regions.sections(index).runs if is_flat else None  # type: ignore[attr-defined]
+                planes[index] = relabel(labels[index], ids, new, runs=runs)
         name = f"{own.name} {what}"
         style = {} if isinstance(before, Labels) else class_style(classes)
         layer = self.layers.show_planes(
@@ -249,8 +257,9 @@ class Display:
             layer.metadata["classes"] = classes.all if style else None
             if what == "predicted":
                 outline(layer, 2)
-        if layer.metadata.get("of") != own.unique_id:
-            layer.metadata["of"], layer.name = own.unique_id, name
+        if layer.metadata.get("of") != (own.unique_id, shown.entry.id):
+            layer.metadata["of"] = own.unique_id, shown.entry.id
+            layer.name = name
             # The segmentation's own colours would be taken for classes, and hide the texture.
             own.contour = own.contour or 1
 

@@ -19,8 +19,9 @@ from mldcbp.datasets.dataset import Dataset
 from mldcbp.datasets.names import stem_of
 from mldcbp.datasets.own_regions import OwnRegions
 from mldcbp.datasets.source import Content, RegionSource, origin_of
-from mldcbp.layers import appearance, reader
+from mldcbp.layers import appearance, reader, reuse
 from mldcbp.layers.annotated_layer import ORIGIN, AnnotatedLayer, Origin, checksum_of
+from mldcbp.layers.contours import outline
 from mldcbp.layers.display import Display
 from mldcbp.layers.geometry import shapes_layer
 from mldcbp.layers.layer_image import LayerImage
@@ -28,18 +29,23 @@ from mldcbp.layers.open_images import OpenImages
 from mldcbp.layers.result_layers import pyramid
 from mldcbp.layers.strokes import new_strokes_layer
 from mldcbp.layers.warm_up import warm_up_shapes
+from mldcbp.project import folders, prediction
 from mldcbp.project.annotations import Kind
 from mldcbp.project.entry import ImageEntry
 from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
 
 _FOR_REVIEW = "mldcbp_review"
+_MOST_BYTES_AHEAD = 2**26
 _MOST_PIXELS_CHECKED = 2**23
 
 
 def read_entry(project: Project, entry: ImageEntry) -> Steps[tuple[Image, Content] | None]:
     """What the layers of a closed image are made of: the image of its files, and its content."""
     source, cache = entry.source, project.cache
+    ahead, project.read_ahead = project.read_ahead, None
+    if ahead and ahead[0] == (entry, source.version(), project.kind) and not entry.is_open:
+        return ahead[1]
     wants_objects = source.regions and not (source.finder and project.kind is not Kind.REGION)
 
     def read(progress: Progress | None) -> tuple[Image, Content]:
@@ -57,6 +63,24 @@ def read_entry(project: Project, entry: ImageEntry) -> Steps[tuple[Image, Conten
         return None if entry.is_open else (yield Task("Reading", read))
 
 
+def read_ahead(project: Project) -> Steps[None]:
+    """Read and measure the folder's next image, while the user looks at this one."""
+    current, kind = project.current, project.kind
+    image = current and current.image
+    if not (current and current.is_listed and image and image.data.nbytes <= _MOST_BYTES_AHEAD):
+        return
+    with suppress(ValueError, OSError):  # its turn will give the reason
+        entry = folders.onwards(project, 1)[0]
+        key = entry, entry.source.version(), kind
+        read = yield from read_entry(project, entry)
+        if read is None or project.current is not current:
+            return
+        project.read_ahead = key, read
+        is_small = read[0].data.nbytes <= _MOST_BYTES_AHEAD
+        if project.model is not None and kind is Kind.REGION and read[1].regions and is_small:
+            yield from prediction.classify(project, [entry], kind)
+
+
 def _read_first_plane(image: Image) -> None:
     """Meet a damaged chunk now. napari would meet it while it adds the layer, and break."""
     for level in (image.data, *image.coarser_levels):
@@ -66,29 +90,53 @@ def _read_first_plane(image: Image) -> None:
 
 
 def open_entry(
-    images: OpenImages, display: Display, entry: ImageEntry, read: tuple[Image, Content] | None
+    images: OpenImages,
+    display: Display,
+    entry: ImageEntry,
+    read: tuple[Image, Content] | None,
+    instead_of: AnnotatedLayer | None = None,
 ) -> Steps[AnnotatedLayer]:
-    """Add the layers of what `read_entry` gave, with its regions and strokes, and choose them."""
+    """Add the layers of what `read_entry` gave, with its regions and strokes, and choose them.
+
+    The image `instead_of` is closed. Its layers are used again where they fit.
+    """
     if read and (entry.within or (read[1].regions and read[1].regions.are_drawn)):
         yield from warm_up_shapes(display)
     with display.paused():
-        if (shown := images.showing(entry)) is None:
-            if read is None:
-                raise ValueError(f"{entry.name} has been closed. Open it again to see it.")
+        shown = images.showing(entry)
+        if shown is None and read is None:
+            raise ValueError(f"{entry.name} has been closed. Open it again to see it.")
+        old = instead_of if instead_of in list(images) else None
+        settings = appearance.settings_of(old.source.layers) if old else []
+        if shown is None and read is not None:
             stored, content = read
             found = reader.image_layer_data(stored, _layer_name(entry), entry.source)
-            layers = [images.viewer.add_layer(reader.as_layer(data)) for data in found]
+            spare_objects = None
+            if old and reuse.fits(old, found):
+                spare_objects = reuse.release(images, display, old, content.regions)
+                layers = reuse.refill_images(old.source.layers, found)
+            else:
+                if old:
+                    close_layers(images, display, old)
+                layers = [images.viewer.add_layer(reader.as_layer(data)) for data in found]
             layers[0].metadata["file"] = entry.source.file
             appearance.note_first_limits(layers[0])
             entry.source = replace(entry.source, content=content)
             shown = images.show(LayerImage.read_as(layers, entry.source.reading), entry)
             shown.take_as_read()
-            add_own_layers(images, shown)
+            add_own_layers(images, shown, spare_objects)
+        elif old:
+            close_layers(images, display, old)
+        assert shown is not None
+        appearance.apply_settings(shown.source.layers, settings)
         return images.choose(shown.source.layer, shown.layer, images.project.kind)
 
 
-def add_own_layers(images: OpenImages, shown: AnnotatedLayer) -> None:
-    """Show the regions and the strokes that an entry has, and that no layer shows."""
+def add_own_layers(images: OpenImages, shown: AnnotatedLayer, spare: Labels | None = None) -> None:
+    """Show the regions and the strokes that an entry has, and that no layer shows.
+
+    Its labels go into the `spare` layer, if there is one.
+    """
     entry, name, add = shown.entry, _stem(shown), images.viewer.add_layer
     source = entry.source.regions
     regions = entry.regions and entry.regions.source
@@ -96,9 +144,14 @@ def add_own_layers(images: OpenImages, shown: AnnotatedLayer) -> None:
         regions = source.read()
     if shown.regions is None and regions is not None:
         if isinstance(regions, list) and entry.annotations:
-            regions = [replace(outline, class_name="") for outline in regions]
+            regions = [replace(region, class_name="") for region in regions]
         title = f"{name} {'regions' if isinstance(regions, list) else 'objects'}"
-        images.attach(shown, add(regions_layer(shown, regions, title, source)), Kind.REGION)
+        if spare is None:
+            layer = add(regions_layer(shown, regions, title, source))
+        else:
+            layer = reuse.refill_objects(spare, shown.source, regions, title)
+            layer.metadata[ORIGIN] = Origin(origin_of(source), source, entry.id)
+        images.attach(shown, layer, Kind.REGION)
     if shown.within is None and entry.within:
         layer = shown.regions
         if layer is None or entry.within != source:
@@ -126,7 +179,8 @@ def regions_layer(shown: AnnotatedLayer, regions: Any, name: str, source: Region
             shown.source.layer
         )
         data = levels if len(levels) > 1 else levels[0]
-        layer = reader.as_layer((data, style | shown.source.placement(), "labels"))
+        layer = Labels(data, **style, **shown.source.placement())
+        outline(layer, 1)
     layer.metadata[ORIGIN] = origin
     return layer
 
@@ -161,10 +215,8 @@ def _stem(shown: AnnotatedLayer) -> str:
 def close_layers(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
     shared = {layer for other in images if other is not shown for layer in other.layers}
     own = [layer for layer in dict.fromkeys(shown.layers) if layer not in shared]
-    # As one batch, since napari collects garbage after each removal, which takes 0.3 s.
-    with display.paused(), images.viewer.layers.batched_update():
-        for layer in [*display.layers.on(shown.source.layer), *shown.source.layers, *own]:
-            images.viewer.layers.remove(layer)
+    with display.paused():
+        images.remove_layers([*display.layers.on(shown.source.layer), *shown.source.layers, *own])
 
 
 def open_regions(

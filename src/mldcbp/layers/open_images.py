@@ -237,6 +237,18 @@ class OpenImages:
                 return None
         return LayerImage.read_as(found, reading)
 
+    def remove_layers(self, layers: list[Layer]) -> None:
+        """As one batch, since napari collects garbage after each, which takes 0.3 s."""
+        with self.viewer.layers.batched_update() if layers else nullcontext():
+            for layer in layers:
+                self.viewer.layers.remove(layer)
+
+    def release(self, shown: AnnotatedLayer) -> None:
+        """Close an image, but leave its layers in the viewer for another one."""
+        with suppress(ValueError):  # its last edits
+            self.sync(shown, verify=False)
+        self._close(shown)
+
     def _close(self, shown: AnnotatedLayer) -> None:
         del self._open[shown.source.layer]
         self._compared.clear()

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from mldcbp.datasets.listing import Listing
-from mldcbp.layers import appearance, files, navigation, reader
+from mldcbp.layers import files, navigation, reader
 from mldcbp.layers.display import Display
 from mldcbp.layers.in_view import follow_view
 from mldcbp.layers.open_images import OpenImages
@@ -35,13 +35,11 @@ def step_to_first(images: OpenImages, display: Display, entries: list[ImageEntry
         except (ValueError, OSError) as error:
             refusals.append(error)
             continue
-        settings = []
-        for other in images:  # of a folder's images, one is open at a time
-            if other.entry.is_listed and other.entry is not entry:
-                settings = appearance.settings_of(other.source.layers)
-                files.close_layers(images, display, other)
-        shown = yield from files.open_entry(images, display, entry, read)
-        appearance.apply_settings(shown.source.layers, settings)
+        # Of a folder's images, one is open at a time.
+        others = [other for other in images if other.entry.is_listed and other.entry is not entry]
+        for other in others[:-1]:
+            files.close_layers(images, display, other)
+        shown = yield from files.open_entry(images, display, entry, read, *others[-1:])
         navigation.reveal(images, display, shown)
         images.viewer.fit_to_view(layers=[shown.source.layer])
         if images.project.model is not None:

@@ -4,9 +4,11 @@ import numpy as np
 from napari.layers import Shapes
 from numba import from_dtype, typed
 
+from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.tracing import trace_labels
 from mldcbp.layers.display import Display
 from mldcbp.project.jobs import Steps, Task
+from mldcbp.segmentation.finder import find_objects
 
 _compiled: set[type] = set()
 
@@ -33,3 +35,25 @@ def warm_up_shapes(display: Display) -> Steps[None]:
         with display.paused():
             yield Task("Preparing", lambda _: Shapes([notched], shape_type="polygon"))
         _compiled.add(Shapes)
+
+
+def warm_up_training() -> Steps[None]:
+    """Do each job on a tiny image, while the user is still choosing a folder.
+
+    After installing, that compiles the kernels. Later, it loads them and scikit-learn.
+    """
+    if TextureClassifier in _compiled:
+        return
+    _compiled.add(TextureClassifier)
+    rows, columns = np.indices((96, 96))
+    labels = (np.hypot(rows % 48 - 24, columns % 48 - 24) < 14) * (
+        rows // 48 * 2 + columns // 48 + 1
+    )
+    image = np.random.default_rng(0).poisson(10 + 40 * (labels > 0)).astype(np.uint8)
+    classes = {1: "a", 2: "a", 3: "b", 4: "b"}
+    for job in (
+        lambda: TextureClassifier().fit_regions(image, labels, classes).predict([image]),
+        lambda: find_objects(image, 40),
+        lambda: TextureClassifier().fit_scribbles(image, (labels + 1) // 2).predict_map(image),
+    ):
+        yield Task("Preparing", lambda _, job=job: job())  # type: ignore[misc]

@@ -626,6 +626,7 @@ class Workspace:
                 with self.display.keeping_results():
                     yield from training.train(self.project)
                     yield from self.follow_view.steps()
+                    yield Task("Drawing", lambda _: None)  # before the slower features table
                 if not live:
                     yield from training.score(self.project)
             except TooFewClasses:

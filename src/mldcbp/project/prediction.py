@@ -78,9 +78,11 @@ def tables(project: Project, entry: ImageEntry, kind: Kind) -> dict[Frame, pd.Da
         count = len(found.rows["note"])
         rows = {"plane": np.zeros(count, int), "label": np.ones(count, int)} | found.rows
         table = join([rows], rows)
-        frame_of = cache(lambda name: regions.frame_of(plane_index(name, regions.shape)))
-        numbers, frames = pd.factorize(np.fromiter(map(frame_of, table["plane"]), object, count))
-        found.tables = {frames[number]: part for number, part in table.groupby(numbers)}
+        numbers, planes = pd.factorize(table["plane"])
+        frames = [regions.frame_of(plane_index(name, regions.shape)) for name in planes]
+        distinct = list(dict.fromkeys(frames))
+        numbers = np.array([distinct.index(frame) for frame in frames], int)[numbers]
+        found.tables = {distinct[number]: part for number, part in table.groupby(numbers)}
     return found.tables
 
 

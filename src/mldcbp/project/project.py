@@ -63,6 +63,8 @@ class Project:
         self.window = DEFAULT_WINDOW
         #: How objects are found in images that have no segmentation.
         self.finder: ObjectFinder | None = None
+        #: The pixels of the folder's next image, after what they are of.
+        self.read_ahead: tuple[object, Any] | None = None
         #: The maps of open images. `maps.py` knows whether they still hold.
         self.maps: dict[ImageEntry, Any] = {}
         #: Maps lose islands under this area, in µm² or else pixels.

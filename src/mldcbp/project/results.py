@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from mldcbp.classifier.class_map import without_overlaps
@@ -101,9 +102,12 @@ def totals(project: Project) -> pd.DataFrame:
         rows = without_overlaps(join(parts, ["file", "region", "class", "pixels"]))
         found = rows.groupby("class")["pixels"].sum().to_frame("area")
     else:
-        rows = join(parts, ["plane", "label", "track", "class", "area"])
-        rows = rows[summary.counted_rows(rows, without_border=False)]
-        found = rows.groupby("class")["area"].agg(count="size", area="sum")
+        rows = join(parts, ["track", "area"])
+        numbers, names = pd.factorize(np.concatenate([part["class"] for part in parts]))
+        is_counted = summary.counted_rows(rows, without_border=False) & (numbers >= 0)
+        areas = rows["area"].to_numpy(float, na_value=0)[is_counted]
+        counts, sums = (np.bincount(numbers[is_counted], w, len(names)) for w in (None, areas))
+        found = pd.DataFrame({"count": counts, "area": sums.astype(np.int64)}, names)
     found = found.drop(columns=["area"] * (kind is Kind.IMAGE)).reindex(index, fill_value=0)
     if "area" in found and entry.image.pixel_area > 0:
         found["area_um2"] = found["area"] * entry.image.pixel_area

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from mldcbp.batch.cache import FeatureCache
-from mldcbp.classifier.examples import Examples, TooFewClasses, check_count
+from mldcbp.classifier.examples import Examples, TooFewClasses, check_count, region_examples
 from mldcbp.classifier.gathering import measure_examples, training_set
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.maps.strokes import at_working_resolution
@@ -176,12 +176,15 @@ class _Measurer:
         placed = entry.on_objects(kind).values()
         repeats = {annotation.id for on_one in placed for annotation in on_one[1:]}
         alone = entry.placements(kind).keys() - {on_one[0].id for on_one in placed}
-        key = "examples", entry.source_for(kind).version(), self._spec
+        version = entry.source_for(kind).version()
+        key = "examples", version, self._spec
         known: dict[tuple[int, bool], Examples] = self._cache.peek(key) or {}
         found = {n: known.get((n, n in alone)) for n in values if n not in repeats}
         if missing := {n for n, example in found.items() if example is None}:
             for annotated in self._showing(entry, kind, missing):
-                for part in measure_examples(self._spec, None, annotated, self._progress):
+                is_whole = annotated.regions is entry.regions and not self._spec.by_plane
+                rows_of = partial(self._cache.measured, self._spec, version) if is_whole else None
+                for part in region_examples(self._spec, annotated, self._progress, rows_of):
                     for row, number in enumerate(part.classes.tolist()):
                         found[number] = known[number, number in alone] = part.take(np.array([row]))
             size = sum(block.nbytes for one in list(known.values()) for block in one.features)

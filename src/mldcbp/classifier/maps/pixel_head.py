@@ -12,6 +12,7 @@ import numpy as np
 
 from mldcbp.classifier.gamma import distances_between
 from mldcbp.classifier.maps.known_exposures import KnownExposures
+from mldcbp.core import jit
 from mldcbp.features.families.texture import Texture
 from mldcbp.features.filters import Layout, filter_layout
 from mldcbp.features.pixels import WINDOW_FACTORS
@@ -119,18 +120,19 @@ class PixelHead:
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         """(features, points), in units from the mean, to (classes, points)."""
-        exponents, by_block, contests = self._matrices
-        (width, count), (least, most) = features.shape, self.limits[..., None]
+        exponents, contests = self._matrices
+        count = features.shape[1]
         decisions = np.empty((len(self.intercepts), 1, count), np.float32)
-        step = max(64, 2**17 // len(exponents))  # so that the kernel stays in the processor's cache
+        step = max(64, 2**16 // len(exponents))  # so that the kernel stays in the processor's cache
+        features = np.ascontiguousarray(features, np.float32)
         terms = np.ones((exponents.shape[1], step), np.float32)
+        kernel = np.empty((len(exponents), step), np.float32)
+        by_pair = kernel.reshape(*self.coefficients.shape, step)
         for start in range(0, count, step):
-            some = terms[:, : count - start]
-            features[:, start : start + step].clip(least, most, out=some[:width])
-            np.matmul(by_block, np.square(some[:width]), out=some[width:-1])
-            kernel = (exponents @ some).reshape(*self.coefficients.shape, -1)
-            np.exp(kernel, out=kernel)
-            decisions[..., start : start + step] = self.coefficients[:, None] @ kernel
+            _fill_terms(features, start, self.limits, self.blocks, terms)
+            np.exp(np.matmul(exponents, terms, out=kernel), out=kernel)
+            found = self.coefficients[:, None] @ by_pair
+            decisions[..., start : start + step] = found[..., : count - start]
         log_odds = _LOG_ODDS_PER_MARGIN * (decisions[:, 0] + self.intercepts[:, None])
         odds = np.exp(log_odds.clip(-30, 30))
         # Coupled as in `svm.probabilities`.
@@ -158,11 +160,33 @@ class PixelHead:
         lengths = (weighted * self.centres).sum(axis=2, keepdims=True)
         gammas = self.gammas[:, None].repeat(self.centres.shape[1], axis=1)
         exponents = np.concatenate(np.concatenate([2 * weighted, -gammas, -lengths], axis=2))
-        by_block = self.blocks == np.arange(self.gammas.shape[1])[:, None]
         contests = (
             np.arange(self.classes)[:, None] == np.stack(np.triu_indices(self.classes, 1))[:, None]
         )
-        return tuple(matrix.astype(np.float32) for matrix in (exponents, by_block, contests))
+        return tuple(matrix.astype(np.float32) for matrix in (exponents, contests))
+
+
+@jit.kernel
+def _fill_terms(
+    features: np.ndarray, start: int, limits: np.ndarray, blocks: np.ndarray, terms: np.ndarray
+) -> None:
+    """Some points' features within their limits, and then each block's squared length."""
+    width = len(features)
+    count = min(terms.shape[1], features.shape[1] - start)
+    for row in range(width, len(terms) - 1):
+        for point in range(count):
+            terms[row, point] = 0
+    for number in range(width):
+        values, clipped, lengths = (
+            features[number, start:],
+            terms[number],
+            terms[width + blocks[number]],
+        )
+        least, most = limits[0, number], limits[1, number]
+        for point in range(count):
+            value = min(max(values[point], least), most)
+            clipped[point] = value
+            lengths[point] += value * value
 
 
 def feature_layout(texture: Texture) -> Layout:

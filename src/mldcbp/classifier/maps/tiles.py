@@ -23,8 +23,9 @@ from mldcbp.features.windows import WindowGrid
 # A class is likelier where there is more of it within about this σ, in pixels. That is judged
 # from every sixth point, and a class that is absent there keeps a chance.
 _NEIGHBOURHOOD, _SPARSE_STEP, _LEAST_PRIOR = 40, 6, 0.1
-# A point is classified if its detail exceeds this, times its best probability's excess over a half.
-_DETAIL = 0.2
+# A point is classified if its detail exceeds the first, times its best probability's excess over a
+# half, plus the second, times the excess of that one's log odds over 2.
+_DETAIL, _DETAIL_WHERE_SURE = 0.2, 0.3
 # How many values a tile may hold, and how many points are classified at a time.
 _MOST_VALUES, _POINTS = 10**7, 2**13
 
@@ -107,12 +108,15 @@ class ByPixel:
         gammas = self.head.gammas.max(axis=0)[self.head.blocks[-count:]]
         detail = _detail(filters, features[-count:], gammas, rows.sides, columns.sides)
         best = shares.max(axis=0)
-        doubtful = np.nonzero((detail > _DETAIL * (best - 0.5).clip(min=0)) & (best > 0))
-        for start in range(0, len(doubtful[0]), _POINTS):
-            down, across = (places[start : start + _POINTS] for places in doubtful)
+        sure = best.clip(0.5, 0.999)
+        log_odds = np.log(sure / (1 - sure))
+        least = _DETAIL * (sure - 0.5) + _DETAIL_WHERE_SURE * (log_odds - 2).clip(min=0)
+        doubtful = np.flatnonzero((detail > least) & (best > 0))
+        for start in range(0, len(doubtful), _POINTS):
+            down, across = np.divmod(doubtful[start : start + _POINTS], best.shape[1])
             corners = rows.sides[:, down] * features.shape[2] + columns.sides[:, across]
-            one, other = (features.reshape(len(features), -1).take(at, axis=1) for at in corners)
-            own = (one + other) / 2
+            own = np.empty((len(features), len(down)), np.float32)
+            _midway(features[:-count].reshape(len(features) - count, -1), *corners, own)
             own[-count:] = filters[:, down, across]
             shares[:, down, across] = self.head.probabilities(own)
         return shares
@@ -147,6 +151,15 @@ class _Axis(NamedTuple):
 def _between(planes: np.ndarray, rows: _Axis, columns: _Axis) -> np.ndarray:
     wide = planes.take(columns.sides[0], axis=2) + planes.take(columns.sides[1], axis=2)
     return np.asarray((wide.take(rows.sides[0], axis=1) + wide.take(rows.sides[1], axis=1)) / 4)
+
+
+@kernel
+def _midway(planes: np.ndarray, ones: np.ndarray, others: np.ndarray, out: np.ndarray) -> None:
+    for number in range(len(planes)):
+        plane = planes[number]
+        for point in range(len(ones)):
+            both = plane[np.uintp(ones[point])] + plane[np.uintp(others[point])]
+            out[number, point] = both * np.float32(0.5)
 
 
 @kernel

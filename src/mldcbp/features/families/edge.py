@@ -39,6 +39,10 @@ class EdgeContrast(Pooled):
         return [cls(channels=settings.channels, colour=settings.colour, scales=settings.scales)]
 
     @property
+    def layout(self) -> tuple[int, int, int]:
+        return len(self.scales), self.plane_count, 1
+
+    @property
     def width(self) -> int:
         return len(self.scales) * self.plane_count
 

@@ -29,38 +29,44 @@ class Specks(PlaneFamily):
         # The rim is mixed with the ground, and would be the darkest or the brightest part.
         inwards = weights * (1 - abs(geometry.on_disc).clip(max=1) ** 4) ** 2
         flat = planes.values.reshape(self.plane_count, -1)
-        heights, sizes = _extremes(flat, starts, places, inwards)
+        heights, sizes = found = np.zeros((2, 2, len(flat), len(starts) - 1))
+        _extremes(flat, starts, places, inwards, found)
         contrast = backdrop(patch, geometry, planes).deviation
         return np.concatenate([*np.log(heights / contrast + 0.01), *np.log(sizes + 0.001)]).T
 
 
 @kernel
 def _extremes(
-    planes: np.ndarray, starts: np.ndarray, places: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """(height or share of the area, below or above the mean, plane, region).
+    planes: np.ndarray,
+    starts: np.ndarray,
+    places: np.ndarray,
+    weights: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """Fill (height or share of the area, below or above the mean, plane, region).
 
     For a flat speck on a flat ground they are exact. High powers let no single pixel decide.
     """
-    found = np.zeros((2, 2, len(planes), len(starts) - 1))
-    for plane, region in np.ndindex(found.shape[2:]):
-        values = planes[plane]
-        samples = range(np.uintp(starts[region]), np.uintp(starts[region + 1]))
-        total, mean = 0.0, 0.0
-        for sample in samples:
-            total += weights[sample]
-            mean += np.float64(weights[sample]) * values[places[sample]]
-        mean /= total
-        below_3, below_6, above_3, above_6 = 0.0, 0.0, 0.0, 0.0
-        for sample in samples:
-            cube = (values[places[sample]] - mean) ** 3
-            below, above = max(-cube, 0), max(cube, 0)
-            below_3 += weights[sample] * below
-            below_6 += weights[sample] * below * below
-            above_3 += weights[sample] * above
-            above_6 += weights[sample] * above * above
-        for side, (third, sixth) in enumerate(((below_3, below_6), (above_3, above_6))):
-            if sixth > total * (1e-6 * mean) ** 6:  # less is rounding error
-                found[0, side, plane, region] = np.cbrt(sixth / third)
-                found[1, side, plane, region] = third * third / sixth / total
-    return found
+    for plane in range(len(planes)):
+        for region in range(len(starts) - 1):
+            samples = range(np.uintp(starts[region]), np.uintp(starts[region + 1]))
+            total = mean = 0.0
+            for sample in samples:
+                total += weights[sample]
+                mean += np.float64(weights[sample]) * planes[plane, places[sample]]
+            mean /= total
+            below_3 = below_6 = above_3 = above_6 = 0.0
+            for sample in samples:
+                departure = planes[plane, places[sample]] - mean
+                cube = departure * departure * departure
+                below = max(-cube, 0.0)
+                above = max(cube, 0.0)
+                below_3 += weights[sample] * below
+                below_6 += weights[sample] * below * below
+                above_3 += weights[sample] * above
+                above_6 += weights[sample] * above * above
+            for side in range(2):
+                third, sixth = (above_3, above_6) if side else (below_3, below_6)
+                if sixth > total * (1e-6 * mean) ** 6.0:  # less is rounding error
+                    found[0, side, plane, region] = (sixth / third) ** (1 / 3)
+                    found[1, side, plane, region] = third * third / sixth / total

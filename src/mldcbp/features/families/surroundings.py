@@ -1,9 +1,11 @@
 """The surroundings family: the texture of the tissue in which an object lies."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from mldcbp.core.jit import kernel
 from mldcbp.features.backdrop import backdrop, own_moments, without_missing
@@ -53,12 +55,16 @@ class NeighbourCodes(SurroundingCodes):
             return samples
         planes = self.planes(patch)
         count = 1 if self.colour else self.channels  # of colours, only their sum
-        likeness = _likeness(
+        starts, places, weights = without_missing(samples, planes)
+        objects, present = pd.factorize(patch.labels.take(places))
+        likeness = np.empty(len(places), np.float32)
+        _likeness(
             planes.values[:count].reshape(count, -1),
-            *without_missing(samples, planes),
-            patch.labels.take(samples.places).astype(np.int64),
+            (starts, places, weights, objects),
             own_moments(patch, geometry, planes).mean,
             backdrop(patch, geometry, planes).deviation,
+            np.zeros((len(present), count + 2)),
+            likeness,
         )
         return samples._replace(weights=samples.weights * likeness)
 
@@ -66,44 +72,36 @@ class NeighbourCodes(SurroundingCodes):
 @kernel
 def _likeness(
     planes: np.ndarray,
-    starts: np.ndarray,
-    places: np.ndarray,
-    weights: np.ndarray,
-    labels: np.ndarray,
+    samples: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     levels: np.ndarray,
     contrasts: np.ndarray,
-) -> np.ndarray:
+    sums: np.ndarray,
+    likeness: np.ndarray,
+) -> None:
     """For each sample, from 0 to 1: how like the region is the object on which it lies.
 
-    An object's level is that of its samples, so it does not matter if the patch cuts it.
+    An object's level is that of its samples, so it does not matter if the patch cuts it. `sums`
+    has a row of zeros for each object: for its planes, its count of samples and its likeness.
     """
-    likeness = np.zeros(len(places), np.float32)
-    most = np.diff(starts).max()
-    seen = np.empty(most, np.int64)
-    slots = np.empty(most, np.intp)
-    counts = np.empty(most)
-    sums = np.empty((most, len(planes)))
-    of_object = np.empty(most)
+    starts, places, weights, objects = samples
+    counted, judged = len(planes), len(planes) + 1
     for region in range(len(starts) - 1):
-        first, objects = starts[region], 0
-        for sample in range(first, starts[region + 1]):
-            slot = objects - 1  # the samples go row by row, so a label is likely to be recent
-            while slot >= 0 and seen[slot] != labels[sample]:
-                slot -= 1
-            if slot < 0:
-                slot, objects = objects, objects + 1
-                seen[slot], counts[slot], sums[slot] = labels[sample], 0, 0
-            slots[sample - first] = slot
+        own = range(starts[region], starts[region + 1])
+        for sample in own:
+            sums[objects[sample], judged] = -1
             if weights[sample]:
-                counts[slot] += 1
+                sums[objects[sample], counted] += 1
                 for plane in range(len(planes)):
-                    sums[slot, plane] += planes[plane, places[sample]]
-        for slot in range(objects):
-            distance = 0.0
-            for plane in range(len(planes)):
-                difference = sums[slot, plane] / counts[slot] - levels[plane, region]
-                distance += (difference / contrasts[plane, region]) ** 2
-            of_object[slot] = np.exp(-distance / len(planes)) if np.isfinite(distance) else 0
-        for sample in range(first, starts[region + 1]):
-            likeness[sample] = of_object[slots[sample - first]]
-    return likeness
+                    sums[objects[sample], plane] += planes[plane, places[sample]]
+        for sample in own:
+            row = objects[sample]
+            if sums[row, judged] < 0:
+                distance = 0.0
+                for plane in range(len(planes)):
+                    difference = sums[row, plane] / sums[row, counted] - levels[plane, region]
+                    difference /= contrasts[plane, region]
+                    distance += difference * difference
+                    sums[row, plane] = 0
+                sums[row, counted] = 0
+                sums[row, judged] = math.exp(-distance / len(planes)) if distance < math.inf else 0
+            likeness[sample] = sums[row, judged]

@@ -137,8 +137,9 @@ def list_companions(path: Path) -> list[Path]:
     """The further files that an image is read from, whether or not they are there."""
     if path.suffix.lower() == ".vsi":
         return evident.companions(path)
-    with suppress(BadFileError, PermissionError), refusing_damage(path, "an image"):
-        return tiff.companions(path) if path.suffix.lower() in _TIFF_SUFFIXES else []
+    if path.suffix.lower() in _TIFF_SUFFIXES:
+        with suppress(BadFileError, PermissionError), refusing_damage(path, "an image"):
+            return tiff.companions(path)
     return []
 
 

@@ -9,7 +9,7 @@ from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import QTabWidget
 
 from mldcbp.core.image import is_lazy
-from mldcbp.layers import navigation, warm_up
+from mldcbp.layers import files, navigation, warm_up
 from mldcbp.layers.choices import Target
 from mldcbp.layers.display import UNFAMILIAR
 from mldcbp.project import folders, maps, prediction, training
@@ -29,6 +29,7 @@ from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.accuracy_view import AccuracyView
 from mldcbp.widgets.common.controls import Button, check_box, column, note, row
 from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.jobs import JobBar
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
 from mldcbp.widgets.common.score_view import ScoreView
 from mldcbp.widgets.common.settings import MethodForm
@@ -36,6 +37,7 @@ from mldcbp.widgets.common.settings import MethodForm
 # A refusal on one of these topics stays until the choice, or the model, works.
 _CHOICE, _MODEL = "choice", "model"
 _MILLISECONDS_AFTER_PANNING = 250
+_MILLISECONDS_BEFORE_READING_AHEAD = 300
 _MOST_SCORED_UNSEEN = 200
 
 
@@ -152,6 +154,14 @@ class ClassifierWidget(Dock):
         self.signals.plane_changed.connect(self._on_step)
         self.signals.view_moved.connect(self._on_pan)
         self._settings: Any = None
+        #: Work that nobody waits for.
+        self.background = JobBar(self)
+        self.background.hide()
+        self.background.start("compile", warm_up.warm_up_training())
+        self._read_ahead_of: object = None
+        self._ahead_timer = QTimer(self)
+        self._ahead_timer.timeout.connect(self._read_ahead)
+        self._ahead_timer.start(_MILLISECONDS_BEFORE_READING_AHEAD)
         #: What Next uncertain has said, with the revision and the image for which it holds.
         self._about_uncertain: tuple[int, object, str] = -1, None, ""
         self.jobs.start("colours", warm_up.warm_up_labels(self.workspace.display))
@@ -289,6 +299,14 @@ class ClassifierWidget(Dock):
                 "view", self.workspace.follow_view.steps(), self._report_view, topic="view"
             )
 
+    def _read_ahead(self) -> None:
+        """Once the user has nothing to wait for, and again when the image or the model changes."""
+        model = self.project.model
+        state = self.project.current, self.project.kind, model and model.head_
+        if state != self._read_ahead_of and not self.jobs.busy and not self.background.busy:
+            self._read_ahead_of = state
+            self.background.start("ahead", files.read_ahead(self.project))
+
     def _update(self) -> None:
         if self.live.isChecked() and self.isVisible():
             steps = self.workspace.update.steps(live=True)
@@ -327,6 +345,7 @@ class ClassifierWidget(Dock):
         return guidance.caveats(self.workspace)
 
     def _next_image(self) -> None:
+        self.background.cancel()
         self.jobs.start("image", self.workspace.next_image.steps(), self._report_next)
 
     def _report_next(self, passed_over: str) -> str:

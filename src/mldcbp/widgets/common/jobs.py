@@ -65,8 +65,8 @@ class JobBar(QWidget):
     A refusal that has a topic stays on show until work on that topic succeeds.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
         self.message, self.failed = note(), False
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._bar = QProgressBar()

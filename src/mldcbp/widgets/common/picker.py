@@ -9,7 +9,7 @@ from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QMenu, QSizePolicy, QWidget
 
 from mldcbp.core.image import UNNAMED
-from mldcbp.layers import choices
+from mldcbp.layers import choices, reuse
 from mldcbp.layers.annotated_layer import AnnotatedLayer
 from mldcbp.layers.choices import Target
 from mldcbp.project.annotations import Kind
@@ -89,8 +89,8 @@ class LayerPicker(QWidget):
         """With `keep`, only take note of the layers that there are."""
         self._settle.stop()
         layers, current = self._open.user_layers(object), self._open.current
-        new = [layer for layer in layers if layer.unique_id not in self._known]
-        self._known = {layer.unique_id for layer in layers}
+        new = [layer for layer in layers if reuse.identity(layer) not in self._known]
+        self._known = set(map(reuse.identity, layers))
         before = image, target = self.images.value, self.targets.value
         mains = [layer for layer in self._open.main_layers() if layer in new]
         if keep or (
@@ -110,7 +110,9 @@ class LayerPicker(QWidget):
             target = next(filter(None, offers), target)
         self.show_choice(image, target)
         chosen = current and (current.source.layer, Target(self._open.project.kind, current.layer))
-        if (chosen if self._to_classify else before) != (self.images.value, self.targets.value):
+        is_refilled = self.images.value in mains and not self._to_classify
+        now = self.images.value, self.targets.value
+        if is_refilled or (chosen if self._to_classify else before) != now:
             self.picked.emit()
 
     def _on_layers(self) -> None:
@@ -119,7 +121,7 @@ class LayerPicker(QWidget):
     def _on_active(self) -> None:
         active, shown = self._open.viewer.layers.selection.active, None
         if not self._settle.isActive() and not self._open.is_removing and isinstance(active, Image):
-            shown = self._open.get(active) if active.unique_id in self._known else None
+            shown = self._open.get(active) if reuse.identity(active) in self._known else None
         if shown is not None and shown is not self.shown:
             self.show_choice(shown.source.layer, None)
             self.picked.emit()

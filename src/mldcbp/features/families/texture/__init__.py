@@ -171,9 +171,11 @@ def _own_patterns(
     fits = np.bitwise_count(own) >= MIN_SUPPORT
     centres, own = centres[fits], own[fits]
     patches = np.zeros((len(channels) + len(pairs), 25, _PATCHES), np.float32)
-    planes, middle = patches.reshape(len(patches), -1), 12 * _PATCHES
+    places = np.empty(_PATCHES, np.uint32)
+    planes = patches.reshape(len(patches), -1)
+    middle = 12 * _PATCHES
     for start in range(0, len(centres), _PATCHES):
         some = centres[start : start + _PATCHES]
-        kernels.own_patches(channels, some, own[start : start + _PATCHES], step, patches)
+        kernels.own_patches(channels, some, own[start : start + _PATCHES], step, places, patches)
         kernels.subtract_pairs(planes, pairs)
         yield planes, (middle, middle + len(some)), (5 * _PATCHES, _PATCHES), slots.take(some)

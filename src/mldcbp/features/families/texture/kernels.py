@@ -15,14 +15,19 @@ _LEVELS_PER_DOUBLING, _LOWEST_LEVEL, _LEVELS = 3, -16, 100
 
 @kernel
 def own_patches(
-    planes: np.ndarray, centres: np.ndarray, bits: np.ndarray, step: int, patches: np.ndarray
+    planes: np.ndarray,
+    centres: np.ndarray,
+    bits: np.ndarray,
+    step: int,
+    places: np.ndarray,
+    patches: np.ndarray,
 ) -> None:
     """Gather the 25 samples of some patterns into (plane, sample, pattern), given `own_samples`.
 
     A sample outside gives way to the next one inwards, else the opposite one, else the centre.
     The rule has no favoured direction, so it keeps the codes' symmetries.
     """
-    width, places = planes.shape[2], np.empty(len(centres), np.uint32)
+    width = planes.shape[2]
     for sample in range(25):
         down, right = sample // 5 - 2, sample % 5 - 2
         offset = (down * width + right) * step
@@ -134,7 +139,8 @@ def move_sums(sums: np.ndarray, bin_of: np.ndarray, channels: int, parts: np.nda
                     parts[3 * plane + weight, bin_of[code]] += sums[plane, code, weight]
             else:
                 parts[2 * channels + plane, bin_of[code]] += sums[plane, code, 1]
-    sums.ravel()[:] = 0
+            for weight in range(4):
+                sums[plane, code, weight] = 0
 
 
 @kernel
@@ -152,13 +158,16 @@ def count_levels(values: np.ndarray, slots: np.ndarray, histograms: np.ndarray) 
 def rescale(counts: np.ndarray, out: np.ndarray) -> None:
     """Give every part the sum of part 0. A flat region has no contrast, so it takes part 0."""
     rows, levels, parts, bins = counts.shape
-    for row, level in np.ndindex(rows, levels):
-        plain = _total(counts, row, level, 0)
-        for part in range(parts):
-            total = _total(counts, row, level, part)
-            source, factor = (part, plain / total) if total > 0 else (0, 1.0)
-            for code in range(bins):
-                out[row, level, part, code] = counts[row, level, np.uintp(source), code] * factor
+    for row in range(rows):
+        for level in range(levels):
+            plain = 0.0
+            for part in range(parts):
+                total = _total(counts, row, level, part)
+                plain = plain if part else total
+                source = np.uintp(part if total > 0 else 0)
+                factor = plain / total if total > 0 else 1.0
+                for code in range(bins):
+                    out[row, level, part, code] = counts[row, level, source, code] * factor
 
 
 @inlined
