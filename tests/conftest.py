@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -24,3 +25,9 @@ def recovery_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / "recovery" / uuid.uuid4().hex
     monkeypatch.setenv("MLDCBP_RECOVERY", str(folder))
     return folder
+
+
+def pytest_collection_finish():
+    # napari collects garbage at each layer removal, and need not search the imports every time.
+    gc.collect()
+    gc.freeze()

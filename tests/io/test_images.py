@@ -303,7 +303,7 @@ def test_labels_are_whole_numbers(tif, lazy):
 def test_a_cut_off_tiff_is_refused_quietly(tif, options, share, lazy, caplog):
     tifffile.imwrite(tif, noise(5, 64, 64), **options)
     os.truncate(tif, int(tif.stat().st_size * share))
-    with pytest.raises(ValueError, match=r"image\.tif is (damaged|not a TIFF)"):
+    with pytest.raises(ValueError, match=r"image\.tif is (damaged|empty|not a TIFF)"):
         read_image(tif, lazy=lazy, axes="ZYX")
     assert not caplog.records
 

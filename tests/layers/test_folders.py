@@ -68,6 +68,7 @@ def test_one_image_is_open_at_a_time_and_is_classified_as_it_appears(viewer, spa
     assert [layer.name for layer in viewer.layers] == [
         "A1_2",
         "A1_2 objects",
+        "A1_2 objects examples",
         "A1_2 objects predicted",
     ]
     space.next_image(-1)
