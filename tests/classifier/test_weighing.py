@@ -146,3 +146,18 @@ def test_the_blocks_add_up_to_an_svm_on_each_pairs_own_kernel():
         shift = (plain.balanced(train, fully=True).intercepts - plain.intercepts)[0, 1]
         expected = svc.decision_function(total[24:, rows]) + shift
         np.testing.assert_allclose(found[:, first, second], expected, atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_two_unlike_examples_of_a_rare_class_do_not_take_the_common_one(seed):
+    random = np.random.default_rng(seed)
+    common, unseen = random.normal(size=(2, 30, 12))
+    direction = random.normal(size=12)
+    examples = np.vstack([common, direction, -direction])
+
+    def kernel(rows):
+        return np.exp(-((rows[:, None] - examples) ** 2).mean(axis=2) / 4)
+
+    targets = np.repeat([0, 1], [30, 2])
+    svm = PairwiseSVM.fit(kernel(examples), targets, 100).balanced(kernel(examples), fully=True)
+    assert (svm.decisions(kernel(unseen))[:, 0, 1] > 0).mean() > 0.7

@@ -9,6 +9,8 @@ import numpy as np
 
 # Decisions are ±1 on the margin. This slope matches held-out error rates (docs/accuracy.md).
 _LOG_ODDS_PER_MARGIN = 7.0
+# A rare class is taken to lie at least this far from a common one: half of the margins' distance.
+_LEAST_GAP = 1.0
 # Far more than any fit needs, but a fit that cannot end could not be cancelled either.
 _MOST_STEPS = 5_000_000
 
@@ -80,9 +82,14 @@ class PairwiseSVM:
             unseen, np.where(peers, to_peers / np.maximum(peers, 1), kernel.diagonal())
         )
         means = self.decisions(members.T @ unseen / sizes[:, None])
-        midway = (np.einsum("iij->ij", means) + np.einsum("jij->ij", means)) / 2
-        imbalance = abs(sizes[:, None] - sizes) / (sizes[:, None] + sizes)
-        return replace(self, intercepts=self.intercepts - (1 if fully else imbalance) * midway)
+        of_first, of_second = np.einsum("iij->ij", means), np.einsum("jij->ij", means)
+        imbalance = (sizes[:, None] - sizes) / (sizes[:, None] + sizes)
+        # A few examples that are unlike each other seem to lie amid the larger class, and a
+        # boundary there would give them most of it.
+        shortfall = np.maximum(_LEAST_GAP - (of_first - of_second), 0)
+        midway = (of_first + of_second - imbalance * shortfall) / 2
+        share = 1 if fully else abs(imbalance)
+        return replace(self, intercepts=self.intercepts - share * midway)
 
 
 def vote(decisions: np.ndarray) -> np.ndarray:
