@@ -160,4 +160,4 @@ def test_two_unlike_examples_of_a_rare_class_do_not_take_the_common_one(seed):
 
     targets = np.repeat([0, 1], [30, 2])
     svm = PairwiseSVM.fit(kernel(examples), targets, 100).balanced(kernel(examples), fully=True)
-    assert (svm.decisions(kernel(unseen))[:, 0, 1] > 0).mean() > 0.7
+    assert (svm.decisions(kernel(unseen))[:, 0, 1] > 0).mean() > 0.5

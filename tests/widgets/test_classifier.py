@@ -69,7 +69,7 @@ def test_painting_makes_a_map(user):
     image, truth, _ = mosaic()
     user.viewer.add_image(image, name="m")
     widget = user.open("Classifier")
-    widget.picker.targets.setCurrentText("Every pixel, from new strokes")
+    widget.picker.targets.setCurrentText("Tissue, from new strokes")
     user.add_classes(widget, "a", "b", "c")
     for number in range(3):
         user.key(str(number + 1))
@@ -89,7 +89,7 @@ def test_painting_makes_a_map(user):
 def test_shapes_that_are_added_while_mapping_can_be_strokes_or_confine_the_map(user):
     user.viewer.add_image(mosaic()[0], name="m")
     widget = user.open("Classifier")
-    widget.picker.targets.setCurrentText("Every pixel, from new strokes")
+    widget.picker.targets.setCurrentText("Tissue, from new strokes")
     boxes = [[(20, left), (170, left + 8)] for left in (28, 92)]
     user.viewer.add_shapes(boxes, name="drawn", features={"class": ["a", "b"]})
     user.wait(widget)
@@ -135,7 +135,7 @@ def test_everything_survives_closing_the_dock_and_can_be_saved(user, dialogs):
     assert "since removed" in widget.score.details.text()
     user.pick(widget, widget.menus.project, "New")
     assert (len(user.viewer.layers), widget.classes.rowCount()) == (2, 0)
-    assert widget.picker.targets.currentText() == "Objects of cells"
+    assert widget.picker.targets.currentText() == "Cells, from cells"
     user.pick(widget, widget.menus.project, "Open…")
     assert user.space.project.example_counts().total() == 6
 
@@ -233,3 +233,31 @@ def test_a_refusal_stays_until_its_cause_is_gone(user):
     del user.viewer.layers[-2:]
     user.wait(widget)
     assert not widget.jobs.failed
+
+
+def test_buttons_stay_in_place_when_messages_come(user):
+    add_cells(user)
+    widget = user.open("Classifier")
+
+    def places():
+        user.wait(widget)
+        parts = widget.train_button, widget.tabs, widget.menus
+        return [part.mapTo(widget, part.rect().topLeft()) for part in parts]
+
+    before = places()
+    widget.jobs.say("A message that is long enough to take a second line of the dock, or a third.")
+    widget.hint.setText("Short.")
+    assert places() == before
+
+
+def test_the_status_bar_says_that_number_keys_choose_classes(user):
+    add_cells(user)
+    widget = user.open("Classifier")
+    user.add_classes(widget, "fine", "coarse")
+    user.viewer.layers["cells"].mode = "pick"
+    user.wait(widget)
+    assert user.viewer.help.startswith("use <1> to <2> to choose a class")
+    assert "eraser" not in user.viewer.help
+    assert "<4>" in user.viewer.help
+    user.close(widget)
+    assert "eraser" in user.viewer.help

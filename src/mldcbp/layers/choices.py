@@ -28,7 +28,7 @@ def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]
     """Every choice, with its description."""
     labels, shapes = images.user_layers(Labels), images.user_layers(Shapes)
     found = [
-        (f"Objects of {own.name.removesuffix(' objects')}", Target(Kind.REGION, own))
+        (f"Cells, from {own.name.removesuffix(' objects')}", Target(Kind.REGION, own))
         for own in labels
         if not is_our_strokes(own)
     ]
@@ -37,10 +37,10 @@ def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]
         return [*found, ("The whole image", Target())]
     return [
         *found,
-        ("Objects, still to be found", Target(Kind.REGION)),
+        ("Cells, still to be found", Target(Kind.REGION)),
         ("Whole images", Target()),
-        ("Every pixel, from new strokes", Target(Kind.STROKE)),
-        *((f"Every pixel, from {own.name}", Target(Kind.STROKE, own)) for own in labels),
+        ("Tissue, from new strokes", Target(Kind.STROKE)),
+        *((f"Tissue, from {own.name}", Target(Kind.STROKE, own)) for own in labels),
     ]
 
 

@@ -21,6 +21,8 @@ THUMBNAIL_SIDE = 160
 _OVERLAY_SIDE = 1200
 #: The contrast is that of this much of the surroundings, so that a dim object looks dim.
 _CONTEXT = 512
+#: The colours of an outline. Green also shows on the dark nuclei of a light section.
+_ON_LIGHT, _ON_DARK = (0, 176, 0), (200, 200, 200)
 
 
 def thumbnail(
@@ -60,7 +62,7 @@ def thumbnail(
         grown = PIL.Image.fromarray(mask * np.uint8(255)).resize(size, PIL.Image.Resampling.BICUBIC)
         # A little way out, where it hides nothing and cannot be taken for a stained rim.
         near, far = (maximum_filter(np.asarray(grown) > 127, side) for side in (7, 11))
-        picture[far & ~near] = 0 if np.median(picture) > 100 else 200
+        picture[far & ~near] = _ON_LIGHT if np.median(picture) > 100 else _ON_DARK
     return picture
 
 

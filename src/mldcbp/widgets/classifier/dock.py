@@ -4,9 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QEvent, Qt, QTimer
 from qtpy.QtGui import QKeySequence, QShortcut
-from qtpy.QtWidgets import QTabWidget
 
 from mldcbp.core.image import is_lazy
 from mldcbp.layers import files, navigation, warm_up
@@ -83,9 +82,11 @@ class ClassifierWidget(Dock):
         )
         self.families, self.map_options = FamilyBars(self), MapOptions(self)
         self.scatter, self.method = ScatterView(self), MethodForm()
-        self.tabs = QTabWidget()
+        self.tabs = controls.Tabs()
         for title, page in {
-            "Accuracy": column(self.accuracy, self.heat_map, stretch=self.heat_map),
+            "Accuracy": column(
+                self.accuracy, self.heat_map.title, self.heat_map, stretch=self.heat_map
+            ),
             "Features": self.families,
             "Map": self.map_options,
             "Scatter": self.scatter,
@@ -95,9 +96,11 @@ class ClassifierWidget(Dock):
             self.tabs.addTab(page, title)
         self.menus, self.recovery = ClassifierMenus(self), RecoveryOffer(self)
         self.folder_button = Button("Open a folder…", ABOUT_FOLDERS, self.menus.open_folder)
+        self.folder_button.setStyleSheet(controls.NEXT_STEP_STYLE)
         self.picker.image_row.addWidget(self.folder_button)
         hint_row = row(self.hint, self.teach_button)
         hint_row.setStretch(0, 1)
+        controls.reserve_lines(self.hint, 3)
         self.fill(
             self.recovery,
             self.picker,
@@ -105,8 +108,8 @@ class ClassifierWidget(Dock):
             row(self.add_button, self.remove_button, self.undo_button),
             hint_row,
             row(self.train_button, self.predict_button, self.next_button, self.live),
-            self.jobs,
             self.tabs,
+            self.jobs,
             self.menus,
             stretch=self.tabs,
         )
@@ -129,6 +132,14 @@ class ClassifierWidget(Dock):
             return f"Files not found, whose examples still count: {len(missing)}." * bool(missing)
 
         self.jobs.start("open", steps(), lambda text: text or "The examples are back.")
+
+    def showEvent(self, event: QEvent) -> None:
+        super().showEvent(event)
+        self._show_help()
+
+    def hideEvent(self, event: QEvent) -> None:
+        super().hideEvent(event)
+        self._show_help()
 
     def _connect(self) -> None:
         # They work while the dock is on show, ahead of napari's own number keys.
@@ -153,6 +164,8 @@ class ClassifierWidget(Dock):
         self.signals.edited.connect(self._on_edit)
         self.signals.plane_changed.connect(self._on_step)
         self.signals.view_moved.connect(self._on_pan)
+        # Queued, so that napari has shown its own text first.
+        self.signals.help_changed.connect(self._show_help, Qt.ConnectionType.QueuedConnection)
         self._settings: Any = None
         #: Work that nobody waits for.
         self.background = JobBar(self)
@@ -188,7 +201,8 @@ class ClassifierWidget(Dock):
                 self.tabs.setCurrentIndex(0)
             self.tabs.setTabVisible(self.tabs.indexOf(page), kind is its_kind)
         self.accuracy.refresh()
-        self.heat_map.show_examples(None if kind is Kind.STROKE else project.objects.examples)
+        has_markers = shown and kind is not Kind.STROKE and not shown.source.layer.rgb
+        self.heat_map.show_examples(project.objects.examples if has_markers else None)
         for part in (self.classes, self.families, self.map_options, self.scatter, self.menus):
             part.refresh()
         entries = folders.listed(project)
@@ -218,6 +232,13 @@ class ClassifierWidget(Dock):
         for number, key in enumerate(self._keys):
             key.setEnabled(number < len(project.classes))
         self._undo_key.setEnabled(self.undo_button.isEnabled())
+        self._show_help()
+
+    def _show_help(self) -> None:
+        viewer = self.workspace.images.viewer
+        if viewer is not None and (layer := viewer.layers.selection.active) is not None:
+            taken = sum(key.isEnabled() for key in self._keys) if self.isVisible() else 0
+            viewer.help = guidance.key_help(layer.help, taken)
 
     def _on_pick(self) -> None:
         self.jobs.cure(_MODEL)  # if its cause remains, the next job says so again

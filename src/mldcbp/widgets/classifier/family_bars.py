@@ -8,7 +8,7 @@ from mldcbp.widgets.common.controls import check_box, note
 from mldcbp.widgets.common.dock import Dock
 
 _ABOUT = {
-    "texture": "The pattern inside the object.",
+    "texture": "The pattern inside the cell.",
     "edge": "The pattern that straddles its outline.",
     "surroundings": "The pattern around it, and its neighbours.",
     "shape": "Its size and its outline.",

@@ -11,6 +11,7 @@ from mldcbp.project.annotations import Kind
 from mldcbp.project.project import Project
 
 NO_IMAGE = "Press Open a folder, or open one image. Or try File > Open Sample > MLD-CBP texture."
+_SUBJECTS = {Kind.REGION: "cell", Kind.STROKE: "tissue", Kind.IMAGE: "image"}
 
 
 def training_needs(project: Project) -> str:
@@ -45,8 +46,8 @@ def next_step(space: Workspace) -> str:
         )
     if project.active.model_is_adopted:
         return (
-            "This model was trained elsewhere, so Live is paused. Train replaces it with a new "
-            "one, from only the examples that are here."
+            "This model was trained elsewhere, so Live is paused. Train replaces it, using only "
+            "the examples here."
             if found
             else "Press Predict to classify this image."
         )
@@ -63,7 +64,7 @@ def next_step(space: Workspace) -> str:
     if can_teach(project) and not project.example_counts() and len(project.classes) < 2:
         return "Press Teach, and name what it shows you. Or press Add class, and click examples."
     if len(project.classes) < 2:
-        return f"Press Add class for each kind of {'tissue' if painting else 'thing'} you can see."
+        return f"Press Add class for each kind of {_SUBJECTS[project.kind]} you can see."
     if isinstance(shown.layer, Shapes) and not shown.layer.nshapes:
         return "Draw some shapes. Then choose a class and click one."
     how = "paint a stroke on it" if painting else "click a few that have it"
@@ -79,6 +80,16 @@ def next_step(space: Workspace) -> str:
         return "Press Predict to classify this image."
     onwards = "then Next image" if len(folders.listed(project)) > 1 else "then see Results"
     return f"Filled: examples. Outlined: predicted. Click or Shift-drag to correct, {onwards}."
+
+
+def key_help(layer_help: str, taken: int) -> str:
+    """napari's hints for a layer, without those for the number keys that choose classes."""
+    if not taken:
+        return layer_help
+    keys = tuple(f"use <{number}> " for number in range(1, taken + 1))
+    others = [hint for hint in layer_help.split(", ") if hint and not hint.startswith(keys)]
+    numbers = "<1>" if taken == 1 else f"<1> to <{taken}>"
+    return ", ".join([f"use {numbers} to choose a class", *others])
 
 
 def caveats(space: Workspace) -> str:

@@ -6,13 +6,14 @@ from qtpy.QtWidgets import QHeaderView, QSizePolicy, QTableWidget, QTableWidgetI
 
 from mldcbp.classifier.examples import Examples
 from mldcbp.evaluation.profiles import class_profiles, heat_colour
+from mldcbp.widgets.common.controls import note
 
 
 class HeatMap(QTableWidget):
     def __init__(self) -> None:
         super().__init__()
+        self.title = note("The mean of each channel in your examples:")
         self.setToolTip(
-            "Each channel's mean in your examples of each class.\n"
             "Red is above the other classes, and blue below. Those that differ most come first."
         )
         self.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
@@ -31,6 +32,7 @@ class HeatMap(QTableWidget):
     def show_examples(self, examples: Examples | None) -> None:
         """It hides itself unless they have several channels."""
         has_channels = examples is not None and len(examples.spec.channel_labels) > 1
+        self.title.setVisible(has_channels)
         self.setVisible(has_channels)
         if examples is None or examples is self._examples or not has_channels:
             return

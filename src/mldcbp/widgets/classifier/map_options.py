@@ -33,7 +33,7 @@ class MapOptions(QWidget):
                 {
                     "Background": self.background,
                     "Within": self.within,
-                    "Least island": self.min_area,
+                    "Smallest patch": self.min_area,
                     "Window": self.window_size,
                     "": row(self.confidence, self.objects_button),
                 }

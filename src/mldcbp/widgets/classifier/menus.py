@@ -97,23 +97,23 @@ class ClassifierMenus(QWidget):
         no_closed = (
             "" if any(not entry.is_open for entry in entries) else "Waiting for a closed image."
         )
-        for whose, tip, forget, reason in (
-            (
-                "this image's",
-                "Undo brings them back.",
-                lambda: space.forget(shown.source.layer),
-                no_image,
-            ),
-            ("closed images'", "They also leave the results.", space.forget_closed, no_closed),
-            ("all", "Undo brings them back.", space.forget, "" if entries else NO_IMAGE),
-        ):
-            add_action(
-                menu,
-                f"Clear {whose}",
-                f"Forget {whose} examples. {tip}",
-                forget,
-                disabled_reason=reason,
-            )
+        undoable = "Undo brings them back."
+        add_action(
+            menu,
+            "Clear this image's examples",
+            undoable,
+            lambda: space.forget(shown.source.layer),
+            disabled_reason=no_image,
+        )
+        add_action(
+            menu,
+            "Clear the examples of closed images",
+            "Those images also leave the results.",
+            space.forget_closed,
+            disabled_reason=no_closed,
+        )
+        no_entries = "" if entries else NO_IMAGE
+        add_action(menu, "Clear all examples", undoable, space.forget, disabled_reason=no_entries)
 
     def _fill_model(self, menu: QMenu) -> None:
         save = partial(self._save, self._workspace.save_model.steps, "model", MODEL_SUFFIX)
@@ -136,7 +136,7 @@ class ClassifierMenus(QWidget):
         tip = "A row for everything that has been classified, in open and closed images."
         offer("Table (CSV)…", tip, "classes.csv")
         if kind is Kind.REGION:
-            tip = "The same, with each object's shape and intensity."
+            tip = "The same, with each cell's shape and intensity."
             offer("Table with measures (CSV)…", tip, "classes.csv", partial(export, measures=True))
             offer("AnnData (h5ad)…", "The same, for scanpy and squidpy.", "cells.h5ad")
         tip = "The count, share and area of each class, per image and per group."

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -20,6 +20,7 @@ from qtpy.QtWidgets import (
     QScrollArea,
     QSizePolicy,
     QSpinBox,
+    QTabWidget,
     QVBoxLayout,
     QWidget,
 )
@@ -90,6 +91,16 @@ class Choice(QComboBox):
             self.setCurrentIndex(self._values.index(chosen) if chosen in self._values else 0)
 
 
+class Tabs(QTabWidget):
+    """They ask for the least height of their pages, or else the dock would scroll needlessly."""
+
+    def hasHeightForWidth(self) -> bool:
+        return False
+
+    def sizeHint(self) -> QSize:
+        return self.minimumSizeHint()
+
+
 def add_action(
     menu: QWidget,
     text: str,
@@ -140,6 +151,11 @@ def note(text: str = "") -> QLabel:
     label.setWordWrap(True)
     label.setMinimumWidth(1)  # a long file name must not widen the dock
     return label
+
+
+def reserve_lines(widget: QWidget, count: int) -> None:
+    """Keep room for text that comes and goes, so that the buttons around it stay in place."""
+    widget.setMinimumHeight(count * (widget.fontMetrics().lineSpacing() + 2))
 
 
 def row(*parts: QWidget) -> QHBoxLayout:

@@ -40,6 +40,7 @@ class ViewerSignals(QObject):
     view_moved = Signal()
     pointer_moved = Signal()
     theme_changed = Signal()
+    help_changed = Signal()
     #: With the world position of a left click that is no drag, while no drawing tool is in use.
     clicked = Signal(object)
     #: With the world positions at which a drag with Shift began and ended.
@@ -65,6 +66,7 @@ class ViewerSignals(QObject):
                 "view_moved": [viewer.scene.camera.events.center],
                 "pointer_moved": [viewer.cursor.events.position],
                 "theme_changed": [viewer.events.theme],
+                "help_changed": [viewer.events.help],
             }.items()
             for source in sources
         ]

@@ -38,7 +38,9 @@ class LayerPicker(QWidget):
         self._to_classify = to_classify
         self._jobs = dock.jobs
         self.images = Choice("The image whose texture is measured.")
-        self.targets = Choice("The regions: objects of a Labels layer, shapes, or the whole image.")
+        self.targets = Choice(
+            "Cells of a Labels layer, shapes, whole images, or tissue pixel by pixel."
+        )
         self.axes = MenuButton("", "How the image is read. Click to change that.", self._fill_axes)
         self.image_row = row(self.images)
         self.image_row.setStretch(0, 1)

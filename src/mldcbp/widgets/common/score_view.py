@@ -27,7 +27,7 @@ class ScoreView(QWidget):
         self.headline, self.details, self.matrix = note(), note(), QTableWidget()
         self.headline.setStyleSheet("font-weight: bold")
         self.details.setToolTip(
-            "The control leaves the codes out: for objects it has shape and intensity, and else\n"
+            "The control leaves the codes out: for cells it has shape and intensity, and else\n"
             "brightness alone. If it scores as well, the classes may not differ in texture."
         )
         self.matrix.setToolTip(

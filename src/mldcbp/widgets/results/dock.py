@@ -5,13 +5,12 @@ from typing import Any
 
 import pandas as pd
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QTabWidget
 from superqt.utils import qdebounced
 
 from mldcbp.core.schema import is_area_table
 from mldcbp.datasets.conditions import describe_conditions
 from mldcbp.project import results, review
-from mldcbp.widgets.common.controls import Button, row
+from mldcbp.widgets.common.controls import Button, Tabs, reserve_lines, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.results.conditions_page import ConditionsPage
 from mldcbp.widgets.results.gallery_page import GalleryPage
@@ -28,7 +27,7 @@ class ResultsWidget(Dock):
         self.shares = SharesPage(self)
         self.conditions = ConditionsPage(self)
         self.spot_check = SpotCheckPage(self)
-        self.tabs = QTabWidget()
+        self.tabs = Tabs()
         for title, page in (
             ("Gallery", self.gallery),
             ("Shares", self.shares),
@@ -37,13 +36,14 @@ class ResultsWidget(Dock):
         ):
             self.tabs.addTab(page, title)
         self.table_button = Button(
-            "Save table…", "A row for every object, as CSV.", self._save_table
+            "Save table…", "A row for every cell or image, as CSV.", self._save_table
         )
         self.report_button = Button(
             "Save report…",
             "Scores, shares, spot check and Methods, as one page.",
             self._save_report,
         )
+        reserve_lines(self.jobs, 2)
         self.fill(
             self.tabs, self.jobs, row(self.table_button, self.report_button), stretch=self.tabs
         )

@@ -23,7 +23,7 @@ class GalleryPage(QWidget):
         super().__init__()
         self._dock, self._project = dock, dock.project
         self.which = Choice(
-            "Which objects to show. A click on the confusion matrix adds its cell.", [("All", None)]
+            "Which ones to show. A click on the confusion matrix adds a choice.", [("All", None)]
         )
         self.order = Choice(
             "Their order.",

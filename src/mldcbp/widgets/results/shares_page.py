@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 from napari.layers import Labels, Shapes
-from qtpy.QtWidgets import QMenu, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QHeaderView, QMenu, QVBoxLayout, QWidget
 
 from mldcbp.core.schema import text_column
 from mldcbp.core.wells import are_wells
@@ -30,8 +30,8 @@ class SharesPage(QWidget):
         )
         self.canvas = Canvas(dock, 220)
         self.without_border = controls.check_box(
-            "Without border objects",
-            "Leave out the objects that an image's edge cuts.",
+            "Without border cells",
+            "Leave out the cells that an image's edge cuts.",
             checked=dock.project.without_border,
         )
         self.save_button = Button("Save CSV…", "Save these numbers.", self._save)
@@ -39,7 +39,7 @@ class SharesPage(QWidget):
             "Save plot…", "Save it for every class, as SVG.", self._save_plot
         )
         self.view = FrameView("In all, and for each condition, group and image.")
-        self.view.horizontalHeader().setMaximumSectionSize(100)  # or the last column is cut off
+        self.view.horizontalHeader().setStretchLastSection(False)
         self.remark = note(f"{NO_DENSITY} Type it under Read as, in the Classifier.")
         top = row(self.plots, self.compartments)
         top.setStretch(0, 1)
@@ -60,6 +60,8 @@ class SharesPage(QWidget):
         self.compartments.setVisible("compartment" in table)
         self.remark.setVisible(lacks_density(summary))
         self.view.show_frame(_readable(summary))
+        if not summary.empty:  # the names take the width that the numbers leave
+            self.view.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         names = [kind.name for kind in self._project.classes if kind.name in set(summary["class"])]
         options: list[tuple[str, Any]] = [("Shares", None)]
         chosen = self.plots.value
@@ -137,6 +139,10 @@ def _plot(kind: str, summary: pd.DataFrame, *arguments: Any, **options: Any) -> 
 
 def _readable(summary: pd.DataFrame) -> pd.DataFrame:
     rows = summary.loc[summary["level"].map(_LEVELS).sort_values(kind="stable").index]
+    if "file" in rows:  # the only image of a group would repeat the group's rows
+        repeats = (rows["level"] == "image") & (text_column(rows, "group") != "")
+        files = rows["file"][repeats].groupby(text_column(rows, "group")[repeats])
+        rows = rows.drop(files.filter(lambda own: own.nunique() == 1).index)
     names = pd.Series("All", rows.index)
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])

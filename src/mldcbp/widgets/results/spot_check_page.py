@@ -13,7 +13,7 @@ from mldcbp.widgets.gallery.view import Gallery
 from mldcbp.widgets.results.gallery_page import describe_keys
 
 _ABOUT = (
-    "When the model is final, draw a random sample and say what each object really is. You will "
+    "When the model is final, draw a random sample and say what each one really is. You will "
     "not see the predictions, and your answers are not trained on."
 )
 _OUTDATED = (
@@ -26,11 +26,9 @@ class SpotCheckPage(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
         self._dock, self._project = dock, dock.project
-        self.draw_button = Button(
-            "Draw a sample", "Draw objects at random from all images.", self._draw
-        )
+        self.draw_button = Button("Draw a sample", "Draw at random from all images.", self._draw)
         self.count = spin_box(
-            "More objects give narrower intervals. You can stop early.", 10, 2000, " objects"
+            "A larger sample gives narrower intervals. You can stop early.", 10, 2000, " to judge"
         )
         self.count.setValue(DEFAULT_SIZE)
         self.by_condition = controls.check_box(

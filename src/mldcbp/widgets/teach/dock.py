@@ -65,13 +65,13 @@ class TeachWidget(Dock):
         for button in (*buttons, self.results_button):
             button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the keys stay with the cells
         question_row = row(self.question, WidthChoice(self))
-        question_row.setStretch(0, 5)
-        question_row.setStretch(1, 2)
+        question_row.setStretch(0, 2)
+        question_row.setStretch(1, 1)
         self.fill(
             question_row,
             row(self.picture, self.classes),
-            self.view,
             row(*buttons, self.results_button),
+            self.view,
             self.accuracy,
             self.jobs,
             self.measuring,
