@@ -19,29 +19,13 @@ plugins:
           options:
             docstring_style: numpy
             docstring_options: {warnings: false}
-            heading_level: 3
+            heading_level: 4
             show_root_heading: true
             show_root_full_path: false
             show_source: false
             members_order: source
 nav:
   - index.md
-  - Jobs: [regions.md, channels.md, finding-objects.md, spot-check.md, conditions.md, maps.md, compartments.md, folders.md, describe.md]
-  - Reference:
-      - widgets.md
-      - command-line.md
-      - scripting.md
-      - api.md
-      - files.md
-      - reading-folders.md
-      - large-images.md
-      - limits.md
-  - Background:
-      - choosing.md
-      - method.md
-      - accuracy.md
-      - performance.md
-      - hela.md
-      - descriptors.md
-      - comparison.md
-  - For contributors: [architecture.md, formats.md]
+  - Guides: [cells.md, finding-objects.md, tissue.md, images.md, experiments.md, describe.md]
+  - Reference: [widgets.md, command-line.md, scripting.md, files.md, limits.md]
+  - Background: [method.md, accuracy.md, performance.md, descriptors.md]

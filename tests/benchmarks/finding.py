@@ -1,4 +1,4 @@
-"""The figures of docs/finding-objects.md: python tests/benchmarks/finding.py DATA [SET ...]
+"""The figures of docs/accuracy.md: python tests/benchmarks/finding.py DATA [SET ...]
 
 Objects are found with no settings, in the images as they are and in altered copies. The peer is
 a threshold (Li's for fluorescence, else Otsu's) and a watershed. It is told the diameter, and

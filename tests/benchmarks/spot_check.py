@@ -1,4 +1,4 @@
-"""The figures of docs/spot-check.md: python tests/benchmarks/spot_check.py DATA [CACHE.csv]
+"""The figures of docs/accuracy.md: python tests/benchmarks/spot_check.py DATA [CACHE.csv]
 
 Each model learns from one of CoNSeP's trials with 20 examples per class, and classifies the test
 fields. The authors' classes stand in for the user's judgements.

@@ -1,4 +1,4 @@
-"""A fitted classifier as JSON and plain arrays. docs/formats.md describes the file."""
+"""A fitted classifier as JSON and plain arrays. CONTRIBUTING.md describes the file."""
 
 import re
 from dataclasses import asdict, fields

@@ -1,4 +1,4 @@
-"""A zip of JSON and plain arrays. Nothing in it is ever executed. See docs/formats.md."""
+"""A zip of JSON and plain arrays. Nothing in it is ever executed. See CONTRIBUTING.md."""
 
 import json
 import math

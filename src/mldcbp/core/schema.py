@@ -1,6 +1,6 @@
 """The columns of result tables, and the one way in which their rows are joined and typed.
 
-A table lists objects, whole images, or the areas of maps. docs/regions.md explains the columns.
+A table lists objects, whole images, or the areas of maps. docs/scripting.md explains the columns.
 """
 
 import re

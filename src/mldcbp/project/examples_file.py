@@ -1,4 +1,4 @@
-"""A project as JSON and plain arrays. docs/formats.md describes the file."""
+"""A project as JSON and plain arrays. CONTRIBUTING.md describes the file."""
 
 import math
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""The header of an examples file, as it is checked and written. See docs/formats.md."""
+"""The header of an examples file, as it is checked and written. See CONTRIBUTING.md."""
 
 import uuid
 from pathlib import Path
