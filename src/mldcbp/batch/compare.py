@@ -69,7 +69,9 @@ def compare(
     >>> sorted(comparison.ranking["method"])
     ['LBP', 'MLD-CBP', 'MLD-CBP, default preset']
     """
-    methods, named, counts = choose_methods(descriptors), named_datasets(datasets), {}
+    methods = choose_methods(descriptors)
+    named = named_datasets(datasets)
+    counts = {}
     protocol = Protocol(splits, train_size, per_class, seed)
     for name, data in named.items():  # so that no refusal comes after minutes of work
         with naming(name):
@@ -105,7 +107,8 @@ class _Steps:
 
     def stage(self, steps: int) -> Progress:
         """The callback for the next stage, which is worth so many steps whatever it counts."""
-        start, self.done = self.done, self.done + steps
+        start = self.done
+        self.done = self.done + steps
 
         def report(done: int, total: int) -> None:
             if self.progress:
@@ -120,7 +123,8 @@ class _Experiment:
     def __init__(
         self, data: Dataset, protocol: Protocol, methods: list[Method], steps: _Steps
     ) -> None:
-        self.classes, self.steps = data.classes, steps
+        self.classes = data.classes
+        self.steps = steps
         first = AnnotatedImage.of(data.images.image(0))
         self.patch = timing_patch(first.image)
         self.families: dict[Method, dict[str, Any]] = {
@@ -142,7 +146,8 @@ class _Experiment:
             "splits": len(self.splits),
             "protocol": words,
         }
-        jobs, total = ((data.classes, holdout, train) for train, _ in self.splits), len(self.splits)
+        jobs = ((data.classes, holdout, train) for train, _ in self.splits)
+        total = len(self.splits)
         self.folds = list(run_jobs(inner_folds, jobs, total, steps.stage(total)))
 
     def scores(self) -> Iterator[tuple[object, ...]]:
@@ -154,7 +159,8 @@ class _Experiment:
 
     def times(self) -> list[float]:
         """Milliseconds for each method, as the mean of its candidates."""
-        times, report = [], self.steps.stage(0)
+        times = []
+        report = self.steps.stage(0)
         for families in self.families.values():
             times.append(fmean(milliseconds(family, self.patch) for family in families.values()))
             report(len(times), len(self.families))
@@ -174,7 +180,8 @@ class _Experiment:
                     return TrialScore(np.nan, "")
                 raise
 
-        jobs, total = zip(self.splits, self.folds, strict=True), len(self.splits)
+        jobs = zip(self.splits, self.folds, strict=True)
+        total = len(self.splits)
         return run_jobs(trial, jobs, total, self.steps.stage(total))
 
     def _learner(self, model: TextureClassifier, family: Any, variant: str) -> Learner:

@@ -19,7 +19,7 @@ from mldcbp.core.regions import Regions
 from mldcbp.core.schema import NO_REGIONS, Columns, note_row, searched_share
 from mldcbp.datasets.source import ImageSource, RegionSource
 from mldcbp.io.images.reading import is_image_file, read_class_names
-from mldcbp.io.regions.reading import ROI_SUFFIXES, read_rois
+from mldcbp.io.regions.reading import has_roi_suffix, read_rois
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ class Compartments:
 
         An image without objects gets its one row here, since its area counts in a density.
         """
-        image, blank = annotated.image, {}
+        image = annotated.image
+        blank = {}
         if not len(rows["note"]):
             area = compartments.image_mm2(annotated)
             rows = blank = note_row(NO_REGIONS) | {"image_mm2": np.array([area])}
@@ -116,4 +117,4 @@ def _regions(source: ImageSource, image: Image, within: RegionSource) -> Regions
 
 def _roi_file(source: ImageSource) -> Path | None:
     file = source.regions
-    return file if isinstance(file, Path) and file.name.lower().endswith(ROI_SUFFIXES) else None
+    return file if isinstance(file, Path) and has_roi_suffix(file) else None

@@ -88,7 +88,8 @@ class Outcome(NamedTuple):
     @property
     def refusal(self) -> ValueError:
         """The error, with the image's name."""
-        name, reason = self.source.name, str(self.error)
+        name = self.source.name
+        reason = str(self.error)
         return ValueError(reason if reason.startswith(name) else f"{name}: {reason}")
 
     @property

@@ -31,7 +31,8 @@ class Journal:
     """
 
     def __init__(self, table: Path) -> None:
-        self.table, self.path = table, table.with_name(f".{table.name}.journal")
+        self.table = table
+        self.path = table.with_name(f".{table.name}.journal")
         self.settings: dict[str, Any] = {}
         self.finished: dict[str, Finished] = {}
         #: The path and stamp of every result that may be replaced.

@@ -84,7 +84,8 @@ class MapImage(TableAnalysis):
         return {"model": model_stamp(self.model), "window": window, "min_area": self.min_area}
 
     def __call__(self, job: ImageJob) -> Columns:
-        annotated, targets = job.load(), job.targets
+        annotated = job.load()
+        targets = job.targets
         beside = targets[0].parent if targets else None
         with tempfile.TemporaryDirectory(prefix=".", dir=beside) as folder:
             found = self.model.mapper(annotated.image, self.window).whole(

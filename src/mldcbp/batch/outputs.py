@@ -40,7 +40,9 @@ class Outputs:
         self.table = None if table is None else Path(table).expanduser().resolve()
         if self.table and self.table.exists() and not self.table.is_file():
             raise ValueError(f"{table} is a folder or a device. Name a file, such as results.csv.")
-        self.listing, self._resume, self._overwrite = listing, resume, overwrite
+        self.listing = listing
+        self._resume = resume
+        self._overwrite = overwrite
         #: The results of each image, by its name.
         self.targets = {
             image.name: list(map(_placed, own))

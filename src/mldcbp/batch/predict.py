@@ -226,7 +226,8 @@ class Classify(TableAnalysis):
         return settings | self.compartments.settings
 
     def __call__(self, job: ImageJob) -> Columns | list[tables.Measurement]:
-        model, spec = self.model, self.model.input_spec_
+        model = self.model
+        spec = self.model.input_spec_
         load = cache(job.load)
         if job.cache:
             frames = job.cache.measure(spec, job.source, load, job.progress, self.plane)

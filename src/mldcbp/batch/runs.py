@@ -96,7 +96,8 @@ class Batch:
     def _outcomes(
         self, progress: Progress | None, tile_progress: Progress | None
     ) -> Generator[list[Outcome], None, None]:
-        images, outputs = self.listing.images, self._outputs
+        images = self.listing.images
+        outputs = self._outputs
         if all(problems := [image.problem for image in images]):
             raise problems[0]  # type: ignore[misc]
         settings = self.analysis.settings | {

@@ -26,7 +26,8 @@ def model_stamp(model: TextureClassifier) -> str:
 
 def image_stamps(listing: Listing) -> dict[str, str]:
     """For each image's name, a stamp of all that its rows depend on."""
-    stamp, source = cache(partial(change_stamp, pattern="**/*")), listing.source
+    stamp = cache(partial(change_stamp, pattern="**/*"))
+    source = listing.source
 
     def of(path: Path, series: str) -> object:
         if listing.archive and path.is_relative_to(listing.root):  # unpacked just now

@@ -45,7 +45,8 @@ def whole_images(
     is_one = isinstance(images, str | Image) or getattr(images, "ndim", 0) == 2
     if is_one or not hasattr(images, "__len__"):
         raise TypeError("Give a list of images. For a single one, that is [image].")
-    count, from_files = len(images), isinstance(images, ImageSequence)
+    count = len(images)
+    from_files = isinstance(images, ImageSequence)
     names = [None] * count if classes is None else check_classes(classes, count).tolist()
     held = [""] * count if groups is None else list(map(str, groups))
     return [

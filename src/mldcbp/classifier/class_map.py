@@ -140,7 +140,8 @@ class ClassMap:
             return
         sections = self.regions.sections(plane)
         for box, rows in sections.tiles(np.flatnonzero(sections.extents["area"])):
-            raster, ids = np.asarray(sections.raster(box, rows)), sections.extents["label"][rows]
+            raster = np.asarray(sections.raster(box, rows))
+            ids = sections.extents["label"][rows]
             yield box, relabel(raster, ids, rows.astype(np.int32), -1)
 
 

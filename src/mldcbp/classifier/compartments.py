@@ -56,7 +56,8 @@ def locate(
     rows: Columns, found: ClassMap, regions: Regions, border_of: str | None = None
 ) -> Columns:
     """Each row's compartment and signed distance to one's border, and the areas of all."""
-    image, names = found.image, {value: str(name) for value, name in found.legend.names.items()}
+    image = found.image
+    names = {value: str(name) for value, name in found.legend.names.items()}
     if "plane" not in rows:  # the row of an image without objects
         return _compartment_areas(rows, found, regions)
     places = np.column_stack([rows["centroid_row"], rows["centroid_column"]]).astype(float)

@@ -66,7 +66,8 @@ class Examples:
 
     @staticmethod
     def join(parts: Sequence["Examples"]) -> "Examples":
-        first, by_family = parts[0], zip(*(part.features for part in parts), strict=True)
+        first = parts[0]
+        by_family = zip(*(part.features for part in parts), strict=True)
         pixels = [part.pixels for part in parts if part.pixels is not None]
         return replace(
             first,
@@ -152,9 +153,11 @@ def region_examples(
     `known` gives the rows of all of a frame's objects, for any families that have them already.
     """
     annotated.check_regions_exist()
-    working, parts = spec.prepare(annotated), []
+    working = spec.prepare(annotated)
+    parts = []
     for frame in annotated.annotated_frames():
-        classes, objects = annotated.classes_in(frame), annotated.regions.objects(frame)
+        classes = annotated.classes_in(frame)
+        objects = annotated.regions.objects(frame)
         if not len(rows := np.flatnonzero([name is not None for name in classes])):
             continue
         check_count(len(rows))
@@ -182,7 +185,8 @@ def origins_in(
     annotated: AnnotatedImage, planes: Frame | list[Any], labels: np.ndarray, boxes: Any
 ) -> Origins:
     """`boxes` are the top, left, bottom and right of each example, in the image's pixels."""
-    image, count = annotated.image, len(labels)
+    image = annotated.image
+    count = len(labels)
     source, corner = annotated.cut_from or (fingerprint(image), (0,) * len(image.shape))
     indices = (tuple(a + b for a, b in zip(p, corner[:-2], strict=True)) for p in planes)
     words = {"name": annotated.name, "group": annotated.group, "fingerprint": source}
@@ -206,7 +210,8 @@ def _middles(working: AnnotatedImage, frame: Frame, labels: np.ndarray) -> Origi
 
 
 def _brightness(working: AnnotatedImage, plane: tuple[int, ...], label: int) -> np.ndarray:
-    sections, data = working.regions.sections(plane), working.image.data
+    sections = working.regions.sections(plane)
+    data = working.image.data
     if working.regions.source is None and working.regions.spanned_axes:
         return brightness_statistics(data)
     is_own = (sections.extents["label"] == label) & (sections.extents["area"] > 0)

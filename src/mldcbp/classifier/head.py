@@ -97,7 +97,8 @@ class Head:
         weights: np.ndarray | None = None,
     ) -> "Head":
         """Several blocks need their `pair_weights`, and examples in the order of the classes."""
-        classes, alone = targets.max() + 1, len(features) == 1
+        classes = targets.max() + 1
+        alone = len(features) == 1
         known = np.array([has_features(values) | alone for values in features])
         kinds = [embedding.metric for embedding in embeddings]
         kinds[0] = settings.reduction or kinds[0]
@@ -111,7 +112,8 @@ class Head:
         metrics = run_jobs(_fit_metric, jobs, len(features))
         for number, (metric, scales, distances, nearest) in enumerate(metrics):
             if not number:
-                total, width = float(features[0].sum(dtype=float)), metric.vectors.shape[1]
+                total = float(features[0].sum(dtype=float))
+                width = metric.vectors.shape[1]
                 gamma = choose_gamma(settings.gamma, distances / scales[0], width, total)
             rows = known[number]
             pairs: Any = ... if rows.all() else np.ix_(rows, rows)
@@ -120,7 +122,8 @@ class Head:
             fitted.append((embeddings[number], metric, scales))
 
         lone_svm = _fit_lone_svm(kernels[0], known[0], targets, settings)
-        svms, intercepts = [lone_svm], np.zeros((classes, classes))
+        svms = [lone_svm]
+        intercepts = np.zeros((classes, classes))
         if weights is None:
             weights = np.ones((1, classes, classes))
         else:
@@ -150,7 +153,8 @@ class Head:
 
         Both are weighted means over the blocks that say something of the sample.
         """
-        count, dtype = len(features[0]), self.blocks[0].metric.vectors.dtype
+        count = len(features[0])
+        dtype = self.blocks[0].metric.vectors.dtype
         measured = np.array([has_features(values) | (len(features) == 1) for values in features])
         is_lone = measured[0] & ~measured[1:].any(axis=0)
         decisions, weights = np.zeros((2, count, *self.intercepts.shape), dtype)
@@ -179,7 +183,8 @@ class Head:
     def pruned(self) -> "Head":
         """For rows of the first block alone: the same decisions from its support vectors, but no
         sense of the unfamiliar."""
-        block, svm = self.blocks[0], self.lone_svm
+        block = self.blocks[0]
+        svm = self.lone_svm
         kept = np.asarray(svm.weights.any(axis=1) | ~svm.weights.any())
         svm = replace(svm, targets=svm.targets[kept], weights=svm.weights[kept])
         block = replace(block, metric=block.metric.take(kept), svm=svm)
@@ -220,7 +225,8 @@ def _fit_lone_svm(
     """From the examples that the first block measures, which may lack some classes."""
     classes = targets.max() + 1
     present, numbers = np.unique(targets[known], return_inverse=True)
-    weights, intercepts = np.zeros((len(numbers), classes)), np.zeros((classes, classes))
+    weights = np.zeros((len(numbers), classes))
+    intercepts = np.zeros((classes, classes))
     if len(present) > 1:
         kernel = kernel if known.all() else kernel[np.ix_(known, known)]
         svm = PairwiseSVM.fit(kernel, numbers, settings.penalty)

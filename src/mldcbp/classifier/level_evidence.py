@@ -24,7 +24,8 @@ def level_evidence(
 
     The best of many channels separates a little by chance, which is taken off.
     """
-    classes, known = targets.max() + 1, has_features(values)
+    classes = targets.max() + 1
+    known = has_features(values)
     members = np.eye(classes)[targets[known]]
     sizes = members.sum(axis=0)
     if np.count_nonzero(sizes) < 2:

@@ -61,11 +61,9 @@ class Metric:
         plain = squared_distances(products, lengths, self._lengths)
         if self.kind == "plain":
             return plain, plain
-        shared, parts, own_parts = (
-            along @ self._along.T,
-            squared_lengths(along),
-            squared_lengths(self._along),
-        )
+        shared = along @ self._along.T
+        parts = squared_lengths(along)
+        own_parts = squared_lengths(self._along)
         if self.kind == "projected":
             return squared_distances(shared, parts, own_parts), plain
         # Twice the negative cosine, in place of `shared`.

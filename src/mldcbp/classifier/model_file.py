@@ -32,7 +32,8 @@ def write(model: Any, path: PathLike, *, overwrite: bool) -> None:
 
 def contents(model: Any) -> tuple[dict[str, Any], Arrays]:
     """The header and the arrays of a model's file."""
-    spec, head = _fields(model.input_spec_), model.head_
+    spec = _fields(model.input_spec_)
+    head = model.head_
     arrays: Arrays = {}
 
     def stored(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
@@ -99,12 +100,14 @@ def read(model: Any, path: PathLike) -> None:
         values = header["map_values"]
         model.classes_, model.colours_ = np.array(header["classes"]), list(header["colours"])
         model.map_values_ = np.array(values, np.min_scalar_type(max(values)))
-        model.job_, model.window_ = str(header["job"]), header["window"]
+        model.job_ = str(header["job"])
+        model.window_ = header["window"]
         model.provenance_ = dict(header["provenance"])
         finder = header.get("object_finder")
         model.object_finder_ = finder and ObjectFinder(**finder)
         model.input_spec_ = InputSpec(tuple(families), **parameters_from_json(header["input"]))
-        lone_svm, intercepts = PairwiseSVM(**under("lone_svm")), arrays["intercepts"]
+        lone_svm = PairwiseSVM(**under("lone_svm"))
+        intercepts = arrays["intercepts"]
         model.head_ = Head(tuple(blocks), intercepts, lone_svm, **header["head"])
         model.background_ = list(header.get("background", []))
         model.min_area_ = float(header.get("min_area", 0))
@@ -149,7 +152,9 @@ def _tupled(value: Any) -> Any:
 
 def _check(model: Any) -> None:
     """Kernels trust the shapes of their arrays, so hold each against the header first."""
-    spec, head, classes = model.input_spec_, model.head_, len(model.classes_)
+    spec = model.input_spec_
+    head = model.head_
+    classes = len(model.classes_)
     pairs = classes, classes
 
     def expect(owner: Any, shapes: dict[str, tuple[int, ...]]) -> None:

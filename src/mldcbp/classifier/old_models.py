@@ -63,7 +63,8 @@ def _from_version_2(header: dict[str, Any], old: Arrays) -> Contents:
         known = arrays.pop(f"{prefix}/known").astype(bool)
         baseline = arrays.pop(f"{prefix}/baseline")[None]
         balance = class_balance(svm.targets[known])
-        targets, weights = [svm.targets[known]], [svm.weights[known]]
+        targets = [svm.targets[known]]
+        weights = [svm.weights[known]]
         for target in np.unique(svm.targets[~known]):
             targets.append(np.full(len(balance), target))
             weights.append(np.outer(balance, svm.weights[~known & (svm.targets == target)].sum(0)))

@@ -41,7 +41,8 @@ def fit_pairs(
     offsets = np.zeros(weights.shape)
     intercepts = np.zeros((classes, classes))
     for first, second in combinations(range(classes), 2):
-        rows, pair = np.r_[spans[first], spans[second]], [first, second]
+        rows = np.r_[spans[first], spans[second]]
+        pair = [first, second]
         # Kernels are centred midway between the two classes. An example that a block does not
         # measure then lies there, and so favours neither.
         middle = members[:, rows[:, None], pair].mean(axis=2)

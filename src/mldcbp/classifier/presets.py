@@ -52,7 +52,8 @@ def families_for(
     if window is not None:  # a pattern wider than half the window would blur the boundaries
         scales = tuple(scale for scale in scales if 8 * scale <= window) or scales[:1]
     colour = image.rgb if model.colour is None else bool(model.colour)
-    orientation, brightness = bool(model.orientation), bool(model.brightness)
+    orientation = bool(model.orientation)
+    brightness = bool(model.brightness)
     settings = FeatureSettings(image.channels, scales, orientation, brightness, colour)
     if regions is None:
         choose_families(model.features, settings)  # refuses unknown names
@@ -74,7 +75,8 @@ def weighed(examples: Examples, targets: np.ndarray) -> tuple[Examples, np.ndarr
 
     The texture that counts most comes first, since maps and whole images need just that one.
     """
-    families, places = examples.spec.families, examples.places
+    families = examples.spec.families
+    places = examples.places
     if places is None or len(families) == 1:
         return examples, None
     weights = pair_weights(families, examples.features, targets, places)
@@ -101,7 +103,8 @@ def fit_head(
     """
     if weights is not None:
         order = np.argsort(targets, kind="stable")
-        features, targets = [values[order] for values in features], targets[order]
+        features = [values[order] for values in features]
+        targets = targets[order]
     embeddings: list[Any] = [
         family.embedding.fit(family, values[known], targets[known])
         for family, values in zip(families, features, strict=True)

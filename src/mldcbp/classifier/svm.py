@@ -82,7 +82,8 @@ class PairwiseSVM:
             unseen, np.where(peers, to_peers / np.maximum(peers, 1), kernel.diagonal())
         )
         means = self.decisions(members.T @ unseen / sizes[:, None])
-        of_first, of_second = np.einsum("iij->ij", means), np.einsum("jij->ij", means)
+        of_first = np.einsum("iij->ij", means)
+        of_second = np.einsum("jij->ij", means)
         imbalance = (sizes[:, None] - sizes) / (sizes[:, None] + sizes)
         # A few examples that are unlike each other seem to lie amid the larger class, and a
         # boundary there would give them most of it.

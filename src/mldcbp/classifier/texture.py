@@ -268,7 +268,8 @@ class TextureClassifier:
         self.pixel_head_ = next(iter(pixel_head), None)
         self.classes_: np.ndarray = classes
         self.input_spec_ = examples.spec
-        self.job_, self.window_ = examples.job, examples.window
+        self.job_ = examples.job
+        self.window_ = examples.window
         if map_values is not None:
             values = np.array([map_values[name] for name in classes.tolist()])
         else:
@@ -323,10 +324,8 @@ class TextureClassifier:
 
     @property
     def level_channels_(self) -> list[str]:
-        names, embeddings = (
-            self.input_spec_.channel_labels,
-            (b.embedding for b in self.head_.blocks),
-        )
+        names = self.input_spec_.channel_labels
+        embeddings = (b.embedding for b in self.head_.blocks)
         relied_on = {n for e in embeddings if isinstance(e, LevelEmbedding) for n in e.relied_on}
         return [names[n] for n in sorted(relied_on)] or names * bool(self.brightness)
 
@@ -484,7 +483,8 @@ class TextureClassifier:
         self, images: Sequence[Any], pixel_size: Size, progress: Progress | None
     ) -> Prediction:
         loaders = arrays.whole_images(images, self._reading(pixel_size, fitted=True))
-        work, remote = partial(_measure_whole, self.input_spec_), isinstance(images, ImageSequence)
+        work = partial(_measure_whole, self.input_spec_)
+        remote = isinstance(images, ImageSequence)
         measured: Iterator[Features] = run_jobs(
             work, zip(loaders), len(loaders), progress, remote=remote
         )

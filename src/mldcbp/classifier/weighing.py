@@ -152,7 +152,8 @@ def _separation(
         return np.zeros((members.shape[1],) * 2)
     values = values[known]
     vectors = family.embedding.fit(family, values, np.zeros(len(values), int)).comparable(values)
-    members, pairs = members[known], pairs[np.ix_(known, known)]
+    members = members[known]
+    pairs = pairs[np.ix_(known, known)]
     distances = distances_between(vectors, vectors).astype(float)
     between = [_between(distances**power, members, pairs) for power in (1, 2)]
     within = [_within(distances**power, members, pairs) for power in (1, 2)]

@@ -40,7 +40,9 @@ def run_batch(
     if running.dry_run:
         show_listing(batch.listing, running)
         return
-    done, records, notes = 0, [], batch.listing.notes()
+    done = 0
+    records = []
+    notes = batch.listing.notes()
     failed: list[dict[str, str]] = []
     with connected(running.scheduler), progress_bars() as bar:
         for file, rows, error in batch.run(bar("Files"), bar("Tiles")):

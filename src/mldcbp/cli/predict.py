@@ -82,7 +82,8 @@ def predict(
     from mldcbp.classifier.texture import load_model
     from mldcbp.datasets.listing import list_folder
 
-    classifier, finder = load_model(model), None
+    classifier = load_model(model)
+    finder = None
     if finding.asked:
         finder = finding.finder(list_folder(images, **reading.settings), classifier.object_finder_)
     batch = prediction_batch(

@@ -60,7 +60,8 @@ def train(
     from mldcbp.evaluation.profiles import describe_levels
     from mldcbp.features.windows import DEFAULT_WINDOW
 
-    model, values = classifier.build(), None
+    model = classifier.build()
+    values = None
     listing = list_source(
         source, replace(chosen, regions=scribbles or chosen.regions), finding, reading, output
     )

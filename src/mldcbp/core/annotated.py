@@ -71,7 +71,8 @@ class AnnotatedImage:
                         "another. Give it one class, or read the planes as time instead of depth."
                     )
         given = self._by_plane.get(None, {}) | given
-        labels, others = self.regions.objects(frame)["label"].tolist(), given.get(None)
+        labels = self.regions.objects(frame)["label"].tolist()
+        others = given.get(None)
         return np.array([given.get(label, others) for label in labels], object)
 
     def check_regions_exist(self) -> None:

@@ -59,7 +59,8 @@ def read_archive(
             if archive.getinfo(_HEADER).file_size > _MAX_HEADER_BYTES:
                 raise Damaged("its header is too long")
             header = json.loads(archive.read(_HEADER))
-            found, is_newer = header["format"], header["version"] > version
+            found = header["format"]
+            is_newer = header["version"] > version
         if found != f"mldcbp {kind}":
             raise ValueError(f"{path.name} holds {found!r}, not an MLD-CBP {kind}.")
         if is_newer:

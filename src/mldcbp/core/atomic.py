@@ -55,7 +55,8 @@ def explaining_write_errors(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause, culprit = _CAUSES.get(error.errno), str(error.filename or target)
+        cause = _CAUSES.get(error.errno)
+        culprit = str(error.filename or target)
         # Inputs are read while a result is written, and their errors are not the result's.
         about_input = cause is _FORBIDDEN and culprit != str(target) and ".mldcbp-" not in culprit
         if cause is None or about_input:
@@ -70,7 +71,8 @@ def replacing(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
     # Beside the target, because a rename is atomic only within one file system. Not from
     # tempfile, whose folders are private: on Windows the result would stay so.
     folder = target.with_name(f".mldcbp-{secrets.token_hex(4)}")
-    draft, old = folder / target.name, folder / f"{target.name}.old"
+    draft = folder / target.name
+    old = folder / f"{target.name}.old"
     with explaining_write_errors(target):
         folder.mkdir()
         try:

@@ -203,7 +203,8 @@ def as_image(
 
 def check_size(image: Image, reach: int) -> None:
     """Refuse an image that is too small for a single code."""
-    side, (rows, columns) = 2 * reach + 1, image.shape[-2:]
+    side = 2 * reach + 1
+    (rows, columns) = image.shape[-2:]
     if min(rows, columns) < side or 0 in image.data.shape:
         like_colour = len(image.shape) > 2 and columns <= 4
         hint = " If its last axis is colour, pass channel_axis=-1." if like_colour else ""
@@ -271,7 +272,8 @@ def has_alpha(pixels: Any) -> bool:
         pixels = pixels.blocks[tuple(count // 2 for count in pixels.numblocks[:-1])]
     samples = np.asarray(pixels).reshape(-1, 4)
     is_opaque = samples[:, 3] != 0
-    opaque, blank = samples[is_opaque, 3], samples[~is_opaque]
+    opaque = samples[is_opaque, 3]
+    blank = samples[~is_opaque]
     return bool(len(opaque) and (opaque == opaque[0]).all() and (blank == blank[:1]).all())
 
 

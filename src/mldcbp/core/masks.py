@@ -104,7 +104,9 @@ def _join_pieces(mask: Any, depth_axis: int) -> tuple[dict[_Corner, np.ndarray],
 
     # Each piece of each tile is a node, and node 0 is the background.
     nodes: dict[_Corner, np.ndarray] = {}
-    firsts, links, count = [np.array([-1])], [np.zeros((2, 0), int)], 1
+    firsts = [np.array([-1])]
+    links = [np.zeros((2, 0), int)]
+    count = 1
     seams: dict[tuple[Any, ...], np.ndarray] = {}
     corners = list(_corners(mask.shape))
     if depth_axis >= 0:  # through the depth first, so that one tile is all that must be kept

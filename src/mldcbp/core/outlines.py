@@ -144,9 +144,11 @@ def _scan(edges: np.ndarray, mask: np.ndarray) -> None:
             if top <= row < bottom:
                 crossings[count] = top_x + (row - top) * (bottom_x - top_x) / (bottom - top)
                 count += 1
-            at_top, at_bottom = abs(row - top) <= _ON_EDGE, abs(row - bottom) <= _ON_EDGE
+            at_top = abs(row - top) <= _ON_EDGE
+            at_bottom = abs(row - bottom) <= _ON_EDGE
             if at_top or at_bottom:
-                one, other = top_x if at_top else bottom_x, bottom_x if at_bottom else top_x
+                one = top_x if at_top else bottom_x
+                other = bottom_x if at_bottom else top_x
                 _fill_span(mask[row], min(one, other), max(one, other))
         crossings[:count].sort()
         for index in range(0, count - 1, 2):

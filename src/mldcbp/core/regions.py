@@ -103,7 +103,8 @@ class Regions:
         height, width = shape
         if (height, width) == self.shape[-2:]:
             return self
-        source, zoom = self.source, np.divide(shape, self.shape[-2:])
+        source = self.source
+        zoom = np.divide(shape, self.shape[-2:])
         if self.are_drawn:
             source = [outline.moved(lambda ring: (ring + 0.5) * zoom - 0.5) for outline in source]
         elif source is not None:
@@ -137,5 +138,6 @@ def _stacked(parts: list[Extents]) -> Extents:
     for number, part in enumerate(parts):
         rows = np.searchsorted(objects["label"], part["label"])
         larger = part["area"] > largest[rows]
-        largest[rows[larger]], section[rows[larger]] = part["area"][larger], number
+        largest[rows[larger]] = part["area"][larger]
+        section[rows[larger]] = number
     return objects | {"volume": objects["area"], "area": largest, "section": section}

@@ -81,10 +81,12 @@ def window_of(pixels: Any, shape: Shape, box: Box) -> Any:
     if pixels.shape[-2:] == tuple(shape):
         return pixels[..., *box]
     (rows, *down), (columns, *across) = map(_taps, pixels.shape[-2:], shape, box)
-    source, mix = pixels[..., rows, columns], partial(_mixed, down=down, across=across)
+    source = pixels[..., rows, columns]
+    mix = partial(_mixed, down=down, across=across)
     if not is_lazy(source):
         return mix(source)
-    size, dtype = (*source.shape[:-2], len(down[0]), len(across[0])), _float_type(source.dtype)
+    size = (*source.shape[:-2], len(down[0]), len(across[0]))
+    dtype = _float_type(source.dtype)
     return source.rechunk(-1).map_blocks(mix, chunks=size, meta=np.empty((0,) * len(size), dtype))
 
 
@@ -198,7 +200,8 @@ def _taps(old: int, new: int, span: slice) -> tuple[slice, np.ndarray, np.ndarra
 def _step(position: np.ndarray) -> np.ndarray:
     """The cubic (Catmull-Rom) through a sequence that is 0 up to position 0, and 1 from 1 on."""
     x = position.clip(-1, 2)
-    before, after = x * (x + 1) ** 2 / 2, 1 + (x - 1) * (x - 2) ** 2 / 2
+    before = x * (x + 1) ** 2 / 2
+    after = 1 + (x - 1) * (x - 2) ** 2 / 2
     return np.select([x < 0, x > 1], [before, after], x * (1 + x * (3 - 2 * x)) / 2)
 
 
@@ -207,9 +210,11 @@ def _mix_rows(plane: np.ndarray, places: np.ndarray, weights: np.ndarray) -> np.
     """Weighted sums of rows, as differences from one of them, so that flat stays exactly flat."""
     out = np.zeros((len(places), plane.shape[1]))
     for row in range(len(places)):
-        mixed, base = out[row], plane[places[row, weights[row].argmax()]]
+        mixed = out[row]
+        base = plane[places[row, weights[row].argmax()]]
         for tap in range(places.shape[1]):
-            weight, other = weights[row, tap], plane[places[row, tap]]
+            weight = weights[row, tap]
+            other = plane[places[row, tap]]
             if weight != 0:  # a missing pixel spreads no further than it must
                 for column in range(len(mixed)):
                     mixed[column] += weight * (other[column] - base[column])

@@ -26,7 +26,9 @@ _MERGE = {
 def region_extents(labels: np.ndarray, box: Box, label: int | None = None) -> Extents:
     """The extent of each object in the part `box` of a plane, or of one object given its mask."""
     starts, lengths, ids = runs_of(labels)
-    starts, lengths, ids = starts[ids != 0], lengths[ids != 0], ids[ids != 0]
+    starts = starts[ids != 0]
+    lengths = lengths[ids != 0]
+    ids = ids[ids != 0]
     row, column = np.divmod(starts, labels.shape[1])
     row, column = row + box[0].start, column + box[1].start
     return _merge(

@@ -51,7 +51,8 @@ class Sections(ABC):
 
     def near(self, box: Box) -> np.ndarray:
         """The rows whose bounding boxes reach into a box."""
-        (rows, columns), (top, left, bottom, right) = box, (self.extents[side] for side in SIDES)
+        (rows, columns) = box
+        (top, left, bottom, right) = (self.extents[side] for side in SIDES)
         return np.flatnonzero(
             (top < rows.stop)
             & (bottom > rows.start)
@@ -76,7 +77,8 @@ class LabelSections(Sections):
     def __init__(
         self, labels: Any, progress: Progress | None = None, in_nucleus: np.ndarray | None = None
     ) -> None:
-        self.labels, self.shape = labels, labels.shape
+        self.labels = labels
+        self.shape = labels.shape
         self._in_nucleus = in_nucleus
         self._boxes = [tile.box for tile in cut(labels.shape, 0)]
         jobs = ((labels[box], box) for box in self._boxes)
@@ -108,7 +110,8 @@ class OutlineSections(Sections):
     """Drawn regions, which may overlap, and may have no area."""
 
     def __init__(self, outlines: dict[int, Outline], shape: Sequence[int]) -> None:
-        self.outlines, self.shape = list(outlines.values()), tuple(shape)
+        self.outlines = list(outlines.values())
+        self.shape = tuple(shape)
         found = combine(
             [
                 region_extents(outline.mask(box), box, label)

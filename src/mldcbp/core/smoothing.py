@@ -15,16 +15,19 @@ def gaussian(planes: np.ndarray, sigma: float) -> np.ndarray:
 @kernel
 def _separable(planes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     count, height, width = planes.shape
-    out, reach = np.zeros_like(planes), len(weights) // 2
+    out = np.zeros_like(planes)
+    reach = len(weights) // 2
     line = np.empty(width + 2 * reach, np.float32)
     for number, row in np.ndindex(count, height):
-        inner, target = line[reach : reach + width], out[number, row]
+        inner = line[reach : reach + width]
+        target = out[number, row]
         inner[:] = 0
         for tap, weight in enumerate(weights):
             source = planes[number, min(max(row + tap - reach, 0), height - 1)]
             for column in range(width):
                 inner[column] += weight * source[column]
-        line[:reach], line[reach + width :] = inner[0], inner[-1]
+        line[:reach] = inner[0]
+        line[reach + width :] = inner[-1]
         for tap, weight in enumerate(weights):
             shifted = line[tap : tap + width]
             for column in range(width):

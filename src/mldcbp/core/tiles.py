@@ -19,8 +19,10 @@ class Tile(NamedTuple):
 
 
 def tile_at(box: Box, shape: Sequence[int], margin: int) -> Tile:
-    (rows, columns), (height, width) = box, shape
-    top, left = max(rows.start - margin, 0), max(columns.start - margin, 0)
+    (rows, columns) = box
+    (height, width) = shape
+    top = max(rows.start - margin, 0)
+    left = max(columns.start - margin, 0)
     return Tile(
         box,
         (

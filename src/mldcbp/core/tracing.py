@@ -35,7 +35,8 @@ def trace_labels(labels: Any) -> dict[int, Outline]:
     # Where a label touches itself diagonally, the edge that ends there sorts first.
     across = _partners(np.lexsort((right, columns, rows, ids)))
     along = _partners(np.lexsort((down, rows, columns, ids)))
-    order, is_first = np.empty(len(ids), np.intp), np.zeros(len(ids), bool)
+    order = np.empty(len(ids), np.intp)
+    is_first = np.zeros(len(ids), bool)
     _follow_rings(across, along, order, is_first)
 
     vertices = np.column_stack([rows[order], columns[order]]) - 0.5
@@ -50,7 +51,8 @@ def _corners(tile: np.ndarray, origin: tuple[int, int], shape: tuple[int, int]) 
     """Each corner's label, row and column, and whether its edges lead down and right."""
     margins = [(int(at == 0), int(at + _SIDE >= n)) for at, n in zip(origin, shape, strict=True)]
     tile = np.pad(tile, margins)
-    differs_across, differs_down = tile[:, 1:] != tile[:, :-1], tile[1:] != tile[:-1]
+    differs_across = tile[:, 1:] != tile[:, :-1]
+    differs_down = tile[1:] != tile[:-1]
     rows, columns = np.nonzero(
         (differs_across[1:] | differs_across[:-1]) & (differs_down[:, 1:] | differs_down[:, :-1])
     )
@@ -72,7 +74,8 @@ def _corners(tile: np.ndarray, origin: tuple[int, int], shape: tuple[int, int]) 
 def _partners(order: np.ndarray) -> np.ndarray:
     """For each corner, the other end of its edge, given the corners in order along their lines."""
     partners = np.empty_like(order)
-    partners[order[::2]], partners[order[1::2]] = order[1::2], order[::2]
+    partners[order[::2]] = order[1::2]
+    partners[order[1::2]] = order[::2]
     return partners
 
 
@@ -86,7 +89,8 @@ def _follow_rings(
         corner = start
         while not seen[corner]:
             is_first[count] = corner == start
-            order[count], order[count + 1] = corner, across[corner]
+            order[count] = corner
+            order[count + 1] = across[corner]
             seen[corner] = seen[across[corner]] = True
             corner = along[across[corner]]
             count += 2

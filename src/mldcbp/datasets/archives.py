@@ -58,7 +58,8 @@ def _unzip(archive: Path, folder: Path) -> None:
 
 
 def _untar(archive: Path, folder: Path) -> None:
-    size, free = 0, _free(folder)
+    size = 0
+    free = _free(folder)
     with tarfile.open(archive, encoding="utf-8") as opened:
         for count, member in enumerate(opened, 1):
             size += member.size

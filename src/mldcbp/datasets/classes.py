@@ -31,7 +31,8 @@ def with_table(images: Sequence[ImageSource], table: PathLike, root: Path) -> li
     groups: dict[int, str] = {}
     origins: dict[int, tuple[str, ...]] = {}
     for row in read_class_table(table).to_dict("records"):
-        key, name = (parse_plane(row.get("plane")), row.get("label")), composed(row["class"])
+        key = (parse_plane(row.get("plane")), row.get("label"))
+        name = composed(row["class"])
         group = composed(row.get("group", ""))
         indices, origin = match(row["file"])
         for index in indices:
@@ -60,11 +61,13 @@ def with_class_folders(images: Sequence[ImageSource]) -> list[ImageSource]:
     """The class is the first folder in which paths differ. Pictures above it have none."""
     paths = {image.file.rpartition("/")[0] for image in images}
     folders = {path: PurePosixPath(path).parts for path in paths}
-    inside, depth = [own for own in folders.values() if own], 0
+    inside = [own for own in folders.values() if own]
+    depth = 0
     while len({own[depth] for own in inside}) == 1 and (
         deeper := [own for own in inside if own[depth + 1 :]]
     ):
-        inside, depth = deeper, depth + 1
+        inside = deeper
+        depth = depth + 1
     if {own[depth].lower() for own in inside} <= IMAGE_FOLDERS:
         return list(images)
     return [
@@ -82,7 +85,8 @@ class _Matcher:
     """
 
     def __init__(self, images: Sequence[ImageSource], root: Path) -> None:
-        self.images, self.root = images, root
+        self.images = images
+        self.root = root
         self.above = comparable(root.parts)
         #: By the name as it stands, by the path within the source, and by each end of the path.
         self.named, self.within, self.ending = (defaultdict[Any, list[int]](list) for _ in "123")
@@ -100,7 +104,8 @@ class _Matcher:
         """The images of one file, and any folders that are given but not theirs."""
         path = re.sub(r" \[.*\]$", lambda series: series[0].replace("/", "\0"), listed)
         *parts, last = [p for p in PurePosixPath(path).parts if p != ".."] or [""]
-        given, last = comparable(parts), folded(last.replace("\0", "/"))
+        given = comparable(parts)
+        last = folded(last.replace("\0", "/"))
         foreign: tuple[str, ...] = ()
         found = (
             self.named.get(composed(listed))
@@ -110,14 +115,16 @@ class _Matcher:
         for tail in () if found else _tails(given):
             prefix = given[: len(given) - len(tail)]
             if (tail, last) in self.within and self._is_source(prefix, listed):
-                found, foreign = self.within[tail, last], prefix
+                found = self.within[tail, last]
+                foreign = prefix
                 break
         if not found:
             raise FileNotFoundError(
                 f"The table lists {listed}, which is not among the images. Correct or remove "
                 "that row, or give its path within the folder of images."
             )
-        first, other = self.images[found[0]], self.images[found[-1]]
+        first = self.images[found[0]]
+        other = self.images[found[-1]]
         if first.file != other.file:
             raise ValueError(
                 f"The table lists {listed}, which may be {first.file} or {other.file}. Give its "

@@ -43,7 +43,8 @@ def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
 
 def _bracketed(match: re.Match[str]) -> str:
     """The text in each outermost pair of brackets, or without any, all of the match."""
-    parts, end = [], 0
+    parts = []
+    end = 0
     for number in range(1, match.re.groups + 1):
         if match[number] and match.start(number) >= end:
             parts.append(match[number])

@@ -108,7 +108,8 @@ class Listing:
     def result_paths(self, folder: PathLike, ending: str) -> list[Path]:
         """A path in `folder` for each image, in the same subfolders: a.tif gives a + `ending`."""
         stems = [with_series(stem_of(image.file), image.series) for image in self.images]
-        uses, top = Counter(map(folded, stems)), Path(folder).expanduser().absolute()
+        uses = Counter(map(folded, stems))
+        top = Path(folder).expanduser().absolute()
         return [
             top / f"{stem if alone else with_series(image.file, image.series)}{ending}"
             for image, stem in zip(self.images, stems, strict=True)

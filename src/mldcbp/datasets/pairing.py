@@ -100,7 +100,8 @@ def pair(
         named[place, stem].append(path)
         anywhere.setdefault(stem, path)
 
-    occupied, depth = set(regions.values()), len(comparable(root.parts))
+    occupied = set(regions.values())
+    depth = len(comparable(root.parts))
     places = cache(lambda folder: list(_places(comparable(folder.parts), occupied, depth)))
     claims = [
         _Claim(image, path, place, mirrors)
@@ -134,7 +135,8 @@ def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[Image
     for claim in claims:
         if claim.mirrors or claim.place not in mirrored:
             by_file[claim.regions].append(claim)
-    found, spoilt = defaultdict(list), {}
+    found = defaultdict(list)
+    spoilt = {}
     doubts: dict[ImageId, ValueError] = {}
     for path, own in by_file.items():
         if own[0].mirrors and _rivals(own):  # they differ in letter case alone
@@ -174,7 +176,8 @@ def _suits(path: Path, image: ImageId) -> bool:
 
 
 def _choose(image: ImageId, files: list[Path], namesake: Path | None) -> Pairing:
-    path, stem = image[0], _stem(image)
+    path = image[0]
+    stem = _stem(image)
     usable = [file for file in files if not is_cellpose_pickle(file)]
     if files and not usable:
         return FileNotFoundError(

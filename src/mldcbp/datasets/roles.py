@@ -54,7 +54,8 @@ def assign_roles(
 
     roles = Roles([], {}, {})
     for path in paths:
-        mask_root, stem = mask_roots[path.parent], stems.get(path, "")
+        mask_root = mask_roots[path.parent]
+        stem = stems.get(path, "")
         kind = next((e.re for e in _endings(stem) if e[0] in in_use), None)
         if not stem and not (is_roi_file(path) or is_cellpose_pickle(path)):
             roles.passed_over[path] = NO_IMAGE

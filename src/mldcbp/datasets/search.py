@@ -24,7 +24,8 @@ class Search:
     """The images of a source, and their regions by one of three ways."""
 
     def __init__(self, source: Path, progress: Progress | None) -> None:
-        self.source, self.progress = source, progress
+        self.source = source
+        self.progress = progress
         self.root = source if _is_folder(source) else source.parent
         self.passed_over: dict[Path, str] = {}
         self.images: list[ImageId] = []
@@ -71,7 +72,8 @@ class Search:
             )
 
     def take_regions(self, regions: Path) -> None:
-        real, real_root = regions.resolve(), self.root.resolve()
+        real = regions.resolve()
+        real_root = self.root.resolve()
         if real.is_relative_to(real_root):
             regions = self.root / real.relative_to(real_root)
         if not _is_folder(regions):
@@ -94,7 +96,8 @@ class Search:
             self.pairs = self._pair(places, self.root)
 
     def listed(self, reading: Reading) -> list[ImageSource]:
-        images, depth = [], len(self.root.parts)
+        images = []
+        depth = len(self.root.parts)
         companions = cache(lambda path: tuple(list_companions(path)))
         fields = self._fields()
         field_of = {path: field for field, paths in fields.items() for path in paths}

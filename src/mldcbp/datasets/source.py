@@ -19,7 +19,7 @@ from mldcbp.datasets.reading import Reading
 from mldcbp.datasets.signature import Signature
 from mldcbp.datasets.stamps import change_stamp
 from mldcbp.io.images.reading import read_image, read_labels, read_objects
-from mldcbp.io.regions.reading import ROI_SUFFIXES, read_rois
+from mldcbp.io.regions.reading import has_roi_suffix, read_rois
 from mldcbp.segmentation.finder import ObjectFinder
 
 #: A plane and a label as a table gives them, with None for "every".
@@ -168,7 +168,7 @@ class ImageSource:
             return source.find(image, progress), ""
         if not isinstance(source, Path):
             return source and source.read(), ""
-        if source.name.lower().endswith(ROI_SUFFIXES):
+        if has_roi_suffix(source):
             return _chosen(read_rois(source, image), strokes=strokes), ""
         if strokes:
             return read_labels(source), ""

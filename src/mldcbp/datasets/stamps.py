@@ -47,7 +47,8 @@ def _walk(path: Path) -> Iterator[Path]:
 
 
 def _sample(path: Path) -> tuple[int, str]:
-    size, checksum = path.stat().st_size, hashlib.sha256()
+    size = path.stat().st_size
+    checksum = hashlib.sha256()
     with path.open("rb") as file:
         for start in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
             file.seek(start)

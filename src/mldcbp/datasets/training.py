@@ -86,7 +86,8 @@ def list_examples(listing: Listing, progress: Progress | None = None) -> ListedE
             (i for i in listing.images if i.classes), "images without a class"
         )
     listing, notes = _with_regions(listing)
-    images, rows = listing.images, []
+    images = listing.images
+    rows = []
     found = run_jobs(_regions_in, zip(images), len(images), progress, remote=len(images) > 1)
     remarks = []
     for number, (regions, note) in enumerate(found):
@@ -128,7 +129,8 @@ def measure_scribbles(
                     f"The value {value} is {name!r} in {path}, but {names[value]!r} elsewhere. "
                     "Paint each class with one value in all images."
                 )
-    examples, values = model.measure(loaders, window, progress), None
+    examples = model.measure(loaders, window, progress)
+    values = None
     if names:
         painted = examples.classes.tolist()
         classes = [names.get(value, str(value)) for value in painted]

@@ -47,7 +47,9 @@ def _along_ring(
         darker = brighter = 0
         excess = 0.0
         for p in range(8):
-            before, own, after = ring[(p + 7) % 8][i], ring[p][i], ring[(p + 1) % 8][i]
+            before = ring[(p + 7) % 8][i]
+            own = ring[p][i]
+            after = ring[(p + 1) % 8][i]
             darker |= ((before > own) & (after > own)) << p
             brighter |= ((before <= own) & (after <= own)) << p
             excess += own - centre[i]

@@ -158,6 +158,8 @@ def _mark_extremes(ring: Samples, codes: np.ndarray) -> None:
     for i in range(len(codes)):
         code = 0
         for p in range(8):
-            before, own, after = ring[(p + 7) % 8][i], ring[p][i], ring[(p + 1) % 8][i]
+            before = ring[(p + 7) % 8][i]
+            own = ring[p][i]
+            after = ring[(p + 1) % 8][i]
             code |= ((own <= min(before, after)) | (own >= max(before, after))) << p
         codes[i] = code

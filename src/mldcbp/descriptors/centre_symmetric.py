@@ -27,8 +27,10 @@ def _compare_opposites(
     ring: Samples, centre: np.ndarray, grey_level: int, codes: np.ndarray
 ) -> None:
     for i in range(len(codes)):
-        code, c = 0, centre[i]
+        code = 0
+        c = centre[i]
         for p in range(4):
-            a, b = ring[p][i], ring[p + 4][i]
+            a = ring[p][i]
+            b = ring[p + 4][i]
             code |= ((a - b + c) * grey_level + (a - c) * (b - c) >= 0) << p
         codes[i] = code

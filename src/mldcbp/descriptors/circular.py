@@ -99,7 +99,8 @@ def _rotate_to_dominant(circle: Samples, centre: np.ndarray, codes: np.ndarray) 
             difference = circle[p][i] - centre[i]
             pattern |= (difference >= 0) << p
             if abs(difference) > largest:
-                dominant, largest = p, abs(difference)
+                dominant = p
+                largest = abs(difference)
         codes[i] = (pattern >> dominant | pattern << 8 - dominant) & 255
 
 

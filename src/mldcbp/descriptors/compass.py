@@ -43,7 +43,10 @@ class LOOP(Levelled):
 @kernel
 def _number_directions(ring: Samples, codes: np.ndarray) -> None:
     for i in range(len(codes)):
-        top, bottom, largest, smallest = 0, 0, -np.inf, np.inf
+        top = 0
+        bottom = 0
+        largest = -np.inf
+        smallest = np.inf
         for p in range(8):
             # A Kirsch response is eight times this, less a term that all directions share.
             response = ring[(p + 7) % 8][i] + ring[p][i] + ring[(p + 1) % 8][i]
@@ -61,7 +64,8 @@ def _sort_bits(neighbours: Samples, centre: np.ndarray, codes: np.ndarray) -> No
         for p in range(8):
             pattern |= (neighbours[p][i] >= centre[i]) << p
         for p in range(8):
-            own, rank = _LOOP_WEIGHTS[p] * neighbours[p][i], 0
+            own = _LOOP_WEIGHTS[p] * neighbours[p][i]
+            rank = 0
             for q in range(8):
                 other = _LOOP_WEIGHTS[q] * neighbours[q][i]
                 rank += other <= own if q < p else other < own

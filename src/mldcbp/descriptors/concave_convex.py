@@ -27,7 +27,8 @@ class LCCMSP(Levelled):
 
     def statistics(self, plane: Any, grey_level: float) -> tuple[float, float]:
         """The mean and the exact median, in two passes that hold one tile at a time."""
-        total, buckets = 0, np.zeros(_BUCKET, np.int64)
+        total = 0
+        buckets = np.zeros(_BUCKET, np.int64)
         for heights in _heights(plane, grey_level):
             total += int(heights.sum())
             buckets += np.bincount(heights // _BUCKET, minlength=_BUCKET)

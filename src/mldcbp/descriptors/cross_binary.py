@@ -169,15 +169,22 @@ def _code_pair(
     c7, _ = _read(flat, at - 2 * down + right, number, slack)
 
     # Each Sk shares six of its nine pixels with a neighbour.
-    a01, a23, a45, a67 = number(a0 + a1), number(a2 + a3), number(a4 + a5), number(a6 + a7)
+    a01 = number(a0 + a1)
+    a23 = number(a2 + a3)
+    a45 = number(a4 + a5)
+    a67 = number(a6 + a7)
     shared12 = number(a01 + a23 + c + c2)
     shared34 = number(a23 + a45 + c + c4)
     shared56 = number(a45 + a67 + c + c6)
     shared70 = number(a67 + a01 + c + c0)
-    s0, s1 = number(shared70 + a2 + c1 + b0), number(shared12 + a7 + c1 + b1)
-    s2, s3 = number(shared12 + a4 + c3 + b2), number(shared34 + a1 + c3 + b3)
-    s4, s5 = number(shared34 + a6 + c5 + b4), number(shared56 + a3 + c5 + b5)
-    s6, s7 = number(shared56 + a0 + c7 + b6), number(shared70 + a5 + c7 + b7)
+    s0 = number(shared70 + a2 + c1 + b0)
+    s1 = number(shared12 + a7 + c1 + b1)
+    s2 = number(shared12 + a4 + c3 + b2)
+    s3 = number(shared34 + a1 + c3 + b3)
+    s4 = number(shared34 + a6 + c5 + b4)
+    s5 = number(shared56 + a3 + c5 + b5)
+    s6 = number(shared56 + a0 + c7 + b6)
+    s7 = number(shared70 + a5 + c7 + b7)
 
     factor = number(1) if stretch is None else stretch
     nine, four = number(9 * factor), number(4 * factor)
@@ -218,7 +225,9 @@ def _fill_codes(
     pixels: np.ndarray, number: Any, slack: float | None, stretch: float | None, codes: np.ndarray
 ) -> None:
     height, width = pixels.shape
-    flat, first, second = pixels.ravel(), codes[0].ravel(), codes[1].ravel()
+    flat = pixels.ravel()
+    first = codes[0].ravel()
+    second = codes[1].ravel()
     for row in range(2, height - 2):
         for start, count in _vector_spans(max(width - 4, 0)):
             for offset in range(count):
@@ -242,17 +251,21 @@ def encode_span(
     is a difference has the rounding errors of its parent. `codes` takes the bin of encoder 1 in
     its low 16 bits, and that of encoder 2 in the others.
     """
-    (start, stop), (down, right) = span, steps
+    (start, stop) = span
+    (down, right) = steps
     for number in range(len(parents)):
-        flat, parent = planes[number], planes[parents[number]]
+        flat = planes[number]
+        parent = planes[parents[number]]
         both, total = codes[number], contrast[number]
         for offset in range(stop - start):
             at = start + offset
-            centre, change = flat[np.uintp(at)], np.float32(0)
+            centre = flat[np.uintp(at)]
+            change = np.float32(0)
             tolerance = _ROUNDING * (abs(centre) + abs(parent[np.uintp(at)]))
             one, other = _code_pair(flat, at, down, right, np.float32, None, None, tolerance)
             for near in (right, down - right, down, down + right):
-                before, after = flat[np.uintp(at - near)], flat[np.uintp(at + near)]
+                before = flat[np.uintp(at - near)]
+                after = flat[np.uintp(at + near)]
                 change += abs(before - centre) + abs(after - centre)
             both[offset] = np.uint32(one | np.uint32(other | 512) << 16)
             total[offset] = change if change > tolerance else np.float32(0)
@@ -264,21 +277,26 @@ def _count_codes(
 ) -> np.ndarray:
     """Encode a row, then count it while it is still in the cache."""
     height, width = pixels.shape
-    flat, length = pixels.ravel(), width - 4
+    flat = pixels.ravel()
+    length = width - 4
     is_narrow = number(2**15) < 0
     # The row's bins, in any order. Bin 1024 takes the padding.
     bins = np.full((length + 3) // 4 * 8, 1024, np.uint16)
-    first, second, both = bins[:length], bins[length:], bins.view(np.uint32)
+    first = bins[:length]
+    second = bins[length:]
+    both = bins.view(np.uint32)
     # Neighbours count into different banks, or a flat area would wait on one counter.
     banks = np.zeros((4, 1040), np.uint32)
     for row in range(2, height - 2):
         for start, count in _vector_spans(length):
             for offset in range(count):
-                at, column = row * width + 2 + start + offset, np.uintp(start + offset)
+                at = row * width + 2 + start + offset
+                column = np.uintp(start + offset)
                 one, other = _code_pair(flat, at, width, 1, number, slack, stretch, number(0))
                 # Store as wide as the sums are, so that no vector has to be narrowed.
                 if is_narrow:
-                    first[column], second[column] = one, other | 512
+                    first[column] = one
+                    second[column] = other | 512
                 else:
                     both[column] = np.uint32(one | np.uint32(other | 512) << 16)
         for group in range(len(bins) // 8):

@@ -31,7 +31,8 @@ def _count_ranks(ring: Samples, centre: np.ndarray, mean: float, codes: np.ndarr
     for i in range(len(codes)):
         not_lowest = highest = 0
         for p in range(4):
-            one, other = ring[p][i] < centre[i], ring[p + 4][i] < centre[i]
+            one = ring[p][i] < centre[i]
+            other = ring[p + 4][i] < centre[i]
             not_lowest += one | other
             highest += one & other
         codes[i] = not_lowest * (not_lowest + 1) // 2 + highest + 15 * (centre[i] >= mean)

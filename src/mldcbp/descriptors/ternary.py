@@ -50,7 +50,8 @@ class AELTP(LTP):
     threshold: float = 2
 
     def slide(self, windows: Windows, survey: Survey, codes: Samples) -> None:
-        sums, centre = windows.smoothed(centre_weight=0).ring, 8 * windows.centre
+        sums = windows.smoothed(centre_weight=0).ring
+        centre = 8 * windows.centre
         _split(sums, (centre,) * 8, centre, 8.0 * self.threshold * STEPS, 0.0, *codes)
 
 
@@ -112,4 +113,5 @@ def _split(
             difference = firsts[p][i] - seconds[p][i]
             brighter |= (difference >= threshold) << p
             darker |= (difference <= -threshold) << p
-        upper[i], lower[i] = brighter, darker & ~brighter
+        upper[i] = brighter
+        lower[i] = darker & ~brighter

@@ -32,7 +32,8 @@ class Windows:
     reach: int
 
     def at(self, offsets: Iterable[Offset]) -> Samples:
-        flat, width = self.plane.ravel(), self.plane.shape[1]
+        flat = self.plane.ravel()
+        width = self.plane.shape[1]
         margin = self.reach * (width + 1)
         shifts = (row * width + column for row, column in offsets)
         return tuple(flat[margin + shift : flat.size - margin + shift] for shift in shifts)
@@ -47,7 +48,8 @@ class Windows:
 
     def smoothed(self, centre_weight: float) -> "Windows":
         """The same windows over the 3×3 sums, which the plane's outermost pixels lack."""
-        small, sums = Windows(self.plane, 1), np.zeros_like(self.plane)
+        small = Windows(self.plane, 1)
+        sums = np.zeros_like(self.plane)
         _add_up(small.ring, small.centre, float(centre_weight), Windows(sums, 1).centre)
         return Windows(sums, self.reach)
 

@@ -109,9 +109,13 @@ def find_reference(conditions: Iterable[str], reference: Any) -> str:
     return str(reference) if reference in names else alike[0]
 
 
-def likely_reference(conditions: Iterable[str]) -> str:
-    """The one that is named like a control, or else the first."""
-    names = [name for name in dict.fromkeys(conditions) if name]
+def choose_reference(conditions: Iterable[str], wanted: str | None) -> str:
+    """The wanted one, else one named like a control, else the first. Empty unless there are two."""
+    names = sorted(set(conditions) - {""})
+    if len(names) < 2:
+        return ""
+    if wanted and wanted in names:
+        return wanted
     words = "control", "ctrl", "dmso", "vehicle", "untreated", "mock", "wt"
     usual = (name for word in words for name in names if name.casefold() == word)
     return next(usual, names[0])

@@ -36,7 +36,8 @@ def evidence(
     `counts` has the histograms of both classes' examples at each scale. The result is about 1
     where the texture is that of the first class's examples, and -1 for the second's.
     """
-    tables, gap = {}, 0.0
+    tables = {}
+    gap = 0.0
     for descriptor, pair in counts.items():
         first, second = (_shares(own, orientation, getattr(descriptor, "scale", 1)) for own in pair)
         ratios = np.log(first / second)

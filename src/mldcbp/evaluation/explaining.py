@@ -34,7 +34,8 @@ def _vectors(model: TextureClassifier, by_family: dict[FeatureFamily, np.ndarray
     parts = []
     for family, block in zip(model.input_spec_.families, model.head_.blocks, strict=True):
         values = by_family[family]
-        part, known = block.embedding.transform(values), has_features(values)
+        part = block.embedding.transform(values)
+        known = has_features(values)
         scale = float(np.sqrt(block.weight / block.scales[1]))
         parts.append((part - part[known].mean(axis=0)) * known[:, None] * scale)
     return np.hstack(parts)

@@ -29,7 +29,8 @@ class Holdout(NamedTuple):
 
 
 def find_holdout(examples: Examples) -> Holdout:
-    origins, count = examples.origins, len(examples)
+    origins = examples.origins
+    count = len(examples)
     # A flat image has no fingerprint, and so is a copy of nothing but itself.
     own_names = origins["name"] + np.char.add("/", origins["part"].astype(str)).astype(object)
     images = np.where(origins["fingerprint"] == "", own_names, origins["fingerprint"])
@@ -55,7 +56,8 @@ def of_images(fingerprints: np.ndarray, groups: np.ndarray | None) -> Holdout:
 
 
 def _grouped(units: np.ndarray, images: np.ndarray, groups: np.ndarray) -> Holdout:
-    named, count = groups != "", len(units)
+    named = groups != ""
+    count = len(units)
     links = [_equal(images, np.arange(count)), _equal(groups, np.flatnonzero(named))]
     return Holdout(units, _components(count, links), "group" if named.any() else "image")
 
@@ -64,9 +66,11 @@ def _same_thing(examples: Examples, rows: np.ndarray) -> Links:
     """Among the examples of one image and its copies, the pairs that show one thing."""
     origins = {name: values[rows] for name, values in examples.origins.items()}
     top, left, bottom, right = (origins[side] for side in SIDES)
-    down, across = (top + bottom)[:, None] / 2, (left + right)[:, None] / 2
+    down = (top + bottom)[:, None] / 2
+    across = (left + right)[:, None] / 2
     inside = (top <= down) & (down < bottom) & (left <= across) & (across < right)
-    together, one_label = inside & inside.T, _pairs(origins["label"])
+    together = inside & inside.T
+    one_label = _pairs(origins["label"])
     one_part = _pairs(origins["part"])
     if examples.job == "images":
         linked = np.ones_like(together)

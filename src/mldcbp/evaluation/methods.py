@@ -35,7 +35,8 @@ def choose_methods(descriptors: Iterable[str | Descriptor] | str | None) -> list
 def _method(given: str | Descriptor) -> Method:
     """A name leaves the parameters open. A `Descriptor` fixes them."""
     descriptor = get_descriptor(given)
-    name, open_parameters = descriptor.name, descriptor.candidates
+    name = descriptor.name
+    open_parameters = descriptor.candidates
     if isinstance(given, Descriptor):
         changed = [
             field.name

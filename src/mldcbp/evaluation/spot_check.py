@@ -109,7 +109,8 @@ class SpotCheck:
                 "There is nothing to check: every classified object is an example. "
                 "Classify more objects or images first."
             )
-        random, conditions = np.random.default_rng(seed), text_column(table, "condition")
+        random = np.random.default_rng(seed)
+        conditions = text_column(table, "condition")
         rows = random.choice(pool, len(pool) if by_condition else min(size, len(pool)), False)
         strata = {}
         if by_condition:
@@ -227,7 +228,8 @@ class SpotCheck:
         errors = pd.DataFrame(
             judged.astype(int) - predicted, sample.index, pd.Index(names, name="class")
         )
-        by_group, by_condition = errors.groupby(level=[0, 1]), errors.abs().groupby(level=0)
+        by_group = errors.groupby(level=[0, 1])
+        by_condition = errors.abs().groupby(level=0)
         in_doubt = keys.iloc[pool].value_counts() / keys.iloc[np.r_[pool, examples]].value_counts()
         in_doubt = in_doubt.reindex(by_group.size().index)
         # One error is added, since a few judgements without any do not rule them out.
@@ -256,7 +258,8 @@ class SpotCheck:
         """How many objects truly have the class `wanted` of their prediction: value, low, high."""
         conditions = self.conditions or [""] * len(self.judged)
         strata = list(zip(conditions, self.predicted[: self._reached], strict=False))
-        drawn, outcomes = Counter(strata), Counter(zip(strata, self.judged, strict=False))
+        drawn = Counter(strata)
+        outcomes = Counter(zip(strata, self.judged, strict=False))
         counts = pd.DataFrame(
             [
                 (name, size, drawn[key], outcomes[key, wanted[name]], outcomes[key, ""])

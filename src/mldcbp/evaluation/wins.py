@@ -14,7 +14,8 @@ _MOST_FOR_EXACT_TEST = 50
 
 def count_wins(accuracies: pd.DataFrame) -> pd.Series:
     """How many of the others each method beats, from a row per split and a column per method."""
-    scores, wins = accuracies.to_numpy().T, np.zeros(accuracies.shape[1], int)
+    scores = accuracies.to_numpy().T
+    wins = np.zeros(accuracies.shape[1], int)
     for first, second in combinations(range(len(scores)), 2):
         if lead := _significant_lead(scores[first] - scores[second]):
             wins[first if lead > 0 else second] += 1

@@ -42,10 +42,8 @@ def backdrop(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
     """The mean of each plane, and a deviation that has the plane's gain and is never 0."""
 
     def compute() -> Moments:
-        own, wide = (
-            own_moments(patch, geometry, planes),
-            moments(geometry.around(_SIGMA, _STEP), planes),
-        )
+        own = own_moments(patch, geometry, planes)
+        wide = moments(geometry.around(_SIGMA, _STEP), planes)
         # The grid may miss a speck on a flat ground, so the object always has a small share.
         variance = wide.deviation**2 + 0.01 * (own.deviation**2 + (own.mean - wide.mean) ** 2)
         deviation = np.sqrt(variance)[planes.parents]

@@ -105,10 +105,12 @@ def histogram(
     >>> counts.shape, counts[[511, 1023]].tolist()
     ((1024,), [4, 4])
     """
-    picture, coder = as_image(image, channel_axis=channel_axis), get_descriptor(descriptor)
+    picture = as_image(image, channel_axis=channel_axis)
+    coder = get_descriptor(descriptor)
     check_size(picture, coder.reach)
     inside = None if mask is None else overlay(mask, picture, "mask")
-    tiles, by_plane = _bands(picture, coder.reach), _statistics_by_plane(picture, coder)
+    tiles = _bands(picture, coder.reach)
+    by_plane = _statistics_by_plane(picture, coder)
     jobs = (
         (
             coder,
@@ -172,7 +174,8 @@ def _lazy_codes(image: Image, descriptor: Descriptor) -> Any:
     from dask.array.overlap import ensure_minimum_chunksize, overlap
 
     *stack, _, rows, columns = range(image.data.ndim)
-    reach, by_plane = descriptor.reach, _statistics_by_plane(image, descriptor)
+    reach = descriptor.reach
+    by_plane = _statistics_by_plane(image, descriptor)
     sides = [ensure_minimum_chunksize(reach, _at_most(side)) for side in image.data.chunks[-2:]]
     chunked = image.data.rechunk((*[1] * len(stack), -1, *sides))
     windows = overlap(chunked, {rows: reach, columns: reach}, boundary="none")

@@ -97,7 +97,8 @@ def _gradient_weights(squares: np.ndarray) -> np.ndarray:
 def _weighted_moments(values: np.ndarray, squares: np.ndarray) -> tuple[float, float]:
     if not (known := np.isfinite(values)).any():
         return 0.0, 0.0
-    values, weights = values[known], _gradient_weights(squares[known])
+    values = values[known]
+    weights = _gradient_weights(squares[known])
     if values.min() == values.max():
         return float(values[0]), 0.0
     # The same cap for the values themselves, from among those that count.

@@ -27,7 +27,8 @@ class Layout(NamedTuple):
 
 def filter_layout(channels: int, colour: bool) -> Layout:
     """That of the planes of `filter_bank`."""
-    greys, intensities = 1 if colour else channels, [np.nan] * channels
+    greys = 1 if colour else channels
+    intensities = [np.nan] * channels
     at_edge = [
         intensities,
         2 * intensities + [0.5, 0.5] * greys + [0.15, 0.15] * greys,
@@ -36,7 +37,8 @@ def filter_layout(channels: int, colour: bool) -> Layout:
         [0.0] * (channels - greys),
         [0.0] * 3 * (channels - greys),
     ]
-    blocks, flat = np.arange(6).repeat([len(own) for own in at_edge]), np.concatenate(at_edge)
+    blocks = np.arange(6).repeat([len(own) for own in at_edge])
+    flat = np.concatenate(at_edge)
     return Layout(blocks, np.isnan(flat), np.nan_to_num(flat))
 
 
@@ -105,16 +107,22 @@ def _derivatives(padded: np.ndarray) -> np.ndarray:
     out = np.empty((3, padded.shape[0] - 2, padded.shape[1] - 2), np.float32)
     half, quarter = np.float32(0.5), np.float32(0.25)
     for row in range(out.shape[1]):
-        above, here, below = padded[row], padded[row + 1], padded[row + 2]
-        larger, smaller, slope = out[0, row], out[1, row], out[2, row]
+        above = padded[row]
+        here = padded[row + 1]
+        below = padded[row + 2]
+        larger = out[0, row]
+        smaller = out[1, row]
+        slope = out[2, row]
         for left in range(out.shape[2]):
             at, right = np.uintp(left + 1), np.uintp(left + 2)
             down = above[at] + below[at] - here[at] - here[at]
             across = here[left] + here[right] - here[at] - here[at]
             twist = quarter * (above[left] + below[right] - above[right] - below[left])
-            mean, skew = half * (down + across), half * (down - across)
+            mean = half * (down + across)
+            skew = half * (down - across)
             radius = np.sqrt(skew * skew + twist * twist)
-            larger[left], smaller[left] = mean + radius, mean - radius
+            larger[left] = mean + radius
+            smaller[left] = mean - radius
             rise, run = below[at] - above[at], here[right] - here[left]
             slope[left] = np.sqrt(rise * rise + run * run)
     return out

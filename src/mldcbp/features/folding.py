@@ -27,7 +27,8 @@ def folded_bins() -> np.ndarray:
 
 def _moved_bins(turn: int, mirror: int) -> np.ndarray:
     """Where each bin goes when direction k becomes direction `mirror * k + turn`."""
-    codes, moved = np.arange(512), []
+    codes = np.arange(512)
+    moved = []
     for encoder in (0, 1):
         bins = 512 * ((encoder + turn) % 2) + (codes & 256)
         for bit in range(8):

@@ -108,7 +108,8 @@ class Geometry:
 
     def perimeter(self, height: float = 1, width: float = 1) -> np.ndarray:
         """By Crofton's formula, from lines in four directions, for pixels of the given size."""
-        slant, diagonal = np.arctan2(height, width), np.hypot(height, width)
+        slant = np.arctan2(height, width)
+        diagonal = np.hypot(height, width)
         angles = np.array([slant, np.pi / 4, np.pi / 2 - slant, np.pi / 4])
         spacings = height * width / np.array([width, diagonal, height, diagonal])
         bits = np.arange(256)[:, None] >> np.arange(8) & 1

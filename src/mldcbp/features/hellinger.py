@@ -102,7 +102,8 @@ def _root_departures(
                     departure = np.sqrt(pooled * per_count) - root[scale, part, code]
                     own[scale, part, code] = weight * departure
         for scale in range(scales):
-            finer, coarser = own[max(scale - 1, 0)], own[min(scale + 1, scales - 1)]
+            finer = own[max(scale - 1, 0)]
+            coarser = own[min(scale + 1, scales - 1)]
             for part in range(parts):
                 for code in range(bins):
                     beside = finer[part, code] + coarser[part, code]

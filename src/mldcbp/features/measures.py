@@ -30,7 +30,8 @@ def measure_objects(
 
     Its shape is that of its largest section, and its intensity that of all its pixels.
     """
-    image, objects = annotated.image, annotated.regions.objects(frame)
+    image = annotated.image
+    objects = annotated.regions.objects(frame)
     size = image.pixel_size if image.calibrated else None
     families = _Lengths(pixel_size=size), _Sums(channels=image.channels)
     shape, sums = (np.zeros((len(objects["label"]), family.width)) for family in families)
@@ -87,6 +88,7 @@ class _Sums(_Reported):
         pixels, missing = plain_pixels(patch.pixels[:, *patch.core])
         owners = patch.owners[patch.core]
         own = owners >= 0 if missing is None else (owners >= 0) & ~missing.any(axis=0)
-        values, rows = pixels[:, own].astype(float), owners[own]
+        values = pixels[:, own].astype(float)
+        rows = owners[own]
         terms = None, *values, *values**2
         return np.column_stack([np.bincount(rows, term, len(patch.ids)) for term in terms])

@@ -97,7 +97,8 @@ def pattern_pictures(plane: Image, descriptor: Descriptor) -> dict[int, np.ndarr
     inner[:, offsets[-1] : -offsets[-1], offsets[-1] : -offsets[-1]] = True
     encoders, rows, columns = np.nonzero(inner & (found != descriptor.no_code))
     bins = 512 * encoders + found[encoders, rows, columns]
-    counts, grey = np.bincount(bins, minlength=1024), colours.mean(axis=0)
+    counts = np.bincount(bins, minlength=1024)
+    grey = colours.mean(axis=0)
     contrast = sum(
         abs(grey[rows + r, columns + c] - grey[rows, columns])
         for r, c in 2 * scale * np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
@@ -107,7 +108,8 @@ def pattern_pictures(plane: Image, descriptor: Descriptor) -> dict[int, np.ndarr
     for pattern in np.unique(folded_bins()[counts > 0]).tolist():
         places = by_bin[max(bins_of_pattern(pattern), key=counts.__getitem__)]
         places = places[np.argsort(-np.take(contrast, places))[:_MOST_AVERAGED]]
-        down, across = rows[places, None] + offsets, columns[places, None] + offsets
+        down = rows[places, None] + offsets
+        across = columns[places, None] + offsets
         mean = colours[:, down[:, :, None], across[:, None]].mean(axis=1).transpose(1, 2, 0)
         pictures[pattern] = (255 * (mean - mean.min()) / (np.ptp(mean) or 1)).astype(np.uint8)
     return pictures

@@ -58,7 +58,8 @@ class PixelFeatures:
 
     def needs(self, box: Box, shape: tuple[int, ...], beyond: int = 0) -> Box:
         """The pixels on which the features depend, in a box and that far beyond it."""
-        reach, cell = self.margin + beyond, self.cell
+        reach = self.margin + beyond
+        cell = self.cell
         rows, columns = (
             slice(max(span.start - reach, 0) // cell * cell, min(span.stop + reach, length))
             for span, length in zip(box, shape, strict=True)
@@ -114,7 +115,9 @@ class PixelFeatures:
         A cell weighs the share of its pixels that have codes. The plane is mirrored at its edges,
         or the cells there would have fewer codes, and so look like another texture.
         """
-        cell, margin, (_, _, bins) = self.cell, self.texture.margin, self.texture.layout
+        cell = self.cell
+        margin = self.texture.margin
+        (_, _, bins) = self.texture.layout
         if np.ma.is_masked(pixels):
             pixels = np.ma.filled(pixels.astype(np.promote_types(pixels.dtype, "f4")), np.nan)
         rims = [(margin, margin + -side % cell) for side in pixels.shape[1:]]

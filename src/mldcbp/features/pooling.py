@@ -109,7 +109,8 @@ def _coded(shape: tuple[int, ...], step: int, known: np.ndarray | None) -> np.nd
     """For each pixel, whether its pattern lies in the patch and meets no missing pixel."""
     if known is not None:
         return np.asarray((own_samples(known, step) == 2**25 - 1) & (known == 0)).ravel()
-    coded, rim = np.zeros(shape, bool), 2 * step
+    coded = np.zeros(shape, bool)
+    rim = 2 * step
     coded[rim:-rim, rim:-rim] = True
     return coded.ravel()
 

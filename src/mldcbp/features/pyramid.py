@@ -31,7 +31,8 @@ def single_precision(
             return single_precision(np.ma.masked_outside(window, -_NO_DATA, _NO_DATA), spare)
         # In float32 those digits are lost already, and the offset tells how many.
         if abs(float(low)) > 1000 * (float(high) - float(low)) > 0 and pixels.dtype != np.float32:
-            pixels, offset = pixels - low, low
+            pixels = pixels - low
+            offset = low
     narrow = np.empty((len(pixels) + spare, *pixels.shape[1:]), np.float32)
     narrow[: len(pixels)] = pixels
     return narrow, None if missing is None else np.asarray(missing.any(axis=0)), float(offset)
@@ -73,7 +74,8 @@ def _mark_own_samples(owners: np.ndarray, rows: np.ndarray, step: int, bits: np.
             near = row + (sample // 5 - 2) * step
             shift = (sample % 5 - 2) * step
             for offset in range(width - abs(shift) if 0 <= near < height else 0):
-                here, there = np.uintp(offset + max(-shift, 0)), np.uintp(offset + max(shift, 0))
+                here = np.uintp(offset + max(-shift, 0))
+                there = np.uintp(offset + max(shift, 0))
                 same = owners[np.uintp(near), there] == owners[np.uintp(row), here]
                 bits[np.uintp(row), here] |= np.uint32(1 << sample) if same else np.uint32(0)
 
@@ -120,7 +122,8 @@ def _binomial(
 
 @inlined
 def _rise(flat: np.ndarray, owners: np.ndarray | None, at: int, offset: int) -> Any:
-    here, there = np.uintp(at), np.uintp(at + offset)
+    here = np.uintp(at)
+    there = np.uintp(at + offset)
     rise = flat[there] - flat[here]
     if owners is None:
         return rise

@@ -69,12 +69,15 @@ class ScaledCodes(Descriptor):
         return np.asarray(planes[0])
 
     def fill(self, pixels: np.ndarray, survey: Any, codes: np.ndarray) -> None:
-        smooth, (height, width), reach = self.smoothed(pixels), pixels.shape, self.reach
+        smooth = self.smoothed(pixels)
+        (height, width) = pixels.shape
+        reach = self.reach
         found: Any = np.empty_like(codes)
         if self.scale == 1:
             MLDCBP().fill(pixels, None, found)
         else:
-            start, stop = reach * (width + 1), (height - reach) * width - reach
+            start = reach * (width + 1)
+            stop = (height - reach) * width - reach
             both, contrast = (np.empty((1, stop - start), kind) for kind in (np.uint32, np.float32))
             steps = self.scale * width, self.scale
             encode_span(

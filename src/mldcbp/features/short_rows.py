@@ -171,8 +171,12 @@ def _along_axes(vector: np.ndarray, axes: np.ndarray, sums: np.ndarray) -> None:
     for number in range(components):
         sums[number] = 0
     for code in range(0, bins - 2, 3):
-        a, b, c = axes[code], axes[code + 1], axes[code + 2]
-        x, y, z = vector[code], vector[code + 1], vector[code + 2]
+        a = axes[code]
+        b = axes[code + 1]
+        c = axes[code + 2]
+        x = vector[code]
+        y = vector[code + 1]
+        z = vector[code + 2]
         for number in range(components):
             sums[number] = sums[number] + x * a[number] + y * b[number] + z * c[number]
     for code in range(bins // 3 * 3, bins):

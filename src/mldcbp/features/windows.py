@@ -60,7 +60,8 @@ class WindowGrid:
     @staticmethod
     def around(at: np.ndarray) -> Box:
         """The box that holds some (row, column) positions."""
-        (top, left), (bottom, right) = at.min(axis=0).tolist(), at.max(axis=0).tolist()
+        (top, left) = at.min(axis=0).tolist()
+        (bottom, right) = at.max(axis=0).tolist()
         return slice(top, bottom + 1), slice(left, right + 1)
 
     def pixels(self, cells: Box) -> Box:
@@ -90,7 +91,8 @@ class WindowGrid:
         self, family: CodeHistograms, window: np.ndarray, statistics: Any, at: np.ndarray
     ) -> np.ndarray:
         """The same for a few (row, column) cells, at the cost of their neighbours alone."""
-        cells, side = self.around(at), len(self.weights)
+        cells = self.around(at)
+        side = len(self.weights)
         around = self._neighbourhood(cells).window
         shape = [span.stop - span.start for span in around]
         near = (
@@ -155,9 +157,15 @@ def _pool(
 @inlined
 def _weigh(rows: np.ndarray, centre: int, weights: np.ndarray, out: np.ndarray) -> None:
     last = len(rows) - 1
-    a, b, c = rows[max(centre - 2, 0)], rows[max(centre - 1, 0)], rows[centre]
-    d, e = rows[min(centre + 1, last)], rows[min(centre + 2, last)]
-    wa, wb, wc = weights[0] * (centre >= 2), weights[1] * (centre >= 1), weights[2]
-    wd, we = weights[3] * (centre + 1 <= last), weights[4] * (centre + 2 <= last)
+    a = rows[max(centre - 2, 0)]
+    b = rows[max(centre - 1, 0)]
+    c = rows[centre]
+    d = rows[min(centre + 1, last)]
+    e = rows[min(centre + 2, last)]
+    wa = weights[0] * (centre >= 2)
+    wb = weights[1] * (centre >= 1)
+    wc = weights[2]
+    wd = weights[3] * (centre + 1 <= last)
+    we = weights[4] * (centre + 2 <= last)
     for n in range(len(out)):
         out[n] = wa * a[n] + wb * b[n] + wc * c[n] + wd * d[n] + we * e[n]

@@ -62,7 +62,8 @@ def write_map(
     --------
     >>> write_map(model.mapper(image).whole(), "map.geojson")  # doctest: +SKIP
     """
-    image, (names, colours, _) = class_map.image, class_map.legend
+    image = class_map.image
+    (names, colours, _) = class_map.legend
     of_classes = not confidence and probability is None
     if map_format(path) == ".geojson" and of_classes:
         write_geojson(

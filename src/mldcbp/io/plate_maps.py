@@ -84,7 +84,8 @@ def _table_records(path: Path, header: list[str], body: list[Row]) -> Iterator[R
     for row in body:
         cells = fit_row(path, row, len(header))
         record = {name: trim(cells[position]) for name, position in positions.items()}
-        letter, number = record.pop("row", ""), record.pop("column", "")
+        letter = record.pop("row", "")
+        number = record.pop("column", "")
         if cells == header or not record["condition"]:  # joined tables repeat their header
             continue
         if "well" not in positions and {"row", "column"} <= set(positions):

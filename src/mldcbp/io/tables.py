@@ -134,7 +134,8 @@ def unmark(cell: str) -> str:
 
 
 def _format_column(column: pd.Series) -> list[str]:
-    values, missing = column.array, column.isna().to_numpy()
+    values = column.array
+    missing = column.isna().to_numpy()
     if column.dtype.kind in "biuf" and not missing.any():
         return column.to_numpy().astype(str).tolist()
     return ["" if gap else _format_cell(value) for value, gap in zip(values, missing, strict=True)]

@@ -78,7 +78,8 @@ class AnnotatedLayer:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        before, self.is_writing = self.is_writing, True
+        before = self.is_writing
+        self.is_writing = True
         try:
             yield
         finally:
@@ -108,13 +109,15 @@ class AnnotatedLayer:
         """The strokes of an earlier layer stay, since the user has not erased them."""
         if layer is self.strokes:
             return
-        classes, ours = self._project.tissue.classes, strokes.is_our_strokes(layer)
+        classes = self._project.tissue.classes
+        ours = strokes.is_our_strokes(layer)
         names = features_table.take_edits(layer) if ours else features_table.value_names(layer)
         found = strokes.read_strokes(layer, self.source, {*classes.names(), *names})
         with self._project.step():
             # Other classes may have taken the values that the layer has names for.
             values = {old: classes.named(n, old).value for old, n in sorted(names.items()) if n}
-            self.strokes, self._painted = layer, []
+            self.strokes = layer
+            self._painted = []
             self._take_strokes([replace(s, value=values.get(s.value, s.value)) for s in found])
         self._seen["strokes"] = self._checksum(layer, verify=True)
         if not ours and any(old != new for old, new in values.items()):
@@ -133,7 +136,8 @@ class AnnotatedLayer:
             changed = self._sync_regions(verify) or changed
         with suppress(ValueError) if project.kind is Kind.IMAGE else nullcontext():
             if self.within is not None and (read := self._read("within", self.within, verify)):
-                entry.within, changed = read[0], True
+                entry.within = read[0]
+                changed = True
         if self.strokes is not None and self._is_new(
             "strokes", self._checksum(self.strokes, verify)
         ):
@@ -160,7 +164,8 @@ class AnnotatedLayer:
 
     def has_other_pixels(self) -> bool:
         """Whether the layer now holds another image, rather than this one filtered or rescaled."""
-        old, new = self.entry.image, self.source.image()
+        old = self.entry.image
+        new = self.source.image()
         return old is not None and (old.shape != new.shape or not _resembles(old, new))
 
     def reread(self, shown: PlaneIndex, **reading: Any) -> None:
@@ -180,7 +185,8 @@ class AnnotatedLayer:
             entry.source = replace(entry.source, file=layers.file)
         if not self._is_new("image", look := self._look(verify)):
             return False
-        image, old = layers.image(), entry.source
+        image = layers.image()
+        old = entry.source
         kept = {"by_plane": old.reading.by_plane, "channel_names": old.reading.channel_names}
         reading = replace(layers.reading(), **kept)  # type: ignore[arg-type]
         source = replace(old, paths=layers.paths, series=layers.series, reading=reading)
@@ -253,8 +259,10 @@ class AnnotatedLayer:
 
     def _take_image_class(self, shown: PlaneIndex) -> None:
         """From the image's metadata."""
-        metadata, project = self.source.layer.metadata, self._project
-        name, is_first = metadata.get("class"), "mldcbp_class" not in metadata
+        metadata = self.source.layer.metadata
+        project = self._project
+        name = metadata.get("class")
+        is_first = "mldcbp_class" not in metadata
         if name is not None and name != metadata.get("mldcbp_class"):
             metadata["mldcbp_class"] = name
             if project.current is None and not project.example_counts():
@@ -271,7 +279,8 @@ class AnnotatedLayer:
             )
         regions = self.entry.regions_of_kind(kind)
         if edits and regions:
-            values, classes = {}, self._project.objects.classes
+            values = {}
+            classes = self._project.objects.classes
             with self._project.step():
                 for plane, label in _places(regions, list(edits), shown, everywhere=everywhere):
                     name = edits[label]

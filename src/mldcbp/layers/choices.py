@@ -26,7 +26,8 @@ class Target(NamedTuple):
 
 def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]]:
     """Every choice, with its description."""
-    labels, shapes = images.user_layers(Labels), images.user_layers(Shapes)
+    labels = images.user_layers(Labels)
+    shapes = images.user_layers(Shapes)
     found = [
         (f"Cells, from {own.name.removesuffix(' objects')}", Target(Kind.REGION, own))
         for own in labels
@@ -46,14 +47,17 @@ def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]
 
 def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: bool) -> Target:
     """What was used with this image before; else a layer that was added along with it."""
-    project, entry, source = images.project, shown.entry, shown.source
+    project = images.project
+    entry = shown.entry
+    source = shown.source
     used = [kind for kind in (project.kind, *Kind) if kind in entry.kinds]
     used = [project.kind] if entry.is_listed else used
     for kind in used[:1]:
         is_complete = shown.layer_for(kind) is not None or kind is not Kind.REGION
         if is_complete and (to_classify or kind is not Kind.STROKE):
             return Target(kind, shown.layer_for(kind))
-    layers, pictures = images.user_layers(Image, Labels, Shapes), images.main_layers()
+    layers = images.user_layers(Image, Labels, Shapes)
+    pictures = images.main_layers()
     after = layers[layers.index(source.layer) + 1 :]
     along = after[: next((n for n, layer in enumerate(after) if layer in pictures), None)]
     stem = source.layer.name if not source.companions else stem_of(source.file)
@@ -110,7 +114,8 @@ def describe_reading(source: LayerImage, kind: Kind) -> str:
     """How an image is read, in a few words."""
     if source.undecided:
         return "Channels or planes? Choose"
-    (*planes, height, width), layer = source.shape, source.layer
+    (*planes, height, width) = source.shape
+    layer = source.layer
     own = 1 if source.channel_axis is None else layer.level_shapes[0][source.channel_axis]
     count = (3 if layer.rgb else own) * len(source.layers)
     colour = "grey" if count == 1 else "RGB" if layer.rgb and count == 3 else f"{count} channels"

@@ -32,7 +32,8 @@ def region_at(regions: Regions, pixel: np.ndarray) -> Place | None:
     if ((pixel < 0) | (pixel >= regions.shape)).any():
         return None
     *plane, row, column = pixel.tolist()
-    index, label = tuple(plane), 1
+    index = tuple(plane)
+    label = 1
     if regions.are_drawn:
         hits = {
             number: np.ptp(outline.rings[0], axis=0).prod()
@@ -47,9 +48,11 @@ def region_at(regions: Regions, pixel: np.ndarray) -> Place | None:
 
 def place_of(images: OpenImages, shown: AnnotatedLayer, key: int | tuple[int, ...]) -> Place:
     """A label alone means the plane that its shape is on, or else the plane shown."""
-    plane, regions = images.plane(shown), shown.entry.regions_of_kind(images.project.kind)
+    plane = images.plane(shown)
+    regions = shown.entry.regions_of_kind(images.project.kind)
     if isinstance(key, tuple):
-        given, stack = tuple(map(int, key[:-1])), shown.source.shape[:-2]
+        given = tuple(map(int, key[:-1]))
+        stack = shown.source.shape[:-2]
         if len(given) != len(stack) or not all(
             0 <= n < side for n, side in zip(given, stack, strict=True)
         ):
@@ -73,7 +76,8 @@ def click(images: OpenImages, world: Any) -> None:
             return
         shown = images.choose(shown.source.layer, None, kind)
     images.sync(shown, verify=False)
-    entry, pixel = shown.entry, np.round(shown.source.pixel_at(world, units)).astype(int)
+    entry = shown.entry
+    pixel = np.round(shown.source.pixel_at(world, units)).astype(int)
     *plane, row, column = pixel.tolist()
     regions = entry.regions_of_kind(kind)
     place = regions and region_at(regions, pixel)
@@ -122,8 +126,11 @@ def box(images: OpenImages, corner: Any, opposite: Any) -> int:
 
 def take_classes(images: OpenImages, shown: AnnotatedLayer, layer: Layer) -> Steps[int]:
     """From points or paint on regions, or from shapes as strokes. Returns how many."""
-    project, entry, kind = images.project, shown.entry, images.project.kind
-    regions, names = entry.regions_of_kind(kind), {}
+    project = images.project
+    entry = shown.entry
+    kind = images.project.kind
+    regions = entry.regions_of_kind(kind)
+    names = {}
     if kind is Kind.STROKE and isinstance(layer, Shapes):
         return _take_strokes(images, shown, layer)
     if regions is None or not isinstance(layer, Points | Labels):
@@ -184,7 +191,8 @@ def _names(images: OpenImages, layer: Points | Shapes) -> list[str]:
 
 def _take_strokes(images: OpenImages, shown: AnnotatedLayer, layer: Shapes) -> int:
     """Where some shapes have a class, the others are passed over."""
-    project, outlines = images.project, shape_outlines(layer, shown.source)
+    project = images.project
+    outlines = shape_outlines(layer, shown.source)
     names = features_table.listed_classes(layer) or dict(enumerate(_names(images, layer), 1))
     with project.step():
         strokes = [

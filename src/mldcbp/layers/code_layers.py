@@ -34,7 +34,8 @@ def code_maps(
     display: Display, source: LayerImage, descriptor: Descriptor, scale: int, *, full: bool
 ) -> Steps[list[Labels]]:
     """The exact maps, and for MLD-CBP one more that leaves the image and its background visible."""
-    image, exact = source.image(), at_scale(descriptor, scale)
+    image = source.image()
+    exact = at_scale(descriptor, scale)
     quiet = at_scale(descriptor, scale, above_noise=True)
     has_quiet = quiet != exact and min(image.shape[-2:]) > 2 * quiet.reach * image.downsample
 
@@ -93,7 +94,8 @@ def highlight(
     columns: Sequence[int],
 ) -> Steps[Any]:
     """Light up the pixels of a plane that count in some bins of the histogram, and dim the rest."""
-    wanted, plane = [split_bin(descriptor, n) for n in columns], source.image().plane(index)
+    wanted = [split_bin(descriptor, n) for n in columns]
+    plane = source.image().plane(index)
 
     def find(_: object) -> Any:
         maps = codes(working_image(plane), descriptor=descriptor)
@@ -155,7 +157,8 @@ def number_regions(
     points[:, source.axes] = places.reshape(len(labels), len(source.axes))
     is_same = layer.metadata.get("labels") == labels
     if not np.array_equal(layer.data, points):
-        layer.data, layer.editable = points, False
+        layer.data = points
+        layer.editable = False
     layer.metadata["labels"] = labels
     if labels and not is_same:
         layer.face_color, layer.selected_data = colours, set()

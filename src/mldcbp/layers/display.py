@@ -42,11 +42,13 @@ class Display:
     """Redraws whatever no longer shows the project, each time that the project changes."""
 
     def __init__(self, images: OpenImages) -> None:
-        self._images, self._project = images, images.project
+        self._images = images
+        self._project = images.project
         self.layers = ResultLayers(lambda: images.viewer)
         #: What each drawing was last made from.
         self._drawn: dict[tuple[Any, str], list[Any]] = {}
-        self._pauses, self._is_outdated = 0, False
+        self._pauses = 0
+        self._is_outdated = False
         self._keeps_old_results = 0
         self._project.changed.connect(self.refresh)
         images.viewer.dims.events.current_step.connect(self._on_step)
@@ -97,21 +99,17 @@ class Display:
         """Ring an object, until the next example is given."""
         point = np.zeros(shown.source.layer.ndim)
         point[shown.source.axes] = *plane, *centre
-        role, look = (
-            (shown.source.layer, "marker"),
-            {"face_color": "transparent", "border_color": "white"},
-        )
+        role = (shown.source.layer, "marker")
+        look = {"face_color": "transparent", "border_color": "white"}
         if (layer := self.layers.get(role)) is None:
             layer = self.layers.add(
                 role,
                 Points(point, name="marker", border_width=0.04, **look, **shown.source.placement()),
             )
-        layer.data, layer.size, layer.visible, layer.editable = (
-            point[None],
-            1.5 * size + 4,
-            True,
-            False,
-        )
+        layer.data = point[None]
+        layer.size = 1.5 * size + 4
+        layer.visible = True
+        layer.editable = False
         self._needs(shown, "marker", shown.entry.annotations)
 
     def refresh(self) -> None:
@@ -146,7 +144,9 @@ class Display:
         self._draw_frames()
 
     def _draw(self, shown: AnnotatedLayer) -> None:
-        source, entry, project = shown.source, shown.entry, self._project
+        source = shown.source
+        entry = shown.entry
+        project = self._project
         if self._needs(shown, "placement", shown.moves, shown.layer, self._speaks_for(shown)):
             self._follow_image(shown)
         regions = entry.regions
@@ -182,7 +182,8 @@ class Display:
         """Two jobs' colours would be taken for each other. The user may still show both."""
         is_other = kind is not self._project.kind
         if is_other and _OTHER_JOB not in layer.metadata:
-            layer.metadata[_OTHER_JOB], layer.visible = layer.visible, False
+            layer.metadata[_OTHER_JOB] = layer.visible
+            layer.visible = False
         elif not is_other and layer.metadata.pop(_OTHER_JOB, False):
             layer.visible = True
 
@@ -203,7 +204,8 @@ class Display:
     def _needs(self, shown: AnnotatedLayer | None, what: str, *sources: Any) -> bool:
         """Whether a drawing was last made from other things than these, which it now is."""
         role = shown and shown.source.layer, what
-        old, self._drawn[role] = self._drawn.get(role, []), list(sources)
+        old = self._drawn.get(role, [])
+        self._drawn[role] = list(sources)
         return old != list(sources)
 
     def _remove(self, shown: AnnotatedLayer, what: str) -> None:
@@ -212,7 +214,8 @@ class Display:
 
     def _draw_objects(self, shown: AnnotatedLayer) -> None:
         entry, project = shown.entry, self._project
-        regions, tables = entry.regions, prediction.tables(project, entry, Kind.REGION)
+        regions = entry.regions
+        tables = prediction.tables(project, entry, Kind.REGION)
         assert regions is not None
         if self._needs(shown, "examples", regions, entry.annotations):
             frames = {regions.frame_of(at) for at, _ in entry.on_objects()}
@@ -235,15 +238,19 @@ class Display:
         self, shown: AnnotatedLayer, what: str, values: dict[Any, pd.Series], opacity: float
     ) -> None:
         """`values` has the class value of some labels, for some frames."""
-        source, classes, own = shown.source, self._project.objects.classes, shown.regions
+        source = shown.source
+        classes = self._project.objects.classes
+        own = shown.regions
         assert shown.entry.regions is not None and own is not None
-        labels, before = shown.entry.regions.source, self.layers.get((source.layer, what))
+        labels = shown.entry.regions.source
+        before = self.layers.get((source.layer, what))
         if not values and before is None:
             return
         planes = {}
         for frame, found in values.items():
             found = found.sort_index()
-            ids, new = found.index.to_numpy(), found.to_numpy(classes.value_type)
+            ids = found.index.to_numpy()
+            new = found.to_numpy(classes.value_type)
             for index in frame:
                 is_flat = labels.ndim == 2 and not is_lazy(labels)
                 runs = shown.entry.regions.sections(index).runs if is_flat else None  # type: ignore[attr-defined]
@@ -265,7 +272,8 @@ class Display:
 
     def _draw_cytoplasm(self, shown: AnnotatedLayer) -> None:
         """How far each cell of the plane on show is measured."""
-        regions, width = shown.entry.regions, self._project.settings.cytoplasm
+        regions = shown.entry.regions
+        width = self._project.settings.cytoplasm
         is_small = math.prod(shown.source.shape) <= _MOST_PIXELS_WITH_CYTOPLASM
         if not (width and regions and shown.regions is not None and is_small):
             self._remove(shown, "cytoplasm")
@@ -283,10 +291,12 @@ class Display:
 
     def _draw_table(self, shown: AnnotatedLayer) -> None:
         own: Any = shown.regions
-        entry, tables = shown.entry, prediction.tables(self._project, shown.entry, Kind.REGION)
+        entry = shown.entry
+        tables = prediction.tables(self._project, shown.entry, Kind.REGION)
         if self._keeps_old_results:
             return
-        plane, classes = self._images.plane(shown), self._project.objects.classes.all
+        plane = self._images.plane(shown)
+        classes = self._project.objects.classes.all
         about = own, entry.regions, entry.annotations, classes, plane, _Same(tables)
         if self._needs(shown, "table", *about, _Same(own.features)):
             features_table.show(own, self._columns(shown, tables, Kind.REGION))
@@ -294,11 +304,9 @@ class Display:
 
     def _columns(self, shown: AnnotatedLayer, tables: Any, kind: Kind) -> pd.DataFrame:
         """What is known of each label: on its shape's own plane, or else on the one shown."""
-        entry, names, plane = (
-            shown.entry,
-            self._project.objects.classes.names(),
-            self._images.plane(shown),
-        )
+        entry = shown.entry
+        names = self._project.objects.classes.names()
+        plane = self._images.plane(shown)
         regions = entry.regions_of_kind(kind)
         assert regions is not None
 
@@ -322,7 +330,8 @@ class Display:
 
     def _draw_shapes(self, shown: AnnotatedLayer) -> None:
         own: Any = shown.regions
-        entry, tables = shown.entry, prediction.tables(self._project, shown.entry, Kind.REGION)
+        entry = shown.entry
+        tables = prediction.tables(self._project, shown.entry, Kind.REGION)
         if not own.nshapes or not (entry.on_objects() or tables or Kind.REGION in entry.kinds):
             self._remove(shown, "predicted")
             return
@@ -353,7 +362,8 @@ class Display:
         )
 
     def _draw_detached(self, shown: AnnotatedLayer) -> None:
-        entry, names = shown.entry, self._project.objects.classes.names()
+        entry = shown.entry
+        names = self._project.objects.classes.names()
         if shown.regions is None or not (kept := entry.detached()):
             self._remove(shown, "detached")
         elif self._needs(shown, "detached", kept, self._project.objects.classes.all):
@@ -368,14 +378,16 @@ class Display:
             self._colour(layer, pd.DataFrame({"class": given, "predicted": given}), _FILL)
 
     def _draw_map(self, shown: AnnotatedLayer) -> None:
-        source, found = shown.source, maps.shown_map(self._project, shown.entry)
+        source = shown.source
+        found = maps.shown_map(self._project, shown.entry)
         if (found is None and self._keeps_old_results) or not self._needs(shown, "map", found):
             return
         if found is None:
             for what in ("map", "confidence"):
                 self.layers.remove((source.layer, what))
             return
-        name, style = source.layer.name, class_style(self._project.tissue.classes)
+        name = source.layer.name
+        style = class_style(self._project.tissue.classes)
         self.layers.show(
             source,
             "map",
@@ -405,7 +417,8 @@ class Display:
 
     def _draw_frames(self) -> None:
         """One layer frames every whole image that has a class."""
-        project, frames = self._project, {}
+        project = self._project
+        frames = {}
         wholes = [
             (shown, self._images.plane(shown), prediction.tables(project, shown.entry, Kind.IMAGE))
             for shown in sorted(self._images, key=lambda shown: shown.entry is project.current)
@@ -466,7 +479,8 @@ class Display:
         )
         caption = given.where(given != "", predicted)
         layer.features = table.assign(**{"class": given}, predicted=predicted, caption=caption)
-        layer.face_color, layer.edge_color = face * (1, 1, 1, fill), edge
+        layer.face_color = face * (1, 1, 1, fill)
+        layer.edge_color = edge
 
 
 def clear_white_fill(layer: Labels | Shapes) -> None:

@@ -85,7 +85,8 @@ def take_edits(layer: Labels | Shapes) -> dict[int, str | None]:
 
 def show(layer: Labels | Shapes, columns: pd.DataFrame) -> None:
     """Write our columns from a table indexed by label. Other labels get blanks."""
-    table, seen = _by_label(layer), layer.metadata.get(_RECORD, _Record())
+    table = _by_label(layer)
+    seen = layer.metadata.get(_RECORD, _Record())
     if not table.index.is_unique or (columns.empty and seen.ours.empty):
         return
     still_ours = [
@@ -117,7 +118,8 @@ def show(layer: Labels | Shapes, columns: pd.DataFrame) -> None:
 
 def follow_shapes(layer: Shapes) -> None:
     """Adding or deleting a shape copies and moves rows, which are no edits by the user."""
-    table, seen = _by_label(layer), layer.metadata.get(_RECORD, _Record())
+    table = _by_label(layer)
+    seen = layer.metadata.get(_RECORD, _Record())
     take_edits(layer)
     ours = table.filter(seen.ours.columns)
     layer.metadata[_RECORD] = _Record(layer.metadata[_RECORD].classes, seen.columns, ours)

@@ -43,7 +43,8 @@ _MOST_PIXELS_CHECKED = 2**23
 def read_entry(project: Project, entry: ImageEntry) -> Steps[tuple[Image, Content] | None]:
     """What the layers of a closed image are made of: the image of its files, and its content."""
     source, cache = entry.source, project.cache
-    ahead, project.read_ahead = project.read_ahead, None
+    ahead = project.read_ahead
+    project.read_ahead = None
     if ahead and ahead[0] == (entry, source.version(), project.kind) and not entry.is_open:
         return ahead[1]
     wants_objects = source.regions and not (source.finder and project.kind is not Kind.REGION)
@@ -137,7 +138,9 @@ def add_own_layers(images: OpenImages, shown: AnnotatedLayer, spare: Labels | No
 
     Its labels go into the `spare` layer, if there is one.
     """
-    entry, name, add = shown.entry, _stem(shown), images.viewer.add_layer
+    entry = shown.entry
+    name = _stem(shown)
+    add = images.viewer.add_layer
     source = entry.source.regions
     regions = entry.regions and entry.regions.source
     if regions is None and isinstance(source, OwnRegions) and entry.has_edited_regions:
@@ -254,7 +257,8 @@ def lay_out(
     pictures = yield Task("Opening images", read)
     if with_classes:
         yield from warm_up_shapes(display)
-    viewer, firsts = images.viewer, []
+    viewer = images.viewer
+    firsts = []
     for layer in images.user_layers(ImageLayer):
         if _FOR_REVIEW in layer.metadata:
             viewer.layers.remove(layer)

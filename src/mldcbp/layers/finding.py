@@ -60,7 +60,8 @@ def preview(
     images: OpenImages, display: Display, shown: AnnotatedLayer, options: dict[str, Any]
 ) -> Steps[Labels | None]:
     images.sync(shown, verify=False)
-    image, plane = shown.entry.image, images.plane(shown)
+    image = shown.entry.image
+    plane = images.plane(shown)
     assert image is not None
     corners = navigation.part_in_view(images, shown)
 

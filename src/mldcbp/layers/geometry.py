@@ -22,7 +22,8 @@ _NO_OUTLINE = Outline([])
 
 def labels_on(layer: Labels, source: LayerImage) -> Any:
     """A layer's labels with the image's planes, rows and columns. One plane may stand for all."""
-    labels, shape = own_labels(layer, source), source.shape[-2:]
+    labels = own_labels(layer, source)
+    shape = source.shape[-2:]
     if _covers(layer, source):
         return (
             labels if labels.shape[-2:] == shape else resample_labels(labels, (shape[0], shape[1]))
@@ -45,7 +46,8 @@ def labels_on(layer: Labels, source: LayerImage) -> Any:
 
 def own_labels(layer: Labels, source: LayerImage) -> Any:
     """A layer's labels on their own grid, without any channel axis."""
-    labels, shape = as_array(finest(layer)), source.shape
+    labels = as_array(finest(layer))
+    shape = source.shape
     # napari lines layers up by their last axes, but a segmentation may simply lack the channels.
     axis = (
         -1 if source.channel_axis is None else source.channel_axis - source.layer.ndim + labels.ndim
@@ -81,7 +83,8 @@ def _is_unplaced(layer: Labels, source: LayerImage) -> bool:
 
 def _covers(layer: Labels, source: LayerImage) -> bool:
     """Whether its planes span just those of the image, to within half of one of its pixels."""
-    (matrix, offset), shape = source.mapping_from(layer), finest(layer).shape[-2:]
+    (matrix, offset) = source.mapping_from(layer)
+    shape = finest(layer).shape[-2:]
     zoom = np.divide(source.shape[-2:], shape)
     drift = abs(matrix[-2:, -2:] - np.diag(zoom)) @ shape
     shift = abs(offset[-2:] - (zoom - 1) / 2)
@@ -90,13 +93,15 @@ def _covers(layer: Labels, source: LayerImage) -> bool:
 
 def shape_outlines(layer: Shapes, source: LayerImage) -> list[Outline]:
     """One outline per shape. Lines and shapes on no plane of the image have no area."""
-    (matrix, offset), stack = source.mapping_from(layer), source.shape[:-2]
+    (matrix, offset) = source.mapping_from(layer)
+    stack = source.shape[:-2]
     # A slider that the shapes do not have puts them on every plane along it.
     has_planes = len(stack) > 0 and matrix[:-2].any(axis=1).all()
     outlines = []
     for vertices, kind in zip(layer.data, layer.shape_type, strict=True):
         points = np.asarray(vertices, float) @ matrix.T + offset
-        ring, plane = points[:, -2:], tuple(np.round(points[0, :-2]).astype(int).tolist())
+        ring = points[:, -2:]
+        plane = tuple(np.round(points[0, :-2]).astype(int).tolist())
         if kind == "ellipse":  # given by the corners of its box
             half_axes = np.array([ring[1] - ring[0], ring[3] - ring[0]]) / 2
             ring = ring.mean(axis=0) + np.column_stack([_CIRCLE.real, _CIRCLE.imag]) @ half_axes
@@ -146,7 +151,8 @@ def _key(vertices: np.ndarray) -> bytes:
 
 def _of_axes(placement: dict[str, Any], axes: list[int]) -> dict[str, Any]:
     """The placement of a layer that has only some of the axes."""
-    count, shear = len(placement["scale"]), np.eye(len(placement["scale"]))
+    count = len(placement["scale"])
+    shear = np.eye(len(placement["scale"]))
     given = np.asarray(placement["shear"])
     shear[np.triu_indices(count, 1) if given.ndim == 1 else ...] = given
     names = "scale", "translate", "units", "axis_labels"

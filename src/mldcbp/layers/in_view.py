@@ -15,7 +15,9 @@ def follow_view(images: OpenImages, display: Display) -> Steps[None]:
     project, shown = images.project, images.current
     if shown is None:
         return
-    entry, plane, kind = shown.entry, images.plane(shown), project.kind
+    entry = shown.entry
+    plane = images.plane(shown)
+    kind = project.kind
     if project.model is None:
         if kind is Kind.REGION:
             yield from prediction.measure_ahead(project, entry, plane)
@@ -32,7 +34,8 @@ def predict_planes(
     images: OpenImages, display: Display, shown: AnnotatedLayer, *, every_plane: bool
 ) -> Steps[None]:
     """The chosen image, and with it every whole image, or every image on show beside it."""
-    project, kind = images.project, images.project.kind
+    project = images.project
+    kind = images.project.kind
     shown.source.check_view(images.viewer)
     plane = None if every_plane else images.plane(shown)
     yield from prediction.predict(project, shown.entry, kind, plane)

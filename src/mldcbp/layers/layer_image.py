@@ -168,8 +168,10 @@ class LayerImage:
 
         Its planes may have any `shape`, or be the part of such a plane that starts at `corner`.
         """
-        zoom, start = np.ones(self.layer.ndim), np.zeros(self.layer.ndim)
-        zoom[-2:], start[-2:] = np.divide(self.shape[-2:], (shape or self.shape)[-2:]), corner
+        zoom = np.ones(self.layer.ndim)
+        start = np.zeros(self.layer.ndim)
+        zoom[-2:] = np.divide(self.shape[-2:], (shape or self.shape)[-2:])
+        start[-2:] = corner
         shift = self.layer.rotate @ (self.layer.scale * ((start + 0.5) * zoom - 0.5))
         return {name: getattr(self.layer, name) for name in PLACEMENT} | {
             "scale": self.layer.scale * zoom,

@@ -15,7 +15,8 @@ _HIDDEN = "mldcbp_hidden"
 
 def part_in_view(images: OpenImages, shown: AnnotatedLayer) -> np.ndarray:
     """Its first and its last corner, each as (row, column) in the image."""
-    viewer, camera = images.viewer, images.viewer.scene.camera
+    viewer = images.viewer
+    camera = images.viewer.scene.camera
     corners = np.array([viewer.dims.point] * 2, float)
     corners[:, -2:] = camera.center[-2:] + np.outer([-0.5, 0.5], viewer.canvas.size) / camera.zoom
     return np.sort(
@@ -27,8 +28,11 @@ def look_at(
     images: OpenImages, display: Display, shown: AnnotatedLayer, plane: PlaneIndex, box: np.ndarray
 ) -> None:
     """Put a (top, left, bottom, right) box of a plane in the middle, and mark it."""
-    viewer, source, (start, stop) = images.viewer, shown.source, np.reshape(box, (2, 2)) - 0.5
-    middle, is_whole = (start + stop) / 2, images.project.kind is Kind.IMAGE
+    viewer = images.viewer
+    source = shown.source
+    (start, stop) = np.reshape(box, (2, 2)) - 0.5
+    middle = (start + stop) / 2
+    is_whole = images.project.kind is Kind.IMAGE
     width = (stop - start).max() * (1.3 if is_whole else 6)
     centre, beside = (
         source.world_at((*plane, middle[0], middle[1] + shift), viewer.layers.units)
@@ -51,7 +55,9 @@ def reveal(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
     def layers_of(one: AnnotatedLayer) -> list[Layer]:
         return [*one.source.layers, *one.layers, *display.layers.on(one.source.layer)]
 
-    image, layers, own = shown.source.layer, list(images.viewer.layers), layers_of(shown)
+    image = shown.source.layer
+    layers = list(images.viewer.layers)
+    own = layers_of(shown)
     for layer in own:
         if layer.metadata.pop(_HIDDEN, False):
             layer.visible = True
@@ -70,7 +76,8 @@ def reveal(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
             isinstance(layer, Image) and layer not in covers and "mldcbp" not in layer.metadata
         )
         if layer.visible and not is_channel:
-            layer.visible, layer.metadata[_HIDDEN] = False, True
+            layer.visible = False
+            layer.metadata[_HIDDEN] = True
 
 
 def _covers(layer: Image, image: Image) -> bool:

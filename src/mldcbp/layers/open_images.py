@@ -26,7 +26,8 @@ from mldcbp.project.project import Project
 
 class OpenImages:
     def __init__(self, viewer: Any, project: Project) -> None:
-        self._viewer, self.project = weakref.ref(viewer), project
+        self._viewer = weakref.ref(viewer)
+        self.project = project
         self._open: dict[ImageLayer, AnnotatedLayer] = {}
         #: While napari removes a layer, no other may be added or removed.
         self.is_removing = False
@@ -110,7 +111,8 @@ class OpenImages:
 
     def choose(self, image: ImageLayer | str, layer: Any, kind: Kind) -> AnnotatedLayer:
         """Make an image the current one, with the layer in which it is annotated."""
-        shown, project = self.get(image), self.project
+        shown = self.get(image)
+        project = self.project
         layer = None if layer is None else self.own(layer)
         if layer is not None and not isinstance(
             layer, Labels if kind is Kind.STROKE else Labels | Shapes
@@ -168,7 +170,8 @@ class OpenImages:
             if "class" in layer.metadata:
                 self.get(layer)
         for shown in self:
-            entry, is_current = shown.entry, shown.entry is self.project.current
+            entry = shown.entry
+            is_current = shown.entry is self.project.current
             has_class = "class" in shown.source.layer.metadata
             if is_current or has_class or entry.annotations or shown.layers or entry.kinds:
                 with nullcontext() if strict else suppress(ValueError):
@@ -191,7 +194,8 @@ class OpenImages:
     def _take(self, entry: ImageEntry, layer: ImageLayer) -> bool:
         if (pair := (entry.id, layer.unique_id)) in self._compared:
             return False
-        shown, signature = self._open.get(layer), entry.source.signature
+        shown = self._open.get(layer)
+        signature = entry.source.signature
         assert signature is not None
         # Two images with examples of their own stay two, unless one of them is from a file.
         was_closed = entry.source.revision or (shown and shown.entry.source.signature)
@@ -219,7 +223,8 @@ class OpenImages:
 
     def _showing(self, entry: ImageEntry, layer: ImageLayer) -> LayerImage | None:
         """How to read a layer, and perhaps others as its channels, so that it shows an entry."""
-        reading, signature = entry.source.reading, entry.source.signature
+        reading = entry.source.reading
+        signature = entry.source.signature
         assert signature is not None
         found: list[ImageLayer] = []
         channels = 0
@@ -259,7 +264,8 @@ class OpenImages:
             with suppress(ValueError):
                 if shown.entry.annotations and shown.has_other_pixels():
                     # The examples stay with the pixels that they were given on.
-                    was_current, old = shown.entry is self.project.current, shown.entry
+                    was_current = shown.entry is self.project.current
+                    old = shown.entry
                     self._close(shown)
                     source = ImageSource(old.source.file, group=old.source.group)
                     new = self.show(shown.source, ImageEntry(source))
@@ -269,7 +275,8 @@ class OpenImages:
 
     def _on_edit(self, event: Any) -> None:
         # Shapes announce each change before they make it, too.
-        layer, is_under_way = event.source, str(getattr(event, "action", "")).endswith("ing")
+        layer = event.source
+        is_under_way = str(getattr(event, "action", "")).endswith("ing")
         for shown in self:
             if shown.is_writing or is_under_way:
                 continue

@@ -58,7 +58,8 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
 
 def layer_data(file: ImageFile, axes: str | None = None) -> list[LayerData]:
     """A layer for each channel, or one for an RGB image or for labels."""
-    image, name = file.image, _name(file)
+    image = file.image
+    name = _name(file)
     levels = [image.data, *image.coarser_levels]
     if file.class_names is not None and image.channels == 1:
         labels = [level[..., 0, :, :] for level in levels]
@@ -86,7 +87,8 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
     }
     layers = []
     labels = image.channel_labels
-    colours, shown = look.colour_names(labels), look.shown_at_first(labels)
+    colours = look.colour_names(labels)
+    shown = look.shown_at_first(labels)
     for channel in range(count):
         own = [np.moveaxis(a, -3, -1) if image.rgb else a[..., channel, :, :] for a in levels]
         channel_name = image.channel_names[channel] if image.channel_names else ""

@@ -52,7 +52,8 @@ class ResultLayers:
         self.remove(role)
         layers = self._viewer().layers
         active = layers.selection.active
-        layer.metadata[RESULT], layer.editable = True, False
+        layer.metadata[RESULT] = True
+        layer.editable = False
         self._layers[role] = layer
         layers.append(layer)
         if active is not None:
@@ -76,12 +77,11 @@ class ResultLayers:
         """
         extent = part_of or (data.shape, (0, 0))
         levels = [source.to_layer(level) for level in pyramid(data, blank)]
-        role, multiscale, placement = (
-            (source.layer, what),
-            len(levels) > 1,
-            source.placement(*extent),
-        )
-        content, layer = levels if multiscale else levels[0], self.get(role)
+        role = (source.layer, what)
+        multiscale = len(levels) > 1
+        placement = source.placement(*extent)
+        content = levels if multiscale else levels[0]
+        layer = self.get(role)
         fits = isinstance(layer, kind) and (layer.multiscale, layer.ndim) == (
             multiscale,
             levels[0].ndim,
@@ -89,7 +89,8 @@ class ResultLayers:
         if not fits:
             layer = self.add(role, kind(content, multiscale=multiscale, **placement, **style))
         else:
-            layer.data, layer.editable = content, False
+            layer.data = content
+            layer.editable = False
             place(layer, placement)
         layer.metadata["extent"] = extent
         return layer
@@ -103,10 +104,8 @@ class ResultLayers:
         **style: Any,
     ) -> Any:
         """Show labels on some planes, and nothing on the others. `like` is one such plane."""
-        stack, dtype = (
-            source.shape[:-2],
-            np.result_type(np.uint8, *(p.dtype for p in planes.values())),
-        )
+        stack = source.shape[:-2]
+        dtype = np.result_type(np.uint8, *(p.dtype for p in planes.values()))
         if is_lazy(like):
             import dask.array
 
@@ -123,7 +122,8 @@ class ResultLayers:
 
     def show_shapes(self, role: Role, data: list[np.ndarray], **style: Any) -> Shapes:
         """Triangulating shapes is slow, so the layer keeps them until they change."""
-        layer, geometry = self.get(role), [shape.tobytes() for shape in data]
+        layer = self.get(role)
+        geometry = [shape.tobytes() for shape in data]
         if not isinstance(layer, Shapes) or layer.ndim != data[0].shape[1]:
             layer = self.add(role, Shapes(data, opacity=1, **style))
         elif layer.metadata["geometry"] != geometry:
@@ -154,7 +154,8 @@ def class_style(classes: Classes) -> dict[str, Any]:
 def restyle(layer: Labels, classes: Classes, *, with_names: bool = True) -> None:
     """Assigning colours redraws the layer, so do it only when a class has changed."""
     if layer.metadata.get("classes") != classes.all:
-        layer.metadata["classes"], style = classes.all, class_style(classes)
+        layer.metadata["classes"] = classes.all
+        style = class_style(classes)
         layer.colormap = style["colormap"]
         if with_names:
             layer.features = style["features"]

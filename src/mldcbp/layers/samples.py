@@ -67,7 +67,8 @@ def make_cells(seed: int = 0) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
     random = np.random.default_rng(seed)
     labels = _nuclei(random)
     kinds = np.r_[1, random.permutation(np.arange(_ACROSS**2 - 1) % 3)]
-    patterns, light = _patterns(random), np.zeros(labels.shape)
+    patterns = _patterns(random)
+    light = np.zeros(labels.shape)
     for label, kind in enumerate(kinds, 1):
         # Brightness varies from one nucleus to the next and says nothing of the pattern.
         stain = patterns[kind][labels == label]
@@ -94,7 +95,8 @@ def _nuclei(random: np.random.Generator) -> np.ndarray:
         moved = np.clip(centres[number] + random.normal(0, 6, 2), 30, _SIDE - 30)
         if np.delete(np.linalg.norm(centres - moved, axis=1), number).min() > 56:
             centres[number] = moved
-    labels, angles = np.zeros((_SIDE, _SIDE), np.uint16), np.linspace(0, 2 * np.pi, 48)
+    labels = np.zeros((_SIDE, _SIDE), np.uint16)
+    angles = np.linspace(0, 2 * np.pi, 48)
     for label, (row, column) in enumerate(centres, 1):
         turn, dent = random.uniform(0, 2 * np.pi, 2)
         oval = random.uniform(0.05, 0.16) * np.cos(2 * angles + turn)

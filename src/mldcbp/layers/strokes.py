@@ -36,7 +36,8 @@ def new_strokes_layer(source: LayerImage) -> Labels:
         metadata={"strokes": True},
         **source.placement(shape),
     )
-    layer.brush_size, layer.opacity = 6, 1.0
+    layer.brush_size = 6
+    layer.opacity = 1.0
     return layer
 
 
@@ -45,7 +46,8 @@ def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Ann
 
     painted = (own_labels if is_our_strokes(layer) else labels_on)(layer, source)
     painted = np.broadcast_to(painted, (*source.shape[:-2], *painted.shape[-2:]))
-    zoom, strokes = np.divide(source.shape[-2:], painted.shape[-2:]), []
+    zoom = np.divide(source.shape[-2:], painted.shape[-2:])
+    strokes = []
     for index in np.ndindex(*source.shape[:-2]):
         values = LabelSections(painted[index])
         if (new := len(set(values.extents["label"].tolist()) - known)) > MOST_NEW_CLASSES:

@@ -50,7 +50,8 @@ def step_to_first(images: OpenImages, display: Display, entries: list[ImageEntry
 
 def close_project(images: OpenImages, display: Display, *, samples: bool) -> None:
     """Remove the layers that came with the project, and with `samples` those of our samples."""
-    project, layers = images.project, images.viewer.layers
+    project = images.project
+    layers = images.viewer.layers
     with display.paused():
         for shown in images:
             if shown.entry.is_listed:

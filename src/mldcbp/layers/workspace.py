@@ -199,7 +199,8 @@ class Workspace:
         with suppress(ValueError):  # layers that no longer fit are refused by the next job
             self.images.sync(shown)
         if shown.entry.is_listed:
-            old, new = vars(before), vars(shown.source.reading())
+            old = vars(before)
+            new = vars(shown.source.reading())
             changes = {n: new[n] for n in ("planes", "tracks", "downsample") if new[n] != old[n]}
             changes |= {"pixel_size": new["pixel_size"], "calibrated": True} if pixel_size else {}
             yield from folders.read_alike(self.project, changes)
@@ -321,7 +322,8 @@ class Workspace:
     @Job
     def objects_from_map(self, image: ImageLike, name: str) -> Steps[Labels | None]:
         """Turn one class of an image's map into objects, and choose them."""
-        shown, value = self._choose_map(image), self.project.classes.find(name).value
+        shown = self._choose_map(image)
+        value = self.project.classes.find(name).value
         whole = yield from maps.predict_map(self.project, shown.entry)
         labels = yield Task(
             "Finding objects",
@@ -349,7 +351,8 @@ class Workspace:
         Unless `full`, they are hidden, and a further layer shows the codes above the noise.
         `scale` is as for `mldcbp.codes`.
         """
-        source, coder = self.images.get(image).source, get_descriptor(descriptor)
+        source = self.images.get(image).source
+        coder = get_descriptor(descriptor)
         source.check_view(self.viewer)
         return (yield from code_layers.code_maps(self.display, source, coder, scale, full=full))
 
@@ -409,7 +412,8 @@ class Workspace:
     ) -> Steps[Labels]:
         """Light up the pixels of the plane shown that count in one or more bins."""
         shown = self.images.get(image)
-        plane, coder = self.images.plane(shown), get_descriptor(descriptor)
+        plane = self.images.plane(shown)
+        coder = get_descriptor(descriptor)
         columns = np.atleast_1d(column).tolist()
         return (yield from code_layers.highlight(self.display, shown.source, plane, coder, columns))
 
@@ -474,11 +478,13 @@ class Workspace:
 
     def choose_class(self, name: str) -> None:
         """Make the next click, or the next stroke, give this class."""
-        kind, shown = self.project.take_class(name), self.images.current
+        kind = self.project.take_class(name)
+        shown = self.images.current
         self.project.classes.choose(kind)
         if shown is not None and self.project.kind is Kind.STROKE:
             layer = self.strokes(shown.source.layer, shown.strokes)
-            layer.selected_label, layer.mode = kind.value, "paint"
+            layer.selected_label = kind.value
+            layer.mode = "paint"
         elif shown is not None and shown.layer is not None:
             shown.layer.mode = "pan_zoom"
         if shown is not None and shown.layer is not None:
@@ -494,7 +500,8 @@ class Workspace:
         """
         if regions is not None and not isinstance(classes, Mapping):
             raise TypeError('Give the regions their classes by label, as in {7: "mitotic"}.')
-        shown, project = self._choose(image, regions), self.project
+        shown = self._choose(image, regions)
+        project = self.project
         given = classes if isinstance(classes, Mapping) else {1: classes}
         with project.step():
             values = {
@@ -532,7 +539,8 @@ class Workspace:
 
     def undo(self) -> None:
         """Take back the last step; or the last stroke of a brush in one of your own layers."""
-        active, shown = self.viewer.layers.selection.active, self.images.current
+        active = self.viewer.layers.selection.active
+        shown = self.images.current
         if isinstance(active, Labels) and active.mode != "pan_zoom" and not is_our_strokes(active):
             active.undo()
         elif (
@@ -661,7 +669,8 @@ class Workspace:
 
         In a project with no strokes and no model of tissue, this maps by the objects' model.
         """
-        shown, project = self._choose_map(image), self.project
+        shown = self._choose_map(image)
+        project = self.project
         shown.source.check_view(self.viewer)
         if project.objects.model and not (project.model or project.example_counts(strokes=True)):
             project.adopt_model(
@@ -810,7 +819,8 @@ class Workspace:
         self, reference: str | None = None, *, of: str = "share"
     ) -> Steps[pd.DataFrame]:
         """As `mldcbp.compare_conditions`. The reference holds from now on, for the report too."""
-        table, project = (yield from self.table.steps()), self.project
+        table = yield from self.table.steps()
+        project = self.project
         comparison = results.compare(project, table, reference or results.reference_of(project), of)
         project.reference = next(iter(comparison["reference"]), project.reference)
         return comparison
@@ -820,7 +830,8 @@ class Workspace:
         self, size: int = DEFAULT_SIZE, *, by_condition: bool = False
     ) -> Steps[pd.DataFrame]:
         """Draw a random sample of the predictions. Returns their places, not their classes."""
-        table, project = (yield from self.table.steps()), self.project
+        table = yield from self.table.steps()
+        project = self.project
         if is_area_table(table):
             raise ValueError("A spot check is of objects or whole images. Choose those first.")
         check = SpotCheck.draw(

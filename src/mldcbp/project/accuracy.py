@@ -58,7 +58,8 @@ def headline(project: Project) -> str:
 
 def advice(project: Project) -> str:
     """Whether the classes are being told apart, and whether more answers still help."""
-    score, checked = project.active.score, forecasts(project)
+    score = project.active.score
+    checked = forecasts(project)
     if checked.are_near_chance:
         return NOT_TOLD_APART
     # Teach asks about hard cases, on which cross-validation may be near chance for a good model.

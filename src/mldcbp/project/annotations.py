@@ -95,7 +95,8 @@ def trace_mask(mask: Any, box: Box, plane: PlaneIndex) -> Outline:
 
 def object_under(annotation: Annotation, regions: Regions) -> ObjectKey | None:
     """The object that has much the same pixels as an annotation, if one has."""
-    sections, outline = regions.sections(annotation.plane), annotation.outline
+    sections = regions.sections(annotation.plane)
+    outline = annotation.outline
     if (box := outline.box(sections.shape)) is None or not len(rows := sections.near(box)):
         return None
     shared, area, areas = _overlaps(outline, box, sections, rows)

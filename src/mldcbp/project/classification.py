@@ -41,7 +41,8 @@ class Classification:
 
     def adopt_model(self, model: TextureClassifier, note: str) -> None:
         """Use a model that was fitted elsewhere. Its classes join these by name."""
-        model, values = copy(model), []
+        model = copy(model)
+        values = []
         names = model.classes_.tolist()
         for name, value, colour in zip(names, model.map_values_, model.colours_, strict=True):
             known = self.classes.named(name, int(value), colour)

@@ -31,7 +31,8 @@ def with_places(
     project: Project, outcomes: Mapping[ImageEntry, Outcome]
 ) -> Steps[dict[ImageEntry, Outcome]]:
     """Add the columns of `Compartments`. Only images of which something has changed are read."""
-    compartments, cache = compartments_of(project), project.cache
+    compartments = compartments_of(project)
+    cache = project.cache
     assert project.objects.model is not None
     spec = project.objects.model.input_spec_
     bases = {

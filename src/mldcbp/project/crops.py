@@ -81,7 +81,8 @@ class Cropper:
         for plane, annotations in by_plane.items():
             assert self._regions is not None
             sections = self._regions.sections(plane)
-            labels, areas = sections.extents["label"], sections.extents["area"]
+            labels = sections.extents["label"]
+            areas = sections.extents["area"]
             rows = np.flatnonzero(np.isin(labels, list(annotations)) & (areas > 0))
             for cluster in sections.clusters(rows, _CLUSTER_SIDE):
                 yield self._cluster(
@@ -92,7 +93,8 @@ class Cropper:
 
     def alone(self, annotation: Annotation) -> AnnotatedImage:
         """An example by its own outline, among whatever regions the image has."""
-        plane, outline = annotation.plane, self._scaled(annotation)
+        plane = annotation.plane
+        outline = self._scaled(annotation)
         box = self._around(outline.box(self._shape) or np.s_[0:1, 0:1])
         labels = np.zeros([span.stop - span.start for span in box], np.int64)
         if self._regions is not None:
@@ -120,7 +122,8 @@ class Cropper:
     ) -> AnnotatedImage:
         regions = self._regions
         assert regions is not None
-        frame, labels = regions.frame_of(plane), list(annotations)
+        frame = regions.frame_of(plane)
+        labels = list(annotations)
         objects = regions.objects(frame)
         top, left, bottom, right = (objects[s][np.isin(objects["label"], labels)] for s in SIDES)
         box = self._around(

@@ -175,7 +175,8 @@ def _store_regions(
         return stored_as.StoredRegions(path=regions)
     if not isinstance(regions, OwnRegions):
         return stored_as.StoredRegions(finder=regions) if regions else None
-    data, described = regions.data, _fields(regions, ("origin", "edited"))
+    data = regions.data
+    described = _fields(regions, ("origin", "edited"))
     if isinstance(data, list):
         return stored_as.StoredRegions(
             outlines=list(map(stored_as.StoredOutline.of, data)), **described
@@ -183,7 +184,8 @@ def _store_regions(
     if is_lazy(data) and math.prod(data.shape) > _MOST_LAZY_LABELS:
         return None
     runs = data if isinstance(data, RunLengths) else RunLengths.of(as_array(data))
-    arrays[f"{prefix}/lengths"], arrays[f"{prefix}/labels"] = runs.lengths, runs.labels
+    arrays[f"{prefix}/lengths"] = runs.lengths
+    arrays[f"{prefix}/labels"] = runs.labels
     return stored_as.StoredRegions(shape=runs.shape, **described)
 
 

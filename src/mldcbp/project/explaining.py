@@ -26,7 +26,8 @@ def evidence_map(project: Project, image: Image, first: str, second: str) -> Ste
     """At the resolution at which the examples are measured."""
     if project.classes.find(first) is project.classes.find(second):
         raise ValueError("The evidence is for one class against another. Choose two.")
-    counts, settings = {}, project.settings
+    counts = {}
+    settings = project.settings
     for scale in EVIDENCE_SCALES:
         descriptor = at_scale(MLDCBP(), scale)
         counter = TextureClassifier("paper", descriptor=descriptor, channels=settings.channels)
@@ -53,12 +54,15 @@ def nearest_examples(
     """The object, and then the examples that are most like it. Each row has a `picture`."""
     if project.kind is Kind.REGION and not project.objects.model_is_adopted:
         yield from training.train(project)
-    model, examples = project.objects.model, project.objects.examples
+    model = project.objects.model
+    examples = project.objects.examples
     if model is None or examples is None or project.kind is not Kind.REGION:
         raise ValueError("This needs objects, and a model that was trained here. Train one first.")
     review.box_of(entry, Kind.REGION, plane, label)  # refuses a label that is not there
     sources = {other.id: other.source_for(Kind.REGION) for other in project.entries}
-    features, look, origins = project.cache, project.look, examples.origins
+    features = project.cache
+    look = project.look
+    origins = examples.origins
     load = cache(lambda key: features.load(sources[key]))
 
     def picture(key: str, at: PlaneIndex, number: int) -> np.ndarray | None:

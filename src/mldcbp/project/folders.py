@@ -100,7 +100,8 @@ def take_results(
     project: Project, table: pd.DataFrame, classes: list[Any], versions: Mapping[str, Hashable]
 ) -> None:
     """Keep a batch's table as the results of the folder, for the images that are as it saw them."""
-    kind, by_name = project.kind, {entry.name: entry for entry in listed(project)}
+    kind = project.kind
+    by_name = {entry.name: entry for entry in listed(project)}
     for name, rows in table.groupby("file", sort=False):
         entry = by_name[name]
         if entry.source_for(kind).version() == versions.get(name) and rows["class"].notna().any():
@@ -127,7 +128,8 @@ def onwards(project: Project, step: int) -> list[ImageEntry]:
 
 def read_alike(project: Project, changes: Mapping[str, Any]) -> Steps[None]:
     """Change fields of the `Reading` of the folder's closed images, and cut their crops anew."""
-    closer, cache = Closer.of(project), project.cache
+    closer = Closer.of(project)
+    cache = project.cache
 
     def reread(entry: ImageEntry, source: ImageSource, _: object) -> ImageEntry:
         entry.source.read()  # refuses a file that has been replaced

@@ -32,7 +32,8 @@ def of_regions(
     names = project.objects.classes.names()
 
     def work(progress: Progress | None) -> pd.DataFrame:
-        image, regions = entry.image, entry.regions_of_kind(kind)
+        image = entry.image
+        regions = entry.regions_of_kind(kind)
         assert image is not None and regions is not None
         total = sum(len(regions.objects(frame, progress)["label"]) for frame in regions.frames())
         if total > MAX_HISTOGRAMS:

@@ -45,7 +45,9 @@ class Job(Generic[Arguments, Result]):
     """Marks a method that is a job: a call runs it to its end, and `.steps(...)` hands it over."""
 
     def __init__(self, method: Callable[Concatenate[Any, Arguments], Steps[Result]]) -> None:
-        self._method, self.__doc__, self.__wrapped__ = method, method.__doc__, method
+        self._method = method
+        self.__doc__ = method.__doc__
+        self.__wrapped__ = method
 
     def __get__(self, owner: Any, _: type) -> "BoundJob[Arguments, Result]":
         return self if owner is None else BoundJob(self._method.__get__(owner))  # type: ignore[return-value]

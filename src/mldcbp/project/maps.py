@@ -47,7 +47,8 @@ def whole_map(project: Project, entry: ImageEntry) -> ClassMap | None:
 
 
 def is_too_large_for_live(project: Project, entry: ImageEntry) -> bool:
-    model, image = project.tissue.model, entry.image
+    model = project.tissue.model
+    image = entry.image
     if model is None or image is None:
         return False
     working = model.input_spec_.working_shape(model.input_spec_.for_map(image))
@@ -56,11 +57,13 @@ def is_too_large_for_live(project: Project, entry: ImageEntry) -> bool:
 
 def predict_map(project: Project, entry: ImageEntry) -> Steps[ClassMap]:
     """Map all of an open image, unless that has been done."""
-    model, with_confidence = require_model(project, Kind.STROKE), project.with_confidence
+    model = require_model(project, Kind.STROKE)
+    with_confidence = project.with_confidence
     known = whole_map(project, entry)
     if known and (known.confidence is not None) == with_confidence:
         return known
-    source, window = entry.source_for(Kind.STROKE), project.window
+    source = entry.source_for(Kind.STROKE)
+    window = project.window
     then = basis(project, entry, Kind.STROKE)
 
     def work(progress: Progress | None) -> tuple[ClassMap, Columns]:

@@ -84,10 +84,12 @@ def _image_from_2(image: Json) -> Json:
 
 def _images_from_1(sheets: list[Json], arrays: Arrays) -> list[Json]:
     """It had a sheet for each image and layer, and each example with a margin of four pixels."""
-    old, images = arrays.copy(), dict[str, Json]()
+    old = arrays.copy()
+    images = dict[str, Json]()
     arrays.clear()
     for number, sheet in enumerate(sheets):
-        key, kind = f"{sheet['group']}/{sheet['file']}", Kind(_KINDS_OF_1[sheet["kind"]])
+        key = f"{sheet['group']}/{sheet['file']}"
+        kind = Kind(_KINDS_OF_1[sheet["kind"]])
         reading = {
             "channel_axis": sheet["reading"]["channel_axis"],
             "overrides": {},
@@ -105,7 +107,8 @@ def _images_from_1(sheets: list[Json], arrays: Arrays) -> list[Json]:
             raise Damaged(f"{sheet['file']} has no examples")
         for place, example in enumerate(sheet["examples"]):
             prefix = f"{list(images).index(key)}/{len(image['crops'])}"
-            pixels, mask = old[f"{number}/{place}/pixels"], old.get(f"{number}/{place}/mask")
+            pixels = old[f"{number}/{place}/pixels"]
+            mask = old.get(f"{number}/{place}/mask")
             example = example | {"kind": kind, "pixels": pixels, "mask": mask}
             arrays |= {
                 f"{prefix}/{name}": a for name, a in _add_example(image, sheet, example).items()
@@ -118,8 +121,11 @@ def _images_from_1(sheets: list[Json], arrays: Arrays) -> list[Json]:
 
 def _add_example(image: Json, sheet: Json, example: Json) -> Arrays:
     """Add its annotation and its crop to an image, and return the crop's arrays."""
-    kind, pixels, plane = example["kind"], example["pixels"], tuple(example["plane"])
-    (top, left), (height, width) = example["corner"], pixels.shape[-2:]
+    kind = example["kind"]
+    pixels = example["pixels"]
+    plane = tuple(example["plane"])
+    (top, left) = example["corner"]
+    (height, width) = pixels.shape[-2:]
     last = np.array([*plane, top + height - 1, left + width - 1])
     if (
         min(*plane, top, left) < 0
@@ -128,9 +134,12 @@ def _add_example(image: Json, sheet: Json, example: Json) -> Arrays:
     ):
         raise Damaged(f"an example does not fit {image['name']}")
     arrays = {"pixels": pixels[(None,) * len(plane)]}
-    outline, label, regions = Outline([], plane), 1, None
+    outline = Outline([], plane)
+    label = 1
+    regions = None
     if kind is not Kind.IMAGE:
-        mask, label = example["mask"].astype(bool), int(example["label"])
+        mask = example["mask"].astype(bool)
+        label = int(example["label"])
         outline = trace_mask(mask, np.s_[top : top + height, left : left + width], plane)
         runs = RunLengths.of(mask * label)
         arrays |= {"lengths": runs.lengths, "labels": runs.labels}

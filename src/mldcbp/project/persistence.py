@@ -35,7 +35,8 @@ def saver(project: Project, path: Path, *, overwrite: bool) -> Callable[[Progres
         reference=project.reference,
         distance_to=project.distance_to,
     )
-    closer, cache = Closer.of(project), project.cache
+    closer = Closer.of(project)
+    cache = project.cache
 
     def stamp(entry: ImageEntry, file: Path) -> str:
         key = "content", file, change_stamp(file)
@@ -56,7 +57,8 @@ def saver(project: Project, path: Path, *, overwrite: bool) -> Callable[[Progres
 
 def save(project: Project, path: Path, *, overwrite: bool) -> Steps[None]:
     """Refuse to replace what another window has saved since this one read the file."""
-    write, revision = saver(project, path, overwrite=overwrite), project.revision
+    write = saver(project, path, overwrite=overwrite)
+    revision = project.revision
     known = project.file_stamps.get(path.resolve())
 
     def work(progress: Progress | None) -> str:
@@ -121,7 +123,8 @@ def add_stored(project: Project, stored: StoredProject) -> None:
 
 def merge(entry: ImageEntry, other: ImageEntry) -> None:
     """Take over another entry of the same image. Where both speak of one object, `entry` wins."""
-    known, regions = {annotation.id for annotation in entry.annotations}, entry.regions
+    known = {annotation.id for annotation in entry.annotations}
+    regions = entry.regions
     taken = set(entry.on_objects())
     entry.crop_margin = min(e.crop_margin for e in (entry, other) if e.crops or e is other)
     entry.annotations += tuple(

@@ -170,7 +170,8 @@ def _lowest(
         return [(Objects.join([objects for objects, _ in kept]).take(rows), ranks[rows])]
 
     kept: list[tuple[Objects, np.ndarray]] = []
-    limit, held = np.inf, 0
+    limit = np.inf
+    held = 0
     for objects, ranks in parts:
         rows = np.argsort(ranks, kind="stable")[:count]
         if len(rows := rows[ranks[rows] < limit]):
@@ -178,7 +179,8 @@ def _lowest(
             held += len(rows)
         if held > 2 * count:
             kept = merged()
-            limit, held = kept[0][1][-1], count
+            limit = kept[0][1][-1]
+            held = count
     return merged() if len(kept) > 1 else kept
 
 

@@ -71,7 +71,8 @@ def result_of(project: Project, entry: ImageEntry, kind: Kind) -> Result | None:
 
 def tables(project: Project, entry: ImageEntry, kind: Kind) -> dict[Frame, pd.DataFrame]:
     """The predictions for the frames of an open image that have been classified."""
-    found, regions = result_of(project, entry, kind), entry.regions_of_kind(kind)
+    found = result_of(project, entry, kind)
+    regions = entry.regions_of_kind(kind)
     if found is None or regions is None or kind is Kind.STROKE:
         return {}
     if found.tables is None:
@@ -98,7 +99,8 @@ def table(
 
     An image that fails keeps one row with the reason, unless all do.
     """
-    model, measures = require_model(project, kind), measures and kind is Kind.REGION
+    model = require_model(project, kind)
+    measures = measures and kind is Kind.REGION
     failed = yield from classify(project, list(entries.values()), kind, measures=measures)
     if require_model(project, kind).head_ is not model.head_:
         raise ValueError("The model changed while the images were being classified. Try again.")
@@ -144,7 +146,8 @@ def classify(
             return False
         return found.planes is None or plane in found.planes
 
-    names, features = require_model(project, kind).classes_.tolist(), project.cache
+    names = require_model(project, kind).classes_.tolist()
+    features = project.cache
     pending = {entry: basis(project, entry, kind) for entry in entries if not is_done(entry)}
     jobs = [ImageJob(entry.source_for(kind), cache=features) for entry in pending]
     analysis = _analysis(project, kind, kind is Kind.REGION, measures=measures, plane=plane)
@@ -175,7 +178,8 @@ def place_annotations(project: Project, entries: Sequence[ImageEntry], kind: Kin
         ids = {annotation.id for annotation in entry.of_kind(kind)}
         return kind is Kind.REGION and bool(ids and ids - entry.placements().keys())
 
-    unplaced, features = list(map(replace, filter(is_unplaced, entries))), project.cache
+    unplaced = list(map(replace, filter(is_unplaced, entries)))
+    features = project.cache
 
     def work(progress: Progress | None) -> None:
         for done, entry in enumerate(unplaced):
@@ -202,7 +206,8 @@ def keep(project: Project, entry: ImageEntry, kind: Kind, new: Result) -> None:
 
 def final_rows(project: Project, entry: ImageEntry, kind: Kind) -> Columns:
     """An image's result, with what the user has said since it was made."""
-    model, found = require_model(project, kind), result_of(project, entry, kind)
+    model = require_model(project, kind)
+    found = result_of(project, entry, kind)
     if found is None:
         raise ValueError(f"{entry.name} changed while it was being classified. Try again.")
     rows = found.rows
@@ -224,7 +229,9 @@ def final_rows(project: Project, entry: ImageEntry, kind: Kind) -> Columns:
 
 def measure_ahead(project: Project, entry: ImageEntry, plane: PlaneIndex) -> Steps[None]:
     """Measure a frame while the user is still naming classes, so that predictions come at once."""
-    source, settings, features = entry.source, project.settings, project.cache
+    source = entry.source
+    settings = project.settings
+    features = project.cache
 
     def work(progress: Progress | None) -> None:
         load = cache(partial(features.load, source))

@@ -109,7 +109,8 @@ class Project:
 
     def set_kind(self, kind: Kind) -> None:
         """Classes that were named before the job was chosen go to that job."""
-        old, new = self.active, self.job(kind)
+        old = self.active
+        new = self.job(kind)
         is_unused = not (old.model or self.example_counts(strokes=old is self.tissue))
         if len(old.classes) and not len(new.classes) and is_unused:
             old.classes, new.classes = new.classes, old.classes

@@ -12,7 +12,7 @@ from mldcbp.core.atomic import check_target
 from mldcbp.core.parallel import Progress
 from mldcbp.core.schema import is_area_table, join
 from mldcbp.evaluation import summary
-from mldcbp.evaluation.conditions import compare_conditions, likely_reference
+from mldcbp.evaluation.conditions import choose_reference, compare_conditions
 from mldcbp.io.h5ad import require_anndata, write_h5ad
 from mldcbp.io.maps import probability_path, write_map
 from mldcbp.io.regions.exports import export_predictions
@@ -60,15 +60,14 @@ def summarise(project: Project, rows: pd.DataFrame) -> pd.DataFrame:
 
 def reference_of(project: Project) -> str:
     """Empty unless there are conditions to compare."""
-    names = {entry.source.condition for entry in entries_in_results(project).values()} - {""}
-    if len(names) < 2:
-        return ""
-    return project.reference if project.reference in names else likely_reference(sorted(names))
+    conditions = (entry.source.condition for entry in entries_in_results(project).values())
+    return choose_reference(conditions, project.reference)
 
 
 def compare(project: Project, rows: pd.DataFrame, reference: str, of: str) -> pd.DataFrame:
     """With the corrections of the spot check, if that is of these predictions."""
-    check, without_border = project.spot_check, project.without_border
+    check = project.spot_check
+    without_border = project.without_border
     if is_area_table(rows) or not (check and check.is_current(rows, without_border=without_border)):
         check = None
     classes = prediction.require_model(project).classes_
@@ -127,11 +126,9 @@ def export_probabilities(project: Project, target: Path, *, overwrite: bool) -> 
     """The chosen image's probability of each tissue, in files beside `target`."""
     if (entry := project.current) is None or project.kind is not Kind.STROKE:
         raise ValueError("Only a map has images of probabilities. The table has those of objects.")
-    model, source, window = (
-        prediction.require_model(project),
-        entry.source_for(Kind.STROKE),
-        project.window,
-    )
+    model = prediction.require_model(project)
+    source = entry.source_for(Kind.STROKE)
+    window = project.window
     paths = {name: probability_path(target, name) for name in model.classes_.tolist()}
     for path in paths.values():
         check_target(path, overwrite=overwrite)
@@ -157,7 +154,9 @@ def export_image(project: Project, target: Path, *, overwrite: bool) -> Steps[No
         yield Task("Writing", lambda _: write_map(whole, target, overwrite=overwrite))
         return
     rows = yield from prediction.table(project, {entry.name: entry}, Kind.REGION, places=False)
-    model, source, cache = prediction.require_model(project), entry.source, project.cache
+    model = prediction.require_model(project)
+    source = entry.source
+    cache = project.cache
     rows = rows.dropna(subset="label")
     yield Task(
         "Writing",

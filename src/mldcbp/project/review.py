@@ -41,7 +41,8 @@ def place_in(table: pd.DataFrame, number: int) -> dict[str, Any]:
 
 def place_of(row: object, shape: tuple[int, ...]) -> tuple[PlaneIndex, int]:
     """The plane and the label of a row of a table. A whole image has neither column."""
-    plane, label = getattr(row, "plane", None), getattr(row, "label", None)
+    plane = getattr(row, "plane", None)
+    label = getattr(row, "label", None)
     index = (0,) * len(shape[:-2]) if pd.isna(plane) else plane_index(plane, shape)  # type: ignore[arg-type]
     return index, 1 if pd.isna(label) else int(label)  # type: ignore[arg-type]
 
@@ -66,7 +67,9 @@ def example_place(project: Project, number: int) -> tuple[ImageEntry, PlaneIndex
 
 def correct(project: Project, rows: pd.DataFrame, name: str | None) -> Steps[None]:
     """Give rows a class. A closed image is read for their outlines and crops, and closed again."""
-    named, kind, cache = results.entries_in_results(project), project.kind, project.cache
+    named = results.entries_in_results(project)
+    kind = project.kind
+    cache = project.cache
     if kind is Kind.STROKE:
         raise ValueError("A map is corrected by painting on it. Choose the objects first.")
     if unknown := set(rows["file"]) - set(named):
@@ -117,7 +120,8 @@ def _with(
     earlier: list[Annotation],
 ) -> tuple[ImageEntry, list[Annotation]]:
     """A copy in which these objects are annotated, and all annotations that it had before."""
-    placements, new = entry.placements(kind), dict(objects)
+    placements = entry.placements(kind)
+    new = dict(objects)
     kept = (a for a in entry.annotations if placements.get(a.id) not in new)
     annotations = *kept, *(Annotation(kind, outline, 1) for outline in new.values())
     return replace(entry, annotations=annotations), [*earlier, *entry.annotations]
@@ -141,7 +145,8 @@ def thumbnails(
     project: Project, table: pd.DataFrame, least_side: float = 0
 ) -> Callable[[int], np.ndarray]:
     """A function that pictures a row of the table, for a worker to call."""
-    read, look = reader(project), project.look
+    read = reader(project)
+    look = project.look
 
     def picture(number: int) -> np.ndarray:
         (row,) = table.iloc[[number]].itertuples()
@@ -159,7 +164,8 @@ def held_out_rows(
     project: Project, table: pd.DataFrame, actual: str, predicted: str | None
 ) -> np.ndarray:
     """Where in the table the examples behind a row or a cell of the confusion matrix are."""
-    examples, score = project.objects.examples, project.objects.score
+    examples = project.objects.examples
+    score = project.objects.score
     if examples is None or not isinstance(score, Report):
         return np.empty(0, int)
     names = {entry.id: name for name, entry in results.entries_in_results(project).items()}
@@ -177,7 +183,8 @@ def held_out_rows(
 
 
 def scatter(project: Project, kind: str) -> Steps[pd.DataFrame]:
-    model, examples = project.model, project.active.examples
+    model = project.model
+    examples = project.active.examples
     if model is None or examples is None:
         raise ValueError(
             "The scatter shows the examples of a model that was trained here. Train first."
@@ -190,9 +197,12 @@ def write_report(
     project: Project, table: pd.DataFrame, path: Path, *, overwrite: bool
 ) -> Steps[None]:
     """With the overlay of the chosen image, and the spot check if it is of these predictions."""
-    job, named, load = project.active, results.entries_in_results(project), reader(project)
+    job = project.active
+    named = results.entries_in_results(project)
+    load = reader(project)
     chosen = next((name for name, entry in named.items() if entry is project.current), None)
-    is_map, notes = project.kind is Kind.STROKE, []
+    is_map = project.kind is Kind.STROKE
+    notes = []
     whole = (yield from maps.predict_map(project, named[chosen])) if chosen and is_map else None
     check = None if is_map else project.spot_check
     if (
@@ -226,7 +236,8 @@ def write_report(
     )
 
     def work(_: object) -> None:
-        overlay, rows = None, table[(table["file"] == chosen) & table["class"].notna()]
+        overlay = None
+        rows = table[(table["file"] == chosen) & table["class"].notna()]
         if chosen and whole:
             overlay = Overlay.of_map(
                 whole.image, whole.labels, whole.legend.names, chosen, content.look

@@ -75,7 +75,8 @@ def suggest(project: Project, count: int, like: Any, *, wait: bool) -> Steps[pd.
     """Rows for objects that have no class of the user's, and have not been asked about."""
     if not 1 <= count <= 1000:
         raise ValueError(f"count is {count}. Ask for 1 to 1,000 at a time.")
-    folder, sitting = _Folder.of(project), project.sitting
+    folder = _Folder.of(project)
+    sitting = project.sitting
     model = yield from _current_model(project)
     pool = yield from _pool(folder, model, wait=wait)
     yield from prediction.place_annotations(project, list(folder.entries.values()), folder.kind)
@@ -116,7 +117,8 @@ def next_uncertain(project: Project) -> Steps[pd.DataFrame]:
 
     It is from the whole folder or, for an image that is in none, from that image.
     """
-    folder, model = _Folder.of(project), prediction.require_model(project)
+    folder = _Folder.of(project)
+    model = prediction.require_model(project)
     current = project.current
 
     def is_meant(entry: ImageEntry) -> bool:
@@ -132,7 +134,8 @@ def next_uncertain(project: Project) -> Steps[pd.DataFrame]:
     is_eligible = _unanswered(pool.objects, folder.answers()) & (found.confidence > 0)
     if not len(order := order[is_eligible[order]]):
         raise ValueError("Every region has a class of yours already. Open more images.")
-    questions, visited = folder.questions(pool.objects), project.sitting.visited
+    questions = folder.questions(pool.objects)
+    visited = project.sitting.visited
     if visited.issuperset(questions[row] for row in order):
         visited.clear()
     row = next(row for row in order if questions[row] not in visited)
@@ -142,7 +145,8 @@ def next_uncertain(project: Project) -> Steps[pd.DataFrame]:
 
 def answers(project: Project, rows: pd.DataFrame) -> list[str]:
     """The class that the user has given to each row, or an empty text."""
-    given, names = _Folder.of(project).answers(), project.objects.classes.names()
+    given = _Folder.of(project).answers()
+    names = project.objects.classes.names()
     keys = (_key_of(row) for row in rows.to_dict("records"))
     return [names.get(_answer(given, key), "") for key in keys]
 
@@ -157,8 +161,12 @@ def _current_model(project: Project) -> Steps[TextureClassifier | None]:
 
 
 def _pool(folder: _Folder, model: TextureClassifier | None, *, wait: bool) -> Steps[Pool]:
-    project, sources, kind = folder.project, folder.sources, folder.kind
-    job, cache, settings = project.objects, project.cache, project.settings
+    project = folder.project
+    sources = folder.sources
+    kind = folder.kind
+    job = project.objects
+    cache = project.cache
+    settings = project.settings
     # With the families that the model could not use too, since the next one may.
     spec = job.examples.spec if model and job.examples is not None else None
     spec = job.model.input_spec_ if job.model and job.model_is_adopted else spec
@@ -192,7 +200,8 @@ def _most_like(folder: _Folder, pool: Pool, like: Any, count: int) -> Steps[Obje
     key = _key_of(like.iloc[0] if isinstance(like, pd.DataFrame) else like)
     if not (own := [source for source in folder.sources if source.name == key[0]]):
         raise ValueError(f"There is no image {key[0]!r} among the results. Give a row of a table.")
-    cache, names = folder.project.cache, {source.name for source in pool.sources}
+    cache = folder.project.cache
+    names = {source.name for source in pool.sources}
     sources = [source for source in folder.sources if source.name in names]
     count += len(folder.project.sitting.asked) + len(folder.answers()) + 1
 
@@ -214,7 +223,8 @@ def _most_like(folder: _Folder, pool: Pool, like: Any, count: int) -> Steps[Obje
 
 def _key_of(row: Any) -> RowKey:
     """A whole image has no label, and most have no plane."""
-    plane, label = parse_plane(row.get("plane")), row.get("label")
+    plane = parse_plane(row.get("plane"))
+    label = row.get("label")
     return row["file"], plane or 0, 1 if pd.isna(label) else int(label)
 
 
@@ -247,7 +257,8 @@ def _table(
     """With the columns of `table`."""
     parts = []
     for number in chosen.tolist():
-        rows, file = objects.row(number), objects.files[number]
+        rows = objects.row(number)
+        file = objects.files[number]
         if model and found:
             own = Prediction(*(values[number : number + 1] for values in found))
             rows = tables.with_prediction(rows, own, model.classes_)

@@ -42,13 +42,15 @@ class _Superseded(Exception):
 
 def gather(project: Project, settings: TextureClassifier) -> Steps[Examples]:
     """Measure the examples of the present job. Their origins also have the id of their `entry`."""
-    is_tissue, names = project.kind is Kind.STROKE, project.classes.names()
+    is_tissue = project.kind is Kind.STROKE
+    names = project.classes.names()
     if not (sources := [(replace(entry), kind) for entry, kind in _annotated(project)]):
         raise TooFewClasses(
             "There are no examples yet. Give a few regions a class, or paint strokes."
         )
     check_count(0 if is_tissue else project.example_counts().total())
-    window, features = project.window if is_tissue else None, project.cache
+    window = project.window if is_tissue else None
+    features = project.cache
 
     def work(progress: Progress | None) -> Examples:
         measurer = _Measurer(input_spec(settings, sources, window), features, progress)
@@ -71,7 +73,9 @@ def gather(project: Project, settings: TextureClassifier) -> Steps[Examples]:
 
 def train(project: Project) -> Steps[None]:
     """Fit the present job's model on all its examples, unless it has been fitted on just these."""
-    job, model, classes = project.active, replace(project.settings), project.classes.values()
+    job = project.active
+    model = replace(project.settings)
+    classes = project.classes.values()
     sources, inputs = _annotated(project), _inputs(project)
     if inputs == job.trained_on:
         return
@@ -226,7 +230,8 @@ class _Measurer:
                 ),
             )
 
-        strokes, sized = entry.of_kind(Kind.STROKE), entry.image or entry.source.signature
+        strokes = entry.of_kind(Kind.STROKE)
+        sized = entry.image or entry.source.signature
         is_large = sized and math.prod(sized.shape[-2:]) > _MOST_PIXELS_AT_ONCE
         groups = [[stroke] for stroke in strokes] if is_large else [strokes]
         return [part for some in groups for part in remembered(some)]

@@ -27,12 +27,14 @@ def join_sections(labels: Any, axis: int) -> None:
 
 def _continued(sections: np.ndarray, above: np.ndarray) -> np.ndarray:
     """For each section, the object above that it continues, or 0. Each is continued once."""
-    areas, areas_above = np.bincount(sections.ravel()), np.bincount(above.ravel())
+    areas = np.bincount(sections.ravel())
+    areas_above = np.bincount(above.ravel())
     both = (sections > 0) & (above > 0)
     pairs, shared = np.unique(sections[both] * len(areas_above) + above[both], return_counts=True)
     own, other = np.divmod(pairs, len(areas_above))
     overlaps = shared / (areas[own] + areas_above[other] - shared)
-    numbers, used = np.zeros(len(areas), above.dtype), set()
+    numbers = np.zeros(len(areas), above.dtype)
+    used = set()
     for pair in np.argsort(-overlaps)[: np.count_nonzero(overlaps >= LEAST_OVERLAP)]:
         if not numbers[own[pair]] and other[pair] not in used:
             numbers[own[pair]] = other[pair]

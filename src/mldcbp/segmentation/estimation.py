@@ -90,7 +90,8 @@ def _choices(
 
 def _busiest_square(image: Image, side: int) -> np.ndarray:
     """The part with the most detail, which on a slide is tissue, as (channel, row, column)."""
-    stack, shape = image.shape[:-2], np.array(image.shape[-2:])
+    stack = image.shape[:-2]
+    shape = np.array(image.shape[-2:])
     numbers = _spread(prod(stack) - 1, _MOST_PLANES)
     planes = [tuple(map(int, np.unravel_index(n, stack))) if stack else () for n in numbers]
     if len(planes) == 1 and shape.max() <= side:

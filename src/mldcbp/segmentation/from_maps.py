@@ -56,7 +56,8 @@ def objects_from_map(
             label, classes, classes.shape, side=_TILE_SIDE, margin=margin, progress=progress
         )
         return np.asarray(labels)
-    labels, count = np.zeros(classes.shape, np.int32), 0
+    labels = np.zeros(classes.shape, np.int32)
+    count = 0
     planes = list(np.ndindex(*classes.shape[:-2]))
     for done, plane in enumerate(planes, 1):
         mask = np.asarray(classes[plane] == value)

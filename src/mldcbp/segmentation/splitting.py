@@ -63,7 +63,8 @@ def _borders(
     labels = basins.ravel()
     places, beside = [], []
     for step in np.array(basins.strides)[np.array(basins.shape) > 1] // basins.itemsize:
-        here, there = labels[:-step], labels[step:]
+        here = labels[:-step]
+        there = labels[step:]
         places.append(np.flatnonzero((here != there) & (here > 0) & (there > 0)))
         beside.append(places[-1] + step)
     sides = np.array([np.concatenate(places), np.concatenate(beside)])
@@ -169,8 +170,12 @@ def _covariance(sums: np.ndarray, axis: int, other: int) -> float:
 @kernel
 def _shape(sums: np.ndarray, dimensions: int) -> tuple[float, float, float]:
     """The size of the ellipse or ellipsoid with these moments, its roundness and its thickness."""
-    zz, yy, xx = _covariance(sums, 0, 0), _covariance(sums, 1, 1), _covariance(sums, 2, 2)
-    yz, xz, xy = _covariance(sums, 1, 0), _covariance(sums, 2, 0), _covariance(sums, 2, 1)
+    zz = _covariance(sums, 0, 0)
+    yy = _covariance(sums, 1, 1)
+    xx = _covariance(sums, 2, 2)
+    yz = _covariance(sums, 1, 0)
+    xz = _covariance(sums, 2, 0)
+    xy = _covariance(sums, 2, 1)
     flat = yy * xx - xy * xy
     roundness = 2 * np.sqrt(flat) / (yy + xx)
     if dimensions == 2:

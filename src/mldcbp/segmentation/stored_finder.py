@@ -70,9 +70,11 @@ def _filled(channels: np.ndarray) -> np.ndarray:
 def _split(mask: np.ndarray, diameter: float) -> np.ndarray:
     """Labels for a mask, parted at its necks and without its specks."""
     pieces = ndi.label(mask)[0]
-    areas, least = np.bincount(pieces.ravel()), _disc_area(SMALLEST * diameter)
+    areas = np.bincount(pieces.ravel())
+    least = _disc_area(SMALLEST * diameter)
     depths = ndi.gaussian_filter(ndi.distance_transform_edt(mask).astype(np.float32), 0.7)
-    labels, count = np.zeros(mask.shape, np.int32), 0
+    labels = np.zeros(mask.shape, np.int32)
+    count = 0
     for number, box in enumerate(ndi.find_objects(pieces), 1):
         if areas[number] < least:
             continue
@@ -98,7 +100,8 @@ def _keep(labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 def _threshold(signal: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndarray]:
     """The foreground, and the pixels that stand well clear of the background."""
-    sigma, side = max(diameter / 14, 0.8), int(BACKGROUND * diameter)
+    sigma = max(diameter / 14, 0.8)
+    side = int(BACKGROUND * diameter)
     signal = signal - signal.min()
     smooth = ndi.gaussian_filter(signal, sigma)
     # Continued outwards, so that light which rises towards a border counts as background too.

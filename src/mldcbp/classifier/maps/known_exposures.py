@@ -72,5 +72,6 @@ def _sample_windows(window: int, pixels: np.ndarray) -> np.ndarray:
 
 def _in_spreads(brightness: np.ndarray, exposures: np.ndarray) -> np.ndarray:
     _, means, deviations = np.split(brightness, 3, axis=1)
-    levels, spreads = exposures[..., 0], np.where(exposures[..., 1], exposures[..., 1], 1)
+    levels = exposures[..., 0]
+    spreads = np.where(exposures[..., 1], exposures[..., 1], 1)
     return np.hstack([(means - levels) / spreads, np.log(deviations / spreads + _LEAST_DEVIATION)])

@@ -50,7 +50,8 @@ class Mapper:
 
     @classmethod
     def of(cls, model: Any, spec: InputSpec, image: Image, window: int | None) -> "Mapper":
-        family, window = spec.families[0], window or model.window_ or DEFAULT_WINDOW
+        family = spec.families[0]
+        window = window or model.window_ or DEFAULT_WINDOW
         if not (isinstance(family, CodeHistograms) and not family.cytoplasm):
             raise ValueError("This model has no texture to map by. Train one that has.")
         image = spec.for_map(spec.matching_channels(image))
@@ -69,7 +70,8 @@ class Mapper:
         rows, columns = (
             slice(*span.indices(n)[:2]) for span, n in zip(box, self.shape, strict=True)
         )
-        height, width = rows.stop - rows.start, columns.stop - columns.start
+        height = rows.stop - rows.start
+        width = columns.stop - columns.start
         labels = np.empty((height, width), self.legend.dtype)
         confidence = np.empty(labels.shape, np.float32)
         side = self.method.tile_side
@@ -157,7 +159,8 @@ class Mapper:
         def opaque(value: Any) -> Any:  # or dask would search it for arrays, and compute them
             return dask.delayed(value, traverse=False)
 
-        boxes, level = self._boxes(), nearest_level(self.image, self.shape)
+        boxes = self._boxes()
+        level = nearest_level(self.image, self.shape)
         across = sum(box[0].start == 0 for box in boxes)
         sources = [
             source_places(working, own, slice(0, own))
@@ -173,7 +176,8 @@ class Mapper:
                     own[(span.start <= own) & (own < span.stop)] - span.start
                     for own, span in zip(sources, box, strict=True)
                 )
-                results, dtypes = work(pixels, statistics, opaque(box)), (self.legend.dtype, "f4")
+                results = work(pixels, statistics, opaque(box))
+                dtypes = (self.legend.dtype, "f4")
                 for layer, result, dtype in zip(layers, results, dtypes, strict=True):
                     chunk = result.take(columns, axis=1).take(rows, axis=0)
                     layer.append(dask.array.from_delayed(chunk, (len(rows), len(columns)), dtype))
@@ -223,7 +227,8 @@ class Mapper:
                 yield place, found
 
     def _blank(self, dtype: Any, path: Path | None) -> Any:
-        shape, side = (*self.image.shape[:-2], *self.shape), self.method.tile_side
+        shape = (*self.image.shape[:-2], *self.shape)
+        side = self.method.tile_side
         if math.prod(shape) <= COMPRESSED_PIXELS:
             return np.zeros(shape, dtype)
         import zarr
@@ -267,7 +272,8 @@ class _TileWork:
 
 
 def legend_of(model: Any) -> Legend:
-    values, background = model.map_values_.tolist(), find_classes(model.classes_, model.background_)
+    values = model.map_values_.tolist()
+    background = find_classes(model.classes_, model.background_)
     names = dict(zip(values, model.classes_.tolist(), strict=True))
     left_out = frozenset(value for value in values if names[value] in background)
     return Legend(names, dict(zip(values, model.colours_, strict=True)), left_out)

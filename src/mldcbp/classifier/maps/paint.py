@@ -29,7 +29,8 @@ def painted_points(
         annotated = AnnotatedImage(
             annotated.image, annotated.regions.resampled(shape), annotated.classes
         )
-    sections, names = annotated.regions.sections(index), _class_by_label(annotated, index)
+    sections = annotated.regions.sections(index)
+    names = _class_by_label(annotated, index)
     has_class = np.array([names[n] is not None for n in sections.extents["label"].tolist()], bool)
     tiles = list(sections.tiles(np.flatnonzero(has_class & (sections.extents["area"] > 0))))
     if not tiles:

@@ -94,13 +94,15 @@ class PixelHead:
         )
         fitted = []
         for one, other in zip(*np.triu_indices(len(members), 1), strict=True):
-            both, first = np.r_[few[one], few[other]], len(few[one])
+            both = np.r_[few[one], few[other]]
+            first = len(few[one])
             values = np.vstack([pure[one, :first], pure[other, : len(few[other])]])
             far = distances_between(places[both], places[both]) > 1
             shares, gammas = _weigh(values, blocks, targets[both], far)
             fitted.append((gammas, *_fit_pair(mixed[one], mixed[other], gammas[blocks]), shares))
         *pairs, shares = (np.array(part, np.float32) for part in zip(*fitted, strict=True))
-        mean, units = mean.astype(np.float32), units.astype(np.float32)
+        mean = mean.astype(np.float32)
+        units = units.astype(np.float32)
         limits = np.array([mixed.min(axis=(0, 1)), mixed.max(axis=(0, 1))], np.float32)
         return cls(axes, blocks, mean, units, limits, *pairs, shares.mean(axis=0))  # type: ignore[call-arg, arg-type]
 
@@ -141,7 +143,8 @@ class PixelHead:
 
     def shapes(self, texture: Texture, classes: int) -> dict[str, tuple[int, ...]]:
         """The shape that each array must have, against which a stored one is checked."""
-        blocks, pairs = feature_layout(texture).blocks, classes * (classes - 1) // 2
+        blocks = feature_layout(texture).blocks
+        pairs = classes * (classes - 1) // 2
         return {
             "axes": (texture.width, COMPONENTS),
             **dict.fromkeys(("blocks", "mean", "units"), blocks.shape),
@@ -177,11 +180,9 @@ def _fill_terms(
         for point in range(count):
             terms[row, point] = 0
     for number in range(width):
-        values, clipped, lengths = (
-            features[number, start:],
-            terms[number],
-            terms[width + blocks[number]],
-        )
+        values = features[number, start:]
+        clipped = terms[number]
+        lengths = terms[width + blocks[number]]
         least, most = limits[0, number], limits[1, number]
         for point in range(count):
             value = min(max(values[point], least), most)
@@ -213,7 +214,8 @@ def _principal_axes(texture: Texture, roots: np.ndarray) -> np.ndarray:
     weights = (spread.clip(min=_LEAST_SPREAD) * np.array(texture.scales)[:, None]) ** -0.5
     vectors = (parts * weights[..., None]).reshape(len(roots), -1)
     variances, mixes = np.linalg.eigh(vectors @ vectors.T)
-    variances, mixes = variances[::-1][:COMPONENTS], mixes[:, ::-1][:, :COMPONENTS]
+    variances = variances[::-1][:COMPONENTS]
+    mixes = mixes[:, ::-1][:, :COMPONENTS]
     axes = np.zeros((texture.width, COMPONENTS), np.float32)
     axes[:, : len(variances)] = vectors.T @ mixes / np.sqrt(variances.clip(min=1e-3))
     return axes * weights.repeat(texture.layout[2]).astype(np.float32)[:, None]
@@ -242,7 +244,8 @@ def _weigh(
     pairs = far if (far & same).any() and (far & ~same).any() else np.ones_like(far)
     own = (values[:, blocks == number] for number in range(blocks.max() + 1))
     distances = np.array([distances_between(block, block) for block in own])
-    apart, alike = distances[:, pairs], same[pairs] - same[pairs].mean()
+    apart = distances[:, pairs]
+    alike = same[pairs] - same[pairs].mean()
     correlations = -(apart @ alike) / len(alike) / (apart.std(axis=1) * alike.std() + 1e-9)
     shares = (correlations.clip(min=0) + _LEAST_CORRELATION) ** _POWER
     shares /= _MIXING[: len(shares)]  # of two that know as much, the finer draws the truer edge

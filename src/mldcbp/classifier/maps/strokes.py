@@ -52,7 +52,8 @@ def stroke_examples(
     """The examples on the regions of each plane. An example's label is its connected stroke."""
     image = spec.matching_channels(annotated.image)
     image = image if annotated.cut_from else spec.for_map(image)
-    shape, parts = spec.working_shape(image), []
+    shape = spec.working_shape(image)
+    parts = []
     check_size(image, spec.families[0].reach)
     cell = cell_side(window) if spec.by_pixel else WindowGrid(shape, window).cell
     step = 2 if spec.by_pixel else cell
@@ -93,7 +94,8 @@ def fit_pixel_head(examples: Examples, targets: np.ndarray) -> PixelHead | None:
     """None unless the examples are pixels on strokes."""
     if examples.pixels is None or examples.window is None:
         return None
-    origins, texture = examples.origins, pixel_features(examples.spec, examples.window).texture
+    origins = examples.origins
+    texture = pixel_features(examples.spec, examples.window).texture
     planes = zip(origins["fingerprint"], origins["name"], origins["plane"], strict=True)
     sheets = pd.factorize(np.fromiter(planes, object))[0]
     # In windows, with each plane far from the others.
@@ -126,8 +128,10 @@ def _measure_pixels(
     progress: Progress | None,
 ) -> tuple[Any, ...]:
     """The points in the order of measuring, and their counts, brightness and features."""
-    features, exposure = pixel_features(spec, window), plane_exposure(image, index, shape)
-    plane, (squares, places) = nearest_level(image, shape)[index], _squares(points, _SQUARE // 2)
+    features = pixel_features(spec, window)
+    exposure = plane_exposure(image, index, shape)
+    plane = nearest_level(image, shape)[index]
+    (squares, places) = _squares(points, _SQUARE // 2)
 
     def job(at: np.ndarray) -> tuple[Any, ...]:
         box = features.needs(WindowGrid.around(np.vstack([2 * at, 2 * at + 1])), shape)
@@ -149,13 +153,12 @@ def _measure_windows(
     progress: Progress | None,
 ) -> tuple[Any, ...]:
     """The cells in the order of measuring, and their counts and brightness."""
-    (family,), grid = spec.families, WindowGrid(shape, window)
+    (family,) = spec.families
+    grid = WindowGrid(shape, window)
     assert isinstance(family, CodeHistograms)
     plane = spec.resampled(image.plane(index)).data
-    statistics, (squares, places) = (
-        family.plane_statistics(plane),
-        _squares(cells, grid.block_side(family)),
-    )
+    statistics = family.plane_statistics(plane)
+    (squares, places) = _squares(cells, grid.block_side(family))
     jobs = (
         (family, grid, plane[:, *grid.needs(family, grid.around(at)).window], statistics, at)
         for at in places

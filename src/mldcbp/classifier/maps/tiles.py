@@ -59,7 +59,8 @@ class ByPixel:
         """Classes from 1, or 0 where no code is near; the confidence; perhaps each class's."""
         cells = self.features.projected(pixels, self.head.axes)
         filters = filter_bank(pixels, exposure, self.features.texture.colour)
-        mean, units = self.head.mean[:, None, None], self.head.units[:, None, None]
+        mean = self.head.mean[:, None, None]
+        units = self.head.units[:, None, None]
         cells[:-1] = (cells[:-1] - mean[:COMPONENTS] * cells[-1]) / units[:COMPONENTS]
         filters -= mean[-len(filters) :]
         filters /= units[-len(filters) :]
@@ -101,7 +102,8 @@ class ByPixel:
         between that could matter. That spares most of the work on glass and in pure textures.
         """
         features, shares = self._at(cells, filters, rows.alternate, columns.alternate)
-        shares, count = _between(shares, rows, columns), len(filters)
+        shares = _between(shares, rows, columns)
+        count = len(filters)
         filters = filters[
             :, rows.dense[0] : rows.dense[-1] + 1, columns.dense[0] : columns.dense[-1] + 1
         ]
@@ -169,9 +171,11 @@ def _detail(
     """The kernel's squared distance from each point's filters to their interpolation."""
     detail = np.zeros(dense.shape[1:], np.float32)
     for number, row in np.ndindex(dense.shape[:2]):
-        above, below = alternate[number, rows[0, row]], alternate[number, rows[1, row]]
+        above = alternate[number, rows[0, row]]
+        below = alternate[number, rows[1, row]]
         for column in range(dense.shape[2]):
-            left, right = np.uintp(columns[0, column]), np.uintp(columns[1, column])
+            left = np.uintp(columns[0, column])
+            right = np.uintp(columns[1, column])
             mean = (above[left] + above[right] + below[left] + below[right]) * np.float32(0.25)
             detail[row, column] += gammas[number] * (dense[number, row, column] - mean) ** 2
     return detail
@@ -209,7 +213,8 @@ class ByWindow:
         shares = self.head.predict([rows]).probabilities
         shares = shares.T.reshape(-1, *pooled.shape[:2]).astype(np.float32)
         spread = self.grid.spread(shares, cells, box)
-        winners, confidence = np.zeros(spread.shape[1:], np.uint8), np.zeros_like(spread[0])
+        winners = np.zeros(spread.shape[1:], np.uint8)
+        confidence = np.zeros_like(spread[0])
         for number, share in enumerate(spread, 1):
             winners[share > confidence] = number
             np.maximum(confidence, share, out=confidence)
@@ -228,13 +233,17 @@ def _doubled_winners(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Interpolate (class, row, column) to twice the size, and keep the best in a box of that."""
     classes, rows, columns = shares.shape
-    winners, best = np.zeros((height, width), np.uint8), np.zeros((height, width), np.float32)
+    winners = np.zeros((height, width), np.uint8)
+    best = np.zeros((height, width), np.float32)
     near, far = np.float32(0.75), np.float32(0.25)
-    line, doubled = np.empty(columns + 2, np.float32), np.empty(2 * columns, np.float32)
+    line = np.empty(columns + 2, np.float32)
+    doubled = np.empty(2 * columns, np.float32)
     for row, number in np.ndindex(height, classes):
         own = (top + row) // 2
         beside = min(max(own + 2 * ((top + row) % 2) - 1, 0), rows - 1)
-        one, other, inner = shares[number, own], shares[number, beside], line[1:]
+        one = shares[number, own]
+        other = shares[number, beside]
+        inner = line[1:]
         for column in range(columns):
             inner[column] = near * one[column] + far * other[column]
         line[0], line[-1] = line[1], line[-2]
@@ -242,7 +251,9 @@ def _doubled_winners(
             middle = near * inner[column]
             doubled[np.uintp(2 * column)] = middle + far * line[column]
             doubled[np.uintp(2 * column + 1)] = middle + far * line[np.uintp(column + 2)]
-        wanted, winner, highest = doubled[left:], winners[row], best[row]
+        wanted = doubled[left:]
+        winner = winners[row]
+        highest = best[row]
         for column in range(width):
             is_better = wanted[column] > highest[column]
             winner[column] = np.uint8(number + 1) if is_better else winner[column]

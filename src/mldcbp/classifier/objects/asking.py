@@ -107,7 +107,8 @@ def _representatives(
         return np.empty(0, int)
     represented = random.permutation(objects)[: max(_MOST_REPRESENTED, count)]
     # An object with gaps would seem average, and is hard to judge.
-    gaps, vectors = overview.gaps[represented], overview.vectors
+    gaps = overview.gaps[represented]
+    vectors = overview.vectors
     is_complete = gaps <= np.sort(gaps)[max(len(gaps) // 2, count - 1)]
     represented = np.r_[represented[is_complete], represented[~is_complete]]
     candidates = represented[: min(is_complete.sum(), max(_MOST_CANDIDATES, count))]

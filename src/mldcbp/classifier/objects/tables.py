@@ -231,7 +231,8 @@ def with_prediction(rows: Columns, prediction: Prediction, classes: np.ndarray) 
 
 
 def _touches_border(annotated: AnnotatedImage, frame: Frame) -> np.ndarray:
-    regions, objects = annotated.regions, annotated.regions.objects(frame)
+    regions = annotated.regions
+    objects = annotated.regions.objects(frame)
     top, left, bottom, right = (objects[side] for side in SIDES)
     height, width = annotated.image.shape[-2:]
     touches = (top == 0) | (left == 0) | (bottom == height) | (right == width)

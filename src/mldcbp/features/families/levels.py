@@ -48,7 +48,9 @@ class LevelEmbedding(Embedding):
             within = within_classes(folds, targets).var(axis=0)
             fisher = means.var(axis=0) / (within + _LEAST_VARIANCE * deviation**2 + 1e-12)
             weights = (fisher / max(fisher.max(), 1e-12)) ** _FISHER_POWER
-        low, high, slack = values.min(axis=0), values.max(axis=0), _SLACK * np.tile(typical, 2)
+        low = values.min(axis=0)
+        high = values.max(axis=0)
+        slack = _SLACK * np.tile(typical, 2)
         # A camera's offset does not grow with the exposure, so it is left out of the factor.
         floor = np.tile(background, 2)
         limits = (

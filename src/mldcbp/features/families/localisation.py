@@ -36,7 +36,8 @@ class _Localisation(PlaneFamily):
     margin = 1
 
     def cell(self, patch: Patch, geometry: Geometry) -> _Cell:
-        planes, zones = self.planes(patch), patch.zones
+        planes = self.planes(patch)
+        zones = patch.zones
         pixels = without_missing(geometry.pixels, planes)
         mean, deviation = moments(geometry.pixels, planes)
         nuclei = patch.shared_by_channels(

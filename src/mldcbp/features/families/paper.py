@@ -53,7 +53,8 @@ class CodeCounts(CodeHistograms):
         owners: np.ndarray | None = None,
     ) -> np.ndarray:
         codes = self.descriptor.encode(to_grey(window), statistics)
-        table, first = np.zeros((count, self.width), np.int32), 0
+        table = np.zeros((count, self.width), np.int32)
+        first = 0
         for plane, bins in zip(codes, self.descriptor.bins, strict=True):
             _count_slots(plane, core[0].start, core[1].start, slots, first, bins, table)
             first += bins
@@ -73,9 +74,11 @@ def _count_slots(
     bins: int,
     table: np.ndarray,
 ) -> None:
-    flat, width = table.ravel(), table.shape[1]
+    flat = table.ravel()
+    width = table.shape[1]
     for row in range(slots.shape[0]):
         for column in range(slots.shape[1]):
-            slot, code = slots[row, column], codes[np.uintp(top + row), np.uintp(left + column)]
+            slot = slots[row, column]
+            code = codes[np.uintp(top + row), np.uintp(left + column)]
             if slot >= 0 and code < bins:
                 flat[np.uintp(slot * width + first + code)] += 1

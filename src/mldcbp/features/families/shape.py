@@ -34,11 +34,15 @@ class Contour(ObjectFamily):
     name = "shape"
     needs_surroundings = is_by_channel = False
     in_panels = True
-    width, margin = 6 + len(_HARMONICS), 1
+    width = 6 + len(_HARMONICS)
+    margin = 1
 
     def describe(self, patch: Patch, geometry: Geometry) -> np.ndarray:
-        pixels, points, area = geometry.pixels, geometry.on_disc, geometry.area
-        radius, firsts = abs(points), pixels.starts[:-1]
+        pixels = geometry.pixels
+        points = geometry.on_disc
+        area = geometry.area
+        radius = abs(points)
+        firsts = pixels.starts[:-1]
         on_rim = geometry.exits & 0b01010101 > 0
         rim = pixels._replace(weights=on_rim)
         measures = [

@@ -84,7 +84,8 @@ def _likeness(
     has a row of zeros for each object: for its planes, its count of samples and its likeness.
     """
     starts, places, weights, objects = samples
-    counted, judged = len(planes), len(planes) + 1
+    counted = len(planes)
+    judged = len(planes) + 1
     for region in range(len(starts) - 1):
         own = range(starts[region], starts[region + 1])
         for sample in own:

@@ -25,7 +25,9 @@ class AmbiguousAxesError(ValueError):
                 'channels over time or "YXS" for RGB.',
             )
         )
-        self.path, self.shape, self.given = path, shape, given
+        self.path = path
+        self.shape = shape
+        self.given = given
         #: What the file does say, with UNNAMED for the rest.
         self.axes = axes
 
@@ -73,7 +75,9 @@ def name_axes(stored: StoredImage, given: str | None) -> str:
 
 def name_four_samples(stored: StoredImage, axes: str, given: str | None) -> str:
     """Four samples are RGBA or four channels. The user's word decides, or else the fourth."""
-    pixels, axis, given = stored.levels[0], axes.find("S"), given or ""
+    pixels = stored.levels[0]
+    axis = axes.find("S")
+    given = given or ""
     if axis < 0 or pixels.shape[axis] != 4 or "S" in given:
         return axes
     called_channels = given.rjust(len(axes))[axis - len(axes)] == "C"

@@ -37,7 +37,8 @@ class LabelHeader:
 
 def restore(stored: StoredImage) -> tuple[StoredImage, dict[int, str] | None]:
     """The image that was given to `write_labels`, and its class names."""
-    note, levels = stored.note or {}, stored.levels
+    note = stored.note or {}
+    levels = stored.levels
     if order := note.get("order"):
         planes = [note["planes"][axis] for axis in order]
         levels = [level.reshape(*planes, *level.shape[-2:]) for level in levels]

@@ -21,7 +21,8 @@ _HYPERSTACK = "TZC"
 def write_tiff(
     path: Path, tiles: Iterator[LabelTile], header: LabelHeader, *, ome: bool = False
 ) -> None:
-    planes, height = header.axes[:-2], header.shape[-2]
+    planes = header.axes[:-2]
+    height = header.shape[-2]
     order = list(range(len(planes)))
     if ome:
         tags = _as_ome(header, order)

@@ -229,7 +229,8 @@ def _enlarged(labels: Any, file: ImageFile, image: Image) -> Any:
     if not is_level:
         return labels
     if file.z_spacing and image.z_spacing and "Z" in image.axes:
-        old, new = labels.shape[file.axes.index("Z")], image.shape[image.axes.index("Z")]
+        old = labels.shape[file.axes.index("Z")]
+        new = image.shape[image.axes.index("Z")]
         if old != new and abs(old * file.z_spacing - new * image.z_spacing) < file.z_spacing:
             labels = np.take(labels, source_places(old, new, slice(0, new)), file.axes.index("Z"))
     return resample_labels(labels, (image.shape[-2], image.shape[-1]))
@@ -262,7 +263,8 @@ def _read(
         class_names: dict[int, str] | None = {} if stored.is_labels else None
         if stored.note is not None:
             stored, class_names = restore(stored)
-        levels, letters = stored.levels, name_four_samples(stored, name_axes(stored, given), given)
+        levels = stored.levels
+        letters = name_four_samples(stored, name_axes(stored, given), given)
         if stored.note is None or letters != stored.axes:  # ours keep even axes of length 1
             levels, letters = arrange(levels, letters)
     size, spacing, origin, time_step = stored.calibration

@@ -146,7 +146,8 @@ def _name_samples(stored: StoredImage, series: TiffPageSeries) -> StoredImage:
     if "S" not in stored.axes:
         return stored
     axis = stored.axes.index("S")
-    count, layout = stored.levels[0].shape[axis], series.keyframe
+    count = stored.levels[0].shape[axis]
+    layout = series.keyframe
     if layout.photometric in {PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR} and count in {3, 4}:
         return stored
     if count == 2 and {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(layout.extrasamples):
@@ -192,7 +193,8 @@ def _channel_names(tiff: TiffFile, described: list[Element], number: int) -> tup
         planes = [fromstring(page.description.encode()) for page in pages]
         return tuple(p.findtext("Biomarker", "").strip() or p.findtext("Name", "") for p in planes)
     imagej = tiff.imagej_metadata or {}
-    labels, count = imagej.get("Labels"), imagej.get("channels", 1)
+    labels = imagej.get("Labels")
+    count = imagej.get("channels", 1)
     if count == 1 or not isinstance(labels, list):
         return ()
     names = labels[:count]

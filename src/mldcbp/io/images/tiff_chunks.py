@@ -37,7 +37,8 @@ class TiffChunks:
         self._has_gaps = has_gaps(source)
         page_axes = [1, *accumulate(source.shape, mul)].index(source.size // layout.size)
         self.shape = (*source.shape[:page_axes], *layout.shaped)
-        self.ndim, self.dtype = len(self.shape), np.dtype(source.dtype)
+        self.ndim = len(self.shape)
+        self.dtype = np.dtype(source.dtype)
         self._segment_shape = (
             (layout.tiledepth, layout.tilelength, layout.tilewidth)
             if layout.is_tiled
@@ -141,7 +142,8 @@ def _locate(page: Any) -> tuple[Path, tuple[int, ...], tuple[int, ...]]:
 
 def _overlap(window: slice, start: int, length: int) -> tuple[slice, slice]:
     """What a window and a segment share, counted from the start of the one and of the other."""
-    first, last = max(window.start, start), min(window.stop, start + length)
+    first = max(window.start, start)
+    last = min(window.stop, start + length)
     return slice(first - window.start, last - window.start), slice(first - start, last - start)
 
 

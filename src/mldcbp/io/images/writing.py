@@ -141,9 +141,13 @@ def _checked(
     """The tiles in the file's type, provided that they leave no gap and lose no value."""
     height, width = header.shape[-2:]
     planes = np.ndindex(header.shape[:-2])
-    plane, top, bottom, left = next(planes, None), 0, 0, 0
+    plane = next(planes, None)
+    top = 0
+    bottom = 0
+    left = 0
     for (*at, rows, columns), pixels in tiles:
-        rows, columns = slice(*rows.indices(height)[:2]), slice(*columns.indices(width)[:2])
+        rows = slice(*rows.indices(height)[:2])
+        columns = slice(*columns.indices(width)[:2])
         bottom = bottom if left else rows.stop
         is_next = (tuple(at), rows.start, rows.stop, columns.start) == (plane, top, bottom, left)
         if not is_next or pixels.shape != (bottom - top, columns.stop - left):

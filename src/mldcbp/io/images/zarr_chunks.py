@@ -25,7 +25,9 @@ class ZarrChunks:
         self._folder = folder.absolute()
         self._array = array
         self._description = OpenedFiles.of(filter(Path.exists, map(folder.joinpath, _DESCRIPTIONS)))
-        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.ndim = array.ndim
         self._file_shape = array.shards or array.chunks
         count, self._last_change = _survey(self._folder)
         if not count and not is_labels:

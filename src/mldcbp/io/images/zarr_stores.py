@@ -154,7 +154,8 @@ def _calibration(described: list[Any], transforms: list[Any], axes: str) -> Cali
     scale, offset = np.ones(len(axes)), np.zeros(len(axes))
     for step in transforms:
         factor = step.get("scale", 1)
-        scale, offset = scale * factor, offset * factor + step.get("translation", 0)
+        scale = scale * factor
+        offset = offset * factor + step.get("translation", 0)
     units = [axis.get("unit") if isinstance(axis, Mapping) else None for axis in described]
     steps, origin = (
         [micrometres(values[n], units[n]) if n >= 0 else 0 for n in map(axes.find, "ZYX")]

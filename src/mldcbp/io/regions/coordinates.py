@@ -45,7 +45,8 @@ def plane_at(
     strays = [index for axis, index in position.items() if index and axis not in axes]
     if len(axes) == 1 and len(strays) == 1 and not any(map(position.get, axes)):
         # Programs disagree on whether a plain stack runs in depth or in time.
-        position, strays = dict.fromkeys(axes, strays[0]), []
+        position = dict.fromkeys(axes, strays[0])
+        strays = []
     if strays or not all(0 <= position.get(axis, 0) < length for axis, length in axes.items()):
         raise BadFileError(
             f"{what} lies at {dict(position)}, counting from 0, outside a stack of {dict(axes)}. "

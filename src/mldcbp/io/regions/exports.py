@@ -172,7 +172,8 @@ def _paint(
     for box in boxes:
         origin, end = _corners(box)
         tile = np.zeros(end - origin, values.dtype)
-        starts, stops = np.maximum(corners[:, 0], origin), np.minimum(corners[:, 1], end)
+        starts = np.maximum(corners[:, 0], origin)
+        stops = np.minimum(corners[:, 1], end)
         for n in np.flatnonzero((starts < stops).all(axis=1)):
             inside = outlines[n].mask(_box(starts[n], stops[n]))
             tile[_box(starts[n] - origin, stops[n] - origin)][inside] = values[n]

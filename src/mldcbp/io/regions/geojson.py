@@ -42,7 +42,8 @@ def read_geojson(path: Path, axes: Mapping[str, int]) -> list[Outline]:
         )
     outlines = []
     for feature in _features(json.loads(content)):
-        geometry, properties = feature["geometry"] or {}, feature.get("properties") or {}
+        geometry = feature["geometry"] or {}
+        properties = feature.get("properties") or {}
         name = str(properties.get("name") or "")
         rings = [from_xy(ring) for ring in _rings(geometry) if len(ring)]
         position = _position(geometry, properties, axes)
@@ -52,7 +53,8 @@ def read_geojson(path: Path, axes: Mapping[str, int]) -> list[Outline]:
         identity = str(feature.get("id") or "")
         kind = str(properties.get("objectType") or properties.get("object_type") or "")
         if identity in _OLD_TYPES:
-            kind, identity = _OLD_TYPES[identity], ""
+            kind = _OLD_TYPES[identity]
+            identity = ""
         outlines.append(Outline(rings, plane, name, class_name, nucleus, kind, identity))
     return outlines
 

@@ -179,6 +179,7 @@ def _composite(steps: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _bezier(controls: np.ndarray) -> np.ndarray:
-    degree, t = len(controls) - 1, _CURVE_STEPS[:, None]
+    degree = len(controls) - 1
+    t = _CURVE_STEPS[:, None]
     weights = [math.comb(degree, n) * t**n * (1 - t) ** (degree - n) for n in range(degree + 1)]
     return np.hstack(weights) @ controls

@@ -20,7 +20,8 @@ def map_outlines(class_map: ClassMap, progress: Progress | None = None) -> Itera
     """An outline, in the image's own pixels, for each connected patch of each class."""
     labels, image = class_map.labels, class_map.image
     zoom = np.divide(image.shape[-2:], labels.shape[-2:])
-    boxes, planes = [tile.box for tile in cut(labels.shape[-2:], 0)], list(image.plane_indices())
+    boxes = [tile.box for tile in cut(labels.shape[-2:], 0)]
+    planes = list(image.plane_indices())
     jobs = ((labels[*plane, *box], box) for plane in planes for box in boxes)
     results = run_jobs(_tile_polygons, jobs, len(planes) * len(boxes), progress)
 
@@ -61,7 +62,8 @@ def _tile_polygons(labels: np.ndarray, box: Box) -> list[tuple[int, Any, bool]]:
 
 def _level_edges(padded: np.ndarray) -> np.ndarray:
     """(n, 2, 2): the ends of each border along a row, cut wherever another border meets it."""
-    level, upright = padded[1:] != padded[:-1], padded[:, 1:] != padded[:, :-1]
+    level = padded[1:] != padded[:-1]
+    upright = padded[:, 1:] != padded[:, :-1]
     is_node = upright[1:] | upright[:-1]
     starts, ends = (np.argwhere(is_node & side) for side in (level[:, 1:], level[:, :-1]))
     return np.stack([starts, ends], axis=1)

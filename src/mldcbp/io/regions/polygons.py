@@ -32,11 +32,14 @@ def valid_polygons(rings: Sequence[np.ndarray]) -> Any:
 
 def _crossings(rings: Sequence[np.ndarray], points: np.ndarray) -> np.ndarray:
     """How many edges lie to the left of each point. Only edges level with it are looked at."""
-    starts, ends = np.vstack(rings), np.vstack([np.roll(ring, -1, axis=0) for ring in rings])
+    starts = np.vstack(rings)
+    ends = np.vstack([np.roll(ring, -1, axis=0) for ring in rings])
     by_row = np.argsort(points[:, 1])
     first, last = np.searchsorted(points[by_row, 1], np.sort([starts[:, 1], ends[:, 1]], axis=0))
     counts = last - first
     edge = np.repeat(np.arange(len(starts)), counts)
     point = by_row[np.arange(len(edge)) + (last - counts.cumsum())[edge]]
-    (x0, y0), (x1, y1), (x, y) = starts[edge].T, ends[edge].T, points[point].T
+    (x0, y0) = starts[edge].T
+    (x1, y1) = ends[edge].T
+    (x, y) = points[point].T
     return np.bincount(point[x0 + (y - y0) * (x1 - x0) / (y1 - y0) < x], minlength=len(points))

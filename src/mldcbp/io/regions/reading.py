@@ -15,6 +15,10 @@ from mldcbp.io.regions.imagej import read_imagej, roi_members
 ROI_SUFFIXES = (".roi", ".zip", ".geojson", ".json", ".geojson.gz", ".json.gz")
 
 
+def has_roi_suffix(path: Path) -> bool:
+    return path.name.lower().endswith(ROI_SUFFIXES)
+
+
 def is_roi_file(path: PathLike) -> bool:
     """Judged by the name, and for .zip and .json, which may be anything, by a look inside."""
     path = Path(path)
@@ -28,7 +32,7 @@ def is_roi_file(path: PathLike) -> bool:
                 return b'"Feature' in file.read(4096)
     except (OSError, ValueError, zipfile.BadZipFile):
         return False
-    return path.name.lower().endswith(ROI_SUFFIXES)
+    return has_roi_suffix(path)
 
 
 def read_rois(path: PathLike, image_file: ImageFile | Image | None = None) -> list[Outline]:
@@ -54,7 +58,7 @@ def read_rois(path: PathLike, image_file: ImageFile | Image | None = None) -> li
     """
     path = existing(path)
     image = image_file.image if isinstance(image_file, ImageFile) else image_file
-    if not path.name.lower().endswith(ROI_SUFFIXES):
+    if not has_roi_suffix(path):
         raise ValueError(f"{path} is no ROI file. Choose a .roi, .zip or .geojson file.")
     with refusing_damage(path, "an ImageJ ROI file"):
         if _is_from_imagej(path):

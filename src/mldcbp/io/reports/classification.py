@@ -32,7 +32,9 @@ _MOST_MISTAKES, _MOST_IMAGES = 48, 200
 
 def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = False) -> None:
     """Write one self-contained page."""
-    scores, examples, table = content.scores, content.examples, content.table
+    scores = content.scores
+    examples = content.examples
+    table = content.table
     read = content.read and lru_cache(1)(content.read)
     colours = class_colours(content.model)
     overlay = content.overlay
@@ -108,7 +110,9 @@ def _experiment(
 
 def _score_tables(scores: Report) -> dict[str, Any]:
     rows, confusion = scores.predictions, scores.confusion
-    right, actual, predicted = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
+    right = np.diag(confusion)
+    actual = confusion.sum(axis=1)
+    predicted = confusion.sum(axis=0)
     per_class = {
         "examples": rows.groupby("actual")["example"]
         .nunique()

@@ -11,7 +11,7 @@ from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.look import USUAL_LOOK, Look
 from mldcbp.core.schema import final_classes, text_column
-from mldcbp.evaluation.conditions import compare_conditions, likely_reference
+from mldcbp.evaluation.conditions import choose_reference, compare_conditions
 from mldcbp.evaluation.forecasts import Forecasts
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.spot_check import SpotCheck
@@ -49,12 +49,12 @@ class ReportContent:
     def comparison(self) -> pd.DataFrame | None:
         if self.table is None:
             return None
-        names = set(text_column(self.table, "condition")[final_classes(self.table) != ""]) - {""}
-        if len(names) < 2:
+        conditions = text_column(self.table, "condition")[final_classes(self.table) != ""]
+        if not (reference := choose_reference(conditions, self.reference)):
             return None
         return compare_conditions(
             self.table,
-            self.reference if self.reference in names else likely_reference(sorted(names)),
+            reference,
             classes=self.model.classes_,
             without_border=self.without_border,
             spot_check=self.spot_check,

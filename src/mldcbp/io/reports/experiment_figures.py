@@ -111,7 +111,8 @@ def plot_plate(
     figure, panels = _panels(figure, list(wells["panel"].unique()), 2.4, ink)
     for title, axes in panels:
         own = wells[wells["panel"] == title]
-        name, shares = own["class"].iloc[0], np.full((height, width), np.nan)
+        name = own["class"].iloc[0]
+        shares = np.full((height, width), np.nan)
         shares[own["row"] - 1, own["column"] - 1] = own["share"]
         colour = np.array(to_rgb(colours.get(name, GREY)))
         shades = LinearSegmentedColormap.from_list("", np.array([np.ones(3), colour, colour / 2]))

@@ -52,7 +52,8 @@ def plot_summary(
             axes.barh(range(len(units)), own, 0.7, left, color=colours.get(name, GREY))
             left = left + own
         by = units["file" if level == "image" else "group"]
-        unnamed, room = "no group" if level == "group" else "all", int(4 * figure.get_figwidth())
+        unnamed = "no group" if level == "group" else "all"
+        room = int(4 * figure.get_figwidth())
         strata = zip(by, describe_strata(units), strict=True)
         labels = [shortened(name or unnamed, room) + stratum for name, stratum in strata]
         if "count" in rows:
@@ -60,7 +61,8 @@ def plot_summary(
             labels = [f"{label} (n = {n:,})" for label, n in zip(labels, counts, strict=True)]
         _legend(figure, shown, colours, ink)
     else:
-        jitter, labels = np.linspace(-0.25, 0.25, len(units)), list(map(shortened, shown))
+        jitter = np.linspace(-0.25, 0.25, len(units))
+        labels = list(map(shortened, shown))
         for place, (name, own) in enumerate(shown.items()):
             axes.scatter(own, place + jitter, 9, colours.get(name, GREY), rasterized=len(own) > 500)
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
@@ -84,10 +86,8 @@ def plot_overlay(overlay: Overlay, colours: Colours) -> Figure:
     height, width = overlay.size
     size = overlay.picture.shape[1::-1]
     values = PIL.Image.fromarray(overlay.values.astype(np.int32))
-    drawn, picture = (
-        np.asarray(values.resize(size, PIL.Image.Resampling.NEAREST)),
-        overlay.picture / 255,
-    )
+    drawn = np.asarray(values.resize(size, PIL.Image.Resampling.NEAREST))
+    picture = overlay.picture / 255
     for value, name in overlay.names.items():
         own = drawn == value
         picture[own] += overlay.opacity * (to_rgb(colours.get(name, GREY)) - picture[own])
@@ -97,7 +97,8 @@ def plot_overlay(overlay: Overlay, colours: Colours) -> Figure:
     axes.set_axis_off()
     power = 10 ** np.floor(np.log10(width / 5))
     length = max(digit * power for digit in (1, 2, 5) if digit * power <= width / 4.99)
-    label, thickness = f"{length:g} {overlay.unit}", max(height, width) / 150
+    label = f"{length:g} {overlay.unit}"
+    thickness = max(height, width) / 150
     bar = AnchoredSizeBar(
         axes.transData, length, label, "lower right", 0.4, 0.6, 4, size_vertical=thickness
     )

@@ -63,7 +63,8 @@ def describe_methods(content: ReportContent) -> str:
 
 def _objects(content: ReportContent) -> Iterator[str]:
     """Where the objects came from: by the table's rows, or without one, by the model."""
-    table, finder = content.table, content.model.object_finder_
+    table = content.table
+    finder = content.model.object_finder_
     if table is None:
         yield from [f"They were {_describe_origin(f'{FOUND}{finder}')}."] if finder else []
         return
@@ -90,7 +91,8 @@ def _images(count: int) -> str:
 
 
 def _model(model: TextureClassifier) -> Iterator[str]:
-    spec, trained_by = model.input_spec_, model.provenance_["version"]
+    spec = model.input_spec_
+    trained_by = model.provenance_["version"]
     running = version("napari-mldcbp")
     older = "" if trained_by == running else f", by a model trained with version {trained_by}"
     subject = _SUBJECTS.get(model.job_, "Images or their regions")
@@ -102,7 +104,8 @@ def _model(model: TextureClassifier) -> Iterator[str]:
     if spec.pixel_size:
         yield f"Images were measured at {describe_size(spec.pixel_size)}."
 
-    first, weights = spec.families[0], model.feature_weights_
+    first = spec.families[0]
+    weights = model.feature_weights_
     if isinstance(first, CodeCounts):
         yield f"The features were histograms of {first.descriptor.name} codes of the grey image."
     elif scales := getattr(first, "scales", None):
@@ -145,7 +148,8 @@ def _training(model: TextureClassifier, examples: Examples | None) -> str:
     if examples is None:
         names = _listed(map(str, model.classes_))
         return f"It learnt the classes {names} from {model.provenance_['examples']:,} examples."
-    counts, images = Counter(examples.classes.tolist()), len(set(examples.origins["name"]))
+    counts = Counter(examples.classes.tolist())
+    images = len(set(examples.origins["name"]))
     each = _listed(f"{name}: {counts[name]}" for name in model.classes_.tolist())
     kind = {"images": "images", "maps": "places along brush strokes"}.get(examples.job, "examples")
     where = "" if examples.job == "images" else f" in {_images(images)}"

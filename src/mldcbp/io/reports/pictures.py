@@ -41,7 +41,8 @@ def thumbnail(
     middle one. The longer side has THUMBNAIL_SIDE pixels.
     """
     plane = tuple(side // 2 for side in image.shape[:-2]) if plane is None else plane
-    shape, mask = image.shape[-2:], None
+    shape = image.shape[-2:]
+    mask = None
     if regions is not None and regions.source is not None and label is not None:
         sections = regions.sections(plane)
         rows = np.flatnonzero((sections.extents["label"] == label) & (sections.extents["area"] > 0))
@@ -84,7 +85,8 @@ class Overlay:
     @classmethod
     def of_objects(cls, annotated: AnnotatedImage, table: pd.DataFrame, look: Look) -> "Overlay":
         """From the image's rows of a result table. It shows the plane that has most of them."""
-        image, shape = annotated.image, annotated.image.shape
+        image = annotated.image
+        shape = annotated.image.shape
         plane = plane_index(table["plane"].value_counts().index[0], shape)
         frame = annotated.regions.frame_of(plane)
         rows = table[[plane_index(name, shape) in frame for name in table["plane"]]]
@@ -119,7 +121,8 @@ class Overlay:
         pixels = _read(image, plane, box, _OVERLAY_SIDE)
         height, width = np.multiply([s.stop - s.start for s in box], image.pixel_size or 1).tolist()
         values, names, opacity = drawn
-        picture, unit = _to_rgb(image, pixels, pixels, look), "µm" if image.pixel_size else "pixels"
+        picture = _to_rgb(image, pixels, pixels, look)
+        unit = "µm" if image.pixel_size else "pixels"
         return cls(name, picture, values, names, opacity, (height, width), unit)
 
 

@@ -37,7 +37,8 @@ def plot_ranking(ranking: pd.DataFrame, ours: Collection[str]) -> Figure:
 
 def place_labels(texts: Sequence[str], dots: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """The middle of each text, as near to its dot as it can be without covering anything."""
-    middles, halves = dots, np.full(dots.shape, _DOT_RADIUS)
+    middles = dots
+    halves = np.full(dots.shape, _DOT_RADIUS)
     turns = np.radians([0, 180, 90, 270, *range(15, 360, 30)])
     headings = np.column_stack([np.cos(turns), np.sin(turns)])
     for text, dot in zip(texts, dots, strict=True):
@@ -45,5 +46,6 @@ def place_labels(texts: Sequence[str], dots: np.ndarray, corners: np.ndarray) ->
         spots = np.concatenate([dot + headings * (half + gap) for gap in range(5, 200, 5)])
         clashes = (abs(spots[:, None] - middles) < half + halves).all(axis=2).sum(axis=1)
         clashes += ((spots - half < corners[0]) | (spots + half > corners[1])).any(axis=1)
-        middles, halves = np.vstack([middles, spots[clashes.argmin()]]), np.vstack([halves, half])
+        middles = np.vstack([middles, spots[clashes.argmin()]])
+        halves = np.vstack([halves, half])
     return middles[len(dots) :]

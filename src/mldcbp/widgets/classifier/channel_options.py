@@ -71,7 +71,8 @@ class ChannelOptions:
                 self.width.setValue(self.width.value() if is_slow else suggested_width(regions))
 
     def _show_channels(self, image: Image) -> None:
-        wanted, labels = self._dock.project.settings.channels, image.channel_labels
+        wanted = self._dock.project.settings.channels
+        labels = image.channel_labels
         try:
             ticked = range(len(labels)) if wanted is None else image.find_channels(wanted)
         except ValueError:  # training says so

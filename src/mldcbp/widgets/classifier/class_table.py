@@ -23,7 +23,9 @@ _ROW_HEIGHT = 21
 class ClassTable(QTableWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__(0, 5)
-        self._workspace, self._project, self._jobs = dock.workspace, dock.project, dock.jobs
+        self._workspace = dock.workspace
+        self._project = dock.project
+        self._jobs = dock.jobs
         self.setToolTip(
             "Click a class, or press its key, to use it.\n"
             "Double-click its name or its colour to change that."
@@ -54,7 +56,8 @@ class ClassTable(QTableWidget):
 
     def refresh(self) -> None:
         project = self._project
-        examples, totals = project.example_counts(), results.totals(project)
+        examples = project.example_counts()
+        totals = results.totals(project)
         area, unit = ("area_um2", "µm²") if "area_um2" in totals else ("area", "px")
         painting = project.kind is Kind.STROKE
         counted = (

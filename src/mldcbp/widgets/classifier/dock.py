@@ -53,7 +53,8 @@ class ClassifierWidget(Dock):
         self.finding = FindingRow(self)
         self.picker.layout().addRow(self.finding)
         self.channel_options = ChannelOptions(self, self.picker.layout())
-        self.classes, self.hint = ClassTable(self), note()
+        self.classes = ClassTable(self)
+        self.hint = note()
         self.add_button = Button("Add class", "Add a class and name it.", self.classes.add_class)
         self.remove_button = Button(
             "Remove", "Remove the chosen class and its examples.", self._remove_class
@@ -80,8 +81,10 @@ class ClassifierWidget(Dock):
         self.score = ScoreView(
             "After training, this shows how well examples that were held out are recognised."
         )
-        self.families, self.map_options = FamilyBars(self), MapOptions(self)
-        self.scatter, self.method = ScatterView(self), MethodForm()
+        self.families = FamilyBars(self)
+        self.map_options = MapOptions(self)
+        self.scatter = ScatterView(self)
+        self.method = MethodForm()
         self.tabs = controls.Tabs()
         for title, page in {
             "Accuracy": column(
@@ -94,7 +97,8 @@ class ClassifierWidget(Dock):
             "Method": controls.scrolling(column(self.method)),
         }.items():
             self.tabs.addTab(page, title)
-        self.menus, self.recovery = ClassifierMenus(self), RecoveryOffer(self)
+        self.menus = ClassifierMenus(self)
+        self.recovery = RecoveryOffer(self)
         self.folder_button = Button("Open a folder…", ABOUT_FOLDERS, self.menus.open_folder)
         self.folder_button.setStyleSheet(controls.NEXT_STEP_STYLE)
         self.picker.image_row.addWidget(self.folder_button)
@@ -183,7 +187,8 @@ class ClassifierWidget(Dock):
         self._on_step()
 
     def _refresh(self) -> None:
-        project, shown = self.project, self.workspace.images.current
+        project = self.project
+        shown = self.workspace.images.current
         if self.workspace.images.is_removing:  # the picker settles afterwards, and comes back here
             self._view_timer.start(0)
             return
@@ -274,7 +279,8 @@ class ClassifierWidget(Dock):
 
             self.jobs.start(f"click {position}", steps())
         else:
-            display, is_live = self.workspace.display, self.live.isChecked()
+            display = self.workspace.display
+            is_live = self.live.isChecked()
             with self.jobs.reporting(), display.keeping_results(until_next=is_live):
                 self.workspace.click(position)
             if self._live_timer.isActive():  # begin while the example is being drawn
@@ -282,7 +288,8 @@ class ClassifierWidget(Dock):
                 self._update()
 
     def _on_box(self, corner: Any, opposite: Any) -> None:
-        display, is_live = self.workspace.display, self.live.isChecked()
+        display = self.workspace.display
+        is_live = self.live.isChecked()
         with self.jobs.reporting(), display.keeping_results(until_next=is_live):
             self.workspace.box(corner, opposite)
 

@@ -19,12 +19,15 @@ _ABOUT = {
 class FamilyBars(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self._workspace, self._jobs, self._project = dock.workspace, dock.jobs, dock.project
+        self._workspace = dock.workspace
+        self._jobs = dock.jobs
+        self._project = dock.project
         self.switches = {
             name: check_box(name.capitalize(), _ABOUT.get(name, name)) for name in family_names()
         }
         self.bars = {name: QProgressBar() for name in self.switches}
-        layout, self._about = QGridLayout(self), note()
+        layout = QGridLayout(self)
+        self._about = note()
         layout.setContentsMargins(4, 4, 4, 4)
         layout.setVerticalSpacing(1)
         for number, (name, switch) in enumerate(self.switches.items()):
@@ -39,7 +42,8 @@ class FamilyBars(QWidget):
         layout.setRowStretch(len(self.switches) + 1, 1)
 
     def refresh(self) -> None:
-        settings, model = self._project.settings, self._project.model
+        settings = self._project.settings
+        model = self._project.model
         weights = model.feature_weights_ if model else {}
         for name, switch in self.switches.items():
             with signals_blocked(switch):

@@ -42,7 +42,8 @@ class _Width(QSpinBox):
 class FindingRow(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self._dock, self._workspace = dock, dock.workspace
+        self._dock = dock
+        self._workspace = dock.workspace
         self.button = Button("Find objects", "Find the nuclei or cells in this image.", self._find)
         self.diameter = _Width()
         self.channel = Choice("The channel in which the objects are found.")
@@ -79,7 +80,8 @@ class FindingRow(QWidget):
         return shown.regions is None or files.origin_is_found(shown)
 
     def refresh(self) -> None:
-        shown, finder = self._workspace.images.current, self._dock.project.finder
+        shown = self._workspace.images.current
+        finder = self._dock.project.finder
         image = shown and shown.entry.image
         names = image.channel_labels if image and not image.rgb else []
         options = [("Any channel", None), *((f"In {name}", n) for n, name in enumerate(names))]

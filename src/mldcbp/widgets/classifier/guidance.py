@@ -28,10 +28,12 @@ def can_teach(project: Project) -> bool:
 
 
 def next_step(space: Workspace) -> str:
-    project, shown = space.project, space.images.current
+    project = space.project
+    shown = space.images.current
     if shown is None:
         return NO_IMAGE
-    entry, painting = shown.entry, project.kind is Kind.STROKE
+    entry = shown.entry
+    painting = project.kind is Kind.STROKE
     found = (
         maps.shown_map(project, entry)
         if painting
@@ -94,8 +96,10 @@ def key_help(layer_help: str, taken: int) -> str:
 
 def caveats(space: Workspace) -> str:
     """About the objects that were just found, or the last training and prediction."""
-    project, shown = space.project, space.images.current
-    notes, entry = [], project.current
+    project = space.project
+    shown = space.images.current
+    notes = []
+    entry = project.current
     count = shown and shown.regions and shown.regions.metadata.get(finding.COUNT)
     if count is not None and project.finder and not project.example_counts():
         advice = project.finder.advice or "If they look wrong, change the width."

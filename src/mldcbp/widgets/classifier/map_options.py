@@ -12,7 +12,9 @@ from mldcbp.widgets.common.dock import Dock
 class MapOptions(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self._dock, self._workspace, self._project = dock, dock.workspace, dock.project
+        self._dock = dock
+        self._workspace = dock.workspace
+        self._project = dock.project
         self.window_size: QSpinBox = spin_box(
             "How much of its surroundings decides a pixel's texture.\nLarger is steadier.",
             *WINDOW_RANGE,
@@ -48,8 +50,10 @@ class MapOptions(QWidget):
         self.confidence.toggled.connect(self._on_confidence)
 
     def refresh(self) -> None:
-        project, images = self._project, self._workspace.images
-        shown, layers = images.current, images.user_layers(Shapes, Labels)
+        project = self._project
+        images = self._workspace.images
+        shown = images.current
+        layers = images.user_layers(Shapes, Labels)
         for box, value in (self.window_size, project.window), (self.min_area, project.min_area):
             box.blockSignals(True)
             box.setValue(round(value))

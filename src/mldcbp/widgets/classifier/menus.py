@@ -69,7 +69,8 @@ class ClassifierMenus(QWidget):
         add_action(menu, "New", "Start afresh, with no classes, examples or folder.", self._new)
 
     def _fill_examples(self, menu: QMenu) -> None:
-        space, shown = self._workspace, self._workspace.images.current
+        space = self._workspace
+        shown = self._workspace.images.current
         no_image = "" if shown else NO_IMAGE
         tip = "They come in as shapes on this image, with their classes."
         add_action(
@@ -125,7 +126,8 @@ class ClassifierMenus(QWidget):
         add_action(menu, "Open…", "Use a saved model; then press Predict.", read)
 
     def _fill_export(self, menu: QMenu) -> None:
-        space, kind = self._workspace, self._project.current and self._project.kind
+        space = self._workspace
+        kind = self._project.current and self._project.kind
         export = space.export.steps
 
         def offer(text: str, tip: str, file: str, write: Any = export) -> None:

@@ -19,7 +19,8 @@ _MOST_TURNS_WAITED = 3
 class RecoveryOffer(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
-        self._dock, self.copy = dock, dock.workspace.recovery
+        self._dock = dock
+        self.copy = dock.workspace.recovery
         self._text = note()
         self._turns_waited = 0
         self.restore_button = Button(

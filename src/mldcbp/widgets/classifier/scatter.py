@@ -13,7 +13,9 @@ from mldcbp.widgets.common.plot import Plot
 class ScatterView(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self._workspace, self._project, self._jobs = dock.workspace, dock.project, dock.jobs
+        self._workspace = dock.workspace
+        self._project = dock.project
+        self._jobs = dock.jobs
         self.kind = Choice(
             "LDA is fitted to these very examples, so it separates them better than new ones.",
             [

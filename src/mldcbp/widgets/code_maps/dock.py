@@ -65,10 +65,8 @@ class CodeMapsWidget(Dock):
 
     def _refresh(self) -> None:
         waiting = "" if self.picker.shown else NO_IMAGE
-        is_ours, has_maps = (
-            is_cross_binary(self.descriptor.value),
-            self._made_from == self._choice(),
-        )
+        is_ours = is_cross_binary(self.descriptor.value)
+        has_maps = self._made_from == self._choice()
         self.run_button.set_disabled_reason(waiting)
         self._hint.setText(waiting or _ABOUT)
         self.scale.setVisible(is_ours)
@@ -87,7 +85,8 @@ class CodeMapsWidget(Dock):
             self.jobs.start("codes", steps, lambda layers: self._show(choice, layers))
 
     def _show(self, choice: Any, layers: list[Any]) -> str:
-        self._made_from, self._layers = choice, layers
+        self._made_from = choice
+        self._layers = layers
         options = [(f"Show the full map of encoder {n + 1}", n) for n in range(len(layers))]
         quiet = [("Show the codes that stand out from noise", None)] * is_cross_binary(choice[1])
         self.shown_map.offer([*quiet, *options], self.shown_map.value)
@@ -138,7 +137,8 @@ class CodeMapsWidget(Dock):
             self.jobs.say("Click a pixel to light up all that have its code.")
         elif found := self._code_at(position):
             image, descriptor, scale = self._made_from
-            column, coder = 512 * self._encoder + found.code, at_scale(descriptor, scale)
+            column = 512 * self._encoder + found.code
+            coder = at_scale(descriptor, scale)
             steps = self.workspace.highlight.steps(image, column, descriptor=coder)
             self.jobs.start("highlight", steps, self._on_lit)
 

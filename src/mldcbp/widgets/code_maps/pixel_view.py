@@ -22,7 +22,8 @@ class PixelView(QLabel):
             self.setText("Move the pointer over the image to see how a code is made.")
             return
         named = dict(zip((c.place for c in found.comparisons), _LETTERS, strict=True))
-        low, span = found.window.min(), np.ptp(found.window) or 1
+        low = found.window.min()
+        span = np.ptp(found.window) or 1
 
         def cell(place: tuple[int, int]) -> str:
             grey = round(255 * (found.window[place] - low) / span)

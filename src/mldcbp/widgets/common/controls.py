@@ -83,7 +83,8 @@ class Choice(QComboBox):
     def offer(self, options: Iterable[tuple[str, Any]], chosen: Any = None) -> None:
         """Change the options, quietly."""
         listed = list(options)
-        texts, self._values = [text for text, _ in listed], [value for _, value in listed]
+        texts = [text for text, _ in listed]
+        self._values = [value for _, value in listed]
         with signals_blocked(self):
             if texts != [self.itemText(n) for n in range(self.count())]:
                 self.clear()

@@ -48,7 +48,8 @@ class ViewerSignals(QObject):
 
     def __init__(self, dock: "Dock") -> None:
         super().__init__(dock)
-        project, viewer = dock.project, dock.workspace.viewer
+        project = dock.project
+        viewer = dock.workspace.viewer
         layers = viewer.layers
         self._relays = [
             (source, _Relay(self, name))
@@ -87,7 +88,9 @@ class ViewerSignals(QObject):
         latest = [dock for dock in docks if isinstance(dock, ViewerSignals)][-1]
         if event.button != 1 or tool != "pan_zoom" or latest is not self:
             return
-        start, position, travelled = np.array(event.pos), event.position, 0.0
+        start = np.array(event.pos)
+        position = event.position
+        travelled = 0.0
         is_box = "Shift" in event.modifiers  # with which napari does not pan
         canvas = QApplication.widgetAt(QCursor.pos()) if is_box else None
         band = canvas and QRubberBand(QRubberBand.Shape.Rectangle, canvas)
@@ -117,7 +120,8 @@ class Dock(QScrollArea):
         super().__init__()
         self.workspace = workspace(viewer)
         self.project = self.workspace.project
-        self.signals, self.jobs = ViewerSignals(self), JobBar()
+        self.signals = ViewerSignals(self)
+        self.jobs = JobBar()
         #: False while another tab covers it.
         self.is_in_front = True
         self._parent_timer = QTimer(self)
@@ -182,7 +186,8 @@ class _Relay:
     """napari and psygnal hold bound methods weakly, which a Qt signal's `emit` is not."""
 
     def __init__(self, signals: QObject, name: str) -> None:
-        self._signals, self._name = weakref.ref(signals), name
+        self._signals = weakref.ref(signals)
+        self._name = name
 
     def emit(self) -> None:
         if signals := self._signals():

@@ -67,7 +67,8 @@ class JobBar(QWidget):
 
     def __init__(self, parent: QWidget | None = None) -> None:
         super().__init__(parent)
-        self.message, self.failed = note(), False
+        self.message = note()
+        self.failed = False
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._bar = QProgressBar()
         self.cancel_button = Button("Cancel", "Stop the work. Nothing is lost.", self.cancel)
@@ -162,7 +163,9 @@ class JobBar(QWidget):
             if task is None:
                 self._finish(run)
         if task is not None:
-            run.progress, run.error, run.working = (0, 0), None, True
+            run.progress = (0, 0)
+            run.error = None
+            run.working = True
             self._bar.setFormat(f"{task.title}  %p%")
             threading.Thread(target=run.work, args=[task], name="mldcbp job").start()
             self._timer.start()

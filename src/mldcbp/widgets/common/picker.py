@@ -78,7 +78,8 @@ class LayerPicker(QWidget):
         chosen = image if image in images else images[-1] if images else None
         listed = {own.source.layer: own.entry.name for own in self._open if own.entry.is_listed}
         self.images.offer([(listed.get(layer, layer.name), layer) for layer in images], chosen)
-        shown, options = self.shown, choices.targets(self._open, to_classify=self._to_classify)
+        shown = self.shown
+        options = choices.targets(self._open, to_classify=self._to_classify)
         if shown is not None and (chosen is not image or target not in [own for _, own in options]):
             target = choices.likely_target(self._open, shown, to_classify=self._to_classify)
         self.targets.offer(options, target)
@@ -90,7 +91,8 @@ class LayerPicker(QWidget):
     def follow_layers(self, *, keep: bool = False) -> None:
         """With `keep`, only take note of the layers that there are."""
         self._settle.stop()
-        layers, current = self._open.user_layers(object), self._open.current
+        layers = self._open.user_layers(object)
+        current = self._open.current
         new = [layer for layer in layers if reuse.identity(layer) not in self._known]
         self._known = set(map(reuse.identity, layers))
         before = image, target = self.images.value, self.targets.value
@@ -100,7 +102,8 @@ class LayerPicker(QWidget):
         ):
             return  # the workspace has opened and chosen them itself
         if mains:
-            image, target = [mains[0], *(layer for layer in mains if layer.visible)][-1], None
+            image = [mains[0], *(layer for layer in mains if layer.visible)][-1]
+            target = None
         elif (shown := self.shown) and not (shown.layer is not None and shown.entry.annotations):
             is_meant = self._picked_for is shown.source.layer or shown.source.layer.multiscale
             wants_map = self.target.kind is Kind.STROKE and is_meant
@@ -121,7 +124,8 @@ class LayerPicker(QWidget):
         self._settle.start(0)
 
     def _on_active(self) -> None:
-        active, shown = self._open.viewer.layers.selection.active, None
+        active = self._open.viewer.layers.selection.active
+        shown = None
         if not self._settle.isActive() and not self._open.is_removing and isinstance(active, Image):
             shown = self._open.get(active) if reuse.identity(active) in self._known else None
         if shown is not None and shown is not self.shown:
@@ -139,7 +143,8 @@ class LayerPicker(QWidget):
     def _fill_axes(self, menu: QMenu) -> None:
         if (shown := self.shown) is None:
             return
-        source, layer = shown.source, shown.source.layer
+        source = shown.source
+        layer = shown.source.layer
 
         def offer(text: str, tip: str, chosen: bool, **change: Any) -> None:
             add_action(

@@ -24,7 +24,9 @@ class ScoreView(QWidget):
 
     def __init__(self, placeholder: str) -> None:
         super().__init__()
-        self.headline, self.details, self.matrix = note(), note(), QTableWidget()
+        self.headline = note()
+        self.details = note()
+        self.matrix = QTableWidget()
         self.headline.setStyleSheet("font-weight: bold")
         self.details.setToolTip(
             "The control leaves the codes out: for cells it has shape and intensity, and else\n"
@@ -41,7 +43,8 @@ class ScoreView(QWidget):
         )
         self.matrix.setMinimumHeight(84)
         self.matrix.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
-        across, down = self.matrix.horizontalHeader(), self.matrix.verticalHeader()
+        across = self.matrix.horizontalHeader()
+        down = self.matrix.verticalHeader()
         across.setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         across.setMinimumSectionSize(22)
         across.setTextElideMode(Qt.TextElideMode.ElideRight)
@@ -79,7 +82,8 @@ class ScoreView(QWidget):
 
     def _fill_matrix(self, report: Report) -> None:
         self._classes = report.classes.tolist()
-        counts, count = report.confusion.to_numpy(), len(self._classes)
+        counts = report.confusion.to_numpy()
+        count = len(self._classes)
         names = [str(name) for name in self._classes]
         numbers = [str(n + 1) for n in range(count)]
         self.matrix.setRowCount(count)

@@ -81,7 +81,8 @@ class Applied(NamedTuple):
 class ApplyPage(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self._dock, self._jobs = dock, dock.jobs
+        self._dock = dock
+        self._jobs = dock.jobs
         self.model = path_field(
             "The one last trained",
             "A saved model. Leave it empty for the one last trained or opened.",
@@ -111,7 +112,8 @@ class ApplyPage(QWidget):
         self.gallery_button = Button(
             "Show results", "Open the images, and their gallery in the Results widget.", self._open
         )
-        self.files, self.results = ListingView(), FrameView("Save the table for all its columns.")
+        self.files = ListingView()
+        self.results = FrameView("Save the table for all its columns.")
         self.views = QTabWidget()
         self.views.addTab(self.files, "Files")
         self.views.addTab(self.results, "Results")
@@ -166,7 +168,9 @@ class ApplyPage(QWidget):
             button.set_disabled_reason("" if self.applied else "Waiting for results.")
 
     def _planning(self) -> Steps[Request | None]:
-        path, model, source = self.model.value, self._dock.project.model, self.folder.value
+        path = self.model.value
+        model = self._dock.project.model
+        source = self.folder.value
         options = self.reading.options | {"regions": self.regions.value}
         whole_images = self.whole_images.isChecked()
         if path:
@@ -194,10 +198,8 @@ class ApplyPage(QWidget):
             if (planned := (yield from self._planning())) is None:
                 return ""
             title = "Mapping" if planned.makes_maps else "Classifying"
-            maps, cache = (
-                self.output.value if planned.makes_maps else None,
-                self._dock.project.cache,
-            )
+            maps = self.output.value if planned.makes_maps else None
+            cache = self._dock.project.cache
 
             def work(progress: Progress | None, *, overwrite: bool = False) -> Applied:
                 batch = planned.batch(maps, overwrite=overwrite)
@@ -222,7 +224,8 @@ class ApplyPage(QWidget):
         self._jobs.start("apply", steps(), str)
 
     def _show(self, applied: Applied) -> str:
-        self.applied, table = applied, applied.table
+        self.applied = applied
+        table = applied.table
         shown = table.filter(_SHOWN)
         if "unfamiliar" in table:
             shown = shown.assign(note=table["note"].mask(table["unfamiliar"], UNFAMILIAR))
@@ -261,7 +264,8 @@ class ApplyPage(QWidget):
 def _write_report(applied: Applied, path: Path) -> None:
     from mldcbp.io.reports.classification import write_report  # loads matplotlib
 
-    listing, count = applied.batch.listing, len(applied.batch.failures)
+    listing = applied.batch.listing
+    count = len(applied.batch.failures)
     notes = [f"{count:,} image(s) failed, and are left out."] * bool(count) + [*listing.notes()]
     title = listing.source.name
     content = ReportContent(

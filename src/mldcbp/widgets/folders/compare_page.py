@@ -22,7 +22,8 @@ _TABLES = ("Descriptors", "ranking"), ("Rules for γ", "gamma_study"), ("PCA and
 class ComparePage(QWidget):
     def __init__(self, jobs: JobBar, splits: QSpinBox) -> None:
         super().__init__()
-        self._jobs, self._splits = jobs, splits
+        self._jobs = jobs
+        self._splits = splits
         self._dataset: Dataset | None = None
         self.comparison: Comparison | None = None
         self.run_button = Button(
@@ -41,7 +42,8 @@ class ComparePage(QWidget):
         self.shown.currentIndexChanged.connect(self._refresh)
 
     def use(self, dataset: Dataset | None) -> None:
-        self._dataset, self.comparison = dataset, None
+        self._dataset = dataset
+        self.comparison = None
         self._refresh()
 
     def _refresh(self) -> None:

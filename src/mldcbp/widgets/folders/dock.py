@@ -14,7 +14,8 @@ from mldcbp.widgets.folders.learn_page import LearnPage
 class FoldersWidget(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.learn, self.apply = LearnPage(self), ApplyPage(self)
+        self.learn = LearnPage(self)
+        self.apply = ApplyPage(self)
         self.compare = ComparePage(self.jobs, self.learn.splits)
         self.compare.use(None)
         self.learn.listed.connect(self.compare.use)

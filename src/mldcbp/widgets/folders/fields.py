@@ -32,7 +32,8 @@ def path_field(
 ) -> FileEdit:
     """For a file that matches `patterns`, or without them for a folder."""
     field = FileEdit(mode="r" if patterns else "d", filter=patterns, nullable=True, tooltip=tip)
-    field.choose_btn.text, field.choose_btn.tooltip = "Browse…", tip
+    field.choose_btn.text = "Browse…"
+    field.choose_btn.tooltip = tip
     line = field.line_edit.native
     line.setPlaceholderText(placeholder)
     line.setToolTip(tip)

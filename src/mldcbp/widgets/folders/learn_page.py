@@ -48,7 +48,8 @@ class LearnPage(QWidget):
 
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self._workspace, self._jobs = dock.workspace, dock.jobs
+        self._workspace = dock.workspace
+        self._jobs = dock.jobs
         self.folder = path_field(
             "A folder of class folders",
             "One folder per class. You can also type the path of a zip or tar archive.",
@@ -65,7 +66,8 @@ class LearnPage(QWidget):
             "How many random half/half splits are averaged. The paper uses 100.", 1, 1000
         )
         self.splits.setValue(100)
-        self.method, self.counts = MethodForm(), note()
+        self.method = MethodForm()
+        self.counts = note()
         options = {"Classes": self.table.native, **self.reading.rows, "Splits": self.splits}
         self.method.advanced.layout().insertLayout(0, form(options))
 
@@ -162,7 +164,8 @@ class LearnPage(QWidget):
 
     def _evaluate(self) -> None:
         def steps() -> Steps[str]:
-            splits, measured = self.splits.value(), (yield from self._measuring())
+            splits = self.splits.value()
+            measured = yield from self._measuring()
 
             def work(progress: Progress | None) -> Report:
                 from mldcbp.evaluation.scoring import score  # loads scikit-learn
@@ -265,7 +268,8 @@ def _write_report(scored: Any, path: Path) -> None:
 
 def _describe(dataset: Dataset) -> str:
     counts = [f"{name} {count:,}" for name, count in dataset.counts.items()]
-    named, others = counts[:_MOST_CLASSES_NAMED], counts[_MOST_CLASSES_NAMED:]
+    named = counts[:_MOST_CLASSES_NAMED]
+    others = counts[_MOST_CLASSES_NAMED:]
     listed = ", ".join(named) + (f" and {len(others)} more" if others else "")
     groups = "" if dataset.groups is None else f" in {len(set(dataset.groups))} groups"
     return f"{len(dataset):,} images{groups}: {listed}."

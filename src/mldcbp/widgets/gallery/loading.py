@@ -17,7 +17,8 @@ class Loader:
     """Pictures by row. It is polled, so that its thread never touches a widget."""
 
     def __init__(self, thumbnail: Thumbnail, pool: ThreadPoolExecutor) -> None:
-        self.thumbnail, self._pool = thumbnail, pool
+        self.thumbnail = thumbnail
+        self._pool = pool
         self._cache: LRUCache[int, QImage | str] = LRUCache(CACHE_SIZE)
         self._pending: dict[int, Future[np.ndarray]] = {}
 

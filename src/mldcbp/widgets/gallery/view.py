@@ -50,7 +50,8 @@ class Gallery(QListView):
         self.rows = np.arange(0)
         self._pool = pool = ThreadPoolExecutor(1, thread_name_prefix="mldcbp-gallery")
         self.destroyed.connect(lambda: pool.shutdown(wait=False, cancel_futures=True))
-        self._table, self._loader = pd.DataFrame(), Loader(np.empty, pool)
+        self._table = pd.DataFrame()
+        self._loader = Loader(np.empty, pool)
         self._colours: Mapping[str, str] = {}
         self._judged: Sequence[str] | None = None
         # A model of Qt's own, because laying out asks it about every row.
@@ -104,12 +105,15 @@ class Gallery(QListView):
         self, table: pd.DataFrame, colours: Mapping[str, str], judged: Sequence[str] | None = None
     ) -> None:
         """New classes for the same rows. The pictures, the scrolling and the selection stay."""
-        self._table, self._colours, self._judged = table, colours, judged
+        self._table = table
+        self._colours = colours
+        self._judged = judged
         self.viewport().update()
 
     def reorder(self, rows: np.ndarray) -> None:
         """Show other rows of the same table. The scrolling and the selection stay."""
-        model, more = self.model(), len(rows) - len(self.rows)
+        model = self.model()
+        more = len(rows) - len(self.rows)
         self.rows = rows
         model.insertRows(model.rowCount(), max(more, 0))
         model.removeRows(len(rows), max(-more, 0))
@@ -143,7 +147,8 @@ class Gallery(QListView):
         return "\n".join([*lines, picture] if isinstance(picture, str) else lines)
 
     def keyPressEvent(self, event: Any) -> None:
-        rows, places = self.rows, self.selected_places()
+        rows = self.rows
+        places = self.selected_places()
         if (number := _number(event)) is not None:
             if places:
                 self.keyed.emit(number, rows[places].tolist())
@@ -225,8 +230,10 @@ class Gallery(QListView):
             self._timer.stop()
 
     def _draw(self, painter: QPainter, cell: QRect, place: int, selected: bool) -> None:
-        (name, mark), picture = self.caption(place), self.picture(place)
-        ink, metrics = self.palette().text().color(), self.fontMetrics()
+        (name, mark) = self.caption(place)
+        picture = self.picture(place)
+        ink = self.palette().text().color()
+        metrics = self.fontMetrics()
         if selected:  # inverted, which no class's colour can be taken for
             painter.fillRect(cell, ink)
             ink = QColor("white" if ink.lightness() < 128 else "black")

@@ -84,7 +84,9 @@ class ClassesPage(QWidget):
             button.set_disabled_reason(reason)
 
     def _weigh(self) -> None:
-        image, first, second = self._dock.choice[0], self.first.value, self.second.value
+        image = self._dock.choice[0]
+        first = self.first.value
+        second = self.second.value
 
         def show(_: object) -> str:
             colours = self._project.classes.colours_by_name()

@@ -57,7 +57,8 @@ class HistogramsWidget(Dock):
     @property
     def choice(self) -> tuple[Any, Any, Descriptor]:
         """The image, the regions and the descriptor of the view."""
-        scale, is_readable = self.views.scale.value, self.views.shows_patterns
+        scale = self.views.scale.value
+        is_readable = self.views.shows_patterns
         descriptor = at_scale(self.descriptor.value, scale, above_noise=is_readable)
         return self.picker.images.value, self.picker.target.layer, descriptor
 
@@ -65,7 +66,8 @@ class HistogramsWidget(Dock):
         """Give the patterns their pictures from the plane shown, unless they have them."""
         if (shown := self.picker.shown) is None or not self.views.shows_patterns:
             return
-        index, descriptor = self.workspace.images.plane(shown), self.choice[2]
+        index = self.workspace.images.plane(shown)
+        descriptor = self.choice[2]
         if self._pictured != (wanted := (shown, shown.entry.source.revision, index, descriptor)):
             plane = shown.source.image().plane(index)
             self.views.chart.pictures = yield Task(

@@ -35,7 +35,8 @@ class NearestPage(QWidget):
             layer.mode = "pan_zoom"  # napari's tools would take the click
 
     def _on_click(self, position: Any) -> None:
-        space, shown = self._dock.workspace, self._dock.picker.shown
+        space = self._dock.workspace
+        shown = self._dock.picker.shown
         if self.isVisible() and shown and shown.entry.regions:
             pixel = shown.source.pixel_at(position, space.viewer.layers.units).round().astype(int)
             if found := clicks.region_at(shown.entry.regions, pixel):

@@ -56,7 +56,8 @@ class PatternChart(QWidget):
             self.draw(painter)
 
     def draw(self, painter: QPainter) -> None:
-        left, middle = 0.0, Qt.AlignmentFlag.AlignVCenter
+        left = 0.0
+        middle = Qt.AlignmentFlag.AlignVCenter
         painter.drawText(
             QRectF(0, 0, self.width(), _LINE), middle, self.caption * bool(self._curves)
         )
@@ -65,12 +66,14 @@ class PatternChart(QWidget):
             painter.drawText(QRectF(left + 14, _LINE, self.width(), _LINE), middle, name)
             left += 24 + painter.fontMetrics().horizontalAdvance(name)
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-        start, thickness = _PICTURE + 6, min(_PICTURE / max(len(self._curves), 1), 16)
+        start = _PICTURE + 6
+        thickness = min(_PICTURE / max(len(self._curves), 1), 16)
         unit = (self.width() - start - _ROOM_FOR_TEXT) / max(
             self.shares[:, self.order].max(initial=0), 1e-9
         )
         for place, pattern in enumerate(self.order):
-            top, shares = _KEY + place * _ROW, self.shares[:, pattern]
+            top = _KEY + place * _ROW
+            shares = self.shares[:, pattern]
             if (picture := self.pictures.get(pattern)) is not None:
                 painter.drawImage(QRectF(0, top, _PICTURE, _PICTURE), to_qimage(picture))
             top += round((_PICTURE - thickness * len(shares)) / 2)

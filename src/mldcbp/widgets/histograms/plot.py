@@ -52,7 +52,8 @@ class HistogramPlot(Plot):
         view = self.getViewBox()
         if not self.curves.size or not view.sceneBoundingRect().contains(event.scenePos()):
             return
-        at, reach = view.mapSceneToView(event.scenePos()).x(), 2 * view.viewPixelSize()[0]
+        at = view.mapSceneToView(event.scenePos()).x()
+        reach = 2 * view.viewPixelSize()[0]
         near = np.flatnonzero(abs(np.arange(self.curves.shape[1]) - at) <= max(reach, 0.5))
         if len(near):
             self.chosen.emit(int(near[self.curves[:, near].max(axis=0).argmax()]))

@@ -79,7 +79,8 @@ class RegionsPage(QWidget):
 
     def curves(self) -> list[Curve]:
         """Those of the chosen regions, which are numbered on the image in the same colours."""
-        shown, rows = self._dock.picker.shown, self.view.selected_rows()[-_MOST_CURVES:]
+        shown = self._dock.picker.shown
+        rows = self.view.selected_rows()[-_MOST_CURVES:]
         found = {
             self._labels[n]: (self._counts[n], self._centres[n], self._planes[n]) for n in rows
         }
@@ -100,13 +101,15 @@ class RegionsPage(QWidget):
 
     def follow_drag(self) -> None:
         """Count the shapes in hand now. All are counted again when the drag ends."""
-        shown, layer = self._dock.picker.shown, self._followed
+        shown = self._dock.picker.shown
+        layer = self._followed
         if shown is None or not isinstance(layer, Shapes) or layer.mode == "pan_zoom":
             return
         plane = shown.source.image().plane(self._workspace.images.plane(shown))
         if is_lazy(plane.data) or plane.downsample != 1:
             return
-        outlines, self._live = shape_outlines(layer, shown.source), {}
+        outlines = shape_outlines(layer, shown.source)
+        self._live = {}
         for number in sorted(layer.selected_data)[:_MOST_CURVES]:
             outline = outlines[number]
             if len(outline.rings) and np.ptp(outline.rings[0], axis=0).prod() <= _MOST_LIVE_PIXELS:
@@ -121,7 +124,8 @@ class RegionsPage(QWidget):
             table = yield from self._workspace.histograms.steps(
                 image, regions, descriptor=descriptor
             )
-        plane, survey = shown.source.image().plane(self._workspace.images.plane(shown)), None
+        plane = shown.source.image().plane(self._workspace.images.plane(shown))
+        survey = None
         if isinstance(regions, Shapes) and not is_lazy(plane.data):
             survey = yield Task("Counting", lambda _: plane_statistics(descriptor, plane.data))
         yield from self._dock.picturing()
@@ -165,7 +169,8 @@ class RegionsPage(QWidget):
             places = {label: (*plane, *centre) for label, plane, centre in rows}
         places |= {label: (*plane, *centre) for label, (_, centre, plane) in plotted.items()}
         labels = [label for label, place in places.items() if np.isfinite(place).all()]
-        points, colours = np.array([places[label] for label in labels]), list(map(_colour, labels))
+        points = np.array([places[label] for label in labels])
+        colours = list(map(_colour, labels))
         code_layers.number_regions(self._workspace.display, shown.source, points, labels, colours)
 
     def _export(self) -> None:
@@ -227,7 +232,8 @@ class RegionsPage(QWidget):
         rows = [row for row in rows if self._planes[row] == plane] or rows[:1]
         if not rows or set(rows) == set(self.view.selected_rows()):
             return
-        selection, flags = self.view.selectionModel(), QItemSelectionModel.SelectionFlag
+        selection = self.view.selectionModel()
+        flags = QItemSelectionModel.SelectionFlag
         with signals_blocked(selection):
             if not self.overlay.isChecked():
                 selection.clear()

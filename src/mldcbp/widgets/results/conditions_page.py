@@ -85,7 +85,8 @@ class ConditionsPage(QWidget):
         self.remark.setVisible(bool(self.remark.text()))
 
     def _compare(self) -> None:
-        summary, reference = self._dock.shares.summary, results.reference_of(self._project)
+        summary = self._dock.shares.summary
+        reference = results.reference_of(self._project)
         shares = replicates(summary)
         panels = list(dict.fromkeys(shares["class"] + describe_strata(shares)))
         options = [(f"Share of {panel}", ("share", panel)) for panel in panels]
@@ -95,7 +96,7 @@ class ConditionsPage(QWidget):
         self.reference.offer([(f"against {n}", n) for n in shares["condition"].unique()], reference)
         of, panel = self.subject.value or ("share", "")
         self.comparison = results.compare(self._project, self._table, reference, of)
-        self._values = replicates(summary, of)
+        self._values = shares if of == "share" else replicates(summary, of)
         values, rows = (
             part[part["class"] + describe_strata(part) == panel]
             for part in (self._values, self.comparison)
@@ -108,7 +109,8 @@ class ConditionsPage(QWidget):
     def _plot(self, values: pd.DataFrame, rows: pd.DataFrame) -> Any:
         from mldcbp.io.reports.experiment_figures import plot_conditions  # loads matplotlib
 
-        colours, (of, _) = self._project.classes.colours_by_name(), self.subject.value
+        colours = self._project.classes.colours_by_name()
+        (of, _) = self.subject.value
         return partial(plot_conditions, values, rows, colours, of=of)
 
     def _show_groups(self) -> None:

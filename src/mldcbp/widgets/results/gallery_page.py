@@ -21,7 +21,8 @@ def describe_keys(classes: Classes) -> str:
 class GalleryPage(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
-        self._dock, self._project = dock, dock.project
+        self._dock = dock
+        self._project = dock.project
         self.which = Choice(
             "Which ones to show. A click on the confusion matrix adds a choice.", [("All", None)]
         )
@@ -29,7 +30,8 @@ class GalleryPage(QWidget):
             "Their order.",
             [("Unsure first", 1), ("Sure first", -1), ("By image", 0)],
         )
-        self.view, self._keys = Gallery(), note()
+        self.view = Gallery()
+        self._keys = note()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(
@@ -40,7 +42,8 @@ class GalleryPage(QWidget):
                 stretch=self.view,
             )
         )
-        self.table, self._thumbnail = pd.DataFrame(), None
+        self.table = pd.DataFrame()
+        self._thumbnail = None
         #: How many places were in view, or above it, when a key was last pressed.
         self._reviewed = 0
         self._look = dock.project.look
@@ -62,7 +65,8 @@ class GalleryPage(QWidget):
             self._thumbnail, self._look = thumbnail, self._project.look
             self._reviewed = 0
         if same_objects and self._reviewed:
-            kept, rows = self.view.rows[: self._reviewed], self._sorted_rows()
+            kept = self.view.rows[: self._reviewed]
+            rows = self._sorted_rows()
             self.view.reorder(np.concatenate([kept, rows[~np.isin(rows, kept)]]))
             self.view.update_rows(table, self._project.classes.colours_by_name())
         else:
@@ -91,7 +95,8 @@ class GalleryPage(QWidget):
             self.view.show_rows(self.table, self._thumbnail, colours, self._sorted_rows())
 
     def _sorted_rows(self) -> np.ndarray:
-        table, which = self.table, self.which.value
+        table = self.table
+        which = self.which.value
         if isinstance(which, tuple):
             rows = review.held_out_rows(self._project, table, *which)
         elif isinstance(which, list):

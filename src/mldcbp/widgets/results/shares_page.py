@@ -77,7 +77,8 @@ class SharesPage(QWidget):
 
     def _plot(self, *, every_class: bool) -> Any:
         kind, name = self.plots.value or ("shares", None)
-        summary, colours = self.summary, self._project.classes.colours_by_name()
+        summary = self.summary
+        colours = self._project.classes.colours_by_name()
         rows = summary if every_class or name is None else summary[summary["class"] == name]
         return partial(_plot, kind, rows, colours)
 
@@ -85,7 +86,8 @@ class SharesPage(QWidget):
         self.canvas.show_plot(None if self.summary.empty else self._plot(every_class=False))
 
     def _fill_compartments(self, menu: QMenu) -> None:
-        space, project = self._dock.workspace, self._project
+        space = self._dock.workspace
+        project = self._project
         if shown := space.images.current:
             for layer in space.images.user_layers(Shapes, Labels):
                 if layer is not shown.regions and layer is not shown.strokes:

@@ -25,7 +25,8 @@ _OUTDATED = (
 class SpotCheckPage(QWidget):
     def __init__(self, dock: Any) -> None:
         super().__init__()
-        self._dock, self._project = dock, dock.project
+        self._dock = dock
+        self._project = dock.project
         self.draw_button = Button("Draw a sample", "Draw at random from all images.", self._draw)
         self.count = spin_box(
             "A larger sample gives narrower intervals. You can stop early.", 10, 2000, " to judge"
@@ -36,7 +37,9 @@ class SpotCheckPage(QWidget):
             "This is best for correcting the differences between conditions.",
             checked=True,
         )
-        self.view, self._about, self.outcome = Gallery(), note(_ABOUT), note()
+        self.view = Gallery()
+        self._about = note(_ABOUT)
+        self.outcome = note()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         parts = (
@@ -47,7 +50,8 @@ class SpotCheckPage(QWidget):
             self.outcome,
         )
         layout.addWidget(column(*parts, stretch=self.view))
-        self._table, self._thumbnail = pd.DataFrame(), None
+        self._table = pd.DataFrame()
+        self._thumbnail = None
         self._sample: object = None
         self.view.keyed.connect(self._on_key)
         dock.signals.changed.connect(self._on_project)
@@ -58,12 +62,14 @@ class SpotCheckPage(QWidget):
             self.refresh()
 
     def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
-        self._table, self._thumbnail = table, thumbnail
+        self._table = table
+        self._thumbnail = thumbnail
         self.by_condition.setVisible(bool(results.reference_of(self._project)))
         self.refresh()
 
     def refresh(self) -> None:
-        check, classes = self._project.spot_check, self._project.classes
+        check = self._project.spot_check
+        classes = self._project.classes
         if check is None or self._thumbnail is None:
             return
         self._sample = check.objects

@@ -127,7 +127,8 @@ class TeachWidget(Dock):
 
     def _show_round(self, rows: pd.DataFrame) -> str:
         if self._asked_of != (subject := self._subject()):
-            self._rounds, self._asked_of = [], subject
+            self._rounds = []
+            self._asked_of = subject
         self._rounds = self._rounds[-1:]
         self._is_back = False
         self._rounds.append(self._new_round(rows))
@@ -189,9 +190,11 @@ class TeachWidget(Dock):
             self.picture.setPixmap(QPixmap.fromImage(picture.scaled(self.picture.size(), *how)))
 
     def _refresh(self) -> None:
-        project, classes = self.project, self.project.objects.classes
+        project = self.project
+        classes = self.project.objects.classes
         if self._rounds and self._asked_of != self._subject():
-            self._rounds, self._asked_of = [], None
+            self._rounds = []
+            self._asked_of = None
             self.view.show_rows(pd.DataFrame(), None, {}, judged=[])
             self.measuring.cancel()
         shown = self._rounds[-1] if self._rounds else None

@@ -83,9 +83,11 @@ class Texture(CodeHistograms, ScaleHistograms):
         if self.brightness or missing is not None:
             return super().total(window, statistics, core)
         height, width = planes.shape[1:]
-        flat, band = planes.reshape(len(planes), -1), max(1, _SPAN // width)
+        flat = planes.reshape(len(planes), -1)
+        band = max(1, _SPAN // width)
         codes, contrast = (np.empty((len(planes), band * width), t) for t in (np.uint32, "f4"))
-        table, bin_of = np.zeros(self.layout), bins_of_codes(self.orientation)
+        table = np.zeros(self.layout)
+        bin_of = bins_of_codes(self.orientation)
         sums = np.zeros((len(planes), 1024, 4))
         for level, step in enumerate(pyramid(planes[: self.channels], None, self.scales)):
             (top, bottom), (left, right) = (
@@ -118,7 +120,8 @@ class Texture(CodeHistograms, ScaleHistograms):
             owners = np.where(missing, np.int32(-1), known)
         everywhere = np.full(channels.shape[1:], -1, np.int32)
         everywhere[core] = slots
-        table, stride = np.zeros((count, *self.layout)), 5 if self.brightness else 3
+        table = np.zeros((count, *self.layout))
+        stride = 5 if self.brightness else 3
         codes, contrast = (np.empty((len(parents), _SPAN), t) for t in (np.uint32, np.float32))
         bin_of = bins_of_codes(self.orientation)
         for level, scale in enumerate(pyramid(channels, owners, self.scales)):
@@ -132,7 +135,8 @@ class Texture(CodeHistograms, ScaleHistograms):
                     codes, contrast, rows, bin_of, self.channels, stride, level, table
                 )
                 for channel in range(self.channels if self.brightness else 0):
-                    centres, change = samples[channel, slice(*span)], contrast[channel, : len(rows)]
+                    centres = samples[channel, slice(*span)]
+                    change = contrast[channel, : len(rows)]
                     for part, values in enumerate([centres + offset, change / 8], 5 * channel + 3):
                         kernels.count_levels(values, rows, table[:, level, part])
         return table.reshape(count, -1)
@@ -152,11 +156,14 @@ def _whole_patterns(
     planes: np.ndarray, pairs: np.ndarray, slots: np.ndarray, step: int
 ) -> Iterator[Patterns]:
     """The patterns that lie within the plane. It takes the slots from those that do not."""
-    width, rim, planes = slots.shape[1], 2 * step, planes.reshape(len(planes), -1)
+    width = slots.shape[1]
+    rim = 2 * step
+    planes = planes.reshape(len(planes), -1)
     slots[:rim] = slots[-rim:] = slots[:, :rim] = slots[:, -rim:] = -1
     kernels.subtract_pairs(planes, pairs)
     if len(rows := np.flatnonzero(slots.max(axis=1) >= 0)):
-        first, last = int(rows[0]) * width + rim, int(rows[-1] + 1) * width - rim
+        first = int(rows[0]) * width + rim
+        last = int(rows[-1] + 1) * width - rim
         for start in range(first, last, _SPAN):
             stop = min(start + _SPAN, last)
             yield planes, (start, stop), (step * width, step), slots.ravel()[start:stop]

@@ -29,19 +29,22 @@ def own_patches(
     """
     width = planes.shape[2]
     for sample in range(25):
-        down, right = sample // 5 - 2, sample % 5 - 2
+        down = sample // 5 - 2
+        right = sample % 5 - 2
         offset = (down * width + right) * step
         inward, inward_offset = sample, offset
         if max(abs(down), abs(right)) == 2:
             down, right = int(down / 2), int(right / 2)
-            inward, inward_offset = 12 + 5 * down + right, (down * width + right) * step
+            inward = 12 + 5 * down + right
+            inward_offset = (down * width + right) * step
         for number in range(len(centres)):
             own = bits[number]
             chosen = -offset * (own >> (24 - sample) & 1)
             chosen = inward_offset if own >> inward & 1 else chosen
             places[number] = centres[number] + (offset if own >> sample & 1 else chosen)
         for channel in range(len(planes)):
-            flat, gathered = planes[channel].ravel(), patches[channel, sample]
+            flat = planes[channel].ravel()
+            gathered = patches[channel, sample]
             for number in range(len(centres)):
                 gathered[number] = flat[places[number]]
 
@@ -50,7 +53,8 @@ def own_patches(
 def subtract_pairs(planes: np.ndarray, pairs: np.ndarray) -> None:
     """Fill the last flattened planes with the differences of pairs of the first."""
     for number in range(len(pairs)):
-        one, other = planes[pairs[number, 0]], planes[pairs[number, 1]]
+        one = planes[pairs[number, 0]]
+        other = planes[pairs[number, 1]]
         difference = planes[len(planes) - len(pairs) + number]
         for at in range(len(difference)):
             difference[at] = one[at] - other[at]
@@ -72,10 +76,13 @@ def count_codes(
     The parts of one channel lie `stride` after those of the one before.
     """
     _, levels, parts, bins = table.shape
-    flat, one_part, two_parts = table.ravel(), np.uintp(bins), np.uintp(2 * bins)
+    flat = table.ravel()
+    one_part = np.uintp(bins)
+    two_parts = np.uintp(2 * bins)
     for plane in range(len(codes)):
         part = stride * min(plane, channels) + max(plane - channels, 0)
-        pairs, weights = codes[plane].view(np.uint16), contrast[plane]
+        pairs = codes[plane].view(np.uint16)
+        weights = contrast[plane]
         first = (level * parts + part) * bins
         for number in range(len(slots)):
             if slots[number] < 0:
@@ -102,7 +109,9 @@ def sum_codes(
     which is three times as fast as `count_codes`.
     """
     for plane in range(len(codes)):
-        pairs, weights, flat = codes[plane].view(np.uint16), contrast[plane], sums[plane].ravel()
+        pairs = codes[plane].view(np.uint16)
+        weights = contrast[plane]
+        flat = sums[plane].ravel()
         for row in range(shape[0]):
             for column in range(shape[1]):
                 at = row * stride + column
@@ -173,7 +182,10 @@ def rescale(counts: np.ndarray, out: np.ndarray) -> None:
 @inlined
 def _total(counts: np.ndarray, row: int, level: int, part: int) -> float:
     """In three running sums, so that no addition waits for the one before."""
-    bins, a, b, c = counts.shape[3], 0.0, 0.0, 0.0
+    bins = counts.shape[3]
+    a = 0.0
+    b = 0.0
+    c = 0.0
     for code in range(0, bins - 2, 3):
         a += counts[row, level, part, np.uintp(code)]
         b += counts[row, level, part, np.uintp(code + 1)]

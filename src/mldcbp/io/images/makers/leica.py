@@ -31,12 +31,14 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
         if is_large(image.shape, image.dtype) if lazy is None else lazy:
             frame = image.frames.frame_sizes
             planes = {axis: n for axis, n in image.sizes.items() if axis not in frame}
-            sizes, chunk = planes | frame, [1] * len(planes) + list(frame.values())
+            sizes = planes | frame
+            chunk = [1] * len(planes) + list(frame.values())
             read_frame = partial(_frame, number, list(planes))
             pixels = in_chunks([path], read_frame, [*sizes.values()], chunk, image.dtype, lazy=True)
         else:
             check_declared_size(path, image.shape, image.dtype, in_memory=True)
-            sizes, pixels = image.sizes, image.asarray()
+            sizes = image.sizes
+            pixels = image.asarray()
         return StoredImage(
             [pixels],
             "".join(_OUR_LETTERS.get(axis, UNNAMED) for axis in sizes),

@@ -167,7 +167,8 @@ def _block(layout: _Layout, step: int, path: Path, start: list[int], stop: list[
     plane = layout.position | {"T": layout.times[time], "Z": layout.depths[depth], "C": channel}
     scene = plane.pop("S", None)
     height, width = stop[3] - top, stop[4] - left
-    x, y = layout.rectangle[0] + left * step, layout.rectangle[1] + top * step
+    x = layout.rectangle[0] + left * step
+    y = layout.rectangle[1] + top * step
     with _open(path) as file:
         # A little more than is needed, because the library rounds a smaller copy's size down.
         area = x, y, (width + 1) * step - 1, (height + 1) * step - 1
