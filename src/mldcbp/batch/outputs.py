@@ -45,8 +45,8 @@ class Outputs:
         self._overwrite = overwrite
         #: The results of each image, by its name.
         self.targets = {
-            image.name: list(map(_placed, own))
-            for image, *own in zip(listing.images, *targets, strict=True)
+            image.name: list(map(_placed, image_targets))
+            for image, *image_targets in zip(listing.images, *targets, strict=True)
         }
         #: The images whose rows and results are saved.
         self.done: set[str] = set()
@@ -111,10 +111,10 @@ class Outputs:
         self._put_in_place(paths)
 
     def _results(self, skipped: Any = ()) -> list[Path]:
-        own = (
+        of_images = (
             path for name, paths in self.targets.items() if name not in skipped for path in paths
         )
-        return [*own, *self._shared]
+        return [*of_images, *self._shared]
 
     def _record(self, paths: Sequence[Path]) -> dict[str, Any]:
         stamps = map(result_stamp, self.drafts(paths))

@@ -59,20 +59,22 @@ def with_regions(
     image: Any, labels: Any, classes: Any, reading: ArrayReading
 ) -> list[AnnotatedImage]:
     """One image with its labels and a mapping of classes, or a list of each."""
-    several = isinstance(classes, Sequence) and all(hasattr(own, "keys") for own in classes)
+    several = isinstance(classes, Sequence) and all(
+        hasattr(image_classes, "keys") for image_classes in classes
+    )
     images, regions, given = (image, labels, classes) if several else ([image], [labels], [classes])
     if not len(images) == len(regions) == len(given):
         raise ValueError(
             f"There are {len(images)} images, {len(regions)} sets of labels and {len(given)} sets "
             "of classes. Give one of each for every image."
         )
-    keyed = [by_region_key(dict(own)) for own in given]
-    check_classes([name for own in keyed for name in own.values()])
+    keyed = [by_region_key(dict(image_classes)) for image_classes in given]
+    check_classes([name for image_classes in keyed for name in image_classes.values()])
     found = []
-    for number, own in enumerate(keyed):
+    for number, image_classes in enumerate(keyed):
         with naming(name := f"Image {number}" if several else ""):
             picture = reading.image(_item(images, number))
-            found.append(AnnotatedImage.of(picture, regions[number], own, name=name))
+            found.append(AnnotatedImage.of(picture, regions[number], image_classes, name=name))
     return found
 
 

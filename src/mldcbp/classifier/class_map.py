@@ -113,8 +113,8 @@ class ClassMap:
         values = np.array(sorted({0, *self.legend.names}), self.labels.dtype)
         # How many of the image's own rows and columns each working row and column stands for.
         down, across = (
-            np.bincount(source_places(working, own, slice(0, own)), minlength=working)
-            for working, own in zip(self.labels.shape[-2:], self.image.shape[-2:], strict=True)
+            np.bincount(source_places(working, full, slice(0, full)), minlength=working)
+            for working, full in zip(self.labels.shape[-2:], self.image.shape[-2:], strict=True)
         )
         found: dict[tuple[PlaneIndex, int], Counter[int]] = {}
         for plane in self.image.plane_indices():
@@ -127,9 +127,11 @@ class ClassMap:
                 found[plane, region] = Counter(dict(zip(values.tolist(), row, strict=True)))
         if self.regions and self.regions.are_drawn:
             together = replace(self, regions=None)._counts
-            apart = sum(own[value] for own in found.values() for value in self.legend.names)
-            if apart > sum(own[value] for own in together.values() for value in self.legend.names):
-                found |= {(plane, 0): own for (plane, _), own in together.items()}
+            apart = sum(counts[value] for counts in found.values() for value in self.legend.names)
+            if apart > sum(
+                counts[value] for counts in together.values() for value in self.legend.names
+            ):
+                found |= {(plane, 0): counts for (plane, _), counts in together.items()}
         return found
 
     def _owners(self, plane: PlaneIndex) -> Iterator[tuple[Box, np.ndarray]]:

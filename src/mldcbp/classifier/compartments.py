@@ -106,7 +106,7 @@ def _depth(image: Image, regions: Regions) -> int:
 
 def _missing_share(image: Image) -> float:
     # A coarser level may be whole where the finest lacks a chunk.
-    alike = [own for own in image.coarser_levels if replace(image, data=own).may_have_missing]
+    alike = [level for level in image.coarser_levels if replace(image, data=level).may_have_missing]
     plane = (image.data, *alike)[-1][(0,) * len(image.shape[:-2])]
     if not is_lazy(plane):
         return float(np.broadcast_to(missing_pixels(plane), plane.shape)[0].mean())

@@ -39,7 +39,7 @@ def gather_examples(
         return list(run_jobs(work, zip(images), len(images), progress, remote=callable(images[0])))
 
     measured = measure_all(spec)
-    if sized := next((own for _, own in measured if own != spec), None):
+    if sized := next((other_spec for _, other_spec in measured if other_spec != spec), None):
         measured = measure_all(sized)
     return training_set(list(chain.from_iterable(parts for parts, _ in measured)))
 

@@ -83,7 +83,11 @@ def read(model: Any, path: PathLike) -> None:
 
         def under(prefix: str) -> dict[str, Any]:
             names = {name: name.rpartition("/") for name in arrays}
-            return {own: arrays[name] for name, (path, _, own) in names.items() if path == prefix}
+            return {
+                short_name: arrays[name]
+                for name, (path, _, short_name) in names.items()
+                if path == prefix
+            }
 
         families, blocks = [], []
         for number, stored in enumerate(header["blocks"]):

@@ -63,10 +63,10 @@ def fit_pairs(
         is_second = (targets[rows] == second).astype(int)
         svm = PairwiseSVM.fit(kernel, is_second, penalty).balanced(kernel, fully=True)
         signs = 1 - 2 * is_second
-        own = is_known * svm.weights.sum(axis=1) * signs
-        own = gains[:, None] * (own - middle * own.sum(axis=1, keepdims=True))
-        duals[:, rows, np.where(is_second, first, second)] = own * signs
-        offsets[:, first, second] = -np.sum(own * to_middle, axis=1)
+        pair_duals = is_known * svm.weights.sum(axis=1) * signs
+        pair_duals = gains[:, None] * (pair_duals - middle * pair_duals.sum(axis=1, keepdims=True))
+        duals[:, rows, np.where(is_second, first, second)] = pair_duals * signs
+        offsets[:, first, second] = -np.sum(pair_duals * to_middle, axis=1)
         intercepts[first, second] = svm.intercepts[0, 1]
     parts = [
         PairwiseSVM(targets[rows], block_duals[rows], block_offsets - block_offsets.T)

@@ -48,7 +48,9 @@ class PairwiseSVM:
     def decisions(self, kernel: np.ndarray) -> np.ndarray:
         """(samples, classes, classes), positive where the first class beats the second."""
         weights = self.weights.astype(kernel.dtype)
-        pull = np.stack([kernel[:, own] @ weights[own] for own in self._members], axis=1)
+        pull = np.stack(
+            [kernel[:, class_rows] @ weights[class_rows] for class_rows in self._members], axis=1
+        )
         return np.asarray(pull - pull.transpose(0, 2, 1) + self.intercepts.astype(kernel.dtype))
 
     @cached_property

@@ -78,8 +78,8 @@ def pair_weights(
     trust = _trust(in_one_image, members, separation[is_ground].max(axis=0, initial=0))
     factors = np.where(looks_outside[:, None, None], trust, 1.0)
     # Between images, a level may differ by exposure. It then counts only if little else tells.
-    own = separation[~looks_outside & ~is_level].max(axis=0, initial=0)
-    in_doubt = np.interp(own, _ENOUGH_WITHOUT_LEVELS, [1, 0])
+    without_levels = separation[~looks_outside & ~is_level].max(axis=0, initial=0)
+    in_doubt = np.interp(without_levels, _ENOUGH_WITHOUT_LEVELS, [1, 0])
     is_believed = np.maximum(np.interp(trust, [0.5, 0.9], [0, 1]), in_doubt)
     factors[is_level & ~is_forced] = counts[is_level & ~is_forced, None, None] * is_believed
     separation *= factors

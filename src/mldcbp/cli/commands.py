@@ -30,8 +30,10 @@ class InUtf8(TyperGroup):
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
     """Typer has no shared options, so a parameter that is a dataclass stands for its fields."""
-    own = inspect.signature(function, eval_str=True).parameters
-    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
+    declared = inspect.signature(function, eval_str=True).parameters
+    groups: dict[str, Any] = {
+        n: p.annotation for n, p in declared.items() if is_dataclass(p.annotation)
+    }
 
     @wraps(function)
     def command(**values: Any) -> None:
@@ -44,7 +46,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
     flat = [
         member.replace(kind=member.KEYWORD_ONLY)
-        for name, parameter in own.items()
+        for name, parameter in declared.items()
         for member in (
             inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
         )

@@ -140,7 +140,7 @@ def _join_pieces(mask: Any, depth_axis: int) -> tuple[dict[_Corner, np.ndarray],
     first = np.full(total, mask.size)
     np.minimum.at(first, objects, np.concatenate(firsts))
     ids = first.argsort().argsort().astype(np.int32)[objects]
-    return {corner: ids[own] for corner, own in nodes.items()}, total - 1
+    return {corner: ids[piece] for corner, piece in nodes.items()}, total - 1
 
 
 def _links(one: np.ndarray, other: np.ndarray) -> np.ndarray:

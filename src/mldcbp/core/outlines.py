@@ -63,19 +63,24 @@ class Outline:
 
     def lies_on(self, plane_index: PlaneIndex) -> bool:
         """Whether the region is on this plane of a stack."""
-        return all(own in {None, n} for own, n in zip(self.plane, plane_index, strict=False))
+        return all(
+            position in {None, n} for position, n in zip(self.plane, plane_index, strict=False)
+        )
 
     def planes(self, stack: Sequence[int]) -> list[PlaneIndex]:
         """Those that it lies on, in a stack whose leading axes have these lengths."""
         plane = self.plane or (None,) * len(stack)
         if len(plane) != len(stack) or not all(
-            own is None or 0 <= own < n for own, n in zip(plane, stack, strict=True)
+            position is None or 0 <= position < n for position, n in zip(plane, stack, strict=True)
         ):
             raise ValueError(
                 f"The region {self.name!r} lies on plane {self.plane}, which an image of "
                 f"{tuple(stack)} planes does not have. Choose the image that it was drawn on."
             )
-        spans = (range(n) if own is None else [own] for own, n in zip(plane, stack, strict=True))
+        spans = (
+            range(n) if position is None else [position]
+            for position, n in zip(plane, stack, strict=True)
+        )
         return list(product(*spans))
 
     @cached_property

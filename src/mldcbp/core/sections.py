@@ -156,8 +156,8 @@ class OutlineSections(Sections):
         taken = np.zeros([span.stop - span.start for span in whole], bool)
         fits = np.zeros(len(rows), bool)
         for place, row in enumerate(rows.tolist()):
-            own, inner = intersect(self.box(row), whole)
-            mask = self.outlines[row].mask(own)
+            region_box, inner = intersect(self.box(row), whole)
+            mask = self.outlines[row].mask(region_box)
             if not taken[inner][mask].any():
                 taken[inner] |= mask
                 fits[place] = True

@@ -58,13 +58,13 @@ def _corners(tile: np.ndarray, origin: tuple[int, int], shape: tuple[int, int]) 
     )
     found = []
     for down, right in product((0, 1), repeat=2):
-        own, beside, over, opposite = (
+        here, beside, over, opposite = (
             tile[rows + row, columns + column]
             for row, column in product((down, 1 - down), (right, 1 - right))
         )
-        convex = (own != beside) & (own != over)
+        convex = (here != beside) & (here != over)
         concave = convex & (beside == over) & (beside == opposite)
-        for label, is_corner in ((own, convex), (beside, concave)):
+        for label, is_corner in ((here, convex), (beside, concave)):
             at = np.flatnonzero(is_corner & (label != 0))
             ways = np.full(len(at), down, bool), np.full(len(at), right, bool)
             found.append((label[at], rows[at] + origin[0], columns[at] + origin[1], *ways))

@@ -57,4 +57,8 @@ def fields(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     for path in paths:
         if name := parse(path):
             found[path.with_name(name.field + path.suffix.lower())].append((name.channel, path))
-    return {field: [path for _, path in sorted(own)] for field, own in found.items() if own[1:]}
+    return {
+        field: [path for _, path in sorted(numbered_paths)]
+        for field, numbered_paths in found.items()
+        if numbered_paths[1:]
+    }

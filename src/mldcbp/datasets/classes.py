@@ -61,19 +61,19 @@ def with_class_folders(images: Sequence[ImageSource]) -> list[ImageSource]:
     """The class is the first folder in which paths differ. Pictures above it have none."""
     paths = {image.file.rpartition("/")[0] for image in images}
     folders = {path: PurePosixPath(path).parts for path in paths}
-    inside = [own for own in folders.values() if own]
+    inside = [folder_parts for folder_parts in folders.values() if folder_parts]
     depth = 0
-    while len({own[depth] for own in inside}) == 1 and (
-        deeper := [own for own in inside if own[depth + 1 :]]
+    while len({folder_parts[depth] for folder_parts in inside}) == 1 and (
+        deeper := [folder_parts for folder_parts in inside if folder_parts[depth + 1 :]]
     ):
         inside = deeper
         depth = depth + 1
-    if {own[depth].lower() for own in inside} <= IMAGE_FOLDERS:
+    if {folder_parts[depth].lower() for folder_parts in inside} <= IMAGE_FOLDERS:
         return list(images)
     return [
-        replace(image, class_folder="".join(own[depth : depth + 1]))
+        replace(image, class_folder="".join(folder_parts[depth : depth + 1]))
         for image in images
-        for own in [folders[image.file.rpartition("/")[0]]]
+        for folder_parts in [folders[image.file.rpartition("/")[0]]]
     ]
 
 
@@ -134,12 +134,12 @@ class _Matcher:
 
     def _is_source(self, prefix: tuple[str, ...], listed: str) -> bool:
         """Whether these folders can be where the source lay, and not another plate."""
-        own = [
+        folders = [
             folder
             for folder in [self.root, *self.root.parents]
             if drop_generic_folders([folder.name])
         ]
-        for depth, (theirs, ours) in enumerate(zip(prefix[::-1], own, strict=False)):
+        for depth, (theirs, ours) in enumerate(zip(prefix[::-1], folders, strict=False)):
             if theirs != folded(ours.name):
                 siblings = {folded(path.name) for path in ours.parent.glob("*/")}
                 numbered = _DIGITS.sub("", theirs) == _DIGITS.sub("", folded(ours.name))

@@ -74,9 +74,9 @@ def _by_name(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> 
         )
         matches = (_on_plate(rows.get(ending, []), image, path) for ending in endings)
         row = next(filter(None, matches), {})
-        own = row.get("group") or row.get("well") or group or (image.name if row else "")
-        own = image.group if key == "group" and image.group else own
-        found.append(replace(image, group=own, condition=row.get("condition", "")))
+        new_group = row.get("group") or row.get("well") or group or (image.name if row else "")
+        new_group = image.group if key == "group" and image.group else new_group
+        found.append(replace(image, group=new_group, condition=row.get("condition", "")))
     return found
 
 
@@ -120,7 +120,7 @@ def _possible_wells(image: ImageSource) -> list[tuple[str, str]]:
 
 def _on_plate(rows: list[dict[str, str]], image: ImageSource, path: Path) -> dict[str, str]:
     """The one of some rows whose plate the image's path names, or an empty one."""
-    words = _words(" ".join([image.name, *(own.parent.name for own in image.paths[:1])]))
+    words = _words(" ".join([image.name, *(file.parent.name for file in image.paths[:1])]))
     fitting = [row for row in rows if not row.get("plate") or _words(row["plate"]) in words]
     if len({row["condition"] for row in fitting}) > 1:
         raise ValueError(f"{path} gives {image.name} several conditions. Keep one of the rows.")

@@ -79,8 +79,8 @@ def _have_namesakes(images: Sequence[Path], top: Path, others: Sequence[Path]) -
     for path in images:
         stems[path.parent].add(folded(stem_of(path.name)))
     return any(
-        folded(stem_of(path.name)) in own and is_image_file(path)
-        for folder, own in stems.items()
+        folded(stem_of(path.name)) in folder_stems and is_image_file(path)
+        for folder, folder_stems in stems.items()
         for other in others
         for path in (other / folder.relative_to(top)).glob("*")
     )
@@ -95,8 +95,8 @@ def pair(
     named: dict[tuple[Place, str], list[Path]] = defaultdict(list)
     anywhere: dict[str, Path] = {}
     for path, place in regions.items():
-        own = folded(stem_of(path.name))
-        stem = own if own in known else folded(stem_of(_owner(path)))
+        whole_stem = folded(stem_of(path.name))
+        stem = whole_stem if whole_stem in known else folded(stem_of(_owner(path)))
         named[place, stem].append(path)
         anywhere.setdefault(stem, path)
 
@@ -138,18 +138,20 @@ def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[Image
     found = defaultdict(list)
     spoilt = {}
     doubts: dict[ImageId, ValueError] = {}
-    for path, own in by_file.items():
-        if own[0].mirrors and _rivals(own):  # they differ in letter case alone
-            own[:] = [claim for claim in own if _spelled_alike(path, claim)] or own
-        if rivals := _rivals(own):
+    for path, file_claims in by_file.items():
+        if file_claims[0].mirrors and _rivals(file_claims):  # they differ in letter case alone
+            file_claims[:] = [
+                claim for claim in file_claims if _spelled_alike(path, claim)
+            ] or file_claims
+        if rivals := _rivals(file_claims):
             doubt = ValueError(
                 f"{path} may belong to {rivals[0]} or to {rivals[1]}. Give the regions the same "
                 "subfolders and names as the images."
             )
-            doubts |= {claim.image: doubt for claim in own}
-            spoilt[own[0].place] = doubt
-    for own in by_file.values():
-        for claim in own:
+            doubts |= {claim.image: doubt for claim in file_claims}
+            spoilt[file_claims[0].place] = doubt
+    for file_claims in by_file.values():
+        for claim in file_claims:
             found[claim.image].append(claim.regions)
             if not claim.mirrors and claim.place in spoilt:
                 doubts.setdefault(claim.image, spoilt[claim.place])
@@ -163,9 +165,11 @@ def _rivals(claims: list[_Claim]) -> list[Path]:
 
 
 def _spelled_alike(path: Path, claim: _Claim) -> bool:
-    own, theirs = (drop_generic_folders(file.parent.parts)[::-1] for file in (path, claim.image[0]))
+    ours, theirs = (
+        drop_generic_folders(file.parent.parts)[::-1] for file in (path, claim.image[0])
+    )
     return composed(path.name).startswith(_stem(claim.image)) and not any(
-        a != b and folded(a) == folded(b) for a, b in zip(own, theirs, strict=False)
+        a != b and folded(a) == folded(b) for a, b in zip(ours, theirs, strict=False)
     )
 
 

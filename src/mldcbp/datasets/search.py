@@ -58,16 +58,18 @@ class Search:
         self.images = [image for image in self.images if image[0].is_relative_to(self.source)]
         for image in self.images:
             missing = isinstance(self.pairs[image], FileNotFoundError) and image[0].is_dir()
-            if missing and (own := list_labels(*image)):
-                self.pairs[image] = own[0] if len(own) == 1 else _several(own)
+            if missing and (stored_labels := list_labels(*image)):
+                self.pairs[image] = (
+                    stored_labels[0] if len(stored_labels) == 1 else _several(stored_labels)
+                )
 
     def take_own_labels(self, regions: Path) -> None:
         """Give each OME-Zarr image its own label image of that name."""
         self.find_images()
         for path, series in self.images:
-            own = {labels.name: labels for labels in list_labels(path, series)}
-            others = f" It has {', '.join(own)}." if own else ""
-            self.pairs[path, series] = own.get(regions.name) or FileNotFoundError(
+            by_name = {labels.name: labels for labels in list_labels(path, series)}
+            others = f" It has {', '.join(by_name)}." if by_name else ""
+            self.pairs[path, series] = by_name.get(regions.name) or FileNotFoundError(
                 f"{path / series} has no label image {regions.name}.{others}"
             )
 

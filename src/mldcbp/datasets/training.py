@@ -61,7 +61,10 @@ class ListedExamples:
         chosen: dict[int, dict[TableKey, str]] = {}
         for number, key, name in self.rows:
             chosen.setdefault(number, {})[key] = name
-        loaders = [replace(self.listing.images[n], classes=own).load for n, own in chosen.items()]
+        loaders = [
+            replace(self.listing.images[n], classes=image_classes).load
+            for n, image_classes in chosen.items()
+        ]
         examples = model.measure(loaders, progress=progress).measurable()
         small = _left_out(len(self.rows) - len(examples), f"region(s), as {TOO_SMALL}")
         return examples, (*self.notes, *small, *self.listing.notes())

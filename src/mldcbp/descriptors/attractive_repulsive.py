@@ -48,11 +48,11 @@ def _along_ring(
         excess = 0.0
         for p in range(8):
             before = ring[(p + 7) % 8][i]
-            own = ring[p][i]
+            neighbour = ring[p][i]
             after = ring[(p + 1) % 8][i]
-            darker |= ((before > own) & (after > own)) << p
-            brighter |= ((before <= own) & (after <= own)) << p
-            excess += own - centre[i]
+            darker |= ((before > neighbour) & (after > neighbour)) << p
+            brighter |= ((before <= neighbour) & (after <= neighbour)) << p
+            excess += neighbour - centre[i]
         attractive[i] = darker | ((excess > 0) & (mean > centre[i])) << 8
         repulsive[i] = brighter | ((excess <= 0) & (mean <= centre[i])) << 8
 

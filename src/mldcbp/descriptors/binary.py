@@ -159,7 +159,7 @@ def _mark_extremes(ring: Samples, codes: np.ndarray) -> None:
         code = 0
         for p in range(8):
             before = ring[(p + 7) % 8][i]
-            own = ring[p][i]
+            neighbour = ring[p][i]
             after = ring[(p + 1) % 8][i]
-            code |= ((own <= min(before, after)) | (own >= max(before, after))) << p
+            code |= ((neighbour <= min(before, after)) | (neighbour >= max(before, after))) << p
         codes[i] = code

@@ -64,10 +64,10 @@ def _sort_bits(neighbours: Samples, centre: np.ndarray, codes: np.ndarray) -> No
         for p in range(8):
             pattern |= (neighbours[p][i] >= centre[i]) << p
         for p in range(8):
-            own = _LOOP_WEIGHTS[p] * neighbours[p][i]
+            weighted = _LOOP_WEIGHTS[p] * neighbours[p][i]
             rank = 0
             for q in range(8):
                 other = _LOOP_WEIGHTS[q] * neighbours[q][i]
-                rank += other <= own if q < p else other < own
+                rank += other <= weighted if q < p else other < weighted
             code |= (pattern >> rank & 1) << p
         codes[i] = code

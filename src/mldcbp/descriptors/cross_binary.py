@@ -106,8 +106,8 @@ def _fill_in_halves(pixels: np.ndarray, codes: np.ndarray) -> None:
     for encoder, bit in np.ndindex(2, 9):
         compared = bit_surroundings(encoder, bit)
         row, column = bit_pixel(encoder, bit)
-        own = windows[..., 2 + row, 2 + column]
-        high, low = np.sum([own - windows[..., 2 + r, 2 + c] for r, c in compared], axis=0)
+        pixel = windows[..., 2 + row, 2 + column]
+        high, low = np.sum([pixel - windows[..., 2 + r, 2 + c] for r, c in compared], axis=0)
         codes[encoder, 2:-2, 2:-2] |= (high + (low >> 32) >= 0).astype(np.uint16) << bit
 
 

@@ -39,9 +39,14 @@ def evidence(
     tables = {}
     gap = 0.0
     for descriptor, pair in counts.items():
-        first, second = (_shares(own, orientation, getattr(descriptor, "scale", 1)) for own in pair)
+        first, second = (
+            _shares(class_histograms, orientation, getattr(descriptor, "scale", 1))
+            for class_histograms in pair
+        )
         ratios = np.log(first / second)
-        means = [scale_to_total(own, 1).mean(axis=0) @ ratios for own in pair]
+        means = [
+            scale_to_total(class_histograms, 1).mean(axis=0) @ ratios for class_histograms in pair
+        ]
         gap += means[0] - means[1]
         # A pixel without a code speaks for neither.
         tables[descriptor] = np.pad((ratios - np.mean(means)).reshape(2, -1), [(0, 0), (0, 1)])

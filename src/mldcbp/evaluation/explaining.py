@@ -25,7 +25,8 @@ def nearest_examples(model: TextureClassifier, examples: Examples, row: Features
     by_family = dict(zip(examples.spec.families, examples.features, strict=True))
     pairs = zip(model.input_spec_.families, row, strict=True)
     vectors = _vectors(
-        model, {family: np.vstack([by_family[family], own]) for family, own in pairs}
+        model,
+        {family: np.vstack([by_family[family], cell_features]) for family, cell_features in pairs},
     )
     return np.argsort(((vectors[:-1] - vectors[-1]) ** 2).sum(axis=1), kind="stable")
 

@@ -107,7 +107,7 @@ class Protocol:
             )
         protocol = f"Each of {count} {name}s held out whole, in {len(pairs)} folds."
         lone = [
-            str(own) for own in np.unique(classes) if len(np.unique(groups[classes == own])) < 2
+            str(kind) for kind in np.unique(classes) if len(np.unique(groups[classes == kind])) < 2
         ]
         if lone:
             protocol += f" Found in one group only, and so never recognised: {', '.join(lone)}."
@@ -151,10 +151,10 @@ def _neighbourhoods(
     _, firsts, members = np.unique(units, return_index=True, return_inverse=True)
     fold_of_unit = np.zeros(len(firsts), int)
     for name in np.unique(classes):
-        if len(own := np.flatnonzero(classes[firsts] == name)) < 2:
+        if len(of_class := np.flatnonzero(classes[firsts] == name)) < 2:
             return []
-        clusters = AgglomerativeClustering(min(folds, len(own)))
-        fold_of_unit[own] = clusters.fit_predict(positions[firsts[own]])
+        clusters = AgglomerativeClustering(min(folds, len(of_class)))
+        fold_of_unit[of_class] = clusters.fit_predict(positions[firsts[of_class]])
     fold = fold_of_unit[members]
     return [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in np.unique(fold)]
 

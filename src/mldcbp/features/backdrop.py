@@ -42,10 +42,10 @@ def backdrop(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
     """The mean of each plane, and a deviation that has the plane's gain and is never 0."""
 
     def compute() -> Moments:
-        own = own_moments(patch, geometry, planes)
+        inside = own_moments(patch, geometry, planes)
         wide = moments(geometry.around(_SIGMA, _STEP), planes)
         # The grid may miss a speck on a flat ground, so the object always has a small share.
-        variance = wide.deviation**2 + 0.01 * (own.deviation**2 + (own.mean - wide.mean) ** 2)
+        variance = wide.deviation**2 + 0.01 * (inside.deviation**2 + (inside.mean - wide.mean) ** 2)
         deviation = np.sqrt(variance)[planes.parents]
         return Moments(wide.mean, np.where(deviation > 1e-6 * abs(wide.mean), deviation, np.inf))
 

@@ -27,8 +27,8 @@ def window_brightness(pixels: np.ndarray, centres: np.ndarray, window: int) -> n
     """As `brightness_statistics`, from a grid of 9×9 pixels in the window round each centre."""
     offsets = np.linspace(-window / 2, window / 2, 9).astype(int)
     rows, columns = (
-        (own[:, None] + offsets).clip(0, side - 1)
-        for own, side in zip(centres.T, pixels.shape[1:], strict=True)
+        (coordinates[:, None] + offsets).clip(0, side - 1)
+        for coordinates, side in zip(centres.T, pixels.shape[1:], strict=True)
     )
     samples = pixels[:, rows[:, :, None], columns[:, None]].reshape(
         len(pixels), -1, len(offsets) ** 2

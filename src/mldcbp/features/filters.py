@@ -37,7 +37,7 @@ def filter_layout(channels: int, colour: bool) -> Layout:
         [0.0] * (channels - greys),
         [0.0] * 3 * (channels - greys),
     ]
-    blocks = np.arange(6).repeat([len(own) for own in at_edge])
+    blocks = np.arange(6).repeat([len(flags) for flags in at_edge])
     flat = np.concatenate(at_edge)
     return Layout(blocks, np.isnan(flat), np.nan_to_num(flat))
 
@@ -65,7 +65,7 @@ def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndar
 def _responses(planes: np.ndarray, colour: bool) -> Iterator[np.ndarray]:
     """A few planes at a time, in the order of `filter_layout`."""
     smooth = list(accumulate(_STEPS, gaussian, initial=planes))
-    grey = [own.mean(axis=0, keepdims=True) for own in smooth] if colour else smooth
+    grey = [blurred.mean(axis=0, keepdims=True) for blurred in smooth] if colour else smooth
     yield smooth[0]
     for scales, kept in ((slice(0, 2), 2), (slice(2, 4), 3)):
         yield from smooth[scales]
@@ -76,7 +76,7 @@ def _responses(planes: np.ndarray, colour: bool) -> Iterator[np.ndarray]:
         squares = gaussian(squares, step)
         yield np.sqrt(np.maximum(squares - mean**2, 0) + 1e-4)
     if colour:
-        yield from (own[:-1] - mean for own, mean in zip(smooth, grey, strict=True))
+        yield from (blurred[:-1] - mean for blurred, mean in zip(smooth, grey, strict=True))
 
 
 def halved(pixels: np.ndarray) -> np.ndarray:

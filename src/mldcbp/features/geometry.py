@@ -178,11 +178,11 @@ def _exits(owners: np.ndarray, points: np.ndarray, bits: np.ndarray) -> None:
     steps = (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)
     for number in range(len(bits)):
         row, column = points[0, number], points[1, number]
-        own = owners[row, column]
+        owner = owners[row, column]
         found = 0
         for bit in range(8):
             y, x = row + steps[bit][0], column + steps[bit][1]
-            same = 0 <= y < height and 0 <= x < width and owners[np.uintp(y), np.uintp(x)] == own
+            same = 0 <= y < height and 0 <= x < width and owners[np.uintp(y), np.uintp(x)] == owner
             found |= (not same) << bit
         bits[number] = found
 

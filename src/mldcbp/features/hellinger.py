@@ -89,7 +89,7 @@ def _root_departures(
     blend: float,
     out: np.ndarray,
 ) -> None:
-    root, own = np.sqrt(mean), np.empty_like(mean)
+    root, departures = np.sqrt(mean), np.empty_like(mean)
     scales, parts, bins = mean.shape
     for row in range(len(counts)):
         for scale in range(scales):
@@ -100,11 +100,11 @@ def _root_departures(
                 for code in range(bins):
                     pooled = counts[row, scale, part, code] + prior * mean[scale, part, code]
                     departure = np.sqrt(pooled * per_count) - root[scale, part, code]
-                    own[scale, part, code] = weight * departure
+                    departures[scale, part, code] = weight * departure
         for scale in range(scales):
-            finer = own[max(scale - 1, 0)]
-            coarser = own[min(scale + 1, scales - 1)]
+            finer = departures[max(scale - 1, 0)]
+            coarser = departures[min(scale + 1, scales - 1)]
             for part in range(parts):
                 for code in range(bins):
                     beside = finer[part, code] + coarser[part, code]
-                    out[row, scale, part, code] = own[scale, part, code] + blend * beside
+                    out[row, scale, part, code] = departures[scale, part, code] + blend * beside

@@ -87,8 +87,8 @@ class _Sums(_Reported):
     def measure(self, patch: Patch) -> np.ndarray:
         pixels, missing = plain_pixels(patch.pixels[:, *patch.core])
         owners = patch.owners[patch.core]
-        own = owners >= 0 if missing is None else (owners >= 0) & ~missing.any(axis=0)
-        values = pixels[:, own].astype(float)
-        rows = owners[own]
+        is_measured = owners >= 0 if missing is None else (owners >= 0) & ~missing.any(axis=0)
+        values = pixels[:, is_measured].astype(float)
+        rows = owners[is_measured]
         terms = None, *values, *values**2
         return np.column_stack([np.bincount(rows, term, len(patch.ids)) for term in terms])

@@ -125,15 +125,21 @@ class PixelFeatures:
         most = max(4, min(512 // cell, math.isqrt(2**22 // self.texture.width)))
         height, width = (math.ceil(n / math.ceil(n / most)) for n in wanted.shape)
         for tile in cut(wanted.shape, 0, size=(height, width)):
-            if not (own := wanted[tile.box]).any():
+            if not (tile_wanted := wanted[tile.box]).any():
                 continue
             window = [slice(span.start * cell, span.stop * cell + 2 * margin) for span in tile.box]
-            slots = np.where(own, own.cumsum().reshape(own.shape) - 1, -1).astype(np.int32)
+            slots = np.where(
+                tile_wanted, tile_wanted.cumsum().reshape(tile_wanted.shape) - 1, -1
+            ).astype(np.int32)
             slots = slots.repeat(cell, axis=1).repeat(cell, axis=0)
             core = slice(margin, margin + len(slots)), slice(margin, margin + slots.shape[1])
-            counts = self.texture.tally(padded[:, *window], None, core, slots, int(own.sum()))
+            counts = self.texture.tally(
+                padded[:, *window], None, core, slots, int(tile_wanted.sum())
+            )
             counts = self.texture.finish(counts)
             filled = counts[:, :bins].sum(axis=1, keepdims=True) / (2 * cell**2)
             roots = counts * (filled / (2 * cell**2))
-            places = [at + span.start for at, span in zip(own.nonzero(), tile.box, strict=True)]
+            places = [
+                at + span.start for at, span in zip(tile_wanted.nonzero(), tile.box, strict=True)
+            ]
             yield places, counts, np.sqrt(roots, out=roots), filled

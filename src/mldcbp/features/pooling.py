@@ -93,8 +93,14 @@ def _pool_all(patch: Patch) -> dict[Pooled, tuple[np.ndarray, np.ndarray]]:
         coded = _coded(planes.shape[1:], step, known)
         rim = 2 * step * (width + 1)
         pools = [
-            (bins_of_codes(f.orientation), *own, own.starts.copy(), f.scales.index(step), *found[f])
-            for f, own in supports.items()
+            (
+                bins_of_codes(f.orientation),
+                *support,
+                support.starts.copy(),
+                f.scales.index(step),
+                *found[f],
+            )
+            for f, support in supports.items()
             if step in f.scales
         ]
         for start in range(rim, coded.size - rim, band):

@@ -109,10 +109,10 @@ class ShortEmbedding(Embedding):
         components -= self.mean
         components *= self.weights
         scales = np.arange(len(self.mean))
-        own = np.eye(len(scales), dtype=np.float32)
-        beside = own[(scales - 1).clip(min=0)] + own[(scales + 1).clip(max=scales[-1])]
+        identity = np.eye(len(scales), dtype=np.float32)
+        beside = identity[(scales - 1).clip(min=0)] + identity[(scales + 1).clip(max=scales[-1])]
         by_scale = components.reshape(len(rows), len(scales), self.mean[0].size)
-        blended = (own + np.float32(self.blend) * beside) * belief[:, None] @ by_scale
+        blended = (identity + np.float32(self.blend) * beside) * belief[:, None] @ by_scale
         return np.asarray(blended.reshape(len(rows), self.mean.size))
 
 

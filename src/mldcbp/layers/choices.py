@@ -29,11 +29,11 @@ def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]
     labels = images.user_layers(Labels)
     shapes = images.user_layers(Shapes)
     found = [
-        (f"Cells, from {own.name.removesuffix(' objects')}", Target(Kind.REGION, own))
-        for own in labels
-        if not is_our_strokes(own)
+        (f"Cells, from {layer.name.removesuffix(' objects')}", Target(Kind.REGION, layer))
+        for layer in labels
+        if not is_our_strokes(layer)
     ]
-    found += [(f"Shapes of {own.name}", Target(Kind.REGION, own)) for own in shapes]
+    found += [(f"Shapes of {layer.name}", Target(Kind.REGION, layer)) for layer in shapes]
     if not to_classify:
         return [*found, ("The whole image", Target())]
     return [
@@ -41,7 +41,7 @@ def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]
         ("Cells, still to be found", Target(Kind.REGION)),
         ("Whole images", Target()),
         ("Tissue, from new strokes", Target(Kind.STROKE)),
-        *((f"Tissue, from {own.name}", Target(Kind.STROKE, own)) for own in labels),
+        *((f"Tissue, from {layer.name}", Target(Kind.STROKE, layer)) for layer in labels),
     ]
 
 
@@ -62,9 +62,9 @@ def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: boo
     along = after[: next((n for n, layer in enumerate(after) if layer in pictures), None)]
     stem = source.layer.name if not source.companions else stem_of(source.file)
     named = [
-        own
-        for own in layers
-        if own.name.startswith(stem) and not own.name[len(stem) :][:1].isdigit()
+        candidate
+        for candidate in layers
+        if candidate.name.startswith(stem) and not candidate.name[len(stem) :][:1].isdigit()
     ]
     for layer in reversed([*(layers if len(pictures) == 1 else ()), *along, *named]):
         if target := target_for(layer, source, to_classify=to_classify):
@@ -116,8 +116,10 @@ def describe_reading(source: LayerImage, kind: Kind) -> str:
         return "Channels or planes? Choose"
     (*planes, height, width) = source.shape
     layer = source.layer
-    own = 1 if source.channel_axis is None else layer.level_shapes[0][source.channel_axis]
-    count = (3 if layer.rgb else own) * len(source.layers)
+    layer_channels = (
+        1 if source.channel_axis is None else layer.level_shapes[0][source.channel_axis]
+    )
+    count = (3 if layer.rgb else layer_channels) * len(source.layers)
     colour = "grey" if count == 1 else "RGB" if layer.rgb and count == 3 else f"{count} channels"
     downsample = working_resolution(source, kind)
     parts = [f"{round(height / downsample)}×{round(width / downsample)}", colour]

@@ -100,7 +100,8 @@ def highlight(
     def find(_: object) -> Any:
         maps = codes(working_image(plane), descriptor=descriptor)
         hits = (
-            np.isin(own, [c for n, c in wanted if n == number]) for number, own in enumerate(maps)
+            np.isin(code_map, [c for n, c in wanted if n == number])
+            for number, code_map in enumerate(maps)
         )
         return reduce(np.logical_or, hits).astype(np.uint8)
 
@@ -211,7 +212,9 @@ def _code_colours(descriptor: Descriptor, bins: int, *, is_faint: bool) -> np.nd
     leaning = balance(np.arange(bins)) / 5
     stops = np.array(list(map(to_rgb, LEGEND))).T
     shown = np.sign(leaning) if is_faint else leaning
-    colours = np.column_stack([np.interp(shown, (-1, 0, 1), own).round() for own in stops])
+    colours = np.column_stack(
+        [np.interp(shown, (-1, 0, 1), component).round() for component in stops]
+    )
     opacity = abs(leaning) ** 1.5 if is_faint else np.ones(bins)
     return np.column_stack([(colours + places) / 255, opacity])
 

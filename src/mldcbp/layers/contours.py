@@ -15,8 +15,11 @@ def outline(layer: Labels, width: int) -> None:
     napari finds them by grey-level morphology on the GUI thread, which takes most of a click's
     time. While it has the method that we know, give this layer a faster one; else leave it be.
     """
-    own = getattr(layer, "_calculate_contour", None)
-    if own and list(inspect.signature(own).parameters) == ["labels", "data_slice"]:
+    napari_contour = getattr(layer, "_calculate_contour", None)
+    if napari_contour and list(inspect.signature(napari_contour).parameters) == [
+        "labels",
+        "data_slice",
+    ]:
         layer._calculate_contour = partial(_contour, weakref.proxy(layer))
     layer.contour = width
 

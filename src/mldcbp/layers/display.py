@@ -240,8 +240,8 @@ class Display:
         """`values` has the class value of some labels, for some frames."""
         source = shown.source
         classes = self._project.objects.classes
-        own = shown.regions
-        assert shown.entry.regions is not None and own is not None
+        regions_layer = shown.regions
+        assert shown.entry.regions is not None and regions_layer is not None
         labels = shown.entry.regions.source
         before = self.layers.get((source.layer, what))
         if not values and before is None:
@@ -255,7 +255,7 @@ class Display:
                 is_flat = labels.ndim == 2 and not is_lazy(labels)
                 runs = shown.entry.regions.sections(index).runs if is_flat else None  # type: ignore[attr-defined]
                 planes[index] = relabel(labels[index], ids, new, runs=runs)
-        name = f"{own.name} {what}"
+        name = f"{regions_layer.name} {what}"
         style = {} if isinstance(before, Labels) else class_style(classes)
         layer = self.layers.show_planes(
             source, what, planes, labels, name=name, opacity=opacity, **style
@@ -264,11 +264,11 @@ class Display:
             layer.metadata["classes"] = classes.all if style else None
             if what == "predicted":
                 outline(layer, 2)
-        if layer.metadata.get("of") != (own.unique_id, shown.entry.id):
-            layer.metadata["of"] = own.unique_id, shown.entry.id
+        if layer.metadata.get("of") != (regions_layer.unique_id, shown.entry.id):
+            layer.metadata["of"] = regions_layer.unique_id, shown.entry.id
             layer.name = name
             # The segmentation's own colours would be taken for classes, and hide the texture.
-            own.contour = own.contour or 1
+            regions_layer.contour = regions_layer.contour or 1
 
     def _draw_cytoplasm(self, shown: AnnotatedLayer) -> None:
         """How far each cell of the plane on show is measured."""
@@ -290,17 +290,17 @@ class Display:
             )
 
     def _draw_table(self, shown: AnnotatedLayer) -> None:
-        own: Any = shown.regions
+        regions_layer: Any = shown.regions
         entry = shown.entry
         tables = prediction.tables(self._project, shown.entry, Kind.REGION)
         if self._keeps_old_results:
             return
         plane = self._images.plane(shown)
         classes = self._project.objects.classes.all
-        about = own, entry.regions, entry.annotations, classes, plane, _Same(tables)
-        if self._needs(shown, "table", *about, _Same(own.features)):
-            features_table.show(own, self._columns(shown, tables, Kind.REGION))
-            self._needs(shown, "table", *about, _Same(own.features))
+        about = regions_layer, entry.regions, entry.annotations, classes, plane, _Same(tables)
+        if self._needs(shown, "table", *about, _Same(regions_layer.features)):
+            features_table.show(regions_layer, self._columns(shown, tables, Kind.REGION))
+            self._needs(shown, "table", *about, _Same(regions_layer.features))
 
     def _columns(self, shown: AnnotatedLayer, tables: Any, kind: Kind) -> pd.DataFrame:
         """What is known of each label: on its shape's own plane, or else on the one shown."""
@@ -315,7 +315,9 @@ class Display:
             return bool(has_plane) or at in regions.frame_of(plane)
 
         placed = entry.on_objects(kind).items()
-        given = {key[1]: names[own[0].value] for key, own in placed if is_meant(*key)}
+        given = {
+            key[1]: names[annotations[0].value] for key, annotations in placed if is_meant(*key)
+        }
         columns = pd.DataFrame({"class": pd.Series(given, dtype=object)})
         frames = sorted(tables, key=lambda frame: plane not in frame)
         parts = [tables[frame] for frame in frames if plane in frame or regions.are_drawn]
@@ -329,10 +331,10 @@ class Display:
         return known.join(columns, how="outer") if given else known.assign(**{"class": ""})
 
     def _draw_shapes(self, shown: AnnotatedLayer) -> None:
-        own: Any = shown.regions
+        shapes: Any = shown.regions
         entry = shown.entry
         tables = prediction.tables(self._project, shown.entry, Kind.REGION)
-        if not own.nshapes or not (entry.on_objects() or tables or Kind.REGION in entry.kinds):
+        if not shapes.nshapes or not (entry.on_objects() or tables or Kind.REGION in entry.kinds):
             self._remove(shown, "predicted")
             return
         about = (
@@ -345,19 +347,19 @@ class Display:
             return
         role = shown.source.layer, "predicted"
         if self.layers.get(role) is None:
-            clear_white_fill(own)
-        placement = {name: getattr(own, name) for name in PLACEMENT} | {
-            "affine": own.affine.affine_matrix
+            clear_white_fill(shapes)
+        placement = {name: getattr(shapes, name) for name in PLACEMENT} | {
+            "affine": shapes.affine.affine_matrix
         }
-        size = np.median([np.ptp(vertices, axis=0).max() for vertices in own.data])
-        style = {"shape_type": own.shape_type, "edge_width": max(size / 25, *own.edge_width)}
+        size = np.median([np.ptp(vertices, axis=0).max() for vertices in shapes.data])
+        style = {"shape_type": shapes.shape_type, "edge_width": max(size / 25, *shapes.edge_width)}
         layer = self.layers.show_shapes(
-            role, own.data, name=f"{own.name} classes", **style, **placement
+            role, shapes.data, name=f"{shapes.name} classes", **style, **placement
         )
         place(layer, placement)
         self._colour(
             layer,
-            self._columns(shown, tables, Kind.REGION).reindex(range(1, own.nshapes + 1)),
+            self._columns(shown, tables, Kind.REGION).reindex(range(1, shapes.nshapes + 1)),
             _FILL,
         )
 
@@ -475,7 +477,8 @@ class Display:
             kind.name: transform_color(kind.colour)[0] for kind in self._project.objects.classes
         }
         face, edge = (
-            np.array([colours.get(n, np.zeros(4)) for n in own]) for own in (given, predicted)
+            np.array([colours.get(n, np.zeros(4)) for n in class_names])
+            for class_names in (given, predicted)
         )
         caption = given.where(given != "", predicted)
         layer.features = table.assign(**{"class": given}, predicted=predicted, caption=caption)

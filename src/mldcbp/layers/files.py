@@ -217,9 +217,11 @@ def _stem(shown: AnnotatedLayer) -> str:
 
 def close_layers(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
     shared = {layer for other in images if other is not shown for layer in other.layers}
-    own = [layer for layer in dict.fromkeys(shown.layers) if layer not in shared]
+    unshared = [layer for layer in dict.fromkeys(shown.layers) if layer not in shared]
     with display.paused():
-        images.remove_layers([*display.layers.on(shown.source.layer), *shown.source.layers, *own])
+        images.remove_layers(
+            [*display.layers.on(shown.source.layer), *shown.source.layers, *unshared]
+        )
 
 
 def open_regions(

@@ -100,8 +100,8 @@ class LayerImage:
     def letters(self) -> str:
         """What each axis of planes is."""
         labels = (self.layer.axis_labels[axis].lower() for axis in self.axes[:-2])
-        own = "".join(_LETTERS.get(label, UNNAMED) for label in labels).replace("C", UNNAMED)
-        return self.plane_axes if self.plane_axes and len(self.plane_axes) == len(own) else own
+        named = "".join(_LETTERS.get(label, UNNAMED) for label in labels).replace("C", UNNAMED)
+        return self.plane_axes if self.plane_axes and len(self.plane_axes) == len(named) else named
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -140,7 +140,7 @@ class LayerImage:
                 "they are channels or planes, under Read as."
             )
         pyramids = [self._levels(layer) for layer in self.layers]
-        if len({(*own[0].shape[:-3], *own[0].shape[-2:]) for own in pyramids}) > 1:
+        if len({(*pyramid[0].shape[:-3], *pyramid[0].shape[-2:]) for pyramid in pyramids}) > 1:
             raise ValueError("Layers that are channels of one image need one shape. Choose others.")
         data, *coarser = (
             np.concatenate(parts, axis=-3) if parts[1:] else parts[0]

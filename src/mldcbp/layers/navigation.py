@@ -57,11 +57,11 @@ def reveal(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
 
     image = shown.source.layer
     layers = list(images.viewer.layers)
-    own = layers_of(shown)
-    for layer in own:
+    image_layers = layers_of(shown)
+    for layer in image_layers:
         if layer.metadata.pop(_HIDDEN, False):
             layer.visible = True
-    above = [layer for layer in layers[layers.index(image) + 1 :] if layer not in own]
+    above = [layer for layer in layers[layers.index(image) + 1 :] if layer not in image_layers]
     theirs = [layer for other in images if other is not shown for layer in layers_of(other)]
     covers = [
         layer for layer in images.user_layers(Image) if layer in above and _covers(layer, image)

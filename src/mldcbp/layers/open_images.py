@@ -52,8 +52,8 @@ class OpenImages:
         return next((shown for shown in self if shown.entry is entry), None)
 
     def user_layers(self, *kinds: type) -> list[Any]:
-        own = (layer for layer in self.viewer.layers if RESULT not in layer.metadata)
-        return [layer for layer in own if isinstance(layer, kinds)]
+        added_by_user = (layer for layer in self.viewer.layers if RESULT not in layer.metadata)
+        return [layer for layer in added_by_user if isinstance(layer, kinds)]
 
     def main_layers(self) -> list[ImageLayer]:
         """The Image layers that are not further channels of another."""

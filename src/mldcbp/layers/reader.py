@@ -90,15 +90,25 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
     colours = look.colour_names(labels)
     shown = look.shown_at_first(labels)
     for channel in range(count):
-        own = [np.moveaxis(a, -3, -1) if image.rgb else a[..., channel, :, :] for a in levels]
+        channel_levels = [
+            np.moveaxis(a, -3, -1) if image.rgb else a[..., channel, :, :] for a in levels
+        ]
         channel_name = image.channel_names[channel] if image.channel_names else ""
-        arguments = _placement(image, len(image.shape), len(own)) | {"name": name, "rgb": image.rgb}
+        arguments = _placement(image, len(image.shape), len(channel_levels)) | {
+            "name": name,
+            "rgb": image.rgb,
+        }
         arguments["metadata"] = {
             "mldcbp": noted
-            | {"path": str(source.paths[channel % len(source.paths)]), "shape": own[0].shape}
+            | {
+                "path": str(source.paths[channel % len(source.paths)]),
+                "shape": channel_levels[0].shape,
+            }
             | {"channel": channel, "channel_name": channel_name}
         } | ({"axes_unknown": True} if UNNAMED in image.axes else {})
-        if len(own) > 1:  # napari would keep a slide's tiles in up to a quarter of the memory
+        if (
+            len(channel_levels) > 1
+        ):  # napari would keep a slide's tiles in up to a quarter of the memory
             arguments["cache"] = False
         if count > 1:
             arguments |= {
@@ -107,8 +117,12 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
                 "blending": "additive",
                 "visible": channel in shown,
             }
-            arguments |= {} if is_lazy(own[-1]) else appearance.stretch(own[-1])
-        layers.append((own if len(own) > 1 else own[0], arguments, "image"))
+            arguments |= (
+                {} if is_lazy(channel_levels[-1]) else appearance.stretch(channel_levels[-1])
+            )
+        layers.append(
+            (channel_levels if len(channel_levels) > 1 else channel_levels[0], arguments, "image")
+        )
     return layers
 
 
@@ -186,7 +200,9 @@ def _read_file(path: str) -> list[LayerData]:
             break
         # The series of a file would otherwise cover each other.
         shown = {"visible": False} if number else {}
-        layers += [(data, own | shown, kind) for data, own, kind in _series_layers(path, series)]
+        layers += [
+            (data, options | shown, kind) for data, options, kind in _series_layers(path, series)
+        ]
     return _outlined(layers)
 
 

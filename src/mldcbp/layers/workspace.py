@@ -400,7 +400,9 @@ class Workspace:
     def class_histograms(self, *, descriptor: str | Descriptor = "MLD-CBP") -> pd.DataFrame:
         """A row per class: the mean share of each bin over its examples."""
         found = self.class_counts(descriptor=descriptor)
-        return pd.DataFrame({name: histograms.mean_shares(own) for name, own in found.items()}).T
+        return pd.DataFrame(
+            {name: histograms.mean_shares(counts) for name, counts in found.items()}
+        ).T
 
     @Job
     def highlight(
@@ -533,8 +535,12 @@ class Workspace:
         """Choose the layer to paint in for a map; without `layer`, one is made."""
         shown = self.images.get(image)
         if layer is None:
-            own = shown.strokes if is_our_strokes(shown.strokes) else None
-            layer = self.viewer.add_layer(new_strokes_layer(shown.source)) if own is None else own
+            our_strokes = shown.strokes if is_our_strokes(shown.strokes) else None
+            layer = (
+                self.viewer.add_layer(new_strokes_layer(shown.source))
+                if our_strokes is None
+                else our_strokes
+            )
         return self.images.choose(image, layer, Kind.STROKE).strokes or self.strokes(image)
 
     def undo(self) -> None:

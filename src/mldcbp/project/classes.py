@@ -86,10 +86,10 @@ class Classes:
         new = replace(kind, **changes)
         name = kind.name if new.name.strip() == kind.name else self._checked(new.name)
         new = replace(new, name=name, colour=_hex(new.colour))
-        self.all = tuple(new if own.value == kind.value else own for own in self)
+        self.all = tuple(new if listed.value == kind.value else listed for listed in self)
 
     def remove(self, kind: ObjectClass) -> None:
-        self.all = tuple(own for own in self if own.value != kind.value)
+        self.all = tuple(listed for listed in self if listed.value != kind.value)
 
     def _checked(self, name: str) -> str:
         name = name.strip()

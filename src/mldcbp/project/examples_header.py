@@ -48,14 +48,18 @@ class StoredOutline(_Part):
 
     @classmethod
     def of(cls, outline: Outline, **fields: Any) -> Any:
-        rings, nucleus = (list(map(_as_text, own)) for own in (outline.rings, outline.nucleus))
+        rings, nucleus = (
+            list(map(_as_text, outline_rings)) for outline_rings in (outline.rings, outline.nucleus)
+        )
         texts = {
             name: getattr(outline, name) for name in ("name", "class_name", "object_type", "id")
         }
         return cls(plane=outline.plane, rings=rings, nucleus=nucleus, **texts, **fields)
 
     def outline(self) -> Outline:
-        rings, nucleus = (list(map(_as_ring, own)) for own in (self.rings, self.nucleus))
+        rings, nucleus = (
+            list(map(_as_ring, outline_rings)) for outline_rings in (self.rings, self.nucleus)
+        )
         return Outline(
             rings, self.plane, self.name, self.class_name, nucleus, self.object_type, self.id
         )

@@ -198,7 +198,7 @@ def _most_like(folder: _Folder, pool: Pool, like: Any, count: int) -> Steps[Obje
     if isinstance(like, pd.DataFrame) and len(like) != 1:
         raise ValueError(f"like has {len(like)} rows. Give one row of a table.")
     key = _key_of(like.iloc[0] if isinstance(like, pd.DataFrame) else like)
-    if not (own := [source for source in folder.sources if source.name == key[0]]):
+    if not (named := [source for source in folder.sources if source.name == key[0]]):
         raise ValueError(f"There is no image {key[0]!r} among the results. Give a row of a table.")
     cache = folder.project.cache
     names = {source.name for source in pool.sources}
@@ -207,7 +207,7 @@ def _most_like(folder: _Folder, pool: Pool, like: Any, count: int) -> Steps[Obje
 
     def work(progress: Progress | None) -> Objects:
         one = lowest_ranked(
-            pool.spec, own, cache, lambda some: np.array([k != key for k in some.keys]), 1, None
+            pool.spec, named, cache, lambda some: np.array([k != key for k in some.keys]), 1, None
         )
         if one.keys != [key]:
             raise ValueError(f"{key[0]} has no object {key[2]} that can be measured. Give another.")
@@ -260,8 +260,8 @@ def _table(
         rows = objects.row(number)
         file = objects.files[number]
         if model and found:
-            own = Prediction(*(values[number : number + 1] for values in found))
-            rows = tables.with_prediction(rows, own, model.classes_)
+            single = Prediction(*(values[number : number + 1] for values in found))
+            rows = tables.with_prediction(rows, single, model.classes_)
         parts.append(named(rows, file, folder.entries[file].source.group))
     names = objects.files.tolist()
     columns = tables.prediction_columns(

@@ -31,12 +31,12 @@ def _continued(sections: np.ndarray, above: np.ndarray) -> np.ndarray:
     areas_above = np.bincount(above.ravel())
     both = (sections > 0) & (above > 0)
     pairs, shared = np.unique(sections[both] * len(areas_above) + above[both], return_counts=True)
-    own, other = np.divmod(pairs, len(areas_above))
-    overlaps = shared / (areas[own] + areas_above[other] - shared)
+    here, other = np.divmod(pairs, len(areas_above))
+    overlaps = shared / (areas[here] + areas_above[other] - shared)
     numbers = np.zeros(len(areas), above.dtype)
     used = set()
     for pair in np.argsort(-overlaps)[: np.count_nonzero(overlaps >= LEAST_OVERLAP)]:
-        if not numbers[own[pair]] and other[pair] not in used:
-            numbers[own[pair]] = other[pair]
+        if not numbers[here[pair]] and other[pair] not in used:
+            numbers[here[pair]] = other[pair]
             used.add(other[pair])
     return numbers

@@ -101,8 +101,10 @@ def _check_installed() -> None:
 
 
 def _weights_file() -> Path:
-    own = os.environ.get("MLDCBP_WEIGHTS")
-    return Path(own or user_cache_path("napari-mldcbp") / f"{MODEL}-{VERSION}", _FILE_NAME)
+    chosen_folder = os.environ.get("MLDCBP_WEIGHTS")
+    return Path(
+        chosen_folder or user_cache_path("napari-mldcbp") / f"{MODEL}-{VERSION}", _FILE_NAME
+    )
 
 
 def _download(folder: Path) -> Path:

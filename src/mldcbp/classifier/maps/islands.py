@@ -94,17 +94,17 @@ def _new_values(tiles: list[_Pieces], across: int, least: float) -> list[np.ndar
     values[patches] = old
     areas = np.bincount(patches, np.concatenate([tile.areas for tile in tiles]))
     settled = (areas >= least) & (values != 0)
-    own = patches[np.r_[one, other]]
+    patch_ids = patches[np.r_[one, other]]
     beside = patches[np.r_[other, one]]
     lengths = np.tile(lengths, 2)
     # From the large patches inwards, so that an island within an island goes too.
-    while (ready := ~settled[own] & (values[own] != 0) & settled[beside]).any():
-        offers = pd.Series(lengths[ready]).groupby([own[ready], values[beside[ready]]]).sum()
+    while (ready := ~settled[patch_ids] & (values[patch_ids] != 0) & settled[beside]).any():
+        offers = pd.Series(lengths[ready]).groupby([patch_ids[ready], values[beside[ready]]]).sum()
         best = offers.sort_values(kind="stable").index.to_frame().drop_duplicates(0, keep="last")
         values[best[0]] = best[1]
         settled[best[0]] = True
-        waiting = ~settled[own]
-        own = own[waiting]
+        waiting = ~settled[patch_ids]
+        patch_ids = patch_ids[waiting]
         beside = beside[waiting]
         lengths = lengths[waiting]
     return np.split(values[patches], firsts[1:-1])

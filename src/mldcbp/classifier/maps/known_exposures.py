@@ -41,18 +41,18 @@ class KnownExposures:
         return cls(known, _in_spreads(brightness, known[planes]).astype(np.float32))
 
     def choose(self, image: Image, index: PlaneIndex, shape: Shape, window: int) -> Exposure:
-        own = plane_exposure(image, index, shape)
+        measured = plane_exposure(image, index, shape)
         known = [tuple(map(tuple, exposure)) for exposure in self.exposures.tolist()]
-        if own in known:
-            return own
+        if measured in known:
+            return measured
         measure = partial(_sample_windows, window)
         sample = np.vstack(list(sample_plane(measure, image, index, shape, _PATCHES_ACROSS)))
         if not len(sample):
-            return own
-        strange, absent = np.transpose([self._distances(sample, e) for e in (*known, own)])
+            return measured
+        strange, absent = np.transpose([self._distances(sample, e) for e in (*known, measured)])
         misfits = (strange + _LEAST_DISTANCE) * (absent + _LEAST_DISTANCE)
         misfits[-1] *= _FACTOR + _FACTOR_PER_ABSENCE * absent[-1]
-        return [*known, own][int(misfits.argmin())]
+        return [*known, measured][int(misfits.argmin())]
 
     def _distances(self, sample: np.ndarray, exposure: Exposure) -> tuple[float, float]:
         """From a plane's windows to the nearest painted ones, and from those to the plane's."""

@@ -77,8 +77,8 @@ class Mapper:
         side = self.method.tile_side
         size = min(side, max(256, math.ceil(height / min(thread_count(), 4)))), side
         places = [(plane, t.box) for t in cut(self.shape, 0, size=size, within=(rows, columns))]
-        for (_, own), found in self._tiles(places, None):
-            inner = intersect(own, (rows, columns))[1]
+        for (_, tile_box), found in self._tiles(places, None):
+            inner = intersect(tile_box, (rows, columns))[1]
             labels[inner], confidence[inner] = found
         return labels, confidence
 
@@ -163,8 +163,8 @@ class Mapper:
         level = nearest_level(self.image, self.shape)
         across = sum(box[0].start == 0 for box in boxes)
         sources = [
-            source_places(working, own, slice(0, own))
-            for working, own in zip(self.shape, self.image.shape[-2:], strict=True)
+            source_places(working, full, slice(0, full))
+            for working, full in zip(self.shape, self.image.shape[-2:], strict=True)
         ]
         work = dask.delayed(_TileWork(self.method, self.legend), nout=2, traverse=False)
         layers: tuple[list[Any], list[Any]] = [], []
@@ -173,8 +173,8 @@ class Mapper:
             for box in boxes:
                 pixels = window_of(level[plane], self.shape, self.method.needs(box))
                 rows, columns = (
-                    own[(span.start <= own) & (own < span.stop)] - span.start
-                    for own, span in zip(sources, box, strict=True)
+                    indices[(span.start <= indices) & (indices < span.stop)] - span.start
+                    for indices, span in zip(sources, box, strict=True)
                 )
                 results = work(pixels, statistics, opaque(box))
                 dtypes = (self.legend.dtype, "f4")

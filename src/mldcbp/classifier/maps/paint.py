@@ -83,8 +83,8 @@ def _points_in(
     rows, columns = (
         ((n + s.start + 0.5) * z).astype(int) for n, s, z in zip(at, box, zoom, strict=True)
     )
-    own = pd.factorize(labels)[0]
-    cells = pd.factorize(own << 48 | rows // cell << 24 | columns // cell)[0]
+    label_numbers = pd.factorize(labels)[0]
+    cells = pd.factorize(label_numbers << 48 | rows // cell << 24 | columns // cell)[0]
     # A low-discrepancy sequence: evenly spread, and the same wherever the tiles are cut.
     keep = (rows * 0.7548776662 + columns * 0.5698402910) % 1 * np.bincount(cells)[cells]
     keep = (keep < _POINTS_PER_CELL) | ~pd.Series(cells).duplicated().to_numpy()

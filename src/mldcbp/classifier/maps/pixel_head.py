@@ -71,8 +71,8 @@ class PixelHead:
         """From rows of `PixelFeatures.at`. `places` are in units of the window."""
         random = np.random.default_rng(0)
         members = [random.permutation(np.flatnonzero(targets == n)) for n in np.unique(targets)]
-        few = [own[:100] for own in members]
-        sample = np.concatenate([own[: 360 // len(members)] for own in members])
+        few = [rows_of_class[:100] for rows_of_class in members]
+        sample = np.concatenate([rows_of_class[: 360 // len(members)] for rows_of_class in members])
         axes = _principal_axes(texture, _windows(rows[sample], texture.width)[:, 1])
         blocks, is_intensity, at_edge = layout = feature_layout(texture)
         features = _projected(rows, axes)
@@ -80,7 +80,7 @@ class PixelHead:
         def shaded(chosen: np.ndarray) -> np.ndarray:
             return features[chosen] + random.normal(0, _SHADING, (len(chosen), 1)) * is_intensity
 
-        copies = np.array([shaded(np.resize(own, _COPIES)) for own in members])
+        copies = np.array([shaded(np.resize(rows_of_class, _COPIES)) for rows_of_class in members])
         # Strokes avoid the edges between classes, which must not look outlandish for that.
         step = copies[..., is_intensity].mean(axis=(1, 2)).std()
         mean = copies.mean(axis=(0, 1))
@@ -90,7 +90,8 @@ class PixelHead:
         mean[is_texture] = np.resize(mean[:COMPONENTS], is_texture.sum())
         units[is_texture] = max(units[0], _LEAST_TEXTURE_UNIT)
         pure, mixed = (
-            (own - mean) / units for own in (copies, _near_borders(copies, layout, random))
+            (rows_of_class - mean) / units
+            for rows_of_class in (copies, _near_borders(copies, layout, random))
         )
         fitted = []
         for one, other in zip(*np.triu_indices(len(members), 1), strict=True):
@@ -193,7 +194,7 @@ def _fill_terms(
 def feature_layout(texture: Texture) -> Layout:
     blocks, is_intensity, at_edge = filter_layout(texture.channels, texture.colour)
     windows = np.arange(len(WINDOW_FACTORS)).repeat(COMPONENTS)
-    others = (np.pad(own, (len(windows), 0)) for own in (is_intensity, at_edge))
+    others = (np.pad(flags, (len(windows), 0)) for flags in (is_intensity, at_edge))
     return Layout(np.r_[windows, blocks + len(WINDOW_FACTORS)], *others)
 
 
@@ -202,7 +203,7 @@ def _windows(rows: np.ndarray, width: int) -> np.ndarray:
 
 
 def _projected(rows: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    components = (own @ axes for own in _windows(rows, len(axes)).swapaxes(0, 1))
+    components = (window @ axes for window in _windows(rows, len(axes)).swapaxes(0, 1))
     return np.hstack([*components, rows[:, len(WINDOW_FACTORS) * len(axes) :]])
 
 
@@ -242,8 +243,8 @@ def _weigh(
     """
     same = targets[:, None] == targets
     pairs = far if (far & same).any() and (far & ~same).any() else np.ones_like(far)
-    own = (values[:, blocks == number] for number in range(blocks.max() + 1))
-    distances = np.array([distances_between(block, block) for block in own])
+    block_values = (values[:, blocks == number] for number in range(blocks.max() + 1))
+    distances = np.array([distances_between(block, block) for block in block_values])
     apart = distances[:, pairs]
     alike = same[pairs] - same[pairs].mean()
     correlations = -(apart @ alike) / len(alike) / (apart.std(axis=1) * alike.std() + 1e-9)

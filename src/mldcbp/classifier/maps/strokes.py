@@ -169,8 +169,10 @@ def _measure_windows(
 
 def _squares(points: pd.DataFrame, side: int) -> tuple[pd.DataFrame, list[np.ndarray]]:
     """The points square by square, and the (row, column) places in each square."""
-    groups = [own for _, own in points.groupby([points["row"] // side, points["column"] // side])]
-    return pd.concat(groups), [own[["row", "column"]].to_numpy() for own in groups]
+    groups = [
+        square for _, square in points.groupby([points["row"] // side, points["column"] // side])
+    ]
+    return pd.concat(groups), [square[["row", "column"]].to_numpy() for square in groups]
 
 
 def _pixels_at(

@@ -64,7 +64,10 @@ class ByPixel:
         cells[:-1] = (cells[:-1] - mean[:COMPONENTS] * cells[-1]) / units[:COMPONENTS]
         filters -= mean[-len(filters) :]
         filters /= units[-len(filters) :]
-        axes = [_Axis.of(*own) for own in zip(box, self.needs(box), filters.shape[1:], strict=True)]
+        axes = [
+            _Axis.of(*along_axis)
+            for along_axis in zip(box, self.needs(box), filters.shape[1:], strict=True)
+        ]
         down, across = (taper(2 * (a.dense[:, None] - a.sparse), _NEIGHBOURHOOD) for a in axes)
         around = down @ self._at(cells, filters, axes[0].sparse, axes[1].sparse)[1] @ across.T
         around += _LEAST_PRIOR * around.sum(axis=0) + 1e-6
@@ -117,10 +120,10 @@ class ByPixel:
         for start in range(0, len(doubtful), _POINTS):
             down, across = np.divmod(doubtful[start : start + _POINTS], best.shape[1])
             corners = rows.sides[:, down] * features.shape[2] + columns.sides[:, across]
-            own = np.empty((len(features), len(down)), np.float32)
-            _midway(features[:-count].reshape(len(features) - count, -1), *corners, own)
-            own[-count:] = filters[:, down, across]
-            shares[:, down, across] = self.head.probabilities(own)
+            row_features = np.empty((len(features), len(down)), np.float32)
+            _midway(features[:-count].reshape(len(features) - count, -1), *corners, row_features)
+            row_features[-count:] = filters[:, down, across]
+            shares[:, down, across] = self.head.probabilities(row_features)
         return shares
 
 
@@ -239,9 +242,9 @@ def _doubled_winners(
     line = np.empty(columns + 2, np.float32)
     doubled = np.empty(2 * columns, np.float32)
     for row, number in np.ndindex(height, classes):
-        own = (top + row) // 2
-        beside = min(max(own + 2 * ((top + row) % 2) - 1, 0), rows - 1)
-        one = shares[number, own]
+        coarse_row = (top + row) // 2
+        beside = min(max(coarse_row + 2 * ((top + row) % 2) - 1, 0), rows - 1)
+        one = shares[number, coarse_row]
         other = shares[number, beside]
         inner = line[1:]
         for column in range(columns):

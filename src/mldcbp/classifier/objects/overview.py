@@ -83,9 +83,9 @@ class Overview:
 
     def distances(self, features: Features, one: Features) -> np.ndarray:
         """From some objects to one, by how they look and not by where they lie."""
-        own = {n: p for n, p in self.projections.items() if not p.family.describes_ground}
+        of_cells = {n: p for n, p in self.projections.items() if not p.family.describes_ground}
         parts = [
             squared_lengths(projection.transform(features[n]) - projection.transform(one[n]))
-            for n, projection in (own or self.projections).items()
+            for n, projection in (of_cells or self.projections).items()
         ]
         return np.asarray(np.sum(parts, axis=0))

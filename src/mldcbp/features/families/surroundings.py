@@ -87,14 +87,14 @@ def _likeness(
     counted = len(planes)
     judged = len(planes) + 1
     for region in range(len(starts) - 1):
-        own = range(starts[region], starts[region + 1])
-        for sample in own:
+        region_rows = range(starts[region], starts[region + 1])
+        for sample in region_rows:
             sums[objects[sample], judged] = -1
             if weights[sample]:
                 sums[objects[sample], counted] += 1
                 for plane in range(len(planes)):
                     sums[objects[sample], plane] += planes[plane, places[sample]]
-        for sample in own:
+        for sample in region_rows:
             row = objects[sample]
             if sums[row, judged] < 0:
                 distance = 0.0

@@ -51,7 +51,9 @@ def write_zarr(path: Path, tiles: Iterator[LabelTile], header: LabelHeader) -> N
 def _merged_axes(planes: str) -> list[list[int]]:
     """OME-Zarr allows time, then one axis of any other kind, then depth."""
     kinds = [{"T": 0, "Z": 2}.get(letter, 1) for letter in planes]
-    return [[n for n, own in enumerate(kinds) if own == kind] for kind in sorted(set(kinds))]
+    return [
+        [n for n, axis_kind in enumerate(kinds) if axis_kind == kind] for kind in sorted(set(kinds))
+    ]
 
 
 def _every_other_pixel(finer: Any) -> Iterator[LabelTile]:

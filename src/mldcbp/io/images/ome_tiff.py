@@ -104,21 +104,21 @@ def _length(attributes: dict[str, str], name: str, default_unit: str) -> float:
 
 def _own_part(path: Path, root: Element) -> Element:
     """The XML without the images of other files, and with references only to other files."""
-    own = root.get("UUID")
+    uuid = root.get("UUID")
     if (pointer := root.find("{*}BinaryOnly")) is not None:
         companion = path.parent / pointer.attrib["MetadataFile"]
         if companion.is_file():
             is_xml = companion.suffix.lower() in {".ome", ".xml"}
             root = fromstring(companion.read_bytes() if is_xml else tiffcomment(companion) or "")
     files = {uuid.text: uuid.get("FileName", "") for uuid in root.iterfind(_FILE_REFERENCES)}
-    if own not in files:  # Micro-Manager knows its files by name alone
+    if uuid not in files:  # Micro-Manager knows its files by name alone
         named = (key for key, name in files.items() if name.lower() == path.name.lower())
-        own = next(iter(files) if len(files) == 1 else named, None)
+        uuid = next(iter(files) if len(files) == 1 else named, None)
 
     foreign = set()
     for image in root.findall("{*}Image"):
         parts = image.findall(".//{*}TiffData")
-        here = [data for data in parts if data.findtext("{*}UUID", own) == own]
+        here = [data for data in parts if data.findtext("{*}UUID", uuid) == uuid]
         for data in here:
             del data[:]
         if not here:

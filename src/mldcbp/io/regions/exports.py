@@ -112,8 +112,8 @@ def _planes(table: pd.DataFrame, regions: Any, shape: tuple[int, ...]) -> Iterat
             )
     rows_on = dict(list(table.sort_values("label").groupby("plane", sort=False)))
     for index in np.ndindex(*shape[:-2]):
-        own = regions if drawn else regions[index[len(shape) - regions.ndim :]]
-        yield index, rows_on.get(plane_name(index), table.iloc[:0]), own
+        plane_regions = regions if drawn else regions[index[len(shape) - regions.ndim :]]
+        yield index, rows_on.get(plane_name(index), table.iloc[:0]), plane_regions
 
 
 def _features(

@@ -57,7 +57,9 @@ def _tile_polygons(labels: np.ndarray, box: Box) -> list[tuple[int, Any, bool]]:
     bounds = shapely.bounds(faces)
     at_rim = ((bounds[:, :2] == corner) | (bounds[:, 2:] == corner + labels.shape)).any(axis=1)
     simple = shapely.coverage_simplify(faces, _TOLERANCE, simplify_boundary=False)
-    return [own for own in zip(values.tolist(), simple, at_rim.tolist(), strict=True) if own[0]]
+    return [
+        patch for patch in zip(values.tolist(), simple, at_rim.tolist(), strict=True) if patch[0]
+    ]
 
 
 def _level_edges(padded: np.ndarray) -> np.ndarray:

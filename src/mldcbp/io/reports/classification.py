@@ -156,7 +156,7 @@ def _held_out_overlay(scores: Report, examples: Examples, read: Read, look: Look
     annotated = read(name)
     if annotated is None or annotated.regions.source is None:
         return None
-    rows = rows[rows["name"] == name].assign(plane=lambda own: own["plane"].map(plane_name))
+    rows = rows[rows["name"] == name].assign(plane=lambda frame: frame["plane"].map(plane_name))
     table = rows.groupby(["plane", "label"], as_index=False)["predicted"].agg(_commonest)
     return Overlay.of_objects(annotated, table.rename(columns={"predicted": "class"}), look)
 

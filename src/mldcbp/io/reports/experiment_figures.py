@@ -43,9 +43,15 @@ def plot_conditions(
         )
         figure.supxlabel(f"{caption}\n{describe_intervals(comparison)}{corrected}", fontsize=8)
     for title, axes in panels:
-        own = values[values["panel"] == title]
-        _dots(axes, own["condition"], own["value"], order, colours.get(own["class"].iloc[0], GREY))
-        _bars(axes, own.groupby("condition")["value"].mean(), order, ink)
+        panel_values = values[values["panel"] == title]
+        _dots(
+            axes,
+            panel_values["condition"],
+            panel_values["value"],
+            order,
+            colours.get(panel_values["class"].iloc[0], GREY),
+        )
+        _bars(axes, panel_values.groupby("condition")["value"].mean(), order, ink)
         for row in comparison[comparison["panel"] == title].to_dict("records"):
             for prefix, below, colour in (
                 ("", 0.33, ink),
@@ -54,7 +60,7 @@ def plot_conditions(
                 ends = np.array([row.get(prefix + end, np.nan) for end in ("low", "high")])
                 height = [order.index(row["condition"]) + below] * 2
                 axes.plot(row["reference_mean"] + ends, height, "|-", color=colour, linewidth=1)
-        if (base := own["value"][own["condition"] == order[0]]).size:
+        if (base := panel_values["value"][panel_values["condition"] == order[0]]).size:
             axes.axvline(base.mean(), color=ink, linewidth=0.7, linestyle=":")
         axes.set_xlabel("Share" if of == "share" else "Cells per mm²", color=ink)
         if of == "share":
@@ -73,10 +79,10 @@ def plot_compartments(
     order = list(rows["compartment"].unique())
     figure, panels = _panels(figure, list(rows["class"].unique()), 0.9 + 0.35 * len(order), ink)
     for name, axes in panels:
-        own = rows[rows["class"] == name]
+        class_rows = rows[rows["class"] == name]
         # Pooled, or a sliver of tissue with one cell in it would rule the mean.
         pooled = summary[(summary["level"] == "all") & (summary["class"] == name)]
-        _dots(axes, own["compartment"], own[of], order, colours.get(name, GREY))
+        _dots(axes, class_rows["compartment"], class_rows[of], order, colours.get(name, GREY))
         _bars(axes, pooled.groupby("compartment")[of].mean(), order, ink)
         what = "Share" if of == "share" else "Cells per mm²"
         axes.set_xlabel(f"{what}, with a dot for each {level}", color=ink)
@@ -110,10 +116,10 @@ def plot_plate(
     height, width = next(shape for shape in _PLATES if (last <= shape).all())
     figure, panels = _panels(figure, list(wells["panel"].unique()), 2.4, ink)
     for title, axes in panels:
-        own = wells[wells["panel"] == title]
-        name = own["class"].iloc[0]
+        panel_wells = wells[wells["panel"] == title]
+        name = panel_wells["class"].iloc[0]
         shares = np.full((height, width), np.nan)
-        shares[own["row"] - 1, own["column"] - 1] = own["share"]
+        shares[panel_wells["row"] - 1, panel_wells["column"] - 1] = panel_wells["share"]
         colour = np.array(to_rgb(colours.get(name, GREY)))
         shades = LinearSegmentedColormap.from_list("", np.array([np.ones(3), colour, colour / 2]))
         most = max(wells["share"][wells["class"] == name].max(), 0.01)
@@ -153,9 +159,11 @@ def _panels(
 def _dots(axes: Any, names: pd.Series, values: pd.Series, order: list[str], colour: Any) -> None:
     """A row of dots for each name."""
     for place, name in enumerate(order):
-        if (own := values[names == name]).size:
-            jitter = np.linspace(-0.15, 0.15, len(own)) * (len(own) > 1)
-            axes.scatter(own, place + jitter, 26, colour, rasterized=len(own) > 500, zorder=3)
+        if (dot_values := values[names == name]).size:
+            jitter = np.linspace(-0.15, 0.15, len(dot_values)) * (len(dot_values) > 1)
+            axes.scatter(
+                dot_values, place + jitter, 26, colour, rasterized=len(dot_values) > 500, zorder=3
+            )
     axes.set_yticks(range(len(order)), list(map(shortened, order)), parse_math=False)
     axes.set_ylim(len(order) - 0.4, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

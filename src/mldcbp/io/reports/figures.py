@@ -40,7 +40,11 @@ def plot_summary(
     names = list(dict.fromkeys(rows["class"]))
     units = rows[:: len(names) or 1]
     shares = rows["share"].to_numpy().reshape(len(units), len(names))
-    shown = {name: own for name, own in zip(names, shares.T, strict=True) if np.isfinite(own).any()}
+    shown = {
+        name: class_shares
+        for name, class_shares in zip(names, shares.T, strict=True)
+        if np.isfinite(class_shares).any()
+    }
     as_bars = len(units) <= (5 * figure.get_figheight() - 5 if figure else MOST_BARS)
     figure = figure or Figure((7, 1.3 + 0.32 * len(units if as_bars else shown)))
     figure.clear()
@@ -48,9 +52,9 @@ def plot_summary(
     axes = figure.subplots()
     if as_bars:
         left = np.zeros(len(units))
-        for name, own in shown.items():
-            axes.barh(range(len(units)), own, 0.7, left, color=colours.get(name, GREY))
-            left = left + own
+        for name, class_shares in shown.items():
+            axes.barh(range(len(units)), class_shares, 0.7, left, color=colours.get(name, GREY))
+            left = left + class_shares
         by = units["file" if level == "image" else "group"]
         unnamed = "no group" if level == "group" else "all"
         room = int(4 * figure.get_figwidth())
@@ -63,8 +67,14 @@ def plot_summary(
     else:
         jitter = np.linspace(-0.25, 0.25, len(units))
         labels = list(map(shortened, shown))
-        for place, (name, own) in enumerate(shown.items()):
-            axes.scatter(own, place + jitter, 9, colours.get(name, GREY), rasterized=len(own) > 500)
+        for place, (name, class_shares) in enumerate(shown.items()):
+            axes.scatter(
+                class_shares,
+                place + jitter,
+                9,
+                colours.get(name, GREY),
+                rasterized=len(class_shares) > 500,
+            )
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
     axes.set(xlim=(0, 1), ylim=(max(len(labels), 1) - 0.5, -0.5), facecolor="none")
     what = "Share" if "count" in rows else "Share of the area"
@@ -89,8 +99,8 @@ def plot_overlay(overlay: Overlay, colours: Colours) -> Figure:
     drawn = np.asarray(values.resize(size, PIL.Image.Resampling.NEAREST))
     picture = overlay.picture / 255
     for value, name in overlay.names.items():
-        own = drawn == value
-        picture[own] += overlay.opacity * (to_rgb(colours.get(name, GREY)) - picture[own])
+        is_class = drawn == value
+        picture[is_class] += overlay.opacity * (to_rgb(colours.get(name, GREY)) - picture[is_class])
     figure = Figure((8, 0.5 + 8 * min(height / width, 1)), layout="constrained")
     axes = figure.subplots()
     axes.imshow(picture.clip(0, 1), extent=(0, width, height, 0), interpolation="none")

@@ -48,9 +48,11 @@ def thumbnail(
         rows = np.flatnonzero((sections.extents["label"] == label) & (sections.extents["area"] > 0))
         if not len(rows):
             raise ValueError(f"The object {label} has no pixels in this image.")
-        own = sections.box(rows)
-        side = max(1.5 * _longer_side(own), _longer_side(own) + 2 * look.cytoplasm) + 12
-        box = _square(own, look.width * max(side, least_side), shape)
+        object_box = sections.box(rows)
+        side = (
+            max(1.5 * _longer_side(object_box), _longer_side(object_box) + 2 * look.cytoplasm) + 12
+        )
+        box = _square(object_box, look.width * max(side, least_side), shape)
         if _longer_side(box) <= 8 * _CONTEXT:
             mask = np.asarray(sections.mask(int(rows[0]), box))
     box = box or (slice(0, shape[0]), slice(0, shape[1]))
@@ -133,8 +135,8 @@ def _longer_side(box: Box) -> int:
 def _square(box: Box, side: float, shape: tuple[int, ...]) -> Box:
     """Round the middle of a box, and moved or cut to lie inside the plane."""
 
-    def span(own: slice, length: int) -> slice:
-        start = max(min((own.start + own.stop - int(side)) // 2, length - int(side)), 0)
+    def span(extent: slice, length: int) -> slice:
+        start = max(min((extent.start + extent.stop - int(side)) // 2, length - int(side)), 0)
         return slice(start, min(start + int(side), length))
 
     return span(box[0], shape[0]), span(box[1], shape[1])

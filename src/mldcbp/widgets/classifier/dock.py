@@ -386,7 +386,7 @@ class ClassifierWidget(Dock):
             assert entry is not None
             yield from prediction.predict(self.project, entry, kind, plane)
             tables = prediction.tables(self.project, entry, kind)
-            table = next(own for frame, own in tables.items() if plane in frame)
+            table = next(frame_table for frame, frame_table in tables.items() if plane in frame)
             found = table[table["label"] == label].iloc[0]
             caution = f", but {UNFAMILIAR}" * bool(found["unfamiliar"])
             text = (

@@ -116,7 +116,9 @@ def caveats(space: Workspace) -> str:
     if closed:
         notes.append(f"Closed images whose examples still count: {len(closed)}.")
     if entry and (tables := list(prediction.tables(project, entry, project.kind).values())):
-        table = pd.concat([own[["predicted", "unfamiliar", "note"]] for own in tables])
+        table = pd.concat(
+            [frame_table[["predicted", "unfamiliar", "note"]] for frame_table in tables]
+        )
         if unclassified := table["predicted"].isna().sum():
             reason = table["note"][table["predicted"].isna()].mode()[0]
             notes.append(f"Unclassified: {unclassified} ({reason}).")

@@ -204,12 +204,12 @@ class ClassifierMenus(QWidget):
     def _take_classes(self, layer: Any) -> None:
         if shown := self._workspace.images.current:
             image = shown.source.layer
-            own = (
+            target_layer = (
                 self._workspace.strokes(image, shown.strokes)
                 if self._project.kind is Kind.STROKE
                 else shown.layer
             )
-            steps = self._workspace.annotate_from.steps(image, own, layer)
+            steps = self._workspace.annotate_from.steps(image, target_layer, layer)
             self._jobs.start("import", steps, lambda count: f"{count} took a class.")
 
     def _name_group(self) -> None:

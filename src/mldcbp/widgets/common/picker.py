@@ -76,11 +76,17 @@ class LayerPicker(QWidget):
         """Without a target, the likeliest is chosen."""
         images = self._open.main_layers()
         chosen = image if image in images else images[-1] if images else None
-        listed = {own.source.layer: own.entry.name for own in self._open if own.entry.is_listed}
+        listed = {
+            opened.source.layer: opened.entry.name
+            for opened in self._open
+            if opened.entry.is_listed
+        }
         self.images.offer([(listed.get(layer, layer.name), layer) for layer in images], chosen)
         shown = self.shown
         options = choices.targets(self._open, to_classify=self._to_classify)
-        if shown is not None and (chosen is not image or target not in [own for _, own in options]):
+        if shown is not None and (
+            chosen is not image or target not in [offered for _, offered in options]
+        ):
             target = choices.likely_target(self._open, shown, to_classify=self._to_classify)
         self.targets.offer(options, target)
         self.axes.setText(
@@ -171,7 +177,7 @@ class LayerPicker(QWidget):
                     planes=others,
                 )
             for letter, (word, tip) in _MEANINGS.items():
-                new = {n: UNNAMED if own == letter else own for n, own in letters.items()} | {
+                new = {n: UNNAMED if old == letter else old for n, old in letters.items()} | {
                     axis: letter
                 }
                 channels = None if source.channel_axis == axis else source.channel_axis

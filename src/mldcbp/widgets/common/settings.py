@@ -172,7 +172,7 @@ class MethodForm(QWidget):
 
     def parameters(self) -> dict[str, Any]:
         words = (word.strip() for word in self._shared.channels.value.replace(";", ",").split(","))
-        own = (
+        of_preset = (
             self._default.asdict() | {"cytoplasm": self._default.cytoplasm.value or None}
             if self.preset.value == "default"
             else {"descriptor": self._descriptor.value}
@@ -182,7 +182,7 @@ class MethodForm(QWidget):
             or None,
             "reduction": self._shared.reduction.value,
         }
-        return TextureClassifier(self.preset.value, **own, **shared).get_params()
+        return TextureClassifier(self.preset.value, **of_preset, **shared).get_params()
 
     def show_settings(self, settings: TextureClassifier) -> None:
         with signals_blocked(self):

@@ -242,8 +242,8 @@ class ApplyPage(QWidget):
 
         if applied := self.applied:
             table, summary = (
-                partial(write_table, own, overwrite=True)
-                for own in (applied.table, applied.summary)
+                partial(write_table, frame, overwrite=True)
+                for frame in (applied.table, applied.summary)
             )
             report = partial(_write_report, applied)
             offer("table", ".csv", "A row for each image, region or area.", table)

@@ -31,9 +31,9 @@ class ListingView(QWidget):
     def show_table(self, table: pd.DataFrame | None) -> None:
         roles = [] if table is None else table.groupby("role", sort=False)
         self._tables = {
-            role: own.loc[:, (own != "").any()].drop(columns="role") for role, own in roles
+            role: files.loc[:, (files != "").any()].drop(columns="role") for role, files in roles
         }
-        counts = [(f"{_ROLES[role]}: {len(own):,}", role) for role, own in self._tables.items()]
+        counts = [(f"{_ROLES[role]}: {len(files):,}", role) for role, files in self._tables.items()]
         everything = ", ".join(text.lower() for text, _ in counts[1:])
         if everything:  # so that nobody has to open the list to learn of them
             counts[0] = f"{counts[0][0]} ({everything})", counts[0][1]

@@ -144,7 +144,7 @@ def _readable(summary: pd.DataFrame) -> pd.DataFrame:
     if "file" in rows:  # the only image of a group would repeat the group's rows
         repeats = (rows["level"] == "image") & (text_column(rows, "group") != "")
         files = rows["file"][repeats].groupby(text_column(rows, "group")[repeats])
-        rows = rows.drop(files.filter(lambda own: own.nunique() == 1).index)
+        rows = rows.drop(files.filter(lambda group_files: group_files.nunique() == 1).index)
     names = pd.Series("All", rows.index)
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])

@@ -174,15 +174,17 @@ def _own_patterns(
 ) -> Iterator[Patterns]:
     """The patterns that lie mostly within their region, with none of its neighbours' pixels."""
     centres = np.flatnonzero((slots >= 0) & (owners >= 0))
-    own = own_samples(owners, step).take(centres)
-    fits = np.bitwise_count(own) >= MIN_SUPPORT
-    centres, own = centres[fits], own[fits]
+    samples = own_samples(owners, step).take(centres)
+    fits = np.bitwise_count(samples) >= MIN_SUPPORT
+    centres, samples = centres[fits], samples[fits]
     patches = np.zeros((len(channels) + len(pairs), 25, _PATCHES), np.float32)
     places = np.empty(_PATCHES, np.uint32)
     planes = patches.reshape(len(patches), -1)
     middle = 12 * _PATCHES
     for start in range(0, len(centres), _PATCHES):
         some = centres[start : start + _PATCHES]
-        kernels.own_patches(channels, some, own[start : start + _PATCHES], step, places, patches)
+        kernels.own_patches(
+            channels, some, samples[start : start + _PATCHES], step, places, patches
+        )
         kernels.subtract_pairs(planes, pairs)
         yield planes, (middle, middle + len(some)), (5 * _PATCHES, _PATCHES), slots.take(some)

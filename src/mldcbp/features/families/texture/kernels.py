@@ -38,10 +38,10 @@ def own_patches(
             inward = 12 + 5 * down + right
             inward_offset = (down * width + right) * step
         for number in range(len(centres)):
-            own = bits[number]
-            chosen = -offset * (own >> (24 - sample) & 1)
-            chosen = inward_offset if own >> inward & 1 else chosen
-            places[number] = centres[number] + (offset if own >> sample & 1 else chosen)
+            region_bits = bits[number]
+            chosen = -offset * (region_bits >> (24 - sample) & 1)
+            chosen = inward_offset if region_bits >> inward & 1 else chosen
+            places[number] = centres[number] + (offset if region_bits >> sample & 1 else chosen)
         for channel in range(len(planes)):
             flat = planes[channel].ravel()
             gathered = patches[channel, sample]

@@ -117,15 +117,17 @@ def _layout(position: dict[str, int], tiles: list[_Tile]) -> _Layout:
     import shapely
 
     planes = np.array([tile.plane for tile in tiles])
-    times, depths = (range(own.min(), own.max() + 1) for own in planes.T[:2])
+    times, depths = (range(indices.min(), indices.max() + 1) for indices in planes.T[:2])
     types = sorted({tile.plane[2]: tile.pixel_type for tile in tiles}.items())
     starts = accumulate((_samples(pixel_type) for _, pixel_type in types), initial=0)
     by_plane = defaultdict(set)
     for tile in tiles:
         by_plane[tile.plane].add(tile.rectangle)
     scanned = [
-        shapely.union_all([shapely.box(x, y, x + width, y + height) for x, y, width, height in own])
-        for own in set(map(frozenset, by_plane.values()))
+        shapely.union_all(
+            [shapely.box(x, y, x + width, y + height) for x, y, width, height in tile_boxes]
+        )
+        for tile_boxes in set(map(frozenset, by_plane.values()))
     ]
     left, top, right, bottom = map(int, shapely.total_bounds(scanned))
     has_gaps = len(by_plane) < len(times) * len(depths) * len(types) or any(
