@@ -12,7 +12,8 @@ from textures import cells, mosaic
 
 import mldcbp
 from mldcbp.io.tables import read_table
-from mldcbp.project import recovery
+from mldcbp.layers import files
+from mldcbp.project import jobs, recovery
 
 _, LABELS, CLASSES = cells()
 EXAMPLES = {n: CLASSES[n] for n in range(1, 7)}
@@ -256,3 +257,25 @@ def test_strokes_on_a_slide_train_alike_from_the_saved_crops(viewer, space, tmp_
     later.open_examples(tmp_path / "e")
     later.train()
     assert (later.model.predict_map(pixels) == space.model.predict_map(pixels)).mean() > 0.995
+
+
+def test_the_next_image_takes_over_the_layers_and_nothing_of_the_last(viewer, space, begun):
+    space.predict("A1_1", "A1_1 objects")
+    before = list(viewer.layers)
+    space.next_image()
+    assert list(viewer.layers) == before
+    np.testing.assert_array_equal(viewer.layers["A1_2"].data, cells(seed=1)[0])
+    assert not viewer.layers["A1_2 objects examples"].data.any()
+    assert set(viewer.layers["A1_2 objects"].features["class"]) == {""}
+
+
+def test_an_image_that_changes_after_it_was_read_ahead_is_read_again(viewer, space, plate, begun):
+    jobs.run(files.read_ahead(space.project))
+    assert space.project.read_ahead is not None
+    changed = cells(seed=7)[0]
+    tifffile.imwrite(plate / "A1_2.tif", changed, **CALIBRATED)
+    space.next_image()
+    np.testing.assert_array_equal(viewer.layers["A1_2"].data, changed)
+    expected = space.model.predict_regions(changed, LABELS, pixel_size=0.5)
+    seen = space.table().query("file == 'A1_2.tif'")
+    np.testing.assert_allclose(seen["confidence"], expected["confidence"], atol=1e-4)

@@ -39,6 +39,8 @@ def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeyp
     press("7")  # no class has it
     for label in first["label"][1:]:
         answer(label)
+    assert teach.question.text() == "Choosing the next twelve…"
+    press(Qt.Key.Key_Space)  # too early, and must not take back the last answer
     user.wait(teach)
     assert user.space.project.example_counts().total() == 11
     assert teach.shown_rows is not first

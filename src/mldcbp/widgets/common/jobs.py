@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtWidgets import QApplication, QProgressBar, QWidget
 
 from mldcbp.project.jobs import Steps, Task
@@ -31,6 +31,7 @@ class _Cancelled(Exception):
 class _Run:
     """What the two threads share. It holds no widget, so the dock may close at any time."""
 
+    name: str
     steps: Steps[Any]
     on_done: OnDone | None
     topic: str
@@ -65,6 +66,8 @@ class JobBar(QWidget):
     A refusal that has a topic stays on show until work on that topic succeeds.
     """
 
+    finished = Signal()
+
     def __init__(self, parent: QWidget | None = None) -> None:
         super().__init__(parent)
         self.message = note()
@@ -86,6 +89,10 @@ class JobBar(QWidget):
     @property
     def busy(self) -> bool:
         return self._run is not None
+
+    def has_job(self, name: str) -> bool:
+        """Whether it is running, or waiting for its turn."""
+        return name in self._waiting or (self._run is not None and self._run.name == name)
 
     def start(
         self, name: str, steps: Steps[Any], on_done: OnDone | None = None, *, topic: str = ""
@@ -138,7 +145,8 @@ class JobBar(QWidget):
 
     def _start_next(self) -> None:
         if self._run is None and self._waiting:
-            self._run = _Run(*self._waiting.pop(next(iter(self._waiting))))
+            name = next(iter(self._waiting))
+            self._run = _Run(name, *self._waiting.pop(name))
             self.destroyed.connect(self._run.abandon)
             self._advance(self._run)
 
@@ -188,3 +196,4 @@ class JobBar(QWidget):
         self._show_message()
         self._run = None
         self._start_next()
+        self.finished.emit()

@@ -30,11 +30,11 @@ class SharesPage(QWidget):
         )
         self.canvas = Canvas(dock, 220)
         self.without_border = controls.check_box(
-            "Without border cells",
+            "No border cells",
             "Leave out the cells that an image's edge cuts.",
             checked=dock.project.without_border,
         )
-        self.save_button = Button("Save CSV…", "Save these numbers.", self._save)
+        self.save_button = Button("Save shares…", "Save these numbers as CSV.", self._save)
         self.figure_button = Button(
             "Save plot…", "Save it for every class, as SVG.", self._save_plot
         )
@@ -151,7 +151,7 @@ def _readable(summary: pd.DataFrame) -> pd.DataFrame:
     shown = rows.filter(["class", "count"]).rename(columns=str.capitalize)
     shown.insert(0, "Where", names + describe_strata(rows))
     shown["Share"] = rows["share"].map("{:.1%}".format, "ignore")
-    for column, title in (("per_mm2", "Per mm²"), ("area_um2", "Area in µm²"), ("area", "Pixels")):
+    for column, title in (("per_mm2", "Per mm²"), ("area_um2", "Area, µm²"), ("area", "Area, px")):
         if column in rows and rows[column].notna().any():
             return shown.assign(**{title: rows[column]})
     return shown

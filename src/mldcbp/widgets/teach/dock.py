@@ -24,7 +24,7 @@ from mldcbp.widgets.gallery.view import Gallery
 from mldcbp.widgets.gallery.width_choice import WidthChoice
 from mldcbp.widgets.teach.class_buttons import ClassButtons
 
-_PICTURE_SIDE, _LEAST_GALLERY_HEIGHT = 160, 306
+_PICTURE_SIDE, _LEAST_GALLERY_HEIGHT = 160, 258
 #: A picture is so many times as wide as a typical cell. All share one scale, so sizes show.
 _SURROUNDINGS = 4
 _SKIPPED = "(skipped)"
@@ -87,6 +87,7 @@ class TeachWidget(Dock):
         self.view.pictured.connect(self._show_picture)
         self.view.selectionModel().currentChanged.connect(self._show_picture)
         self.signals.changed.connect(self._refresh)
+        self.jobs.finished.connect(self._refresh)
         self.signals.look_changed.connect(qdebounced(self._picture_anew, 200, parent=self))
         self.came_to_front.connect(self.begin)
         self._refresh()
@@ -203,7 +204,8 @@ class TeachWidget(Dock):
             self.view.update_rows(shown.rows, classes.colours_by_name(), shown.answers)
         has_cells = shown is not None and len(shown.rows) > 0
         self.classes.show_classes(classes, project.example_counts())
-        self.classes.setEnabled(has_cells)
+        is_asking = self.jobs.has_job("ask")
+        self.classes.setEnabled(has_cells and not is_asking)
         for button in (self.skip_button, self.like_button):
             button.set_disabled_reason("" if has_cells else "Waiting for cells to ask about.")
         has_earlier = len(self._rounds) > 1 and not self._is_back
@@ -213,7 +215,8 @@ class TeachWidget(Dock):
         )
         thing = "this image" if project.kind is Kind.IMAGE else "this cell"
         how = "Press its number." if len(classes) else "Press 1 to name it."
-        self.question.setText(f"What is {thing}? {how}" if has_cells else "Press Next twelve.")
+        question = f"What is {thing}? {how}" if has_cells else "Press Next twelve."
+        self.question.setText("Choosing the next twelve…" if is_asking else question)
         self.accuracy.refresh()
         self._show_picture()
 
@@ -231,6 +234,8 @@ class TeachWidget(Dock):
         self._answer(None)
 
     def _answer(self, name: str | None) -> None:
+        if self.jobs.has_job("ask"):  # a key that came too early would change the last answer
+            return
         if not self._rounds or not (places := self.view.selected_places()):
             return
         shown = self._rounds[-1]
