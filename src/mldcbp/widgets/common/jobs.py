@@ -139,9 +139,10 @@ class JobBar(QWidget):
         self.say(text, failed=True)
 
     def _show_message(self) -> None:
-        self.message.setVisible(bool(self.message.text()))
+        # First, or the message is laid out in the narrow room beside them.
         self._bar.hide()
         self.cancel_button.hide()
+        self.message.setVisible(bool(self.message.text()))
 
     def _start_next(self) -> None:
         if self._run is None and self._waiting:
