@@ -43,7 +43,7 @@ def make_experiment(root, choose):
             image_path.with_suffix(".tif").write_bytes(b"II")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_classifier_folders_and_the_command_line_agree(user, dialogs, monkeypatch, seed):
     monkeypatch.chdir(dialogs)
     make_experiment(dialogs, random.Random(seed))

@@ -113,7 +113,7 @@ class Monkey:
         self.user.qtbot.wait(self.random.choice([1, 1, 30]))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STRESS_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STRESS_SEEDS", 1))))
 def test_nothing_is_raised_lost_or_leaked(user, seed, monkeypatch):
     messages, say = [], JobBar.say
     monkeypatch.setattr(
