@@ -93,7 +93,7 @@ class LabelSections(Sections):
     @cached_property
     def runs(self) -> Any:
         """Kept for the viewer, which paints the objects anew after every click."""
-        return None if is_lazy(self.labels) else runs_of(self.labels)
+        return runs_of(self.labels)
 
     def nuclei(self, box: Box) -> np.ndarray | None:
         return None if self._in_nucleus is None else self._in_nucleus[box]

@@ -50,3 +50,8 @@ def cut(
         for span, side in zip(box, size, strict=True)
     )
     return [tile_at((row, column), shape, margin) for row in rows for column in columns]
+
+
+def middle_box(shape: tuple[int, ...], side: int) -> tuple[slice, ...]:
+    """The square of that side in the middle of a plane, or as much of it as the plane has."""
+    return tuple(slice(max(n - side, 0) // 2, (n + side) // 2) for n in shape)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mldcbp.core.image import Image, is_lazy, missing_pixels, to_grey
 from mldcbp.core.resampling import Shape, nearest_level, window_of
+from mldcbp.core.tiles import middle_box
 from mldcbp.descriptors import Descriptor
 from mldcbp.descriptors.cross_binary import bit_pixel, bit_surroundings
 from mldcbp.features.codes import codes
@@ -86,9 +87,7 @@ def pattern_pictures(plane: Image, descriptor: Descriptor) -> dict[int, np.ndarr
     It is the mean of the windows with most contrast among those of the pattern's commonest code.
     """
     scale = getattr(descriptor, "scale", 1)
-    box = tuple(
-        slice(max(n - _PICTURED_SIDE, 0) // 2, (n + _PICTURED_SIDE) // 2) for n in plane.shape
-    )
+    box = middle_box(plane.shape, _PICTURED_SIDE)
     pixels = np.nan_to_num(np.asarray(plane.data[:, *box], np.float32))
     colours = pixels if plane.rgb else np.broadcast_to(to_grey(pixels), (3, *pixels.shape[1:]))
     offsets = np.arange(-PICTURE_REACH, PICTURE_REACH + 1) * scale

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.smoothing import gaussian
+from mldcbp.core.tiles import middle_box
 from mldcbp.descriptors import MLDCBP, Descriptor
 from mldcbp.descriptors.base import plain_pixels
 from mldcbp.descriptors.cross_binary import encode_span
@@ -47,9 +48,7 @@ class ScaledCodes(Descriptor):
 
     def survey(self, plane: Any) -> float:
         """The contrast under which a window is noise, from the middle of the plane."""
-        box = tuple(
-            slice(max(n - _SURVEYED_SIDE, 0) // 2, (n + _SURVEYED_SIDE) // 2) for n in plane.shape
-        )
+        box = middle_box(plane.shape, _SURVEYED_SIDE)
         pixels, missing = plain_pixels(np.asanyarray(plane[box]))
         if missing is not None:
             pixels = np.where(

@@ -246,13 +246,13 @@ class Display:
         before = self.layers.get((source.layer, what))
         if not values and before is None:
             return
+        is_flat = labels.ndim == 2 and not is_lazy(labels)
         planes = {}
         for frame, found in values.items():
             found = found.sort_index()
             ids = found.index.to_numpy()
             new = found.to_numpy(classes.value_type)
             for index in frame:
-                is_flat = labels.ndim == 2 and not is_lazy(labels)
                 runs = shown.entry.regions.sections(index).runs if is_flat else None  # type: ignore[attr-defined]
                 planes[index] = relabel(labels[index], ids, new, runs=runs)
         name = f"{regions_layer.name} {what}"

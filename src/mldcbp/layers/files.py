@@ -216,8 +216,7 @@ def _stem(shown: AnnotatedLayer) -> str:
 
 
 def close_layers(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
-    shared = {layer for other in images if other is not shown for layer in other.layers}
-    unshared = [layer for layer in dict.fromkeys(shown.layers) if layer not in shared]
+    unshared = images.unshared_layers(shown)
     with display.paused():
         images.remove_layers(
             [*display.layers.on(shown.source.layer), *shown.source.layers, *unshared]

@@ -242,6 +242,11 @@ class OpenImages:
                 return None
         return LayerImage.read_as(found, reading)
 
+    def unshared_layers(self, shown: AnnotatedLayer) -> list[Layer]:
+        """Its regions and strokes, unless another open image uses them too."""
+        shared = {layer for other in self if other is not shown for layer in other.layers}
+        return [layer for layer in dict.fromkeys(shown.layers) if layer not in shared]
+
     def remove_layers(self, layers: list[Layer]) -> None:
         """As one batch, since napari collects garbage after each, which takes 0.3 s."""
         with self.viewer.layers.batched_update() if layers else nullcontext():

@@ -59,15 +59,15 @@ def release(
     """Close an image, but keep its Image layers. Returns its objects' layer, if that is needed."""
     objects: Any = old.regions
     origin = objects and objects.metadata.get(ORIGIN)
-    shared = {layer for other in images if other is not old for layer in other.layers}
+    unshared = images.unshared_layers(old)
     is_ours = isinstance(objects, Labels) and origin and origin.entry == old.entry.id
     # One that was painted in has a history, which Undo would apply to the next image.
     is_spare = is_ours and not objects.multiscale and not has_been_edited(objects)
     is_needed = (
         regions and isinstance(regions.source, np.ndarray) and old.source.channel_axis is None
     )
-    spare = objects if is_spare and is_needed and objects not in shared else None
-    unused = [layer for layer in dict.fromkeys(old.layers) if layer not in {spare, *shared}]
+    spare = objects if is_spare and is_needed and objects in unshared else None
+    unused = [layer for layer in unshared if layer is not spare]
     images.release(old)
     results = display.forget(old.source.layer, keeping=_KEPT_RESULTS if spare else ())
     images.remove_layers([*results, *unused])

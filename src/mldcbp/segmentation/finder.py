@@ -26,6 +26,7 @@ from mldcbp.segmentation.tiling import check_diameter, check_pixels, label_in_ti
 #: One of the names below, or a function from an image to labels.
 Segmenter = str | Callable[[np.ndarray], Any]
 WATERSHED, INSTANSEG, WATERSHED_0_2 = "watershed", "instanseg", "watershed 0.2"
+_NAMED = WATERSHED, INSTANSEG, WATERSHED_0_2
 #: A file holds this and a function's name in its place.
 FUNCTION = "the function "
 #: How `str` begins for a segmenter that is not ours.
@@ -87,7 +88,7 @@ class ObjectFinder:
         check_segmenter(self.segmenter)
         if self.diameter is not None:
             check_diameter(self.diameter)
-        elif self.segmenter in (WATERSHED, WATERSHED_0_2, INSTANSEG):
+        elif self.segmenter in _NAMED:
             raise ValueError("Give the objects' diameter, or use ObjectFinder.estimate(image).")
         if self.contrast not in CONTRASTS:
             raise ValueError(f"contrast is {self.contrast!r}. Use one of {', '.join(CONTRASTS)}.")
@@ -292,9 +293,7 @@ def check_segmenter(segmenter: Segmenter) -> None:
         raise TypeError(
             f"segmenter must be a function or a name, not a {type(segmenter).__name__}."
         )
-    if segmenter not in (WATERSHED, WATERSHED_0_2, INSTANSEG) and not segmenter.startswith(
-        FUNCTION
-    ):
+    if segmenter not in _NAMED and not segmenter.startswith(FUNCTION):
         raise ValueError(
             Message(Option("segmenter"), f' is {segmenter!r}. Use "{WATERSHED}" or "{INSTANSEG}".')
         )
