@@ -7,6 +7,9 @@ import tifffile
 from textures import texture
 
 import mldcbp
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.image import Image
+from mldcbp.features.filters import at_exposure, filter_bank
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +40,39 @@ def test_a_tile_of_one_class_keeps_it(model, slide, value):
 def test_another_exposure_is_recognised(model, slide, gain):
     found = model.predict_map(slide[:, ::-1] * float(gain))[:, ::-1]
     assert (found == model.predict_map(slide)).mean() > 0.98
+
+
+def painted_apart(*planes):
+    """A model for which each class is painted in an image of its own."""
+    strokes = np.zeros(planes[0].shape, np.uint8)
+    strokes[20:170, 60] = strokes[100, 60:230] = 1
+    painted = [AnnotatedImage.of(Image(p[None]), strokes * n) for n, p in enumerate(planes, 1)]
+    model = mldcbp.TextureClassifier()
+    examples = model.measure(painted, 40)
+    return model.fit_examples(examples), examples
+
+
+def test_a_control_and_a_treated_image_may_differ_in_brightness_alone():
+    dim = texture("fine", (384, 256)).astype(float)
+    model, examples = painted_apart(dim[:192], dim[192:] + 60)
+    assert (model.predict_map(dim[::-1]) == 1).mean() > 0.98
+    assert (model.predict_map(dim[::-1] + 60) == 2).mean() > 0.98
+    assert (model.predict_examples(examples).winners + 1 == examples.classes).mean() > 0.98
+
+
+def test_the_exposure_of_an_image_does_not_become_its_class_where_texture_tells():
+    fine, coarse = (texture(name, (384, 256)).astype(float) for name in ("fine", "coarse"))
+    model, _ = painted_apart(fine[:192], 4 * coarse[:192])
+    assert (model.predict_map(4 * fine[192:]) == 1).mean() > 0.95
+    assert (model.predict_map(coarse[192:]) == 2).mean() > 0.95
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_filters_move_to_another_exposure_as_if_they_were_taken_at_it(slide, colour):
+    pixels = np.moveaxis(slide[150:230], -1, 0)
+    old, new = ((150, 30), (90, 20), (170, 25)), ((200, 60), (80, 50), (100, 30))
+    before, after = (filter_bank(pixels, e, colour).reshape(-1, 40 * 128).T for e in (old, new))
+    np.testing.assert_allclose(at_exposure(before, old, new, colour), after, atol=0.02)
 
 
 @pytest.mark.parametrize("lazy", [False, True])

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from datetime import date
 from functools import partial
@@ -17,10 +16,16 @@ from mldcbp.classifier import arrays, model_file
 from mldcbp.classifier.arrays import ArrayReading, Size
 from mldcbp.classifier.examples import Examples, check_classes
 from mldcbp.classifier.gathering import Loader, gather_examples
-from mldcbp.classifier.head import Prediction
+from mldcbp.classifier.head import Head, Prediction
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.maps.mapper import Mapper, background_classes
-from mldcbp.classifier.maps.strokes import at_working_resolution, fit_pixel_head, windows_to_keep
+from mldcbp.classifier.maps.pixel_head import PixelHead
+from mldcbp.classifier.maps.strokes import (
+    at_working_resolution,
+    fit_pixel_head,
+    predict_pixels,
+    windows_to_keep,
+)
 from mldcbp.classifier.objects import tables
 from mldcbp.classifier.presets import families_for, fit_head, weighed
 from mldcbp.core.annotated import AnnotatedImage
@@ -257,15 +262,7 @@ class TextureClassifier:
         examples, weights = weighed(examples, targets)
         self.background_ = background_classes(classes)
         self.min_area_ = 0.0
-        few = slice(None) if examples.pixels is None else windows_to_keep(examples)
-        features = [values[few] for values in examples.features]
-        fits: list[Any] = [
-            partial(fit_head, self, examples.spec.families, features, targets[few], weights)
-        ]
-        fits += [partial(fit_pixel_head, examples, targets)] * (examples.pixels is not None)
-        with one_blas_thread() if fits[1:] else nullcontext():
-            self.head_, *pixel_head = run_jobs(operator.call, zip(fits), len(fits))
-        self.pixel_head_ = next(iter(pixel_head), None)
+        self.head_, self.pixel_head_ = self._fit_heads(examples, targets, weights)
         self.classes_: np.ndarray = classes
         self.input_spec_ = examples.spec
         self.job_ = examples.job
@@ -409,8 +406,7 @@ class TextureClassifier:
 
     def predict_examples(self, examples: Examples) -> Prediction:
         if self.pixel_head_ and examples.pixels is not None:
-            shares = self.pixel_head_.predict(examples.pixels)
-            return Prediction.of(shares)
+            return Prediction.of(predict_pixels(self.pixel_head_, examples))
         return self.predict_features(examples.spec.families, examples.features)
 
     def predict_features(self, families: Sequence[FeatureFamily], features: Features) -> Prediction:
@@ -465,6 +461,22 @@ class TextureClassifier:
         """Write a file that `load_model` reads. An interrupted save leaves the old file whole."""
         self._fitted()
         model_file.write(self, path, overwrite=overwrite)
+
+    def _fit_heads(
+        self, examples: Examples, targets: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[Head, PixelHead | None]:
+        """The one for images and regions, and for strokes also the one for pixels."""
+        if examples.pixels is None:
+            return fit_head(self, examples.spec.families, examples.features, targets, weights), None
+        few = windows_to_keep(examples)
+        windows = [values[few] for values in examples.features]
+        jobs = [
+            (fit_head, self, examples.spec.families, windows, targets[few], weights),
+            (fit_pixel_head, examples, targets),
+        ]
+        with one_blas_thread():
+            head, pixel_head = run_jobs(operator.call, jobs, len(jobs))
+        return head, pixel_head
 
     def _fitted(self) -> InputSpec:
         if not hasattr(self, "head_"):

@@ -27,7 +27,7 @@ _HALVING_MIXTURE = 0.12
 # More examples of a class would hardly change the weights.
 _MOST_PER_CLASS = 100
 # Where each class has its own images, levels lose their weight as other blocks separate so well.
-_ENOUGH_WITHOUT_LEVELS = 0.5, 0.75
+ENOUGH_WITHOUT_LEVELS = 0.5, 0.75
 # A channel or zone counts by its separation against the best one's, to this power. The constant is
 # added to both, since smaller separations are noise.
 _VIEW_POWER, _LEAST_VIEW_SEPARATION = 5, 0.05
@@ -79,7 +79,7 @@ def pair_weights(
     factors = np.where(looks_outside[:, None, None], trust, 1.0)
     # Between images, a level may differ by exposure. It then counts only if little else tells.
     without_levels = separation[~looks_outside & ~is_level].max(axis=0, initial=0)
-    in_doubt = np.interp(without_levels, _ENOUGH_WITHOUT_LEVELS, [1, 0])
+    in_doubt = np.interp(without_levels, ENOUGH_WITHOUT_LEVELS, [1, 0])
     is_believed = np.maximum(np.interp(trust, [0.5, 0.9], [0, 1]), in_doubt)
     factors[is_level & ~is_forced] = counts[is_level & ~is_forced, None, None] * is_believed
     separation *= factors

@@ -204,7 +204,7 @@ def as_image(
 def check_size(image: Image, reach: int) -> None:
     """Refuse an image that is too small for a single code."""
     side = 2 * reach + 1
-    (rows, columns) = image.shape[-2:]
+    rows, columns = image.shape[-2:]
     if min(rows, columns) < side or 0 in image.data.shape:
         like_colour = len(image.shape) > 2 and columns <= 4
         hint = " If its last axis is colour, pass channel_axis=-1." if like_colour else ""

@@ -51,8 +51,8 @@ class Sections(ABC):
 
     def near(self, box: Box) -> np.ndarray:
         """The rows whose bounding boxes reach into a box."""
-        (rows, columns) = box
-        (top, left, bottom, right) = (self.extents[side] for side in SIDES)
+        rows, columns = box
+        top, left, bottom, right = (self.extents[side] for side in SIDES)
         return np.flatnonzero(
             (top < rows.stop)
             & (bottom > rows.start)

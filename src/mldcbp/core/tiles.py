@@ -19,8 +19,8 @@ class Tile(NamedTuple):
 
 
 def tile_at(box: Box, shape: Sequence[int], margin: int) -> Tile:
-    (rows, columns) = box
-    (height, width) = shape
+    rows, columns = box
+    height, width = shape
     top = max(rows.start - margin, 0)
     left = max(columns.start - margin, 0)
     return Tile(

@@ -251,8 +251,8 @@ def encode_span(
     is a difference has the rounding errors of its parent. `codes` takes the bin of encoder 1 in
     its low 16 bits, and that of encoder 2 in the others.
     """
-    (start, stop) = span
-    (down, right) = steps
+    start, stop = span
+    down, right = steps
     for number in range(len(parents)):
         flat = planes[number]
         parent = planes[parents[number]]

@@ -39,7 +39,7 @@ class Protocol:
     def divide_examples(self, examples: Examples, *, by_image: bool = True) -> Splits:
         """Named groups are held out whole. With `by_image` so are the images of regions, where
         every class occurs in two of them."""
-        (units, groups, name, _) = find_holdout(examples)
+        units, groups, name, _ = find_holdout(examples)
         classes = examples.classes
         of_regions = examples.job == "regions"
         if name == "group" or (of_regions and by_image and _spread(classes, groups) > 1):
@@ -66,7 +66,7 @@ class Protocol:
         )
 
     def _random(self, classes: np.ndarray) -> Splits:
-        (names, sizes) = np.unique(classes, return_counts=True)
+        names, sizes = np.unique(classes, return_counts=True)
         mean = f"Mean of {self.splits}"
         if sizes.min() <= (needed := 1 if self.per_class is None else self.per_class) or needed < 1:
             raise TooLittleData(

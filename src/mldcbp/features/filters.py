@@ -62,6 +62,21 @@ def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndar
     return responses
 
 
+def at_exposure(responses: np.ndarray, old: Exposure, new: Exposure, colour: bool) -> np.ndarray:
+    """(points, filters) responses as they would be at another exposure.
+
+    Each changes by a gain and an offset, which any image with some contrast reveals.
+    """
+    if old == new:
+        return responses
+    levels, spreads = np.array(old).T[..., None, None]
+    noise = np.random.default_rng(0).normal(size=(len(old), 16, 16)).repeat(4, 1).repeat(4, 2)
+    probe = levels + np.where(spreads, spreads, 1) * noise
+    before, after = (filter_bank(probe, exposure, colour) for exposure in (old, new))
+    gains = after.std(axis=(1, 2)) / before.std(axis=(1, 2))
+    return np.asarray((responses - before.mean(axis=(1, 2))) * gains + after.mean(axis=(1, 2)))
+
+
 def _responses(planes: np.ndarray, colour: bool) -> Iterator[np.ndarray]:
     """A few planes at a time, in the order of `filter_layout`."""
     smooth = list(accumulate(_STEPS, gaussian, initial=planes))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mldcbp.core.image import Exposure
 from mldcbp.core.outlines import Box
@@ -78,23 +79,32 @@ class PixelFeatures:
 
         The features are the mean root shares in each window, followed by the filters.
         """
-        from scipy.sparse import csr_array
-
         down, across = map(self.pooling, places.T, pixels.shape[1:])
         counts = np.zeros((len(places), self.texture.width), np.float32)
         roots = np.zeros((len(places), len(WINDOW_FACTORS), self.texture.width), np.float32)
         totals = np.zeros((*roots.shape[:2], 1), np.float32)
         wanted = down[-1].T @ across[-1] > 0
-        for (rows, columns), own_counts, own_roots, filled in self._cells(pixels, wanted):
+        for (rows, columns), cell_counts, cell_roots, filled in self._cells(pixels, wanted):
             for number, factor in enumerate(WINDOW_FACTORS):
-                weights = csr_array(down[number].take(rows, 1) * across[number].take(columns, 1))
-                roots[:, number] += weights @ own_roots
+                weights = _sparse(down[number].take(rows, 1) * across[number].take(columns, 1))
+                roots[:, number] += weights @ cell_roots
                 totals[:, number] += weights @ filled
                 if factor == 1:
-                    counts += weights @ own_counts
+                    counts += weights @ cell_counts
         responses = filters.filter_bank(pixels, exposure, self.texture.colour)[:, *places.T]
         means = (roots / totals.clip(min=1e-6)).reshape(len(places), -1)
         return counts * (totals[:, 0] > 0), np.hstack([means, responses.T])
+
+    def at_exposures(self, rows: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Rows of `at`, each moved from its old exposure to its new one."""
+        moved = rows.copy()
+        responses = moved[:, len(WINDOW_FACTORS) * self.texture.width :]
+        changes, distinct = pd.factorize(np.fromiter(zip(old, new, strict=True), object))
+        colour = self.texture.colour
+        for number, (before, after) in enumerate(distinct):
+            chosen = changes == number
+            responses[chosen] = filters.at_exposure(responses[chosen], before, after, colour)
+        return moved
 
     def projected(self, pixels: np.ndarray, axes: np.ndarray) -> np.ndarray:
         """(k + 1, rows, columns) of cells: their root shares along k axes, and how full they are.
@@ -117,7 +127,7 @@ class PixelFeatures:
         """
         cell = self.cell
         margin = self.texture.margin
-        (_, _, bins) = self.texture.layout
+        _, _, bins = self.texture.layout
         if np.ma.is_masked(pixels):
             pixels = np.ma.filled(pixels.astype(np.promote_types(pixels.dtype, "f4")), np.nan)
         rims = [(margin, margin + -side % cell) for side in pixels.shape[1:]]
@@ -143,3 +153,13 @@ class PixelFeatures:
                 at + span.start for at, span in zip(tile_wanted.nonzero(), tile.box, strict=True)
             ]
             yield places, counts, np.sqrt(roots, out=roots), filled
+
+
+def _sparse(weights: np.ndarray) -> Any:
+    """Several times as fast as scipy's own conversion."""
+    from scipy.sparse import csr_array
+
+    height, width = weights.shape
+    places = np.flatnonzero(weights != 0)
+    starts = np.searchsorted(places, np.arange(height + 1) * width)
+    return csr_array((weights.take(places), places % width, starts), shape=weights.shape)

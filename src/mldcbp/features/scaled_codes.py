@@ -69,7 +69,7 @@ class ScaledCodes(Descriptor):
 
     def fill(self, pixels: np.ndarray, survey: Any, codes: np.ndarray) -> None:
         smooth = self.smoothed(pixels)
-        (height, width) = pixels.shape
+        height, width = pixels.shape
         reach = self.reach
         found: Any = np.empty_like(codes)
         if self.scale == 1:

@@ -60,8 +60,8 @@ class WindowGrid:
     @staticmethod
     def around(at: np.ndarray) -> Box:
         """The box that holds some (row, column) positions."""
-        (top, left) = at.min(axis=0).tolist()
-        (bottom, right) = at.max(axis=0).tolist()
+        top, left = at.min(axis=0).tolist()
+        bottom, right = at.max(axis=0).tolist()
         return slice(top, bottom + 1), slice(left, right + 1)
 
     def pixels(self, cells: Box) -> Box:

@@ -63,7 +63,7 @@ def write_map(
     >>> write_map(model.mapper(image).whole(), "map.geojson")  # doctest: +SKIP
     """
     image = class_map.image
-    (names, colours, _) = class_map.legend
+    names, colours, _ = class_map.legend
     of_classes = not confidence and probability is None
     if map_format(path) == ".geojson" and of_classes:
         write_geojson(

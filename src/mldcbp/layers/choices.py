@@ -114,7 +114,7 @@ def describe_reading(source: LayerImage, kind: Kind) -> str:
     """How an image is read, in a few words."""
     if source.undecided:
         return "Channels or planes? Choose"
-    (*planes, height, width) = source.shape
+    *planes, height, width = source.shape
     layer = source.layer
     layer_channels = (
         1 if source.channel_axis is None else layer.level_shapes[0][source.channel_axis]

@@ -83,7 +83,7 @@ def _is_unplaced(layer: Labels, source: LayerImage) -> bool:
 
 def _covers(layer: Labels, source: LayerImage) -> bool:
     """Whether its planes span just those of the image, to within half of one of its pixels."""
-    (matrix, offset) = source.mapping_from(layer)
+    matrix, offset = source.mapping_from(layer)
     shape = finest(layer).shape[-2:]
     zoom = np.divide(source.shape[-2:], shape)
     drift = abs(matrix[-2:, -2:] - np.diag(zoom)) @ shape
@@ -93,7 +93,7 @@ def _covers(layer: Labels, source: LayerImage) -> bool:
 
 def shape_outlines(layer: Shapes, source: LayerImage) -> list[Outline]:
     """One outline per shape. Lines and shapes on no plane of the image have no area."""
-    (matrix, offset) = source.mapping_from(layer)
+    matrix, offset = source.mapping_from(layer)
     stack = source.shape[:-2]
     # A slider that the shapes do not have puts them on every plane along it.
     has_planes = len(stack) > 0 and matrix[:-2].any(axis=1).all()

@@ -30,7 +30,7 @@ def look_at(
     """Put a (top, left, bottom, right) box of a plane in the middle, and mark it."""
     viewer = images.viewer
     source = shown.source
-    (start, stop) = np.reshape(box, (2, 2)) - 0.5
+    start, stop = np.reshape(box, (2, 2)) - 0.5
     middle = (start + stop) / 2
     is_whole = images.project.kind is Kind.IMAGE
     width = (stop - start).max() * (1.3 if is_whole else 6)

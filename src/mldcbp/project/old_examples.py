@@ -124,8 +124,8 @@ def _add_example(image: Json, sheet: Json, example: Json) -> Arrays:
     kind = example["kind"]
     pixels = example["pixels"]
     plane = tuple(example["plane"])
-    (top, left) = example["corner"]
-    (height, width) = pixels.shape[-2:]
+    top, left = example["corner"]
+    height, width = pixels.shape[-2:]
     last = np.array([*plane, top + height - 1, left + width - 1])
     if (
         min(*plane, top, left) < 0

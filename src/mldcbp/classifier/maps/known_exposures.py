@@ -42,17 +42,30 @@ class KnownExposures:
 
     def choose(self, image: Image, index: PlaneIndex, shape: Shape, window: int) -> Exposure:
         measured = plane_exposure(image, index, shape)
-        known = [tuple(map(tuple, exposure)) for exposure in self.exposures.tolist()]
-        if measured in known:
+        if measured in self._known:
             return measured
         measure = partial(_sample_windows, window)
         sample = np.vstack(list(sample_plane(measure, image, index, shape, _PATCHES_ACROSS)))
-        if not len(sample):
+        return self._best(sample, measured) if len(sample) else measured
+
+    def choose_for_examples(self, brightness: np.ndarray, exposures: np.ndarray) -> np.ndarray:
+        """The same for each example's plane, of which only the examples' windows are known."""
+        planes, measured = pd.factorize(exposures)
+        best = (self._best(brightness[planes == n], e) for n, e in enumerate(measured))
+        return np.fromiter(best, object)[planes]
+
+    @property
+    def _known(self) -> list[Exposure]:
+        return [tuple(map(tuple, exposure)) for exposure in self.exposures.tolist()]
+
+    def _best(self, sample: np.ndarray, measured: Exposure) -> Exposure:
+        if measured in self._known:
             return measured
-        strange, absent = np.transpose([self._distances(sample, e) for e in (*known, measured)])
+        candidates = [*self._known, measured]
+        strange, absent = np.transpose([self._distances(sample, e) for e in candidates])
         misfits = (strange + _LEAST_DISTANCE) * (absent + _LEAST_DISTANCE)
         misfits[-1] *= _FACTOR + _FACTOR_PER_ABSENCE * absent[-1]
-        return [*known, measured][int(misfits.argmin())]
+        return candidates[int(misfits.argmin())]
 
     def _distances(self, sample: np.ndarray, exposure: Exposure) -> tuple[float, float]:
         """From a plane's windows to the nearest painted ones, and from those to the plane's."""
@@ -62,6 +75,18 @@ class KnownExposures:
         strange = KDTree(self.windows).query(windows)[0].mean()
         absent = KDTree(windows).query(self.windows)[0].mean()
         return strange, absent
+
+
+def towards_common(exposures: np.ndarray, share: float) -> np.ndarray:
+    """Each example's exposure, a share of the way to that of all the planes taken as one."""
+    planes, distinct = pd.factorize(exposures)
+    separate = np.array(distinct.tolist())
+    levels = separate[..., 0]
+    spreads = separate[..., 1]
+    spread = np.sqrt(np.mean(spreads**2, axis=0) + levels.var(axis=0))
+    common = np.column_stack([levels.mean(axis=0), spread])
+    moved = (1 - share) * separate + share * common
+    return np.fromiter((tuple(map(tuple, plane)) for plane in moved.tolist()), object)[planes]
 
 
 def _sample_windows(window: int, pixels: np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ def _class_by_label(annotated: AnnotatedImage, index: PlaneIndex) -> dict[int, A
 def _points_in(
     painted: np.ndarray, wanted: np.ndarray, box: Box, zoom: np.ndarray, cell: int
 ) -> pd.DataFrame:
-    at = np.nonzero(painted)
+    at = np.unravel_index(np.flatnonzero(painted != 0), painted.shape)  # quicker than `nonzero`
     labels = painted[at].astype(np.int64)
     rows, columns = (
         ((n + s.start + 0.5) * z).astype(int) for n, s, z in zip(at, box, zoom, strict=True)

@@ -98,8 +98,7 @@ class PixelHead:
             both = np.r_[few[one], few[other]]
             first = len(few[one])
             values = np.vstack([pure[one, :first], pure[other, : len(few[other])]])
-            far = distances_between(places[both], places[both]) > 1
-            shares, gammas = _weigh(values, blocks, targets[both], far)
+            shares, gammas = _weigh(values, blocks, targets[both], places[both])
             fitted.append((gammas, *_fit_pair(mixed[one], mixed[other], gammas[blocks]), shares))
         *pairs, shares = (np.array(part, np.float32) for part in zip(*fitted, strict=True))
         mean = mean.astype(np.float32)
@@ -191,6 +190,16 @@ def _fill_terms(
             lengths[point] += value * value
 
 
+def separation(
+    texture: Texture, rows: np.ndarray, targets: np.ndarray, places: np.ndarray
+) -> float:
+    """How well the best block tells two classes apart, given rows of `PixelFeatures.at`."""
+    blocks = feature_layout(texture).blocks
+    features = _projected(rows, _principal_axes(texture, _windows(rows, texture.width)[:, 1]))
+    units = np.where(blocks < len(WINDOW_FACTORS), 1, features.std(axis=0).clip(min=_LEAST_UNIT))
+    return float(_correlations(_block_distances(features / units, blocks), targets, places).max())
+
+
 def feature_layout(texture: Texture) -> Layout:
     blocks, is_intensity, at_edge = filter_layout(texture.channels, texture.colour)
     windows = np.arange(len(WINDOW_FACTORS)).repeat(COMPONENTS)
@@ -235,23 +244,33 @@ def _near_borders(pure: np.ndarray, layout: Layout, random: np.random.Generator)
 
 
 def _weigh(
-    values: np.ndarray, blocks: np.ndarray, targets: np.ndarray, far: np.ndarray
+    values: np.ndarray, blocks: np.ndarray, targets: np.ndarray, places: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each block's share, and its γ. A block is worth what it knows about distant strokes.
-
-    Neighbours along a stroke are alike in any wide window, which says nothing about their class.
-    """
-    same = targets[:, None] == targets
-    pairs = far if (far & same).any() and (far & ~same).any() else np.ones_like(far)
-    block_values = (values[:, blocks == number] for number in range(blocks.max() + 1))
-    distances = np.array([distances_between(block, block) for block in block_values])
-    apart = distances[:, pairs]
-    alike = same[pairs] - same[pairs].mean()
-    correlations = -(apart @ alike) / len(alike) / (apart.std(axis=1) * alike.std() + 1e-9)
-    shares = (correlations.clip(min=0) + _LEAST_CORRELATION) ** _POWER
+    """Each block's share, and its γ. A block is worth what it knows about distant strokes."""
+    distances = _block_distances(values, blocks)
+    shares = (_correlations(distances, targets, places).clip(min=0) + _LEAST_CORRELATION) ** _POWER
     shares /= _MIXING[: len(shares)]  # of two that know as much, the finer draws the truer edge
     shares /= shares.sum()
     return shares, _GAMMA * shares / distances.mean(axis=(1, 2)).clip(min=0.5)
+
+
+def _block_distances(values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    block_values = (values[:, blocks == number] for number in range(blocks.max() + 1))
+    return np.array([distances_between(block, block) for block in block_values], np.float32)
+
+
+def _correlations(distances: np.ndarray, targets: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """For each block, between being far apart in it and being of different classes.
+
+    Neighbours along a stroke are left out: they are alike in any wide window, whatever the class.
+    """
+    same = targets[:, None] == targets
+    far = distances_between(places, places) > 1
+    pairs = far if (far & same).any() and (far & ~same).any() else np.ones_like(far)
+    chosen = np.flatnonzero(np.triu(pairs))
+    apart = distances.reshape(len(distances), -1).take(chosen, axis=1)
+    alike = same.take(chosen) - same.take(chosen).mean()
+    return np.asarray(-(apart @ alike) / len(alike) / (apart.std(axis=1) * alike.std() + 1e-9))
 
 
 def _fit_pair(

@@ -8,9 +8,10 @@ import pandas as pd
 
 from mldcbp.classifier.examples import MAX_EXAMPLES, Examples, origins_in
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.maps.known_exposures import KnownExposures
+from mldcbp.classifier.maps.known_exposures import KnownExposures, towards_common
 from mldcbp.classifier.maps.paint import painted_points, subsample_per_stroke
-from mldcbp.classifier.maps.pixel_head import PixelHead
+from mldcbp.classifier.maps.pixel_head import PixelHead, separation
+from mldcbp.classifier.weighing import ENOUGH_WITHOUT_LEVELS
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Exposure, Image, PlaneIndex, check_size, is_lazy
 from mldcbp.core.messages import Message, Option
@@ -90,20 +91,50 @@ def windows_to_keep(examples: Examples) -> np.ndarray:
     return subsample_per_stroke(examples.classes, _strokes(examples), WINDOWS_PER_CLASS)
 
 
-def fit_pixel_head(examples: Examples, targets: np.ndarray) -> PixelHead | None:
-    """None unless the examples are pixels on strokes."""
-    if examples.pixels is None or examples.window is None:
-        return None
+def fit_pixel_head(examples: Examples, targets: np.ndarray) -> PixelHead:
+    assert examples.pixels is not None and examples.window is not None
     origins = examples.origins
-    texture = pixel_features(examples.spec, examples.window).texture
-    planes = zip(origins["fingerprint"], origins["name"], origins["plane"], strict=True)
-    sheets = pd.factorize(np.fromiter(planes, object))[0]
+    features = pixel_features(examples.spec, examples.window)
+    keys = zip(origins["fingerprint"], origins["name"], origins["plane"], strict=True)
+    planes = pd.factorize(np.fromiter(keys, object))[0]
     # In windows, with each plane far from the others.
-    places = np.column_stack([origins["top"], origins["left"]])
-    places = places / (origins["bottom"] - origins["top"]).mean()
-    with one_blas_thread():
-        head = PixelHead.fit(texture, examples.pixels, targets, np.c_[places, 2 * sheets])
-    return replace(head, exposures=KnownExposures.of(examples.brightness, origins["exposure"]))
+    corners = np.column_stack([origins["top"], origins["left"]])
+    places = np.column_stack([corners / (origins["bottom"] - origins["top"]).mean(), 2 * planes])
+    share = _need_of_levels(features.texture, examples.pixels, targets, places)
+    exposures = towards_common(origins["exposure"], share)
+    rows = features.at_exposures(examples.pixels, origins["exposure"], exposures)
+    head = PixelHead.fit(features.texture, rows, targets, places)
+    return replace(head, exposures=KnownExposures.of(examples.brightness, exposures))
+
+
+def predict_pixels(head: PixelHead, examples: Examples) -> np.ndarray:
+    """The (examples, classes) probabilities of pixels on strokes, at the exposure of their map."""
+    assert examples.pixels is not None and examples.window is not None
+    if head.exposures is None:
+        return head.predict(examples.pixels)
+    measured = examples.origins["exposure"]
+    chosen = head.exposures.choose_for_examples(examples.brightness, measured)
+    features = pixel_features(examples.spec, examples.window)
+    return head.predict(features.at_exposures(examples.pixels, measured, chosen))
+
+
+def _need_of_levels(
+    texture: Texture, rows: np.ndarray, targets: np.ndarray, places: np.ndarray
+) -> float:
+    """From 0 to 1: how far the painted planes must be taken to have had one exposure.
+
+    Two classes that never share a plane, as in a control well and a treated one, lose their
+    difference in brightness if each plane is taken at its own. That is safe only if they also
+    differ otherwise.
+    """
+    is_painted = pd.crosstab(targets, places[:, 2]).to_numpy() > 0
+    need = 0.0
+    for pair in np.argwhere(np.triu(~(is_painted @ is_painted.T))):
+        members = [np.flatnonzero(targets == number) for number in pair]
+        both = np.concatenate([every[:: 1 + len(every) // 100] for every in members])
+        without_levels = separation(texture, rows[both], targets[both], places[both])
+        need = max(need, float(np.interp(without_levels, ENOUGH_WITHOUT_LEVELS, [1, 0])))
+    return need
 
 
 def _strokes(examples: Examples) -> np.ndarray:
@@ -131,7 +162,7 @@ def _measure_pixels(
     features = pixel_features(spec, window)
     exposure = plane_exposure(image, index, shape)
     plane = nearest_level(image, shape)[index]
-    (squares, places) = _squares(points, _SQUARE // 2)
+    squares, places = _squares(points, _SQUARE // 2)
 
     def job(at: np.ndarray) -> tuple[Any, ...]:
         box = features.needs(WindowGrid.around(np.vstack([2 * at, 2 * at + 1])), shape)
@@ -158,7 +189,7 @@ def _measure_windows(
     assert isinstance(family, CodeHistograms)
     plane = spec.resampled(image.plane(index)).data
     statistics = family.plane_statistics(plane)
-    (squares, places) = _squares(cells, grid.block_side(family))
+    squares, places = _squares(cells, grid.block_side(family))
     jobs = (
         (family, grid, plane[:, *grid.needs(family, grid.around(at)).window], statistics, at)
         for at in places

@@ -230,7 +230,7 @@ class Gallery(QListView):
             self._timer.stop()
 
     def _draw(self, painter: QPainter, cell: QRect, place: int, selected: bool) -> None:
-        (name, mark) = self.caption(place)
+        name, mark = self.caption(place)
         picture = self.picture(place)
         ink = self.palette().text().color()
         metrics = self.fontMetrics()

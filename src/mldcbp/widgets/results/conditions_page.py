@@ -110,7 +110,7 @@ class ConditionsPage(QWidget):
         from mldcbp.io.reports.experiment_figures import plot_conditions  # loads matplotlib
 
         colours = self._project.classes.colours_by_name()
-        (of, _) = self.subject.value
+        of, _ = self.subject.value
         return partial(plot_conditions, values, rows, colours, of=of)
 
     def _show_groups(self) -> None:
