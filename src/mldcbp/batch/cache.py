@@ -102,7 +102,7 @@ class FeatureCache:
 
         `load` is called only if something has not been measured yet.
         """
-        version = source.version(), replace(spec, families=())
+        version = _version(spec, source.version())
         annotated = functools.cache(lambda: as_classified(spec, load()))
         working = functools.cache(lambda: spec.prepare(annotated()))
 
@@ -135,12 +135,12 @@ class FeatureCache:
         self, spec: InputSpec, source_version: Hashable, frame: Frame
     ) -> dict[Any, np.ndarray]:
         """The rows of all of a frame's objects, for the families that have measured them."""
-        version = source_version, replace(spec, families=())
+        version = _version(spec, source_version)
         found = {family: self._read((version, frame, family)) for family in spec.families}
         return {family: values for family, values in found.items() if values is not None}
 
     def has_measured(self, spec: InputSpec, source: ImageSource) -> bool:
-        version = source.version(), replace(spec, families=())
+        version = _version(spec, source.version())
         frames = self.peek(version)
         keys = ((version, frame, family) for frame in frames or () for family in spec.families)
         return frames is not None and all(map(self.peek, keys))
@@ -150,6 +150,11 @@ class FeatureCache:
             if file := self.peek(key):
                 return file.load()
         return None
+
+
+def _version(spec: InputSpec, source_version: Hashable) -> tuple[Hashable, InputSpec]:
+    """What the rows of every family depend on."""
+    return source_version, replace(spec, families=())
 
 
 @functools.cache

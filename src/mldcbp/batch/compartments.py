@@ -31,10 +31,14 @@ class Compartments:
     border_of: str | None = None
 
     def __post_init__(self) -> None:
+        self.check_name(self.border_of)
+
+    def check_name(self, name: str | None) -> None:
+        """Refuse a tissue that the model does not have."""
         names = list(map(str, self.model.classes_)) if self.model else []
-        if names and self.border_of not in {None, *names}:
+        if names and name not in {None, *names}:
             raise ValueError(
-                f"There is no tissue {self.border_of!r} to measure a distance to. Choose from "
+                f"There is no tissue {name!r} to measure a distance to. Choose from "
                 f"{', '.join(names)}."
             )
 

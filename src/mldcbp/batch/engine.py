@@ -15,7 +15,7 @@ from mldcbp.batch.cache import FeatureCache
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import explaining_write_errors
 from mldcbp.core.image import is_lazy
-from mldcbp.core.messages import Message
+from mldcbp.core.messages import Message, with_name
 from mldcbp.core.parallel import WORKER_DIED, Progress, is_worker, one_blas_thread, run_jobs
 from mldcbp.core.schema import NO_REGIONS, Columns, join, named, note_row
 from mldcbp.datasets.source import ImageSource
@@ -88,9 +88,7 @@ class Outcome(NamedTuple):
     @property
     def refusal(self) -> ValueError:
         """The error, with the image's name."""
-        name = self.source.name
-        reason = str(self.error)
-        return ValueError(reason if reason.startswith(name) else f"{name}: {reason}")
+        return ValueError(with_name(self.source.name, str(self.error)))
 
     @property
     def table_rows(self) -> Columns:

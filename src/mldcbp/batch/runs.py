@@ -56,6 +56,13 @@ class Batch:
     def failures(self) -> dict[str, Message]:
         return {source.name: error for source, _, error in self._failed if error}
 
+    @property
+    def image_results(self) -> list[Path]:
+        """The maps or exports of the images that are done."""
+        outputs = self._outputs
+        done = (paths for name, paths in outputs.targets.items() if name in outputs.done)
+        return [path for paths in done for path in paths]
+
     def end_with(self, write: Callable[..., object], *paths: Path) -> None:
         """Add results of the whole batch. `write` is called with a draft's path for each."""
         self._endings.append((write, self._outputs.add(paths)))

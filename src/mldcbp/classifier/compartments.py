@@ -5,10 +5,13 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from threading import Lock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+from cachetools import cached
 
 from mldcbp.classifier.class_map import ClassMap, Legend, without_overlaps
 from mldcbp.core.annotated import AnnotatedImage
@@ -104,6 +107,7 @@ def _depth(image: Image, regions: Regions) -> int:
     return math.prod(image.shape[axis] for axis in regions.spanned_axes)
 
 
+@cached(WeakKeyDictionary(), key=lambda image: image, lock=Lock())  # every frame asks
 def _missing_share(image: Image) -> float:
     # A coarser level may be whole where the finest lacks a chunk.
     alike = [level for level in image.coarser_levels if replace(image, data=level).may_have_missing]

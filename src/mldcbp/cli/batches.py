@@ -10,6 +10,7 @@ from mldcbp.cli.cluster import connected
 from mldcbp.cli.commands import in_option_terms
 from mldcbp.cli.console import progress_bars, show_csv, show_json, tell
 from mldcbp.cli.options import Running
+from mldcbp.core.messages import with_name
 
 if TYPE_CHECKING:
     from mldcbp.batch.runs import Batch
@@ -33,6 +34,7 @@ def run_batch(
     summary: "SummaryFiles | None" = None,
 ) -> None:
     """Rows go to the batch's table if it has one, and else to stdout as CSV or JSON."""
+    from mldcbp.core.schema import NO_REGIONS
     from mldcbp.io.tables import format_rows
 
     if model and batch.output == model.expanduser().resolve():
@@ -41,6 +43,7 @@ def run_batch(
         show_listing(batch.listing, running)
         return
     done = 0
+    empty = 0
     records = []
     notes = batch.listing.notes()
     failed: list[dict[str, str]] = []
@@ -55,10 +58,12 @@ def run_batch(
             if error:
                 reason = in_option_terms(error)
                 failed.append({"file": file, "reason": reason})
-                named = reason if reason.startswith(file) else f"{file}: {reason}"
-                tell(f"Failed: {named}", style="red")
+                tell(f"Failed: {with_name(file, reason)}", style="red")
             else:
                 done += 1
+                empty += rows["note"].tolist() == [NO_REGIONS]
+    if empty:
+        notes += (f"Images without any objects: {empty:,} of {done:,}.",)
     if running.as_json:
         where = {"table": str(batch.table_file)} if batch.table_file else {"rows": records}
         show_json(
@@ -68,6 +73,8 @@ def run_batch(
         counts = {"done": done, "done before": batch.skipped, "failed": len(failed)}
         states = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
         tell(f"Files: {states}." + (f" Wrote {batch.table_file}." if batch.table_file else ""))
+    if not running.as_json and (written := batch.image_results):
+        tell(f"Wrote {written[0]}" + (f" and {len(written) - 1:,} more." if written[1:] else "."))
     if summary:
         tell(summary.describe())
     for note in () if running.as_json else notes:

@@ -37,7 +37,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def command(**values: Any) -> None:
-        with _errors_in_one_line(), _tidy_when_terminated():
+        with _errors_in_one_line(), _tidy_when_terminated(can_resume="resume" in values):
             grouped = {
                 name: group(**{field.name: values.pop(field.name) for field in fields(group)})
                 for name, group in groups.items()
@@ -67,13 +67,14 @@ def _as_option(option: Option) -> str:
 
 
 @contextmanager
-def _tidy_when_terminated() -> Iterator[None]:
+def _tidy_when_terminated(*, can_resume: bool) -> Iterator[None]:
     """A job scheduler stops a run with SIGTERM. Like Ctrl+C, it must leave no drafts behind."""
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
     except SystemExit:
-        tell("Stopped before the end. A table holds the images that were done: use --resume.")
+        cure = " A table holds the images that were done: use --resume." if can_resume else ""
+        tell(f"Stopped before the end.{cure}")
         raise
     finally:
         signal.signal(signal.SIGTERM, before)

@@ -38,6 +38,11 @@ class Message:
         return self.spelled(str)
 
 
+def with_name(name: str, reason: str) -> str:
+    """A reason that begins with the name of the file that it is about."""
+    return reason if reason.startswith(name) else f"{name}: {reason}"
+
+
 @contextmanager
 def naming(name: str) -> Iterator[None]:
     """Say which of many inputs a refusal is about, if it has a name."""

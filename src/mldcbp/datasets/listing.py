@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -110,11 +110,11 @@ class Listing:
         stems = [with_series(stem_of(image.file), image.series) for image in self.images]
         uses = Counter(map(folded, stems))
         top = Path(folder).expanduser().absolute()
-        return [
-            top / f"{stem if alone else with_series(image.file, image.series)}{ending}"
+        names = (
+            stem if uses[folded(stem)] == 1 else with_series(image.file, image.series)
             for image, stem in zip(self.images, stems, strict=True)
-            for alone in [uses[folded(stem)] == 1]
-        ]
+        )
+        return [top / f"{name}{ending}" for name in names]
 
     def check_results(self, paths: Iterable[PathLike]) -> None:
         """Refuse results that would replace an input, by whatever path, or each other."""
@@ -198,6 +198,10 @@ def list_folder(
     >>> table.loc[0, ["file", "role", "class"]].tolist()
     ['coarse/4.png', 'image', 'coarse']
     """
+    for name in sorted(reading.keys() - {known.name for known in fields(Reading)}):
+        is_for_finder = name in {known.name for known in fields(ObjectFinder)}
+        cure = f"Give finder=ObjectFinder({name}=...)." if is_for_finder else "Check its spelling."
+        raise TypeError(f"There is no option {name!r}. {cure}")
     how = Reading(**reading)
     if group_pattern is not None and group_by_folder:
         options = Option("group_pattern"), " or ", Option("group_by_folder", True)

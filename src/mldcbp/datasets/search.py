@@ -1,8 +1,6 @@
 """Where to look for the images of a source, and for their regions."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from mldcbp.core.messages import Message, Option
@@ -14,7 +12,7 @@ from mldcbp.datasets.reading import Reading
 from mldcbp.datasets.roles import PREVIEWS, Roles, assign_roles, is_cellpose_pickle
 from mldcbp.datasets.source import ImageSource, files_of
 from mldcbp.datasets.walking import walk
-from mldcbp.io.images.reading import list_companions, list_labels, list_series
+from mldcbp.io.images.reading import list_contents, list_labels
 from mldcbp.io.images.zarr_stores import is_zarr_store
 
 EARLIER_RESULTS = "earlier results"
@@ -30,17 +28,20 @@ class Search:
         self.passed_over: dict[Path, str] = {}
         self.images: list[ImageId] = []
         self.pairs: dict[ImageId, Pairing] = {}
+        self._companions: dict[Path, list[Path]] = {}
 
     def find_images(self, apart: Path | None = None) -> None:
         if self.source == self.root:
-            self._open(self._sort(self.root, apart=apart).images)
+            self._add_images(self._assign_roles(self.root, apart=apart).images)
         else:
-            self._open([self.source])
+            self._add_images([self.source])
 
     def find_regions(self, *, outside: bool, top: Path | None = None) -> None:
         """`top` is a folder that the user gave, which holds the source and the regions."""
-        roles = self._sort(top or self.root, deep=bool(top) or self.source == self.root)
-        self._open(list(dict.fromkeys(roles.images + [self.source] * (self.source != self.root))))
+        roles = self._assign_roles(top or self.root, deep=bool(top) or self.source == self.root)
+        self._add_images(
+            list(dict.fromkeys(roles.images + [self.source] * (self.source != self.root)))
+        )
         places = {
             path: place_of(path.parent, top if path.parent == top else mask_root)
             for path, mask_root in roles.regions.items()
@@ -52,7 +53,7 @@ class Search:
                 inside = filter(Path.is_dir, self.root.iterdir())
                 mirrors += [path for path in inside if path.name.lower() in REGION_FOLDERS]
             for mirror in mirrors:
-                found = self._sort(mirror, all_regions=True).regions
+                found = self._assign_roles(mirror, all_regions=True).regions
                 places |= {path: place_of(path.parent, mirror, self.root) for path in found}
         self.pairs = self._pair(places, top or self.root)
         self.images = [image for image in self.images if image[0].is_relative_to(self.source)]
@@ -93,14 +94,13 @@ class Search:
                 mask_root = mask_root.parent
             places = {
                 path: Place((), comparable(path.parent.relative_to(mask_root).parts))
-                for path in self._sort(regions, all_regions=True).regions
+                for path in self._assign_roles(regions, all_regions=True).regions
             }
             self.pairs = self._pair(places, self.root)
 
     def listed(self, reading: Reading) -> list[ImageSource]:
         images = []
         depth = len(self.root.parts)
-        companions = cache(lambda path: tuple(list_companions(path)))
         fields = self._fields()
         field_of = {path: field for field, paths in fields.items() for path in paths}
         for path, series in self.images:
@@ -112,8 +112,8 @@ class Search:
             found = _best([self.pairs.get((name, series)) for name in names])
             regions, problem = (found, None) if isinstance(found, Path) else (None, found)
             file = composed("/".join(path.parts[depth:]))
-            image = ImageSource(file, tuple(paths), series, reading, regions, problem)
-            images.append(replace(image, companions=companions(path)))
+            described = file, tuple(paths), series, reading, regions, problem
+            images.append(ImageSource(*described, companions=tuple(self._companions[path])))
         for path in files_of(images):
             self.passed_over.pop(path, None)
         if self.source != self.root:  # its neighbours were not asked for
@@ -126,8 +126,13 @@ class Search:
     def _pair(self, places: dict[Path, Place], root: Path) -> dict[ImageId, Pairing]:
         return pair([*self.images, *((field, "") for field in self._fields())], places, root)
 
-    def _sort(
-        self, folder: Path, *, apart: Path | None = None, deep: bool = True, **kind: bool
+    def _assign_roles(
+        self,
+        folder: Path,
+        *,
+        apart: Path | None = None,
+        deep: bool = True,
+        all_regions: bool = False,
     ) -> Roles:
         """Files of regions count as passed over until an image takes them."""
         found = {
@@ -140,18 +145,17 @@ class Search:
         owners = {
             folded(stem_of(p.name)) for p in (*images, *channel_files.fields([*images, *found]))
         }
-        roles = assign_roles(
-            [p for p, reason in found.items() if not reason], folder, owners, **kind
-        )
+        readable = [path for path, reason in found.items() if not reason]
+        roles = assign_roles(readable, folder, owners, all_regions=all_regions)
         self.passed_over |= {path: reason for path, reason in found.items() if reason}
         self.passed_over |= roles.passed_over | {path: _unused(path) for path in roles.regions}
         return roles
 
-    def _open(self, paths: Sequence[Path]) -> None:
+    def _add_images(self, paths: Sequence[Path]) -> None:
         for done, path in enumerate(paths):
             if self.progress:
                 self.progress(done, len(paths))
-            series = list_series(path)
+            series, self._companions[path] = list_contents(path)
             if not series and path != self.source:
                 self.passed_over[path] = "parts of an image that another file opens"
             else:

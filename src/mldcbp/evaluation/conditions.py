@@ -74,6 +74,9 @@ def compare_conditions(
         corrected = _compare(_corrected(values, errors), reference)[[*keys, *_INTERVAL]]
         names = dict(zip(_INTERVAL, ("corrected", "corrected_low", "corrected_high"), strict=True))
         comparison = comparison.merge(corrected.rename(columns=names), how="left")
+    if of == "share":  # few replicates give limits that no two shares can differ by
+        limits = comparison.filter(["low", "high", "corrected_low", "corrected_high"])
+        comparison[limits.columns] = limits.clip(-1, 1)
     return comparison
 
 

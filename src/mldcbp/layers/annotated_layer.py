@@ -90,9 +90,9 @@ class AnnotatedLayer:
         self._checksums.pop(layer, None)
         layer.metadata[_EDITS] = layer.metadata.get(_EDITS, 0) + 1
 
-    def take_as_read(self) -> None:
+    def mark_unchanged(self) -> None:
         """The layers were made from the entry, so its measurements and results still hold."""
-        self._seen["image"] = self._look(verify=True)
+        self._seen["image"] = self._image_state(verify=True)
 
     def use_regions(self, layer: Labels | Shapes | None, *, confining: bool = False) -> None:
         if isinstance(layer, Labels):
@@ -183,7 +183,7 @@ class AnnotatedLayer:
         layers, entry = self.source, self.entry
         if not entry.is_listed:
             entry.source = replace(entry.source, file=layers.file)
-        if not self._is_new("image", look := self._look(verify)):
+        if not self._is_new("image", state := self._image_state(verify)):
             return False
         image = layers.image()
         old = entry.source
@@ -195,10 +195,10 @@ class AnnotatedLayer:
             regions = source.lay_on(image, entry.regions.source)
         content = Content(image, regions, stamps=source.stamps())
         entry.source = replace(source, revision=uuid.uuid4().hex, content=content)
-        self._seen["image"] = look
+        self._seen["image"] = state
         return bool(entry.annotations)
 
-    def _look(self, verify: bool) -> object:
+    def _image_state(self, verify: bool) -> object:
         checksums = [self._checksum(layer, verify) for layer in self.source.layers]
         return self.source.reading(), self.source.undecided, checksums
 
@@ -226,10 +226,10 @@ class AnnotatedLayer:
         """Where a layer's regions are from, and its labels or outlines, if they have changed."""
         checksum = self._checksum(layer, verify)
         matrix, offset = (part.round(4) for part in self.source.mapping_from(layer))
-        look = layer, checksum, self.source.shape, matrix.tolist(), offset.tolist()
+        state = layer, checksum, self.source.shape, matrix.tolist(), offset.tolist()
         if role == "within" and isinstance(layer, Shapes):
-            look += (features_table.shape_names(layer),)  # type: ignore[assignment]
-        if not self._is_new(role, look):
+            state += (features_table.shape_names(layer),)  # type: ignore[assignment]
+        if not self._is_new(role, state):
             return None
         if isinstance(layer, Shapes):
             labels: Any = shape_outlines(layer, self.source)
@@ -240,7 +240,7 @@ class AnnotatedLayer:
         origin = layer.metadata.get(ORIGIN) or _first_origin(layer, self.entry)
         if origin.checksum is None:
             origin = layer.metadata[ORIGIN] = origin._replace(checksum=checksum)
-        self._seen[role] = look
+        self._seen[role] = state
         is_edited = origin.checksum != checksum
         if origin.source and origin.entry == self.entry.id and not is_edited:
             return origin.source, labels
@@ -287,8 +287,8 @@ class AnnotatedLayer:
                     values[plane, label] = classes.named(name).value if name else None
                 self._project.annotate(self.entry, kind, values)
 
-    def _is_new(self, what: str, look: object) -> bool:
-        return bool(self._seen.get(what) != look)
+    def _is_new(self, what: str, state: object) -> bool:
+        return bool(self._seen.get(what) != state)
 
     def _checksum(self, layer: Layer, verify: bool) -> object:
         if isinstance(layer, Shapes):

@@ -110,7 +110,7 @@ class Display:
         layer.size = 1.5 * size + 4
         layer.visible = True
         layer.editable = False
-        self._needs(shown, "marker", shown.entry.annotations)
+        self._note_change(shown, "marker", shown.entry.annotations)
 
     def refresh(self) -> None:
         self._is_outdated = True
@@ -147,7 +147,9 @@ class Display:
         source = shown.source
         entry = shown.entry
         project = self._project
-        if self._needs(shown, "placement", shown.moves, shown.layer, self._speaks_for(shown)):
+        if self._note_change(
+            shown, "placement", shown.moves, shown.layer, self._uses_regions_layer(shown)
+        ):
             self._follow_image(shown)
         regions = entry.regions
         if regions is None or shown.regions is None:
@@ -158,9 +160,9 @@ class Display:
             self._draw_shapes(shown)
         else:
             self._draw_objects(shown)
-        if regions is not None and shown.regions is not None and self._speaks_for(shown):
+        if regions is not None and shown.regions is not None and self._uses_regions_layer(shown):
             self._draw_table(shown)
-        if self._needs(shown, "marker", entry.annotations) and (
+        if self._note_change(shown, "marker", entry.annotations) and (
             marker := self.layers.get((source.layer, "marker"))
         ):
             marker.visible = False
@@ -190,19 +192,19 @@ class Display:
     def _follow_image(self, shown: AnnotatedLayer) -> None:
         source, strokes = shown.source, shown.strokes
         self.layers.follow(source)
-        if isinstance(shown.regions, Labels) and self._speaks_for(shown):
+        if isinstance(shown.regions, Labels) and self._uses_regions_layer(shown):
             lay_on(shown.regions, source)
         if strokes is not None and is_our_strokes(strokes) and strokes.ndim == source.layer.ndim:
             place(strokes, source.placement(finest(strokes).shape))
 
-    def _speaks_for(self, shown: AnnotatedLayer) -> bool:
-        """A regions layer that several images share speaks for the chosen one."""
+    def _uses_regions_layer(self, shown: AnnotatedLayer) -> bool:
+        """A regions layer that several images share shows the table of the chosen one."""
         current = self._images.current
         sharers = [other for other in self._images if other.regions is shown.regions]
         return shown is current or len(sharers) == 1
 
-    def _needs(self, shown: AnnotatedLayer | None, what: str, *sources: Any) -> bool:
-        """Whether a drawing was last made from other things than these, which it now is."""
+    def _note_change(self, shown: AnnotatedLayer | None, what: str, *sources: Any) -> bool:
+        """Record what a drawing is made from. Returns whether it must be drawn again."""
         role = shown and shown.source.layer, what
         old = self._drawn.get(role, [])
         self._drawn[role] = list(sources)
@@ -217,14 +219,14 @@ class Display:
         regions = entry.regions
         tables = prediction.tables(project, entry, Kind.REGION)
         assert regions is not None
-        if self._needs(shown, "examples", regions, entry.annotations):
+        if self._note_change(shown, "examples", regions, entry.annotations):
             frames = {regions.frame_of(at) for at, _ in entry.on_objects()}
             values = {
                 frame: pd.Series(entry.class_values(Kind.REGION, frame[0])) for frame in frames
             }
             self._draw_values(shown, "examples", values, _FILL)
         is_first = (shown.source.layer, "predicted") not in self._drawn
-        if (tables or is_first or not self._keeps_old_results) and self._needs(
+        if (tables or is_first or not self._keeps_old_results) and self._note_change(
             shown, "predicted", regions, _Same(tables)
         ):
             by_name = project.objects.classes.values()
@@ -277,7 +279,9 @@ class Display:
         is_small = math.prod(shown.source.shape) <= _MOST_PIXELS_WITH_CYTOPLASM
         if not (width and regions and shown.regions is not None and is_small):
             self._remove(shown, "cytoplasm")
-        elif self._needs(shown, "cytoplasm", regions, width, plane := self._images.plane(shown)):
+        elif self._note_change(
+            shown, "cytoplasm", regions, width, plane := self._images.plane(shown)
+        ):
             sections = regions.sections(plane)
             box = np.s_[0 : sections.shape[0], 0 : sections.shape[1]]
             labels = np.asarray(sections.raster(box, np.empty(0, int)))
@@ -298,9 +302,9 @@ class Display:
         plane = self._images.plane(shown)
         classes = self._project.objects.classes.all
         about = regions_layer, entry.regions, entry.annotations, classes, plane, _Same(tables)
-        if self._needs(shown, "table", *about, _Same(regions_layer.features)):
+        if self._note_change(shown, "table", *about, _Same(regions_layer.features)):
             features_table.show(regions_layer, self._columns(shown, tables, Kind.REGION))
-            self._needs(shown, "table", *about, _Same(regions_layer.features))
+            self._note_change(shown, "table", *about, _Same(regions_layer.features))
 
     def _columns(self, shown: AnnotatedLayer, tables: Any, kind: Kind) -> pd.DataFrame:
         """What is known of each label: on its shape's own plane, or else on the one shown."""
@@ -343,7 +347,7 @@ class Display:
             self._project.objects.classes.all,
             self._images.plane(shown),
         )
-        if not self._needs(shown, "predicted", *about, _Same(tables)):
+        if not self._note_change(shown, "predicted", *about, _Same(tables)):
             return
         role = shown.source.layer, "predicted"
         if self.layers.get(role) is None:
@@ -368,7 +372,7 @@ class Display:
         names = self._project.objects.classes.names()
         if shown.regions is None or not (kept := entry.detached()):
             self._remove(shown, "detached")
-        elif self._needs(shown, "detached", kept, self._project.objects.classes.all):
+        elif self._note_change(shown, "detached", kept, self._project.objects.classes.all):
             paths, placement = outline_paths([example.outline for example in kept], shown.source)
             style = {
                 "name": f"{shown.source.layer.name} examples without an object",
@@ -382,7 +386,9 @@ class Display:
     def _draw_map(self, shown: AnnotatedLayer) -> None:
         source = shown.source
         found = maps.shown_map(self._project, shown.entry)
-        if (found is None and self._keeps_old_results) or not self._needs(shown, "map", found):
+        if (found is None and self._keeps_old_results) or not self._note_change(
+            shown, "map", found
+        ):
             return
         if found is None:
             for what in ("map", "confidence"):
@@ -430,7 +436,7 @@ class Display:
             (s.entry.annotations, plane, _Same(t), s.source.layer.extent.world.tolist())
             for s, plane, t in wholes
         ]
-        if not self._needs(None, "frames", about, project.objects.classes.all):
+        if not self._note_change(None, "frames", about, project.objects.classes.all):
             return
         units = wholes and wholes[0][0].source.layer.units
         for shown, plane, tables in wholes:

@@ -124,7 +124,7 @@ def open_entry(
             appearance.note_first_limits(layers[0])
             entry.source = replace(entry.source, content=content)
             shown = images.show(LayerImage.read_as(layers, entry.source.reading), entry)
-            shown.take_as_read()
+            shown.mark_unchanged()
             add_own_layers(images, shown, spare_objects)
         elif old:
             close_layers(images, display, old)

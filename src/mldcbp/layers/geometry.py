@@ -22,7 +22,7 @@ _NO_OUTLINE = Outline([])
 
 def labels_on(layer: Labels, source: LayerImage) -> Any:
     """A layer's labels with the image's planes, rows and columns. One plane may stand for all."""
-    labels = own_labels(layer, source)
+    labels = labels_on_own_grid(layer, source)
     shape = source.shape[-2:]
     if _covers(layer, source):
         return (
@@ -44,7 +44,7 @@ def labels_on(layer: Labels, source: LayerImage) -> Any:
     return np.reshape(planes, (*labels.shape[:-2], *shape))
 
 
-def own_labels(layer: Labels, source: LayerImage) -> Any:
+def labels_on_own_grid(layer: Labels, source: LayerImage) -> Any:
     """A layer's labels on their own grid, without any channel axis."""
     labels = as_array(finest(layer))
     shape = source.shape

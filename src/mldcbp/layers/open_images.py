@@ -64,7 +64,7 @@ class OpenImages:
         channels = {layer for source in sources for layer in source.companions}
         return [layer for layer in images if layer not in channels]
 
-    def own(self, layer: Any) -> Any:
+    def layer(self, layer: Any) -> Any:
         """The viewer's layer, given itself, its name, or the proxy that plugins are handed."""
         if not isinstance(layer, str | Layer):
             raise TypeError(f"Give a layer or its name, not a {type(layer).__name__}.")
@@ -74,7 +74,7 @@ class OpenImages:
 
     def get(self, image: ImageLayer | str) -> AnnotatedLayer:
         """What belongs to an Image layer, or to the image of which it is a channel."""
-        layer = self.own(image)
+        layer = self.layer(image)
         if not isinstance(layer, ImageLayer):
             raise TypeError(f"Give an Image layer, not {layer!r}.")
         self.recognise()
@@ -113,7 +113,7 @@ class OpenImages:
         """Make an image the current one, with the layer in which it is annotated."""
         shown = self.get(image)
         project = self.project
-        layer = None if layer is None else self.own(layer)
+        layer = None if layer is None else self.layer(layer)
         if layer is not None and not isinstance(
             layer, Labels if kind is Kind.STROKE else Labels | Shapes
         ):
@@ -186,12 +186,12 @@ class OpenImages:
         for same_name in (True, False):  # of equal images, each goes to its namesake
             for entry in closed:
                 for layer in images if entry in self.project.entries and not entry.is_open else ():
-                    if (LayerImage(layer).file == entry.source.file) == same_name and self._take(
-                        entry, layer
-                    ):
+                    if (
+                        LayerImage(layer).file == entry.source.file
+                    ) == same_name and self._reopen_in(entry, layer):
                         break
 
-    def _take(self, entry: ImageEntry, layer: ImageLayer) -> bool:
+    def _reopen_in(self, entry: ImageEntry, layer: ImageLayer) -> bool:
         if (pair := (entry.id, layer.unique_id)) in self._compared:
             return False
         shown = self._open.get(layer)
@@ -202,7 +202,7 @@ class OpenImages:
         is_twin = shown and shown.entry.annotations and was_closed
         paths = entry.source.paths
         is_copy = shown and shown.entry.is_listed and paths and paths[0].exists()
-        if is_twin or is_copy or (source := self._showing(entry, layer)) is None:
+        if is_twin or is_copy or (source := self._reading_that_shows(entry, layer)) is None:
             if signature.channels == 1 or signature.shape[-2:] != LayerImage(layer).shape[-2:]:
                 self._compared.add(pair)  # else its other channels may yet be opened
             return False
@@ -221,7 +221,7 @@ class OpenImages:
             self.sync(new)
         return True
 
-    def _showing(self, entry: ImageEntry, layer: ImageLayer) -> LayerImage | None:
+    def _reading_that_shows(self, entry: ImageEntry, layer: ImageLayer) -> LayerImage | None:
         """How to read a layer, and perhaps others as its channels, so that it shows an entry."""
         reading = entry.source.reading
         signature = entry.source.signature

@@ -11,7 +11,7 @@ from skimage.measure import label
 from mldcbp.core.outlines import Outline
 from mldcbp.core.regions import Regions
 from mldcbp.core.sections import LabelSections
-from mldcbp.layers.geometry import labels_on, own_labels
+from mldcbp.layers.geometry import labels_on, labels_on_own_grid
 from mldcbp.layers.layer_image import LayerImage
 from mldcbp.project.annotations import Annotation, Kind, trace_mask
 
@@ -44,7 +44,7 @@ def new_strokes_layer(source: LayerImage) -> Labels:
 def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Annotation]:
     """A stroke for each connected piece of each value. `known` are the values of the classes."""
 
-    painted = (own_labels if is_our_strokes(layer) else labels_on)(layer, source)
+    painted = (labels_on_own_grid if is_our_strokes(layer) else labels_on)(layer, source)
     painted = np.broadcast_to(painted, (*source.shape[:-2], *painted.shape[-2:]))
     zoom = np.divide(source.shape[-2:], painted.shape[-2:])
     strokes = []

@@ -190,7 +190,7 @@ class Workspace:
         shown.reread(
             self.images.plane(shown),
             channel_axis=channel_axis,
-            companions=[self.images.own(other) for other in companions],
+            companions=[self.images.layer(other) for other in companions],
             plane_axes=planes and planes.upper(),
             tracks=tracks,
             downsample=float(layer.downsample_factors[level][-1]) if level else downsample,
@@ -309,7 +309,7 @@ class Workspace:
         finder = yield Task("Estimating the size", lambda _: estimate(segmenter=segmenter))
         layer = yield from finding.find(self.images, self.display, shown, finder, regions)
         if layer is not None and within is not None:
-            layer.metadata[finding.WITHIN] = self.images.own(within).unique_id
+            layer.metadata[finding.WITHIN] = self.images.layer(within).unique_id
         return layer
 
     @Job
@@ -367,7 +367,7 @@ class Workspace:
         """A row per region: what it is, and then its counts, as `mldcbp features` gives them."""
         shown = self.images.get(image)
         shown.source.check_view(self.viewer)
-        layer = None if regions is None else self.images.own(regions)
+        layer = None if regions is None else self.images.layer(regions)
         if layer and features_table.is_new(layer) and features_table.listed_classes(layer):
             self._choose(image, layer)  # so that the classes which it came with count
         content = Content(shown.source.image(), self.regions_of(image, regions))
@@ -381,7 +381,7 @@ class Workspace:
         source = self.images.get(image).source
         if regions is None:
             return Regions(None, source.shape)
-        layer = self.images.own(regions)
+        layer = self.images.layer(regions)
         found = (
             shape_outlines(layer, source)
             if isinstance(layer, Shapes)
@@ -529,7 +529,7 @@ class Workspace:
         Returns how many regions or strokes got a class.
         """
         shown = self._choose(image, regions)
-        return (yield from clicks.take_classes(self.images, shown, self.images.own(marks)))
+        return (yield from clicks.take_classes(self.images, shown, self.images.layer(marks)))
 
     def strokes(self, image: ImageLike, layer: Labels | str | None = None) -> Labels:
         """Choose the layer to paint in for a map; without `layer`, one is made."""
@@ -605,14 +605,14 @@ class Workspace:
 
         With a model of tissue, its classes are the compartments, and it maps only these regions.
         """
-        layer = None if regions is None else self.images.own(regions)
+        layer = None if regions is None else self.images.layer(regions)
         self.images.confine(self.images.get(image), layer)
         clear_white_fill(layer)
         self.project.note_edit()
 
     def measure_distance(self, compartment: str | None) -> None:
         """Give each object its distance to this compartment's border, which is negative inside."""
-        dataclasses.replace(compartments.compartments_of(self.project), border_of=compartment)
+        compartments.compartments_of(self.project).check_name(compartment)
         self.project.distance_to = compartment or ""
         self.project.changed.emit()
 
@@ -944,7 +944,7 @@ class Workspace:
     def _choose(
         self, image: ImageLike, regions: LayerLike, *, strokes: bool = False
     ) -> AnnotatedLayer:
-        layer = None if regions is None else self.images.own(regions)
+        layer = None if regions is None else self.images.layer(regions)
         return self.images.choose(image, layer, kind_of(layer, strokes=strokes))
 
     def _choose_map(self, image: ImageLike) -> AnnotatedLayer:

@@ -1,5 +1,6 @@
 """What the present model says of an image. What an older model said is never handed out."""
 
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -235,12 +236,9 @@ def measure_ahead(project: Project, entry: ImageEntry, plane: PlaneIndex) -> Ste
 
     def work(progress: Progress | None) -> None:
         load = cache(partial(features.load, source))
-        for frame in features.measure(
-            settings.input_spec_for(load()), source, load, progress, plane
-        ):
-            for _ in frame.features:
-                pass
-        import mldcbp.evaluation.scoring  # noqa: F401  It loads scikit-learn, which takes a second.
+        spec = settings.input_spec_for(load())
+        for frame in features.measure(spec, source, load, progress, plane):
+            deque(frame.features, maxlen=0)  # they are measured as they are consumed
 
     if entry.regions is not None:
         yield Task("Measuring the objects", work)

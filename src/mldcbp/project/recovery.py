@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -69,9 +70,10 @@ class Recovery:
 
     def _state(self) -> object:
         project = self._project
+        chosen = attrgetter("group", "condition", "reading", "regions")
         entries = [
-            (entry.annotations, entry.within, source.group, source.reading, source.regions)
-            for entry, source in ((entry, entry.source) for entry in project.entries)
+            (entry.annotations, entry.within, chosen(entry.source))
+            for entry in project.entries
             if entry.has_work
         ]
         settings = project.settings, project.window, project.min_area, project.finder

@@ -9,6 +9,7 @@ import pandas as pd
 
 from mldcbp.classifier.class_map import without_overlaps
 from mldcbp.core.atomic import check_target
+from mldcbp.core.messages import with_name
 from mldcbp.core.parallel import Progress
 from mldcbp.core.schema import is_area_table, join
 from mldcbp.evaluation import summary
@@ -82,8 +83,7 @@ def describe_gaps(rows: pd.DataFrame) -> str:
     if gaps.empty:
         return ""
     file, note = gaps.iloc[0][["file", "note"]]
-    reason = note if note.startswith(file) else f"{file}: {note}"
-    return f"Rows without a class: {len(gaps):,}. The first is in {reason}"
+    return f"Rows without a class: {len(gaps):,}. The first is in {with_name(file, note)}"
 
 
 def totals(project: Project) -> pd.DataFrame:

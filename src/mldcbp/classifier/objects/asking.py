@@ -62,7 +62,7 @@ def choose_questions(
     typical = count - len(drawn) - rare
     is_open[_representatives(overview, candidates, ~is_open, typical, random)] = False
     for _ in range(rare):
-        is_open[_of_the_strangest_kind(overview, is_open)] = False
+        is_open[_from_farthest_cluster(overview, is_open)] = False
     # In no order, so that nothing tells the user which of them are the test.
     return random.permutation(np.flatnonzero(before & ~is_open)), drawn
 
@@ -125,7 +125,7 @@ def _representatives(
     return np.asarray(candidates[chosen])
 
 
-def _of_the_strangest_kind(overview: Overview, is_open: np.ndarray) -> int:
+def _from_farthest_cluster(overview: Overview, is_open: np.ndarray) -> int:
     """The most typical object of the cluster that is farthest from all that were asked about."""
     centres, clusters = overview.centres, overview.clusters
     distances = distances_between(centres, centres[np.unique(clusters[~is_open])])

@@ -133,14 +133,15 @@ def list_series(path: PathLike) -> list[str]:
         return [""]
 
 
-def list_companions(path: Path) -> list[Path]:
-    """The further files that an image is read from, whether or not they are there."""
-    if path.suffix.lower() == ".vsi":
-        return evident.companions(path)
+def list_contents(path: Path) -> tuple[list[str], list[Path]]:
+    """The `list_series` of a file, and the further files that it needs, present or not."""
+    companions = evident.companions(path) if path.suffix.lower() == ".vsi" else []
     if path.suffix.lower() in _TIFF_SUFFIXES:
         with suppress(BadFileError, PermissionError), refusing_damage(path, "an image"):
-            return tiff.companions(path)
-    return []
+            companions, is_one_page = tiff.first_look(path)
+            if is_one_page:  # as most files of a large folder are, which are then opened only once
+                return [""], []
+    return list_series(path), companions
 
 
 def list_labels(path: PathLike, series: str = "") -> list[Path]:

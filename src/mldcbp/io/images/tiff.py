@@ -43,10 +43,10 @@ def list_series(path: Path) -> list[str]:
         return list(_images(tiff, described)) if described or tiff.pages.is_multipage else [""]
 
 
-def companions(path: Path) -> list[Path]:
-    """The further files that hold pixels or the description of an OME-TIFF."""
+def first_look(path: Path) -> tuple[list[Path], bool]:
+    """The further files of an OME-TIFF, and whether this is a plain TIFF of one page."""
     with TiffFile(path) as tiff:
-        return other_files(path, tiff)
+        return other_files(path, tiff), not (tiff.is_ome or tiff.pages.is_multipage)
 
 
 def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QEvent, Qt, QTimer
+from qtpy.QtCore import QEvent, Qt
 from qtpy.QtGui import QKeySequence, QShortcut
 
 from mldcbp.core.image import is_lazy
@@ -35,7 +35,6 @@ from mldcbp.widgets.common.settings import MethodForm
 
 # A refusal on one of these topics stays until the choice, or the model, works.
 _CHOICE, _MODEL = "choice", "model"
-_MILLISECONDS_AFTER_PANNING = 250
 _MILLISECONDS_BEFORE_READING_AHEAD = 300
 _MOST_SCORED_UNSEEN = 200
 
@@ -150,13 +149,8 @@ class ClassifierWidget(Dock):
         self._keys = [QShortcut(QKeySequence(str(n)), self, self._on_key) for n in range(1, 10)]
         self._undo_key = QShortcut(QKeySequence.StandardKey.Undo, self, self._undo)
         # napari announces a stroke before its pixels change, and changes come in bursts.
-        self._live_timer, self._view_timer = QTimer(self), QTimer(self)
-        for timer, action in (
-            (self._live_timer, self._update),
-            (self._view_timer, self._follow_view),
-        ):
-            timer.setSingleShot(True)
-            timer.timeout.connect(action)
+        self._live_timer = controls.single_shot(self, self._update)
+        self._view_timer = controls.single_shot(self, self._follow_view)
         self.signals.clicked.connect(self._on_click)
         self.signals.boxed.connect(self._on_box)
         self.tabs.currentChanged.connect(self._score)
@@ -176,9 +170,9 @@ class ClassifierWidget(Dock):
         self.background.hide()
         self.background.start("compile", warm_up.warm_up_training())
         self._read_ahead_of: object = None
-        self._ahead_timer = QTimer(self)
-        self._ahead_timer.timeout.connect(self._read_ahead)
-        self._ahead_timer.start(_MILLISECONDS_BEFORE_READING_AHEAD)
+        read_soon = controls.single_shot(self, self._read_ahead, _MILLISECONDS_BEFORE_READING_AHEAD)
+        for signal in (self.signals.changed, self.jobs.finished, self.background.finished):
+            signal.connect(read_soon.start)
         #: What Next uncertain has said, with the revision and the image for which it holds.
         self._about_uncertain: tuple[int, object, str] = -1, None, ""
         self.jobs.start("colours", warm_up.warm_up_labels(self.workspace.display))
@@ -263,14 +257,13 @@ class ClassifierWidget(Dock):
         self._refresh()
 
     def _on_key(self) -> None:
-        self.signals.hear_clicks(True)
+        self.signals.listen_for_clicks(True)
         self.classes.choose(self._keys.index(self.sender()))
 
     def _on_click(self, position: Any) -> None:
         shown = self.workspace.images.current
-        if (
-            shown and (regions := shown.entry.regions) and is_lazy(regions.source)
-        ):  # a first look at all its labels takes a while
+        regions = shown and shown.entry.regions
+        if shown and regions and is_lazy(regions.source):  # a first look at its labels takes long
 
             def steps() -> Steps[None]:
                 plane = self.workspace.images.plane(shown)
@@ -314,7 +307,7 @@ class ClassifierWidget(Dock):
             and self.project.kind is Kind.STROKE
             and maps.is_too_large_for_live(self.project, entry)
         ):
-            self._view_timer.start(_MILLISECONDS_AFTER_PANNING)
+            self._view_timer.start(controls.MILLISECONDS_AFTER_PANNING)
 
     def _on_cell(self, actual: str, predicted: str | None) -> None:
         if self.project.kind is not Kind.STROKE:

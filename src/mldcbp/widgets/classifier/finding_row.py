@@ -3,7 +3,6 @@
 from typing import Any
 
 from napari.layers import Shapes
-from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QSpinBox, QWidget
 from superqt.utils import signals_blocked
 
@@ -20,7 +19,6 @@ from mldcbp.widgets.common.dock import Dock
 
 _DOWNLOAD, _FROM_FOLDER = "Download", "I have them in a folder…"
 _FIRST_WIDTH = 20
-_MILLISECONDS_AFTER_PANNING = 250
 
 
 class _Width(QSpinBox):
@@ -57,10 +55,9 @@ class FindingRow(QWidget):
         self._has_instanseg = pretrained.is_installed()
         #: Whether the settings have been changed since the last search began.
         self._is_choosing = False
-        self._after_panning = QTimer(self)
-        self._after_panning.setSingleShot(True)
-        self._after_panning.setInterval(_MILLISECONDS_AFTER_PANNING)
-        self._after_panning.timeout.connect(self._follow_view)
+        self._after_panning = controls.single_shot(
+            self, self._follow_view, controls.MILLISECONDS_AFTER_PANNING
+        )
         dock.signals.view_moved.connect(self._after_panning.start)
         dock.signals.plane_changed.connect(self._after_panning.start)
         dock.signals.layer_selected.connect(self.refresh)

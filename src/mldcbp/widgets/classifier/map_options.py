@@ -2,6 +2,7 @@
 
 from napari.layers import Labels, Shapes
 from qtpy.QtWidgets import QSpinBox, QWidget
+from superqt.utils import signals_blocked
 
 from mldcbp.features.windows import WINDOW_RANGE
 from mldcbp.layers.strokes import is_our_strokes
@@ -55,9 +56,8 @@ class MapOptions(QWidget):
         shown = images.current
         layers = images.user_layers(Shapes, Labels)
         for box, value in (self.window_size, project.window), (self.min_area, project.min_area):
-            box.blockSignals(True)
-            box.setValue(round(value))
-            box.blockSignals(False)
+            with signals_blocked(box):
+                box.setValue(round(value))
         image = shown and shown.entry.image
         self.min_area.setSuffix(" µm²" if image and image.pixel_area > 0 else " pixels")
         options = [(layer.name, layer) for layer in layers if not is_our_strokes(layer)]

@@ -103,9 +103,9 @@ class CodeMapsWidget(Dock):
         if shown := self.picker.shown:
             display = self.workspace.display
             code_layers.show_encoder(display, shown.source, self._layers, self.shown_map.value)
-        self._put_out()
+        self._hide_highlight()
 
-    def _put_out(self) -> bool:
+    def _hide_highlight(self) -> bool:
         """Whether any pixels were lit."""
         is_lit = self._lit in self.workspace.viewer.layers and self._lit.visible
         if is_lit:
@@ -133,7 +133,7 @@ class CodeMapsWidget(Dock):
             )
 
     def _on_click(self, position: Any) -> None:
-        if self._put_out():
+        if self._hide_highlight():
             self.jobs.say("Click a pixel to light up all that have its code.")
         elif found := self._code_at(position):
             image, descriptor, scale = self._made_from

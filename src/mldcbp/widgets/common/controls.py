@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QSize, Qt
+from qtpy.QtCore import QSize, Qt, QTimer
 from qtpy.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -28,6 +28,8 @@ from superqt.utils import signals_blocked
 
 #: For the one button that a newcomer should press next. It suits both of napari's themes.
 NEXT_STEP_STYLE = "QPushButton { background: #1f6feb; color: white; padding: 8px 22px; }"
+#: Work that follows the view waits until panning has stopped for so long.
+MILLISECONDS_AFTER_PANNING = 250
 
 
 class Button(QPushButton):
@@ -117,6 +119,15 @@ def add_action(
     item.setCheckable(checked is not None)
     item.setChecked(bool(checked))
     item.triggered.connect(lambda *_: action())
+
+
+def single_shot(parent: QWidget, action: Callable[[], object], milliseconds: int = 0) -> QTimer:
+    """A timer that calls `action` once, so long after it was last started."""
+    timer = QTimer(parent)
+    timer.setSingleShot(True)
+    timer.setInterval(milliseconds)
+    timer.timeout.connect(action)
+    return timer
 
 
 def check_box(text: str, tip: str, *, checked: bool = False) -> QCheckBox:

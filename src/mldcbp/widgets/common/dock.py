@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QEvent, QObject, QPoint, QRect, QSize, Qt, QTimer, Signal
+from qtpy.QtCore import QEvent, QObject, QPoint, QRect, QSize, Qt, Signal
 from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import (
     QApplication,
@@ -20,7 +20,7 @@ from qtpy.QtWidgets import (
 
 from mldcbp.layers.docks import open_dock
 from mldcbp.layers.workspace import workspace
-from mldcbp.widgets.common.controls import column
+from mldcbp.widgets.common.controls import column, single_shot
 from mldcbp.widgets.common.jobs import JobBar
 
 #: Fits beside napari's canvas on a screen of 1366×768.
@@ -76,7 +76,7 @@ class ViewerSignals(QObject):
         self.destroyed.connect(partial(_disconnect, self._relays))
         self._callbacks = viewer.mouse_drag_callbacks
 
-    def hear_clicks(self, wanted: bool) -> None:
+    def listen_for_clicks(self, wanted: bool) -> None:
         if self._on_press in self._callbacks:
             self._callbacks.remove(self._on_press)
         if wanted:
@@ -124,9 +124,7 @@ class Dock(QScrollArea):
         self.jobs = JobBar()
         #: False while another tab covers it.
         self.is_in_front = True
-        self._parent_timer = QTimer(self)
-        self._parent_timer.setSingleShot(True)
-        self._parent_timer.timeout.connect(self._on_new_parent)
+        self._parent_timer = single_shot(self, self._on_new_parent)
         QApplication.instance().focusChanged.connect(self._on_focus)
         self.setWidgetResizable(True)
         self.setFrameShape(QScrollArea.Shape.NoFrame)
@@ -144,10 +142,10 @@ class Dock(QScrollArea):
         return _SIZE
 
     def showEvent(self, event: QEvent) -> None:
-        self.signals.hear_clicks(self.takes_clicks)
+        self.signals.listen_for_clicks(self.takes_clicks)
 
     def hideEvent(self, event: QEvent) -> None:
-        self.signals.hear_clicks(False)
+        self.signals.listen_for_clicks(False)
 
     def changeEvent(self, event: QEvent) -> None:
         # A closed dock gets no close event; it loses its parent.
@@ -158,7 +156,7 @@ class Dock(QScrollArea):
 
     def _on_focus(self, _: QWidget | None, widget: QWidget | None) -> None:
         if widget is not None and self.isVisible() and self.isAncestorOf(widget):
-            self.signals.hear_clicks(self.takes_clicks)
+            self.signals.listen_for_clicks(self.takes_clicks)
 
     def _on_new_parent(self) -> None:
         frame = self.parent()
@@ -168,6 +166,8 @@ class Dock(QScrollArea):
             self.deleteLater()
         elif isinstance(frame, QDockWidget) and isinstance(window := frame.parent(), QMainWindow):
             frame.visibilityChanged.connect(self._on_tab)
+            # Without the plugin's name, the tabs of all docks fit side by side.
+            frame.setWindowTitle(frame.windowTitle().partition(" (")[0])
             # A laptop's screen has no room for one above another.
             others = [dock.parent() for dock in window.findChildren(Dock) if dock is not self]
             for other in [o for o in others if o.isVisible() and not o.isFloating()][:1]:
@@ -176,7 +176,7 @@ class Dock(QScrollArea):
                 frame.raise_()
 
     def _on_tab(self, in_front: bool) -> None:
-        self.signals.hear_clicks(in_front and self.takes_clicks)
+        self.signals.listen_for_clicks(in_front and self.takes_clicks)
         self.is_in_front = in_front
         if in_front:
             self.came_to_front.emit()

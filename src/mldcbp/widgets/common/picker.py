@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from napari.layers import Image, Shapes
-from qtpy.QtCore import QTimer, Signal
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QMenu, QSizePolicy, QWidget
 
 from mldcbp.core.image import UNNAMED
@@ -51,9 +51,7 @@ class LayerPicker(QWidget):
         self._picked_for: Any = None
         self._known: set[Any] = set()
         # Layers come in batches, and should be looked at once they are all there.
-        self._settle = QTimer(self)
-        self._settle.setSingleShot(True)
-        self._settle.timeout.connect(self.follow_layers)
+        self._settle = controls.single_shot(self, self.follow_layers)
         dock.signals.layers_changed.connect(self._on_layers)
         dock.signals.layer_selected.connect(self._on_active)
         self.images.currentIndexChanged.connect(self._on_image)
@@ -89,6 +87,7 @@ class LayerPicker(QWidget):
         ):
             target = choices.likely_target(self._open, shown, to_classify=self._to_classify)
         self.targets.offer(options, target)
+        self.targets.setEnabled(shown is not None)
         self.axes.setText(
             f"{choices.describe_reading(shown.source, self.target.kind)} ▾" if shown else "No image"
         )

@@ -1,6 +1,7 @@
 """A DataFrame on show, however many rows it has."""
 
 import html
+from numbers import Integral
 from typing import Any
 
 import pandas as pd
@@ -52,9 +53,10 @@ class _FrameModel(QAbstractTableModel):
             return f"<p>{html.escape(value)}</p>"
         if role != Qt.ItemDataRole.DisplayRole or pd.isna(value):
             return None
-        if not isinstance(value, float):
-            return str(value)
-        return f"{value:.3g}" if abs(value) < 999 else f"{value:.0f}"
+        if isinstance(value, float):
+            return f"{value:.3g}" if abs(value) < 999 else f"{value:,.0f}"
+        is_amount = isinstance(value, Integral) and self.frame.columns[index.column()] != "label"
+        return f"{value:,}" if is_amount else str(value)
 
     def headerData(
         self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole

@@ -14,7 +14,7 @@ from mldcbp.batch.predict import prediction_batch
 from mldcbp.batch.runs import Batch
 from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.classifier.texture import TextureClassifier, load_model
-from mldcbp.core.messages import Message, Option
+from mldcbp.core.messages import Message, Option, with_name
 from mldcbp.core.parallel import Progress
 from mldcbp.datasets.listing import Listing, list_folder
 from mldcbp.evaluation.summary import summarise
@@ -300,7 +300,6 @@ def _findings(applied: Applied) -> str:
     if "unfamiliar" in applied.table and (unfamiliar := applied.table["unfamiliar"].sum()):
         notes.append(f"Unlike any example: {unfamiliar:,}.")
     for name, reason in list(applied.batch.failures.items())[:1]:
-        cause = in_field_terms(reason)
-        named = cause if cause.startswith(name) else f"{name}: {cause}"
+        named = with_name(name, in_field_terms(reason))
         notes.append(f"Failed: {len(applied.batch.failures):,}. {named}")
     return " ".join(notes)

@@ -7,6 +7,8 @@ import numpy as np
 from cachetools import LRUCache
 from qtpy.QtGui import QImage
 
+from mldcbp.widgets.common.pictures import to_qimage
+
 #: Gives a row's picture as (row, column, 3) uint8. It is called on one thread of its own.
 Thumbnail = Callable[[int], np.ndarray]
 #: About 100 MB, and more than the largest screen shows at once.
@@ -42,10 +44,5 @@ class Loader:
         }
         for row, future in ready.items():
             error = future.exception()
-            self._cache[row] = (str(error) or repr(error)) if error else _to_qt(future.result())
+            self._cache[row] = (str(error) or repr(error)) if error else to_qimage(future.result())
         return bool(ready)
-
-
-def _to_qt(picture: np.ndarray) -> QImage:
-    height, width = picture.shape[:2]
-    return QImage(picture.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()

@@ -251,11 +251,15 @@ class Gallery(QListView):
         elif picture:
             painter.setPen(QPen(QColor("white")))
             painter.drawText(inner, Qt.AlignmentFlag.AlignCenter, "no picture")
+        if mark:  # on the picture, so that the name has the whole line
+            badge = QRectF(0, 0, metrics.horizontalAdvance(mark) + 4, metrics.height())
+            badge.moveBottomRight(inner.bottomRight())
+            painter.fillRect(badge, QColor(0, 0, 0, 150))
+            painter.setPen(QPen(QColor("white")))
+            painter.drawText(badge, Qt.AlignmentFlag.AlignCenter, mark)
         line = QRectF(frame.left(), frame.bottom() + 1, side, metrics.height())
-        room = side - metrics.horizontalAdvance(mark) - 2
         painter.setPen(QPen(ink))
-        painter.drawText(line, Qt.AlignmentFlag.AlignRight, mark)
-        short = metrics.elidedText(name or "?", Qt.TextElideMode.ElideRight, room)
+        short = metrics.elidedText(name or "?", Qt.TextElideMode.ElideRight, side)
         painter.drawText(line, Qt.AlignmentFlag.AlignLeft, short)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from mldcbp.widgets.common.controls import Choice
 from mldcbp.widgets.common.dock import Dock
 
-_WIDTHS = ("Close-up", 0.7), ("Usual view", 1.0), ("Wide view", 2.0), ("Widest view", 4.0)
+_WIDTHS = ("Zoom 140%", 0.7), ("Zoom 100%", 1.0), ("Zoom 50%", 2.0), ("Zoom 25%", 4.0)
 
 
 class WidthChoice(Choice):

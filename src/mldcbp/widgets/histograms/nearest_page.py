@@ -3,15 +3,15 @@
 from typing import Any
 
 import pandas as pd
-from qtpy.QtCore import Qt
-from qtpy.QtGui import QPixmap
+from qtpy.QtCore import QSize
 from qtpy.QtWidgets import QGridLayout, QLabel, QWidget
 
 from mldcbp.layers import clicks
 from mldcbp.widgets.common.controls import note
-from mldcbp.widgets.histograms.patterns import to_qimage
+from mldcbp.widgets.common.pictures import fitted, to_qimage
 
-_EXAMPLES, _SIDE = 4, 70
+_EXAMPLES = 4
+_SIZE = QSize(70, 70)
 
 
 class NearestPage(QWidget):
@@ -50,11 +50,6 @@ class NearestPage(QWidget):
             label.clear()
         for number, row in enumerate(rows.to_dict("records")):
             if row["picture"] is not None:
-                picture = QPixmap.fromImage(to_qimage(row["picture"]))
-                fitting = (
-                    Qt.AspectRatioMode.KeepAspectRatio,
-                    Qt.TransformationMode.SmoothTransformation,
-                )
-                self.pictures[number].setPixmap(picture.scaled(_SIDE, _SIDE, *fitting))
+                self.pictures[number].setPixmap(fitted(to_qimage(row["picture"]), _SIZE))
             self.captions[number].setText(row["class"] or "This cell")
         return ""

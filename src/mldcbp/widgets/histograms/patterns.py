@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from qtpy.QtCore import QRectF, Qt, Signal
-from qtpy.QtGui import QColor, QImage, QPainter
+from qtpy.QtGui import QColor, QPainter
 from qtpy.QtWidgets import QWidget
 
 from mldcbp.features.patterns import fold
+from mldcbp.widgets.common.pictures import to_qimage
 
 #: A name, a colour, and the share of each bin.
 Curve = tuple[str, str, np.ndarray]
@@ -17,11 +18,6 @@ _MOST_ROWS, _ROW, _PICTURE, _LINE = 24, 46, 42, 18
 #: The height of the caption and the key.
 _KEY = 2 * _LINE + 2
 _ROOM_FOR_TEXT = 100
-
-
-def to_qimage(picture: np.ndarray) -> QImage:
-    height, width, _ = picture.shape
-    return QImage(picture.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
 
 
 class PatternChart(QWidget):

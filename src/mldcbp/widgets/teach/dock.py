@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QImage, QPixmap
+from qtpy.QtGui import QImage
 from qtpy.QtWidgets import QLabel
 from superqt.utils import qdebounced
 
@@ -19,6 +19,7 @@ from mldcbp.widgets.common.accuracy_view import AccuracyView
 from mldcbp.widgets.common.controls import Button, note, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.jobs import JobBar
+from mldcbp.widgets.common.pictures import fitted
 from mldcbp.widgets.gallery.loading import Thumbnail
 from mldcbp.widgets.gallery.view import Gallery
 from mldcbp.widgets.gallery.width_choice import WidthChoice
@@ -187,8 +188,7 @@ class TeachWidget(Dock):
         picture = self.view.picture(self._place) if len(self.view.rows) else None
         self.picture.clear()
         if isinstance(picture, QImage):
-            how = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
-            self.picture.setPixmap(QPixmap.fromImage(picture.scaled(self.picture.size(), *how)))
+            self.picture.setPixmap(fitted(picture, self.picture.size()))
 
     def _refresh(self) -> None:
         project = self.project
