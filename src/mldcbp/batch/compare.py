@@ -108,7 +108,7 @@ class _Steps:
     def stage(self, steps: int) -> Progress:
         """The callback for the next stage, which is worth so many steps whatever it counts."""
         start = self.done
-        self.done = self.done + steps
+        self.done += steps
 
         def report(done: int, total: int) -> None:
             if self.progress:

@@ -45,7 +45,7 @@ class Compartments:
     @property
     def columns(self) -> list[str]:
         """Those that it adds to the usual ones."""
-        return compartments.DISTANCE_COLUMNS * bool(self.border_of)
+        return compartments.DISTANCE_COLUMNS if self.border_of else []
 
     @property
     def settings(self) -> dict[str, Any]:

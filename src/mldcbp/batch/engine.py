@@ -165,17 +165,20 @@ def results_table(outcomes: Iterable[Outcome], columns: Iterable[str]) -> pd.Dat
 
 def on_one_bar(progress: Progress | None) -> tuple[Progress, Progress]:
     """The `progress` and the `tile_progress` of `analyse`, which both move one progress bar."""
-    images = [0, 1]
+    images_done = 0
+    images = 1
 
     def on_image(done: int, total: int) -> None:
-        if images != [done, total]:
-            images[:] = done, total
+        nonlocal images_done, images
+        if (done, total) != (images_done, images):
+            images_done = done
+            images = total
             on_tile(0, 1)
 
     def on_tile(done: int, total: int) -> None:
         if progress:
-            steps = _STEPS_PER_IMAGE * images[0] + _STEPS_PER_IMAGE * done // max(total, 1)
-            progress(steps, _STEPS_PER_IMAGE * images[1])
+            steps = _STEPS_PER_IMAGE * images_done + _STEPS_PER_IMAGE * done // max(total, 1)
+            progress(steps, _STEPS_PER_IMAGE * images)
 
     return on_image, on_tile
 

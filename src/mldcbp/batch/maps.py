@@ -96,7 +96,10 @@ class MapImage(TableAnalysis):
                 progress=job.progress,
                 folder=Path(folder),
             )
-            contents: list[dict[str, Any]] = [{}, *[{"confidence": True}] * self.confidence]
+            contents: list[dict[str, Any]] = [
+                {},
+                *([{"confidence": True}] if self.confidence else []),
+            ]
             contents += [{"probability": name} for name in self.model.classes_.tolist()]
             for path, content in zip(targets, contents, strict=False):
                 write_map(found, path, **content, overwrite=True, progress=job.progress)

@@ -214,7 +214,7 @@ class Classify(TableAnalysis):
     @property
     def columns(self) -> list[str]:
         measures = measure_columns(self.model.input_spec_.used_channels) if self.measures else []
-        added = [*self.compartments.columns * self.by_region, *measures]
+        added = [*self.compartments.columns, *measures] if self.by_region else measures
         return tables.prediction_columns(
             self.model.classes_, by_region=self.by_region, by_plane=self.by_plane, measures=added
         )
@@ -227,7 +227,7 @@ class Classify(TableAnalysis):
 
     def __call__(self, job: ImageJob) -> Columns | list[tables.Measurement]:
         model = self.model
-        spec = self.model.input_spec_
+        spec = model.input_spec_
         load = cache(job.load)
         if job.cache:
             frames = job.cache.measure(spec, job.source, load, job.progress, self.plane)

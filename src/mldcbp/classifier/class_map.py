@@ -36,7 +36,7 @@ class Legend(NamedTuple):
 
 def area_columns(*, by_region: bool) -> list[str]:
     """The columns of `ClassMap.areas`."""
-    place = ["plane", *["region", "region_name"] * by_region]
+    place = ["plane", *(["region", "region_name"] if by_region else [])]
     amounts = ["pixels", "share", "area_um2"]
     return ["file", "group", *place, "class", *amounts, "condition", "frame", "note"]
 

@@ -214,8 +214,8 @@ def _brightness(working: AnnotatedImage, plane: tuple[int, ...], label: int) -> 
     data = working.image.data
     if working.regions.source is None and working.regions.spanned_axes:
         return brightness_statistics(data)
-    is_own = (sections.extents["label"] == label) & (sections.extents["area"] > 0)
-    for row in np.flatnonzero(is_own).tolist():
+    has_label = (sections.extents["label"] == label) & (sections.extents["area"] > 0)
+    for row in np.flatnonzero(has_label).tolist():
         box = sections.box(row)
         return brightness_statistics(data[*plane, :, *box], sections.mask(row, box))
     return np.zeros(3 * working.image.channels)

@@ -129,8 +129,9 @@ class Head:
         else:
             weights = weights / np.maximum(weights.sum(axis=0), 1e-30)
             svms, intercepts = fit_pairs(kernels, known, weights, targets, settings.penalty)
+        least = 0 if alone else _LAST_RESORT
         blocks = tuple(
-            Block(*parts, svm.with_absent_classes_losing(), shares + _LAST_RESORT * (not alone))
+            Block(*parts, svm.with_absent_classes_losing(), shares + least)
             for parts, svm, shares in zip(fitted, svms, weights, strict=True)
         )
         shares = known * [[block.weight] for block in blocks]

@@ -35,7 +35,7 @@ class Metric:
     def fit(cls, vectors: np.ndarray, targets: np.ndarray, kind: str) -> "Metric":
         """`kind` is "plain", "damped" or one of the reductions."""
         # Damped vectors are departures from the mean already, and their origin must stay.
-        centre = vectors.mean(axis=0) * (kind != "damped")
+        centre = np.zeros_like(vectors[0]) if kind == "damped" else vectors.mean(axis=0)
         vectors = vectors - centre
         if kind in REDUCTIONS:
             return cls("projected", vectors, centre, reduce(vectors, targets, kind))
@@ -63,13 +63,13 @@ class Metric:
             return plain, plain
         shared = along @ self._along.T
         parts = squared_lengths(along)
-        own_parts = squared_lengths(self._along)
+        training_parts = squared_lengths(self._along)
         if self.kind == "projected":
-            return squared_distances(shared, parts, own_parts), plain
+            return squared_distances(shared, parts, training_parts), plain
         # Twice the negative cosine, in place of `shared`.
         distances = np.subtract(shared, products, out=shared)
         distances *= 2 / np.sqrt(np.maximum(lengths - parts, 1e-12))[:, None]
-        distances *= 1 / np.sqrt(np.maximum(self._lengths - own_parts, 1e-12))
+        distances *= 1 / np.sqrt(np.maximum(self._lengths - training_parts, 1e-12))
         distances += 2
         return distances.clip(0, 4, out=distances), plain
 

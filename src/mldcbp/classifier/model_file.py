@@ -102,7 +102,8 @@ def read(model: Any, path: PathLike) -> None:
             blocks.append(Block(embedding, metric, _tupled(stored["scales"]), svm, weights))
         model.set_params(**parameters_from_json(header["parameters"]))
         values = header["map_values"]
-        model.classes_, model.colours_ = np.array(header["classes"]), list(header["colours"])
+        model.classes_ = np.array(header["classes"])
+        model.colours_ = list(header["colours"])
         model.map_values_ = np.array(values, np.min_scalar_type(max(values)))
         model.job_ = str(header["job"])
         model.window_ = header["window"]
@@ -179,7 +180,7 @@ def _check(model: Any) -> None:
         shapes = {"vectors": (count, width), "centre": (width,), "directions": directions}
         expect(block.metric, shapes)
         expect(block, {"weights": pairs})
-        for svm in (block.svm, head.lone_svm)[: 1 + (block is head.blocks[0])]:
+        for svm in (block.svm, head.lone_svm) if block is head.blocks[0] else (block.svm,):
             expect(svm, {"targets": (count,), "weights": (count, classes), "intercepts": pairs})
     expect(head, {"intercepts": pairs})
     if pixel_head := model.pixel_head_:

@@ -105,11 +105,10 @@ def fit_head(
         order = np.argsort(targets, kind="stable")
         features = [values[order] for values in features]
         targets = targets[order]
-    embeddings: list[Any] = [
-        family.embedding.fit(family, values[known], targets[known])
-        for family, values in zip(families, features, strict=True)
-        for known in [has_features(values)]
-    ]
+    embeddings: list[Any] = []
+    for family, values in zip(families, features, strict=True):
+        known = has_features(values)
+        embeddings.append(family.embedding.fit(family, values[known], targets[known]))
     if model.preset == "paper":
         from mldcbp.classifier.auto_gamma import AutoGammaSVC  # loads scikit-learn
 

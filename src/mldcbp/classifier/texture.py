@@ -324,7 +324,9 @@ class TextureClassifier:
         names = self.input_spec_.channel_labels
         embeddings = (b.embedding for b in self.head_.blocks)
         relied_on = {n for e in embeddings if isinstance(e, LevelEmbedding) for n in e.relied_on}
-        return [names[n] for n in sorted(relied_on)] or names * bool(self.brightness)
+        if self.brightness and not relied_on:
+            return names
+        return [names[n] for n in sorted(relied_on)]
 
     def predict(
         self, images: Sequence[Any], *, pixel_size: Size = None, progress: Progress | None = None

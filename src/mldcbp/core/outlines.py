@@ -132,9 +132,10 @@ def split_parents(outlines: Sequence[Outline]) -> tuple[list[Outline], list[Outl
     parents: list[Outline] = []
     for outline in outlines:
         holds_objects = has_detections and outline.object_type in {"annotation", "tmaCore"}
-        (parents if holds_objects or outline.class_name == WORKING_AREA else objects).append(
-            outline
-        )
+        if holds_objects or outline.class_name == WORKING_AREA:
+            parents.append(outline)
+        else:
+            objects.append(outline)
     return objects, parents
 
 

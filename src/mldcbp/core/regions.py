@@ -126,7 +126,11 @@ def plane_name(plane: PlaneIndex) -> int | PlaneIndex:
 
 def plane_index(name: int | PlaneIndex, shape: Sequence[int]) -> PlaneIndex:
     """The inverse of `plane_name`, in an image of that shape."""
-    return name if isinstance(name, tuple) else (int(name),) * (len(shape) > 2 or int(name) != 0)
+    return (
+        name
+        if isinstance(name, tuple)
+        else ((int(name),) if len(shape) > 2 or int(name) != 0 else ())
+    )
 
 
 def _stacked(parts: list[Extents]) -> Extents:

@@ -67,14 +67,11 @@ def with_class_folders(images: Sequence[ImageSource]) -> list[ImageSource]:
         deeper := [folder_parts for folder_parts in inside if folder_parts[depth + 1 :]]
     ):
         inside = deeper
-        depth = depth + 1
+        depth += 1
     if {folder_parts[depth].lower() for folder_parts in inside} <= IMAGE_FOLDERS:
         return list(images)
-    return [
-        replace(image, class_folder="".join(folder_parts[depth : depth + 1]))
-        for image in images
-        for folder_parts in [folders[image.file.rpartition("/")[0]]]
-    ]
+    class_of = {path: "".join(parts[depth : depth + 1]) for path, parts in folders.items()}
+    return [replace(i, class_folder=class_of[i.file.rpartition("/")[0]]) for i in images]
 
 
 class _Matcher:
@@ -89,7 +86,9 @@ class _Matcher:
         self.root = root
         self.above = comparable(root.parts)
         #: By the name as it stands, by the path within the source, and by each end of the path.
-        self.named, self.within, self.ending = (defaultdict[Any, list[int]](list) for _ in "123")
+        self.named: dict[Any, list[int]] = defaultdict(list)
+        self.within: dict[Any, list[int]] = defaultdict(list)
+        self.ending: dict[Any, list[int]] = defaultdict(list)
         for index, image in enumerate(images):
             *parts, last = image.file.split("/")
             inside = comparable(parts)

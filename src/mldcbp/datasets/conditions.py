@@ -55,7 +55,7 @@ def _upper_folder(image: ImageSource, *, asked: bool) -> str:
     folders = drop_generic_folders(image.file.split("/")[:-1])
     if image.group != folder_group(image):  # it is from a pattern or a table
         return "/".join(name for name in folders if name != image.group)
-    return image.group.rpartition("/")[0] or image.group * asked
+    return image.group.rpartition("/")[0] or (image.group if asked else "")
 
 
 def _by_name(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> list[ImageSource]:

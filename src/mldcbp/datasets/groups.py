@@ -61,5 +61,5 @@ def folder_group(image: ImageSource) -> str:
     if (well := _FIELD_OF_WELL.fullmatch(image.series)) and image.path.is_dir():
         folders += [stem_of(file), well[1] + well[2]]  # a row of wells is no condition
     if image.paths[1:] and (named := channel_files.parse(image.path)):
-        folders += [named.well] * (named.well not in folders)
+        folders += [named.well] if named.well not in folders else []
     return "/".join(folders)

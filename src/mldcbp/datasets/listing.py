@@ -63,7 +63,7 @@ class Listing:
         for image in self.images:
             given = ", ".join(sorted({*image.classes.values()})) or image.class_folder
             regions = self._shown(image.regions) if isinstance(image.regions, Path) else ""
-            joined = f"joined from {len(image.paths)} files" * (len(image.paths) > 1)
+            joined = f"joined from {len(image.paths)} files" if len(image.paths) > 1 else ""
             note = str(image.problem or joined)
             rows.append((image.name, "image", given, image.group, regions, note, image.condition))
             for path in image.paths[1:]:
@@ -71,7 +71,7 @@ class Listing:
             if regions:
                 served.setdefault(regions, []).append(image.name)
         for file, (first, *more) in served.items():
-            note = f"of {first}" + f" and {len(more):,} more" * bool(more)
+            note = f"of {first}" + (f" and {len(more):,} more" if more else "")
             rows.append((file, "regions", "", "", "", note, ""))
         for path, reason in self.passed_over.items():
             rows.append((self._shown(path), "passed over", "", "", "", reason, ""))
@@ -85,7 +85,7 @@ class Listing:
         joined = sum(len(image.paths) > 1 for image in self.images)
         about = f"Joined the files of {joined:,} field(s), as the channels of one image each."
         return (
-            (about,) * bool(joined)
+            ((about,) if joined else ())
             + describe_conditions(self.images)
             + tuple(
                 f"Passed over {reason}: {self._shown(firsts[reason])}"
@@ -129,9 +129,9 @@ class Listing:
         present = [*filter(Path.exists, results), *filter(is_zarr_store, stores)]
         taken = {_identity(path) for path in inputs if path.exists()} if present else set()
         twice = [path for path, count in Counter(results).items() if count > 1]
-        for path in [*twice, *(path for path in present if _identity(path) in taken)]:
+        if clashes := [*twice, *(path for path in present if _identity(path) in taken)]:
             raise ValueError(
-                f"{path} is an input or another result. Give each result its own name."
+                f"{clashes[0]} is an input or another result. Give each result its own name."
             )
 
     def _shown(self, path: Path) -> str:
@@ -198,7 +198,8 @@ def list_folder(
     >>> table.loc[0, ["file", "role", "class"]].tolist()
     ['coarse/4.png', 'image', 'coarse']
     """
-    for name in sorted(reading.keys() - {known.name for known in fields(Reading)}):
+    if unknown := reading.keys() - {known.name for known in fields(Reading)}:
+        name = min(unknown)
         is_for_finder = name in {known.name for known in fields(ObjectFinder)}
         cure = f"Give finder=ObjectFinder({name}=...)." if is_for_finder else "Check its spelling."
         raise TypeError(f"There is no option {name!r}. {cure}")
@@ -247,9 +248,9 @@ def list_folder(
         search.passed_over.pop(plate_map, None)
     elif not class_folders:
         images = with_folder_conditions(images, asked=condition_folders)
-    if any(image.group for image in images):
-        for name in (i.name for i in images if i.name in examples and not i.group):
-            raise ValueError(f"{table} gives {name} no group. Add a row for it.")
+    ungrouped = [image.name for image in images if image.name in examples and not image.group]
+    if ungrouped and any(image.group for image in images):
+        raise ValueError(f"{table} gives {ungrouped[0]} no group. Add a row for it.")
     by_region = regions is not None or find_regions
     return Listing(
         images, search.passed_over, search.root, given, table, by_region, archive, plate_map

@@ -160,7 +160,9 @@ def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[Image
 
 def _rivals(claims: list[_Claim]) -> list[Path]:
     """The images that claim a file, if they are not just one image in several formats."""
-    distinct = {(c.image[0].parent, _stem(c.image)): c.image[0] for c in claims[1:] and claims}
+    if len(claims) < 2:
+        return []
+    distinct = {(c.image[0].parent, _stem(c.image)): c.image[0] for c in claims}
     return list(distinct.values()) if len(distinct) > 1 else []
 
 

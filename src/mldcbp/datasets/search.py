@@ -40,7 +40,7 @@ class Search:
         """`top` is a folder that the user gave, which holds the source and the regions."""
         roles = self._assign_roles(top or self.root, deep=bool(top) or self.source == self.root)
         self._add_images(
-            list(dict.fromkeys(roles.images + [self.source] * (self.source != self.root)))
+            list(dict.fromkeys(roles.images + ([self.source] if self.source != self.root else [])))
         )
         places = {
             path: place_of(path.parent, top if path.parent == top else mask_root)

@@ -95,7 +95,7 @@ def list_examples(listing: Listing, progress: Progress | None = None) -> ListedE
     remarks = []
     for number, (regions, note) in enumerate(found):
         rows += [(number, key, name) for key, name in regions]
-        remarks += [f"{images[number].name}: {note}"] * bool(note)
+        remarks += [f"{images[number].name}: {note}"] if note else []
     if not any(name for *_, name in rows):
         rows = [(number, key, images[number].class_folder) for number, key, _ in rows]
     if not (rows := [row for row in rows if row[2]]):

@@ -138,7 +138,11 @@ def describe_comparison(comparison: pd.DataFrame, most: int = 24) -> list[str]:
 
 def describe_intervals(comparison: pd.DataFrame) -> str:
     count = comparison["condition"].nunique()
-    return "The intervals are 95% ones" + f", widened for {count} comparisons" * (count > 1) + "."
+    return (
+        "The intervals are 95% ones"
+        + (f", widened for {count} comparisons" if count > 1 else "")
+        + "."
+    )
 
 
 def describe_difference(difference: float, low: float, high: float, scale: float = 100) -> str:

@@ -32,8 +32,8 @@ def find_holdout(examples: Examples) -> Holdout:
     origins = examples.origins
     count = len(examples)
     # A flat image has no fingerprint, and so is a copy of nothing but itself.
-    own_names = origins["name"] + np.char.add("/", origins["part"].astype(str)).astype(object)
-    images = np.where(origins["fingerprint"] == "", own_names, origins["fingerprint"])
+    part_names = origins["name"] + np.char.add("/", origins["part"].astype(str)).astype(object)
+    images = np.where(origins["fingerprint"] == "", part_names, origins["fingerprint"])
     links = [
         _same_thing(examples, rows)
         for rows in pd.Series(images).groupby(images).indices.values()

@@ -41,8 +41,8 @@ def describe_levels(model: TextureClassifier) -> str:
     """A sentence, if the model relies on absolute levels."""
     if not (names := model.level_channels_):
         return ""
-    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-    which = f" of {', '.join(names[:_MOST_NAMED])}{more}" * (model.input_spec_.channels > 1)
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    which = f" of {', '.join(names[:_MOST_NAMED])}{more}" if model.input_spec_.channels > 1 else ""
     return (
         f"The model relies on the absolute brightness{which}, so all images must be stained and "
         "exposed alike."

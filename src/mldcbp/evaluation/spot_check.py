@@ -244,7 +244,9 @@ class SpotCheck:
     def __str__(self) -> str:
         if not self.checked:
             return f"None of the {len(self.judged)} objects of the sample has been judged yet."
-        skipped = f" The {self.skipped} that were skipped widen the interval." * bool(self.skipped)
+        skipped = (
+            f" The {self.skipped} that were skipped widen the interval." if self.skipped else ""
+        )
         return (
             f"Accuracy {self.accuracy()}, from {self.checked} objects drawn at random out of "
             f"{sum(self.population.values()):,}.{skipped}"
@@ -260,14 +262,14 @@ class SpotCheck:
         strata = list(zip(conditions, self.predicted[: self._reached], strict=False))
         drawn = Counter(strata)
         outcomes = Counter(zip(strata, self.judged, strict=False))
-        counts = pd.DataFrame(
-            [
-                (name, size, drawn[key], outcomes[key, wanted[name]], outcomes[key, ""])
-                for condition, population in (self.populations or {"": self.population}).items()
-                for name, size in population.items()
-                for key in [(condition, name)]
-            ]
-        )
+        rows = []
+        for condition, population in (self.populations or {"": self.population}).items():
+            for name, size in population.items():
+                key = condition, name
+                rows.append(
+                    (name, size, drawn[key], outcomes[key, wanted[name]], outcomes[key, ""])
+                )
+        counts = pd.DataFrame(rows)
         sizes, seen, hits, skipped = counts.drop(columns=0).to_numpy().T
         _, all_seen, all_hits, all_skipped = counts.groupby(0).transform("sum").to_numpy().T
         # Where nothing was judged, the other conditions speak, or else the prediction itself.

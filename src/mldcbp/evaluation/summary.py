@@ -91,7 +91,7 @@ class Summary:
         strata = [name for name in STRATA[:2] if images[name].nunique() > 1]
         counts = [] if self._of_maps else ["count"]
         sizes = [name for name in _SIZES if rows[name].any()]
-        added = ["condition"] * ("condition" in levels)
+        added = ["condition"] if "condition" in levels else []
         if not (self._of_maps or self._of_whole_images):
             added += ["compartment", "mm2", "per_mm2"]
         types = {"count": int, "area": "Int64", "volume": "Int64"}

@@ -27,8 +27,8 @@ def without_missing(samples: Samples, planes: Planes) -> Samples:
     return samples._replace(weights=samples.weights * ~planes.missing.take(samples.places))
 
 
-def own_moments(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
-    return patch.shared(own_moments, lambda: moments(geometry.pixels, planes))
+def inner_moments(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
+    return patch.shared(inner_moments, lambda: moments(geometry.pixels, planes))
 
 
 def moments(samples: Samples, planes: Planes) -> Moments:
@@ -42,7 +42,7 @@ def backdrop(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
     """The mean of each plane, and a deviation that has the plane's gain and is never 0."""
 
     def compute() -> Moments:
-        inside = own_moments(patch, geometry, planes)
+        inside = inner_moments(patch, geometry, planes)
         wide = moments(geometry.around(_SIGMA, _STEP), planes)
         # The grid may miss a speck on a flat ground, so the object always has a small share.
         variance = wide.deviation**2 + 0.01 * (inside.deviation**2 + (inside.mean - wide.mean) ** 2)

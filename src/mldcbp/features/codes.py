@@ -1,5 +1,6 @@
 """Code maps and their histograms."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -150,7 +151,7 @@ def _bands(image: Image, margin: int) -> list[Tile]:
     height, width = image.shape[-2:]
     if is_lazy(image.data):
         return cut((height, width), margin, size=(2 * TILE_SIDE, 2 * TILE_SIDE))
-    share = -(-height // thread_count())
+    share = math.ceil(height / thread_count())
     rows = min(max(share, 2**19 // width), 2**21 // width)  # enough work to repay a thread
     return cut((height, width), margin, size=(max(rows, 16), width))
 

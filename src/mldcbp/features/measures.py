@@ -37,9 +37,9 @@ def measure_objects(
     shape, sums = (np.zeros((len(objects["label"]), family.width)) for family in families)
     for number, plane in enumerate(frame):
         measured = measure_regions(families, annotated, (plane,), progress=progress)
-        own_shape, own_sums = collect(families, objects["label"], measured)
-        shape[objects["section"] == number] = own_shape[objects["section"] == number]
-        sums += own_sums
+        plane_shape, plane_sums = collect(families, objects["label"], measured)
+        shape[objects["section"] == number] = plane_shape[objects["section"] == number]
+        sums += plane_sums
     with np.errstate(invalid="ignore"):
         mean, square = np.split(sums[:, 1:] / sums[:, :1], 2, axis=1)
     return np.hstack(

@@ -1,5 +1,6 @@
 """The one way in which regions are measured, whatever the families and however large the image."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -42,13 +43,10 @@ def measure_regions(
     used = [family for family, is_usable in zip(families, usable, strict=True) if is_usable]
     margin = max((family.full_margin for family in used), default=0)
     most = int(np.clip(_NUMBERS_PER_JOB // sum(f.width for f in families), 1, _REGIONS_PER_JOB))
-    work = [
-        (index, sections, *piece)
-        for index in frame
-        for sections in [regions.sections(index, progress)]
-        for piece in _pieces(sections, labels, most)
-    ]
-
+    work = []
+    for index in frame:
+        sections = regions.sections(index, progress)
+        work += [(index, sections, *piece) for piece in _pieces(sections, labels, most)]
     pieces = [(s.extents["label"][rows], s.extents["area"][rows]) for _, s, _, rows, _ in work]
     if not pieces:
         return
@@ -140,7 +138,7 @@ def _pieces(
         downwards = cluster[np.argsort(top[cluster], kind="stable")]
         # Even one tile is shared among the threads, in bands that outweigh their margins.
         bands = min(free_threads() // len(clusters), np.ptp(top[cluster]) // _LEAST_BAND)
-        count = min(max(-(-len(cluster) // most), bands), len(cluster))
+        count = min(max(math.ceil(len(cluster) / most), bands), len(cluster))
         # The work on an object is partly fixed, and partly grows with its area.
         costs = np.cumsum(extents["area"][downwards] + extents["area"][cluster].mean())
         ends = np.searchsorted(costs, costs[-1] * np.arange(1, count) / count)

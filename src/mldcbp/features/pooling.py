@@ -149,7 +149,8 @@ def _pool(
         totals[region, level] = total
         for plane in range(len(codes)):
             histogram = sums[region, level, plane]
-            own_codes, strengths = codes[plane], contrast[plane]
+            plane_codes = codes[plane]
+            strengths = contrast[plane]
             if len(histogram) == 1:  # only the sum is wanted, to which both encoders add
                 strength = histogram[0] / np.float32(2)
                 for sample in range(first, stop):
@@ -161,6 +162,6 @@ def _pool(
                 if coded[places[sample]]:
                     at = np.uintp(places[sample] - span[0])
                     strength = weights[sample] * strengths[at]
-                    pair = own_codes[at]
+                    pair = plane_codes[at]
                     histogram[np.uintp(bin_of[np.uint16(pair)])] += strength
                     histogram[np.uintp(bin_of[np.uint16(pair >> 16)])] += strength

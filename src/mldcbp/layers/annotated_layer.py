@@ -138,9 +138,8 @@ class AnnotatedLayer:
             if self.within is not None and (read := self._read("within", self.within, verify)):
                 entry.within = read[0]
                 changed = True
-        if self.strokes is not None and self._is_new(
-            "strokes", self._checksum(self.strokes, verify)
-        ):
+        painted = self.strokes and self._checksum(self.strokes, verify)
+        if self.strokes is not None and self._is_new("strokes", painted):
             known = set(project.tissue.classes.names())
             self._take_strokes(strokes.read_strokes(self.strokes, self.source, known))
             self._seen["strokes"] = self._checksum(self.strokes, verify=False)
@@ -160,7 +159,8 @@ class AnnotatedLayer:
             assert self.strokes is not None
             with self.writing():
                 strokes.paint_strokes(self.strokes, self.source, wanted)
-            self._painted, self._seen["strokes"] = wanted, self._checksum(self.strokes, verify=True)
+            self._painted = wanted
+            self._seen["strokes"] = self._checksum(self.strokes, verify=True)
 
     def has_other_pixels(self) -> bool:
         """Whether the layer now holds another image, rather than this one filtered or rescaled."""
@@ -245,9 +245,8 @@ class AnnotatedLayer:
         if origin.source and origin.entry == self.entry.id and not is_edited:
             return origin.source, labels
         is_edited |= isinstance(origin.source, OwnRegions) and origin.source.edited
-        return OwnRegions.of(
-            labels, origin.name, edited=is_edited and origin.name != "drawn"
-        ), labels
+        regions = OwnRegions.of(labels, origin.name, edited=is_edited and origin.name != "drawn")
+        return regions, labels
 
     def _take_strokes(self, found: list[Annotation]) -> None:
         with self._project.step():

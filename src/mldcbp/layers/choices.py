@@ -52,7 +52,8 @@ def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: boo
     source = shown.source
     used = [kind for kind in (project.kind, *Kind) if kind in entry.kinds]
     used = [project.kind] if entry.is_listed else used
-    for kind in used[:1]:
+    if used:
+        kind = used[0]
         is_complete = shown.layer_for(kind) is not None or kind is not Kind.REGION
         if is_complete and (to_classify or kind is not Kind.STROKE):
             return Target(kind, shown.layer_for(kind))
@@ -128,7 +129,7 @@ def describe_reading(source: LayerImage, kind: Kind) -> str:
     ]
     if source.pixel_size or downsample != 1:
         parts.append(describe_resolution(source, downsample))
-    return ", ".join(parts + ["tracks"] * source.reading().tracks)
+    return ", ".join(parts + (["tracks"] if source.reading().tracks else []))
 
 
 def describe_resolution(source: LayerImage, downsample: float) -> str:

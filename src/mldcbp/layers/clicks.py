@@ -128,7 +128,7 @@ def take_classes(images: OpenImages, shown: AnnotatedLayer, layer: Layer) -> Ste
     """From points or paint on regions, or from shapes as strokes. Returns how many."""
     project = images.project
     entry = shown.entry
-    kind = images.project.kind
+    kind = project.kind
     regions = entry.regions_of_kind(kind)
     names = {}
     if kind is Kind.STROKE and isinstance(layer, Shapes):

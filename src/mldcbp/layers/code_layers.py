@@ -40,7 +40,7 @@ def code_maps(
     has_quiet = quiet != exact and min(image.shape[-2:]) > 2 * quiet.reach * image.downsample
 
     def encode(progress: Progress | None) -> list[Any]:
-        coders = [exact, *[quiet] * has_quiet]
+        coders = [exact, *([quiet] if has_quiet else [])]
         return [codes(working_image(image), descriptor=c, progress=progress) for c in coders]
 
     maps, *above_noise = yield Task("Encoding", encode)
@@ -59,7 +59,7 @@ def code_maps(
             features=_code_features(bins, descriptor.no_code),
             opacity=0.7 if is_faint else 1.0,
         )
-        layer.name = f"{source.layer.name} {name}" + f", scale {scale}" * (scale > 1)
+        layer.name = f"{source.layer.name} {name}" + (f", scale {scale}" if scale > 1 else "")
         keep_under_regions(display, layer)
         return layer
 
@@ -69,7 +69,7 @@ def code_maps(
         show(_QUIET, found[0], _QUIET, descriptor.bins[0], is_faint=True).visible = not full
     layers = []
     for number, bins in enumerate(descriptor.bins):
-        name = descriptor.name + f" encoder {number + 1}" * (len(descriptor.bins) > 1)
+        name = descriptor.name + (f" encoder {number + 1}" if len(descriptor.bins) > 1 else "")
         layers.append(show(f"{descriptor.name} {number}", maps[number], name, bins))
         layers[-1].visible = not number and (full or not has_quiet)
     return layers
@@ -162,7 +162,8 @@ def number_regions(
         layer.editable = False
     layer.metadata["labels"] = labels
     if labels and not is_same:
-        layer.face_color, layer.selected_data = colours, set()
+        layer.face_color = colours
+        layer.selected_data = set()
         layer.text = {"string": list(map(str, labels)), "color": "black", "size": 11}
 
 

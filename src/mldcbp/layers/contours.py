@@ -16,10 +16,8 @@ def outline(layer: Labels, width: int) -> None:
     time. While it has the method that we know, give this layer a faster one; else leave it be.
     """
     napari_contour = getattr(layer, "_calculate_contour", None)
-    if napari_contour and list(inspect.signature(napari_contour).parameters) == [
-        "labels",
-        "data_slice",
-    ]:
+    parameters = list(inspect.signature(napari_contour).parameters) if napari_contour else []
+    if parameters == ["labels", "data_slice"]:
         layer._calculate_contour = partial(_contour, weakref.proxy(layer))
     layer.contour = width
 

@@ -162,9 +162,8 @@ class Display:
             self._draw_objects(shown)
         if regions is not None and shown.regions is not None and self._uses_regions_layer(shown):
             self._draw_table(shown)
-        if self._note_change(shown, "marker", entry.annotations) and (
-            marker := self.layers.get((source.layer, "marker"))
-        ):
+        marker = self.layers.get((source.layer, "marker"))
+        if self._note_change(shown, "marker", entry.annotations) and marker:
             marker.visible = False
         self._draw_cytoplasm(shown)
         self._draw_detached(shown)
@@ -226,9 +225,8 @@ class Display:
             }
             self._draw_values(shown, "examples", values, _FILL)
         is_first = (shown.source.layer, "predicted") not in self._drawn
-        if (tables or is_first or not self._keeps_old_results) and self._note_change(
-            shown, "predicted", regions, _Same(tables)
-        ):
+        keeps_old = self._keeps_old_results and not (tables or is_first)
+        if not keeps_old and self._note_change(shown, "predicted", regions, _Same(tables)):
             by_name = project.objects.classes.values()
             values = {
                 frame: table["predicted"].map(by_name).fillna(0).set_axis(table["label"])
@@ -296,7 +294,7 @@ class Display:
     def _draw_table(self, shown: AnnotatedLayer) -> None:
         regions_layer: Any = shown.regions
         entry = shown.entry
-        tables = prediction.tables(self._project, shown.entry, Kind.REGION)
+        tables = prediction.tables(self._project, entry, Kind.REGION)
         if self._keeps_old_results:
             return
         plane = self._images.plane(shown)
@@ -337,7 +335,7 @@ class Display:
     def _draw_shapes(self, shown: AnnotatedLayer) -> None:
         shapes: Any = shown.regions
         entry = shown.entry
-        tables = prediction.tables(self._project, shown.entry, Kind.REGION)
+        tables = prediction.tables(self._project, entry, Kind.REGION)
         if not shapes.nshapes or not (entry.on_objects() or tables or Kind.REGION in entry.kinds):
             self._remove(shown, "predicted")
             return
@@ -352,9 +350,8 @@ class Display:
         role = shown.source.layer, "predicted"
         if self.layers.get(role) is None:
             clear_white_fill(shapes)
-        placement = {name: getattr(shapes, name) for name in PLACEMENT} | {
-            "affine": shapes.affine.affine_matrix
-        }
+        placement = {name: getattr(shapes, name) for name in PLACEMENT}
+        placement["affine"] = shapes.affine.affine_matrix
         size = np.median([np.ptp(vertices, axis=0).max() for vertices in shapes.data])
         style = {"shape_type": shapes.shape_type, "edge_width": max(size / 25, *shapes.edge_width)}
         layer = self.layers.show_shapes(
@@ -480,7 +477,8 @@ class Display:
             table[name].astype(object).fillna("") for name in ("class", "predicted")
         )
         colours = {
-            kind.name: transform_color(kind.colour)[0] for kind in self._project.objects.classes
+            object_class.name: transform_color(object_class.colour)[0]
+            for object_class in self._project.objects.classes
         }
         face, edge = (
             np.array([colours.get(n, np.zeros(4)) for n in class_names])

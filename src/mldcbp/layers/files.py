@@ -170,17 +170,16 @@ def regions_layer(shown: AnnotatedLayer, regions: Any, name: str, source: Region
     origin = Origin(origin_of(source), source, shown.entry.id)
     if isinstance(regions, list):
         layer = shapes_layer(regions, shown.source, name)
-        if not all(
-            len(o.rings) and None not in o.plane for o in regions
-        ):  # shapes differ from these
+        # A shape needs an area, and lies on one plane or on all.
+        are_same_as_shapes = all(len(o.rings) and None not in o.plane for o in regions)
+        if not are_same_as_shapes:
             origin = Origin(origin.name)
     else:
         # Zoomed out, nuclei are too small to see, and reading all their labels takes long.
         levels = pyramid(regions, blank=0, shown=3) if is_lazy(regions) else [regions.copy()]
         levels = [shown.source.to_layer(level) for level in levels]
-        style = {"name": name, "multiscale": len(levels) > 1} | appearance.outline_style(
-            shown.source.layer
-        )
+        style = appearance.outline_style(shown.source.layer)
+        style |= {"name": name, "multiscale": len(levels) > 1}
         data = levels if len(levels) > 1 else levels[0]
         layer = Labels(data, **style, **shown.source.placement())
         outline(layer, 1)
@@ -272,9 +271,9 @@ def lay_out(
             corner = pitch * divmod(place, across) + (top and top + pitch[0] / 10, 0)
             layers = []
             for data, arguments, _ in reader.image_layer_data(picture, source.name, source):
-                arguments["metadata"] |= {"file": source.file} | (
-                    {} if with_classes else {_FOR_REVIEW: True}
-                )
+                arguments["metadata"]["file"] = source.file
+                if not with_classes:
+                    arguments["metadata"][_FOR_REVIEW] = True
                 arguments["translate"][-2:] = corner.tolist()
                 layers.append(viewer.add_image(data, **arguments))
             firsts.append(layers[0])
@@ -283,6 +282,6 @@ def lay_out(
                 shown = images.get(layers[0])
                 shown.entry.source = replace(shown.entry.source, group=source.group)
                 images.sync(shown)
-            yield Task("Opening images", lambda _: None)  # lets the window breathe
+            yield Task("Opening images", lambda _: None)  # so that the window is redrawn
     viewer.fit_to_view(layers=[layer for layer in firsts if layer in viewer.layers])
     return firsts

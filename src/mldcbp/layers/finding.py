@@ -74,7 +74,9 @@ def preview(
         box = map(slice, start, (start + sides).astype(int))
         axes = image.axes[:-2]
         frame = [slice(None) if axis == "Z" else at for axis, at in zip(axes, plane, strict=True)]
-        part = replace(image, data=image.data[*frame, :, *box], plane_axes="Z" * ("Z" in axes))
+        part = replace(
+            image, data=image.data[*frame, :, *box], plane_axes="Z" if "Z" in axes else ""
+        )
         labels = finder.find(part)
         return (labels[plane[axes.index("Z")]] if "Z" in axes else labels), start
 

@@ -35,7 +35,7 @@ def predict_planes(
 ) -> Steps[None]:
     """The chosen image, and with it every whole image, or every image on show beside it."""
     project = images.project
-    kind = images.project.kind
+    kind = project.kind
     shown.source.check_view(images.viewer)
     plane = None if every_plane else images.plane(shown)
     yield from prediction.predict(project, shown.entry, kind, plane)

@@ -122,7 +122,7 @@ class LayerImage:
         planes = self.letters
         if self.channel_axis is not None:
             planes = f"{planes[: self.channel_axis]}C{planes[self.channel_axis :]}"
-        as_shown = UNNAMED * len(planes) + "YX" + "S" * self.layer.rgb
+        as_shown = UNNAMED * len(planes) + "YX" + ("S" if self.layer.rgb else "")
         return Reading(
             axes=_from_reader(self.layer).get("axes", as_shown),
             pixel_size=self.pixel_size,

@@ -16,7 +16,7 @@ _HIDDEN = "mldcbp_hidden"
 def part_in_view(images: OpenImages, shown: AnnotatedLayer) -> np.ndarray:
     """Its first and its last corner, each as (row, column) in the image."""
     viewer = images.viewer
-    camera = images.viewer.scene.camera
+    camera = viewer.scene.camera
     corners = np.array([viewer.dims.point] * 2, float)
     corners[:, -2:] = camera.center[-2:] + np.outer([-0.5, 0.5], viewer.canvas.size) / camera.zoom
     return np.sort(
@@ -41,10 +41,8 @@ def look_at(
     for axis in source.axes[:-2]:
         viewer.dims.set_point(axis + viewer.dims.ndim - source.layer.ndim, centre[axis])
     camera = viewer.scene.camera
-    camera.center, camera.zoom = (
-        centre[-2:],
-        min(viewer.canvas.size) / np.linalg.norm(beside - centre),
-    )
+    camera.center = centre[-2:]
+    camera.zoom = min(viewer.canvas.size) / np.linalg.norm(beside - centre)
     if not is_whole:
         display.mark(shown, plane, middle, (stop - start).max())
 

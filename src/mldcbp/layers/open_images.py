@@ -114,9 +114,8 @@ class OpenImages:
         shown = self.get(image)
         project = self.project
         layer = None if layer is None else self.layer(layer)
-        if layer is not None and not isinstance(
-            layer, Labels if kind is Kind.STROKE else Labels | Shapes
-        ):
+        allowed = Labels if kind is Kind.STROKE else Labels | Shapes
+        if layer is not None and not isinstance(layer, allowed):
             raise TypeError(f"Regions come from a Labels or a Shapes layer, not from {layer!r}.")
         before = project.kind
         project.current = shown.entry
@@ -154,8 +153,10 @@ class OpenImages:
         self.project.note_edit()
 
     def watch(self, layer: Labels | Shapes) -> None:
-        for name in ("data", "features", "paint")[: 2 + isinstance(layer, Labels)]:
-            getattr(layer.events, name).connect(self._on_edit)
+        layer.events.data.connect(self._on_edit)
+        layer.events.features.connect(self._on_edit)
+        if isinstance(layer, Labels):
+            layer.events.paint.connect(self._on_edit)
 
     def plane(self, shown: AnnotatedLayer) -> PlaneIndex:
         return shown.source.shown_plane(self.viewer)
@@ -184,16 +185,15 @@ class OpenImages:
             return
         images = self.user_layers(ImageLayer)
         for same_name in (True, False):  # of equal images, each goes to its namesake
-            for entry in closed:
-                for layer in images if entry in self.project.entries and not entry.is_open else ():
-                    if (
-                        LayerImage(layer).file == entry.source.file
-                    ) == same_name and self._reopen_in(entry, layer):
-                        break
+            for entry, layer in product(closed, images):
+                is_waiting = not entry.is_open and entry in self.project.entries
+                if is_waiting and (LayerImage(layer).file == entry.source.file) == same_name:
+                    self._reopen_in(entry, layer)
 
-    def _reopen_in(self, entry: ImageEntry, layer: ImageLayer) -> bool:
+    def _reopen_in(self, entry: ImageEntry, layer: ImageLayer) -> None:
+        """Make a layer show a closed entry, if it has that entry's pixels."""
         if (pair := (entry.id, layer.unique_id)) in self._compared:
-            return False
+            return
         shown = self._open.get(layer)
         signature = entry.source.signature
         assert signature is not None
@@ -205,12 +205,12 @@ class OpenImages:
         if is_twin or is_copy or (source := self._reading_that_shows(entry, layer)) is None:
             if signature.channels == 1 or signature.shape[-2:] != LayerImage(layer).shape[-2:]:
                 self._compared.add(pair)  # else its other channels may yet be opened
-            return False
+            return
         if shown is not None and (shown.entry.has_work or shown.entry.is_listed):
             merge(shown.entry, entry)
             self.project.entries.remove(entry)
             self.project.history.clear()
-            return True
+            return
         new = self.show(source, entry)
         if shown is not None:
             new.regions = None if entry.has_edited_regions else shown.regions
@@ -219,7 +219,6 @@ class OpenImages:
                 self.project.current = entry
         with suppress(ValueError):  # its regions may not fit; the next job says so
             self.sync(new)
-        return True
 
     def _reading_that_shows(self, entry: ImageEntry, layer: ImageLayer) -> LayerImage | None:
         """How to read a layer, and perhaps others as its channels, so that it shows an entry."""
@@ -229,9 +228,8 @@ class OpenImages:
         found: list[ImageLayer] = []
         channels = 0
         while channels < signature.channels:
-            for other in (
-                [i for i in self.user_layers(ImageLayer) if i not in found] if found else [layer]
-            ):
+            unused = [other for other in self.user_layers(ImageLayer) if other not in found]
+            for other in unused if found else [layer]:
                 with suppress(ValueError, IndexError, TypeError):  # it cannot be read in that way
                     image = LayerImage.read_as([other], reading).image()
                     if signature.matches(image, channels):

@@ -90,25 +90,18 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
     colours = look.colour_names(labels)
     shown = look.shown_at_first(labels)
     for channel in range(count):
-        channel_levels = [
-            np.moveaxis(a, -3, -1) if image.rgb else a[..., channel, :, :] for a in levels
-        ]
-        channel_name = image.channel_names[channel] if image.channel_names else ""
-        arguments = _placement(image, len(image.shape), len(channel_levels)) | {
-            "name": name,
-            "rgb": image.rgb,
+        pyramid = [np.moveaxis(a, -3, -1) if image.rgb else a[..., channel, :, :] for a in levels]
+        about_channel = {
+            "path": str(source.paths[channel % len(source.paths)]),
+            "shape": pyramid[0].shape,
+            "channel": channel,
+            "channel_name": image.channel_names[channel] if image.channel_names else "",
         }
-        arguments["metadata"] = {
-            "mldcbp": noted
-            | {
-                "path": str(source.paths[channel % len(source.paths)]),
-                "shape": channel_levels[0].shape,
-            }
-            | {"channel": channel, "channel_name": channel_name}
-        } | ({"axes_unknown": True} if UNNAMED in image.axes else {})
-        if (
-            len(channel_levels) > 1
-        ):  # napari would keep a slide's tiles in up to a quarter of the memory
+        arguments = _placement(image, len(image.shape), len(pyramid))
+        arguments |= {"name": name, "rgb": image.rgb, "metadata": {"mldcbp": noted | about_channel}}
+        if UNNAMED in image.axes:
+            arguments["metadata"]["axes_unknown"] = True
+        if len(pyramid) > 1:  # napari would keep a slide's tiles in up to a quarter of the memory
             arguments["cache"] = False
         if count > 1:
             arguments |= {
@@ -117,12 +110,9 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
                 "blending": "additive",
                 "visible": channel in shown,
             }
-            arguments |= (
-                {} if is_lazy(channel_levels[-1]) else appearance.stretch(channel_levels[-1])
-            )
-        layers.append(
-            (channel_levels if len(channel_levels) > 1 else channel_levels[0], arguments, "image")
-        )
+        if count > 1 and not is_lazy(pyramid[-1]):
+            arguments |= appearance.stretch(pyramid[-1])
+        layers.append((pyramid if len(pyramid) > 1 else pyramid[0], arguments, "image"))
     return layers
 
 

@@ -82,11 +82,8 @@ class ResultLayers:
         placement = source.placement(*extent)
         content = levels if multiscale else levels[0]
         layer = self.get(role)
-        fits = isinstance(layer, kind) and (layer.multiscale, layer.ndim) == (
-            multiscale,
-            levels[0].ndim,
-        )
-        if not fits:
+        fits = isinstance(layer, kind) and layer.multiscale == multiscale
+        if not (fits and layer.ndim == levels[0].ndim):
             layer = self.add(role, kind(content, multiscale=multiscale, **placement, **style))
         else:
             layer.data = content

@@ -32,25 +32,21 @@ def identity(layer: Layer) -> object:
 
 def fits(old: AnnotatedLayer, new: Sequence[LayerData]) -> bool:
     """Whether the layers of one image can show another, with all their settings."""
+    layers = old.source.layers
+    return len(layers) == len(new) and all(map(_can_show, layers, new))
 
-    def kind(layer: ImageLayer) -> object:
-        is_plain = not layer.multiscale and np.array_equal(
-            layer.affine.affine_matrix, np.eye(layer.ndim + 1)
-        )
-        is_plain &= np.array_equal(layer.rotate, np.eye(layer.ndim)) and not np.any(layer.shear)
-        return is_plain and (
-            layer.rgb,
-            layer.dtype,
-            layer.axis_labels,
-            layer.data.shape[: layer.ndim - 2],
-        )
 
-    def new_kind(data: Any, arguments: dict[str, Any], _: str) -> object:
-        labels = arguments["axis_labels"]
-        is_plain = not arguments["multiscale"] or None
-        return is_plain and (arguments["rgb"], data.dtype, labels, data.shape[: len(labels) - 2])
-
-    return list(map(kind, old.source.layers)) == [new_kind(*data) for data in new]
+def _can_show(layer: ImageLayer, new: LayerData) -> bool:
+    data, arguments, _ = new
+    is_turned = np.any(layer.shear) or not np.array_equal(layer.rotate, np.eye(layer.ndim))
+    has_affine = not np.array_equal(layer.affine.affine_matrix, np.eye(layer.ndim + 1))
+    if layer.multiscale or arguments["multiscale"] or is_turned or has_affine:
+        return False
+    planes = slice(layer.ndim - 2)
+    present = layer.rgb, layer.dtype, layer.axis_labels, layer.data.shape[planes]
+    return bool(
+        present == (arguments["rgb"], data.dtype, arguments["axis_labels"], data.shape[planes])
+    )
 
 
 def release(

@@ -464,28 +464,28 @@ class Workspace:
     def remove_class(self, name: str) -> None:
         """Remove a class with its examples, and a model that predicts it."""
         job = self.project.job_with_class(name)
-        kind = job.classes.find(name)
+        object_class = job.classes.find(name)
         for layer in (shown.strokes for shown in self.images if job is self.project.tissue):
             if (
                 layer is not None
                 and not is_our_strokes(layer)
-                and (finest(layer) == kind.value).any()
+                and (finest(layer) == object_class.value).any()
             ):
                 raise ValueError(
                     f"Your layer {layer.name!r} has strokes of {name!r}. Erase its value "
-                    f"{kind.value} there, or clear that image's examples, and try again."
+                    f"{object_class.value} there, or clear that image's examples, and try again."
                 )
         self.images.sync_all(verify=False)
-        self.project.remove_class(job, kind)
+        self.project.remove_class(job, object_class)
 
     def choose_class(self, name: str) -> None:
         """Make the next click, or the next stroke, give this class."""
-        kind = self.project.take_class(name)
+        object_class = self.project.take_class(name)
         shown = self.images.current
-        self.project.classes.choose(kind)
+        self.project.classes.choose(object_class)
         if shown is not None and self.project.kind is Kind.STROKE:
             layer = self.strokes(shown.source.layer, shown.strokes)
-            layer.selected_label = kind.value
+            layer.selected_label = object_class.value
             layer.mode = "paint"
         elif shown is not None and shown.layer is not None:
             shown.layer.mode = "pan_zoom"
@@ -534,13 +534,10 @@ class Workspace:
     def strokes(self, image: ImageLike, layer: Labels | str | None = None) -> Labels:
         """Choose the layer to paint in for a map; without `layer`, one is made."""
         shown = self.images.get(image)
-        if layer is None:
-            our_strokes = shown.strokes if is_our_strokes(shown.strokes) else None
-            layer = (
-                self.viewer.add_layer(new_strokes_layer(shown.source))
-                if our_strokes is None
-                else our_strokes
-            )
+        if layer is None and is_our_strokes(shown.strokes):
+            layer = shown.strokes
+        elif layer is None:
+            layer = self.viewer.add_layer(new_strokes_layer(shown.source))
         return self.images.choose(image, layer, Kind.STROKE).strokes or self.strokes(image)
 
     def undo(self) -> None:
@@ -635,23 +632,23 @@ class Workspace:
         examples.
         """
         self.images.sync_all(verify=not live)
-        if not (live and self.project.active.model_is_adopted):
-            try:
-                with self.display.keeping_results():
-                    yield from training.train(self.project)
-                    yield from self.follow_view.steps()
-                    yield Task("Drawing", lambda _: None)  # before the slower features table
-                if not live:
-                    yield from training.score(self.project)
-            except TooFewClasses:
-                if not live:
-                    raise
-                if (job := self.project.active).examples is not None:
-                    job.score = "This model is from examples that you have since removed."
-                    self.project.changed.emit()
-                return False
-        else:
+        if live and self.project.active.model_is_adopted:
             yield from self.follow_view.steps()
+            return True
+        try:
+            with self.display.keeping_results():
+                yield from training.train(self.project)
+                yield from self.follow_view.steps()
+                yield Task("Drawing", lambda _: None)  # before the slower features table
+            if not live:
+                yield from training.score(self.project)
+        except TooFewClasses:
+            if not live:
+                raise
+            if (job := self.project.active).examples is not None:
+                job.score = "This model is from examples that you have since removed."
+                self.project.changed.emit()
+            return False
         return True
 
     @Job
@@ -728,11 +725,8 @@ class Workspace:
         """
         self.images.sync_all(verify=False)
         entries = results.entries_in_results(self.project).values()
-        if (
-            self.project.kind is Kind.REGION
-            and entries
-            and not any(e.source.regions for e in entries)
-        ):
+        lacks_objects = entries and not any(entry.source.regions for entry in entries)
+        if self.project.kind is Kind.REGION and lacks_objects:
             self.project.set_kind(Kind.IMAGE)
             self.project.changed.emit()
         with self.display.keeping_results():
@@ -952,8 +946,8 @@ class Workspace:
 
     def _step_to(self, entries: list[ImageEntry]) -> Steps[str]:
         remark = yield from switching.step_to_first(self.images, self.display, entries)
-        if self.project.kind is Kind.STROKE and (kind := self.project.classes.current):
-            self.choose_class(kind.name)  # or the brush would be that of the image's mask
+        if self.project.kind is Kind.STROKE and (object_class := self.project.classes.current):
+            self.choose_class(object_class.name)  # or the brush would be that of the image's mask
         return remark
 
     def _shown(self, entry: ImageEntry) -> AnnotatedLayer:

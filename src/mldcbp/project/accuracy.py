@@ -1,6 +1,7 @@
 """How often the model is right on this folder, and what the user should do about it."""
 
 import json
+import math
 import zlib
 
 import numpy as np
@@ -14,6 +15,7 @@ from mldcbp.project.project import Project
 
 # Answers that change the class of a smaller share of the objects are hardly worth giving.
 _SETTLED_SHARE = 0.04
+_FORECASTS_PER_ROUND = 5
 
 
 def model_state(project: Project) -> tuple[int, int]:
@@ -51,7 +53,7 @@ def headline(project: Project) -> str:
             f"and {found.high:.0%}), judging by {count} random ones."
         )
     has_model = project.model is not None
-    rounds = -(-(FEWEST_FORECASTS - count) // 5) + (not has_model)
+    rounds = math.ceil((FEWEST_FORECASTS - count) / _FORECASTS_PER_ROUND) + (not has_model)
     number = "one more round" if rounds == 1 else f"about {rounds} rounds"
     return f"No accuracy yet. To get one, answer {number} of twelve {things} in Teach."
 

@@ -69,8 +69,8 @@ def outline_of(regions: Regions, plane: PlaneIndex, label: int) -> Outline | Non
     """The outline of an object, on that plane if it lies there. None if it has no pixels."""
     for index in (plane, *regions.frame_of(plane)):
         sections = regions.sections(index)
-        is_own = (sections.extents["label"] == label) & (sections.extents["area"] > 0)
-        for row in np.flatnonzero(is_own).tolist():
+        has_label = (sections.extents["label"] == label) & (sections.extents["area"] > 0)
+        for row in np.flatnonzero(has_label).tolist():
             if isinstance(sections, OutlineSections):
                 return Outline(sections.outlines[row].rings, index)
             box = sections.box(row)

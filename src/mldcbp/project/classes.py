@@ -35,26 +35,29 @@ class Classes:
     @property
     def current(self) -> ObjectClass | None:
         """The class that a click or a stroke gives."""
-        return next((kind for kind in self if kind.value == self._chosen), next(iter(self), None))
+        return next(
+            (object_class for object_class in self if object_class.value == self._chosen),
+            next(iter(self), None),
+        )
 
     @property
     def value_type(self) -> np.dtype:
         return np.min_scalar_type(max(self.names(), default=1))
 
-    def choose(self, kind: ObjectClass) -> None:
-        self._chosen = kind.value
+    def choose(self, object_class: ObjectClass) -> None:
+        self._chosen = object_class.value
 
     def names(self) -> dict[int, str]:
-        return {kind.value: kind.name for kind in self}
+        return {object_class.value: object_class.name for object_class in self}
 
     def values(self) -> dict[str, int]:
-        return {kind.name: kind.value for kind in self}
+        return {object_class.name: object_class.value for object_class in self}
 
     def colours(self) -> dict[int, str]:
-        return {kind.value: kind.colour for kind in self}
+        return {object_class.value: object_class.colour for object_class in self}
 
     def colours_by_name(self) -> dict[str, str]:
-        return {kind.name: kind.colour for kind in self}
+        return {object_class.name: object_class.colour for object_class in self}
 
     def add(self, name: str = "", value: int | None = None, colour: str = "") -> ObjectClass:
         """A new class. It takes `value` if that is free."""
@@ -70,26 +73,30 @@ class Classes:
     def named(self, name: object, value: int | None = None, colour: str = "") -> ObjectClass:
         """The class of that name, which is added if it is new."""
         text = str(name).strip()
-        known = (kind for kind in self if kind.name == text)
+        known = (object_class for object_class in self if object_class.name == text)
         return next(known, None) or self.add(self._checked(text), value, colour)
 
     def valued(self, value: int) -> ObjectClass:
         """The class that a painted value stands for, which is added if it is new."""
-        return next((kind for kind in self if kind.value == value), None) or self.add(value=value)
+        return next(
+            (object_class for object_class in self if object_class.value == value), None
+        ) or self.add(value=value)
 
     def find(self, name: str) -> ObjectClass:
         if name not in self.values():
             raise ValueError(f"There is no class {name!r}. Choose from {list(self.values())}.")
         return self.named(name)
 
-    def change(self, kind: ObjectClass, **changes: Any) -> None:
-        new = replace(kind, **changes)
-        name = kind.name if new.name.strip() == kind.name else self._checked(new.name)
+    def change(self, object_class: ObjectClass, **changes: Any) -> None:
+        new = replace(object_class, **changes)
+        name = (
+            object_class.name if new.name.strip() == object_class.name else self._checked(new.name)
+        )
         new = replace(new, name=name, colour=_hex(new.colour))
-        self.all = tuple(new if listed.value == kind.value else listed for listed in self)
+        self.all = tuple(new if listed.value == object_class.value else listed for listed in self)
 
-    def remove(self, kind: ObjectClass) -> None:
-        self.all = tuple(listed for listed in self if listed.value != kind.value)
+    def remove(self, object_class: ObjectClass) -> None:
+        self.all = tuple(listed for listed in self if listed.value != object_class.value)
 
     def _checked(self, name: str) -> str:
         name = name.strip()

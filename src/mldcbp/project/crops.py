@@ -132,7 +132,7 @@ class Cropper:
         rows = [
             np.flatnonzero(np.isin(regions.sections(i).extents["label"], labels)) for i in frame
         ]
-        first, *_, last = [n for n, present in enumerate(rows) if len(present)] * 2
+        first, last = np.flatnonzero(list(map(len, rows)))[[0, -1]].tolist()
         rasters = [regions.sections(frame[n]).raster(box, rows[n]) for n in range(first, last + 1)]
         classes: Any = {(None, label): given[0].id for label, given in annotations.items()}
         planes = frame[first : last + 1]

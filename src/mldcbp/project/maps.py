@@ -98,11 +98,8 @@ def preview(
     middle = view.mean(axis=0)
     last = strokes[-1].outline.rings[0] if strokes else view
     slack = (np.ptp(view, axis=0) * zoom - _PREVIEW_SIDE).clip(min=0) / 2
-    start = (
-        middle * zoom
-        + ((last.mean(axis=0) - middle) * zoom).clip(-slack, slack)
-        - _PREVIEW_SIDE / 2
-    )
+    towards_stroke = ((last.mean(axis=0) - middle) * zoom).clip(-slack, slack)
+    start = middle * zoom + towards_stroke - _PREVIEW_SIDE / 2
     corner = start.clip(0, (shape - _PREVIEW_SIDE).clip(min=0)).astype(int)
     box: Any = tuple(
         slice(at, min(at + _PREVIEW_SIDE, n))

@@ -67,7 +67,9 @@ def _image_from_2(image: Json) -> Json:
     regions = image["regions_path"] and {"path": image["regions_path"]}
     if stored := image["regions"]:
         regions = stored | {"origin": "drawn" if "outlines" in stored else "layer"}
-    kinds = [a["kind"] for a in image["annotations"]] + [image["kind"]] * image["in_results"]
+    kinds = [a["kind"] for a in image["annotations"]] + (
+        [image["kind"]] if image["in_results"] else []
+    )
     is_confined = image["confined"] and regions
     return image | {
         "file": image["name"].removesuffix(f" [{image['series']}]"),

@@ -40,9 +40,8 @@ def saver(project: Project, path: Path, *, overwrite: bool) -> Callable[[Progres
 
     def stamp(entry: ImageEntry, file: Path) -> str:
         key = "content", file, change_stamp(file)
-        return cache.get(key, lambda: content_stamp(file), len) or entry.content_stamps.get(
-            file, ""
-        )
+        present = cache.get(key, lambda: content_stamp(file), len)
+        return present or entry.content_stamps.get(file, "")
 
     def save(progress: Progress | None) -> None:
         for done, entry in enumerate(entries):

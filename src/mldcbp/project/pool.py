@@ -133,8 +133,8 @@ def lowest_ranked(
                     errors.append(outcome.refusal)
                 yield from outcome.rows.get("lowest", ())
 
-    for objects, _ in _lowest(ranked(), count):
-        return objects
+    if lowest := _lowest(ranked(), count):
+        return lowest[0][0]
     raise errors[0] if errors else ValueError("No image has an object that can be measured.")
 
 

@@ -107,7 +107,7 @@ def totals(project: Project) -> pd.DataFrame:
         areas = rows["area"].to_numpy(float, na_value=0)[is_counted]
         counts, sums = (np.bincount(numbers[is_counted], w, len(names)) for w in (None, areas))
         found = pd.DataFrame({"count": counts, "area": sums.astype(np.int64)}, names)
-    found = found.drop(columns=["area"] * (kind is Kind.IMAGE)).reindex(index, fill_value=0)
+    found = found.drop(columns=["area"] if kind is Kind.IMAGE else []).reindex(index, fill_value=0)
     if "area" in found and entry.image.pixel_area > 0:
         found["area_um2"] = found["area"] * entry.image.pixel_area
     return found

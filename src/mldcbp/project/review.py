@@ -84,7 +84,11 @@ def correct(project: Project, rows: pd.DataFrame, name: str | None) -> Steps[Non
         names = {} if entry.is_open or entry.annotations else _classes_in_file(annotated)
         names |= {place_of(row, annotated.image.shape): name for row in chosen.itertuples()}
         objects = opened.outline_objects(kind, names)
-        closed = None if entry.is_open else closer.closed(*_with(opened, kind, objects, earlier))
+        closed = (
+            None
+            if entry.is_open
+            else closer.closed(*_with_objects_annotated(opened, kind, objects, earlier))
+        )
         return objects, list(names.values()), closed
 
     outlined = {}
@@ -113,7 +117,7 @@ def _classes_in_file(annotated: AnnotatedImage) -> dict[ObjectKey, Any]:
     return found
 
 
-def _with(
+def _with_objects_annotated(
     entry: ImageEntry,
     kind: Kind,
     objects: list[tuple[ObjectKey, Outline]],

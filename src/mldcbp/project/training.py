@@ -185,7 +185,7 @@ class _Measurer:
         known: dict[tuple[int, bool], Examples] = self._cache.peek(key) or {}
         found = {n: known.get((n, n in alone)) for n in values if n not in repeats}
         if missing := {n for n, example in found.items() if example is None}:
-            for annotated in self._showing(entry, kind, missing):
+            for annotated in self._as_regions(entry, kind, missing):
                 is_whole = annotated.regions is entry.regions and not self._spec.by_plane
                 rows_of = partial(self._cache.measured, self._spec, version) if is_whole else None
                 for part in region_examples(self._spec, annotated, self._progress, rows_of):
@@ -236,7 +236,9 @@ class _Measurer:
         groups = [[stroke] for stroke in strokes] if is_large else [strokes]
         return [part for some in groups for part in remembered(some)]
 
-    def _showing(self, entry: ImageEntry, kind: Kind, wanted: set[int]) -> Iterator[AnnotatedImage]:
+    def _as_regions(
+        self, entry: ImageEntry, kind: Kind, wanted: set[int]
+    ) -> Iterator[AnnotatedImage]:
         """Images in which the wanted annotations are regions, with their ids as classes."""
         spec = self._spec
         coders = (f.descriptor for f in spec.families if isinstance(f, CodeCounts))

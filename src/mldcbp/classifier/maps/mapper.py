@@ -127,8 +127,8 @@ class Mapper:
                 if target is not None:
                     target[*plane, *box] = values * np.asarray(mask)
         if min_area:
-            own_pixels = math.prod(self.image.shape[-2:]) / math.prod(self.shape)
-            pixel_area = own_pixels * np.nan_to_num(self.image.pixel_area, nan=1)
+            image_pixels = math.prod(self.image.shape[-2:]) / math.prod(self.shape)
+            pixel_area = image_pixels * np.nan_to_num(self.image.pixel_area, nan=1)
             remove_islands(labels, certainty, min_area / pixel_area, self._boxes(), progress)
         return ClassMap(labels, certainty, self.image, self.legend, inside, self.note, shares)
 

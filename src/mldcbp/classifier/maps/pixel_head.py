@@ -89,10 +89,8 @@ class PixelHead:
         is_texture = blocks < len(WINDOW_FACTORS)
         mean[is_texture] = np.resize(mean[:COMPONENTS], is_texture.sum())
         units[is_texture] = max(units[0], _LEAST_TEXTURE_UNIT)
-        pure, mixed = (
-            (rows_of_class - mean) / units
-            for rows_of_class in (copies, _near_borders(copies, layout, random))
-        )
+        pure = (copies - mean) / units
+        mixed = (_near_borders(copies, layout, random) - mean) / units
         fitted = []
         for one, other in zip(*np.triu_indices(len(members), 1), strict=True):
             both = np.r_[few[one], few[other]]

@@ -44,15 +44,15 @@ def prediction_columns(
     classes: Iterable[Any], *, by_region: bool, by_plane: bool = False, measures: Iterable[str] = ()
 ) -> list[str]:
     """The columns of a table of objects, or of whole images. `measures` are any further ones."""
-    place = OBJECT_COLUMNS if by_region else ["plane"] * by_plane
+    place = OBJECT_COLUMNS if by_region else (["plane"] if by_plane else [])
     shares = [f"probability_{name}" for name in classes]
     answers = ["annotated", "predicted", "confidence", "unfamiliar", *shares, "class"]
-    source = ["frame", "track", "origin", "edited", *PLACE_COLUMNS] * by_region
+    source = ["frame", "track", "origin", "edited", *PLACE_COLUMNS] if by_region else []
     return ["file", "group", *place, *answers, "condition", *source, *measures, "note"]
 
 
 def histogram_columns(descriptor: Descriptor, *, by_region: bool, by_plane: bool) -> list[str]:
-    place = OBJECT_COLUMNS if by_region else ["plane"] * by_plane
+    place = OBJECT_COLUMNS if by_region else (["plane"] if by_plane else [])
     return ["file", "group", *place, "annotated", *_bin_columns(descriptor), "note"]
 
 
@@ -232,7 +232,7 @@ def with_prediction(rows: Columns, prediction: Prediction, classes: np.ndarray) 
 
 def _touches_border(annotated: AnnotatedImage, frame: Frame) -> np.ndarray:
     regions = annotated.regions
-    objects = annotated.regions.objects(frame)
+    objects = regions.objects(frame)
     top, left, bottom, right = (objects[side] for side in SIDES)
     height, width = annotated.image.shape[-2:]
     touches = (top == 0) | (left == 0) | (bottom == height) | (right == width)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mldcbp.features.backdrop import BACKDROP_MARGIN, backdrop, own_moments, without_missing
+from mldcbp.features.backdrop import BACKDROP_MARGIN, backdrop, inner_moments, without_missing
 from mldcbp.features.family import FeatureSettings, Patch
 from mldcbp.features.geometry import Geometry
 from mldcbp.features.objects import PlaneFamily, Planes
@@ -62,7 +62,7 @@ def _statistics(patch: Patch, geometry: Geometry, planes: Planes) -> tuple[np.nd
     the means of the middle and of the rim.
     """
     pixels = without_missing(geometry.pixels, planes)
-    mean, deviation = own_moments(patch, geometry, planes)
+    mean, deviation = inner_moments(patch, geometry, planes)
     values = planes.values.reshape(len(mean), -1).take(pixels.places, axis=1)
     values -= pixels.spread(mean.astype(np.float32))
     below, above = (

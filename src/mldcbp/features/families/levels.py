@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from mldcbp.core.jit import kernel
-from mldcbp.features.backdrop import own_moments, without_missing
+from mldcbp.features.backdrop import inner_moments, without_missing
 from mldcbp.features.embedding import Embedding, class_means, within_classes
 from mldcbp.features.family import FeatureSettings, Patch
 from mldcbp.features.geometry import GAUSSIAN_REACH, Geometry
@@ -101,7 +101,9 @@ class Levels(PlaneFamily):
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:
-        return [cls(channels=settings.channels, forced=settings.brightness)] * settings.levels
+        return (
+            [cls(channels=settings.channels, forced=settings.brightness)] if settings.levels else []
+        )
 
     @property
     def width(self) -> int:
@@ -109,7 +111,7 @@ class Levels(PlaneFamily):
 
     def describe(self, patch: Patch, geometry: Geometry) -> np.ndarray:
         planes = self.planes(patch)
-        means = own_moments(patch, geometry, planes).mean
+        means = inner_moments(patch, geometry, planes).mean
         around = without_missing(geometry.around(_SIGMA, _STEP), planes)
         lowest = _lower_means(planes.values.reshape(self.channels, -1), *around)
         values = (

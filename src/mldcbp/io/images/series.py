@@ -36,7 +36,7 @@ def choose_series(path: Path, names: list[str], series: str) -> int:
         return names.index(series)
     if names == [""]:
         raise BadFileError(f"{path} holds one image, and no series {series!r}.")
-    listed = ", ".join(map(repr, names[:5])) + ", …" * (len(names) > 5)
+    listed = ", ".join(map(repr, names[:5])) + (", …" if len(names) > 5 else "")
     raise BadFileError(
         Message(
             f"{path} holds {len(names)} images ({listed}). Open one of them, with ",

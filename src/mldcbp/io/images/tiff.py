@@ -73,9 +73,10 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
         parts = [[pixels(number, level) for number in numbers] for level in range(depth)]
         metadata = tiff.shaped_metadata[0] if tiff.shaped_metadata else {}
         note = (tiff.imagej_metadata or {}).get(NOTE_KEY) or (described and ome_note(described[0]))
+        series_axis = _series_axis(first) if len(numbers) > 1 else ""
         stored = StoredImage(
             [np.stack(part) if len(part) > 1 else part[0] for part in parts],
-            _series_axis(first) * (len(numbers) > 1) + first.axes.translate(_OUR_LETTERS),
+            series_axis + first.axes.translate(_OUR_LETTERS),
             _calibration(tiff, described, numbers[0]),
             _channel_names(tiff, described, numbers[0]),
             # Unless told otherwise, tifffile writes any three or four planes as RGB(A).

@@ -37,7 +37,7 @@ def plot_conditions(
     is_for_file = figure is None
     figure, panels = _panels(figure, titles, 1.4 + 0.35 * len(order), ink)
     if is_for_file:
-        corrected = " Coloured: corrected by a spot check." * ("corrected" in comparison)
+        corrected = " Coloured: corrected by a spot check." if "corrected" in comparison else ""
         caption = (
             "Dots are replicates, and bars their means. Lines are intervals of the difference."
         )

@@ -87,7 +87,7 @@ def _describe_origin(origin: str) -> str:
 
 
 def _images(count: int) -> str:
-    return f"{count:,} image{'s' * (count != 1)}"
+    return "1 image" if count == 1 else f"{count:,} images"
 
 
 def _model(model: TextureClassifier) -> Iterator[str]:
@@ -132,7 +132,7 @@ def _model(model: TextureClassifier) -> Iterator[str]:
     if model.orientation:
         yield "The features were sensitive to orientation."
     if model.level_channels_:
-        which = f" of {_listed(model.level_channels_)}" * (spec.channels > 1)
+        which = f" of {_listed(model.level_channels_)}" if spec.channels > 1 else ""
         yield f"The classifier relied on the absolute brightness{which}."
     if model.reduction:
         yield f"They were projected by {model.reduction.upper()}."

@@ -61,7 +61,9 @@ class ClassTable(QTableWidget):
         area, unit = ("area_um2", "µm²") if "area_um2" in totals else ("area", "px")
         painting = project.kind is Kind.STROKE
         counted = (
-            totals[[not kind.background for kind in project.classes]] if len(totals) else totals
+            totals[[not object_class.background for object_class in project.classes]]
+            if len(totals)
+            else totals
         )
         with signals_blocked(self):
             self.setHorizontalHeaderLabels(
@@ -69,17 +71,17 @@ class ClassTable(QTableWidget):
             )
             self.setColumnHidden(_EXAMPLES, painting)
             self.setRowCount(len(project.classes))
-            for row, kind in enumerate(project.classes):
-                found = totals.loc[kind.name]
-                has_share = "area" in found and not kind.background
+            for row, object_class in enumerate(project.classes):
+                found = totals.loc[object_class.name]
+                has_share = "area" in found and not object_class.background
                 share = f"{found['area'] / max(counted['area'].sum(), 1):.0%}" if has_share else ""
                 key = self._put(row, _KEY, str(row + 1) if row < 9 else "")
-                key.setData(Qt.ItemDataRole.DecorationRole, QColor(kind.colour))
-                self._put(row, _NAME, kind.name)
-                self._put(row, _EXAMPLES, str(examples[kind.value]))
+                key.setData(Qt.ItemDataRole.DecorationRole, QColor(object_class.colour))
+                self._put(row, _NAME, object_class.name)
+                self._put(row, _EXAMPLES, str(examples[object_class.value]))
                 self._put(row, _FOUND, f"{found['count']:,.0f}" if "count" in found else share)
                 self._put(row, _AREA, _rounded(found[area]) if area in found else "")
-                if kind == project.classes.current and self.currentRow() != row:
+                if object_class == project.classes.current and self.currentRow() != row:
                     self.selectRow(row)
         rows = min(max(self.rowCount(), 2), 5)
         self.setFixedHeight(self.horizontalHeader().sizeHint().height() + rows * _ROW_HEIGHT + 4)
@@ -104,12 +106,11 @@ class ClassTable(QTableWidget):
         self.refresh()
 
     def _on_double_click(self, row: int, column: int) -> None:
-        kind = self._class_at(row)
-        if (
-            column == _KEY
-            and (colour := QColorDialog.getColor(QColor(kind.colour), self)).isValid()
-        ):
-            self._workspace.change_class(kind.name, colour=colour.name())
+        object_class = self._class_at(row)
+        if column != _KEY:
+            return
+        if (colour := QColorDialog.getColor(QColor(object_class.colour), self)).isValid():
+            self._workspace.change_class(object_class.name, colour=colour.name())
 
 
 def _rounded(area: float) -> str:

@@ -132,7 +132,9 @@ class ClassifierWidget(Dock):
                 )
             ):
                 missing = yield from self.workspace.open_examples.steps(path, folder=folder)
-            return f"Files not found, whose examples still count: {len(missing)}." * bool(missing)
+            return (
+                f"Files not found, whose examples still count: {len(missing)}." if missing else ""
+            )
 
         self.jobs.start("open", steps(), lambda text: text or "The examples are back.")
 
@@ -205,11 +207,9 @@ class ClassifierWidget(Dock):
         for part in (self.classes, self.families, self.map_options, self.scatter, self.menus):
             part.refresh()
         entries = folders.listed(project)
-        place = (
-            f" ({entries.index(project.current) + 1}/{len(entries)})"
-            if project.current in entries
-            else ""
-        )
+        place = ""
+        if project.current in entries:
+            place = f" ({entries.index(project.current) + 1}/{len(entries)})"
         self.next_image_button.setText(f"Next image{place}")
         self.next_image_button.setVisible(len(entries) > 1 or (bool(entries) and not place))
         self.folder_button.setVisible(shown is None and not entries)
@@ -381,7 +381,7 @@ class ClassifierWidget(Dock):
             tables = prediction.tables(self.project, entry, kind)
             table = next(frame_table for frame, frame_table in tables.items() if plane in frame)
             found = table[table["label"] == label].iloc[0]
-            caution = f", but {UNFAMILIAR}" * bool(found["unfamiliar"])
+            caution = f", but {UNFAMILIAR}" if found["unfamiliar"] else ""
             text = (
                 f"In the middle: {found['predicted']} at {found['confidence']:.0%}{caution}. "
                 "Choose its class and click it."
@@ -395,7 +395,9 @@ class ClassifierWidget(Dock):
             self.workspace.undo()
 
     def _remove_class(self) -> None:
-        if kind := self.project.classes.current:
+        if object_class := self.project.classes.current:
             with self.jobs.reporting():
-                self.workspace.remove_class(kind.name)
-                self.jobs.say(f"Removed {kind.name} and its examples. Undo brings them back.")
+                self.workspace.remove_class(object_class.name)
+                self.jobs.say(
+                    f"Removed {object_class.name} and its examples. Undo brings them back."
+                )

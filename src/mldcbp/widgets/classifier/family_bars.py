@@ -62,7 +62,7 @@ class FamilyBars(QWidget):
         self._about.setText(
             "After training, the bars show what the model relies on."
             if model is None
-            else f"Not used with these examples: {', '.join(idle)}." * bool(idle)
+            else (f"Not used with these examples: {', '.join(idle)}." if idle else "")
         )
         self._about.setVisible(bool(self._about.text()))
 

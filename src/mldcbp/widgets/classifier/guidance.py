@@ -75,8 +75,8 @@ def next_step(space: Workspace) -> str:
     if project.model is None:
         return f"Press Train. For more examples, choose a class and {how}."
     if isinstance(found, maps.MapResult):
-        return "Paint where the map is wrong." + " Predict maps all of the image." * (
-            not found.whole
+        return "Paint where the map is wrong." + (
+            " Predict maps all of the image." if not found.whole else ""
         )
     if not found:
         return "Press Predict to classify this image."

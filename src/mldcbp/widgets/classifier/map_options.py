@@ -62,7 +62,7 @@ class MapOptions(QWidget):
         self.min_area.setSuffix(" µm²" if image and image.pixel_area > 0 else " pixels")
         options = [(layer.name, layer) for layer in layers if not is_our_strokes(layer)]
         self.within.offer([("The whole image", None), *options], shown and shown.within)
-        names = [(kind.name, kind.name) for kind in project.tissue.classes]
+        names = [(object_class.name, object_class.name) for object_class in project.tissue.classes]
         self.background.offer(
             [("None", None), *names],
             next((k.name for k in project.tissue.classes if k.background), None),
@@ -80,20 +80,24 @@ class MapOptions(QWidget):
     def _on_background(self) -> None:
         chosen = self.background.value
         with self._project.step():
-            for kind in self._project.classes:
-                self._workspace.change_class(kind.name, background=kind.name == chosen)
+            for object_class in self._project.classes:
+                self._workspace.change_class(
+                    object_class.name, background=object_class.name == chosen
+                )
 
     def _on_confidence(self, wanted: bool) -> None:
         self._project.with_confidence = wanted
         self._dock.jobs.start("view", self._workspace.follow_view.steps())
 
     def _make_objects(self) -> None:
-        if (shown := self._workspace.images.current) and (kind := self._project.classes.current):
-            steps = self._workspace.objects_from_map.steps(shown.source.layer, kind.name)
+        if (shown := self._workspace.images.current) and (
+            object_class := self._project.classes.current
+        ):
+            steps = self._workspace.objects_from_map.steps(shown.source.layer, object_class.name)
             self._dock.jobs.start(
                 "objects",
                 steps,
                 lambda layer: (
-                    f"{kind.name} has {int(layer.data.max()):,} patches." if layer else ""
+                    f"{object_class.name} has {int(layer.data.max()):,} patches." if layer else ""
                 ),
             )

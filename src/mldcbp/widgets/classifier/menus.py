@@ -194,7 +194,7 @@ class ClassifierMenus(QWidget):
     def _report_folder(self, count: int) -> str:
         others = sum(len(e.annotations) for e in self._project.entries if not e.is_listed)
         caution = f" {others} examples from other images still count; Project > New starts afresh."
-        return f"The folder has {count:,} images." + caution * bool(others)
+        return f"The folder has {count:,} images." + (caution if others else "")
 
     def _open_regions(self) -> None:
         if shown := self._workspace.images.current:
@@ -213,16 +213,10 @@ class ClassifierMenus(QWidget):
             self._jobs.start("import", steps, lambda count: f"{count} took a class.")
 
     def _name_group(self) -> None:
-        shown = self._workspace.images.current
-        if (
-            shown
-            and (
-                name := controls.ask_for_text(
-                    self, "Animal, slide or well:", shown.entry.source.group
-                )
-            )
-            is not None
-        ):
+        if (shown := self._workspace.images.current) is None:
+            return
+        name = controls.ask_for_text(self, "Animal, slide or well:", shown.entry.source.group)
+        if name is not None:
             self._workspace.set_group(shown.source.layer, name)
 
     def _group_by_name(self) -> None:

@@ -48,8 +48,8 @@ class RecoveryOffer(QWidget):
             if path not in {self.copy.path, self.copy.replaces}
         ]
         self.setHidden(not self._found or self.copy.replaces is not None)
-        for path in self._found[:1]:
-            when = time.strftime("%d %b, %H:%M", time.localtime(path.stat().st_mtime))
+        if self._found:
+            when = time.strftime("%d %b, %H:%M", time.localtime(self._found[0].stat().st_mtime))
             self._text.setText(f"Unsaved examples from {when}.")
 
     def _keep(self) -> None:

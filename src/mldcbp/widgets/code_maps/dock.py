@@ -88,12 +88,16 @@ class CodeMapsWidget(Dock):
         self._made_from = choice
         self._layers = layers
         options = [(f"Show the full map of encoder {n + 1}", n) for n in range(len(layers))]
-        quiet = [("Show the codes that stand out from noise", None)] * is_cross_binary(choice[1])
+        quiet = (
+            [("Show the codes that stand out from noise", None)]
+            if is_cross_binary(choice[1])
+            else []
+        )
         self.shown_map.offer([*quiet, *options], self.shown_map.value)
         self._on_map()
         self._refresh()
         zoom = "Zoom in to see the codes. " if any(layer.multiscale for layer in layers) else ""
-        return zoom + "Click a pixel to light up all that have its code." * bool(quiet)
+        return zoom + ("Click a pixel to light up all that have its code." if quiet else "")
 
     def _on_scale(self) -> None:
         if self._layers:

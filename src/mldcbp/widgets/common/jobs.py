@@ -115,7 +115,7 @@ class JobBar(QWidget):
         standing = "" if failed else next(reversed(self._refusals.values()), "")
         self.failed = failed or bool(standing)
         self.message.setText(standing or text)
-        self.message.setStyleSheet(REFUSAL_STYLE * self.failed)
+        self.message.setStyleSheet(REFUSAL_STYLE if self.failed else "")
         self._show_message()
 
     def cure(self, topic: str) -> None:

@@ -18,6 +18,7 @@ from mldcbp.widgets.common.controls import Choice, MenuButton, add_action, form,
 from mldcbp.widgets.common.dock import Dock
 
 NO_IMAGE = "Waiting for an image. Open one, or try File > Open Sample > MLD-CBP texture."
+_ABOUT_TARGETS = "Cells of a Labels layer, shapes, whole images, or tissue pixel by pixel."
 _MEANINGS = {
     "Z": ("depth", "An object that spans these planes is one object, with a volume."),
     "T": ("time", "Each frame has its own row for every object."),
@@ -34,13 +35,11 @@ class LayerPicker(QWidget):
     def __init__(self, dock: Dock, target_label: str = "", *, to_classify: bool = False) -> None:
         super().__init__()
         self._workspace = dock.workspace
-        self._open = dock.workspace.images
+        self._open_images = dock.workspace.images
         self._to_classify = to_classify
         self._jobs = dock.jobs
         self.images = Choice("The image whose texture is measured.")
-        self.targets = Choice(
-            "Cells of a Labels layer, shapes, whole images, or tissue pixel by pixel."
-        )
+        self.targets = Choice(_ABOUT_TARGETS)
         self.axes = MenuButton("", "How the image is read. Click to change that.", self._fill_axes)
         self.image_row = row(self.images)
         self.image_row.setStretch(0, 1)
@@ -61,8 +60,8 @@ class LayerPicker(QWidget):
     def shown(self) -> AnnotatedLayer | None:
         image = self.images.value
         return (
-            self._open.get(image)
-            if image is not None and image in self._open.viewer.layers
+            self._open_images.get(image)
+            if image is not None and image in self._open_images.viewer.layers
             else None
         )
 
@@ -72,22 +71,23 @@ class LayerPicker(QWidget):
 
     def show_choice(self, image: Any, target: Target | None) -> None:
         """Without a target, the likeliest is chosen."""
-        images = self._open.main_layers()
+        images = self._open_images.main_layers()
         chosen = image if image in images else images[-1] if images else None
         listed = {
             opened.source.layer: opened.entry.name
-            for opened in self._open
+            for opened in self._open_images
             if opened.entry.is_listed
         }
         self.images.offer([(listed.get(layer, layer.name), layer) for layer in images], chosen)
         shown = self.shown
-        options = choices.targets(self._open, to_classify=self._to_classify)
+        options = choices.targets(self._open_images, to_classify=self._to_classify)
         if shown is not None and (
             chosen is not image or target not in [offered for _, offered in options]
         ):
-            target = choices.likely_target(self._open, shown, to_classify=self._to_classify)
+            target = choices.likely_target(self._open_images, shown, to_classify=self._to_classify)
         self.targets.offer(options, target)
         self.targets.setEnabled(shown is not None)
+        self.targets.setToolTip(_ABOUT_TARGETS if shown else NO_IMAGE)
         self.axes.setText(
             f"{choices.describe_reading(shown.source, self.target.kind)} ▾" if shown else "No image"
         )
@@ -96,15 +96,16 @@ class LayerPicker(QWidget):
     def follow_layers(self, *, keep: bool = False) -> None:
         """With `keep`, only take note of the layers that there are."""
         self._settle.stop()
-        layers = self._open.user_layers(object)
-        current = self._open.current
+        layers = self._open_images.user_layers(object)
+        current = self._open_images.current
         new = [layer for layer in layers if reuse.identity(layer) not in self._known]
         self._known = set(map(reuse.identity, layers))
-        before = image, target = self.images.value, self.targets.value
-        mains = [layer for layer in self._open.main_layers() if layer in new]
-        if keep or (
-            self._to_classify and current and current.source.layer in mains and current.layer in new
-        ):
+        image = self.images.value
+        target = self.targets.value
+        before = image, target
+        mains = [layer for layer in self._open_images.main_layers() if layer in new]
+        is_chosen = current and current.source.layer in mains and current.layer in new
+        if keep or (self._to_classify and is_chosen):
             return  # the workspace has opened and chosen them itself
         if mains:
             image = [mains[0], *(layer for layer in mains if layer.visible)][-1]
@@ -119,7 +120,10 @@ class LayerPicker(QWidget):
             )
             target = next(filter(None, offers), target)
         self.show_choice(image, target)
-        chosen = current and (current.source.layer, Target(self._open.project.kind, current.layer))
+        chosen = current and (
+            current.source.layer,
+            Target(self._open_images.project.kind, current.layer),
+        )
         is_refilled = self.images.value in mains and not self._to_classify
         now = self.images.value, self.targets.value
         if is_refilled or (chosen if self._to_classify else before) != now:
@@ -129,10 +133,14 @@ class LayerPicker(QWidget):
         self._settle.start(0)
 
     def _on_active(self) -> None:
-        active = self._open.viewer.layers.selection.active
+        active = self._open_images.viewer.layers.selection.active
         shown = None
-        if not self._settle.isActive() and not self._open.is_removing and isinstance(active, Image):
-            shown = self._open.get(active) if reuse.identity(active) in self._known else None
+        if (
+            not self._settle.isActive()
+            and not self._open_images.is_removing
+            and isinstance(active, Image)
+        ):
+            shown = self._open_images.get(active) if reuse.identity(active) in self._known else None
         if shown is not None and shown is not self.shown:
             self.show_choice(shown.source.layer, None)
             self.picked.emit()
@@ -149,7 +157,7 @@ class LayerPicker(QWidget):
         if (shown := self.shown) is None:
             return
         source = shown.source
-        layer = shown.source.layer
+        layer = source.layer
 
         def offer(text: str, tip: str, chosen: bool, **change: Any) -> None:
             add_action(
@@ -176,9 +184,8 @@ class LayerPicker(QWidget):
                     planes=others,
                 )
             for letter, (word, tip) in _MEANINGS.items():
-                new = {n: UNNAMED if old == letter else old for n, old in letters.items()} | {
-                    axis: letter
-                }
+                new = {n: UNNAMED if old == letter else old for n, old in letters.items()}
+                new[axis] = letter
                 channels = None if source.channel_axis == axis else source.channel_axis
                 planes = "".join(new[n] for n in sorted(new))
                 offer(
@@ -201,12 +208,10 @@ class LayerPicker(QWidget):
         tip = "Areas and densities need it. For a folder, it holds for every image."
         add_action(menu, "Pixel size…", tip, self._ask_for_size)
         menu.addSeparator()
-        images = self._open.user_layers(Image)
+        images = self._open_images.user_layers(Image)
         for other in images:
-            if other is not layer and (other.data.shape, other.rgb) == (
-                layer.data.shape,
-                layer.rgb,
-            ):
+            is_alike = other.data.shape == layer.data.shape and other.rgb == layer.rgb
+            if is_alike and other is not layer:
                 toggled = [c for c in images if (c in source.companions) != (c is other)]
                 tip = "Measure it together with this layer."
                 offer(
@@ -230,9 +235,8 @@ class LayerPicker(QWidget):
         if (shown := self.shown) is not None:
             source, target = shown.source, self.target
             names = "channel_axis", "companions", "tracks", "downsample"
-            reading: dict[str, Any] = {name: getattr(source, name) for name in names} | {
-                "planes": source.letters
-            }
+            reading: dict[str, Any] = {name: getattr(source, name) for name in names}
+            reading["planes"] = source.letters
             steps = self._workspace.read_as.steps(source.layer, **reading | change)
             self._jobs.start("read as", steps, lambda _: self._on_read(source.layer, target))
 

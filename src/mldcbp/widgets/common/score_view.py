@@ -101,7 +101,7 @@ class ScoreView(QWidget):
         for actual, recall in enumerate(report.recall):
             for predicted in range(count):
                 share = counts[actual, predicted] / max(counts[actual].sum(), 1)
-                percent = ("<1" if share < 0.005 else f"{100 * share:.0f}") + "%" * few
+                percent = ("<1" if share < 0.005 else f"{100 * share:.0f}") + ("%" if few else "")
                 text = percent if as_shares else str(counts[actual, predicted])
                 item = self._put(actual, predicted, text if share else "")
                 item.setBackground(

@@ -266,7 +266,9 @@ def _write_report(applied: Applied, path: Path) -> None:
 
     listing = applied.batch.listing
     count = len(applied.batch.failures)
-    notes = [f"{count:,} image(s) failed, and are left out."] * bool(count) + [*listing.notes()]
+    notes = ([f"{count:,} image(s) failed, and are left out."] if count else []) + [
+        *listing.notes()
+    ]
     title = listing.source.name
     content = ReportContent(
         applied.model, title, table=applied.table, read=listing.load, notes=notes
@@ -276,13 +278,14 @@ def _write_report(applied: Applied, path: Path) -> None:
 
 def _describe(planned: Request, listing: Listing) -> str:
     images = listing.images
-    count = f"{len(images):,} image{'s' * (len(images) != 1)}"
+    count = "1 image" if len(images) == 1 else f"{len(images):,} images"
     problems = [Message.of(image.problem) for image in images if image.problem]
     if len(problems) == len(images):
         return in_field_terms(problems[0])
-    lacking = f" For {len(problems):,} there are none; the table says why." * bool(problems)
+    lacking = f" For {len(problems):,} there are none; the table says why." if problems else ""
     if planned.makes_maps:
-        return f"Map the classes in {count}{', within their regions' * listing.by_region}.{lacking}"
+        where = ", within their regions" if listing.by_region else ""
+        return f"Map the classes in {count}{where}.{lacking}"
     if finder := images[0].finder:
         return f"Find {finder} in {count}, and give each a class."
     if listing.by_region:
@@ -292,7 +295,7 @@ def _describe(planned: Request, listing: Listing) -> str:
 
 def _findings(applied: Applied) -> str:
     totals = applied.summary[applied.summary["level"] == "all"].dropna(subset="share")
-    totals = totals.head(10 * totals["class"].is_unique)  # frames are not pooled
+    totals = totals.head(10 if totals["class"].is_unique else 0)  # frames are not pooled
     shares = ", ".join(
         f"{name} ({share:.0%})" for name, share in totals[["class", "share"]].to_numpy()
     )

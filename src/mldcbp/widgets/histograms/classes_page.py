@@ -71,7 +71,7 @@ class ClassesPage(QWidget):
         ]
 
     def _refresh(self) -> None:
-        options = [(kind.name, kind.name) for kind in self._project.classes]
+        options = [(object_class.name, object_class.name) for object_class in self._project.classes]
         self.first.offer(options, self.first.value)
         others = (name for name, _ in options if name != self.first.value)
         is_open = self.second.value in {None, self.first.value}

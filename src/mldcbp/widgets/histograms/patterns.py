@@ -55,7 +55,7 @@ class PatternChart(QWidget):
         left = 0.0
         middle = Qt.AlignmentFlag.AlignVCenter
         painter.drawText(
-            QRectF(0, 0, self.width(), _LINE), middle, self.caption * bool(self._curves)
+            QRectF(0, 0, self.width(), _LINE), middle, self.caption if self._curves else ""
         )
         for name, colour, _ in self._curves:
             painter.fillRect(QRectF(left, _LINE + 4, 10, 10), QColor(colour))

@@ -142,7 +142,7 @@ class RegionsPage(QWidget):
         self._centres = table.reindex(columns=["centroid_row", "centroid_column"]).to_numpy(float)
         self._labels = table["label"].tolist() if "label" in table else [1] * len(table)
         self._planes = [plane_index(name, shown.source.shape) for name in table.get("plane", [0])]
-        columns = ["plane"] * any(self._planes) + ["label", "area", "annotated", "note"]
+        columns = (["plane"] if any(self._planes) else []) + ["label", "area", "annotated", "note"]
         self.view.show_frame(table.filter(columns))
         self.export_button.set_disabled_reason("")
         is_new = choice[1] is not self._followed

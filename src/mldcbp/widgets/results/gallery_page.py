@@ -15,7 +15,9 @@ from mldcbp.widgets.gallery.width_choice import WidthChoice
 
 
 def describe_keys(classes: Classes) -> str:
-    return ", ".join(f"{key} {kind.name}" for key, kind in enumerate(classes.all[:9], 1))
+    return ", ".join(
+        f"{key} {object_class.name}" for key, object_class in enumerate(classes.all[:9], 1)
+    )
 
 
 class GalleryPage(QWidget):
@@ -62,7 +64,8 @@ class GalleryPage(QWidget):
             f"A key corrects: {describe_keys(self._project.classes)}. Double-click to go there."
         )
         if not same_objects or self._look != self._project.look:
-            self._thumbnail, self._look = thumbnail, self._project.look
+            self._thumbnail = thumbnail
+            self._look = self._project.look
             self._reviewed = 0
         if same_objects and self._reviewed:
             kept = self.view.rows[: self._reviewed]
@@ -79,12 +82,18 @@ class GalleryPage(QWidget):
 
     def _offer(self, chosen: object) -> None:
         options: list[tuple[str, Any]] = [("All", None)]
-        options += [(f"Predicted {kind.name}", kind.name) for kind in self._project.classes]
+        options += [
+            (f"Predicted {object_class.name}", object_class.name)
+            for object_class in self._project.classes
+        ]
         options += [("Your examples", ["annotated"]), ("Unlike any example", ["unfamiliar"])]
         if self._cell:
             actual, predicted = self._cell
             options.append(
-                (f"Examples of {actual}" + f" taken for {predicted}" * bool(predicted), self._cell)
+                (
+                    f"Examples of {actual}" + (f" taken for {predicted}" if predicted else ""),
+                    self._cell,
+                )
             )
         self.which.offer(options, chosen)
 

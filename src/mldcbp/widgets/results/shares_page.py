@@ -62,7 +62,11 @@ class SharesPage(QWidget):
         self.view.show_frame(_readable(summary))
         if not summary.empty:  # the names take the width that the numbers leave
             self.view.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        names = [kind.name for kind in self._project.classes if kind.name in set(summary["class"])]
+        names = [
+            object_class.name
+            for object_class in self._project.classes
+            if object_class.name in set(summary["class"])
+        ]
         options: list[tuple[str, Any]] = [("Shares", None)]
         chosen = self.plots.value
         has_compartments = any(text_column(summary, "compartment"))

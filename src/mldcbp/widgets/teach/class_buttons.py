@@ -25,7 +25,10 @@ class ClassButtons(QListWidget):
         self.clicked.connect(self._on_click)
 
     def show_classes(self, classes: Classes, examples: Mapping[int, int]) -> None:
-        lines = [(f"{kind.name} ({examples[kind.value]})", kind.colour) for kind in classes]
+        lines = [
+            (f"{object_class.name} ({examples[object_class.value]})", object_class.colour)
+            for object_class in classes
+        ]
         lines.append(("New class…", "transparent"))
         if lines == self._shown:
             return

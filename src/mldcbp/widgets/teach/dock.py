@@ -173,7 +173,7 @@ class TeachWidget(Dock):
         """From the project. Returns whether any has changed."""
         before = shown.answers.copy()
         given = zip(teaching.answers(self.project, shown.rows), before, strict=True)
-        shown.answers[:] = [new or _SKIPPED * (old == _SKIPPED) for new, old in given]
+        shown.answers[:] = [new or (old if old == _SKIPPED else "") for new, old in given]
         return shown.answers != before
 
     def _show(self) -> None:
