@@ -190,11 +190,23 @@ def test_strokes_to_map(suffix):
 def test_a_folder_of_maps():
     run("train mosaic.tif --scribbles strokes.tif -o map.mldcbp")
     line = "map map.mldcbp nuclei -o nuclei/maps --areas areas.csv"
-    run(line)
+    assert "0_map.tif and 1 more." in run(line).stderr
     assert sorted(p.name for p in Path("nuclei/maps").iterdir()) == ["0_map.tif", "1_map.tif"]
     assert read_table("areas.csv")["class"].tolist() == [1, 2, 3] * 2
     summary = run_json(f"{line} --resume")
     assert (summary["done"], summary["done_before"]) == (0, 2)
+
+
+def test_images_without_objects_are_counted():
+    run(f"train {NUCLEI} -o nuclei.mldcbp")
+    save("labels/1.tif", np.zeros_like(tifffile.imread("labels/1.tif")))
+    result = run("predict nuclei.mldcbp nuclei --regions labels -o out.csv")
+    assert "Images without any objects: 1 of 2." in result.stderr
+
+
+def test_an_option_of_the_finder_is_pointed_to_it():
+    with pytest.raises(TypeError, match=r"finder=ObjectFinder\(segmenter="):
+        mldcbp.predict_files(mldcbp.load_model("cells.mldcbp"), "cells", segmenter="watershed")
 
 
 def test_a_failed_file_fails_the_command_but_not_the_batch():

@@ -44,6 +44,13 @@ def test_the_interval_is_welchs_over_the_wells():
         assert (row.replicates, row.reference, row.note) == (4, "DMSO", "")
 
 
+def test_no_limit_lies_beyond_what_shares_can_differ_by():
+    table = pd.DataFrame({"group": list("11223344"), "class": list("aaabbbab")})
+    table["condition"] = ["DMSO"] * 4 + ["drug"] * 4
+    (row,) = of_a(mldcbp.compare_conditions(table, "DMSO")).itertuples()
+    assert (row.low, row.difference, row.high) == (-1, -0.5, 1)
+
+
 @pytest.mark.parametrize("effect", [0, 0.25])
 def test_the_interval_holds_the_true_difference(effect):
     """Each run is a frame of one table, which is much quicker than a table for each."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.core.jit import kernel
-from mldcbp.features.backdrop import backdrop, own_moments, without_missing
+from mldcbp.features.backdrop import backdrop, inner_moments, without_missing
 from mldcbp.features.family import FeatureSettings, Patch
 from mldcbp.features.geometry import GAUSSIAN_REACH, Geometry, Samples
 from mldcbp.features.pooling import PooledCodes
@@ -61,7 +61,7 @@ class NeighbourCodes(SurroundingCodes):
         _likeness(
             planes.values[:count].reshape(count, -1),
             (starts, places, weights, objects),
-            own_moments(patch, geometry, planes).mean,
+            inner_moments(patch, geometry, planes).mean,
             backdrop(patch, geometry, planes).deviation,
             np.zeros((len(present), count + 2)),
             likeness,

@@ -35,7 +35,7 @@ class ZarrChunks:
                 f"{folder} holds no pixels. Copy the store again, with all its files."
             )
         expected = math.prod(
-            -(-n // side) for n, side in zip(self.shape, self._file_shape, strict=True)
+            math.ceil(n / side) for n, side in zip(self.shape, self._file_shape, strict=True)
         )
         self._has_gaps = count < expected and not is_labels
 
