@@ -33,7 +33,7 @@ def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]
         for layer in labels
         if not is_our_strokes(layer)
     ]
-    found += [(f"Shapes of {layer.name}", Target(Kind.REGION, layer)) for layer in shapes]
+    found += [(f"Drawn regions, from {layer.name}", Target(Kind.REGION, layer)) for layer in shapes]
     if not to_classify:
         return [*found, ("The whole image", Target())]
     return [

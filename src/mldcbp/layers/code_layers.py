@@ -163,6 +163,7 @@ def number_regions(
     layer.metadata["labels"] = labels
     if labels and not is_same:
         layer.face_color = colours
+        layer.border_color = colours  # napari draws a border whatever its width
         layer.selected_data = set()
         layer.text = {"string": list(map(str, labels)), "color": "black", "size": 11}
 

@@ -139,7 +139,7 @@ class ResultLayers:
 
 def class_style(classes: Classes) -> dict[str, Any]:
     """Colours for a layer of class values, and their names for the status bar."""
-    names = {0: "", **classes.names()}
+    names = {0: None, **classes.names()}
     # A value that is painted shows in its future colour before it is a class.
     future = {value: default_colour(value) for value in range(1, 21)}
     return {

@@ -13,6 +13,7 @@ from superqt.utils import qdebounced, qthrottled, signals_blocked
 from mldcbp.core.colours import COLOURS
 from mldcbp.core.image import is_lazy
 from mldcbp.core.regions import plane_index
+from mldcbp.core.schema import text_column
 from mldcbp.features.codes import plane_statistics
 from mldcbp.io.tables import write_table
 from mldcbp.layers import clicks, code_layers
@@ -142,8 +143,7 @@ class RegionsPage(QWidget):
         self._centres = table.reindex(columns=["centroid_row", "centroid_column"]).to_numpy(float)
         self._labels = table["label"].tolist() if "label" in table else [1] * len(table)
         self._planes = [plane_index(name, shown.source.shape) for name in table.get("plane", [0])]
-        columns = (["plane"] if any(self._planes) else []) + ["label", "area", "annotated", "note"]
-        self.view.show_frame(table.filter(columns))
+        self.view.show_frame(_listed(table, with_planes=any(self._planes)))
         self.export_button.set_disabled_reason("")
         is_new = choice[1] is not self._followed
         self._follow(choice[1])
@@ -243,6 +243,13 @@ class RegionsPage(QWidget):
         self.view.scrollTo(self.view.model().index(rows[0], 0))
         self.view.viewport().update()
         self.changed.emit()
+
+
+def _listed(table: pd.DataFrame, *, with_planes: bool) -> pd.DataFrame:
+    """The columns that tell the regions apart, without any that are empty."""
+    names = ["label", "area"] if "label" in table else ["file"]
+    remarks = [name for name in ("annotated", "note") if any(text_column(table, name))]
+    return table.filter((["plane"] if with_planes else []) + names + remarks)
 
 
 def _colour(label: int) -> str:

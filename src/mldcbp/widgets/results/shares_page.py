@@ -9,8 +9,7 @@ from qtpy.QtWidgets import QHeaderView, QMenu, QVBoxLayout, QWidget
 
 from mldcbp.core.schema import text_column
 from mldcbp.core.wells import are_wells
-from mldcbp.evaluation.summary import NO_DENSITY, describe_strata, lacks_density
-from mldcbp.project import results
+from mldcbp.evaluation.summary import NO_DENSITY, describe_strata, lacks_density, summarise
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, note, row
 from mldcbp.widgets.common.tables import FrameView
@@ -55,7 +54,11 @@ class SharesPage(QWidget):
 
     def show_table(self, table: pd.DataFrame) -> None:
         self._table = table
-        summary = self.summary = results.summarise(self._project, table)
+        project = self._project
+        # In the order of their keys, as the Classifier lists them.
+        known = project.model.classes_ if project.model else ()
+        classes = [name for name in project.classes.values() if name in known]
+        summary = self.summary = summarise(table, classes, without_border=project.without_border)
         self.without_border.setVisible("touches_border" in table)
         self.compartments.setVisible("compartment" in table)
         self.remark.setVisible(lacks_density(summary))
@@ -149,6 +152,8 @@ def _readable(summary: pd.DataFrame) -> pd.DataFrame:
         repeats = (rows["level"] == "image") & (text_column(rows, "group") != "")
         files = rows["file"][repeats].groupby(text_column(rows, "group")[repeats])
         rows = rows.drop(files.filter(lambda group_files: group_files.nunique() == 1).index)
+    if summary["images"].max() == 1:  # and the only image of all would repeat the totals
+        rows = rows[rows["level"] == "all"]
     names = pd.Series("All", rows.index)
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])
