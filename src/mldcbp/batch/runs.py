@@ -84,6 +84,7 @@ class Batch:
         with closing(self._outcomes(progress, tile_progress)) as parts:
             for outcomes in parts:
                 table, spans = self._tabulate(outcomes)
+                table = table.copy()  # which joins its columns into blocks that are quick to slice
                 for (source, _, error), span in zip(outcomes, spans, strict=True):
                     yield ImageResult(source.name, table[span].reset_index(drop=True), error)
 

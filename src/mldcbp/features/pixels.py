@@ -18,6 +18,8 @@ from mldcbp.features.windows import check_window
 #: Half the window, the window itself and twice the window. Each is four σ wide.
 WINDOW_FACTORS = 0.5, 1.0, 2.0
 _REACH_IN_SIGMAS = 2.3
+# A larger table of counts would not stay in the processor's cache.
+_COUNTS_AT_ONCE = 2**20
 
 
 def cell_side(window: int) -> int:
@@ -132,7 +134,7 @@ class PixelFeatures:
             pixels = np.ma.filled(pixels.astype(np.promote_types(pixels.dtype, "f4")), np.nan)
         rims = [(margin, margin + -side % cell) for side in pixels.shape[1:]]
         padded = np.pad(np.asarray(pixels), [(0, 0), *rims], "reflect")
-        most = max(4, min(512 // cell, math.isqrt(2**22 // self.texture.width)))
+        most = max(4, min(512 // cell, math.isqrt(_COUNTS_AT_ONCE // self.texture.width)))
         height, width = (math.ceil(n / math.ceil(n / most)) for n in wanted.shape)
         for tile in cut(wanted.shape, 0, size=(height, width)):
             if not (tile_wanted := wanted[tile.box]).any():

@@ -4,6 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +77,14 @@ def format_rows(frame: pd.DataFrame, *, header: bool) -> str:
 
 def format_lines(frame: pd.DataFrame) -> list[str]:
     """The text of each row, as `format_rows` writes it."""
-    # All at once, because a histogram has a thousand such columns.
-    whole = [n for n, dtype in enumerate(frame.dtypes) if dtype == np.int64]
-    ready = dict(zip(whole, frame.iloc[:, whole].to_numpy().T.astype(str).tolist(), strict=True))
-    columns = [ready.get(n) or _format_column(frame.iloc[:, n]) for n in range(frame.shape[1])]
+    columns: list[list[str]] = []
+    is_whole = [dtype == np.int64 for dtype in frame.dtypes]
+    for are_whole, run in groupby(range(frame.shape[1]), is_whole.__getitem__):
+        part = frame.iloc[:, list(run)]
+        if are_whole:  # row by row, because a histogram has a thousand such columns
+            columns.append([",".join(map(str, row)) for row in part.to_numpy().tolist()])
+        else:
+            columns += [_format_column(column) for _, column in part.items()]
     return [(",".join(row) or '""') + "\n" for row in zip(*columns, strict=True)]
 
 
@@ -134,17 +140,23 @@ def unmark(cell: str) -> str:
 
 
 def _format_column(column: pd.Series) -> list[str]:
-    values = column.array
     missing = column.isna().to_numpy()
-    if column.dtype.kind in "biuf" and not missing.any():
-        return column.to_numpy().astype(str).tolist()
-    return ["" if gap else _format_cell(value) for value, gap in zip(values, missing, strict=True)]
+    texts = np.full(len(column), "", object)
+    values = column[~missing]
+    if column.dtype.kind in "biuf":
+        texts[~missing] = values.to_numpy().astype(str)
+    else:
+        texts[~missing] = [_format_cell(value) for value in values.tolist()]
+    return list(texts.tolist())
 
 
 def _format_cell(value: Any) -> str:
-    text = str(value)
-    if pd.api.types.is_number(value) or pd.api.types.is_bool(value):
-        return text
+    is_number = pd.api.types.is_number(value) or pd.api.types.is_bool(value)
+    return str(value) if is_number else _format_text(str(value))
+
+
+@lru_cache(1024)  # most cells repeat, as the name of their file does
+def _format_text(text: str) -> str:
     if _LOOKS_LIKE_NO_TEXT.fullmatch(text):
         text = _TEXT_MARK + text
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
