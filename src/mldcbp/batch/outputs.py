@@ -60,7 +60,8 @@ class Outputs:
 
     def add(self, paths: Sequence[Path]) -> list[Path]:
         """Check the names of further results, which belong to no single image."""
-        self._shared += (added := list(map(_placed, paths)))
+        added = list(map(_placed, paths))
+        self._shared += added
         self.listing.check_results([*self._results(), *filter(None, [self.table])])
         for folder in {path.parent for path in self._results()}:
             nearest = next(filter(Path.exists, [folder, *folder.parents]))

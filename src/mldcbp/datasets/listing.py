@@ -244,7 +244,8 @@ def list_folder(
     elif condition_folders or all(image.paths[1:] for image in images):  # names may give the well
         images = [replace(image, group=image.group or folder_group(image)) for image in images]
     if plate_map is not None:
-        images = with_plate_map(images, plate_map := _absolute(plate_map))
+        plate_map = _absolute(plate_map)
+        images = with_plate_map(images, plate_map)
         search.passed_over.pop(plate_map, None)
     elif not class_folders:
         images = with_folder_conditions(images, asked=condition_folders)

@@ -279,4 +279,5 @@ def _on_grid(
                     size += is_taken
                     if not has_neighbour:
                         has_neighbour = is_taken and owners[row, column] != region
-        size = starts[region + 1] = size if has_neighbour else starts[region]
+        size = size if has_neighbour else starts[region]
+        starts[region + 1] = size

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def measure_regions(
         and not ((family.needs_surroundings or family.cytoplasm) and annotated.isolated)
         for family in families
     ]
-    used = [family for family, is_usable in zip(families, usable, strict=True) if is_usable]
+    used = list(compress(families, usable))
     margin = max((family.full_margin for family in used), default=0)
     most = int(np.clip(_NUMBERS_PER_JOB // sum(f.width for f in families), 1, _REGIONS_PER_JOB))
     work = []

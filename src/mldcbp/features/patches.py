@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,14 @@ def measure_tile(
         return Patch(pixels, found.cytoplasm, cells, everything, zones=found)
 
     views = defaultdict(list)
-    for family in (family for family, is_asked in zip(families, asked, strict=True) if is_asked):
+    for family in compress(families, asked):
         views[family.zone, family.cytoplasm, family.channel].append(family)
     measured = {}
     for (name, width, channel), viewers in views.items():
         patch = zone(name, width).seen_by(viewers, channel, statistics)
-        for family in viewers if len(patch.ids) else ():
+        if not len(patch.ids):
+            continue
+        for family in viewers:
             values = family.measure(patch)
             if len(patch.ids) < len(ids):
                 measured[family] = np.zeros((len(ids), family.width), values.dtype)

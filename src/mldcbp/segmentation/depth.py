@@ -18,14 +18,14 @@ def join_sections(labels: Any, axis: int) -> None:
             place = *index[:axis], depth, *index[axis:]
             plane = labels[place]
             sections = np.asarray(np.union1d(plane, 0).searchsorted(plane))
-            numbers = _continued(sections, above)
+            numbers = _matches_above(sections, above)
             new = np.flatnonzero(numbers == 0)[1:]
             numbers[new] = count + 1 + np.arange(len(new))
             count += len(new)
             labels[place] = above = numbers[sections]
 
 
-def _continued(sections: np.ndarray, above: np.ndarray) -> np.ndarray:
+def _matches_above(sections: np.ndarray, above: np.ndarray) -> np.ndarray:
     """For each section, the object above that it continues, or 0. Each is continued once."""
     areas = np.bincount(sections.ravel())
     areas_above = np.bincount(above.ravel())

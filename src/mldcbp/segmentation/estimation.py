@@ -32,7 +32,7 @@ class Settings(NamedTuple):
 def estimate(image: Image, diameter: float | None, channel: int | str | None) -> Settings | None:
     """None if no objects stand out."""
     side = SAMPLE_SIDE if diameter is None else max(int(SAMPLE_DIAMETERS * diameter), 256)
-    pixels = _busiest_square(image, min(side, 2 * SAMPLE_SIDE))
+    pixels = _most_detailed_square(image, min(side, 2 * SAMPLE_SIDE))
     choices = _choices(image, signals.filled(pixels), channel)
     pixel_size = mean_pixel_size(image) if image.calibrated else None
 
@@ -88,11 +88,11 @@ def _choices(
     }
 
 
-def _busiest_square(image: Image, side: int) -> np.ndarray:
+def _most_detailed_square(image: Image, side: int) -> np.ndarray:
     """The part with the most detail, which on a slide is tissue, as (channel, row, column)."""
     stack = image.shape[:-2]
     shape = np.array(image.shape[-2:])
-    numbers = _spread(prod(stack) - 1, _MOST_PLANES)
+    numbers = _evenly_spaced(prod(stack) - 1, _MOST_PLANES)
     planes = [tuple(map(int, np.unravel_index(n, stack))) if stack else () for n in numbers]
     if len(planes) == 1 and shape.max() <= side:
         return np.asanyarray(image.data[planes[0]])
@@ -100,7 +100,9 @@ def _busiest_square(image: Image, side: int) -> np.ndarray:
     overview = (image.data, *image.coarser_levels)[-1]
     lengths = np.array(overview.shape[-2:])
     most = max(int(_MOST_PROBES / sqrt(len(planes))), 2)
-    corners = (_spread(max(n - _PROBE_SIDE, 0), min(n // _PROBE_SIDE + 1, most)) for n in lengths)
+    corners = (
+        _evenly_spaced(max(n - _PROBE_SIDE, 0), min(n // _PROBE_SIDE + 1, most)) for n in lengths
+    )
     places: list[Any] = list(product(planes, *corners))
     probes = (
         (overview[*plane, :, top : top + _PROBE_SIDE, left : left + _PROBE_SIDE],)
@@ -120,5 +122,5 @@ def _detail(probe: np.ndarray) -> float:
     return float(np.sqrt(steps[np.isfinite(steps)]).sum())
 
 
-def _spread(last: int, count: int) -> list[int]:
+def _evenly_spaced(last: int, count: int) -> list[int]:
     return sorted({round(last * n / max(count - 1, 1)) for n in range(count)})

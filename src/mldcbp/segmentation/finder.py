@@ -187,9 +187,8 @@ class ObjectFinder:
             named = self.channel_name if image.channel_names else None
             return image.pick_channels([channel_number(image, named or self.channel)]).data
         needs_colour = self.contrast == "haematoxylin" or self.segmenter == INSTANSEG
-        if not callable(self.segmenter) and image.channels not in (
-            (3,) if needs_colour else (1, 3)
-        ):
+        fits = image.channels == 3 or (image.channels == 1 and not needs_colour)
+        if not (fits or callable(self.segmenter)):
             raise ValueError(
                 f"The settings for finding {self} were made for another kind of image: this one "
                 f"has {image.channels} channel(s). Find the objects anew in an image like it."

@@ -105,13 +105,13 @@ def _background(signal: np.ndarray, known: np.ndarray, size: Size) -> np.ndarray
     if np.isnan(means).all():
         return np.full_like(signal, np.nanmin(signal))
     means[np.isnan(means)] = np.inf
-    lowest = ndi.minimum_filter(_continued(means, half), window)
+    lowest = ndi.minimum_filter(_padded(means, half), window)
     lowest[np.isinf(lowest)] = lowest.min()
     opened = ndi.maximum_filter(lowest, window)[:, half:-half, half:-half]
     return interpolate(opened, block, signal.shape)
 
 
-def _continued(means: np.ndarray, width: int) -> np.ndarray:
+def _padded(means: np.ndarray, width: int) -> np.ndarray:
     """Repeat the edge, so that light which rises towards it counts as background too."""
     padded = np.pad(means, [(0, 0), (width, width), (width, width)], "edge")
     # An object in a corner must not be repeated into a whole square of background.

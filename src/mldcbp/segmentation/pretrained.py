@@ -82,10 +82,8 @@ def label_picture(picture: np.ndarray, pixel_size: float) -> np.ndarray:
     rgb = np.moveaxis(picture, -1, 0)
     stain = signal(rgb[:, ::4, ::4], "haematoxylin")
     # The network stretches each tile's contrast, which would make nuclei of the noise on glass.
-    if (
-        not np.fmax.reduce(stain, None) - np.fmin.reduce(stain, None)
-        > 3 * LEAST_HEIGHT["haematoxylin"]
-    ):
+    span = np.fmax.reduce(stain, None) - np.fmin.reduce(stain, None)
+    if np.isnan(span) or span <= 3 * LEAST_HEIGHT["haematoxylin"]:
         return np.zeros(rgb.shape[1:], np.int32)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*CUDA is not available")

@@ -46,12 +46,12 @@ def label(channels: np.ndarray, contrast: Contrast, size: Size) -> np.ndarray:
 
 def segment(values: np.ndarray, contrast: Contrast, size: Size) -> Objects | None:
     """The bright objects of a (depth, row, column) signal, or None if there are none."""
-    lit = foreground(values, size, LEAST_HEIGHT[contrast])
-    if lit is None or not lit.mask.any():
+    found = foreground(values, size, LEAST_HEIGHT[contrast])
+    if found is None or not found.mask.any():
         return None
-    pieces = split(lit.mask, np.maximum(lit.height, lit.floor), size)
-    sharpness, is_cut = _outlines(pieces.labels, lit.height, len(pieces.counts))
-    is_kept = _evidence(pieces, lit, sharpness, is_cut, size) @ WEIGHTS[contrast] > 0
+    pieces = split(found.mask, np.maximum(found.height, found.floor), size)
+    sharpness, is_cut = _outlines(pieces.labels, found.height, len(pieces.counts))
+    is_kept = _evidence(pieces, found, sharpness, is_cut, size) @ WEIGHTS[contrast] > 0
     is_kept &= pieces.counts > 3
     if not is_kept.any():
         return None
@@ -61,12 +61,12 @@ def segment(values: np.ndarray, contrast: Contrast, size: Size) -> Objects | Non
 
 
 def _evidence(
-    pieces: Pieces, lit: Foreground, sharpness: np.ndarray, is_cut: np.ndarray, size: Size
+    pieces: Pieces, found: Foreground, sharpness: np.ndarray, is_cut: np.ndarray, size: Size
 ) -> np.ndarray:
     """A row for each piece, and a column for each of the `WEIGHTS`."""
     widest_sections = pieces.counts / np.maximum(2 / 3 * pieces.thickness, 1)
     sizes = np.clip(widest_sections / size.area, 1e-6, 1)
-    heights = np.maximum(pieces.brightness / lit.floor, 1)
+    heights = np.maximum(pieces.brightness / found.floor, 1)
     # The clear objects say what sharp is, and one very bright speck cannot outvote them.
     votes = sizes * pieces.fills**8 * np.minimum(heights, 10) * (pieces.counts > 0)
     usual = np.quantile(sharpness, 0.6, weights=votes, method="inverted_cdf")

@@ -25,7 +25,8 @@ def family_names() -> list[str]:
 def choose_families(names: Iterable[str] | None, settings: FeatureSettings) -> list[FeatureFamily]:
     """The blocks of objects for the named families, or for all."""
     known = family_names()
-    chosen = known if names is None else [names] if isinstance(names, str) else list(names)
+    names = [names] if isinstance(names, str) else names
+    chosen = known if names is None else list(names)
     if not chosen or set(chosen) - set(known):
         raise ValueError(f"The features are {chosen}. Choose at least one of {', '.join(known)}.")
     kinds = sorted((k for k in _kinds() if k.name in chosen), key=lambda k: known.index(k.name))

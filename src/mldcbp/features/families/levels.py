@@ -130,7 +130,8 @@ def _lower_means(
     for plane, region in np.ndindex(found.shape):
         limit = np.inf
         for _ in range(3):
-            total, count = 0.0, 0
+            total = 0.0
+            count = 0
             for sample in range(starts[region], starts[region + 1]):
                 value = planes[plane, places[sample]]
                 is_counted = (value <= limit) & (weights[sample] > 0)

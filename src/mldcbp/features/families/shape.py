@@ -19,7 +19,8 @@ class Size(ObjectFamily):
     name = "shape"
     needs_surroundings = is_by_channel = False
     in_panels = True
-    width, margin = 4, 1
+    width = 4
+    margin = 1
 
     def describe(self, patch: Patch, geometry: Geometry) -> np.ndarray:
         minor, major = geometry.axes()

@@ -19,7 +19,7 @@ def from_xy(points: ArrayLike) -> np.ndarray:
     if xy.shape[1] != 2 or not (np.abs(xy) < _FARTHEST).all():
         raise ValueError("a vertex is not a position in an image")
     closed = len(xy) > 1 and (xy[0] == xy[-1]).all()
-    return xy[: len(xy) - closed, ::-1] - _CENTRE
+    return (xy[:-1] if closed else xy)[:, ::-1] - _CENTRE
 
 
 def to_xy(ring: np.ndarray) -> np.ndarray:

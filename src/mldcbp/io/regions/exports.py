@@ -128,13 +128,12 @@ def _features(
             identity = outline.id or _identity(row.get("file"), index, row["label"])
             if outline.id and outline.plane != index and any(index):  # it is on several planes
                 identity = _identity(outline.id, index)
+            is_cell = outline.object_type == "cell" or outline.nucleus
             classified = replace(
                 outline,
                 plane=index,
                 class_name="" if pd.isna(row["final"]) else str(row["final"]),
-                object_type="cell"
-                if outline.object_type == "cell" or outline.nucleus
-                else "detection",
+                object_type="cell" if is_cell else "detection",
                 id=identity,
             )
             yield classified, {name: row[name] for name in ("label", "confidence", *shares)}

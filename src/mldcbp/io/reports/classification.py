@@ -101,7 +101,7 @@ def _experiment(
         parts["plate"] = to_svg(figures.plot_plate(wells, colours))
     if any(text_column(summary, "compartment")):
         parts["compartments"] = to_svg(figures.plot_compartments(summary, colours))
-        parts["no_density"] = NO_DENSITY * lacks_density(summary)
+        parts["no_density"] = NO_DENSITY if lacks_density(summary) else ""
     if (rows := content.comparison) is not None:
         parts["conditions"] = to_svg(figures.plot_conditions(replicates(summary), rows, colours))
         parts["comparison"] = rows.assign(stratum=describe_strata(rows))
@@ -113,10 +113,9 @@ def _score_tables(scores: Report) -> dict[str, Any]:
     right = np.diag(confusion)
     actual = confusion.sum(axis=1)
     predicted = confusion.sum(axis=0)
+    examples = rows.groupby("actual")["example"].nunique()
     per_class = {
-        "examples": rows.groupby("actual")["example"]
-        .nunique()
-        .reindex(scores.classes, fill_value=0),
+        "examples": examples.reindex(scores.classes, fill_value=0),
         "precision": right / predicted,
         "recall": scores.recall,
         "f1": 2 * right / (actual + predicted),
@@ -185,11 +184,10 @@ def _picture(examples: Examples, index: int, read: Read, look: Look) -> str:
         top, left, bottom, right = (int(origin[side]) for side in SIDES)
         box = slice(max(top, 0), bottom), slice(max(left, 0), right)
         pixels = thumbnail(annotated.image, plane=origin["plane"], box=box, look=look)
-    elif annotated.regions.source is None:
+    elif regions.source is None:
         pixels = thumbnail(annotated.image, look=look)
     else:
-        pixels = thumbnail(
-            annotated.image, annotated.regions, origin["plane"], origin["label"], look=look
-        )
-    PIL.Image.fromarray(pixels).save(encoded := io.BytesIO(), "JPEG", quality=90)
+        pixels = thumbnail(annotated.image, regions, origin["plane"], origin["label"], look=look)
+    encoded = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(encoded, "JPEG", quality=90)
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

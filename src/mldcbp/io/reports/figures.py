@@ -120,7 +120,8 @@ def plot_overlay(overlay: Overlay, colours: Colours) -> Figure:
 
 def to_svg(figure: Figure) -> str:
     """As an element for a page."""
-    _save(figure, page := io.StringIO(), format="svg", metadata=dict.fromkeys(_SVG_METADATA))
+    page = io.StringIO()
+    _save(figure, page, format="svg", metadata=dict.fromkeys(_SVG_METADATA))
     return "<svg" + page.getvalue().partition("<svg")[2]
 
 

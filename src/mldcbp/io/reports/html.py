@@ -16,11 +16,20 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["percent"] = lambda share: f"{share:.1%}" if share == share else "–"
 _TEMPLATES.globals["difference"] = describe_difference
-_TEMPLATES.filters["number"] = lambda n: (
-    "–" if pd.isna(n) else f"{n:,.0f}" if n >= 100 else f"{n:.3g}"
-)
+
+
+def _percent(share: float) -> str:
+    return "–" if pd.isna(share) else f"{share:.1%}"
+
+
+def _number(value: float) -> str:
+    if pd.isna(value):
+        return "–"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+_TEMPLATES.filters.update(percent=_percent, number=_number)
 
 
 def write_html(template_name: str, path: PathLike, *, overwrite: bool, **context: Any) -> None:

@@ -66,7 +66,8 @@ def _objects(content: ReportContent) -> Iterator[str]:
     table = content.table
     finder = content.model.object_finder_
     if table is None:
-        yield from [f"They were {_describe_origin(f'{FOUND}{finder}')}."] if finder else []
+        if finder:
+            yield f"They were {_describe_origin(FOUND + str(finder))}."
         return
     if "origin" not in table:
         return

@@ -49,9 +49,8 @@ def thumbnail(
         if not len(rows):
             raise ValueError(f"The object {label} has no pixels in this image.")
         object_box = sections.box(rows)
-        side = (
-            max(1.5 * _longer_side(object_box), _longer_side(object_box) + 2 * look.cytoplasm) + 12
-        )
+        length = _longer_side(object_box)
+        side = max(1.5 * length, length + 2 * look.cytoplasm) + 12
         box = _square(object_box, look.width * max(side, least_side), shape)
         if _longer_side(box) <= 8 * _CONTEXT:
             mask = np.asarray(sections.mask(int(rows[0]), box))
@@ -88,7 +87,7 @@ class Overlay:
     def of_objects(cls, annotated: AnnotatedImage, table: pd.DataFrame, look: Look) -> "Overlay":
         """From the image's rows of a result table. It shows the plane that has most of them."""
         image = annotated.image
-        shape = annotated.image.shape
+        shape = image.shape
         plane = plane_index(table["plane"].value_counts().index[0], shape)
         frame = annotated.regions.frame_of(plane)
         rows = table[[plane_index(name, shape) in frame for name in table["plane"]]]
