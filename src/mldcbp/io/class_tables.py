@@ -44,8 +44,8 @@ def read_class_table(path: PathLike) -> pd.DataFrame:
 
     table = pd.DataFrame.from_dict(records, orient="index")
     table = table[[name for name in table if name in _REQUIRED or (table[name] != "").any()]]
-    for line in table.index[table["file"] == ""]:
-        raise ValueError(f"{path}, line {line}, has a class but no file. Name the image.")
+    if len(blank := table.index[table["file"] == ""]):
+        raise ValueError(f"{path}, line {blank[0]}, has a class but no file. Name the image.")
     table["file"] = table["file"].str.replace("\\", "/")
     if "label" in table:
         table["label"] = [_parse_label(path, line, text) for line, text in table["label"].items()]
@@ -53,7 +53,8 @@ def read_class_table(path: PathLike) -> pd.DataFrame:
         check_spellings(path, table[column])
     table = table.drop_duplicates()
     item = [name for name in ("file", "plane", "label") if name in table]
-    for line in table.index[table.duplicated(item)]:
+    if len(repeats := table.index[table.duplicated(item)]):
+        line = repeats[0]
         raise ValueError(
             f"{path}, line {line}, lists {table.at[line, 'file']} again with another class or "
             "group. Keep one of the rows."

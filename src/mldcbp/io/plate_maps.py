@@ -47,10 +47,11 @@ def read_plate_map(path: PathLike) -> pd.DataFrame:
     table = pd.DataFrame([record for _, record in records], [line for line, _ in records])
     check_spellings(path, table["condition"])
     key = key_column(table)
-    for line in table.index[table[key] == ""]:
-        raise ValueError(f"{path}, line {line}, has a condition but no {key}. Fill that in.")
+    if len(blank := table.index[table[key] == ""]):
+        raise ValueError(f"{path}, line {blank[0]}, has a condition but no {key}. Fill that in.")
     table = table.drop_duplicates()
-    for line, name in table[key][table.filter(["plate", key]).duplicated().to_numpy()].items():
+    if len(repeats := table[key][table.filter(["plate", key]).duplicated().to_numpy()]):
+        line, name = next(repeats.items())
         raise ValueError(
             f"{path}, line {line}, lists {name} again with another condition. Keep one of them. "
             'For several plates, give a table with a column "plate".'
@@ -102,7 +103,7 @@ def _condition_position(path: Path, header: list[str]) -> int:
     others = {n: name for n, name in names.items() if name not in _HEADINGS}
     # Doses of one treatment must not be pooled unasked.
     has_doses = any(name.startswith(_DOSE_HEADINGS) for name in others.values())
-    for heading in _CONDITION_HEADINGS[: 1 if has_doses else None]:
+    for heading in ["condition"] if has_doses else _CONDITION_HEADINGS:
         if len(named := [n for n, name in others.items() if name == heading]) == 1:
             return named[0]
     if len(others) == 1:

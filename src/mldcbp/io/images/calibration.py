@@ -52,6 +52,7 @@ def calibrate(steps: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Ca
     depth, row, column = (float(step) if 0 < step < math.inf else None for step in steps)
     if row is None or column is None:
         return Calibration(z_spacing=depth)
+    # Adding 0.0 turns -0.0 into 0.0.
     z, y, x = (float(start) + 0.0 if math.isfinite(start) else 0.0 for start in origin)
     return Calibration((row, column), depth, (z, y, x))
 

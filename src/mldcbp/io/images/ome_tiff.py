@@ -25,7 +25,7 @@ def open_tiff(path: Path) -> TiffFile:
     stands_alone = len(files) <= 1 if is_mmstack else files <= {root.get("UUID")}
     if stands_alone and root.find("{*}BinaryOnly") is None:
         return TiffFile(path, is_mmstack=is_mmstack)
-    root = _own_part(path, root)
+    root = _part_in_file(path, root)
     if root.find("{*}Image") is None:  # copied out without its description: its own pages
         return TiffFile(path, is_mmstack=False, is_ome=False)
     for name in _referenced(root):
@@ -43,7 +43,7 @@ def other_files(path: Path, tiff: TiffFile) -> list[Path]:
         return []
     root = fromstring(tiff.ome_metadata or "")
     names = [pointer.attrib["MetadataFile"] for pointer in root.iterfind("{*}BinaryOnly")]
-    return [path.parent / name for name in names + _referenced(_own_part(path, root))]
+    return [path.parent / name for name in names + _referenced(_part_in_file(path, root))]
 
 
 def ome_images(path: Path, tiff: TiffFile) -> list[Element]:
@@ -51,7 +51,7 @@ def ome_images(path: Path, tiff: TiffFile) -> list[Element]:
     if tiff.is_ome:
         root = fromstring(tiff.ome_metadata or "")
     elif tiff.pages.first.is_ome:
-        root = _own_part(path, fromstring(tiff.pages.first.description))
+        root = _part_in_file(path, fromstring(tiff.pages.first.description))
     else:
         return []
     return [image for image in root.findall("{*}Image") if image.find(".//{*}TiffData") is not None]
@@ -102,7 +102,7 @@ def _length(attributes: dict[str, str], name: str, default_unit: str) -> float:
     return micrometres(attributes.get(name, 0), attributes.get(f"{name}Unit", default_unit))
 
 
-def _own_part(path: Path, root: Element) -> Element:
+def _part_in_file(path: Path, root: Element) -> Element:
     """The XML without the images of other files, and with references only to other files."""
     uuid = root.get("UUID")
     if (pointer := root.find("{*}BinaryOnly")) is not None:

@@ -173,9 +173,9 @@ def _calibration(tiff: TiffFile, described: list[Element], number: int) -> Calib
     imagej = tiff.imagej_metadata or {}
     unit = imagej.get("unit") or _RESOLUTION_UNITS.get(page.resolutionunit)
     steps = []
-    for tag, own_unit in (("YResolution", imagej.get("yunit", unit)), ("XResolution", unit)):
+    for tag, axis_unit in (("YResolution", imagej.get("yunit", unit)), ("XResolution", unit)):
         count, length = page.tags.valueof(tag, (0, 0))
-        steps.append(pixel_side(count / length if length else 0, own_unit))
+        steps.append(pixel_side(count / length if length else 0, axis_unit))
     # ImageJ leaves out a spacing of 1.
     spacing = imagej.get("spacing", int("unit" in imagej and steps[0] > 0))
     steps.insert(0, micrometres(abs(float(spacing)), imagej.get("zunit", unit)))

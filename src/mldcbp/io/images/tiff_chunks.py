@@ -100,7 +100,8 @@ class TiffChunks:
             return self._map(file, offsets[0], self.shape[-5:])[sample, depth, rows, columns]
 
         thickness, height, width = self._segment_shape
-        grid = (self.shape[-5], *-(-np.array(self.shape[-4:-1]) // self._segment_shape))
+        segments = np.ceil(np.divide(self.shape[-4:-1], self._segment_shape)).astype(int)
+        grid = (self.shape[-5], *segments)
         down = range(rows.start // height, (rows.stop - 1) // height + 1)
         across = range(columns.start // width, (columns.stop - 1) // width + 1)
         shape = (rows.stop - rows.start, columns.stop - columns.start, self.shape[-1])

@@ -89,7 +89,8 @@ def _chunk_numbers(wanted: list[np.ndarray], sides: tuple[int, ...]) -> list[lis
 
 def _survey(folder: Path) -> tuple[int, int]:
     """How many files of chunks there are, and when any of them or their folders last changed."""
-    count, last_change = 0, 0
+    count = 0
+    last_change = 0
     for parent, _, names in os.walk(folder, followlinks=True):
         chunks = [name for name in names if name.lstrip("c.")[:1].isdecimal()]
         count += len(chunks)

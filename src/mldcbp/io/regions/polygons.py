@@ -39,7 +39,7 @@ def _crossings(rings: Sequence[np.ndarray], points: np.ndarray) -> np.ndarray:
     counts = last - first
     edge = np.repeat(np.arange(len(starts)), counts)
     point = by_row[np.arange(len(edge)) + (last - counts.cumsum())[edge]]
-    (x0, y0) = starts[edge].T
-    (x1, y1) = ends[edge].T
+    x0, y0 = starts[edge].T
+    x1, y1 = ends[edge].T
     x, y = points[point].T
     return np.bincount(point[x0 + (y - y0) * (x1 - x0) / (y1 - y0) < x], minlength=len(points))
