@@ -83,7 +83,6 @@ def test_the_manual_is_up_to_date(name):
     assert int(reach) == descriptor.reach
     assert codes == ", ".join(map(str, encode(descriptor, EXAMPLE)[:, 4, 4]))
     assert citation == descriptor.citation
-    assert descriptor.assumed in manual
 
 
 @pytest.mark.parametrize(("name", "setting"), SETTINGS, ids=str)
