@@ -64,3 +64,17 @@ def test_the_evidence_has_the_right_sign_in_an_unseen_image(viewer, space, wrap)
     space.add_class("rare")
     with pytest.raises(ValueError, match="'rare' has no examples"):
         space.evidence_map(unseen, "coarse", "rare")
+
+
+def test_the_evidence_of_cells_is_not_drowned_by_the_ground_around_them(viewer, space):
+    rows, columns = np.indices((160, 320))
+    labels = (rows % 32 < 10) * (columns % 32 < 24) * (rows // 32 * 10 + columns // 32 + 1)
+    ground, coarse, streaked = (
+        texture(name, labels.shape, seed) for seed, name in enumerate(["coarse"] * 2 + ["streaked"])
+    )
+    image = np.select([labels == 0, labels % 2 == 0], [ground, coarse], streaked)
+    layers = viewer.add_image(image), viewer.add_labels(labels)
+    space.annotate(*layers, {n: "streaked" if n % 2 else "coarse" for n in range(11, 31)})
+    values = space.evidence_map(layers[0], "streaked", "coarse").data
+    assert not values[labels == 0].any()
+    assert np.mean([(values[labels == n].mean() > 0) == n % 2 for n in range(31, 51)]) >= 0.9

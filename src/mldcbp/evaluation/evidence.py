@@ -28,13 +28,15 @@ def evidence(
     image: Image,
     counts: Mapping[Descriptor, tuple[np.ndarray, np.ndarray]],
     *,
+    labels: Any = None,
     orientation: bool = False,
     progress: Progress | None = None,
 ) -> Any:
     """The local mean of the log ratio of each code's share in two classes.
 
     `counts` has the histograms of both classes' examples at each scale. The result is about 1
-    where the texture is that of the first class's examples, and -1 for the second's.
+    where the texture is that of the first class's examples, and -1 for the second's. With
+    `labels`, it is 0 outside their objects, whose background is like neither class.
     """
     tables = {}
     gap = 0.0
@@ -59,7 +61,11 @@ def evidence(
             )
     quiet = ScaledCodes(above_noise=True)
     has_contrast = (codes(image, descriptor=quiet)[0] != quiet.no_code).astype(np.float32)
-    return _smoothed(total) * (_smoothed(has_contrast) / _ENOUGH_CONTRAST).clip(_FAINTEST, 1)
+    fading = (_smoothed(has_contrast) / _ENOUGH_CONTRAST).clip(_FAINTEST, 1)
+    if labels is None:
+        return _smoothed(total) * fading
+    inside = (labels != 0).astype(np.float32)
+    return _smoothed(total * inside) / _smoothed(inside).clip(min=1e-6) * inside * fading
 
 
 def _shares(counts: np.ndarray, orientation: bool, scale: int) -> np.ndarray:

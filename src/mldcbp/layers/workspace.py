@@ -32,6 +32,7 @@ from mldcbp.features.windows import check_window
 from mldcbp.io.h5ad import is_h5ad
 from mldcbp.io.tables import write_table
 from mldcbp.layers import (
+    choices,
     clicks,
     code_layers,
     features_table,
@@ -424,11 +425,17 @@ class Workspace:
         """Add a layer that is positive where the local codes speak for the first class.
 
         It is negative where they speak for the second. Shape and intensity have no part in it.
+        If the image has a segmentation, the layer is 0 outside its cells.
         """
-        source = self.images.get(image).source
+        shown = self.images.get(image)
+        source = shown.source
         source.check_view(self.viewer)
         self.images.sync_all()
-        values = yield from explaining.evidence_map(self.project, source.image(), first, second)
+        layer = shown.regions or choices.likely_target(self.images, shown, to_classify=False).layer
+        regions = self.regions_of(image, layer) if layer else None
+        values = yield from explaining.evidence_map(
+            self.project, source.image(), regions, first, second
+        )
         if not self.display.shows(source):
             return None
         colours = [self.project.classes.find(name).colour for name in (first, second)]

@@ -9,7 +9,7 @@ import pandas as pd
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.image import Image, PlaneIndex
 from mldcbp.core.parallel import Progress
-from mldcbp.core.regions import plane_name
+from mldcbp.core.regions import Regions, plane_name
 from mldcbp.descriptors import MLDCBP
 from mldcbp.evaluation import explaining
 from mldcbp.evaluation.evidence import EVIDENCE_SCALES, evidence
@@ -22,8 +22,10 @@ from mldcbp.project.jobs import Steps, Task
 from mldcbp.project.project import Project
 
 
-def evidence_map(project: Project, image: Image, first: str, second: str) -> Steps[Any]:
-    """At the resolution at which the examples are measured."""
+def evidence_map(
+    project: Project, image: Image, regions: Regions | None, first: str, second: str
+) -> Steps[Any]:
+    """At the resolution at which the examples are measured. Of segmented cells, only in those."""
     if project.classes.find(first) is project.classes.find(second):
         raise ValueError("The evidence is for one class against another. Choose two.")
     counts = {}
@@ -40,10 +42,14 @@ def evidence_map(project: Project, image: Image, first: str, second: str) -> Ste
             lacking = second if len(pair[0]) else first
             raise ValueError(f"{lacking!r} has no examples with codes. Give it some first.")
     spec = examples.spec
+    cells = regions if regions and project.kind is Kind.REGION and not regions.are_drawn else None
 
     def work(progress: Progress | None) -> Any:
         working = spec.prepare_image(spec.for_map(image))
-        return evidence(working, counts, orientation=settings.orientation, progress=progress)
+        labels = cells.resampled(working.shape[-2:]).source if cells else None
+        return evidence(
+            working, counts, labels=labels, orientation=settings.orientation, progress=progress
+        )
 
     return (yield Task("Weighing the codes", work))
 
