@@ -8,7 +8,8 @@ from textures import texture
 
 import mldcbp
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.image import Image
+from mldcbp.core.image import Image, as_image
+from mldcbp.evaluation.scoring import cross_validate
 from mldcbp.features.filters import at_exposure, filter_bank
 
 
@@ -58,6 +59,23 @@ def test_a_control_and_a_treated_image_may_differ_in_brightness_alone():
     assert (model.predict_map(dim[::-1]) == 1).mean() > 0.98
     assert (model.predict_map(dim[::-1] + 60) == 2).mean() > 0.98
     assert (model.predict_examples(examples).winners + 1 == examples.classes).mean() > 0.98
+
+
+def test_strokes_may_lie_on_images_of_any_sizes_and_the_score_says_if_classes_share_none():
+    fine, coarse = texture("fine", (96, 128)), texture("coarse", (128, 96))
+    strokes = [np.zeros(image.shape, int) for image in (fine, coarse)]
+    for value, painted in enumerate(strokes, 1):
+        painted[[30, 70], 20:80] = value
+    model = mldcbp.TextureClassifier().fit_scribbles([fine, coarse], strokes)
+    assert (model.predict_map(texture("coarse", (96, 96), seed=5)) == 2).mean() > 0.95
+    apart = [
+        AnnotatedImage.of(as_image(i), s) for i, s in zip((fine, coarse), strokes, strict=True)
+    ]
+    assert "of their own" in cross_validate(model, model.measure(apart, 40)).warning
+    together = AnnotatedImage.of(
+        as_image(np.hstack([fine, coarse.T])), np.hstack([strokes[0], strokes[1].T])
+    )
+    assert not cross_validate(model, model.measure([together], 40)).warning
 
 
 def test_the_exposure_of_an_image_does_not_become_its_class_where_texture_tells():

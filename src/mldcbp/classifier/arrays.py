@@ -7,9 +7,12 @@ from typing import Any
 
 from mldcbp.classifier.examples import check_classes
 from mldcbp.classifier.gathering import Loader
+from mldcbp.classifier.maps.strokes import at_working_resolution
 from mldcbp.core.annotated import AnnotatedImage, RegionKey
 from mldcbp.core.image import Image, ImageSequence, as_array, as_image
 from mldcbp.core.messages import naming
+from mldcbp.core.outlines import WORKING_AREA
+from mldcbp.core.regions import is_outlines
 
 Size = float | Sequence[float] | None
 
@@ -75,6 +78,28 @@ def with_regions(
         with naming(name := f"Image {number}" if several else ""):
             picture = reading.image(_item(images, number))
             found.append(AnnotatedImage.of(picture, regions[number], image_classes, name=name))
+    return found
+
+
+def with_strokes(
+    image: Any, scribbles: Any, reading: ArrayReading, downsample: float | None
+) -> list[AnnotatedImage]:
+    """One image with its painted labels or its outlines, or a list of each."""
+    are_lists = isinstance(image, list | tuple) and isinstance(scribbles, list | tuple)
+    several = are_lists and all(hasattr(one, "shape") or is_outlines(one) for one in scribbles)
+    images, painted = (image, scribbles) if several else ([image], [scribbles])
+    if len(images) != len(painted):
+        raise ValueError(
+            f"There are {len(images)} images and {len(painted)} sets of strokes. Give one set "
+            "for every image."
+        )
+    found = []
+    for number, strokes in enumerate(painted):
+        if is_outlines(strokes):
+            strokes = [outline for outline in strokes if outline.class_name != WORKING_AREA]
+        with naming(name := f"Image {number}" if several else ""):
+            picture = at_working_resolution(reading.image(images[number]), downsample)
+            found.append(AnnotatedImage.of(picture, strokes, name=name))
     return found
 
 

@@ -21,7 +21,6 @@ from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.maps.mapper import Mapper, background_classes
 from mldcbp.classifier.maps.pixel_head import PixelHead
 from mldcbp.classifier.maps.strokes import (
-    at_working_resolution,
     fit_pixel_head,
     predict_pixels,
     windows_to_keep,
@@ -33,9 +32,7 @@ from mldcbp.core.atomic import PathLike
 from mldcbp.core.colours import default_colour
 from mldcbp.core.image import Image, ImageSequence
 from mldcbp.core.messages import naming
-from mldcbp.core.outlines import WORKING_AREA
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
-from mldcbp.core.regions import is_outlines
 from mldcbp.core.schema import join, named
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.families.levels import LevelEmbedding
@@ -215,12 +212,12 @@ class TextureClassifier:
         pixel_size: Size = None,
         progress: Progress | None = None,
     ) -> Self:
-        """Learn a map from brush strokes.
+        """Learn a map from brush strokes on one image, or on several.
 
         Parameters
         ----------
-        image : (..., rows, columns) array
-        scribbles : array of the image's shape, or list of Outline
+        image : (..., rows, columns) array, or a list of them
+        scribbles : array of the image's shape or list of Outline, or a list of those
             0 where nothing is painted, and else a class. Outlines bring their `class_name`.
         window : int
             The width in pixels of the surroundings whose texture decides a pixel's class.
@@ -236,10 +233,8 @@ class TextureClassifier:
         -------
         self
         """
-        picture = at_working_resolution(self._reading(pixel_size).image(image), downsample)
-        if is_outlines(scribbles):
-            scribbles = [outline for outline in scribbles if outline.class_name != WORKING_AREA]
-        self.fit_examples(self.measure([AnnotatedImage.of(picture, scribbles)], window, progress))
+        annotated = arrays.with_strokes(image, scribbles, self._reading(pixel_size), downsample)
+        self.fit_examples(self.measure(annotated, window, progress))
         self.background_ = background_classes(self.classes_, background)
         return self
 

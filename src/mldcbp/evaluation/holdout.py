@@ -31,9 +31,7 @@ class Holdout(NamedTuple):
 def find_holdout(examples: Examples) -> Holdout:
     origins = examples.origins
     count = len(examples)
-    # A flat image has no fingerprint, and so is a copy of nothing but itself.
-    part_names = origins["name"] + np.char.add("/", origins["part"].astype(str)).astype(object)
-    images = np.where(origins["fingerprint"] == "", part_names, origins["fingerprint"])
+    images = _images(examples)
     links = [
         _same_thing(examples, rows)
         for rows in pd.Series(images).groupby(images).indices.values()
@@ -53,6 +51,20 @@ def of_images(fingerprints: np.ndarray, groups: np.ndarray | None) -> Holdout:
     """For whole images that are not `Examples`."""
     units = pd.factorize(fingerprints)[0]
     return _grouped(units, fingerprints, np.full(len(units), "") if groups is None else groups)
+
+
+def are_classes_apart(examples: Examples) -> bool:
+    """Whether some classes have images of their own, in which none of the others occurs."""
+    rows = np.arange(len(examples))
+    links = [_equal(_images(examples), rows), _equal(examples.classes, rows)]
+    return bool(_components(len(rows), links).any())
+
+
+def _images(examples: Examples) -> np.ndarray:
+    origins = examples.origins
+    # A flat image has no fingerprint, and so is a copy of nothing but itself.
+    part_names = origins["name"] + np.char.add("/", origins["part"].astype(str)).astype(object)
+    return np.where(origins["fingerprint"] == "", part_names, origins["fingerprint"])
 
 
 def _grouped(units: np.ndarray, images: np.ndarray, groups: np.ndarray) -> Holdout:

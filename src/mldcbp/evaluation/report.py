@@ -16,6 +16,10 @@ _CURE = (
     "difference at this size or in these channels, merge the classes."
 )
 NOT_TOLD_APART = f"The classes are not yet told apart. {_CURE}"
+_PAINTED_APART = (
+    "Some classes are painted only in images of their own. The model may have learnt how those "
+    "images differ, which the score cannot show. In each image, paint all the classes that it has."
+)
 
 
 class TooLittleData(ValueError):
@@ -33,6 +37,8 @@ class Report:
     protocol: str
     #: What the simpler rival beside the score is: "brightness alone" or "without the codes".
     control_name: str = "brightness alone"
+    #: Whether some classes of strokes share no image with the others.
+    painted_apart: bool = False
 
     @property
     def accuracy(self) -> float:
@@ -71,7 +77,7 @@ class Report:
 
     @cached_property
     def warning(self) -> str:
-        """What to try if all classes, or two of them, are not told apart. Else it is empty."""
+        """What to try if classes are not told apart, or only by their images. Else it is empty."""
         chance = 1 / len(self.classes)
         if self.balanced_accuracy - chance < _LEAST_PROGRESS * (1 - chance):
             return NOT_TOLD_APART
@@ -81,7 +87,7 @@ class Report:
         is_judged = np.minimum(between, between.T) >= _FEWEST_OF_A_PAIR
         progress = np.where(is_judged & ~np.eye(len(counts), dtype=bool), recall + recall.T - 1, 1)
         if progress.min() >= _LEAST_PROGRESS_OF_A_PAIR:
-            return ""
+            return _PAINTED_APART if self.painted_apart else ""
         first, second = self.classes[list(divmod(progress.argmin(), len(counts)))]
         return f"The classes {first} and {second} are not yet told apart. {_CURE}"
 

@@ -14,7 +14,7 @@ from mldcbp.classifier.arrays import ArrayReading, whole_images
 from mldcbp.classifier.examples import Examples, check_classes
 from mldcbp.classifier.texture import TextureClassifier
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
-from mldcbp.evaluation.holdout import find_holdout
+from mldcbp.evaluation.holdout import are_classes_apart, find_holdout
 from mldcbp.evaluation.report import Report
 from mldcbp.evaluation.splits import Protocol, Split, Splits, cross_validation
 
@@ -84,7 +84,8 @@ def cross_validate(
         model, examples, cross_validation(examples.classes, find_holdout(examples)), progress
     )
     # The folds differ in size, and together they test each example once: they are one split.
-    return replace(report, predictions=report.predictions.assign(split=0))
+    report = replace(report, predictions=report.predictions.assign(split=0))
+    return replace(report, painted_apart=examples.job == "maps" and are_classes_apart(examples))
 
 
 def score(
