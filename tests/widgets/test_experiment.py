@@ -92,3 +92,28 @@ def test_drawn_regions_are_compartments_and_are_saved(user, taught, dialogs):
     taught.train()
     rows = taught.table().query("file == 'A01.tif'")
     assert (rows["compartment"] == np.where(rows["centroid_column"] < 384, "left", "")).all()
+
+
+def test_a_drawn_shape_does_not_take_the_place_of_an_images_cells(user, taught):
+    classifier = user.open("Classifier")
+    user.press(classifier, classifier.next_image_button)
+    counts = taught.table()["file"].value_counts()
+    user.viewer.add_shapes([[(5, 5), (60, 60)]], shape_type="rectangle")
+    settle(user, classifier)
+    pd.testing.assert_series_equal(taught.table()["file"].value_counts(), counts)
+
+
+def test_an_image_that_is_open_before_its_project_gets_its_cells(user, taught, dialogs):
+    counts = taught.table()["file"].value_counts()
+    classifier = user.open("Classifier")
+    user.pick(classifier, classifier.menus.project, "Save")
+    assert not taught.recovery.has_unsaved_work
+    taught.new_project()
+    user.viewer.open(dialogs / "images/A01.tif", plugin="napari-mldcbp")
+    user.viewer.add_shapes([[(5, 5), (60, 60)]], shape_type="rectangle")
+    user.pick(classifier, classifier.menus.project, "Open…")
+    settle(user, classifier)
+    assert classifier.picker.targets.currentText() == "Cells, from A01"
+    pd.testing.assert_series_equal(taught.table()["file"].value_counts(), counts)
+    taught.set_group("A01", "mouse 1")
+    assert taught.recovery.has_unsaved_work

@@ -68,9 +68,11 @@ def test_from_raw_images_to_the_report(user, dialogs, make_napari_viewer, qtbot)
     page.count.setValue(20)
     user.press(results, page.draw_button)
     table = user.space.table()
-    for name in true_classes(table.iloc[user.space.project.spot_check.rows_in(table)]):
+    QTest.keyClick(page.view, " ")
+    for name in true_classes(table.iloc[user.space.project.spot_check.rows_in(table)[1:]]):
         QTest.keyClick(page.view, str(CLASSES.index(name) + 1))
     assert "95% interval" in page.outcome.text()
+    assert "1 that you skipped" in page.outcome.text()
 
     for button in (results.table_button, results.report_button):
         user.press(results, button)

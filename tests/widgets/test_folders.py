@@ -41,7 +41,7 @@ def test_from_class_folders_to_a_table(user, dialogs, class_folders):
     QTest.keyClick(learn.folder.line_edit.native, Qt.Key.Key_Return)
     learn.splits.setValue(2)
     user.wait(widget)
-    assert learn.counts.text() == "12 images: coarse 4, fine 4, streaked 4."
+    assert learn.counts.text() == "12 images. Classes: coarse 4, fine 4, streaked 4."
     assert learn.files.role.currentText() == "Images: 12 (passed over: 1)"
     assert learn.files.view.frame.iloc[0].tolist() == ["coarse/4.png", "coarse"]
     user.press(widget, learn.evaluate_button)

@@ -12,6 +12,7 @@ from mldcbp.core.look import ChannelLook
 
 #: The events of a layer after which its pictures look different.
 EVENTS = "visible", "colormap", "contrast_limits", "gamma"
+OUTLINE_GREEN = "#00b000"
 _KEPT = "visible", "colormap", "gamma", "opacity", "blending", "interpolation2d"
 #: In a layer's metadata: the contrast limits that it was opened with.
 _FIRST_LIMITS = "mldcbp_limits"
@@ -32,7 +33,7 @@ def outline_colour(layer: ImageLayer) -> str:
     grey = layer.thumbnail[..., :3].mean(axis=-1)
     # The thumbnail of an oblong image has black margins on two sides.
     level = max(np.median(grey[len(grey) // 2]), np.median(grey[:, len(grey) // 2]))
-    return "#00b000" if level > 100 else "white"
+    return OUTLINE_GREEN if level > 100 else "white"
 
 
 def outline_style(layer: ImageLayer) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from mldcbp.layers.layer_image import LayerImage
 from mldcbp.layers.open_images import OpenImages
 from mldcbp.layers.strokes import MOST_NEW_CLASSES, is_our_strokes
 from mldcbp.project.annotations import Kind
+from mldcbp.project.project import Project
 
 _AXIS_WORDS = {"Z": "slices", "T": "frames", "R": "positions"}
 
@@ -76,8 +77,17 @@ def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: boo
         source.layer.rgb and len(pictures) == 1 and not entry.is_listed
     )
     first_guess = Kind.STROKE if is_slide else Kind.REGION
-    is_under_way = project.model or any(other.annotations for other in project.entries)
-    return Target(used[0] if used else project.kind if is_under_way else first_guess)
+    return Target(used[0] if used else project.kind if _is_under_way(project) else first_guess)
+
+
+def has_cells_in_use(images: OpenImages, shown: AnnotatedLayer) -> bool:
+    """Whether an image's segmentation is part of a folder, or of work that has begun."""
+    is_in_use = shown.entry.is_listed or _is_under_way(images.project)
+    return is_in_use and isinstance(shown.regions, Labels)
+
+
+def _is_under_way(project: Project) -> bool:
+    return bool(project.model) or any(entry.annotations for entry in project.entries)
 
 
 def target_for(layer: Layer, source: LayerImage, *, to_classify: bool) -> Target | None:

@@ -17,6 +17,7 @@ from mldcbp.core.runs import relabel
 from mldcbp.features import cytoplasm
 from mldcbp.layers import appearance, features_table
 from mldcbp.layers.annotated_layer import AnnotatedLayer
+from mldcbp.layers.appearance import OUTLINE_GREEN
 from mldcbp.layers.contours import outline
 from mldcbp.layers.geometry import lay_on, outline_paths
 from mldcbp.layers.layer_image import PLACEMENT, LayerImage, finest, place
@@ -494,6 +495,8 @@ def clear_white_fill(layer: Labels | Shapes) -> None:
     """napari fills new shapes with white, which hides the texture."""
     if isinstance(layer, Shapes) and layer.nshapes and (layer.face_color == 1).all():
         layer.face_color = layer.current_face_color = "transparent"
+        if not np.ptp(layer.edge_color[:, :3]):  # a grey edge alone is lost on tissue
+            layer.edge_color = layer.current_edge_color = OUTLINE_GREEN
 
 
 class _Same:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -131,6 +132,17 @@ def open_entry(
         assert shown is not None
         appearance.apply_settings(shown.source.layers, settings)
         return images.choose(shown.source.layer, shown.layer, images.project.kind)
+
+
+def add_stored_layers(images: OpenImages, shown: AnnotatedLayer) -> Steps[None]:
+    """Give an image that was open before its project the masks that it has in that project."""
+    entry, cache = shown.entry, images.project.cache
+    source = entry.source
+    if source.regions and entry.regions is None and images.project.kind is Kind.REGION:
+        with suppress(ValueError, OSError):  # its mask has gone, or changed
+            loaded = yield Task("Reading", partial(replace(entry).loaded, Kind.REGION, cache))
+            entry.source = loaded.source
+    add_own_layers(images, shown)
 
 
 def add_own_layers(images: OpenImages, shown: AnnotatedLayer, spare: Labels | None = None) -> None:

@@ -72,15 +72,19 @@ def restore(images: OpenImages, display: Display, stored: StoredProject) -> Step
     project = images.project
     persistence.add_stored(project, stored)
     images.recognise()
+    stored_ids = {entry.id for entry in stored.entries}
     by_id = {entry.id: entry for entry in project.entries}
     wanted = stored.shown or [entry.id for entry in stored.entries if entry.annotations][-1:]
     with display.paused():
         for shown in images:
-            files.add_own_layers(images, shown)
+            yield from files.add_stored_layers(images, shown)
         for entry in filter(None, map(by_id.get, wanted[-reader.MOST_LAYERS :])):
             has_turn = not (entry.is_listed and any(one.entry.is_listed for one in images))
             if not entry.is_open and entry.source.paths and has_turn:
                 with suppress(ValueError, OSError):  # its file has gone, or changed
                     read = yield from files.read_entry(project, entry)
                     yield from files.open_entry(images, display, entry, read)
+        recognised = [shown for shown in images if shown.entry.id in stored_ids]
+        if images.current is None and recognised:
+            images.choose(recognised[-1].source.layer, recognised[-1].layer, project.kind)
     project.note_edit()

@@ -5,7 +5,6 @@ import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +32,17 @@ class Recovery:
         self._lock = Lock(self.path)
         self._writer = threading.Thread()
         self._written: object = None
+        self._saved: object = None
         #: Why the last copy could not be written.
         self.error = ""
         #: An abandoned copy that this one takes the place of, once it is written.
         self.replaces: Path | None = None
         project.saved.connect(self._on_saved)
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        has_work = any(entry.has_work for entry in self._project.entries)
+        return has_work and self._state() != self._saved
 
     def write(self, *, wait: bool = False) -> None:
         """Write the copy on a thread of its own, if the examples have changed since the last."""
@@ -60,7 +65,7 @@ class Recovery:
     def note_opened(self, path: Path) -> None:
         """The project is now what this file holds, so it needs no copy until it changes."""
         if path.parent != self.path.parent:  # an abandoned copy is taken over
-            self._written = self._state()
+            self._written = self._saved = self._state()
             self.path.unlink(missing_ok=True)
 
     def close(self) -> None:
@@ -70,15 +75,16 @@ class Recovery:
 
     def _state(self) -> object:
         project = self._project
-        chosen = attrgetter("group", "condition", "reading", "regions")
         entries = [
-            (entry.annotations, entry.within, chosen(entry.source))
+            (entry.annotations, entry.within, entry.source.reading, entry.source.regions)
             for entry in project.entries
             if entry.has_work
         ]
+        sources = (entry.source for entry in project.entries)
+        groups = [(s.group, s.condition) for s in sources if s.group or s.condition]
         settings = project.settings, project.window, project.min_area, project.finder
         classes = project.objects.classes.all, project.tissue.classes.all
-        return settings, classes, entries, project.spot_check
+        return settings, classes, entries, groups, project.spot_check
 
     def _save(self, save: Callable[[Any], None]) -> None:
         try:
@@ -95,7 +101,7 @@ class Recovery:
         if revision == self._project.revision:
             if self._writer.is_alive():
                 self._writer.join()
-            self._written = self._state()
+            self._written = self._saved = self._state()
             for path in filter(None, (self.path, self.replaces)):
                 path.unlink(missing_ok=True)
 

@@ -171,9 +171,8 @@ class ClassifierMenus(QWidget):
             self._workspace.new_project(close_samples=True)
 
     def _may_close(self) -> bool:
-        has_work = any(e.has_work for e in self._project.entries)
         question = "Close this project? Whatever you have not saved will be lost."
-        return not has_work or controls.confirm(self, question)
+        return not self._workspace.recovery.has_unsaved_work or controls.confirm(self, question)
 
     def open_folder(self) -> None:
         def steps(folder: Path) -> Steps[int]:

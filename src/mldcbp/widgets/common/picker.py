@@ -113,10 +113,12 @@ class LayerPicker(QWidget):
         elif (shown := self.shown) and not (shown.layer is not None and shown.entry.annotations):
             is_meant = self._picked_for is shown.source.layer or shown.source.layer.multiscale
             wants_map = self.target.kind is Kind.STROKE and is_meant
+            has_cells = self._to_classify and choices.has_cells_in_use(self._open_images, shown)
             offers = (
                 choices.target_for(layer, shown.source, to_classify=self._to_classify)
                 for layer in reversed(new)
-                if not (wants_map and isinstance(layer, Shapes))  # they confine it, or are strokes
+                # Beside a map or cells, shapes are compartments, strokes or regions to look at.
+                if not (isinstance(layer, Shapes) and (wants_map or has_cells))
             )
             target = next(filter(None, offers), target)
         self.show_choice(image, target)

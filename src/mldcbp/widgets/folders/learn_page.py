@@ -271,5 +271,5 @@ def _describe(dataset: Dataset) -> str:
     named = counts[:_MOST_CLASSES_NAMED]
     others = counts[_MOST_CLASSES_NAMED:]
     listed = ", ".join(named) + (f" and {len(others)} more" if others else "")
-    groups = "" if dataset.groups is None else f" in {len(set(dataset.groups))} groups"
-    return f"{len(dataset):,} images{groups}: {listed}."
+    groups = "" if dataset.groups is None else f" from {len(set(dataset.groups))} groups"
+    return f"{len(dataset):,} images{groups}. Classes: {listed}."

@@ -161,10 +161,13 @@ def _readable(rows: pd.DataFrame, of: str) -> pd.DataFrame:
             describe_difference(d, low, high, scale) for d, low, high in rows[[*columns]].values
         ]
 
+    raw = differences("difference", "low", "high")
     title = "Difference in points" if of == "share" else "Difference per mm²"
-    shown = {"Condition": rows["condition"], title: differences("difference", "low", "high")}
-    if "corrected" in rows:
+    shown = {"Condition": rows["condition"]}
+    if "corrected" in rows:  # there is room for only one interval
+        shown["Uncorrected"] = [text.partition(" ")[0] for text in raw]
         shown["Corrected"] = differences("corrected", "corrected_low", "corrected_high")
-    else:  # there is no room for both
+    else:
+        shown[title] = raw
         shown["Adjusted p"] = rows["p_adjusted"]
     return pd.DataFrame(shown)

@@ -158,7 +158,9 @@ def _readable(summary: pd.DataFrame) -> pd.DataFrame:
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])
     shown = rows.filter(["class", "count"]).rename(columns=str.capitalize)
-    shown.insert(0, "Where", names + describe_strata(rows))
+    if any(parts := describe_strata(rows)):
+        shown.insert(0, "Part", [part.removeprefix(", ") for part in parts])
+    shown.insert(0, "Where", names)
     shown["Share"] = rows["share"].map("{:.1%}".format, "ignore")
     for column, title in (("per_mm2", "Per mm²"), ("area_um2", "Area, µm²"), ("area", "Area, px")):
         if column in rows and rows[column].notna().any():

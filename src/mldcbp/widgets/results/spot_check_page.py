@@ -76,7 +76,7 @@ class SpotCheckPage(QWidget):
         is_current = check.is_current(self._table, without_border=self._project.without_border)
         self.outcome.setVisible(is_current)
         if is_current:
-            self._about.setText(f"Press a key for each: {describe_keys(classes)}.")
+            self._about.setText(f"Press a key for each: {describe_keys(classes)}. Space skips.")
             self.view.show_rows(
                 self._table,
                 self._thumbnail,
@@ -92,8 +92,9 @@ class SpotCheckPage(QWidget):
     def _show_outcome(self) -> None:
         """Only at the end, since running figures would give the predictions away."""
         check = self._project.spot_check
-        if check.checked < len(check.judged):
-            self.outcome.setText(f"You have judged {check.checked} of {len(check.judged)}.")
+        if not check.judged[-1]:
+            count = f"You have judged {check.checked} of {len(check.judged)}."
+            self.outcome.setText(f"{count} The last one brings the result.")
             return
         right = check.accuracy()
         lines = [
@@ -101,7 +102,8 @@ class SpotCheckPage(QWidget):
             for name, raw, corrected, low, high in check.shares().itertuples(index=False)
         ]
         first = f"{right.value:.0%} right (95% interval {right.low:.0%} to {right.high:.0%})."
-        self.outcome.setText("\n".join([first + " Corrected shares:", *lines]))
+        skipped = f" The {check.skipped} that you skipped widen it." if check.skipped else ""
+        self.outcome.setText("\n".join([f"{first}{skipped} Corrected shares:", *lines]))
 
     def _draw(self) -> None:
         check = self._project.spot_check
