@@ -117,3 +117,22 @@ def test_an_image_that_is_open_before_its_project_gets_its_cells(user, taught, d
     pd.testing.assert_series_equal(taught.table()["file"].value_counts(), counts)
     taught.set_group("A01", "mouse 1")
     assert taught.recovery.has_unsaved_work
+
+
+def test_a_typed_pixel_size_outlasts_next_image_and_an_image_that_is_open(user, taught, dialogs):
+    classifier, histograms = user.open("Classifier"), user.open("Histograms")
+    shapes = user.viewer.add_shapes([[(5, 5), (60, 60)]], shape_type="rectangle")
+    settle(user, histograms)
+    user.press(histograms, histograms.regions.run_button)
+    taught.set_compartments("A01", shapes)
+    taught.read_as("A01", pixel_size=0.25)
+    for _ in WELLS:
+        user.press(classifier, classifier.next_image_button)
+    assert len(taught.project.entries) == len(WELLS)
+    assert taught.table()["area_um2"].notna().all()
+    taught.save_examples(dialogs / "saved.mldcbp-examples")
+    taught.new_project()
+    user.viewer.open(dialogs / "images/A01.tif", plugin="napari-mldcbp")
+    user.pick(classifier, classifier.menus.project, "Open…")
+    settle(user, classifier)
+    assert taught.table()["area_um2"].notna().all()

@@ -73,9 +73,8 @@ def test_keys_judge_the_selection_and_move_on_and_a_double_click_opens(gallery):
     QTest.keyClick(gallery, Qt.Key.Key_1)
     QTest.keyClick(gallery, Qt.Key.Key_Delete)
     assert keyed == [(2, [90]), (1, [70, 50]), (0, [30])]
-    click(gallery, 2)
-    QTest.keyClick(gallery, Qt.Key.Key_Space)
-    assert (len(keyed), gallery.selected_places()) == (3, [3])
+    QTest.keyClick(gallery, Qt.Key.Key_Space)  # it skips only where the gallery asks
+    assert len(keyed) == 3
     click(gallery, 1)
     click(gallery, 1, how=QTest.mouseDClick)
     assert opened == [70]

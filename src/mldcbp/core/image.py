@@ -239,6 +239,8 @@ def as_array(data: Any) -> Any:
         if is_lazy(getattr(data, "data", None)):  # xarray
             return data.data
         return dask.array.from_array(data, chunks=data.chunks, name=False)
+    if isinstance(data, list | tuple) and len({np.shape(part) for part in data}) > 1:
+        raise ValueError("These images differ in shape, so they are no stack. Give one at a time.")
     return np.asanyarray(data)
 
 

@@ -113,14 +113,14 @@ def find_reference(conditions: Iterable[str], reference: Any) -> str:
 
 
 def choose_reference(conditions: Iterable[str], wanted: str | None) -> str:
-    """The wanted one, else one named like a control, else the first. Empty unless there are two."""
+    """The wanted one, else one that sounds like a control, else the first. It takes two."""
     names = sorted(set(conditions) - {""})
     if len(names) < 2:
         return ""
     if wanted and wanted in names:
         return wanted
     words = "control", "ctrl", "dmso", "vehicle", "untreated", "mock", "wt"
-    usual = (name for word in words for name in names if name.casefold() == word)
+    usual = (name for word in words for name in names if word in name.casefold().split())
     return next(usual, names[0])
 
 
@@ -146,8 +146,11 @@ def describe_intervals(comparison: pd.DataFrame) -> str:
 
 
 def describe_difference(difference: float, low: float, high: float, scale: float = 100) -> str:
-    interval = "" if np.isnan(low) else f" ({scale * low:+,.1f} to {scale * high:+,.1f})"
-    return "" if np.isnan(difference) else f"{scale * difference:+,.1f}{interval}"
+    values = scale * np.array([difference, low, high])
+    form = "+,.0f" if (abs(values) > 100).any() else "+,.1f"
+    middle, start, end = (format(value, form) for value in values)
+    interval = "" if np.isnan(low) else f" ({start} to {end})"
+    return "" if np.isnan(difference) else middle + interval
 
 
 def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:

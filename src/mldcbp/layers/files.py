@@ -115,8 +115,9 @@ def open_entry(
             found = reader.image_layer_data(stored, _layer_name(entry), entry.source)
             spare_objects = None
             if old and reuse.fits(old, found):
-                spare_objects = reuse.release(images, display, old, content.regions)
-                layers = reuse.refill_images(old.source.layers, found)
+                with images.refilling():
+                    spare_objects = reuse.release(images, display, old, content.regions)
+                    layers = reuse.refill_images(old.source.layers, found)
             else:
                 if old:
                     close_layers(images, display, old)

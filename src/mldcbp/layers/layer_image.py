@@ -15,6 +15,7 @@ from mldcbp.core.image import (
     PixelSize,
     PlaneIndex,
     as_array,
+    check_pixel_size,
     is_lazy,
     without_alpha,
 )
@@ -70,6 +71,9 @@ class LayerImage:
         if reading.planes is not None and len(reading.planes) == first.ndim - 2:
             source.channel_axis = reading.channel_axis
             source.plane_axes = reading.planes.replace("C", "")
+        size = check_pixel_size(reading.pixel_size) if reading.calibrated else None
+        if size and not np.allclose(size, source.pixel_size or 0):
+            source.given_size = size
         return source
 
     @property

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -31,6 +31,8 @@ class OpenImages:
         self._open: dict[ImageLayer, AnnotatedLayer] = {}
         #: While napari removes a layer, no other may be added or removed.
         self.is_removing = False
+        #: Meanwhile, layers show neither their last image nor their next one.
+        self.is_refilling = False
         #: The pairs of entry and layer that were found not to be one image.
         self._compared: set[tuple[str, object]] = set()
         project.changed.connect(self.follow_look)
@@ -250,6 +252,14 @@ class OpenImages:
         with self.viewer.layers.batched_update() if layers else nullcontext():
             for layer in layers:
                 self.viewer.layers.remove(layer)
+
+    @contextmanager
+    def refilling(self) -> Iterator[None]:
+        self.is_refilling = True
+        try:
+            yield
+        finally:
+            self.is_refilling = False
 
     def release(self, shown: AnnotatedLayer) -> None:
         """Close an image, but leave its layers in the viewer for another one."""

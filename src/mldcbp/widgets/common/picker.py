@@ -59,11 +59,10 @@ class LayerPicker(QWidget):
     @property
     def shown(self) -> AnnotatedLayer | None:
         image = self.images.value
-        return (
-            self._open_images.get(image)
-            if image is not None and image in self._open_images.viewer.layers
-            else None
-        )
+        images = self._open_images
+        if image is None or image not in images.viewer.layers or images.is_refilling:
+            return None
+        return images.get(image)
 
     @property
     def target(self) -> Target:

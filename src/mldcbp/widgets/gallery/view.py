@@ -149,27 +149,22 @@ class Gallery(QListView):
     def keyPressEvent(self, event: Any) -> None:
         rows = self.rows
         places = self.selected_places()
-        if (number := _number(event)) is not None:
+        is_asking = self._is_dozen or self._judged is not None
+        is_skip = is_asking and event.key() == Qt.Key.Key_Space
+        if (number := 0 if is_skip else _number(event)) is not None:
             if places:
                 self.keyed.emit(number, rows[places].tolist())
-            if self.rows is rows and not self._is_dozen:
-                self._select_after(places)
+            if places and self.rows is rows and not self._is_dozen:
+                after = self.model().index(min(places[-1] + 1, len(rows) - 1))
+                self.selectionModel().setCurrentIndex(
+                    after, QItemSelectionModel.SelectionFlag.ClearAndSelect
+                )
         elif self._is_undo(event):
             self.undone.emit()
-        elif event.key() == Qt.Key.Key_Space and self._is_dozen:
-            self.keyed.emit(0, rows[places].tolist())
-        elif event.key() == Qt.Key.Key_Space:
-            self._select_after(places)
         elif event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self._open(self.currentIndex())
         else:
             super().keyPressEvent(event)
-
-    def _select_after(self, places: list[int]) -> None:
-        if places:
-            after = self.model().index(min(places[-1] + 1, len(self.rows) - 1))
-            flag = QItemSelectionModel.SelectionFlag.ClearAndSelect
-            self.selectionModel().setCurrentIndex(after, flag)
 
     def event(self, event: Any) -> bool:
         is_key = event.type() == QEvent.Type.ShortcutOverride

@@ -34,7 +34,7 @@ class ConditionsPage(QWidget):
         self.reference = Choice("The condition that the others are compared with.")
         self.canvas = Canvas(dock, 190)
         self.remark = note(_INVITATION)
-        self.view = FrameView("The difference from the reference, with its 95% interval.")
+        self.view = FrameView("The 95% interval and p allow for the number of conditions.")
         self.groups = QTableWidget(0, 2)
         self.groups.setToolTip("Click beside a group and type its condition.")
         self.groups.setHorizontalHeaderLabels(["Group", "Condition"])
@@ -51,7 +51,7 @@ class ConditionsPage(QWidget):
             "Save plot…", "Save it for every class, as SVG.", self._save_plot
         )
         buttons = row(self.map_button, self.save_button, self.figure_button)
-        parts = row(self.subject, self.reference), self.canvas, self.view, self.remark, self.groups
+        parts = self.subject, self.reference, self.canvas, self.view, self.remark, self.groups
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(column(*parts, buttons, stretch=self.groups))
@@ -169,5 +169,5 @@ def _readable(rows: pd.DataFrame, of: str) -> pd.DataFrame:
         shown["Corrected"] = differences("corrected", "corrected_low", "corrected_high")
     else:
         shown[title] = raw
-        shown["Adjusted p"] = rows["p_adjusted"]
+        shown["p"] = rows["p_adjusted"]
     return pd.DataFrame(shown)

@@ -62,9 +62,6 @@ class SharesPage(QWidget):
         self.without_border.setVisible("touches_border" in table)
         self.compartments.setVisible("compartment" in table)
         self.remark.setVisible(lacks_density(summary))
-        self.view.show_frame(_readable(summary))
-        if not summary.empty:  # the names take the width that the numbers leave
-            self.view.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         names = [
             object_class.name
             for object_class in self._project.classes
@@ -90,7 +87,12 @@ class SharesPage(QWidget):
         return partial(_plot, kind, rows, colours)
 
     def _draw(self) -> None:
-        self.canvas.show_plot(None if self.summary.empty else self._plot(every_class=False))
+        summary = self.summary
+        self.canvas.show_plot(None if summary.empty else self._plot(every_class=False))
+        _, name = self.plots.value or (None, None)
+        self.view.show_frame(_readable(summary, name))
+        if not summary.empty:  # the names take the width that the numbers leave
+            self.view.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
 
     def _fill_compartments(self, menu: QMenu) -> None:
         space = self._dock.workspace
@@ -146,7 +148,8 @@ def _plot(kind: str, summary: pd.DataFrame, *arguments: Any, **options: Any) -> 
     return plot(summary, *arguments, **options)
 
 
-def _readable(summary: pd.DataFrame) -> pd.DataFrame:
+def _readable(summary: pd.DataFrame, only: str | None) -> pd.DataFrame:
+    """The rows of `only` one class, with their compartments; or of all, for whole images."""
     rows = summary.loc[summary["level"].map(_LEVELS).sort_values(kind="stable").index]
     if "file" in rows:  # the only image of a group would repeat the group's rows
         repeats = (rows["level"] == "image") & (text_column(rows, "group") != "")
@@ -154,12 +157,13 @@ def _readable(summary: pd.DataFrame) -> pd.DataFrame:
         rows = rows.drop(files.filter(lambda group_files: group_files.nunique() == 1).index)
     if summary["images"].max() == 1:  # and the only image of all would repeat the totals
         rows = rows[rows["level"] == "all"]
+    rows = rows[rows["class"] == only if only else text_column(rows, "compartment") == ""]
     names = pd.Series("All", rows.index)
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])
-    shown = rows.filter(["class", "count"]).rename(columns=str.capitalize)
+    shown = rows.filter(["count"] if only else ["class", "count"]).rename(columns=str.capitalize)
     if any(parts := describe_strata(rows)):
-        shown.insert(0, "Part", [part.removeprefix(", ") for part in parts])
+        shown.insert(0, "Part", [part.removeprefix(", ").removeprefix("in ") for part in parts])
     shown.insert(0, "Where", names)
     shown["Share"] = rows["share"].map("{:.1%}".format, "ignore")
     for column, title in (("per_mm2", "Per mm²"), ("area_um2", "Area, µm²"), ("area", "Area, px")):

@@ -89,10 +89,10 @@ class SpotCheckPage(QWidget):
             self.view.show_rows(self._table, self._thumbnail, {}, [], [])
         self._show_outcome()
 
-    def _show_outcome(self) -> None:
+    def _show_outcome(self, *, is_at_end: bool = False) -> None:
         """Only at the end, since running figures would give the predictions away."""
         check = self._project.spot_check
-        if not check.judged[-1]:
+        if not (check.judged[-1] or (is_at_end and check.checked)):
             count = f"You have judged {check.checked} of {len(check.judged)}."
             self.outcome.setText(f"{count} The last one brings the result.")
             return
@@ -125,6 +125,7 @@ class SpotCheckPage(QWidget):
         classes = self._project.classes
         if number <= len(classes):
             name = classes.all[number - 1].name if number else None
-            check = self._dock.workspace.judge(self.view.selected_places(), name)
+            places = self.view.selected_places()
+            check = self._dock.workspace.judge(places, name)
             self.view.update_rows(self._table, classes.colours_by_name(), check.judged)
-            self._show_outcome()
+            self._show_outcome(is_at_end=len(check.judged) - 1 in places)
