@@ -188,6 +188,16 @@ def test_unsaved_examples_leave_a_recovery_copy_until_they_are_saved(space, begu
     assert not recovery.abandoned()
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("without_border", True), ("reference", "DMSO"), ("distance_to", "tumour")]
+)
+def test_a_setting_of_the_results_is_unsaved_work(space, begun, tmp_path, name, value):
+    space.save_examples(tmp_path / "e")
+    assert not space.recovery.has_unsaved_work
+    setattr(space.project, name, value)
+    assert space.recovery.has_unsaved_work
+
+
 def test_exported_maps_are_all_of_the_present_model_and_names(viewer, space):
     pixels, _, scribbles = mosaic()
     strokes = space.strokes(viewer.add_image(pixels, name="a"))

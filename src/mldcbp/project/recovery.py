@@ -83,8 +83,9 @@ class Recovery:
         sources = (entry.source for entry in project.entries)
         groups = [(s.group, s.condition) for s in sources if s.group or s.condition]
         settings = project.settings, project.window, project.min_area, project.finder
+        counting = project.without_border, project.reference, project.distance_to
         classes = project.objects.classes.all, project.tissue.classes.all
-        return settings, classes, entries, groups, project.spot_check
+        return settings, counting, classes, entries, groups, project.spot_check
 
     def _save(self, save: Callable[[Any], None]) -> None:
         try:
