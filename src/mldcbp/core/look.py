@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+#: For outlines on a light section, where it also shows on the dark nuclei.
+OUTLINE_GREEN = "#00b000"
 #: By napari's names, in the order in which channels take them.
 COLOURS = {
     "green": (0, 1, 0),

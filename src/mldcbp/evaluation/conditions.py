@@ -145,7 +145,9 @@ def describe_intervals(comparison: pd.DataFrame) -> str:
     )
 
 
-def describe_difference(difference: float, low: float, high: float, scale: float = 100) -> str:
+def describe_difference(
+    difference: float, low: float = np.nan, high: float = np.nan, *, scale: float = 100
+) -> str:
     values = scale * np.array([difference, low, high])
     form = "+,.0f" if (abs(values) > 100).any() else "+,.1f"
     middle, start, end = (format(value, form) for value in values)

@@ -8,11 +8,10 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Labels
 from napari.utils.colormaps import CyclicLabelColormap
 
-from mldcbp.core.look import ChannelLook
+from mldcbp.core.look import OUTLINE_GREEN, ChannelLook
 
 #: The events of a layer after which its pictures look different.
 EVENTS = "visible", "colormap", "contrast_limits", "gamma"
-OUTLINE_GREEN = "#00b000"
 _KEPT = "visible", "colormap", "gamma", "opacity", "blending", "interpolation2d"
 #: In a layer's metadata: the contrast limits that it was opened with.
 _FIRST_LIMITS = "mldcbp_limits"
@@ -29,7 +28,7 @@ def stretch(pixels: np.ndarray) -> dict[str, Any]:
 
 
 def outline_colour(layer: ImageLayer) -> str:
-    """White on a dark image. On a light one green, which also shows on dark, stained nuclei."""
+    """White on a dark image. On a light one green."""
     grey = layer.thumbnail[..., :3].mean(axis=-1)
     # The thumbnail of an oblong image has black margins on two sides.
     level = max(np.median(grey[len(grey) // 2]), np.median(grey[:, len(grey) // 2]))

@@ -13,11 +13,11 @@ from napari.utils.colormaps.standardize_color import transform_color
 from skimage.segmentation import find_boundaries
 
 from mldcbp.core.image import PlaneIndex, is_lazy
+from mldcbp.core.look import OUTLINE_GREEN
 from mldcbp.core.runs import relabel
 from mldcbp.features import cytoplasm
 from mldcbp.layers import appearance, features_table
 from mldcbp.layers.annotated_layer import AnnotatedLayer
-from mldcbp.layers.appearance import OUTLINE_GREEN
 from mldcbp.layers.contours import outline
 from mldcbp.layers.geometry import lay_on, outline_paths
 from mldcbp.layers.layer_image import PLACEMENT, LayerImage, finest, place

@@ -432,9 +432,10 @@ class Workspace:
         source.check_view(self.viewer)
         self.images.sync_all()
         layer = shown.regions or choices.likely_target(self.images, shown, to_classify=False).layer
-        regions = self.regions_of(image, layer) if layer else None
+        has_cells = self.project.kind is Kind.REGION and isinstance(layer, Labels)
+        cells = self.regions_of(image, layer) if has_cells else None
         values = yield from explaining.evidence_map(
-            self.project, source.image(), regions, first, second
+            self.project, source.image(), cells, first, second
         )
         if not self.display.shows(source):
             return None

@@ -23,9 +23,9 @@ from mldcbp.project.project import Project
 
 
 def evidence_map(
-    project: Project, image: Image, regions: Regions | None, first: str, second: str
+    project: Project, image: Image, cells: Regions | None, first: str, second: str
 ) -> Steps[Any]:
-    """At the resolution at which the examples are measured. Of segmented cells, only in those."""
+    """At the resolution at which the examples are measured. With `cells`, only inside those."""
     if project.classes.find(first) is project.classes.find(second):
         raise ValueError("The evidence is for one class against another. Choose two.")
     counts = {}
@@ -42,7 +42,6 @@ def evidence_map(
             lacking = second if len(pair[0]) else first
             raise ValueError(f"{lacking!r} has no examples with codes. Give it some first.")
     spec = examples.spec
-    cells = regions if regions and project.kind is Kind.REGION and not regions.are_drawn else None
 
     def work(progress: Progress | None) -> Any:
         working = spec.prepare_image(spec.for_map(image))

@@ -69,6 +69,8 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
             "summary_plot": to_svg(plot_summary(summary, colours)),
             "experiment": _experiment(content, summary, colours),
         }
+    check = content.spot_check
+    judged = check if check and check.checked else content.forecasts
     write_html(
         "classification.html",
         path,
@@ -81,7 +83,7 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
         overlay_caption=overlay and f"{caption} {overlay.name}.",
         spot_check=content.spot_check,
         forecasts=content.forecasts,
-        accuracy=content.forecasts and content.forecasts.accuracy(),
+        accuracy=judged and judged.accuracy(),
         job=content.model.job_,
         methods=describe_methods(content),
         **context,

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import PIL.Image
+import PIL.ImageColor
 from scipy.ndimage import maximum_filter
 from skimage.segmentation import find_boundaries
 
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, PlaneIndex
-from mldcbp.core.look import USUAL_LOOK, Look, usual_look
+from mldcbp.core.look import OUTLINE_GREEN, USUAL_LOOK, Look, usual_look
 from mldcbp.core.outlines import Box
 from mldcbp.core.regions import Regions, plane_index
 
@@ -21,8 +22,8 @@ THUMBNAIL_SIDE = 160
 _OVERLAY_SIDE = 1200
 #: The contrast is that of this much of the surroundings, so that a dim object looks dim.
 _CONTEXT = 512
-#: The colours of an outline. Green also shows on the dark nuclei of a light section.
-_ON_LIGHT, _ON_DARK = (0, 176, 0), (200, 200, 200)
+#: The colours of an outline.
+_ON_LIGHT, _ON_DARK = PIL.ImageColor.getrgb(OUTLINE_GREEN), (200, 200, 200)
 
 
 def thumbnail(

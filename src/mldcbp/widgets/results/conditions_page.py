@@ -157,17 +157,14 @@ class ConditionsPage(QWidget):
 def _readable(rows: pd.DataFrame, of: str) -> pd.DataFrame:
     def differences(*columns: str) -> list[str]:
         scale = 100 if of == "share" else 1
-        return [
-            describe_difference(d, low, high, scale) for d, low, high in rows[[*columns]].values
-        ]
+        return [describe_difference(*values, scale=scale) for values in rows[[*columns]].values]
 
-    raw = differences("difference", "low", "high")
     title = "Difference in points" if of == "share" else "Difference per mm²"
     shown = {"Condition": rows["condition"]}
     if "corrected" in rows:  # there is room for only one interval
-        shown["Uncorrected"] = [text.partition(" ")[0] for text in raw]
+        shown["Uncorrected"] = differences("difference")
         shown["Corrected"] = differences("corrected", "corrected_low", "corrected_high")
     else:
-        shown[title] = raw
+        shown[title] = differences("difference", "low", "high")
         shown["p"] = rows["p_adjusted"]
     return pd.DataFrame(shown)
