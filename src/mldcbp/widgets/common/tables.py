@@ -6,12 +6,14 @@ from typing import Any
 
 import pandas as pd
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
-from qtpy.QtWidgets import QAbstractItemView, QTableView
+from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableView
 
 
 class FrameView(QTableView):
-    def __init__(self, tip: str) -> None:
+    def __init__(self, tip: str, *, stretch_first: bool = False) -> None:
+        """With `stretch_first`, the names take the width that the numbers leave."""
         super().__init__()
+        self._stretch_first = stretch_first
         self.setToolTip(tip)
         self._model = _FrameModel(self)
         self.setModel(self._model)
@@ -20,7 +22,7 @@ class FrameView(QTableView):
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(20)
-        self.horizontalHeader().setStretchLastSection(True)
+        self.horizontalHeader().setStretchLastSection(not stretch_first)
         self.horizontalHeader().setResizeContentsPrecision(50)
         self.horizontalHeader().setMaximumSectionSize(190)
 
@@ -33,6 +35,8 @@ class FrameView(QTableView):
         self._model.frame = frame
         self._model.endResetModel()
         self.resizeColumnsToContents()
+        if self._stretch_first and len(frame.columns):
+            self.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
 
     def selected_rows(self) -> list[int]:
         return [index.row() for index in self.selectionModel().selectedRows()]

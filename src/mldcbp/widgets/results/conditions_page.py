@@ -34,7 +34,9 @@ class ConditionsPage(QWidget):
         self.reference = Choice("The condition that the others are compared with.")
         self.canvas = Canvas(dock, 190)
         self.remark = note(_INVITATION)
-        self.view = FrameView("The 95% interval and p allow for the number of conditions.")
+        self.view = FrameView(
+            "The 95% interval and p allow for the number of conditions.", stretch_first=True
+        )
         self.groups = QTableWidget(0, 2)
         self.groups.setToolTip("Click beside a group and type its condition.")
         self.groups.setHorizontalHeaderLabels(["Group", "Condition"])

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 from napari.layers import Labels, Shapes
-from qtpy.QtWidgets import QHeaderView, QMenu, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QMenu, QVBoxLayout, QWidget
 
 from mldcbp.core.schema import text_column
 from mldcbp.core.wells import are_wells
@@ -37,8 +37,9 @@ class SharesPage(QWidget):
         self.figure_button = Button(
             "Save plot…", "Save it for every class, as SVG.", self._save_plot
         )
-        self.view = FrameView("In all, and for each condition, group and image.")
-        self.view.horizontalHeader().setStretchLastSection(False)
+        self.view = FrameView(
+            "In all, and for each condition, group and image.", stretch_first=True
+        )
         self.remark = note(f"{NO_DENSITY} Type it under Read as, in the Classifier.")
         top = row(self.plots, self.compartments)
         top.setStretch(0, 1)
@@ -91,8 +92,6 @@ class SharesPage(QWidget):
         self.canvas.show_plot(None if summary.empty else self._plot(every_class=False))
         _, name = self.plots.value or (None, None)
         self.view.show_frame(_readable(summary, name))
-        if not summary.empty:  # the names take the width that the numbers leave
-            self.view.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
 
     def _fill_compartments(self, menu: QMenu) -> None:
         space = self._dock.workspace
