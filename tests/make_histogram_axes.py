@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from mldcbp.features.families.texture import Texture
-from mldcbp.features.folding import FOLDED_BINS
+from mldcbp.features.pyramid import FOLDED_BINS
 
 SIDE, AXES = 96, 32
 

@@ -15,9 +15,9 @@ STORED = Path(__file__).with_name("stored")
 SCRIPT = """
 import resource, sys
 import mldcbp
-from mldcbp.project.examples_file import read_examples
+from mldcbp.project.file import read_project
 
-readers = mldcbp.load_model, read_examples, mldcbp.read_rois
+readers = mldcbp.load_model, read_project, mldcbp.read_rois
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**28,) * 2)
 for read, path in zip(readers, sys.argv[1:]):

@@ -9,13 +9,13 @@ contributions:
       python_name: mldcbp.widgets.classifier.dock:ClassifierWidget
     - id: napari-mldcbp.teach
       title: Teach by answering
-      python_name: mldcbp.widgets.teach.dock:TeachWidget
+      python_name: mldcbp.widgets.teach:TeachWidget
     - id: napari-mldcbp.results
       title: Review and count the classes
       python_name: mldcbp.widgets.results.dock:ResultsWidget
     - id: napari-mldcbp.code_maps
       title: Texture code maps
-      python_name: mldcbp.widgets.code_maps.dock:CodeMapsWidget
+      python_name: mldcbp.widgets.code_maps:CodeMapsWidget
     - id: napari-mldcbp.histograms
       title: Texture histograms
       python_name: mldcbp.widgets.histograms.dock:HistogramsWidget

@@ -11,7 +11,7 @@ from mldcbp.batch.predict import predict_files, prediction_batch
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 from mldcbp.io.images.writing import write_labels
-from mldcbp.io.regions.geojson import write_geojson
+from mldcbp.io.rois.geojson import write_geojson
 from mldcbp.io.tables import read_table
 
 

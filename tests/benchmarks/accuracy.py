@@ -15,14 +15,14 @@ import pandas as pd
 
 import mldcbp
 from mldcbp import TextureClassifier
-from mldcbp.classifier import metric
 from mldcbp.classifier.arrays import ArrayReading, whole_images
-from mldcbp.classifier.svm import PairwiseSVM
+from mldcbp.classifier.regions import metric
+from mldcbp.classifier.regions.svm import PairwiseSVM
 from mldcbp.core.image import to_grey
-from mldcbp.evaluation.scoring import score
-from mldcbp.evaluation.splits import Protocol, Splits
-from mldcbp.features import hellinger
+from mldcbp.features import embedding
 from mldcbp.features.families.texture import Texture
+from mldcbp.results.scores import score
+from mldcbp.results.splits import Protocol, Splits
 
 DATA = Path(sys.argv[1])
 TRIALS = [
@@ -175,8 +175,8 @@ def ablation():
     row("the squared contrast weight", ("contrast²",))
     row("channel differences", ("colour",))
     for label, module, constant, value in (
-        ("blending of scales", hellinger, "_BLEND", 0.0),
-        ("the discount of coarse scales", hellinger, "_COARSE_DISCOUNT", 0.0),
+        ("blending of scales", embedding, "_BLEND", 0.0),
+        ("the discount of coarse scales", embedding, "_COARSE_DISCOUNT", 0.0),
         ("damping", metric, "_HALVING_SHARE", 1e6),
     ):
         with patch.object(module, constant, value):

@@ -22,8 +22,8 @@ import mldcbp
 from mldcbp import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
-from mldcbp.evaluation.scoring import cross_validate
 from mldcbp.features.families import family_names
+from mldcbp.results.scores import cross_validate
 
 DATA = Path(sys.argv[1])
 SETS = "consep", "chula_rbc", "discs"

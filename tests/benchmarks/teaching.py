@@ -118,7 +118,7 @@ def asked(name):
                     if key in objects.index and answers < 48:
                         space.correct(batch.iloc[[number]], objects["class"][key])
                         answers += 1
-                        if answers in {24, 48} and len(space.project.classes) > 1:
+                        if answers in {24, 48} and len(space.project.task.classes) > 1:
                             rows += [{"answers": answers} | r for r in scores(space, objects)]
     show(name, rows)
 
@@ -180,7 +180,7 @@ def speed():
                 space.annotate(*viewer.layers[:2], {label: classes[label]})
                 space.update(live=True)
 
-            timed(f"a click, with {space.project.example_counts().total()} examples", click)
+            timed(f"a click, with {space.project.task.lesson.counts.total()} examples", click)
 
 
 if __name__ == "__main__":

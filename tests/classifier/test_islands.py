@@ -3,7 +3,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 from skimage.measure import label
 
-from mldcbp.classifier.maps.islands import remove_islands
+from mldcbp.classifier.pixels.class_map import remove_islands
 from mldcbp.core.tiles import cut
 
 

@@ -9,12 +9,12 @@ from scipy.ndimage import distance_transform_edt, gaussian_filter
 from textures import mosaic, texture
 
 from mldcbp import Outline, TextureClassifier, load_model
-from mldcbp.classifier.maps import mapper as maps
-from mldcbp.classifier.maps import tiles as map_tiles
+from mldcbp.classifier import mapper
+from mldcbp.classifier.pixels import tiles as map_tiles
 from mldcbp.core.image import as_image
 from mldcbp.core.resampling import working_downsample
+from mldcbp.core.smoothing import gaussian
 from mldcbp.features.exposure import plane_exposure
-from mldcbp.features.filters import gaussian
 
 IMAGE, TRUTH, SCRIBBLES = mosaic()
 
@@ -178,7 +178,7 @@ def test_a_slide_is_read_only_near_its_strokes_and_in_a_sample():
 
 @pytest.mark.parametrize("compressed", [False, True])
 def test_regions_confine_a_map_and_may_overlap(model, monkeypatch, compressed):
-    monkeypatch.setattr(maps, "COMPRESSED_PIXELS", 0 if compressed else 2**25)
+    monkeypatch.setattr(mapper, "COMPRESSED_PIXELS", 0 if compressed else 2**25)
     whole, boxes = model.predict_map(IMAGE), [np.s_[10:50, 20:100], np.s_[30:90, 80:180]]
     regions = [rectangle(10, 20, 50, 100, name="left"), rectangle(30, 80, 90, 180, name="right")]
     expected = np.zeros_like(whole)

@@ -12,7 +12,7 @@ import mldcbp
 from mldcbp import TextureClassifier
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
-from mldcbp.evaluation.scoring import cross_validate
+from mldcbp.results.scores import cross_validate
 
 FIVE = ["texture", "edge", "surroundings", "shape", "intensity"]
 

@@ -6,8 +6,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from textures import image_set
 
 import mldcbp
-from mldcbp.classifier.metric import Metric
-from mldcbp.classifier.svm import PairwiseSVM, probabilities, vote
+from mldcbp.classifier.regions.metric import Metric
+from mldcbp.classifier.regions.svm import PairwiseSVM, probabilities, vote
 
 
 @parametrize_with_checks([mldcbp.AutoGammaSVC()])

@@ -8,7 +8,7 @@ from textures import BLURS, cells, image_set, mosaic, texture
 import mldcbp
 from mldcbp import TextureClassifier
 from mldcbp.classifier.examples import MAX_EXAMPLES
-from mldcbp.classifier.maps.strokes import PIXELS_PER_CLASS
+from mldcbp.classifier.pixels.strokes import PIXELS_PER_CLASS
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 

@@ -9,8 +9,8 @@ from textures import texture
 import mldcbp
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, as_image
-from mldcbp.evaluation.scoring import cross_validate
 from mldcbp.features.filters import at_exposure, filter_bank
+from mldcbp.results.scores import cross_validate
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ from scipy.ndimage import gaussian_filter
 from sklearn.svm import SVC
 
 from mldcbp import TextureClassifier
-from mldcbp.classifier.pair_fitting import fit_pairs
-from mldcbp.classifier.svm import PairwiseSVM
+from mldcbp.classifier.regions.head import fit_pairs
+from mldcbp.classifier.regions.svm import PairwiseSVM
 
 PITCH = 40
 

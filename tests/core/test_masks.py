@@ -5,16 +5,15 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import ndimage
 
-from mldcbp.core import masks
 from mldcbp.core.image import as_image
-from mldcbp.core.masks import label_objects
+from mldcbp.core.labels import label_objects
 from mldcbp.io.images.reading import read_objects
 
 
 @pytest.mark.parametrize("axes", ["YX", "TYX", "ZYX", "ZTYX"])
 @pytest.mark.parametrize("seed", range(3))
 def test_pieces_are_joined_across_tiles_and_depth(monkeypatch, axes, seed):
-    monkeypatch.setattr(masks, "_SIDE", 8)
+    monkeypatch.setattr("mldcbp.core.labels._SIDE", 8)
     mask = np.random.default_rng(seed).random((3, 2, 24, 17)[-len(axes) :]) < 0.2 + seed / 10
     touching = np.zeros((3,) * mask.ndim, bool)
     touching[(1,) * (mask.ndim - 2)] = True

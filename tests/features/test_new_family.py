@@ -14,7 +14,7 @@ from mldcbp.features.family import REGISTRY, FeatureFamily
 @pytest.fixture
 def median_family():
     @dataclass(frozen=True, kw_only=True)
-    class Median(FeatureFamily):
+    class Median(FeatureFamily, stored_as="Median"):
         """Medians do not add up over tiles."""
 
         name, width, margin = "median", 1, 0

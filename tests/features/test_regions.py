@@ -9,7 +9,7 @@ from skimage.draw import polygon2mask
 from skimage.measure import regionprops
 
 import mldcbp
-from mldcbp.core.sections import LabelSections
+from mldcbp.core.regions import LabelSections
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (16, 18), np.uint8)
 CODES = mldcbp.codes(IMAGE)

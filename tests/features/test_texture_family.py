@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from scipy.ndimage import correlate
 from textures import cells, texture
 
-from mldcbp.core import sections, tiles
+from mldcbp.core import regions, tiles
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 from mldcbp.features import measuring
 from mldcbp.features.families.texture import Texture
-from mldcbp.features.folding import folded_bins
+from mldcbp.features.pyramid import folded_bins
 from mldcbp.features.windows import WindowGrid
 
 GREY, RGB = Texture(), Texture(channels=3, colour=True)
@@ -89,7 +89,7 @@ def test_any_tiles_give_the_counts_of_the_whole(height, width):
     image, labels, _ = cells((1, 2), 44)
     whole = of_regions(image, labels), image_counts(GREY, as_image(image))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sections, "cut", lambda *given: tiles.cut(*given, size=(height, width)))
+        patch.setattr(regions, "cut", lambda *given: tiles.cut(*given, size=(height, width)))
         patch.setattr(measuring, "TILE_SIDE", width)
         np.testing.assert_allclose(of_regions(image, labels), whole[0], rtol=1e-6)
         np.testing.assert_allclose(image_counts(GREY, as_image(image)), whole[1], rtol=1e-6)

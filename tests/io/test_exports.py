@@ -8,7 +8,7 @@ import pytest
 from mldcbp import read_image, read_rois
 from mldcbp.core.image import as_image
 from mldcbp.core.tracing import trace_labels
-from mldcbp.io.regions.exports import export_regions
+from mldcbp.io.rois.exports import export_regions
 
 VALUES = {"<b>x</b>": 3, "NA": 300}
 BIG = 2**40

@@ -10,7 +10,7 @@ import zarr
 
 import mldcbp
 from mldcbp.core.image import as_image
-from mldcbp.io.regions.geojson import write_geojson
+from mldcbp.io.rois.geojson import write_geojson
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.ome.tif", "a.zarr"])

@@ -9,10 +9,10 @@ from scipy.ndimage import gaussian_filter
 from textures import mosaic
 
 import mldcbp
-from mldcbp.classifier.class_map import ClassMap, Legend
+from mldcbp.classifier.pixels.class_map import ClassMap, Legend
 from mldcbp.core.image import as_image
 from mldcbp.io.maps import write_map
-from mldcbp.io.regions.geojson import write_geojson
+from mldcbp.io.rois.geojson import write_geojson
 
 LEGEND = Legend({1: "a", 2: "b", 5: "c"}, {1: "#ff0000", 2: "#00ff00", 5: "#000080"})
 

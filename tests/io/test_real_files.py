@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mldcbp.datasets.dataset import load_dataset
-from mldcbp.datasets.listing import list_folder
-from mldcbp.io.class_tables import read_class_table
+from mldcbp.batch.dataset import load_dataset
+from mldcbp.batch.listing import list_folder
 from mldcbp.io.images.reading import list_series, read_image, read_labels
-from mldcbp.io.regions.reading import read_rois
+from mldcbp.io.rois.reading import read_rois
+from mldcbp.io.spreadsheets import read_class_table
 
 
 @pytest.mark.parametrize(

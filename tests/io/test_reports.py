@@ -12,13 +12,14 @@ import mldcbp
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, as_image
 from mldcbp.core.look import Look
-from mldcbp.evaluation.scoring import cross_validate
-from mldcbp.io.reports import methods
-from mldcbp.io.reports.classification import write_report
-from mldcbp.io.reports.content import ReportContent
-from mldcbp.io.reports.figures import MOST_BARS, plot_overlay, plot_summary, to_svg
-from mldcbp.io.reports.pictures import Overlay, thumbnail
 from mldcbp.layers.samples import make_cells
+from mldcbp.results import methods
+from mldcbp.results.figures import MOST_BARS, plot_overlay, plot_summary, to_svg
+from mldcbp.results.methods import ReportContent
+from mldcbp.results.report import write_report
+from mldcbp.results.scores import cross_validate
+from mldcbp.results.table import Results
+from mldcbp.results.thumbnails import Overlay, thumbnail
 
 NAMES = {"banded": "<b>x</b>", "fibrous": r"$\no$", "granular": "_核"}
 
@@ -49,7 +50,7 @@ def test_the_page_has_every_section_and_text_stays_text(trained, tmp_path):
         scores=scores,
         examples=examples,
         read={annotated.name: annotated}.get,
-        table=table.assign(origin=f"found: {model.object_finder_}"),
+        results=Results.from_table(table.assign(origin=f"found: {model.object_finder_}")),
         spot_check=check,
     )
     write_report(tmp_path / "report.html", content)

@@ -15,8 +15,8 @@ from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi, roiwrite
 from mldcbp.core.outlines import Outline
 from mldcbp.core.tracing import trace_labels
 from mldcbp.io.images.reading import ImageFile
-from mldcbp.io.regions.geojson import write_geojson
-from mldcbp.io.regions.reading import is_roi_file, read_rois
+from mldcbp.io.rois.geojson import write_geojson
+from mldcbp.io.rois.reading import is_roi_file, read_rois
 
 BOX = ImagejRoi(roitype=ROI_TYPE.RECT, left=10, top=5, right=53, bottom=41, name="box")
 SQUARE = [[2, 1], [8, 1], [8, 7], [2, 7], [2, 1]]

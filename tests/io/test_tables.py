@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from mldcbp.io.class_tables import read_class_table
+from mldcbp.io.spreadsheets import read_class_table
 from mldcbp.io.tables import format_rows, read_table, write_table
 
 PLAIN = ["NA", "nan", "<b>x</b>", "β-tubulin", "001.tif", "type5", "A1", "P53", "T1", "may"]

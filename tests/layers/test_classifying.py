@@ -67,7 +67,7 @@ def test_clicks_hit_the_object_under_the_cursor_and_can_be_undone(viewer, space)
     assert labels.features["class"][9] == "a"
     assert viewer.layers["cells examples"].get_value(image.data_to_world((48, 80)), world=True) == 1
     space.click(image.data_to_world((48, 80)))
-    assert not space.project.example_counts()
+    assert not space.project.task.lesson.counts
     space.undo()
     assert labels.features["class"][9] == "a"
 
@@ -235,9 +235,7 @@ def test_another_pixel_size_is_resampled_and_says_so(viewer, space):
 def test_removing_a_class_takes_its_examples_and_its_model(viewer, space, trained):
     space.predict("image", "cells")
     space.remove_class("coarse")
-    assert space.model is None
     assert set(np.unique(viewer.layers["cells examples"].data)) == {0, 1, 3}
-    space.train()
     assert space.model.classes_.tolist() == ["fine", "streaked"]
 
 
@@ -263,7 +261,7 @@ def test_trying_a_segmentation_as_strokes_leaves_it_as_it_was(viewer, space):
     colours = labels.colormap
     with pytest.raises(ValueError, match="like a segmentation"):
         space.strokes(viewer.add_image(IMAGE), labels)
-    assert not len(space.project.classes)
+    assert not len(space.project.task.classes)
     assert (labels.colormap is colours, labels.features["size"].tolist()) == (True, [2.0])
 
 

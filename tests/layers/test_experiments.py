@@ -12,10 +12,11 @@ import pytest
 import tifffile
 from napari.components import ViewerModel
 from napari.layers._layer_actions import _duplicate_layer, _project
+from sklearn.base import clone
 from textures import cells, mosaic
 
 import mldcbp
-from mldcbp.datasets.source import ImageSource
+from mldcbp.batch.source import ImageSource
 from mldcbp.features.families.texture import Texture
 from mldcbp.layers import samples
 from mldcbp.layers.reader import as_layer, get_reader
@@ -62,7 +63,7 @@ def test_cells_and_tissue_keep_their_own_classes_and_models(viewer, space, train
     before, image = space.predict("image", "cells"), viewer.layers["image"]
     strokes = space.strokes(image)
     space.follow_view()
-    assert (space.model, len(space.project.classes), "image map" in viewer.layers) == (
+    assert (space.model, len(space.project.task.classes), "image map" in viewer.layers) == (
         None,
         0,
         False,
@@ -90,6 +91,7 @@ def test_a_model_of_tissue_is_not_applied_to_cells(viewer, space):
 
 
 def test_a_correction_counts_in_shares_and_exports(viewer, space, trained, tmp_path):
+    space.model = space.model  # as one that was opened, it does not learn from the correction
     space.correct(space.table().query("label == 7"), "debris")
     assert space.table().query("label == 7")[["predicted", "class"]].to_numpy().tolist() == [
         ["fine", "debris"]
@@ -156,7 +158,7 @@ def test_closed_examples_are_read_again_when_their_crops_are_too_small(space, tm
     space.next_image()
     space.configure(scales=(1, 16))
     space.train()
-    expected = space.project.settings.fit_regions(*wide[:2], EXAMPLES).predict_regions(*wide[:2])
+    expected = clone(space.model).fit_regions(*wide[:2], EXAMPLES).predict_regions(*wide[:2])
     np.testing.assert_allclose(space.table()["confidence"][:96], expected["confidence"], atol=1e-4)
 
 
@@ -167,7 +169,7 @@ def test_a_namesake_never_takes_the_place_of_a_moved_file(space, tmp_path, stamp
     begin(space, tmp_path / "old")
     with monkeypatch.context() as patch:
         if not stamped:  # as in a project of an earlier release
-            patch.setattr("mldcbp.project.persistence.files_of", lambda _: [])
+            patch.setattr("mldcbp.project.saving.content_stamp", lambda _: "")
         space.save_examples(tmp_path / "p")
     shutil.move(tmp_path / "old/control", tmp_path / "new/control")
     shutil.rmtree(tmp_path / "old")
@@ -239,7 +241,7 @@ def test_classes_come_back_from_our_class_image_by_their_names(space, trained, t
         assert later.table()["annotated"].tolist() == list(CLASSES.values())
     else:
         painted = later.strokes(image, marks).data
-        names = later.project.classes.names()
+        names = later.project.task.classes.names()
         assert {n: names[painted[n == LABELS][0]] for n in CLASSES} == CLASSES
 
 
@@ -272,7 +274,7 @@ def test_clicks_land_where_napari_shows_layers_of_different_units(viewer, space)
     space.choose(image, labels)
     space.add_class("a")
     space.click((1000, 48 * 500, 80 * 500))
-    assert list(space.project.current.on_objects()) == [((1,), 9)]
+    assert list(space.project.cells.on_objects(space.project.current)) == [((1,), 9)]
 
 
 def test_a_new_project_can_close_the_sample(viewer, space):

@@ -1,4 +1,5 @@
-"""Random sessions on a folder, held after every step against a plain record of what the user did.
+"""Random sessions on a folder, held after every step against a plain record of what the user did,
+and against what a new workspace derives from the saved document.
 
 MLDCBP_STEPS sets how many steps are taken in all.
 """
@@ -6,38 +7,40 @@ MLDCBP_STEPS sets how many steps are taken in all.
 import os
 import random
 import shutil
+from copy import copy
 
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
 from napari.components import ViewerModel
+from reopening import derived_anew
 from textures import cells
 
 import mldcbp
-from mldcbp.batch import cache
-from mldcbp.project import closing
+from mldcbp.project import crops, memo
 
-STEPS_PER_SEED = 50
+STEPS_PER_SEED = 40
 FILES = ["A/0.tif", "A/1.tif", "B/0.tif", "B/1.tif"]
-IMAGES = {file: cells((2, 3), diameter=20, seed=seed)[0] for seed, file in enumerate(FILES)}
 LABELS = cells((2, 3), diameter=20)[1]
 CENTRES = {
     label: (12 + 24 * ((label - 1) // 3), 12 + 24 * ((label - 1) % 3)) for label in range(1, 7)
 }
+ENDINGS = " predicted", " map", " examples"
 OBJECT_CLASSES, TISSUE_CLASSES = ["a", "b", "c"], ["x", "y"]
 
 
 class Session:
     def __init__(self, seed, folder):
         self.random, self.top, self.root = random.Random(seed), folder, folder / "place 0"
-        for file, image in IMAGES.items():
-            (self.root / "images" / file).parent.mkdir(parents=True, exist_ok=True)
-            tifffile.imwrite(self.root / "images" / file, image)
-            tifffile.imwrite(self.root / "images" / file.replace(".tif", "_mask.tif"), LABELS)
+        self.images = {}
+        for file in FILES:
+            self.write_image(file)
         #: The class of each (file, label) and of each stroke, which lies on the cell of a label.
         self.examples, self.strokes = {}, {}
-        self.erased, self.history = set(), []
+        #: The cells that were erased in the viewer, and those that were dropped from a file.
+        self.erased, self.dropped = set(), set()
+        self.classes, self.has_opened_model, self.history = list(OBJECT_CLASSES), False, []
         self.start()
         self.space.open_folder(self.root / "images")
         for name in OBJECT_CLASSES:
@@ -63,18 +66,31 @@ class Session:
         self.space = mldcbp.workspace(self.viewer)
         self.history = []
 
+    def write_image(self, file):
+        path = self.root / "images" / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if file not in self.images:
+            tifffile.imwrite(str(path).replace(".tif", "_mask.tif"), LABELS)
+        self.images[file] = cells((2, 3), diameter=20, seed=self.random.randrange(1000))[0]
+        tifffile.imwrite(path, self.images[file])
+
+    def labels(self, file):
+        gone = [label for name, label in self.erased | self.dropped if name == file]
+        return LABELS * ~np.isin(LABELS, gone)
+
     def cell_layers(self):
         return self.shown.source.layer, self.shown.regions
 
     def note_step(self):
-        self.history.append((dict(self.examples), dict(self.strokes)))
+        said = self.examples, self.strokes, self.classes, self.has_opened_model
+        self.history.append(tuple(map(copy, said)))
 
     def pick(self, files):
         """A cell that is still there, and another class for it."""
-        places = [(f, label) for f in files for label in CENTRES if (f, label) not in self.erased]
+        places = [(f, label) for f in files for label in CENTRES if label in self.labels(f)]
         place = self.random.choice(places)
         return place, self.random.choice(
-            [n for n in [*"abc", None] if n != self.examples.get(place)]
+            [n for n in [*self.classes, None] if n != self.examples.get(place)]
         )
 
     def record(self, place, name):
@@ -87,14 +103,14 @@ class Session:
         self.record(place, name)
 
     def correct(self):
-        place, name = self.pick(FILES)
+        place, name = self.pick(self.images)
         self.space.choose(*self.cell_layers())
         self.space.correct(row(*place), name)
         self.record(place, name)
 
     def erase_a_cell(self):
         place, _ = self.pick([self.shown.entry.name])
-        if sum(file == place[0] for file, _ in self.erased) < 3:
+        if len(np.unique(self.labels(place[0]))) > 4:
             self.shown.regions.fill(CENTRES[place[1]], 0)
             self.erased.add(place)
 
@@ -103,7 +119,7 @@ class Session:
         if place not in self.strokes:
             layer, (y, x) = self.space.strokes(self.shown.source.layer), CENTRES[place[1]]
             name, painted = self.random.choice(TISSUE_CLASSES), layer.data.copy()
-            painted[y - 1 : y + 2, x - 6 : x + 7] = self.space.project.classes.find(name).value
+            painted[y - 1 : y + 2, x - 6 : x + 7] = self.space.project.task.classes.find(name).value
             layer.data = painted
             self.note_step()
             self.strokes[place] = name
@@ -111,7 +127,7 @@ class Session:
     def undo(self):
         self.space.undo()
         if self.history:
-            self.examples, self.strokes = self.history.pop()
+            self.examples, self.strokes, self.classes, self.has_opened_model = self.history.pop()
 
     def next_image(self):
         self.space.next_image(self.random.choice([1, -1, 2]))
@@ -122,6 +138,9 @@ class Session:
     def train_cells(self):
         if len(set(self.examples.values())) > 1:
             self.space.train(*self.cell_layers())
+            if self.has_opened_model:
+                self.note_step()
+                self.has_opened_model = False
             assert set(self.space.model.classes_) == set(self.examples.values())
             assert self.space.model.provenance_["examples"] == len(self.examples)
 
@@ -130,6 +149,66 @@ class Session:
             image = self.shown.source.layer
             self.space.train(image, self.space.strokes(image))
             assert self.space.model.classes_.tolist() == TISSUE_CLASSES
+
+    def add_an_image(self):
+        self.write_image(f"B/{len(self.images)}.tif")
+        self.open_the_folder_again()
+
+    def change_an_image_on_disk(self):
+        states = (self.examples, self.strokes), *(state[:2] for state in self.history)
+        taught = {file for state in states for places in state for file, _ in places}
+        if files := sorted(set(self.images) - taught - {file for file, _ in self.erased}):
+            self.write_image(self.random.choice(files))
+
+    def change_a_mask_on_disk(self):
+        (file, label), _ = self.pick(self.images)
+        if file not in dict(self.erased) and len(np.unique(self.labels(file))) > 4:
+            self.dropped.add((file, label))
+            path = self.root / "images" / file.replace(".tif", "_mask.tif")
+            tifffile.imwrite(path, self.labels(file))
+
+    def add_a_class(self):
+        self.space.choose(*self.cell_layers())
+        self.space.add_class(name := f"d{len(self.classes)}")
+        self.note_step()
+        self.classes.append(name)
+
+    def add_another_project(self):
+        if not (folder := self.top / "colleague").exists():
+            folder.mkdir()
+            tifffile.imwrite(folder / "hers.tif", cells((2, 3), diameter=20, seed=1000)[0])
+            tifffile.imwrite(folder / "hers_mask.tif", LABELS)
+            hers = mldcbp.workspace(_viewer := ViewerModel())
+            hers.open_folder(folder)
+            hers.annotate("hers", "hers objects", {1: "c", 2: "a"})
+            hers.shares(without_border=True)
+            hers.save_examples(folder / "saved")
+        self.space.open_examples(folder / "saved")
+        self.examples |= {("hers.tif", 1): "c", ("hers.tif", 2): "a"}
+        self.history = []
+        assert not self.space.project.document.without_border
+
+    def open_a_model(self):
+        image = self.images[FILES[0]]
+        model = mldcbp.TextureClassifier().fit_regions(image, LABELS, {1: "b", 2: "c", 3: "a"})
+        model.save(self.top / "model", overwrite=True)
+        self.space.open_model(self.top / "model")
+        self.note_step()
+        self.has_opened_model = True
+
+    def judge(self):
+        self.space.choose(*self.cell_layers())
+        if self.space.model is not None:
+            self.space.start_spot_check(5)
+            self.note_step()
+            self.space.judge([0, 1], self.random.choice(self.classes))
+            self.note_step()
+
+    def quit_and_restore(self):
+        self.space.recovery.close()
+        path = self.space.recovery.path
+        self.start()
+        self.space.open_examples(path if path.exists() else self.file)
 
     def restart(self, move=lambda: None):
         self.space.save_examples(self.file, overwrite=True)
@@ -169,7 +248,7 @@ class Session:
         other = mldcbp.workspace(viewer := ViewerModel())
         other.open_examples(self.file)
         other.choose(viewer.layers[0], other.images.current.regions)
-        place, name = self.pick(FILES)
+        place, name = self.pick(self.images)
         if name and place not in self.examples:
             other.correct(row(*place), name)
             other.save_examples(self.file, overwrite=True)
@@ -180,40 +259,55 @@ class Session:
 
     def step(self):
         rare = self.restart, self.copy_everything, self.move_the_images, self.work_in_two_windows
-        rare += (self.open_the_folder_again,)
+        rare += self.open_the_folder_again, self.add_an_image, self.change_an_image_on_disk
+        rare += self.change_a_mask_on_disk, self.add_a_class, self.add_another_project
+        rare += self.open_a_model, self.judge, self.quit_and_restore
         usual = self.erase_a_cell, self.undo, self.train_cells, self.train_tissue, self.annotate
         often = self.correct, self.paint, self.next_image
-        action = self.random.choice([*rare, *usual * 2, *often * 4])
+        action = self.random.choice([*rare, *usual * 2, *often * 3])
         print(action.__name__)
         action()
+        if self.space.model is not None:  # which is when files are looked at
+            self.space.table()
 
     def check_project(self):
-        project, found = self.space.project, {"regions": [], "maps": []}
-        for entry in project.entries:
-            assert (entry.image is not None) == (entry is project.current)
-            for example in entry.annotations:
-                (label,) = [n for n, at in CENTRES.items() if example.outline.contains(*at)]
-                name = project.job(example.kind).classes.names()[example.value]
-                found[example.kind].append(((entry.name, label), name))
-        assert sorted(found["regions"]) == sorted(self.examples.items())
-        assert sorted(found["maps"]) == sorted(self.strokes.items())
-        assert list(project.objects.classes.values()) == OBJECT_CLASSES
+        project = self.space.project
+        for task, expected in (project.cells, self.examples), (project.tissue, self.strokes):
+            held = []
+            for image, entry in project.document.entries.items():
+                assert project.snapshot.is_open(image) == (image == project.current)
+                for example in task.annotations(image):
+                    (label,) = [n for n, at in CENTRES.items() if example.outline.contains(*at)]
+                    held.append(((entry.name, label), task.classes.names()[example.value]))
+            assert sorted(held) == sorted(expected.items())
+        assert list(project.cells.classes.values()) == self.classes
         assert list(project.tissue.classes.values()) == TISSUE_CLASSES
+        assert bool(project.cells.lesson.opened) == self.has_opened_model
+
+    def check_against_a_new_workspace(self):
+        _viewer, fresh = derived_anew(self.space, self.root / "copy")
+        assert (fresh.model is None) == (self.space.model is None)
+        if fresh.model is None:
+            return
+        for derive in ("table", "shares", "summary"):
+            both = (getattr(space, derive)() for space in (self.space, fresh))
+            pd.testing.assert_frame_equal(*both, atol=1e-3)
+        np.testing.assert_equal(on_show(self.space), on_show(fresh))
 
     def check_table(self):
         if (model := self.space.model) is None:
             return
-        table, file = self.space.table(), self.random.choice(FILES)
-        assert table["file"].unique().tolist() == FILES
+        table, file = self.space.table(), self.random.choice(list(self.images))
+        assert table["file"].unique().tolist() == list(self.images)
         rows = table[table["file"] == file]
         assert set(rows["group"]) == {file[0]}
-        if self.space.project.kind == "maps":
-            expected = np.bincount(model.predict_map(IMAGES[file]).ravel(), minlength=3)[1:]
+        if self.space.project.task.window:
+            expected = np.bincount(model.predict_map(self.images[file]).ravel(), minlength=3)[1:]
             assert rows["class"].tolist() == TISSUE_CLASSES
             assert rows["pixels"].tolist() == expected.tolist()
             return
         erased = [label for name, label in self.erased if name == file]
-        expected = model.predict_regions(IMAGES[file], LABELS * ~np.isin(LABELS, erased))
+        expected = model.predict_regions(self.images[file], self.labels(file))
         assert rows["label"].tolist() == expected["label"].tolist()
         shares = rows.filter(like="probab"), expected.filter(like="probab")
         np.testing.assert_allclose(*shares, atol=1e-4)
@@ -224,18 +318,32 @@ class Session:
         assert set(rows["edited"]) == {bool(erased)}
 
 
-def row(file, label):
+def on_show(space):
+    task = space.project.task
+    check = task.spot_check_of(space.results())
+    results = [
+        layer for layer in space.viewer.layers if layer.visible and layer.name.endswith(ENDINGS)
+    ]
+    return {
+        "accuracy": task.describe_accuracy(),
+        "score": str(space.score()),
+        "judged": check and check.shares().to_csv(float_format="%.3f"),
+        "layers": {layer.name: (layer.opacity, np.asarray(layer.data)) for layer in results},
+    }
 
+
+def row(file, label):
     return pd.DataFrame({"file": [file], "plane": 0, "label": label})
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STEPS", 200)) // STEPS_PER_SEED))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STEPS", 160)) // STEPS_PER_SEED))
 def test_nothing_is_lost_and_each_table_is_of_its_own_job(seed, tmp_path, monkeypatch):
     # The features of about two images fit, and every crop goes to a file.
-    monkeypatch.setattr(cache, "BUDGET", 600_000)
-    monkeypatch.setattr(closing, "_MOST_CROP_BYTES", 0)
+    monkeypatch.setattr(memo, "BUDGET", 600_000)
+    monkeypatch.setattr(crops, "_MOST_CROP_BYTES", 0)
     session = Session(seed, tmp_path)
     for _ in range(STEPS_PER_SEED):
         session.step()
         session.check_project()
         session.check_table()
+        session.check_against_a_new_workspace()

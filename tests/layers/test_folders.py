@@ -1,6 +1,7 @@
 """A folder of images in the viewer: stepping through it, its results, and going on another day."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ from textures import cells, mosaic
 
 import mldcbp
 from mldcbp.io.tables import read_table
-from mldcbp.layers import files
-from mldcbp.project import jobs, recovery
+from mldcbp.layers import opening
+from mldcbp.project import jobs, saving
 
 _, LABELS, CLASSES = cells()
 EXAMPLES = {n: CLASSES[n] for n in range(1, 7)}
@@ -89,7 +90,7 @@ def test_a_spot_check_is_blind_is_not_trained_on_and_is_saved(space, begun, tmp_
     for place, label in enumerate(sample["label"]):
         check = space.judge([place], CLASSES[label] if place else "debris")
     assert check.shares().set_index("class").at["debris", "corrected"] > 0
-    assert space.project.example_counts().total() == 6
+    assert space.project.task.lesson.counts.total() == 6
     space.save_examples(tmp_path / "e")
     later = mldcbp.workspace(viewer := ViewerModel())
     later.open_examples(tmp_path / "e")
@@ -153,7 +154,7 @@ def test_the_results_are_of_the_last_folder_and_the_first_keeps_its_edits(
     space.open_folder(shutil.copytree(plate, plate.with_name("copy")))
     space.train()
     assert space.table()["file"].value_counts().tolist() == [24] * 3
-    assert space.project.example_counts().total() == 6
+    assert space.project.task.lesson.counts.total() == 6
     space.open_folder(plate)
     assert space.table()["file"].value_counts().tolist() == [24, 24, 23]
 
@@ -173,19 +174,24 @@ def test_opening_a_project_in_place_of_this_one_goes_back_to_it(viewer, space, b
     space.train()
     pd.testing.assert_frame_equal(space.table(), before, atol=1e-4)
     space.new_project()
-    assert not (viewer.layers or space.model or space.project.entries or len(space.project.classes))
+    assert not (
+        viewer.layers
+        or space.model
+        or space.project.document.entries
+        or len(space.project.task.classes)
+    )
 
 
 def test_unsaved_examples_leave_a_recovery_copy_until_they_are_saved(space, begun, tmp_path):
     space.recovery.write(wait=True)
-    assert not recovery.abandoned()  # its viewer is still running
+    assert not saving.abandoned()  # its viewer is still running
     space.recovery.close()
-    (copy,) = recovery.abandoned()
+    (copy,) = saving.abandoned()
     later = mldcbp.workspace(viewer := ViewerModel())
     later.open_examples(copy)
-    assert (later.project.example_counts().total(), len(viewer.layers)) == (6, 3)
+    assert (later.project.task.lesson.counts.total(), len(viewer.layers)) == (6, 3)
     space.save_examples(tmp_path / "e")
-    assert not recovery.abandoned()
+    assert not saving.abandoned()
 
 
 @pytest.mark.parametrize(
@@ -194,7 +200,7 @@ def test_unsaved_examples_leave_a_recovery_copy_until_they_are_saved(space, begu
 def test_a_setting_of_the_results_is_unsaved_work(space, begun, tmp_path, name, value):
     space.save_examples(tmp_path / "e")
     assert not space.recovery.has_unsaved_work
-    setattr(space.project, name, value)
+    space.project.edit(replace(space.project.document, **{name: value}))
     assert space.recovery.has_unsaved_work
 
 
@@ -258,7 +264,7 @@ def test_overlapping_regions_count_once_and_a_maps_settings_are_saved(viewer, sp
 
 
 def test_strokes_on_a_slide_train_alike_from_the_saved_crops(viewer, space, tmp_path, monkeypatch):
-    monkeypatch.setattr("mldcbp.project.training._MOST_PIXELS_AT_ONCE", 0)
+    monkeypatch.setattr("mldcbp.project.tissue._MOST_PIXELS_AT_ONCE", 0)
     pixels, _, scribbles = mosaic(600)
     space.strokes(viewer.add_image(pixels)).data[:] = scribbles
     space.train()
@@ -280,8 +286,8 @@ def test_the_next_image_takes_over_the_layers_and_nothing_of_the_last(viewer, sp
 
 
 def test_an_image_that_changes_after_it_was_read_ahead_is_read_again(viewer, space, plate, begun):
-    jobs.run(files.read_ahead(space.project))
-    assert space.project.read_ahead is not None
+    jobs.run(opening.read_ahead(space.project))
+    assert space.project.cells.predicted(space.project.cells.images["A1_2.tif"])
     changed = cells(seed=7)[0]
     tifffile.imwrite(plate / "A1_2.tif", changed, **CALIBRATED)
     space.next_image()

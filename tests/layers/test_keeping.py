@@ -11,8 +11,10 @@ from napari.components import ViewerModel
 from textures import cells, mosaic
 
 import mldcbp
+from mldcbp.core.options import MapOptions
 from mldcbp.layers.reader import get_reader
-from mldcbp.project.examples_file import read_examples
+from mldcbp.project.file import read_project
+from mldcbp.project.project import TASKS
 
 IMAGE, LABELS, CLASSES = cells()
 STORED = VERSION_1, VERSION_2, VERSION_3 = tuple(
@@ -49,7 +51,7 @@ def test_examples_outlive_their_layers_and_their_session(viewer, space, trained,
     viewer.add_image(~IMAGE, name="image")
     image, labels = viewer.add_image(IMAGE, name="renamed"), viewer.add_labels(LABELS)
     space.annotate(image, labels, {9: "streaked"})
-    assert space.project.example_counts().total() == 7
+    assert space.project.task.lesson.counts.total() == 7
     assert (space.predict(image, labels)["annotated"] != "").sum() == 7
 
 
@@ -68,7 +70,7 @@ def test_examples_are_not_doubled_after_an_object_is_edited(viewer, space, train
     space.save_examples(tmp_path / "e")
     viewer.layers["cells"].paint((16, 16), 0)
     space.open_examples(tmp_path / "e")
-    assert space.project.example_counts().total() == 6
+    assert space.project.task.lesson.counts.total() == 6
 
 
 def test_a_deleted_layer_stays_deleted_and_its_examples_can_be_cleared(viewer, space):
@@ -76,9 +78,9 @@ def test_a_deleted_layer_stays_deleted_and_its_examples_can_be_cleared(viewer, s
     space.annotate(image, shapes, {1: "a", 2: "b"})
     viewer.layers.remove(shapes)
     space.choose(image)
-    assert (list(viewer.layers), space.project.example_counts().total()) == ([image], 2)
+    assert (list(viewer.layers), space.project.task.lesson.counts.total()) == ([image], 2)
     space.forget(image)
-    assert not space.project.example_counts()
+    assert not space.project.task.lesson.counts
 
 
 def test_shapes_and_strokes_are_drawn_again(viewer, space, tmp_path):
@@ -126,10 +128,9 @@ def test_a_saved_model_joins_the_classes_that_there_are(space, trained, tmp_path
 @pytest.mark.parametrize("path", STORED, ids=["1", "2", "3"])
 def test_stored_files_open_whole_and_train(space, path):
     space.open_examples(path)
-    assert space.project.example_counts().total() == 8
-    assert space.project.example_counts(strokes=True).total() == 6
-    kinds = {a.kind for entry in space.project.entries for a in entry.annotations}
-    assert kinds == {"regions", "images", "maps"}
+    assert space.project.task.lesson.counts.total() == 8
+    assert space.project.tissue.lesson.counts.total() == 6
+    assert all(space.project.view(task).annotated for task in TASKS.values())
     space.configure(features=["texture"])
     space.train()
     predicted = space.model.predict_regions(IMAGE, LABELS)["predicted"]
@@ -140,8 +141,10 @@ def test_stored_files_open_whole_and_train(space, path):
 def test_a_stored_project_keeps_its_groups_and_settings(space, path):
     space.open_examples(path)
     project = space.project
-    assert (project.window, project.min_area, project.entries[0].source.group) == (20, 9, "mouse 1")
-    assert [kind.name for kind in project.classes if kind.background] == ["streaked"]
+    document = project.document
+    assert document.map_options == MapOptions(window=20, min_area=9)
+    assert document.replicate_of(next(iter(document.entries))).group == "mouse 1"
+    assert [kind.name for kind in project.task.classes if kind.background] == ["streaked"]
 
 
 def test_version_1_examples_gain_their_surroundings_once_their_image_is_open(viewer, space):
@@ -170,7 +173,7 @@ def test_a_damaged_header_is_refused_or_harmless(tmp_path_factory, drawn):
         for name, content in (members | {"header.json": json.dumps(header)}).items():
             archive.writestr(name, content)
     try:
-        outcome = bool(read_examples(path).entries)
+        outcome = bool(read_project(path).document.entries)
     except ValueError as error:
         outcome = str(error).startswith("e ")
     assert outcome

@@ -26,13 +26,13 @@ def test_an_example_whose_object_is_gone_keeps_its_outline_and_still_counts(
     assert outline.mean(axis=0) == pytest.approx((15.5, 15.5), abs=1)
     assert space.export(tmp_path / "report.html").exists()
     space.click((16, 16))
-    assert space.project.example_counts().total() == 5
+    assert space.project.task.lesson.counts.total() == 5
 
 
 def test_an_object_merged_from_two_classes_takes_neither(viewer, space, trained):
     viewer.layers["cells"].data = np.where(LABELS == 2, 1, LABELS)
     assert set(examples_in(space, "image", "cells")) == {3, 4, 5, 6}
-    assert space.project.example_counts().total() == 6
+    assert space.project.task.lesson.counts.total() == 6
 
 
 def test_a_features_table_is_joined_by_label_and_its_columns_are_kept(viewer, space):
@@ -103,4 +103,4 @@ def test_a_segmentation_gives_no_classes_and_undo_takes_back_a_whole_import(view
         space.annotate_from(image, labels, viewer.add_labels(LABELS.copy()))
     assert space.annotate_from(image, labels, viewer.add_labels(LABELS % 3)) == 16
     space.undo()
-    assert not (len(space.project.classes) or space.project.example_counts())
+    assert not (len(space.project.task.classes) or space.project.task.lesson.counts)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from napari.components import ViewerModel
+from reopening import derived_anew
 from textures import cells
 
 import mldcbp
@@ -133,6 +134,20 @@ class Session:
         self.space.open_examples(self.file)
         self.history = []
 
+    def quit_and_restore(self):
+        self.space.recovery.close()
+        copy = self.space.recovery.path
+        if copy.exists():
+            self.start()
+            self.space.open_examples(copy)
+            self.history = []
+
+    def add_class(self):
+        if (name := self.random.choice("abcde")) not in self.classes:
+            self.space.add_class(name)
+            self.note_step()
+            self.classes.append(name)
+
     def train(self):
         if len(set(self.examples.values())) > 1:
             self.space.update()
@@ -140,6 +155,7 @@ class Session:
 
     def step(self):
         rare = self.remove_class, self.save_and_restart, self.share_labels, self.close_image
+        rare += self.quit_and_restore, self.add_class
         usual = self.renumber, self.resegment, self.segment_in_a_new_layer, self.paint, self.undo
         usual += self.replace_features, self.rename_class, self.open_image, self.train
         action = self.random.choice([*rare, *usual * 2, *[self.annotate] * 12])
@@ -148,16 +164,16 @@ class Session:
 
     def check_examples(self):
         project, found = self.space.project, []
-        for entry in project.entries:
-            held = entry.image
+        for entry in project.document.entries.values():
+            held = project.snapshot.picture(entry.id)
             number = int(entry.name)
             assert (held is None) == (number not in self.open)
             assert held is None or (held.data[0] == IMAGES[number]).all()
-            for example in entry.annotations:
+            for example in project.cells.annotations(entry.id):
                 (cell,) = [n for n, at in enumerate(CENTRES) if example.outline.contains(*at)]
-                found.append(((number, cell), project.classes.names()[example.value]))
+                found.append(((number, cell), project.task.classes.names()[example.value]))
         assert sorted(found) == sorted(self.examples.items())
-        assert list(project.classes.values()) == self.classes
+        assert list(project.task.classes.values()) == self.classes
 
     def given(self, number, labels):
         """The class of each label that is an example."""
@@ -184,9 +200,12 @@ class Session:
             own.filter(like="probab"), expected.filter(like="probab"), atol=1e-4
         )
         assert own["annotated"].tolist() == [given.get(label, "") for label in own["label"]]
+        _viewer, fresh = derived_anew(self.space, self.file.with_name("copy"))
+        anew = fresh.model.predict_regions(image.data, labels.data)
+        pd.testing.assert_frame_equal(anew, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STEPS", 300)) // STEPS_PER_SEED))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STEPS", 250)) // STEPS_PER_SEED))
 def test_examples_stay_on_their_pixels_and_exports_are_of_the_present_model(seed, tmp_path):
     session = Session(seed, tmp_path)
     for _ in range(STEPS_PER_SEED):

@@ -8,9 +8,8 @@ from napari.components import ViewerModel
 from textures import BLURS, cells, image_set, texture
 
 import mldcbp
-from mldcbp.batch import cache
-from mldcbp.evaluation.forecasts import Forecasts
-from mldcbp.project import accuracy, pool
+from mldcbp.project import memo, pool
+from mldcbp.results.checks import Forecasts
 
 
 def write_folder(root, images=6, grid=(5, 6), rare=0.0):
@@ -89,14 +88,14 @@ def test_a_kind_that_is_two_cells_in_a_hundred_turns_up_and_leads_to_more(space,
 def test_the_accuracy_counts_only_predictions_that_were_made_before_the_answer(space, truth):
     answer(space, truth, 2)
     assert space.accuracy() is None
-    assert "%" not in accuracy.headline(space.project)
+    assert "%" not in space.project.task.describe_accuracy()
     answer(space, truth)
     assert space.accuracy().value > 0.8
     # From here on the user contradicts the model, which then learns those very answers.
-    answer(space, dict.fromkeys(truth, "other"))
+    answer(space, {key: "fine" if name != "fine" else "coarse" for key, name in truth.items()})
     space.train()
-    assert accuracy.forecasts(space.project).were_right.sum() <= 11
-    assert len(accuracy.forecasts(space.project).were_right) == 17
+    assert space.project.task.forecasts().were_right.sum() <= 11
+    assert len(space.project.task.forecasts().were_right) == 17
     assert space.accuracy().low < space.accuracy().value < 0.7
 
 
@@ -127,9 +126,9 @@ def test_the_accuracy_is_saved_and_is_of_these_settings_and_this_folder(space, t
 
 def test_a_model_from_elsewhere_is_tested_and_left_alone(space, truth):
     space.model = mldcbp.TextureClassifier().fit_regions(*cells(diameter=24))
-    head = space.model.head_
+    opened = space.model
     answer(space, truth, 3)
-    assert space.model.head_ is head
+    assert space.model is opened
     assert space.accuracy().value > 0.8
 
 
@@ -145,29 +144,29 @@ def test_the_interval_holds_the_accuracy_of_a_model_that_is_still_learning(rate)
 
 def test_it_says_when_answers_have_stopped_helping(space, truth):
     answer(space, truth, 2)
-    assert accuracy.advice(space.project) == ""
+    assert space.project.task.advise(space.project.sitting) == ""
     answer(space, truth, 4)
-    assert "stopped helping" in accuracy.advice(space.project)
+    assert "stopped helping" in space.project.task.advise(space.project.sitting)
 
 
 def test_it_says_when_the_classes_are_not_told_apart(space, truth):
     random = np.random.default_rng(0)
     answer(space, {key: random.choice(list("abcde")) for key in truth}, 8)
     assert "not yet told apart" in repr(space.train())
-    assert "not yet told apart" in accuracy.advice(space.project)
+    assert "not yet told apart" in space.project.task.advise(space.project.sitting)
 
 
 def test_each_image_is_measured_once_and_the_first_are_enough(space, tmp_path, monkeypatch):
     truth = write_folder(tmp_path / "images", 20)
     (tmp_path / "images" / "7.tif").write_bytes(b"II")
     space.open_folder(tmp_path / "images")
-    measured, measure = [], cache.measure_regions
+    measured, measure = [], memo.measure_regions
 
     def counted(families, annotated, *given, **named):
         measured.append(annotated.name)
         return measure(families, annotated, *given, **named)
 
-    monkeypatch.setattr(cache, "measure_regions", counted)
+    monkeypatch.setattr(memo, "measure_regions", counted)
     assert len(space.suggest(wait=False)) == 12
     assert len(measured) <= 4
     answer(space, truth, 3)
@@ -207,7 +206,7 @@ def test_next_uncertain_searches_the_whole_folder(space, truth, tmp_path):
     tifffile.imwrite(tmp_path / "images" / "4.tif", image)
     space.annotate(*space.viewer.layers[:2], {n: truth["0.tif", n] for n in range(1, 31)})
     space.train()
-    visited = [(space.next_uncertain()[1], space.project.current.name) for _ in range(4)]
+    visited = [(space.next_uncertain()[1], space.images.current.entry.name) for _ in range(4)]
     assert (8, "4.tif") in visited
     assert len(set(visited)) == 4
 
@@ -216,6 +215,6 @@ def test_a_box_gives_its_class_to_the_objects_in_it(space, truth):
     space.viewer.layers[0].scale = space.viewer.layers[1].scale = 2, 2
     space.add_class("a")
     assert space.box((115, 170), (0, 50)) == 4
-    assert sorted(space.project.current.class_values(space.project.kind, ())) == [2, 3, 8, 9]
+    assert sorted(space.project.cells.class_values(space.project.current, ())) == [2, 3, 8, 9]
     space.undo()
-    assert not space.project.example_counts()
+    assert not space.project.task.lesson.counts

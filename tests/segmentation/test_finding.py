@@ -14,10 +14,10 @@ from skimage.color import rgb_from_hed
 
 import mldcbp
 from mldcbp import ObjectFinder, Outline, find_objects, objects_from_map
-from mldcbp.core import large_labels
+from mldcbp.batch.source import RunLengths
+from mldcbp.core import labels
 from mldcbp.core.image import Image, as_image
-from mldcbp.datasets.own_regions import RunLengths
-from mldcbp.project.examples_file import read_examples
+from mldcbp.project.file import read_project
 from mldcbp.segmentation import finder as finding
 from mldcbp.segmentation import pretrained, splitting
 
@@ -229,7 +229,7 @@ def test_large_labels_are_lazy_and_the_same(monkeypatch):
     for segmenter in ("watershed", lambda plane: 255 * (plane > 50)):
         plain = find_objects(image, segmenter=segmenter)
         with monkeypatch.context() as patch:
-            patch.setattr(large_labels, "MOST_PLAIN_PIXELS", 1000)
+            patch.setattr(labels, "MOST_PLAIN_PIXELS", 1000)
             lazy = find_objects(image, segmenter=segmenter)
             assert isinstance(lazy, dask.array.Array)
             assert np.array_equal(lazy.compute(), plain)
@@ -282,8 +282,11 @@ def test_instanseg_is_offered_for_sections_and_once_installed_is_their_default(
 def test_what_version_0_2_stored_finds_the_objects_that_it_found(tmp_path):
     image, labels = (tifffile.imread(STORED / f"found-2{end}.tif") for end in ("", "-labels"))
     mldcbp.load_model(STORED / "found-2.mldcbp").save(tmp_path / "again.mldcbp")
-    project = read_examples(STORED / "found-2.mldcbp-examples")
-    for finder in (mldcbp.load_model(tmp_path / "again.mldcbp").object_finder_, project.finder):
+    project = read_project(STORED / "found-2.mldcbp-examples")
+    for finder in (
+        mldcbp.load_model(tmp_path / "again.mldcbp").object_finder_,
+        project.document.collection.finder,
+    ):
         assert np.array_equal(finder.find(image), labels)
     assert not np.array_equal(find_objects(image), labels)
 

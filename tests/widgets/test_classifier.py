@@ -7,8 +7,8 @@ from qtpy.QtTest import QTest
 from textures import cells, mosaic
 
 import mldcbp
-from mldcbp.batch.cache import FeatureCache
 from mldcbp.io.tables import read_table
+from mldcbp.project.memo import Memo
 
 IMAGE, LABELS, CLASSES = cells()
 
@@ -78,7 +78,7 @@ def test_painting_makes_a_map(user):
         assert not widget.jobs.failed
     assert (user.viewer.layers["m map"].data == truth).mean() > 0.95
     widget.map_options.confidence.click()
-    widget.map_options.window_size.setValue(30)
+    widget.map_options.sizes.controls["window"].setValue(30)
     user.wait(widget)
     assert user.space.model.window_ == 30
     assert "m confidence" in user.viewer.layers
@@ -120,13 +120,19 @@ def test_everything_survives_closing_the_dock_and_can_be_saved(user, dialogs):
     add_cells(user)
     user.space.annotate("image", "cells", {n: CLASSES[n] for n in range(1, 7)})
     widget = user.open("Classifier")
-    widget.method.preset.setCurrentIndex(1)
+    widget.method.preset.controls["preset"].setCurrentIndex(1)
     user.wait(widget)
     user.close(widget)
     user.drag((80, 16))
 
     widget = user.open("Classifier")
-    assert (widget.method.preset.value, user.space.project.example_counts().total()) == ("paper", 6)
+    assert (
+        widget.method.preset.values()["preset"],
+        user.space.project.task.lesson.counts.total(),
+    ) == (
+        "paper",
+        6,
+    )
     for menu in (widget.menus.model, widget.menus.project):
         user.pick(widget, menu, "Save")
     assert mldcbp.load_model(dialogs / "saved.mldcbp").preset == "paper"
@@ -137,7 +143,7 @@ def test_everything_survives_closing_the_dock_and_can_be_saved(user, dialogs):
     assert (len(user.viewer.layers), widget.classes.rowCount()) == (2, 0)
     assert widget.picker.targets.currentText() == "Cells, from cells"
     user.pick(widget, widget.menus.project, "Open…")
-    assert user.space.project.example_counts().total() == 6
+    assert user.space.project.task.lesson.counts.total() == 6
 
 
 def test_a_point_of_the_scatter_leads_to_its_region(user):
@@ -163,14 +169,14 @@ def test_slow_work_is_off_the_gui_thread_and_can_be_interrupted(user, monkeypatc
     widget = user.viewer.window.add_plugin_dock_widget("napari-mldcbp", "Classifier")[1]
     widget.live.setChecked(False)
     user.wait(widget)
-    threads, go, measure = [], threading.Event(), FeatureCache.measure
+    threads, go, measure = [], threading.Event(), Memo.measure
 
     def held(*given):
         threads.append(threading.current_thread())
         go.wait(30)
         return measure(*given)
 
-    monkeypatch.setattr(FeatureCache, "measure", held)
+    monkeypatch.setattr(Memo, "measure", held)
     widget.predict_button.click()
     user.qtbot.waitUntil(widget.jobs.cancel_button.isVisible)
     if interruption == "cancel":
@@ -186,7 +192,7 @@ def test_slow_work_is_off_the_gui_thread_and_can_be_interrupted(user, monkeypatc
     assert threading.main_thread() not in threads
     assert "cells predicted" not in user.viewer.layers
     assert not widget.jobs.failed
-    assert user.space.project.example_counts().total() == 2
+    assert user.space.project.task.lesson.counts.total() == 2
 
 
 def test_the_chosen_image_is_the_one_seen_and_a_deleted_channel_is_survived(user):

@@ -15,7 +15,7 @@ from textures import cells
 
 import mldcbp
 from mldcbp.io.tables import read_table
-from mldcbp.layers.docks import open_dock
+from mldcbp.layers.demo import open_dock
 from mldcbp.widgets.common.controls import ask_to_save
 
 IMAGE, LABELS, CLASSES = cells()
@@ -125,10 +125,10 @@ def test_clicks_go_to_the_dock_that_was_used_last(user):
     user.open("Histograms")
     user.viewer.reset_view()
     user.drag((16, 16))
-    assert not user.space.project.example_counts()
+    assert not user.space.project.task.lesson.counts
     user.key("1")
     user.drag((16, 16))
-    assert user.space.project.example_counts().total() == 1
+    assert user.space.project.task.lesson.counts.total() == 1
 
 
 def test_a_saved_name_with_a_dot_still_gets_its_suffix(qtbot, monkeypatch, tmp_path):

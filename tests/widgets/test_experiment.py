@@ -55,8 +55,8 @@ def test_conditions_are_typed_or_opened_and_reach_the_files(user, taught, dialog
 
     taught.save_examples(dialogs / "project.mldcbp-examples")
     taught.open_examples(dialogs / "project.mldcbp-examples", replace=True)
-    assert taught.project.reference == "control"
-    assert [entry.source.condition for entry in taught.project.entries][1:3] == [
+    assert taught.project.task.reference == "control"
+    assert list(taught.table().groupby("file")["condition"].first())[1:3] == [
         "control",
         "<b>drug",
     ]
@@ -128,7 +128,7 @@ def test_a_typed_pixel_size_outlasts_next_image_and_an_image_that_is_open(user, 
     taught.read_as("A01", pixel_size=0.25)
     for _ in WELLS:
         user.press(classifier, classifier.next_image_button)
-    assert len(taught.project.entries) == len(WELLS)
+    assert len(taught.project.document.entries) == len(WELLS)
     assert taught.table()["area_um2"].notna().all()
     taught.save_examples(dialogs / "saved.mldcbp-examples")
     taught.new_project()

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from skimage import data
 
-from mldcbp.core import large_labels
+from mldcbp.core import labels
 from mldcbp.layers import result_layers
 from mldcbp.layers.samples import make_cells
+from mldcbp.project.cells import Cells
 from mldcbp.segmentation import pretrained
 from mldcbp.widgets.common import controls
 
@@ -12,7 +13,7 @@ from mldcbp.widgets.common import controls
 def test_a_width_is_previewed_and_shapes_confine_the_search_and_its_density(
     user, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(large_labels, "MOST_PLAIN_PIXELS", 1000)  # as on a slide
+    monkeypatch.setattr(labels, "MOST_PLAIN_PIXELS", 1000)  # as on a slide
     monkeypatch.setattr(result_layers, "_LONGEST_SIDE", 400)
     picture, truth, _ = make_cells()
     layers = user.viewer.layers
@@ -21,7 +22,7 @@ def test_a_width_is_previewed_and_shapes_confine_the_search_and_its_density(
     widget.finding.diameter.setValue(40)
     user.wait(widget)
     assert np.asarray(layers["preview"].data[0]).max() > 20
-    assert user.space.project.finder is None
+    assert user.space.project.document.collection.finder is None
 
     corners = np.array([(0, 0), (199, 199)])
     user.viewer.add_shapes([corners], shape_type="rectangle", scale=(0.5, 0.5), units="um")
@@ -56,9 +57,9 @@ def test_weights_are_asked_for_and_without_them_the_watershed_is_used(user, monk
     monkeypatch.setattr(controls, "ask_which", lambda _, question, __: questions.append(question))
     image = user.viewer.add_image(data.immunohistochemistry()[:200, :200], name="a")
     widget = user.open("Classifier")
-    user.space.images.choose(image, None, type(user.space.project.kind).REGION)
+    user.space.images.choose(image, None, Cells)
     widget.finding.segmenter.select("instanseg")
     user.press(widget, widget.finding.button)
     assert questions == [pretrained.QUESTION]
-    assert user.space.project.finder.segmenter == "watershed"
+    assert user.space.project.document.collection.finder.segmenter == "watershed"
     assert user.viewer.layers["a objects"].colormap.colors[1, 1] > 0.5  # green, on a light image

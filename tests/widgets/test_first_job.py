@@ -46,7 +46,7 @@ def test_from_raw_images_to_the_report(user, dialogs, make_napari_viewer, qtbot)
     user = type(user)(make_napari_viewer(show=True), qtbot)
     widget = user.open("Classifier")
     user.press(widget, widget.recovery.restore_button)
-    assert user.space.project.example_counts().total() == 9
+    assert user.space.project.task.lesson.counts.total() == 9
     assert "control objects predicted" in user.viewer.layers
     user.press(widget, widget.next_image_button)
     assert "drug objects predicted" in user.viewer.layers
@@ -60,7 +60,7 @@ def test_from_raw_images_to_the_report(user, dialogs, make_napari_viewer, qtbot)
     QTest.keyClick(gallery, "1")
     user.wait(results)
     user.press(widget, widget.undo_button)
-    assert user.space.project.example_counts().total() == 12
+    assert user.space.project.task.lesson.counts.total() == 12
     qtbot.wait(400)
     user.wait(results)
 
@@ -69,7 +69,7 @@ def test_from_raw_images_to_the_report(user, dialogs, make_napari_viewer, qtbot)
     user.press(results, page.draw_button)
     table = user.space.table()
     QTest.keyClick(page.view, " ")
-    for name in true_classes(table.iloc[user.space.project.spot_check.rows_in(table)[1:]]):
+    for name in true_classes(table.iloc[user.space.project.document.spot_check.rows_in(table)[1:]]):
         QTest.keyClick(page.view, str(CLASSES.index(name) + 1))
     assert "95% interval" in page.outcome.text()
     assert "1 that you skipped" in page.outcome.text()

@@ -6,7 +6,7 @@ from qtpy.QtTest import QTest
 from textures import cells, image_set, mosaic
 
 from mldcbp import TextureClassifier, load_model, predict_files, read_labels
-from mldcbp.datasets import training
+from mldcbp.batch import examples
 from mldcbp.io.tables import read_table, write_table
 from mldcbp.widgets.common import controls
 
@@ -86,7 +86,7 @@ def test_a_refusal_stays_beside_the_list_of_files(user, class_folders):
 
 
 def test_too_many_images_are_sampled_evenly(user, class_folders, monkeypatch):
-    monkeypatch.setattr(training, "MAX_EXAMPLES", 10)
+    monkeypatch.setattr(examples, "MAX_EXAMPLES", 10)
     widget = user.open("Folders")
     widget.learn.folder.value = class_folders
     user.wait(widget)
@@ -114,7 +114,9 @@ def test_a_model_of_cells_classifies_cells(user, dialogs):
     assert "streaked" in (dialogs / "saved.html").read_text("utf-8")
     user.press(widget, apply.gallery_button)
     user.wait(user.open("Results"))
-    assert user.space.table()["predicted"].tolist() == apply.applied.table["predicted"].tolist()
+    assert (
+        user.space.table()["predicted"].tolist() == apply.applied.results.rows["predicted"].tolist()
+    )
 
 
 def test_a_model_of_strokes_makes_maps(user, dialogs, monkeypatch):

@@ -6,8 +6,7 @@ import pytest
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
-from mldcbp.widgets.gallery import loading
-from mldcbp.widgets.gallery.view import Gallery
+from mldcbp.widgets.common.pictures import Gallery
 
 COLOURS = {"<b>a": "#ff0000", "b": "#0000ff"}
 TABLE = pd.DataFrame(
@@ -49,7 +48,7 @@ def click(gallery, place, modifier=Qt.KeyboardModifier.NoModifier, how=QTest.mou
 
 
 def test_only_what_is_on_screen_is_made_and_not_on_the_gui_thread(gallery, qtbot, monkeypatch):
-    monkeypatch.setattr(loading, "CACHE_SIZE", 40)
+    monkeypatch.setattr("mldcbp.widgets.common.pictures.CACHE_SIZE", 40)
     gallery.show_rows(TABLE, pictures := Pictures(), COLOURS)
     assert colours_on_screen(gallery, qtbot) >= {"#ff0000", "#0000ff", "#00ff00"}
     assert sorted(pictures.rows) == list(range(len(pictures.rows))) and len(pictures.rows) < 30

@@ -69,7 +69,7 @@ def test_the_classifier_folders_and_the_command_line_agree(user, dialogs, monkey
     folders = user.open("Folders")
     page = folders.apply
     folders.tabs.setCurrentIndex(1)
-    page.reading.by_folder.setChecked(True)
+    page.reading.controls["group_by_folder"].setChecked(True)
     page.model.value, page.folder.value = dialogs / "m.mldcbp", dialogs / "images"
     user.wait(folders)
     user.press(folders, page.run_button)

@@ -124,7 +124,7 @@ def test_nothing_is_raised_lost_or_leaked(user, seed, monkeypatch):
     monkey.add_image()
     for _ in range(90):
         monkey.act()
-        assert user.space.project.example_counts().total() >= len(monkey.annotated)
+        assert user.space.project.task.lesson.counts.total() >= len(monkey.annotated)
     assert not [text for text in messages if text and not text.endswith(".")]  # ours are sentences
 
     monkey.press()

@@ -30,7 +30,7 @@ def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeyp
         QTest.keyClick(teach.view, key)
 
     def answer(label):
-        names = [kind.name for kind in user.space.project.classes]
+        names = [kind.name for kind in user.space.project.task.classes]
         monkeypatch.setattr(controls, "ask_for_text", lambda *_: truth[label])
         press(str([*names, truth[label]].index(truth[label]) + 1))
 
@@ -42,7 +42,7 @@ def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeyp
     assert teach.question.text() == "Choosing the next twelve…"
     press(Qt.Key.Key_Space)  # too early, and must not take back the last answer
     user.wait(teach)
-    assert user.space.project.example_counts().total() == 11
+    assert user.space.project.task.lesson.counts.total() == 11
     assert teach.shown_rows is not first
     assert "%" not in teach.accuracy.headline.text()
 
@@ -55,13 +55,13 @@ def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeyp
         QTest.keyClick(teach.view, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
     user.wait(teach)
     assert teach.shown_rows is first
-    assert user.space.project.example_counts().total() == 11
+    assert user.space.project.task.lesson.counts.total() == 11
     answer(first["label"][0])
     for _ in range(2):
         for label in teach.shown_rows["label"]:
             answer(label)
         user.wait(teach)
-    assert user.space.project.example_counts().total() == 36
+    assert user.space.project.task.lesson.counts.total() == 36
     assert f"{user.space.accuracy().value:.0%}" in teach.accuracy.headline.text()
     assert classifier.accuracy.headline.text() == teach.accuracy.headline.text()
     assert teach.widget().minimumSizeHint().height() <= teach.viewport().height()
@@ -79,5 +79,5 @@ def test_a_drag_with_shift_gives_a_class_to_all_in_the_box(user, classifier):
     user.drag((2, 2), (30, 60), (62, 94), modifier=Qt.KeyboardModifier.ShiftModifier)
     user.wait(classifier)
     project = user.space.project
-    assert sorted(project.current.class_values(project.kind, ())) == [1, 2, 3, 7, 8, 9]
+    assert sorted(project.cells.class_values(project.current, ())) == [1, 2, 3, 7, 8, 9]
     assert user.viewer.scene.camera.center == centre

@@ -2,23 +2,23 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
-
-from mldcbp.batch.cache import FeatureCache
+from mldcbp.batch.source import ImageSource
+from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.regions.predictions import Measurement, measure_frames
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import explaining_write_errors
-from mldcbp.core.image import is_lazy
-from mldcbp.core.messages import Message, with_name
+from mldcbp.core.columns import NO_REGIONS, named, note_row
+from mldcbp.core.image import PlaneIndex, is_lazy
+from mldcbp.core.messages import Message, Refusal, with_name
 from mldcbp.core.parallel import WORKER_DIED, Progress, is_worker, one_blas_thread, run_jobs
-from mldcbp.core.schema import NO_REGIONS, Columns, join, named, note_row
-from mldcbp.datasets.source import ImageSource
+from mldcbp.results.table import ImageRows, ResultKind, Results
 
 #: Quick images are finished together, but none waits longer than this.
 _SECONDS_PENDING, _MOST_PENDING = 0.5, 512
@@ -33,18 +33,39 @@ class _Stopped(BaseException):
     """Carries what a progress callback raised past the code that catches an image's errors."""
 
 
+class Measurer:
+    """Reads and measures images. A project's memo does the same, and remembers."""
+
+    #: Whether it can be sent to other machines.
+    is_portable = True
+
+    def load(self, source: ImageSource, progress: Progress | None = None) -> AnnotatedImage:
+        """Read an image with its regions."""
+        return source.load(progress=progress)
+
+    def measure(
+        self,
+        spec: InputSpec,
+        source: ImageSource,
+        load: Callable[[], AnnotatedImage],
+        progress: Progress | None = None,
+        plane: PlaneIndex | None = None,
+    ) -> list[Measurement]:
+        """Measure what `load` gives: every frame, or that of one plane."""
+        return measure_frames(spec, load(), progress, plane)
+
+
 @dataclass(frozen=True)
 class ImageJob:
     source: ImageSource
     #: The files that are to be written for it.
     targets: Sequence[Path] = ()
-    cache: FeatureCache | None = None
+    measurer: Measurer = field(default_factory=Measurer)
     #: Counts its tiles. None on a worker.
     progress: Progress | None = None
 
     def load(self) -> AnnotatedImage:
-        load = partial(self.cache.load, self.source) if self.cache else self.source.load
-        annotated = load(progress=self.progress)
+        annotated = self.measurer.load(self.source, self.progress)
         if self.progress is None and is_lazy(annotated.image.data):
             raise _ReadInTiles
         for target in self.targets:
@@ -60,42 +81,53 @@ class Analysis(ABC):
     def __call__(self, job: ImageJob) -> Any:
         """Write the job's targets. Give its rows, or whatever `finish` makes them of."""
 
-    def finish(self, found: list[Any]) -> list[Columns]:
-        """The rows of several images."""
-        return found
+    def finish(self, results: list[Any]) -> list[Any]:
+        """Complete the results of several images at once."""
+        return results
 
 
 class TableAnalysis(Analysis):
-    """One whose rows make a table."""
+    """An analysis whose results are `ImageRows`."""
+
+    @property
+    @abstractmethod
+    def kind(self) -> ResultKind:
+        """Say what a row stands for."""
+
+    def tabulate(self, outcomes: Iterable["Outcome"]) -> Results:
+        """Join the rows of some images, in their order."""
+        return Results.of(self.kind, [outcome.table_rows for outcome in outcomes], self.columns)
 
     @property
     @abstractmethod
     def columns(self) -> list[str]:
-        """Those of the table, from file to note."""
+        """List the columns of the table, from file to note."""
 
     @property
     @abstractmethod
     def settings(self) -> dict[str, Any]:
-        """Plain values that tell this analysis from one with other results."""
+        """List plain values that tell this analysis from one with other results."""
 
 
 class Outcome(NamedTuple):
     source: ImageSource
-    rows: Columns
+    #: What the analysis gave.
+    result: Any
     #: Why the image failed, if it did.
     error: Message | None = None
 
     @property
-    def refusal(self) -> ValueError:
-        """The error, with the image's name."""
-        return ValueError(with_name(self.source.name, str(self.error)))
+    def refusal(self) -> Refusal:
+        """Give the error, with the image's name."""
+        return Refusal(with_name(self.source.name, str(self.error)))
 
     @property
-    def table_rows(self) -> Columns:
-        """An image without rows of its own gets one, with the reason."""
-        has_rows = not self.error and len(self.rows["note"])
-        rows = self.rows if has_rows else note_row(str(self.error or NO_REGIONS))
-        return named(rows, self.source.name, self.source.group, self.source.condition)
+    def table_rows(self) -> ImageRows:
+        """Name the image's rows. An image without rows of its own gets one, with the reason."""
+        has_rows = not self.error and len(self.result.rows["note"])
+        result = self.result if has_rows else ImageRows(note_row(str(self.error or NO_REGIONS)))
+        source = self.source
+        return result._replace(rows=named(result.rows, source.name, source.group, source.condition))
 
 
 def analyse(
@@ -127,13 +159,13 @@ def analyse(
     def finished() -> list[Outcome]:
         ready = pending.copy()
         pending.clear()
-        found = [outcome.rows for outcome in ready if not outcome.error]
-        rows = iter(analysis.finish(found) if found else ())
-        return [o if o.error else o._replace(rows=next(rows)) for o in ready]
+        started = [outcome.result for outcome in ready if not outcome.error]
+        results = iter(analysis.finish(started) if started else ())
+        return [one if one.error else one._replace(result=next(results)) for one in ready]
 
     pending: list[Outcome] = []
     due = time.monotonic() + _SECONDS_PENDING
-    is_portable = not any(job.cache for job in jobs)
+    is_portable = all(job.measurer.is_portable for job in jobs)
     attempts = run_jobs(
         partial(_attempt, analysis), zip(jobs), len(jobs), remote=is_portable, if_killed=_killed
     )
@@ -157,14 +189,13 @@ def analyse(
     yield finished()
 
 
-def results_table(outcomes: Iterable[Outcome], columns: Iterable[str]) -> pd.DataFrame:
-    """The images in their order, and then those that failed."""
-    ordered = sorted(outcomes, key=lambda outcome: bool(outcome.error))
-    return join([outcome.table_rows for outcome in ordered], columns)
+def failures_last(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """Put the images that failed after the others."""
+    return sorted(outcomes, key=lambda outcome: bool(outcome.error))
 
 
 def on_one_bar(progress: Progress | None) -> tuple[Progress, Progress]:
-    """The `progress` and the `tile_progress` of `analyse`, which both move one progress bar."""
+    """Make a `progress` and a `tile_progress` for `analyse` that move one progress bar."""
     images_done = 0
     images = 1
 
@@ -189,15 +220,15 @@ def _attempt(analysis: Analysis, job: ImageJob) -> Outcome | None:
     except _ReadInTiles:
         return None
     except Exception as error:  # whatever a library raises about one image
-        return Outcome(job.source, {}, _reason(error, job))
+        return Outcome(job.source, None, _reason(error, job))
 
 
 def _killed(job: ImageJob) -> Outcome:
-    return Outcome(job.source, {}, Message(WORKER_DIED))
+    return Outcome(job.source, None, Message(WORKER_DIED))
 
 
 def _reason(error: Exception, job: ImageJob) -> Message:
-    """The error, with the names that the user knows the files by."""
+    """Give the error with the names that the user knows the files by."""
     names = {str(path): job.source.file for path in job.source.paths[:1]}
     names |= {str(draft): draft.name for draft in job.targets}
     is_refusal = isinstance(error, ValueError | TypeError | OSError | ImportError) and str(error)

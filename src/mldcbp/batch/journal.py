@@ -1,15 +1,19 @@
 """A batch's record of finished images, from which its table is written, whole or not at all."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mldcbp.batch.stamps import result_stamp
-from mldcbp.core.atomic import explaining_write_errors, replacing
-from mldcbp.core.locks import Lock
-from mldcbp.core.messages import Message, Option
+from mldcbp.batch.identity import change_stamp, digest, files_in
+from mldcbp.batch.listing import Listing
+from mldcbp.batch.source import ImageSource
+from mldcbp.classifier.estimator import TextureClassifier
+from mldcbp.core.atomic import Lock, explaining_write_errors, replacing
+from mldcbp.core.messages import Option, Refusal
 
 _START_AFRESH = " Choose another name, or start afresh with ", Option("overwrite", True), "."
 
@@ -67,7 +71,7 @@ class Journal:
             pass
         if not self.settings:
             cause = f"{self.path.name} beside {self.table} is missing, damaged or too old."
-            raise ValueError(Message(cause, *_START_AFRESH))
+            raise Refusal(cause, *_START_AFRESH)
 
     def start(self, settings: Mapping[str, Any], results: Iterable[Path]) -> None:
         """Begin afresh. The table and `results` that are there now may be replaced."""
@@ -79,7 +83,7 @@ class Journal:
         self._read()
         if changed := [name for name in settings if self.settings.get(name) != settings[name]]:
             cause = f"{self.table} was begun with another {' and '.join(changed)}, so it cannot "
-            raise ValueError(Message(cause, "be resumed with this one.", *_START_AFRESH))
+            raise Refusal(cause, "be resumed with this one.", *_START_AFRESH)
         self.table_is_complete()
 
     def add(self, records: Iterable[dict[str, Any]]) -> None:
@@ -95,9 +99,7 @@ class Journal:
             return False
         if (stamp := result_stamp(self.table)) not in self._tables:
             cause = f"{self.table} has been edited. To keep your changes, save it under another "
-            raise ValueError(
-                Message(cause, "name. Replace it with ", Option("overwrite", True), ".")
-            )
+            raise Refusal(cause, "name. Replace it with ", Option("overwrite", True), ".")
         return self._tables[stamp]
 
     def write_table(self, header: str, names: Iterable[str], end: str, *, complete: bool) -> None:
@@ -121,3 +123,43 @@ class Journal:
         self.replaceable.update(record.get("results", {}).items())
         self._tables.update(record.get("tables", {}))
         self._length += length
+
+
+#: Up to this size a result is known by its bytes, and so also as a copy or on a coarse clock.
+_MOST_BYTES_READ = 2**26
+
+
+def model_stamp(model: TextureClassifier) -> str:
+    """The same for a model and its reloaded file, and different for any other model."""
+    header, arrays = model.contents()
+    checksum = hashlib.sha256(json.dumps(header | {"provenance": None}, sort_keys=True).encode())
+    for name in sorted(arrays):
+        checksum.update(arrays[name].astype(float).tobytes())
+    return checksum.hexdigest()
+
+
+def image_stamps(listing: Listing) -> dict[str, str]:
+    """For each image's name, a stamp of all that its rows depend on."""
+    stamp = cache(change_stamp)
+    source = listing.source
+
+    def of(path: Path, series: str) -> object:
+        if listing.archive and path.is_relative_to(listing.root):  # unpacked just now
+            return str(path.relative_to(listing.root)), stamp(source)
+        return path.parts[-2:], stamp(path, series)
+
+    def stamp_of(image: ImageSource) -> str:
+        files = [of(path, image.series) for path in (*image.files, *image.companions)]
+        return digest(
+            [*files, image.reading, image.classes, image.group, image.condition, image.finder]
+        )
+
+    return {image.name: stamp_of(image) for image in listing.images}
+
+
+def result_stamp(path: Path) -> str:
+    """The same after it is moved into place."""
+    if path.is_file() and path.stat().st_size <= _MOST_BYTES_READ:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return digest([(s.st_size, s.st_mtime_ns) for s in map(Path.stat, files_in(path))])

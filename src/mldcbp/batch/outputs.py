@@ -8,11 +8,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from mldcbp.batch.journal import Journal
-from mldcbp.batch.stamps import image_stamps, result_stamp
+from mldcbp.batch.journal import Journal, image_stamps, result_stamp
+from mldcbp.batch.listing import Listing
 from mldcbp.core.atomic import PathLike, check_target, replacing
-from mldcbp.core.messages import Message, Option
-from mldcbp.datasets.listing import Listing
+from mldcbp.core.messages import Message, Option, Refusal
 
 
 class Outputs:
@@ -32,14 +31,12 @@ class Outputs:
     ) -> None:
         if resume and table is None:
             cause = "Only a batch with a table can be resumed. Name it with "
-            raise ValueError(
-                Message(cause, Option("output"), ", or for maps ", Option("areas"), ".")
-            )
+            raise Refusal(cause, Option("output"), ", or for maps ", Option("areas"), ".")
         if resume and overwrite:
-            raise ValueError("A table is either resumed or overwritten. Ask for one of the two.")
+            raise Refusal("A table is either resumed or overwritten. Ask for one of the two.")
         self.table = None if table is None else Path(table).expanduser().resolve()
         if self.table and self.table.exists() and not self.table.is_file():
-            raise ValueError(f"{table} is a folder or a device. Name a file, such as results.csv.")
+            raise Refusal(f"{table} is a folder or a device. Name a file, such as results.csv.")
         self.listing = listing
         self._resume = resume
         self._overwrite = overwrite

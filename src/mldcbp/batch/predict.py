@@ -1,6 +1,7 @@
-"""A model applied to a folder of images, or to their regions, with one table as the result."""
+"""A model or a descriptor applied to a folder of images, with one table as the result."""
 
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -9,25 +10,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldcbp.batch.compartments import Compartments
 from mldcbp.batch.engine import ImageJob, TableAnalysis
+from mldcbp.batch.identity import change_stamp, digest
+from mldcbp.batch.journal import model_stamp
+from mldcbp.batch.listing import Listing, list_folder
 from mldcbp.batch.outputs import Outputs
+from mldcbp.batch.placing import Compartments, with_places
 from mldcbp.batch.runs import Batch
-from mldcbp.batch.stamps import model_stamp
+from mldcbp.classifier.estimator import TextureClassifier, load_model
 from mldcbp.classifier.model_file import MODEL_SUFFIX
-from mldcbp.classifier.objects import tables
-from mldcbp.classifier.texture import TextureClassifier, load_model
-from mldcbp.core.atomic import PathLike
+from mldcbp.classifier.pixels.class_map import area_columns
+from mldcbp.classifier.regions import predictions
+from mldcbp.classifier.regions.predictions import Measurement, histogram_columns, histogram_rows
+from mldcbp.core.atomic import PathLike, check_target
+from mldcbp.core.columns import join, named
 from mldcbp.core.image import PlaneIndex
-from mldcbp.core.messages import Message, Option
+from mldcbp.core.messages import Message, Option, Refusal
 from mldcbp.core.parallel import Progress
-from mldcbp.core.schema import Columns, join, named, with_columns
-from mldcbp.datasets.listing import Listing, list_folder
-from mldcbp.datasets.stamps import change_stamp, digest
+from mldcbp.descriptors import Descriptor
 from mldcbp.features.measures import measure_columns
 from mldcbp.features.measuring import Measured
 from mldcbp.io.h5ad import is_h5ad, require_anndata, write_h5ad
-from mldcbp.io.regions.exports import export_predictions
+from mldcbp.io.images.reading import IMAGE_SUFFIXES
+from mldcbp.io.maps import beside_map, map_format, probability_path, write_map
+from mldcbp.io.rois.exports import export_predictions
+from mldcbp.io.rois.reading import ROI_SUFFIXES
+from mldcbp.results.table import ImageRows, ResultKind
 from mldcbp.segmentation.finder import ObjectFinder
 
 _EXPORT_FORMATS = ("geojson", "tif", "zarr")
@@ -63,7 +71,7 @@ def predict_files(
     >>> table["predicted"].tolist()
     ['fine', 'coarse', 'streaked']
     """
-    return prediction_batch(model, source, **options).complete(progress)
+    return prediction_batch(model, source, **options).complete(progress).table()
 
 
 def prediction_batch(
@@ -82,7 +90,7 @@ def prediction_batch(
     overwrite: bool = False,
     **options: Any,
 ) -> Batch:
-    """The streaming form of `predict_files`: its `run()` yields one image's rows at a time.
+    """Prepare the work of `predict_files`, whose `run()` yields one image's rows at a time.
 
     Parameters
     ----------
@@ -119,7 +127,7 @@ def prediction_batch(
     Batch
     """
     if export_format not in _EXPORT_FORMATS:
-        raise ValueError(f"There is no format {export_format!r}. Choose from {_EXPORT_FORMATS}.")
+        raise Refusal(f"There is no format {export_format!r}. Choose from {_EXPORT_FORMATS}.")
     listing = _list_for(model, source, whole_images, finder, options)
     by_region = listing.by_region
     h5ad = Path(output) if output is not None and is_h5ad(output) else None
@@ -127,7 +135,7 @@ def prediction_batch(
         cause = (
             "Only regions are exported, measured or placed. Give label images or ROI files with "
         )
-        raise ValueError(Message(cause, Option("regions"), "."))
+        raise Refusal(cause, Option("regions"), ".")
     ending = f"_predicted.{export_format}"
     targets = [] if export is None else [listing.result_paths(export, ending)]
     outputs = Outputs(
@@ -152,7 +160,7 @@ def prediction_batch(
 def _tissue_or_regions(
     within: TextureClassifier | PathLike | None, listing: Listing, options: dict[str, Any]
 ) -> tuple[TextureClassifier | None, dict[str, Path]]:
-    """The model that `within` is, or else the file that it holds for each image."""
+    """Read the model that `within` is, or else find the file that it holds for each image."""
     if within is None or isinstance(within, TextureClassifier):
         return within, {}
     if Path(within).suffix.lower() == MODEL_SUFFIX:
@@ -162,7 +170,7 @@ def _tissue_or_regions(
     for image in listing.images:
         if image.name not in files:
             cause = f" holds no regions for {image.name}. Name a file after each image."
-            raise ValueError(Message(Option("within"), cause))
+            raise Refusal(Option("within"), cause)
     return None, files
 
 
@@ -177,13 +185,13 @@ def _list_for(
     model.predict([])  # an unfitted model is refused once, not for each file
     asked = sum(map(bool, (whole_images, finder, options.get("regions"))))
     if asked > 1:
-        raise ValueError("Ask for one of the three: whole images, given regions or found objects.")
+        raise Refusal("Ask for one of the three: whole images, given regions or found objects.")
     if asked or model.job_ not in {"regions", "maps"}:
         listing = list_folder(source, **options)
         return listing.finding(finder) if finder else listing
     if model.job_ == "maps":
         cause = "This model learnt from strokes, to make maps as `mldcbp map` does. "
-        raise ValueError(Message(cause, *_OR_WHOLE))
+        raise Refusal(cause, *_OR_WHOLE)
     options["find_regions"] = True
     listing = list_folder(source, **options)
     if not all(isinstance(image.problem, FileNotFoundError) for image in listing.images):
@@ -203,19 +211,23 @@ class Classify(TableAnalysis):
     #: Whether whole images may have a row for each plane.
     by_plane: bool = False
     measures: bool = False
-    #: With a cache, only the frame of this plane is classified.
+    #: Only the frame of this plane is classified.
     plane: PlaneIndex | None = None
-    compartments: Compartments = field(default_factory=Compartments)
+    #: The viewer places objects later, since it shows predictions before it needs a table.
+    compartments: Compartments | None = None
     #: The regions that are each image's compartments, by its name.
     within: Mapping[str, Path] = field(default_factory=dict)
-    #: The viewer does without, since it shows predictions before it needs a table.
-    locates: bool = True
+
+    @property
+    def kind(self) -> ResultKind:
+        return "objects" if self.by_region else "images"
 
     @property
     def columns(self) -> list[str]:
         measures = measure_columns(self.model.input_spec_.used_channels) if self.measures else []
-        added = [*self.compartments.columns, *measures] if self.by_region else measures
-        return tables.prediction_columns(
+        distances = self.compartments.columns if self.compartments and self.by_region else []
+        added = [*distances, *measures]
+        return predictions.prediction_columns(
             self.model.classes_, by_region=self.by_region, by_plane=self.by_plane, measures=added
         )
 
@@ -223,38 +235,153 @@ class Classify(TableAnalysis):
     def settings(self) -> dict[str, Any]:
         regions = digest(list(map(change_stamp, dict.fromkeys(self.within.values()))))
         settings = {"model": model_stamp(self.model), "set of compartments": regions}
-        return settings | self.compartments.settings
+        return settings | (self.compartments.settings if self.compartments else {})
 
-    def __call__(self, job: ImageJob) -> Columns | list[tables.Measurement]:
+    def __call__(self, job: ImageJob) -> ImageRows | list[Measurement]:
         model = self.model
         spec = model.input_spec_
         load = cache(job.load)
-        if job.cache:
-            frames = job.cache.measure(spec, job.source, load, job.progress, self.plane)
-        else:
-            frames = tables.measure_frames(spec, load(), job.progress)
+        frames = job.measurer.measure(spec, job.source, load, job.progress, self.plane)
         if not self.by_region:
-            return [tables.Measurement(rows, _in_memory(features)) for rows, features in frames]
-        rows = tables.classify_objects(model.head_, model.classes_, frames)
+            return [Measurement(rows, _in_memory(features)) for rows, features in frames]
+        rows = model.classify_objects(frames)
         if self.measures:
-            rows |= tables.shape_and_intensity(spec, load(), job.progress)
+            rows |= predictions.shape_and_intensity(spec, load(), job.progress)
         for target in job.targets:
             table = join([named(rows, job.source.name, "")], self.columns)
             export_predictions(target, table, load(), model, overwrite=True)
         within = self.within.get(job.source.name)
-        if not (self.locates and self.compartments.has_work(rows, job.source, within)):
-            return rows
-        annotated = tables.as_classified(spec, load())
-        return with_columns(
-            rows, self.compartments.of(rows, job.source, annotated, within, job.progress)
-        )
+        if not (self.compartments and self.compartments.has_work(rows, job.source, within)):
+            return ImageRows(rows)
+        annotated = predictions.as_classified(spec, load())
+        places = self.compartments.place(rows, job.source, annotated, within, job.progress)
+        return with_places(rows, places)
 
-    def finish(self, found: list[Any]) -> list[Columns]:
+    def finish(self, results: list[Any]) -> list[ImageRows]:
         if self.by_region:
-            return found
-        return tables.classify_images(self.model.head_, self.model.classes_, found)
+            return results
+        return list(map(ImageRows, self.model.classify_images(results)))
 
 
 def _in_memory(features: Iterable[Measured]) -> list[Measured]:
     """Measure now, on the worker, and keep no file of the cache open."""
     return [(labels, list(map(np.array, values))) for labels, values in features]
+
+
+def map_batch(
+    model: TextureClassifier,
+    source: PathLike,
+    target: PathLike,
+    *,
+    folder_format: str = "tif",
+    confidence: bool = False,
+    probabilities: bool = False,
+    window: int | None = None,
+    min_area: float | None = None,
+    areas: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    **options: Any,
+) -> Batch:
+    """Prepare a batch that writes maps, and whose rows are the areas of their classes.
+
+    `target` is a .tif, .zarr or .geojson for one image, or else a folder. The confidence and
+    each class's probability go beside each map. `areas` is the CSV file for the rows.
+    `options` are those of `list_folder`, such as `regions`.
+    """
+    target = Path(target).expanduser().absolute()
+    listing = list_folder(source, **options)
+    if not target.name.lower().endswith((*IMAGE_SUFFIXES, *ROI_SUFFIXES, ".zarr", ".csv")):
+        maps = listing.result_paths(target, f"_map.{folder_format}")
+    elif len(listing.images) == 1:
+        maps = [check_target(target, overwrite=True)]
+    else:
+        raise Refusal(
+            f"{source} has {len(listing.images):,} images, and {target.name} can hold one map. "
+            "Name a folder for the maps."
+        )
+    map_format(maps[0])
+    targets = [maps]
+    if confidence:
+        targets.append([beside_map(path, "confidence") for path in maps])
+    if probabilities:
+        targets += [[probability_path(path, name) for path in maps] for name in model.classes_]
+    outputs = Outputs(listing, areas, targets, resume=resume, overwrite=overwrite)
+    area = model.min_area_ if min_area is None else min_area
+    analysis = MapImage(model, window, area, listing.by_region, confidence, probabilities)
+    return Batch(analysis, outputs, model.classes_.tolist())
+
+
+@dataclass(frozen=True)
+class MapImage(TableAnalysis):
+    """Measures the areas of a map, and writes it to the targets, with what goes beside it."""
+
+    model: TextureClassifier
+    window: int | None
+    min_area: float
+    by_region: bool
+    confidence: bool = False
+    probabilities: bool = False
+
+    @property
+    def kind(self) -> ResultKind:
+        return "maps"
+
+    @property
+    def columns(self) -> list[str]:
+        return area_columns(by_region=self.by_region)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        window = self.window or self.model.window_
+        return {"model": model_stamp(self.model), "window": window, "min_area": self.min_area}
+
+    def __call__(self, job: ImageJob) -> ImageRows:
+        annotated = job.load()
+        targets = job.targets
+        beside = targets[0].parent if targets else None
+        with tempfile.TemporaryDirectory(prefix=".", dir=beside) as folder:
+            class_map = self.model.mapper(annotated.image, self.window).whole(
+                confidence=self.confidence,
+                probabilities=self.probabilities,
+                regions=annotated.regions.source,
+                min_area=self.min_area,
+                progress=job.progress,
+                folder=Path(folder),
+            )
+            contents: list[dict[str, Any]] = [
+                {},
+                *([{"confidence": True}] if self.confidence else []),
+            ]
+            contents += [{"probability": name} for name in self.model.classes_.tolist()]
+            for path, content in zip(targets, contents, strict=False):
+                write_map(class_map, path, **content, overwrite=True, progress=job.progress)
+            note = f"{annotated.note} {class_map.note}".strip()
+            return ImageRows(replace(class_map, note=note).area_rows())
+
+
+@dataclass(frozen=True)
+class CountCodes(TableAnalysis):
+    descriptor: Descriptor
+    channels: Sequence[int | str] | None
+    by_region: bool
+    by_plane: bool
+
+    @property
+    def kind(self) -> ResultKind:
+        return "objects" if self.by_region else "images"
+
+    @property
+    def columns(self) -> list[str]:
+        return histogram_columns(self.descriptor, by_region=self.by_region, by_plane=self.by_plane)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"descriptor": repr(self.descriptor), "choice of channels": repr(self.channels)}
+
+    def __call__(self, job: ImageJob) -> ImageRows:
+        annotated = job.load()
+        image = annotated.image
+        numbers = None if self.channels is None else image.find_channels(self.channels)
+        picked = replace(annotated, image=image.pick_channels(numbers))
+        return ImageRows(histogram_rows(picked, self.descriptor, job.progress))

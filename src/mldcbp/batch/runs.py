@@ -1,7 +1,7 @@
 """A listing analysed into files, in a run that can be stopped at any moment and resumed."""
 
 import time
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from importlib.metadata import version
@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from mldcbp.batch.cache import FeatureCache
-from mldcbp.batch.engine import ImageJob, Outcome, TableAnalysis, analyse, results_table
+from mldcbp.batch.engine import ImageJob, Measurer, Outcome, TableAnalysis, analyse, failures_last
 from mldcbp.batch.outputs import Outputs
+from mldcbp.core.columns import typed
 from mldcbp.core.messages import Message
 from mldcbp.core.parallel import Progress
-from mldcbp.core.schema import join, typed
 from mldcbp.io.tables import format_lines, format_rows, read_table
+from mldcbp.results.shares import Summary
+from mldcbp.results.table import Results
 
 
 class ImageResult(NamedTuple):
@@ -39,12 +40,12 @@ class Batch:
         self.output = outputs.table
         #: The file that gets the rows, in whatever format.
         self.table_file = self.output
-        #: Set this to keep what is measured.
-        self.cache: FeatureCache | None = None
+        #: Set this to a project's memo, to keep what is measured.
+        self.measurer = Measurer()
+        #: It is given the results of every image, if it is set.
+        self.summary: Summary | None = None
         #: How many images an earlier run has finished, once this one has begun.
         self.skipped = 0
-        #: The version that each image had when the run began.
-        self.versions: dict[str, Hashable] = {}
         self._outputs = outputs
         self._classes = list(classes)
         self._failed: list[Outcome] = []
@@ -58,7 +59,7 @@ class Batch:
 
     @property
     def image_results(self) -> list[Path]:
-        """The maps or exports of the images that are done."""
+        """List the maps or exports of the images that are done."""
         outputs = self._outputs
         done = (paths for name, paths in outputs.targets.items() if name in outputs.done)
         return [path for paths in done for path in paths]
@@ -69,9 +70,7 @@ class Batch:
 
     def end_with_table(self, write: Callable[[pd.DataFrame, Path], object], path: Path) -> None:
         """Add a result that is written from all rows at once, which are held until then."""
-        self.end_with(
-            lambda draft: write(results_table(self._held, self.analysis.columns), draft), path
-        )
+        self.end_with(lambda draft: write(self.analysis.tabulate(self._held).table(), draft), path)
         self.table_file = path
 
     def run(
@@ -90,16 +89,17 @@ class Batch:
 
     def complete(
         self, progress: Progress | None = None, tile_progress: Progress | None = None
-    ) -> pd.DataFrame:
-        """Run, and give the whole table. Images that failed come last."""
+    ) -> Results:
+        """Run, and give all results. Images that failed come last."""
         outcomes = [one for part in self._outcomes(progress, tile_progress) for one in part]
-        return (
-            self.saved_table() if self.skipped else results_table(outcomes, self.analysis.columns)
-        )
+        if self.skipped:
+            return self._saved_results()
+        return self.analysis.tabulate(failures_last(outcomes))
 
-    def saved_table(self) -> pd.DataFrame:
+    def _saved_results(self) -> Results:
+        """Read the table back, since an earlier run has made some of its rows."""
         assert self.output is not None
-        return typed(read_table(self.output), self._classes)
+        return Results.from_table(typed(read_table(self.output), self._classes))
 
     def _outcomes(
         self, progress: Progress | None, tile_progress: Progress | None
@@ -122,10 +122,9 @@ class Batch:
             self._failed = []
             self._held = []
             self.skipped = len(outputs.done)
-            self.versions = {image.name: image.version() for image in images} if self.cache else {}
             self._write_table(complete=False)
             jobs = [
-                ImageJob(image, outputs.drafts(outputs.targets[image.name]), self.cache)
+                ImageJob(image, outputs.drafts(outputs.targets[image.name]), self.measurer)
                 for image in images
                 if image.name not in outputs.done
             ]
@@ -139,6 +138,8 @@ class Batch:
                     self._write_table(complete=False)
                 raise
             self._write_table(complete=True)
+            if self.summary and self.skipped:
+                self.summary.add(self._saved_results())
             for write, paths in self._endings:
                 for draft in (drafts := outputs.drafts(paths)):
                     draft.parent.mkdir(parents=True, exist_ok=True)
@@ -146,15 +147,16 @@ class Batch:
                 outputs.save_shared(paths)
 
     def _tabulate(self, outcomes: Sequence[Outcome]) -> tuple[pd.DataFrame, list[slice]]:
-        """One table, which is much quicker than one for each image, and each image's rows in it."""
-        parts = [outcome.table_rows for outcome in outcomes]
-        ends = accumulate((len(rows["note"]) for rows in parts), initial=0)
-        return join(parts, self.analysis.columns), [slice(*span) for span in pairwise(ends)]
+        """Make one table, which is much quicker than many, and find each image's rows in it."""
+        ends = accumulate((len(one.table_rows.rows["note"]) for one in outcomes), initial=0)
+        return self.analysis.tabulate(outcomes).table(), [slice(*span) for span in pairwise(ends)]
 
     def _save(self, outcomes: list[Outcome]) -> None:
         self._failed += [outcome for outcome in outcomes if outcome.error]
         done = [outcome for outcome in outcomes if not outcome.error]
         texts = [""] * len(done)
+        if self.summary and not self.skipped:
+            self.summary.add(self.analysis.tabulate(outcomes))
         if self.table_file and not self.output:
             self._held += done
         if self.output:
@@ -169,7 +171,7 @@ class Batch:
     def _write_table(self, *, complete: bool) -> None:
         if journal := self._outputs.journal:
             start = time.monotonic()
-            failed = results_table(self._failed, self.analysis.columns)
+            failed = self.analysis.tabulate(self._failed).table()
             journal.write_table(
                 format_rows(failed.iloc[:0], header=True),
                 (name for name in self._outputs.targets if name in self._outputs.done),

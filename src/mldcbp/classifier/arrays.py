@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from mldcbp.classifier.examples import check_classes
-from mldcbp.classifier.gathering import Loader
-from mldcbp.classifier.maps.strokes import at_working_resolution
+from mldcbp.classifier.pixels.strokes import at_working_resolution
+from mldcbp.classifier.training import TrainingImage
 from mldcbp.core.annotated import AnnotatedImage, RegionKey
 from mldcbp.core.image import Image, ImageSequence, as_array, as_image
-from mldcbp.core.messages import naming
+from mldcbp.core.messages import Refusal, naming
 from mldcbp.core.outlines import WORKING_AREA
 from mldcbp.core.regions import is_outlines
 
@@ -43,7 +43,7 @@ class ArrayReading:
 
 def whole_images(
     images: Sequence[Any], reading: ArrayReading, classes: Any = None, groups: Any = None
-) -> list[Loader]:
+) -> list[TrainingImage]:
     """Each image as its one region. Files are read when their turn comes."""
     is_one = isinstance(images, str | Image) or getattr(images, "ndim", 0) == 2
     if is_one or not hasattr(images, "__len__"):
@@ -51,9 +51,10 @@ def whole_images(
     count = len(images)
     from_files = isinstance(images, ImageSequence)
     names = [None] * count if classes is None else check_classes(classes, count).tolist()
+    sources = [images[n : n + 1] if from_files else [images[n]] for n in range(count)]
     held = [""] * count if groups is None else list(map(str, groups))
     return [
-        partial(_whole, images[n : n + 1] if from_files else [images[n]], n, reading, *given)
+        TrainingImage(partial(_whole, sources[n], n, reading, *given), is_portable=from_files)
         for n, given in enumerate(zip(names, held, strict=True))
     ]
 
@@ -67,7 +68,7 @@ def with_regions(
     )
     images, regions, given = (image, labels, classes) if several else ([image], [labels], [classes])
     if not len(images) == len(regions) == len(given):
-        raise ValueError(
+        raise Refusal(
             f"There are {len(images)} images, {len(regions)} sets of labels and {len(given)} sets "
             "of classes. Give one of each for every image."
         )
@@ -89,7 +90,7 @@ def with_strokes(
     several = are_lists and all(hasattr(one, "shape") or is_outlines(one) for one in scribbles)
     images, painted = (image, scribbles) if several else ([image], [scribbles])
     if len(images) != len(painted):
-        raise ValueError(
+        raise Refusal(
             f"There are {len(images)} images and {len(painted)} sets of strokes. Give one set "
             "for every image."
         )

@@ -7,8 +7,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from mldcbp.classifier.head import Head, HeadSettings
-from mldcbp.classifier.svm import probabilities, vote
+from mldcbp.classifier.regions.head import Head, HeadSettings
+from mldcbp.classifier.regions.svm import probabilities, vote
+from mldcbp.core.messages import Refusal
 from mldcbp.features.embedding import ScaledCounts
 
 
@@ -64,9 +65,9 @@ class AutoGammaSVC(ClassifierMixin, BaseEstimator):
         check_classification_targets(y)
         self.classes_, targets = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
-            raise ValueError("The examples hold only 1 class. Give at least two.")
+            raise Refusal("The examples hold only 1 class. Give at least two.")
         if not X.any():
-            raise ValueError("Every histogram is empty. Give counts of codes.")
+            raise Refusal("Every histogram is empty. Give counts of codes.")
         # LDA's axes have a scale of their own, on which Eq. 19 means nothing.
         rule = self.gamma or ("distances" if self.reduction == "lda" else "paper")
         embedding = ScaledCounts.of(X, self.bins, equalize=self.equalize)

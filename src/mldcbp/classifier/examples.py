@@ -3,19 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.weighing import Places
 from mldcbp.core.annotated import AnnotatedImage, fingerprint
-from mldcbp.core.messages import Message, Option
+from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.parallel import Progress
-from mldcbp.core.regions import Frame
-from mldcbp.core.sections import SIDES
-from mldcbp.features.brightness import brightness_statistics
+from mldcbp.core.regions import SIDES, Frame
+from mldcbp.features.exposure import brightness_statistics
 from mldcbp.features.family import FeatureFamily, has_features
 from mldcbp.features.measuring import Features, collect, measure_regions
 
@@ -30,8 +28,17 @@ TOO_SMALL = "too small, too thin or too near the edge for a code"
 Origins = dict[str, np.ndarray]
 
 
-class TooFewClasses(ValueError):
+class TooFewClasses(Refusal):
     """There is nothing to tell apart yet."""
+
+
+class Places(NamedTuple):
+    """Where each example lies."""
+
+    #: A number for its image.
+    images: np.ndarray
+    #: (examples, 2) in the pixels that are measured.
+    centres: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +53,16 @@ class Examples:
     origins: Origins
     #: What the brightness control learns from.
     brightness: np.ndarray
-    #: For maps, the size of the window that was measured.
-    window: int | None = None
     #: For maps that decide pixel by pixel, the rows of `PixelFeatures.at`.
     pixels: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.classes)
+
+    @property
+    def by_family(self) -> dict[FeatureFamily, np.ndarray]:
+        """List the features by their families."""
+        return dict(zip(self.spec.families, self.features, strict=True))
 
     def take(self, rows: np.ndarray) -> "Examples":
         return replace(
@@ -93,7 +103,7 @@ class Examples:
         """Drop the examples that have no features."""
         has_any = self.described()
         if lost := set(self.classes.tolist()) - set(self.classes[has_any].tolist()):
-            raise ValueError(f"Every example of {sorted(lost)} is {TOO_SMALL}. Choose larger ones.")
+            raise Refusal(f"Every example of {sorted(lost)} is {TOO_SMALL}. Choose larger ones.")
         return self if has_any.all() else self.take(np.flatnonzero(has_any))
 
     def without_empty_families(self) -> "Examples":
@@ -102,7 +112,7 @@ class Examples:
         by_family = dict(zip(self.spec.families, counts, strict=True))
         kept = self.only(lambda family: by_family[family] > 1)
         if not kept.features:
-            raise ValueError(f"The examples of a class are all {TOO_SMALL}. Choose larger ones.")
+            raise Refusal(f"The examples of a class are all {TOO_SMALL}. Choose larger ones.")
         return kept.measurable()
 
     @property
@@ -119,17 +129,17 @@ def check_classes(classes: Any, count: int | None = None) -> np.ndarray:
     """Classes as an array, refused before anything is measured if they cannot be learnt."""
     values = list(classes)
     if count is not None and len(values) != count:
-        raise ValueError(f"There are {count} images but {len(values)} classes. Give one for each.")
+        raise Refusal(f"There are {count} images but {len(values)} classes. Give one for each.")
     check_count(len(values))
     if any(value is None or value != value or np.ndim(value) for value in values):
-        raise ValueError("Every example needs one class, as text or a number, but some have none.")
+        raise Refusal("Every example needs one class, as text or a number, but some have none.")
     array = np.asarray(values)
     if len(found := np.unique(array)) < 2:
         raise TooFewClasses(
             f"Training needs examples of at least two classes, but has {found.tolist()}."
         )
     if len(found) > MAX_CLASSES:
-        raise ValueError(
+        raise Refusal(
             f"There are {len(found):,} classes, and the limit is {MAX_CLASSES}. Check that the "
             "classes are not the names of single images or objects, or merge some."
         )
@@ -139,7 +149,7 @@ def check_classes(classes: Any, count: int | None = None) -> np.ndarray:
 def check_count(count: int) -> None:
     if count > MAX_EXAMPLES:
         cause = f"There are {count:,} examples, and the limit is {MAX_EXAMPLES:,}. "
-        raise ValueError(Message(cause, "Use a sample of each class, with ", Option("sample"), "."))
+        raise Refusal(cause, "Use a sample of each class, with ", Option("sample"), ".")
 
 
 def region_examples(

@@ -1,12 +1,14 @@
 """Which images a model takes, and how each is made like those that it was trained on."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.archive import stored
 from mldcbp.core.image import Image, PixelSize, channel_labels, check_size, is_lazy
-from mldcbp.core.messages import Message, Option
+from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.resampling import resample_image
 from mldcbp.features.family import FeatureFamily
 
@@ -18,18 +20,16 @@ MAX_ENLARGEMENT = 4
 
 @dataclass(frozen=True)
 class InputSpec:
+    """What is measured in the regions of an image, or in the image as a whole."""
+
     families: tuple[FeatureFamily, ...]
     #: How many channels an image must have, and those that are used (None for all).
-    channels: int
-    picked: tuple[int, ...] | None = None
-    pixel_size: PixelSize | None = None
-    channel_names: tuple[str, ...] = ()
+    channels: int = stored("channels")
+    picked: tuple[int, ...] | None = stored("picked", None)
+    pixel_size: PixelSize | None = stored("pixel_size", None)
+    channel_names: tuple[str, ...] = stored("channel_names", ())
     #: Each plane of an object is classified on its own, as in version 1 of the model file.
-    by_plane: bool = False
-    #: For strokes: whether the map decides pixel by pixel, rather than window by window.
-    by_pixel: bool = False
-    #: For strokes: that of the training image, which holds for others that have no pixel size.
-    downsample: float = 1.0
+    by_plane: bool = stored("by_plane", False)
 
     @property
     def margin(self) -> int:
@@ -59,8 +59,8 @@ class InputSpec:
         return image
 
     def for_map(self, image: Image) -> Image:
-        """At the working resolution of the strokes, unless the image has its own."""
-        return replace(image, downsample=self.downsample) if image.downsample == 1 else image
+        """Set the resolution at which an image is mapped."""
+        return image
 
     def resampled(self, image: Image) -> Image:
         shape = self.working_shape(image)
@@ -74,7 +74,7 @@ class InputSpec:
         if self.pixel_size and image.pixel_size:
             zoom = np.divide(image.pixel_size, self.pixel_size)
             if zoom.max() > MAX_ENLARGEMENT * (1 + PIXEL_SIZE_TOLERANCE):
-                raise ValueError(
+                raise Refusal(
                     f"The training images have {describe_size(self.pixel_size)}, and this one has "
                     f"{describe_size(image.pixel_size)}. It cannot be enlarged more than "
                     f"{MAX_ENLARGEMENT} times; check its pixel size, or train on images like it."
@@ -108,25 +108,40 @@ class InputSpec:
                     f"{', '.join(image.channel_names)}. "
                 )
                 if len(found) < len(names):
-                    raise ValueError(f"{cause}Check whether the file of a channel is missing.")
+                    raise Refusal(f"{cause}Check whether the file of a channel is missing.")
                 cure = "If those are other names for them, give the model's names in this image's "
-                raise ValueError(Message(cause, cure, "order with ", Option("channel_names"), "."))
+                raise Refusal(cause, cure, "order with ", Option("channel_names"), ".")
             return image.pick_channels([found.index(name) for name in names])
         if self.channels == 1 and image.rgb and _is_grey(image):
             return image.pick_channels([0])
         if image.channels != self.channels:
-            raise ValueError(
+            raise Refusal(
                 f"The training images have {self.channels} channel(s), but this one has "
                 f"{image.channels}. Give the same channels, or train on images like this one."
             )
         return image.pick_channels(self.picked)
 
-    def with_pixel_size_of(self, image: Image) -> "InputSpec":
+    def with_pixel_size_of(self, image: Image) -> Self:
         """The same, at the image's working resolution unless it has a pixel size already."""
         if self.pixel_size or not image.pixel_size:
             return self
         row, column = (side * image.downsample for side in image.pixel_size)
         return replace(self, pixel_size=(row, column))
+
+
+@dataclass(frozen=True, kw_only=True)
+class StrokeSpec(InputSpec):
+    """What is measured along brush strokes."""
+
+    window: int
+    #: Whether the map decides pixel by pixel, rather than window by window.
+    by_pixel: bool = stored("by_pixel", False)
+    #: That of the training image, which holds for others that have no pixel size.
+    downsample: float = stored("downsample", 1.0)
+
+    def for_map(self, image: Image) -> Image:
+        """Take the working resolution of the strokes, unless the image has its own."""
+        return replace(image, downsample=self.downsample) if image.downsample == 1 else image
 
 
 def describe_size(size: PixelSize) -> str:

@@ -1,118 +1,93 @@
 """What the presets and options of a `TextureClassifier` mean."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from mldcbp.classifier.examples import Examples
-from mldcbp.classifier.head import Head, HeadSettings
-from mldcbp.classifier.metric import REDUCTIONS
-from mldcbp.classifier.weighing import pair_weights
+from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
+from mldcbp.classifier.regions.metric import REDUCTIONS
+from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image
-from mldcbp.core.messages import Message, Option
+from mldcbp.core.messages import Option, Refusal
+from mldcbp.core.options import ClassifierOptions
 from mldcbp.core.regions import Regions
 from mldcbp.descriptors import MLDCBP, get_descriptor
 from mldcbp.features.cytoplasm import check_width
 from mldcbp.features.families import choose_families
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.features.families.texture import Texture
-from mldcbp.features.family import FeatureFamily, FeatureSettings, has_features
-from mldcbp.features.measuring import Features
+from mldcbp.features.family import FeatureFamily, FeatureSettings
 
 PRESETS = ("default", "paper")
+#: The options that the preset "paper" does not have.
+DEFAULT_ONLY = "features", "scales", "cytoplasm", "orientation", "brightness", "colour"
 #: Among cells with both outlines, the cytoplasm of an object that has only one, in pixels.
 _BESIDE_DRAWN_CELLS = 5
 
 
-def families_for(
-    model: Any, image: Image, regions: Regions | None, window: int | None, *, rgb: bool
-) -> list[FeatureFamily]:
-    """What a classifier's options measure in an image, or a refusal of options that clash.
+def input_spec_for(
+    options: ClassifierOptions, annotated: AnnotatedImage, window: int | None = None
+) -> InputSpec:
+    """Decide what is measured in images like this one. With a `window`, its regions are strokes."""
+    image = annotated.image
+    picked = None if options.channels is None else image.find_channels(options.channels)
+    by_region = window is None and annotated.regions.source is not None
+    regions = annotated.regions if by_region else None
+    used = image.pick_channels(picked)
+    families = tuple(_families_for(options, used, regions, window, rgb=image.rgb))
+    inputs = families, image.channels, picked, None, image.channel_names
+    if window is None:
+        return InputSpec(*inputs).with_pixel_size_of(image)
+    by_pixel = options.preset == "default" and not (options.gamma or options.reduction)
+    spec = StrokeSpec(*inputs, window=window, by_pixel=by_pixel, downsample=image.downsample)
+    return spec.with_pixel_size_of(image)
 
-    The image has only the chosen channels, and `rgb` says whether those are of a colour image.
-    `regions` are None for whole images and for strokes.
+
+def check_options(options: ClassifierOptions) -> None:
+    """Refuse options that no image could be measured with, or that clash."""
+    _families_for(options, Image(np.zeros((1, 1, 1))), Regions([], (1, 1)), None, rgb=False)
+
+
+def _families_for(
+    options: ClassifierOptions,
+    image: Image,
+    regions: Regions | None,
+    window: int | None,
+    *,
+    rgb: bool,
+) -> list[FeatureFamily]:
+    """Choose the blocks of features for an image that has only the chosen channels.
+
+    `rgb` says whether those are of a colour image. `regions` are None for whole images and strokes.
     """
-    if model.preset not in PRESETS:
-        raise ValueError(f"There is no preset {model.preset!r}. Choose from {PRESETS}.")
-    if model.reduction not in {None, *REDUCTIONS}:
-        raise ValueError(f"There is no reduction {model.reduction!r}. Choose from {REDUCTIONS}.")
-    descriptor = get_descriptor(model.descriptor or MLDCBP())
-    scales = tuple(sorted(map(int, model.scales)))
-    if model.preset == "paper":
-        options = model.orientation, model.brightness, model.colour, model.features, model.cytoplasm
-        if any(options) or scales != Texture.scales:
+    if options.preset not in PRESETS:
+        raise Refusal(f"There is no preset {options.preset!r}. Choose from {PRESETS}.")
+    if options.reduction not in {None, *REDUCTIONS}:
+        raise Refusal(f"There is no reduction {options.reduction!r}. Choose from {REDUCTIONS}.")
+    descriptor = get_descriptor(options.descriptor or MLDCBP())
+    scales = tuple(sorted(map(int, options.scales)))
+    if options.preset == "paper":
+        is_changed = any(getattr(options, name) for name in DEFAULT_ONLY if name != "scales")
+        if is_changed or scales != ClassifierOptions.scales:
             cause = "features, scales, cytoplasm, orientation, brightness and colour need "
-            raise ValueError(Message(cause, Option("preset", "default"), "."))
+            raise Refusal(cause, Option("preset", "default"), ".")
         return [CodeCounts(descriptor=descriptor, channels=image.channels)]
     if descriptor != MLDCBP():
-        cause = f"The descriptor {descriptor.name} needs "
-        raise ValueError(Message(cause, Option("preset", "paper"), "."))
+        raise Refusal(f"The descriptor {descriptor.name} needs ", Option("preset", "paper"), ".")
     if window is not None:  # a pattern wider than half the window would blur the boundaries
         scales = tuple(scale for scale in scales if 8 * scale <= window) or scales[:1]
-    colour = image.rgb if model.colour is None else bool(model.colour)
-    orientation = bool(model.orientation)
-    brightness = bool(model.brightness)
+    colour = image.rgb if options.colour is None else bool(options.colour)
+    orientation = bool(options.orientation)
+    brightness = bool(options.brightness)
     settings = FeatureSettings(image.channels, scales, orientation, brightness, colour)
     if regions is None:
-        choose_families(model.features, settings)  # refuses unknown names
+        choose_families(options.features, settings)  # refuses unknown names
         return list(Texture.blocks(settings))
-    width = (
-        _BESIDE_DRAWN_CELLS * regions.have_nuclei if model.cytoplasm is None else model.cytoplasm
-    )
+    usual_width = _BESIDE_DRAWN_CELLS * regions.have_nuclei
     settings = replace(
         settings,
         short_rows=not orientation,
-        levels=not rgb and model.brightness is not False,
-        cytoplasm=check_width(width),
+        levels=not rgb and options.brightness is not False,
+        cytoplasm=check_width(usual_width if options.cytoplasm is None else options.cytoplasm),
     )
-    return choose_families(model.features, settings)
-
-
-def weighed(examples: Examples, targets: np.ndarray) -> tuple[Examples, np.ndarray | None]:
-    """The examples with only the blocks that count, and the weights of those if they are several.
-
-    The texture that counts most comes first, since maps and whole images need just that one.
-    """
-    families = examples.spec.families
-    places = examples.places
-    if places is None or len(families) == 1:
-        return examples, None
-    weights = pair_weights(families, examples.features, targets, places)
-    totals = weights.sum(axis=(1, 2))
-    kept = np.flatnonzero(totals).tolist() or list(range(len(families)))
-    textures = [n for n in kept if families[n].describes_images and not families[n].cytoplasm]
-    first = max(textures, key=lambda number: totals[number], default=kept[0])
-    kept.sort(key=lambda number: number != first)
-    spec = replace(examples.spec, families=tuple(families[number] for number in kept))
-    examples = replace(examples, spec=spec, features=[examples.features[n] for n in kept])
-    return examples, weights[kept] if len(kept) > 1 else None
-
-
-def fit_head(
-    model: Any,
-    families: Sequence[FeatureFamily],
-    features: Features,
-    targets: np.ndarray,
-    weights: np.ndarray | None = None,
-) -> Head:
-    """What a classifier's options learn from features, and their classes numbered from 0.
-
-    Several families need their `pair_weights`.
-    """
-    if weights is not None:
-        order = np.argsort(targets, kind="stable")
-        features = [values[order] for values in features]
-        targets = targets[order]
-    embeddings: list[Any] = []
-    for family, values in zip(families, features, strict=True):
-        known = has_features(values)
-        embeddings.append(family.embedding.fit(family, values[known], targets[known]))
-    if model.preset == "paper":
-        from mldcbp.classifier.auto_gamma import AutoGammaSVC  # loads scikit-learn
-
-        svc = AutoGammaSVC(gamma=model.gamma, reduction=model.reduction, bins=embeddings[0].bins)
-        return svc.fit(features[0], targets).head_
-    settings = HeadSettings(gamma=model.gamma or HeadSettings.gamma, reduction=model.reduction)
-    return Head.fit(embeddings, features, targets, settings, weights)
+    return choose_families(options.features, settings)

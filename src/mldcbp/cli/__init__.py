@@ -1,18 +1,17 @@
 """The `mldcbp` command. Each command imports the library as it runs, so that help is instant."""
 
+import os
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mldcbp.cli.commands import InUtf8, as_command
+from mldcbp.cli.applying import features, map_textures, predict
 from mldcbp.cli.compare import compare
-from mldcbp.cli.demo import demo
-from mldcbp.cli.evaluate import evaluate
-from mldcbp.cli.features import features
+from mldcbp.cli.console import InUtf8, as_command, show
 from mldcbp.cli.finding import weights
-from mldcbp.cli.map import map_textures
-from mldcbp.cli.predict import predict
-from mldcbp.cli.train import train
+from mldcbp.cli.learning import evaluate, train
 
 app = typer.Typer(
     cls=InUtf8,
@@ -47,6 +46,25 @@ def main(
       mldcbp train cells/ -o cells.mldcbp
       mldcbp predict cells.mldcbp new_cells/ -o predictions.csv
     """
+
+
+def demo(
+    output: Annotated[
+        Path | None,
+        typer.Option(help="Open no window, and write a picture and a table into this folder."),
+    ] = None,
+) -> None:
+    """Open napari on the sample, trained and classified.
+
+    With no display, do the same job and write a picture and a table into a new folder.
+    """
+    from mldcbp.layers import demo as job
+
+    screen = sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
+    if output is None and screen:
+        job.show()
+    else:
+        show(job.write(output))
 
 
 app.command()(as_command(evaluate))

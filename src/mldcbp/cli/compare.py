@@ -7,9 +7,11 @@ from typer import Argument, Option
 
 from mldcbp.cli import options
 from mldcbp.cli.console import progress_bars, show, show_json, show_table, tell
+from mldcbp.core.messages import Refusal
+from mldcbp.core.options import FolderOptions
 
 if TYPE_CHECKING:
-    from mldcbp.evaluation.comparison import Comparison
+    from mldcbp.paper.comparison import Comparison
 
 
 def compare(
@@ -32,11 +34,11 @@ def compare(
     per_class: Annotated[
         int | None, Option(metavar="N", min=1, help="Learn from N images of each class instead.")
     ] = None,
-    group_pattern: options.GroupPattern = None,
-    group_by_folder: options.GroupByFolder = False,
+    group_pattern: Annotated[str | None, options.declared(FolderOptions, "group_pattern")] = None,
+    group_by_folder: Annotated[bool, options.declared(FolderOptions, "group_by_folder")] = False,
     sample: options.Sample = None,
     seed: options.Seed = 0,
-    axes: options.Axes = None,
+    axes: Annotated[str | None, options.declared(FolderOptions, "axes")] = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -52,14 +54,14 @@ def compare(
     """
     targets = [path for path in (report, output, scores) if path]
     if len({path.resolve() for path in targets}) < len(targets):
-        raise ValueError("--report, --output and --scores name the same file. Give each its own.")
+        raise Refusal("--report, --output and --scores name the same file. Give each its own.")
     for path in targets:
         options.check_file(path, overwrite=overwrite)
 
-    from mldcbp.batch.compare import compare as run_comparison
-    from mldcbp.datasets.named_sets import named_datasets
     from mldcbp.io.comparison_report import write_comparison_page
     from mldcbp.io.tables import write_table
+    from mldcbp.paper.compare import compare as run_comparison
+    from mldcbp.paper.compare import named_datasets
 
     datasets = named_datasets(
         folders, group_pattern=group_pattern, group_by_folder=group_by_folder, axes=axes

@@ -1,14 +1,26 @@
-"""Results go to stdout, and everything else to stderr. No text is ever taken for markup."""
+"""What makes a function a command, and how it speaks: results to stdout, all else to stderr."""
 
+import inspect
+import io
 import json
+import os
+import signal
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import fields, is_dataclass
+from functools import wraps
+from typing import Annotated, Any
 
 import rich.progress
 import typer
 from rich.console import Console
 from rich.table import Table
+from typer.core import TyperGroup
+
+from mldcbp.cli.options import declared, parse_group
+from mldcbp.core.messages import Message, Option
+from mldcbp.core.options import Options
 
 _stdout, _stderr = (
     Console(stderr=stderr, markup=False, emoji=False, highlight=False) for stderr in (False, True)
@@ -72,3 +84,118 @@ def progress_bars() -> Iterator[Callable[[str], Callable[[int, int], None]]]:
 
     with bars:
         yield bar
+
+
+class InUtf8(TyperGroup):
+    """Windows gives a pipe or a file the local code page, which has no γ and few class names."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="replace")
+        return super().main(*arguments, **options)
+
+
+def as_command(function: Callable[..., None]) -> Callable[..., None]:
+    """Let each dataclass parameter stand for its fields, since Typer has no shared options."""
+    parameters = inspect.signature(function, eval_str=True).parameters
+    groups = {
+        name: parameter.annotation
+        for name, parameter in parameters.items()
+        if is_dataclass(parameter.annotation)
+    }
+
+    @wraps(function)
+    def command(**values: Any) -> None:
+        with _errors_in_one_line(), _tidy_when_terminated(can_resume="resume" in values):
+            grouped = {name: _take_group(group, values) for name, group in groups.items()}
+            function(**values, **grouped)
+
+    flat = [
+        member.replace(kind=member.KEYWORD_ONLY)
+        for name, parameter in parameters.items()
+        for member in (_members(groups[name]) if name in groups else [parameter])
+    ]
+    command.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return command
+
+
+def _members(group: Any) -> Iterator[inspect.Parameter]:
+    """List the options of a group as the parameters of a command."""
+    if not issubclass(group, Options):
+        yield from inspect.signature(group).parameters.values()
+        return
+    for name, declaration in group.declarations().items():
+        annotation = Annotated[declaration.kind | None, declared(group, name)]  # type: ignore[name-defined]
+        kind = inspect.Parameter.KEYWORD_ONLY
+        yield inspect.Parameter(name, kind, default=None, annotation=annotation)
+
+
+def _take_group(group: Any, values: dict[str, Any]) -> Any:
+    """Build a group, and take its options out of a command's values."""
+    if issubclass(group, Options):
+        return parse_group(group, values)
+    return group(**{field.name: values.pop(field.name) for field in fields(group)})
+
+
+def in_option_terms(message: Message) -> str:
+    """One line, with each parameter that it names spelled as its option."""
+    return " ".join(message.spelled(_as_option).split())
+
+
+def _as_option(option: Option) -> str:
+    flag = "--find-objects" if option.name == "finder" else "--" + option.name.replace("_", "-")
+    return flag if option.value is None or option.value is True else f"{flag} {option.value}"
+
+
+@contextmanager
+def _tidy_when_terminated(*, can_resume: bool) -> Iterator[None]:
+    """A job scheduler stops a run with SIGTERM. Like Ctrl+C, it must leave no drafts behind."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except SystemExit:
+        cure = " A table holds the images that were done: use --resume." if can_resume else ""
+        tell(f"Stopped before the end.{cure}")
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _errors_in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except (typer.Exit, typer.Abort, typer.BadParameter, BrokenPipeError):
+        raise
+    except Exception as error:
+        if os.environ.get("MLDCBP_DEBUG"):
+            raise
+        message = in_option_terms(Message.of(error))
+        if not isinstance(error, ValueError | TypeError | OSError | ImportError):
+            message = f"{type(error).__name__}: {message} (MLDCBP_DEBUG=1 shows the traceback.)"
+        tell(f"Error: {message}", style="red")
+        raise typer.Exit(1) from None
+
+
+@contextmanager
+def connected(scheduler: str | None) -> Iterator[None]:
+    """Send the block's tiles and files to the scheduler at that address, if one is given."""
+    if scheduler is None:
+        yield
+        return
+    from distributed import Client
+
+    try:
+        client = Client(scheduler)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"No dask scheduler answers at {scheduler} ({error}). Check the address, or leave "
+            "out --scheduler to work on this machine."
+        ) from error
+    with client:
+        if not client.nthreads():
+            tell(f"Waiting for a worker to join {scheduler}.")
+            client.wait_for_workers(1)
+        yield

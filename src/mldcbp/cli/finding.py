@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, confirm
 
 from mldcbp.cli.console import tell
+from mldcbp.core.messages import Refusal
 
 if TYPE_CHECKING:
-    from mldcbp.datasets.listing import Listing
+    from mldcbp.batch.listing import Listing
     from mldcbp.segmentation.finder import ObjectFinder
 
 
@@ -38,12 +39,12 @@ class Finding:
 
     def applied_to(self, listing: "Listing") -> "Listing":
         if self.asked and listing.by_region:
-            raise ValueError("Objects are either given or found. Leave out --find-objects.")
+            raise Refusal("Objects are either given or found. Leave out --find-objects.")
         return listing.finding(self.finder(listing)) if self.asked else listing
 
     def finder(self, listing: "Listing", known: "ObjectFinder | None" = None) -> "ObjectFinder":
         """A model's `known` settings, or else estimated ones, with what the options change."""
-        from mldcbp.datasets.finding import estimate_finder
+        from mldcbp.batch.listing import estimate_finder
 
         channel = self.object_channel
         if known is None or channel is not None or self.segmenter:

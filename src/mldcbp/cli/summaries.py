@@ -8,14 +8,15 @@ from typing import Any
 import pandas as pd
 
 from mldcbp.batch.runs import Batch
-from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.classifier.estimator import TextureClassifier
+from mldcbp.core.messages import Refusal
 from mldcbp.core.wells import are_wells
-from mldcbp.evaluation import conditions
-from mldcbp.evaluation.summary import NO_DENSITY, Summary, lacks_density
-from mldcbp.io.reports import experiment_figures as figures
-from mldcbp.io.reports.classification import class_colours
-from mldcbp.io.reports.figures import plot_summary, write_figure
 from mldcbp.io.tables import write_table
+from mldcbp.results import conditions
+from mldcbp.results import figures as figures
+from mldcbp.results.figures import plot_summary, write_figure
+from mldcbp.results.report import class_colours
+from mldcbp.results.shares import NO_DENSITY, Summary, lacks_density
 
 
 class SummaryFiles:
@@ -25,11 +26,10 @@ class SummaryFiles:
         self, path: Path, batch: Batch, model: TextureClassifier, *, without_border: bool
     ) -> None:
         if path.suffix.lower() != ".csv":
-            raise ValueError(f"--summary is {path}. End its name in .csv; the plot goes beside it.")
-        self.summary = Summary(model.classes_, without_border=without_border)
+            raise Refusal(f"--summary is {path}. End its name in .csv; the plot goes beside it.")
+        self._summary = batch.summary = Summary(model.classes_, without_border=without_border)
         self._path = path
         self._batch = batch
-        self._model = model
         self._colours = class_colours(model)
         self._paths: list[Path] = []
         self._reference = ""
@@ -65,11 +65,7 @@ class SummaryFiles:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        """Once `summary` has been given the rows of this run."""
-        if self._batch.skipped:
-            self.summary = Summary(self._model.classes_, without_border=self.summary.without_border)
-            self.summary.add(self._batch.saved_table())
-        return self.summary.table()
+        return self._summary.table()
 
     @cached_property
     def _comparison(self) -> pd.DataFrame:

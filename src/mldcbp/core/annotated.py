@@ -1,6 +1,7 @@
 """An image with its regions and their classes: what every job is about."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,15 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache, cached
 
-from mldcbp.core.image import Image, PlaneIndex, is_lazy
+from mldcbp.core.image import Image, PlaneIndex, is_lazy, missing_pixels
+from mldcbp.core.messages import Refusal
 from mldcbp.core.regions import Frame, Regions, is_outlines
+from mldcbp.core.tiles import cut
 
 #: A region's plane and label. None stands for every plane, or for every label.
 RegionKey = tuple[PlaneIndex | None, int | None]
+MM2_PER_UM2 = 1e-6
+
 _FINGERPRINT_SIDE, _LAZY_SIDE = 48, 2048
 
 
@@ -37,6 +42,8 @@ class AnnotatedImage:
     origin: str = ""
     edited: bool = False
     note: str = ""
+    #: The share of the image in which the regions were looked for.
+    searched_share: float = 1.0
 
     @classmethod
     def of(
@@ -54,6 +61,17 @@ class AnnotatedImage:
             classes = {(None, n): o.class_name for n, o in enumerate(regions, 1) if o.class_name}
         return cls(image, Regions.of(regions, image, tracks=tracks), classes or {}, name, group)
 
+    @cached_property
+    def searched_mm2(self) -> float:
+        """Measure the area that was recorded and searched at one time. NaN without a pixel size."""
+        image = self.image
+        area = math.prod(image.shape[-2:]) * image.pixel_area * MM2_PER_UM2 * self.searched_share
+        if area > 0 and image.may_have_missing:
+            area *= 1 - _missing_share(image)
+        sides = zip(image.shape[:-2], image.axes, strict=False)
+        planes_at_a_time = math.prod(side for side, axis in sides if axis != "T")
+        return area * planes_at_a_time / self.regions.depth
+
     def annotated_frames(self) -> list[Frame]:
         frames = self.regions.frames()
         if None in self._by_plane:
@@ -66,7 +84,7 @@ class AnnotatedImage:
         for plane in frame:
             for label, name in self._by_plane.get(plane, {}).items():
                 if given.setdefault(label, name) != name:
-                    raise ValueError(
+                    raise Refusal(
                         f"The object {label} is {given[label]!r} on one plane and {name!r} on "
                         "another. Give it one class, or read the planes as time instead of depth."
                     )
@@ -86,7 +104,7 @@ class AnnotatedImage:
             for plane, label in self.classes
             if label is not None and label not in present[plane]
         ]:
-            raise ValueError(f"There is no region {missing[:10]}. Give labels that exist.")
+            raise Refusal(f"There is no region {missing[:10]}. Give labels that exist.")
 
     def with_image(self, image: Image) -> "AnnotatedImage":
         """The same regions on another rendering of the image, such as a coarser one."""
@@ -124,3 +142,14 @@ def _digest(plane: Any) -> str:
     ranks = ranks.astype("<u2").reshape(_FINGERPRINT_SIDE, -1)
     turns = (np.rot90(side, turn).tobytes() for side in (ranks, ranks.T) for turn in range(4))
     return hashlib.sha256(min(turns)).hexdigest()[:16]
+
+
+def _missing_share(image: Image) -> float:
+    """Measure the share of the first plane that was never recorded."""
+    # A coarser level may be whole where the finest lacks a chunk.
+    alike = [level for level in image.coarser_levels if replace(image, data=level).may_have_missing]
+    plane = (image.data, *alike)[-1][(0,) * len(image.shape[:-2])]
+    if not is_lazy(plane):
+        return float(np.broadcast_to(missing_pixels(plane), plane.shape)[0].mean())
+    tiles = (plane[:1, *tile.box].compute() for tile in cut(plane.shape[1:], 0))
+    return sum(int(np.sum(missing_pixels(tile))) for tile in tiles) / plane[0].size

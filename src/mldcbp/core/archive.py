@@ -5,19 +5,26 @@ import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import MISSING, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mldcbp.core.atomic import PathLike, replacing
+from mldcbp.core.messages import Refusal
+
+Stored = TypeVar("Stored")
 
 MAX_BYTES = 2**31
 _MAX_HEADER_BYTES = 2**26
 _HEADER = "header.json"
 
 
-class Damaged(ValueError):
+Arrays = dict[str, np.ndarray]
+
+
+class Damaged(Refusal):
     """What an archive holds does not fit together."""
 
 
@@ -31,7 +38,7 @@ def write_archive(
     overwrite: bool,
 ) -> None:
     if sum(array.nbytes + 256 for array in arrays.values()) > MAX_BYTES - _MAX_HEADER_BYTES:
-        raise ValueError(f"The {kind} would take over 2 GB, the most that a file may hold.")
+        raise Refusal(f"The {kind} would take over 2 GB, the most that a file may hold.")
     content = {"format": f"mldcbp {kind}", "version": version, **header}
     # Uncompressed, so that a reader can hold every size against that of the file itself.
     with replacing(path, overwrite=overwrite) as draft, zipfile.ZipFile(draft, "w") as archive:
@@ -62,9 +69,9 @@ def read_archive(
             found = header["format"]
             is_newer = header["version"] > version
         if found != f"mldcbp {kind}":
-            raise ValueError(f"{path.name} holds {found!r}, not an MLD-CBP {kind}.")
+            raise Refusal(f"{path.name} holds {found!r}, not an MLD-CBP {kind}.")
         if is_newer:
-            raise ValueError(
+            raise Refusal(
                 f"{path.name} is in format version {header['version']}, newer than this "
                 f"release's {version}. Upgrade napari-mldcbp to open it."
             )
@@ -84,7 +91,7 @@ def _blaming(path: Path, kind: str) -> Iterator[None]:
         raise
     except Exception as error:  # zipfile, json and numpy each fail in many ways on bad bytes
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(
+        raise Refusal(
             f"{path.name} is damaged, or is not an MLD-CBP {kind}: {cause}. Use another copy."
         ) from error
 
@@ -100,3 +107,24 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray
             raise Damaged(f"{member.filename} declares {shape} {dtype}, which it does not hold")
         file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def stored(name: str, default: Any = MISSING) -> Any:
+    """Declare a dataclass field that files hold under `name`, whatever the code calls it."""
+    return field(default=default, metadata={"stored as": name})
+
+
+def stored_fields(instance: Any) -> dict[str, Any]:
+    """List the `stored` fields of a dataclass by their names in a file."""
+    names = _stored_names(instance)
+    return {name: getattr(instance, attribute) for name, attribute in names.items()}
+
+
+def from_stored_fields(kind: type[Stored], values: Mapping[str, Any], **others: Any) -> Stored:
+    """Build a dataclass from its `stored_fields`, and from `others` that files do not hold."""
+    names = _stored_names(kind)
+    return kind(**{names[name]: value for name, value in values.items()}, **others)
+
+
+def _stored_names(kind: Any) -> dict[str, str]:
+    return {one.metadata["stored as"]: one.name for one in fields(kind) if one.metadata}

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from mldcbp.core.messages import Message, Option
 
 PathLike = str | os.PathLike[str]
@@ -88,3 +90,29 @@ def replacing(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
             if old.exists() and not target.exists():
                 old.rename(target)  # should this fail too, the folder is kept
             shutil.rmtree(folder, ignore_errors=True)
+
+
+_NO_LOCKS = {errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS}
+
+
+class Lock:
+    """On a file beside `path`. The system lets go of it when its process dies."""
+
+    def __init__(self, path: Path) -> None:
+        self._lock = FileLock(path.with_suffix(".lock"), blocking=False, thread_local=False)
+
+    def acquire(self) -> bool:
+        """False if another program holds it. On a disk that has no locks, none does."""
+        try:
+            self._lock.acquire()
+        except Timeout:
+            return False
+        except NotImplementedError:
+            pass
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+        return True
+
+    def release(self) -> None:
+        self._lock.release(force=True)

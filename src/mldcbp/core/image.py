@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.messages import Refusal
+
 #: The position of a plane in a stack; empty for a 2D image.
 PlaneIndex = tuple[int, ...]
 #: Micrometres per pixel, as (row, column).
@@ -111,9 +113,7 @@ class Image:
         for channel in [channels] if isinstance(channels, str) else channels:
             name = channel.strip().casefold() if isinstance(channel, str) else None
             if name is not None and name not in folded and not name.isdecimal():
-                raise ValueError(
-                    f"There is no channel {channel!r}. Choose from {', '.join(labels)}."
-                )
+                raise Refusal(f"There is no channel {channel!r}. Choose from {', '.join(labels)}.")
             found.append(folded.index(name) if name in folded else int(channel))
         return tuple(dict.fromkeys(found))
 
@@ -122,7 +122,7 @@ class Image:
         if channels is None or list(channels) == list(range(self.channels)):
             return self
         if not len(channels) or not all(0 <= channel < self.channels for channel in channels):
-            raise ValueError(
+            raise Refusal(
                 f"channels={list(channels)} does not fit an image with {self.channels} "
                 "channel(s). Give at least one, counting from 0."
             )
@@ -173,7 +173,7 @@ def as_image(
         image = as_image(data, channel_axis=axis, pixel_size=pixel_size)
         planes = letters.replace("C", "").replace("S", "").removesuffix("YX")
         if len(planes) != image.data.ndim - 3 or set(planes) - {*"TZR", UNNAMED}:
-            raise ValueError(
+            raise Refusal(
                 f"axes={axes!r} does not fit an image of shape {image.shape}. Give each axis a "
                 'letter out of T (time), Z (depth), R (position) and C (channels), then "YX".'
             )
@@ -190,11 +190,11 @@ def as_image(
         raise TypeError(f"An image must hold real numbers, not {array.dtype}.")
     if array.ndim < 2 + (channel_axis is not None):
         wanted = "rows and columns" if channel_axis is None else "rows, columns and channels"
-        raise ValueError(f"An image needs {wanted}, but its shape is {array.shape}.")
+        raise Refusal(f"An image needs {wanted}, but its shape is {array.shape}.")
     if channel_axis is None:
         return Image(array[..., None, :, :], size)
     if not -array.ndim <= channel_axis < array.ndim:
-        raise ValueError(f"An image of shape {array.shape} has no channel_axis {channel_axis}.")
+        raise Refusal(f"An image of shape {array.shape} has no channel_axis {channel_axis}.")
     last = channel_axis % array.ndim == array.ndim - 1
     if last and array.shape[-1] == 4 and has_alpha(array):
         array = without_alpha(array)
@@ -208,7 +208,7 @@ def check_size(image: Image, reach: int) -> None:
     if min(rows, columns) < side or 0 in image.data.shape:
         like_colour = len(image.shape) > 2 and columns <= 4
         hint = " If its last axis is colour, pass channel_axis=-1." if like_colour else ""
-        raise ValueError(
+        raise Refusal(
             f"An image of shape {image.shape} is too small: "
             f"a code needs {side}×{side} pixels.{hint}"
         )
@@ -220,7 +220,7 @@ def overlay(data: Any, image: Image, what: str) -> Any:
     if array.ndim < 2 or array.shape != image.shape[-array.ndim :]:
         like_colour = array.shape == image.shape[:-1]
         hint = " If the image's last axis is colour, pass channel_axis=-1." if like_colour else ""
-        raise ValueError(
+        raise Refusal(
             f"The shape of the {what}, {array.shape}, is not that of the image, "
             f"{image.shape}.{hint}"
         )
@@ -240,7 +240,7 @@ def as_array(data: Any) -> Any:
             return data.data
         return dask.array.from_array(data, chunks=data.chunks, name=False)
     if isinstance(data, list | tuple) and len({np.shape(part) for part in data}) > 1:
-        raise ValueError("These images differ in shape, so they are no stack. Give one at a time.")
+        raise Refusal("These images differ in shape, so they are no stack. Give one at a time.")
     return np.asanyarray(data)
 
 
@@ -296,7 +296,7 @@ def check_pixel_size(pixel_size: float | Sequence[float] | None) -> PixelSize | 
         return None
     size = np.atleast_1d(np.asarray(pixel_size, float))
     if size.shape not in {(1,), (2,)} or not (np.isfinite(size) & (size > 0)).all():
-        raise ValueError(
+        raise Refusal(
             f"pixel_size is {pixel_size!r}. Give micrometres per pixel, as one positive number "
             "or as (row, column)."
         )

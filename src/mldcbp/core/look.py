@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from colorsys import hsv_to_rgb
 from dataclasses import dataclass
 
 #: For outlines on a light section, where it also shows on the dark nuclei.
@@ -72,3 +73,23 @@ def shown_at_first(names: Sequence[str]) -> list[int]:
 def usual_look(names: Sequence[str]) -> tuple[ChannelLook, ...]:
     colours = colour_names(names)
     return tuple(ChannelLook(n, ((0, 0, 0), COLOURS[colours[n]])) for n in shown_at_first(names))
+
+
+# Okabe and Ito's colours, which stay apart in colour blindness, and some more.
+CLASS_COLOURS = (
+    *("#e69f00", "#56b4e9", "#00c08b", "#f0e442", "#e377c2"),
+    *("#d55e00", "#3b6bff", "#a6e22e", "#9d6bff", "#ff4d6d"),
+)
+
+
+def default_colour(value: int) -> str:
+    """The colour of the class that has this value in a map, as #rrggbb."""
+    if 0 < value <= len(CLASS_COLOURS):
+        return CLASS_COLOURS[value - 1]
+    parts = hsv_to_rgb(value * 0.382 % 1, (0.45, 0.9)[value % 2], (1, 0.8, 0.65)[value % 3])
+    return "#" + "".join(f"{round(255 * part):02x}" for part in parts)
+
+
+def to_rgb(colour: str) -> tuple[int, int, int]:
+    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
+    return red, green, blue

@@ -17,9 +17,9 @@ class Option(NamedTuple):
 
 
 class Message:
-    """Text and options, as the one argument of any exception.
+    """Text and options, as the one argument of an exception that is no `Refusal`.
 
-    >>> str(ValueError(Message("That needs ", Option("preset", "paper"), ".")))
+    >>> str(OSError(Message("That needs ", Option("preset", "paper"), ".")))
     'That needs preset="paper".'
     """
 
@@ -28,14 +28,27 @@ class Message:
 
     @classmethod
     def of(cls, error: BaseException) -> "Message":
+        """Take the message out of any exception."""
         given = error.args[0] if error.args else None
-        return given if isinstance(given, cls) else cls(str(error))
+        if isinstance(given, cls):
+            return given
+        return cls(*error.args) if isinstance(error, Refusal) else cls(str(error))
 
     def spelled(self, spell: Callable[[Option], str]) -> str:
         return "".join(spell(part) if isinstance(part, Option) else part for part in self.parts)
 
     def __str__(self) -> str:
         return self.spelled(str)
+
+
+class Refusal(ValueError):
+    """Input that cannot be used, with the cause and the cure. Any other ValueError is a bug.
+
+    Its arguments are the parts of a `Message`.
+    """
+
+    def __str__(self) -> str:
+        return str(Message.of(self))
 
 
 def with_name(name: str, reason: str) -> str:
@@ -48,7 +61,7 @@ def naming(name: str) -> Iterator[None]:
     """Say which of many inputs a refusal is about, if it has a name."""
     try:
         yield
-    except ValueError as error:
+    except Refusal as error:
         if not name:
             raise
-        raise ValueError(Message(f"{name}: ", *Message.of(error).parts)) from error
+        raise Refusal(f"{name}: ", *Message.of(error).parts) from error

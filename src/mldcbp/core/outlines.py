@@ -10,6 +10,7 @@ import numpy as np
 
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.jit import kernel
+from mldcbp.core.messages import Refusal
 
 Box = tuple[slice, slice]
 
@@ -73,7 +74,7 @@ class Outline:
         if len(plane) != len(stack) or not all(
             position is None or 0 <= position < n for position, n in zip(plane, stack, strict=True)
         ):
-            raise ValueError(
+            raise Refusal(
                 f"The region {self.name!r} lies on plane {self.plane}, which an image of "
                 f"{tuple(stack)} planes does not have. Choose the image that it was drawn on."
             )
@@ -89,7 +90,7 @@ class Outline:
         ends = [np.hstack([ring, np.roll(ring, -1, axis=0)]) for ring in self.rings]
         edges = np.concatenate([np.empty((0, 4)), *ends])
         if not np.isfinite(edges).all():
-            raise ValueError(f"The region {self.name!r} has a vertex that is not a number.")
+            raise Refusal(f"The region {self.name!r} has a vertex that is not a number.")
         uses = Counter(min((a, b, c, d), (c, d, a, b)) for a, b, c, d in edges.tolist())
         kept = [edge for edge, n in uses.items() if n % 2 and edge[:2] != edge[2:]]
         return np.array(kept, float).reshape(-1, 4)

@@ -11,6 +11,7 @@ import numpy as np
 
 from mldcbp.core.image import as_array
 from mldcbp.core.jit import kernel
+from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import run_jobs
 
@@ -23,7 +24,7 @@ def trace_labels(labels: Any) -> dict[int, Outline]:
     if labels.dtype.kind not in "biu":
         raise TypeError(f"Labels must be whole numbers, not {labels.dtype}.")
     if labels.ndim != 2:
-        raise ValueError(f"Labels of shape {labels.shape} cannot be traced. Give one plane.")
+        raise Refusal(f"Labels of shape {labels.shape} cannot be traced. Give one plane.")
     origins = list(product(*(range(0, max(side, 1), _SIDE) for side in labels.shape)))
     jobs = (
         (labels[max(y - 1, 0) : y + _SIDE, max(x - 1, 0) : x + _SIDE], (y, x), labels.shape)

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 
+from mldcbp.core.messages import Refusal
 from mldcbp.descriptors.base import NO_CODE, REGISTRY, Descriptor
 from mldcbp.descriptors.cross_binary import MLDCBP
 
@@ -37,4 +38,4 @@ def get_descriptor(descriptor: str | Descriptor, **parameters: float | None) -> 
     for name, kind in REGISTRY.items():
         if name.casefold() == str(descriptor).casefold():
             return kind(**parameters)
-    raise ValueError(f"There is no descriptor {descriptor!r}. Choose from {', '.join(REGISTRY)}.")
+    raise Refusal(f"There is no descriptor {descriptor!r}. Choose from {', '.join(REGISTRY)}.")

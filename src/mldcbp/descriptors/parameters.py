@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from numbers import Real
 
+from mldcbp.core.messages import Refusal
 from mldcbp.descriptors.base import Descriptor
 
 
@@ -32,4 +33,4 @@ def _number(descriptor: Descriptor, parameter: str) -> float:
 
 def _refusal(descriptor: Descriptor, parameter: str, wanted: str) -> ValueError:
     value = getattr(descriptor, parameter)
-    return ValueError(f"The {parameter} of {descriptor.name} must be {wanted}, not {value!r}.")
+    return Refusal(f"The {parameter} of {descriptor.name} must be {wanted}, not {value!r}.")

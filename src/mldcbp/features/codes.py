@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.image import Image, as_image, check_size, is_lazy, overlay, to_grey
+from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, run_jobs, thread_count
 from mldcbp.core.tiles import TILE_SIDE, Tile, cut
@@ -131,7 +132,7 @@ def histogram(
         cause = "Every window of the image holds a missing pixel"
         if mask is not None:
             cause = "The mask is empty, or covers only the border or missing pixels"
-        raise ValueError(f"{cause}, so there are no codes to count.")
+        raise Refusal(f"{cause}, so there are no codes to count.")
     return counts
 
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 
+from mldcbp.core.messages import Refusal
+from mldcbp.core.options import WIDEST_CYTOPLASM
 from mldcbp.core.regions import Regions
 
 #: In pixels. Each tile is read with twice this margin.
-WIDEST_CYTOPLASM = 200
 USUAL_WIDTH = 20
 
 
@@ -51,5 +52,5 @@ def check_width(width: object) -> int:
     if isinstance(width, bool) or not isinstance(width, int | float | np.number):
         raise TypeError(f"cytoplasm is {width!r}. Give its width in pixels, such as 20.")
     if not 0 <= width <= WIDEST_CYTOPLASM:
-        raise ValueError(f"cytoplasm is {width}. Give 1 to {WIDEST_CYTOPLASM} pixels, or 0.")
+        raise Refusal(f"cytoplasm is {width}. Give 1 to {WIDEST_CYTOPLASM} pixels, or 0.")
     return int(np.ceil(width))

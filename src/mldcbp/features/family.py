@@ -7,13 +7,15 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from mldcbp.core.archive import stored
+from mldcbp.core.labels import relabel
 from mldcbp.core.outlines import Box
-from mldcbp.core.runs import relabel
+from mldcbp.core.tiles import tile_at
 from mldcbp.features.embedding import Embedding, Standardised
 
 Value = TypeVar("Value")
 
-#: Every family by the name of its class, which model files store.
+#: Every family by the name under which model files store it.
 REGISTRY: dict[str, type["FeatureFamily"]] = {}
 
 
@@ -93,10 +95,11 @@ class Patch:
 class FeatureFamily(ABC):
     """One block of numbers that describes a region. A row of zeros says nothing.
 
-    A subclass in `features/families` is found, offered, stored and tested with no other change.
-    It is a frozen dataclass, whose fields are its parameters.
+    A subclass in `features/families` with a `stored_as` is found, offered, stored and tested
+    with no other change. It is a frozen dataclass, whose `stored` fields are its parameters.
     """
 
+    stored_as: ClassVar[str]
     #: What users switch on and off. Several blocks may share a name.
     name: ClassVar[str]
     #: Whether an object's row is the sum of those of its planes, or else their mean by area.
@@ -123,15 +126,18 @@ class FeatureFamily(ABC):
     in_panels: ClassVar[bool] = False
 
     #: How many channels it measures, and if that is one out of several, which.
-    channels: int = 1
-    channel: int | None = None
+    channels: int = stored("channels", 1)
+    channel: int | None = stored("channel", None)
     #: "nucleus" or "cytoplasm", or empty for the whole object.
-    zone: str = ""
+    zone: str = stored("zone", "")
     #: For a block of the cytoplasm, how far that reaches, in pixels.
-    cytoplasm: int = 0
+    cytoplasm: int = stored("cytoplasm", 0)
 
-    def __init_subclass__(cls) -> None:
-        REGISTRY[cls.__name__] = cls
+    def __init_subclass__(cls, stored_as: str = "") -> None:
+        """Register a family that gives the name under which model files hold it."""
+        if stored_as:
+            cls.stored_as = stored_as
+            REGISTRY[stored_as] = cls
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:
@@ -186,3 +192,41 @@ class FeatureFamily(ABC):
     def shorten(self, values: np.ndarray) -> np.ndarray:
         """Finished rows as they are kept, and as a classifier takes them."""
         return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeHistograms(FeatureFamily):
+    adds_up = describes_images = True
+    needs_surroundings = False
+
+    @abstractmethod
+    def tally(
+        self,
+        window: np.ndarray,
+        statistics: Any,
+        core: Box,
+        slots: np.ndarray,
+        count: int,
+        owners: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Count the core of a (channel, row, column) window into a (count, width) table.
+
+        `slots` gives each pixel of the core its row, or -1. `owners` numbers the regions of
+        the whole window, with -1 between them, for a family that keeps regions apart.
+        """
+
+    def total(self, window: np.ndarray, statistics: Any, core: Box) -> np.ndarray:
+        """The counts of the whole core."""
+        slots = np.zeros(window[0][core].shape, np.int32)
+        return self.tally(window, statistics, core, slots, 1)[0]
+
+    def measure(self, patch: Patch) -> np.ndarray:
+        statistics = patch.statistics[self]
+        if patch.labels is None:
+            return self.total(patch.pixels, statistics, patch.core)[None]
+        # Other families may have asked for a much wider margin.
+        tile = tile_at(patch.core, patch.owners.shape, self.margin)
+        pixels = patch.pixels[:, *tile.window]
+        owners = np.ascontiguousarray(patch.owners[tile.window])
+        slots = owners[tile.core].copy()
+        return self.tally(pixels, statistics, tile.core, slots, len(patch.ids), owners)

@@ -13,7 +13,7 @@ from mldcbp.core.tiles import middle_box
 from mldcbp.descriptors import Descriptor
 from mldcbp.descriptors.cross_binary import bit_pixel, bit_surroundings
 from mldcbp.features.codes import codes
-from mldcbp.features.folding import FOLDED_BINS, folded_bins
+from mldcbp.features.pyramid import FOLDED_BINS, folded_bins
 from mldcbp.features.scaled_codes import ScaledCodes
 
 #: A pattern's picture reaches so many samples from its middle, of which its code sees two.

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.core.image import Exposure
+from mldcbp.core.options import MapOptions
 from mldcbp.core.outlines import Box
 from mldcbp.core.tiles import cut
 from mldcbp.features import filters
 from mldcbp.features.families.texture import Texture
-from mldcbp.features.windows import check_window
 
 #: Half the window, the window itself and twice the window. Each is four σ wide.
 WINDOW_FACTORS = 0.5, 1.0, 2.0
@@ -47,7 +47,7 @@ class PixelFeatures:
     window: int
 
     def __post_init__(self) -> None:
-        check_window(self.window)
+        MapOptions(self.window)  # refuses a size that cannot map
 
     @property
     def sigmas(self) -> list[float]:

@@ -6,13 +6,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from mldcbp.core.archive import stored
 from mldcbp.core.jit import kernel
 from mldcbp.descriptors.cross_binary import encode_span
 from mldcbp.features.family import FeatureSettings, Patch
-from mldcbp.features.folding import FOLDED_BINS, bins_of_codes
 from mldcbp.features.geometry import Geometry, Samples
 from mldcbp.features.objects import PlaneFamily
-from mldcbp.features.pyramid import own_samples, pyramid
+from mldcbp.features.pyramid import FOLDED_BINS, bins_of_codes, own_samples, pyramid
 from mldcbp.features.short_rows import ScaleHistograms
 
 # So many codes at a time stay in the processor's cache while every family takes its samples.
@@ -27,8 +27,8 @@ class Pooled(PlaneFamily):
     #: How far beyond an object's box the samples lie.
     radius: ClassVar[int] = 0
 
-    scales: tuple[int, ...] = (2, 4, 8)
-    orientation: bool = False
+    scales: tuple[int, ...] = stored("scales", (2, 4, 8))
+    orientation: bool = stored("orientation", False)
 
     @property
     def margin(self) -> int:

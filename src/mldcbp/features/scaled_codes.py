@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mldcbp.core.messages import Refusal
 from mldcbp.core.smoothing import gaussian
 from mldcbp.core.tiles import middle_box
 from mldcbp.descriptors import MLDCBP, Descriptor
@@ -36,7 +37,7 @@ class ScaledCodes(Descriptor):
 
     def __post_init__(self) -> None:
         if self.scale not in SCALES:
-            raise ValueError(f"The scale is {self.scale!r}. Choose from {SCALES}.")
+            raise Refusal(f"The scale is {self.scale!r}. Choose from {SCALES}.")
 
     @property
     def reach(self) -> int:  # type: ignore[override]
@@ -103,7 +104,7 @@ def at_scale(descriptor: Descriptor, scale: int = 1, *, above_noise: bool = Fals
     if isinstance(descriptor, MLDCBP) and (scale != 1 or above_noise):
         return ScaledCodes(scale=scale, above_noise=above_noise)
     if scale != 1:
-        raise ValueError(f"{descriptor.name} has only the scale 1. Choose MLD-CBP for others.")
+        raise Refusal(f"{descriptor.name} has only the scale 1. Choose MLD-CBP for others.")
     return descriptor
 
 

@@ -13,10 +13,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from mldcbp.core.archive import stored
 from mldcbp.core.jit import inlined, kernel
-from mldcbp.features.embedding import Embedding, class_balance
+from mldcbp.core.messages import Refusal
+from mldcbp.features.embedding import (
+    BLEND,
+    Embedding,
+    HellingerEmbedding,
+    class_balance,
+    part_weights,
+    prior_counts,
+)
 from mldcbp.features.family import FeatureFamily
-from mldcbp.features.hellinger import BLEND, HellingerEmbedding, part_weights, prior_counts
 
 _FEWEST_COMPONENTS, _MOST_COMPONENTS = 12, 32
 # Beyond an outline, so many leading components follow focus and noise more than the tissue.
@@ -32,9 +40,9 @@ class ScaleHistograms(FeatureFamily):
     #: What its short row may take. Those of all families come to under 2 kB.
     row_bytes: ClassVar[int]
 
-    scales: tuple[int, ...]
+    scales: tuple[int, ...] = stored("scales")
     #: How many numbers stand for a histogram of folded codes. With 0, it is kept whole.
-    components: int = 0
+    components: int = stored("components", 0)
 
     @property
     @abstractmethod
@@ -83,9 +91,9 @@ class ShortEmbedding(Embedding):
     metric = "damped"
 
     #: Both are (scales, parts, components).
-    mean: np.ndarray
-    weights: np.ndarray
-    blend: float
+    mean: np.ndarray = stored("mean")
+    weights: np.ndarray = stored("weights")
+    blend: float = stored("blend")
 
     @classmethod
     def fit(cls, family: Any, rows: np.ndarray, targets: np.ndarray) -> Self:
@@ -128,7 +136,7 @@ def _mean_and_axes(components: int) -> tuple[np.ndarray, np.ndarray]:
     with files(__package__).joinpath("histogram_axes.npy").open("rb") as file:
         table = np.load(file)
     if not 0 < components < table.shape[1]:
-        raise ValueError(f"A histogram has 1 to {table.shape[1] - 1} components, not {components}.")
+        raise Refusal(f"A histogram has 1 to {table.shape[1] - 1} components, not {components}.")
     return table[:, 0].copy(), table[:, 1 : 1 + components].copy()
 
 

@@ -7,21 +7,12 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.jit import inlined, kernel
+from mldcbp.core.options import MapOptions
 from mldcbp.core.outlines import Box
 from mldcbp.core.tiles import Tile, tile_at
-from mldcbp.features.code_histograms import CodeHistograms
-
-DEFAULT_WINDOW = 40
-WINDOW_RANGE = 10, 400
+from mldcbp.features.family import CodeHistograms
 
 _CELLS_ACROSS = 4  # a window
-
-
-def check_window(window: int) -> int:
-    least, most = WINDOW_RANGE
-    if not least <= window <= most:
-        raise ValueError(f"The window is {window} pixels. Choose from {least} to {most}.")
-    return window
 
 
 @dataclass(frozen=True)
@@ -36,7 +27,7 @@ class WindowGrid:
     window: int
 
     def __post_init__(self) -> None:
-        check_window(self.window)
+        MapOptions(self.window)  # refuses a size that cannot map
 
     @property
     def cell(self) -> int:

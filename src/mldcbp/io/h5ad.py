@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.core.atomic import PathLike, replacing
-from mldcbp.core.schema import KEY, text_column
+from mldcbp.core.columns import KEY, text_column
 
 
 def is_h5ad(path: PathLike) -> bool:

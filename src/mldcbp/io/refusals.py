@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.messages import Refusal
 
 MOST_BYTES_IN_MEMORY = 4 * 2**30
 _MOST_BYTES_ON_DISK = 2**42
@@ -27,7 +28,7 @@ _LOST_DATA = re.compile(
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
 
 
-class BadFileError(ValueError):
+class BadFileError(Refusal):
     """An error that already names the file, the cause and the cure."""
 
 
@@ -76,7 +77,7 @@ def refusing_damage(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
         for complaint in filter(_LOST_DATA.search, complaints):
-            raise ValueError(complaint)
+            raise Refusal(complaint)
     except (BadFileError, PermissionError):
         raise
     except Exception as error:  # parsers fail on bad bytes with errors of every type
@@ -106,7 +107,7 @@ def check_declared_size(
 def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
     """Only deflate stops inflating at the size that is asked for."""
     if member.compress_type not in {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-        raise ValueError("it is not compressed as ImageJ and QuPath do it")
+        raise Refusal("it is not compressed as ImageJ and QuPath do it")
     return archive.open(member)
 
 

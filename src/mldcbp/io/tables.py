@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.core.atomic import PathLike, replacing
+from mldcbp.core.messages import Refusal
 from mldcbp.io.refusals import existing
 
 #: Where a row ends in the file, and its cells.
@@ -93,7 +94,7 @@ def read_table(path: PathLike) -> pd.DataFrame:
     path = existing(path)
     rows = [row for row in split_rows(path, read_text(path), ",") if row[1]]
     if not rows:
-        raise ValueError(f"{path} is empty. A table starts with a row of column names.")
+        raise Refusal(f"{path} is empty. A table starts with a row of column names.")
     (_, header), *body = rows
     cells = [fit_row(path, row, len(header)) for row in body]
     columns = {n: _parse_column([row[n] for row in cells]) for n in range(len(header))}
@@ -104,7 +105,7 @@ def read_text(path: Path) -> str:
     try:
         return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(
+        raise Refusal(
             f'{path} is not UTF-8 text. In the spreadsheet, save it as "CSV UTF-8".'
         ) from error
 
@@ -116,7 +117,7 @@ def split_rows(path: Path, text: str, separator: str, *, strict: bool = True) ->
         for cells in reader:
             yield reader.line_num, cells
     except csv.Error as error:
-        raise ValueError(
+        raise Refusal(
             f"{path} has a stray quotation mark at or before line {reader.line_num} ({error}). "
             "Remove it, or save the table again as CSV."
         ) from error
@@ -126,7 +127,7 @@ def fit_row(path: Path, row: Row, width: int) -> list[str]:
     """Its cells, as many as there are column names."""
     line, cells = row
     if any(cell.strip() for cell in cells[width:]):
-        raise ValueError(
+        raise Refusal(
             f"{path}, line {line}, has more cells than there are column names. Put quotation "
             "marks around text that holds the separator."
         )

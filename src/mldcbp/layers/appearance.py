@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image as ImageLayer
-from napari.layers import Labels
+from napari.layers import Labels, Shapes
 from napari.utils.colormaps import CyclicLabelColormap
 
 from mldcbp.core.look import OUTLINE_GREEN, ChannelLook
@@ -86,3 +86,11 @@ def _limits(layer: ImageLayer, channels: int) -> tuple[float, float] | None:
     low, high = map(float, layer.contrast_limits)
     first = layer.metadata.get(_FIRST_LIMITS, tuple(layer.contrast_limits_range))
     return None if channels == 1 and (low, high) == first else (low, high)
+
+
+def clear_white_fill(layer: Labels | Shapes) -> None:
+    """Take away the white with which napari fills new shapes, since it hides the texture."""
+    if isinstance(layer, Shapes) and layer.nshapes and (layer.face_color == 1).all():
+        layer.face_color = layer.current_face_color = "transparent"
+        if not np.ptp(layer.edge_color[:, :3]):  # a grey edge alone is lost on tissue
+            layer.edge_color = layer.current_edge_color = OUTLINE_GREEN

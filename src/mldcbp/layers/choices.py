@@ -5,15 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from napari.layers import Image, Labels, Layer, Shapes
 
+from mldcbp.batch.names import stem_of
+from mldcbp.core.messages import Refusal
 from mldcbp.core.resampling import working_downsample
-from mldcbp.datasets.names import stem_of
-from mldcbp.layers.annotated_layer import AnnotatedLayer
-from mldcbp.layers.geometry import labels_on
+from mldcbp.layers.binding import OpenImages, ShownImage
+from mldcbp.layers.geometry import MOST_NEW_CLASSES, is_our_strokes, labels_on
 from mldcbp.layers.layer_image import LayerImage
-from mldcbp.layers.open_images import OpenImages
-from mldcbp.layers.strokes import MOST_NEW_CLASSES, is_our_strokes
-from mldcbp.project.annotations import Kind
+from mldcbp.project.cells import Cells, WholeImages
 from mldcbp.project.project import Project
+from mldcbp.project.task import Task
+from mldcbp.project.tissue import Tissue
 
 _AXIS_WORDS = {"Z": "slices", "T": "frames", "R": "positions"}
 
@@ -21,43 +22,43 @@ _AXIS_WORDS = {"Z": "slices", "T": "frames", "R": "positions"}
 class Target(NamedTuple):
     """What is classified. Regions and strokes may have no layer yet."""
 
-    kind: Kind = Kind.IMAGE
+    task_type: type[Task] = WholeImages
     layer: Layer | None = None
 
 
 def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]]:
-    """Every choice, with its description."""
+    """List every choice, with its description."""
     labels = images.user_layers(Labels)
     shapes = images.user_layers(Shapes)
-    found = [
-        (f"Cells, from {layer.name.removesuffix(' objects')}", Target(Kind.REGION, layer))
+    offers = [
+        (f"Cells, from {layer.name.removesuffix(' objects')}", Target(Cells, layer))
         for layer in labels
         if not is_our_strokes(layer)
     ]
-    found += [(f"Drawn regions, from {layer.name}", Target(Kind.REGION, layer)) for layer in shapes]
+    offers += [(f"Drawn regions, from {layer.name}", Target(Cells, layer)) for layer in shapes]
     if not to_classify:
-        return [*found, ("The whole image", Target())]
+        return [*offers, ("The whole image", Target())]
     return [
-        *found,
-        ("Cells, still to be found", Target(Kind.REGION)),
+        *offers,
+        ("Cells, still to be found", Target(Cells)),
         ("Whole images", Target()),
-        ("Tissue, from new strokes", Target(Kind.STROKE)),
-        *((f"Tissue, from {layer.name}", Target(Kind.STROKE, layer)) for layer in labels),
+        ("Tissue, from new strokes", Target(Tissue)),
+        *((f"Tissue, from {layer.name}", Target(Tissue, layer)) for layer in labels),
     ]
 
 
-def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: bool) -> Target:
-    """What was used with this image before; else a layer that was added along with it."""
+def likely_target(images: OpenImages, shown: ShownImage, *, to_classify: bool) -> Target:
+    """Guess what is meant: what was used with this image, or a layer that came with it."""
     project = images.project
     entry = shown.entry
     source = shown.source
-    used = [kind for kind in (project.kind, *Kind) if kind in entry.kinds]
-    used = [project.kind] if entry.is_listed else used
+    chosen = project.task_type
+    used = [task for task in (chosen, WholeImages, Cells, Tissue) if task.name in entry.tasks]
+    used = [chosen] if entry.is_listed else used
     if used:
-        kind = used[0]
-        is_complete = shown.layer_for(kind) is not None or kind is not Kind.REGION
-        if is_complete and (to_classify or kind is not Kind.STROKE):
-            return Target(kind, shown.layer_for(kind))
+        last = Target(used[0], shown.layer_for(used[0]))
+        if last != Target(Cells) and (to_classify or last.task_type is not Tissue):
+            return last
     layers = images.user_layers(Image, Labels, Shapes)
     pictures = images.main_layers()
     after = layers[layers.index(source.layer) + 1 :]
@@ -76,37 +77,38 @@ def likely_target(images: OpenImages, shown: AnnotatedLayer, *, to_classify: boo
     is_slide = source.layer.multiscale or (
         source.layer.rgb and len(pictures) == 1 and not entry.is_listed
     )
-    first_guess = Kind.STROKE if is_slide else Kind.REGION
-    return Target(used[0] if used else project.kind if _is_under_way(project) else first_guess)
+    first_guess = Tissue if is_slide else Cells
+    return Target(used[0] if used else chosen if _is_under_way(project) else first_guess)
 
 
-def has_cells_in_use(images: OpenImages, shown: AnnotatedLayer) -> bool:
-    """Whether an image's segmentation is part of a folder, or of work that has begun."""
+def has_cells_in_use(images: OpenImages, shown: ShownImage) -> bool:
+    """Say whether an image's segmentation is part of a folder, or of work that has begun."""
     is_in_use = shown.entry.is_listed or _is_under_way(images.project)
     return is_in_use and isinstance(shown.regions, Labels)
 
 
 def _is_under_way(project: Project) -> bool:
-    return bool(project.model) or any(entry.annotations for entry in project.entries)
+    document = project.document
+    return project.task.has_model or bool(document.cells.examples or document.tissue.examples)
 
 
 def target_for(layer: Layer, source: LayerImage, *, to_classify: bool) -> Target | None:
-    """What a layer is most likely for, if it can be used with the image at all."""
+    """Guess what a layer is for, if it can be used with the image at all."""
     if not isinstance(layer, Labels):
-        return Target(Kind.REGION, layer) if isinstance(layer, Shapes) else None
+        return Target(Cells, layer) if isinstance(layer, Shapes) else None
     try:
         labels_on(layer, source)
-    except ValueError:
+    except Refusal:
         return None
     if is_our_strokes(layer):
-        return Target(Kind.STROKE, layer) if to_classify else None
+        return Target(Tissue, layer) if to_classify else None
     named_so = any(word in layer.name.lower() for word in ("stroke", "scribble"))
     blank = isinstance(layer.data, np.ndarray) and layer.data.size < 2**26 and not layer.data.any()
-    return Target(Kind.STROKE if to_classify and (named_so or blank) else Kind.REGION, layer)
+    return Target(Tissue if to_classify and (named_so or blank) else Cells, layer)
 
 
 def may_hold_classes(layer: Layer, known: int) -> bool:
-    """A Labels layer with far more values than there are classes is a segmentation."""
+    """Tell a layer of classes from a segmentation, which has far more values."""
     if not isinstance(layer, Labels):
         return True
     return (
@@ -115,14 +117,14 @@ def may_hold_classes(layer: Layer, known: int) -> bool:
     )
 
 
-def working_resolution(source: LayerImage, kind: Kind) -> float:
-    """How many of its pixels across make one that training measures."""
-    is_chosen = source.downsample or kind is not Kind.STROKE or not source.layer.multiscale
+def working_resolution(source: LayerImage, task_type: type[Task]) -> float:
+    """Say how many of an image's pixels across make one that training measures."""
+    is_chosen = source.downsample or task_type is not Tissue or not source.layer.multiscale
     return (source.downsample or 1.0) if is_chosen else working_downsample(source.image())
 
 
-def describe_reading(source: LayerImage, kind: Kind) -> str:
-    """How an image is read, in a few words."""
+def describe_reading(source: LayerImage, task_type: type[Task]) -> str:
+    """Say in a few words how an image is read."""
     if source.undecided:
         return "Channels or planes? Choose"
     *planes, height, width = source.shape
@@ -132,7 +134,7 @@ def describe_reading(source: LayerImage, kind: Kind) -> str:
     )
     count = (3 if layer.rgb else layer_channels) * len(source.layers)
     colour = "grey" if count == 1 else "RGB" if layer.rgb and count == 3 else f"{count} channels"
-    downsample = working_resolution(source, kind)
+    downsample = working_resolution(source, task_type)
     parts = [f"{round(height / downsample)}×{round(width / downsample)}", colour]
     parts += [
         f"{n} {_AXIS_WORDS.get(a, 'planes')}" for n, a in zip(planes, source.letters, strict=True)

@@ -11,18 +11,20 @@ from napari.layers import Labels, Points, Shapes
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.core.colours import to_rgb
 from mldcbp.core.image import Image, PlaneIndex
+from mldcbp.core.look import to_rgb
+from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import Progress
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.codes import codes
 from mldcbp.features.patterns import balance
 from mldcbp.features.scaled_codes import at_scale, is_cross_binary
-from mldcbp.layers.display import Display, clear_white_fill
+from mldcbp.layers.appearance import clear_white_fill
+from mldcbp.layers.display import Display
 from mldcbp.layers.layer_image import LayerImage
 from mldcbp.layers.result_layers import RESULT, direct_colours
 from mldcbp.layers.warm_up import warm_up_labels
-from mldcbp.project.jobs import Steps, Task
+from mldcbp.project.jobs import Steps, Work
 
 HIGHLIGHT = "#ff2bd6"
 #: The colours of codes whose middle is darker than their rim, neither, and brighter.
@@ -43,7 +45,7 @@ def code_maps(
         coders = [exact, *([quiet] if has_quiet else [])]
         return [codes(working_image(image), descriptor=c, progress=progress) for c in coders]
 
-    maps, *above_noise = yield Task("Encoding", encode)
+    maps, *above_noise = yield Work("Encoding", encode)
     yield from warm_up_labels(display, np.uint16)
     if not display.shows(source):
         return []
@@ -105,7 +107,7 @@ def highlight(
         )
         return reduce(np.logical_or, hits).astype(np.uint8)
 
-    lit = yield Task("Finding the code", find)
+    lit = yield Work("Finding the code", find)
     yield from warm_up_labels(display)
     if not display.shows(source):
         return None
@@ -189,9 +191,7 @@ def split_bin(descriptor: Descriptor, column: int) -> tuple[int, int]:
     """The code plane and the code that a bin of the joined histogram counts."""
     starts = np.cumsum([0, *descriptor.bins])
     if not 0 <= column < starts[-1]:
-        raise ValueError(
-            f"{descriptor.name} has no bin {column}. Choose from 0 to {starts[-1] - 1}."
-        )
+        raise Refusal(f"{descriptor.name} has no bin {column}. Choose from 0 to {starts[-1] - 1}.")
     number = int(np.searchsorted(starts, column, "right")) - 1
     return number, int(column - starts[number])
 

@@ -7,19 +7,20 @@ from typing import Any
 
 import imageio.v3 as iio
 import napari
+import npe2
 import numpy as np
 from napari.components import ViewerModel
 from skimage.segmentation import find_boundaries
 
 from mldcbp.core.atomic import check_target, replacing
+from mldcbp.core.messages import Refusal
 from mldcbp.layers import samples
-from mldcbp.layers.docks import open_dock
 from mldcbp.layers.workspace import workspace
 
 
 def show() -> None:
     if not any(map(find_spec, ("PyQt6", "PySide6", "PyQt5"))):
-        raise ValueError('The window needs Qt. Install the "gui" extra, or pass --output FOLDER.')
+        raise Refusal('The window needs Qt. Install the "gui" extra, or pass --output FOLDER.')
     viewer = napari.Viewer(title="MLD-CBP demo")
     viewer.window.resize(1340, 700)
     classifier = open_dock(viewer, "Classifier")
@@ -61,3 +62,22 @@ def _draw(image: Any, examples: Any, predicted: Any) -> np.ndarray:
         colours = predicted.colormap.map(labels)
         picture += opacity * colours[..., 3:] * (colours[..., :3] - picture)
     return (255 * picture).round().astype(np.uint8)
+
+
+_PLUGIN = "napari-mldcbp"
+
+
+def open_dock(viewer: Any, name: str) -> Any:
+    """Open a dock, or bring it to the front if it is open."""
+    manifest = npe2.PluginManager.instance().get_manifest(_PLUGIN)
+    # napari's menu gives a dock the first of these titles, and `add_plugin_dock_widget` the second.
+    titles = [f"{name} ({plugin})" for plugin in (manifest.display_name, _PLUGIN)]
+    docks = viewer.window.dock_widgets
+    dock = next((docks[title] for title in titles if title in docks), None)
+    if dock is None:
+        (offer,) = (w for w in manifest.contributions.widgets or () if w.display_name == name)
+        dock = offer.get_callable()(viewer)
+        viewer.window.add_dock_widget(dock, name=titles[0])
+    dock.parent().show()
+    dock.parent().raise_()
+    return dock

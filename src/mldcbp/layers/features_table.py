@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from napari.layers import Labels, Shapes
 
+from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Outline
 from mldcbp.io.images.reading import read_class_names
 
@@ -66,7 +67,7 @@ def value_names(layer: Labels) -> dict[int, str]:
     table = _by_label(layer)
     if "name" in table:
         return {int(value): str(name) for value, name in table["name"].dropna().items()}
-    with suppress(ValueError, OSError):  # another reader may have opened it
+    with suppress(Refusal, OSError):  # another reader may have opened it
         return read_class_names(layer.source.path) if layer.source.path else {}
     return {}
 

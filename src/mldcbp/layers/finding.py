@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 from napari.layers import Labels
 
+from mldcbp.batch.source import OwnRegions, RegionSource, RunLengths, origin_of
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
-from mldcbp.core.schema import in_regions
 from mldcbp.core.tiles import cut
-from mldcbp.datasets.own_regions import OwnRegions, RunLengths
-from mldcbp.datasets.source import RegionSource, origin_of
-from mldcbp.layers import appearance, files, navigation
-from mldcbp.layers.annotated_layer import AnnotatedLayer
-from mldcbp.layers.contours import outline
+from mldcbp.layers import appearance, navigation, opening
+from mldcbp.layers.binding import OpenImages, ShownImage
 from mldcbp.layers.display import Display
-from mldcbp.layers.open_images import OpenImages
-from mldcbp.project.jobs import Steps, Task
+from mldcbp.layers.result_layers import outline
+from mldcbp.project.jobs import Steps, Work
 from mldcbp.segmentation.finder import ObjectFinder
 
 #: In the metadata of the layer of objects: how many were found.
@@ -32,10 +29,10 @@ _LEAST_PREVIEW_DIAMETERS = 15
 
 
 def find(
-    images: OpenImages, display: Display, shown: AnnotatedLayer, finder: ObjectFinder, within: Any
+    images: OpenImages, display: Display, shown: ShownImage, finder: ObjectFinder, within: Any
 ) -> Steps[Labels | None]:
-    """`within` is labels or outlines, or None for all of the image."""
-    image = shown.entry.image
+    """Find and choose an image's objects, `within` some labels or outlines or everywhere."""
+    image = shown.picture
     assert image is not None
 
     def work(progress: Progress | None) -> tuple[Any, RegionSource, int]:
@@ -43,24 +40,27 @@ def find(
         if within is None:
             return labels, finder, int(labels.max())
         runs = RunLengths.of(labels)
-        origin = in_regions(origin_of(finder), _share_covered(Regions.of(within, image)))
-        return labels, OwnRegions(runs, origin), int(runs.labels.max())
+        share = _share_covered(Regions.of(within, image))
+        origin = f"{origin_of(finder)}, inside regions that cover {100 * share:.6g}% of the image"
+        return labels, OwnRegions(runs, origin, searched_share=share), int(runs.labels.max())
 
-    labels, source, count = yield Task("Finding objects", work)
-    images.project.use_finder(finder)
-    end_preview(display, shown)
-    if not display.shows(shown.source):
-        return None
-    layer = files.show_objects(images, shown, labels, source)
+    labels, source, count = yield Work("Finding objects", work)
+    with images.project.changing():
+        images.project.use_finder(finder)
+        end_preview(display, shown)
+        if not display.shows(shown.source):
+            return None
+        layer = opening.show_objects(images, shown, labels, source)
     layer.metadata[COUNT] = count
     return layer
 
 
 def preview(
-    images: OpenImages, display: Display, shown: AnnotatedLayer, options: dict[str, Any]
+    images: OpenImages, display: Display, shown: ShownImage, options: dict[str, Any]
 ) -> Steps[Labels | None]:
+    """Outline the objects that some options would find in the part in view."""
     images.sync(shown, verify=False)
-    image = shown.entry.image
+    image = shown.picture
     plane = images.plane(shown)
     assert image is not None
     corners = navigation.part_in_view(images, shown)
@@ -80,10 +80,10 @@ def preview(
         labels = finder.find(part)
         return (labels[plane[axes.index("Z")]] if "Z" in axes else labels), start
 
-    labels, start = yield Task("Previewing", work)
+    labels, start = yield Work("Previewing", work)
     if not display.shows(shown.source):
         return None
-    if shown.regions is not None and files.origin_is_found(shown):
+    if shown.regions is not None and opening.origin_is_found(shown):
         shown.regions.visible = False
     planes = np.zeros((*image.shape[:-2], *labels.shape), labels.dtype)
     planes[plane] = labels
@@ -106,11 +106,11 @@ def _share_covered(regions: Regions) -> float:
     return covered / math.prod(regions.shape)
 
 
-def is_previewing(display: Display, shown: AnnotatedLayer) -> bool:
+def is_previewing(display: Display, shown: ShownImage) -> bool:
     return display.layers.get((shown.source.layer, "preview")) is not None
 
 
-def end_preview(display: Display, shown: AnnotatedLayer) -> None:
+def end_preview(display: Display, shown: ShownImage) -> None:
     if is_previewing(display, shown) and shown.regions is not None:
         shown.regions.visible = True
     display.layers.remove((shown.source.layer, "preview"))

@@ -1,16 +1,22 @@
 """Labels, Shapes and Points layers in the pixels of an image."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from napari.layers import Labels, Points, Shapes
+from skimage.measure import label
 
 from mldcbp.core.image import PlaneIndex, as_array, is_lazy
+from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Outline
+from mldcbp.core.parallel import Progress
+from mldcbp.core.regions import LabelSections, Regions
 from mldcbp.core.resampling import resample_labels
 from mldcbp.layers.layer_image import LayerImage, finest, place
+from mldcbp.project.annotations import Annotation, ObjectKey, trace_mask
 
 _CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)
 #: In a Labels layer's metadata: it had no place of its own, and was given its image's.
@@ -29,7 +35,7 @@ def labels_on(layer: Labels, source: LayerImage) -> Any:
             labels if labels.shape[-2:] == shape else resample_labels(labels, (shape[0], shape[1]))
         )
     if labels.shape[-2:] == shape or is_lazy(labels):
-        raise ValueError(
+        raise Refusal(
             f"{layer.name!r} does not lie on {source.layer.name!r}. Give both layers the same "
             "scale, translation and rotation."
         )
@@ -55,7 +61,7 @@ def labels_on_own_grid(layer: Labels, source: LayerImage) -> Any:
     if axis >= 0 and labels.shape[:-2] != shape[:-2]:
         labels = labels.max(axis=axis)  # painted on any channel
     if labels.shape[:-2] != shape[max(0, len(shape) - labels.ndim) : -2]:
-        raise ValueError(
+        raise Refusal(
             f"{layer.name!r} has the shape {labels.shape}, which does not fit the planes of "
             f"{source.layer.name!r}, {shape}. Choose labels that belong to this image, or say "
             "under Read as which of its axes holds channels."
@@ -170,3 +176,104 @@ def point_pixels(layer: Points, source: LayerImage, shown: PlaneIndex) -> np.nda
     for axis in np.flatnonzero(~matrix[:-2].any(axis=1)):
         pixels[:, axis] = shown[axis]
     return np.asarray(pixels)
+
+
+#: napari paints in memory and redraws the whole plane, so a slide is painted on a coarser grid.
+_LONGEST_FULL_SIDE, _COARSE_SIDE = 8192, 4096
+MOST_NEW_CLASSES = 12
+
+
+def is_our_strokes(layer: Any) -> bool:
+    """Whether the plugin made a layer for strokes, and so may redraw it."""
+    return layer is not None and bool(layer.metadata.get("strokes"))
+
+
+def new_strokes_layer(source: LayerImage) -> Labels:
+    *stack, height, width = source.shape
+    longest = max(height, width)
+    step = 1 if longest <= _LONGEST_FULL_SIDE else math.ceil(longest / _COARSE_SIDE)
+    shape = *stack, math.ceil(height / step), math.ceil(width / step)
+    layer = Labels(
+        source.to_layer(np.zeros(shape, np.uint8)),
+        name=f"{source.layer.name} strokes",
+        metadata={"strokes": True},
+        **source.placement(shape),
+    )
+    layer.brush_size = 6
+    layer.opacity = 1.0
+    return layer
+
+
+def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Annotation]:
+    """A stroke for each connected piece of each value. `known` are the values of the classes."""
+
+    painted = (labels_on_own_grid if is_our_strokes(layer) else labels_on)(layer, source)
+    painted = np.broadcast_to(painted, (*source.shape[:-2], *painted.shape[-2:]))
+    zoom = np.divide(source.shape[-2:], painted.shape[-2:])
+    strokes = []
+    for index in np.ndindex(*source.shape[:-2]):
+        values = LabelSections(painted[index])
+        if (new := len(set(values.extents["label"].tolist()) - known)) > MOST_NEW_CLASSES:
+            raise Refusal(
+                f"{layer.name!r} has {new} values that are no class, like a segmentation. "
+                "Classify its objects instead, or add that many classes first."
+            )
+        for row, value in enumerate(values.extents["label"].tolist()):
+            box = values.box(row)
+            pieces = LabelSections(label(np.asarray(values.mask(row, box))))
+            for piece in range(len(pieces.extents["label"])):
+                rings = trace_mask(
+                    pieces.mask(piece, pieces.box(piece)), pieces.box(piece), ()
+                ).rings
+                corner = np.array([span.start for span in box]) + 0.5
+                moved = [(ring + corner) * zoom - 0.5 for ring in rings]
+                strokes.append(Annotation(Outline(moved, index), value))
+    return strokes
+
+
+def paint_strokes(layer: Labels, source: LayerImage, strokes: Sequence[Annotation]) -> None:
+    shape = (*source.shape[:-2], *layer.data.shape[-2:])
+    painted = np.zeros(shape, np.min_scalar_type(max((s.value for s in strokes), default=1)))
+    outlines = Regions([stroke.outline for stroke in strokes], source.shape).resampled(shape[-2:])
+    for stroke, outline in zip(strokes, outlines.source, strict=True):
+        if box := outline.box(shape[-2:]):
+            painted[*stroke.plane, *box][outline.mask(box)] = stroke.value
+    layer.data = source.to_layer(painted)
+
+
+def region_at(regions: Regions, pixel: np.ndarray) -> ObjectKey | None:
+    """Find the region at (*plane, row, column); of overlapping shapes, the smallest."""
+    if ((pixel < 0) | (pixel >= regions.shape)).any():
+        return None
+    *plane, row, column = pixel.tolist()
+    index = tuple(plane)
+    label = 1
+    if regions.are_drawn:
+        hits = {
+            number: np.ptp(outline.rings[0], axis=0).prod()
+            for number, outline in enumerate(regions.source, 1)
+            if outline.lies_on(index) and outline.contains(row, column)
+        }
+        label = min(hits, key=hits.__getitem__, default=0)
+    elif regions.source is not None:
+        label = int(regions.source[*index, row, column])
+    return (index, label) if label else None
+
+
+def paint_on_regions(
+    regions: Regions, paint: Any, progress: Progress | None
+) -> dict[ObjectKey, int]:
+    """Find the value that covers most of the paint on each region."""
+    commonest = {}
+    for index in np.ndindex(*regions.shape[:-2]):
+        if not (painted := paint[index]).any():
+            continue
+        sections = regions.sections(index, progress)
+        for row, number in enumerate(sections.extents["label"].tolist()):
+            box = sections.box(row)
+            mask = sections.mask(row, box)
+            inside = np.asarray(painted[box] if mask is None else painted[box] * mask)
+            if inside.any():
+                values, counts = np.unique(inside[inside != 0], return_counts=True)
+                commonest[index, number] = int(values[counts.argmax()])
+    return commonest

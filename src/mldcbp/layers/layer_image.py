@@ -9,6 +9,7 @@ import numpy as np
 from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 
+from mldcbp.batch.source import Reading
 from mldcbp.core.image import (
     UNNAMED,
     Image,
@@ -19,7 +20,7 @@ from mldcbp.core.image import (
     is_lazy,
     without_alpha,
 )
-from mldcbp.datasets.reading import Reading
+from mldcbp.core.messages import Refusal
 
 PLACEMENT = "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels"
 _LETTERS = {
@@ -139,13 +140,13 @@ class LayerImage:
 
     def image(self) -> Image:
         if self.undecided:
-            raise ValueError(
+            raise Refusal(
                 f"The file of {self.layer.name!r} does not say what its axes are. Choose whether "
                 "they are channels or planes, under Read as."
             )
         pyramids = [self._levels(layer) for layer in self.layers]
         if len({(*pyramid[0].shape[:-3], *pyramid[0].shape[-2:]) for pyramid in pyramids}) > 1:
-            raise ValueError("Layers that are channels of one image need one shape. Choose others.")
+            raise Refusal("Layers that are channels of one image need one shape. Choose others.")
         data, *coarser = (
             np.concatenate(parts, axis=-3) if parts[1:] else parts[0]
             for parts in zip(*pyramids, strict=False)
@@ -222,7 +223,7 @@ class LayerImage:
         """Refuse if the user is looking at other planes than those that would be measured."""
         ours = {axis + viewer.dims.ndim - self.layer.ndim for axis in self.axes[-2:]}
         if viewer.dims.ndisplay == 2 and set(viewer.dims.displayed) != ours:
-            raise ValueError(
+            raise Refusal(
                 f"The axes are rolled, but texture is measured in the last two of "
                 f"{self.layer.name!r}. Roll them back, or transpose the data so that the plane "
                 "you want comes last."

@@ -4,17 +4,15 @@ import numpy as np
 from napari.layers import Image, Labels, Layer, Shapes
 
 from mldcbp.core.image import PlaneIndex
-from mldcbp.layers.annotated_layer import AnnotatedLayer
+from mldcbp.layers.binding import OpenImages, ShownImage
 from mldcbp.layers.display import Display
 from mldcbp.layers.layer_image import convert
-from mldcbp.layers.open_images import OpenImages
-from mldcbp.project.annotations import Kind
 
 _HIDDEN = "mldcbp_hidden"
 
 
-def part_in_view(images: OpenImages, shown: AnnotatedLayer) -> np.ndarray:
-    """Its first and its last corner, each as (row, column) in the image."""
+def part_in_view(images: OpenImages, shown: ShownImage) -> np.ndarray:
+    """Give the first and the last corner of the view, each as (row, column) in the image."""
     viewer = images.viewer
     camera = viewer.scene.camera
     corners = np.array([viewer.dims.point] * 2, float)
@@ -25,14 +23,14 @@ def part_in_view(images: OpenImages, shown: AnnotatedLayer) -> np.ndarray:
 
 
 def look_at(
-    images: OpenImages, display: Display, shown: AnnotatedLayer, plane: PlaneIndex, box: np.ndarray
+    images: OpenImages, display: Display, shown: ShownImage, plane: PlaneIndex, box: np.ndarray
 ) -> None:
     """Put a (top, left, bottom, right) box of a plane in the middle, and mark it."""
     viewer = images.viewer
     source = shown.source
     start, stop = np.reshape(box, (2, 2)) - 0.5
     middle = (start + stop) / 2
-    is_whole = images.project.kind is Kind.IMAGE
+    is_whole = bool((stop - start >= source.shape[-2:]).all())
     width = (stop - start).max() * (1.3 if is_whole else 6)
     centre, beside = (
         source.world_at((*plane, middle[0], middle[1] + shift), viewer.layers.units)
@@ -47,10 +45,10 @@ def look_at(
         display.mark(shown, plane, middle, (stop - start).max())
 
 
-def reveal(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
+def reveal(images: OpenImages, display: Display, shown: ShownImage) -> None:
     """Show an image's layers, and hide the images that cover it, with all that belongs to them."""
 
-    def layers_of(one: AnnotatedLayer) -> list[Layer]:
+    def layers_of(one: ShownImage) -> list[Layer]:
         return [*one.source.layers, *one.layers, *display.layers.on(one.source.layer)]
 
     image = shown.source.layer
@@ -79,7 +77,7 @@ def reveal(images: OpenImages, display: Display, shown: AnnotatedLayer) -> None:
 
 
 def _covers(layer: Image, image: Image) -> bool:
-    """Channels that are added together, and faint overlays, hide nothing."""
+    """Say whether a layer hides an image. Added channels and faint overlays do not."""
     is_opaque = layer.blending != "additive" or "mldcbp" in layer.metadata
     return is_opaque and layer.opacity == 1 and _overlaps(layer, image)
 

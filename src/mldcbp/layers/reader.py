@@ -15,13 +15,13 @@ from napari.utils.notifications import show_info
 from napari.viewer import current_viewer
 from napari_builtins.io import magic_imread
 
+from mldcbp.batch.source import ImageSource, Reading
 from mldcbp.core import look
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import UNNAMED, Image, is_lazy
-from mldcbp.core.masks import label_objects
+from mldcbp.core.labels import label_objects
+from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Outline, split_parents
-from mldcbp.datasets.reading import Reading
-from mldcbp.datasets.source import ImageSource
 from mldcbp.io.images.axes import AmbiguousAxesError
 from mldcbp.io.images.reading import (
     ImageFile,
@@ -31,7 +31,7 @@ from mldcbp.io.images.reading import (
     read_image,
     read_label_file,
 )
-from mldcbp.io.regions.reading import is_roi_file, read_rois
+from mldcbp.io.rois.reading import is_roi_file, read_rois
 from mldcbp.layers import appearance
 from mldcbp.layers.geometry import shapes_layer
 from mldcbp.layers.layer_image import LayerImage
@@ -144,7 +144,7 @@ def read_outlines(path: PathLike, layer: ImageLayer, axes: Sequence[int]) -> lis
     blank = np.broadcast_to(0, (*stack, channels, rows, columns))
     outlines = read_rois(path, Image(blank, plane_axes=letters.rjust(len(stack), UNNAMED)))
     if not any(len(outline.rings) for outline in outlines):
-        raise ValueError(f"{Path(path).name} holds only points or lines. Regions need an area.")
+        raise Refusal(f"{Path(path).name} holds only points or lines. Regions need an area.")
     if not any(outline.plane for outline in outlines):
         return outlines
     return [replace(one, plane=plane) for one in outlines for plane in one.planes(stack)]
@@ -227,7 +227,7 @@ def _series_layers(path: str, series: str) -> Iterator[LayerData]:
     if file.class_names is not None:
         file = read_label_file(path, series=series)
     elif is_named_so or is_typed_so:
-        with suppress(ValueError):  # a picture of the masks, or an image that is only named so
+        with suppress(Refusal):  # a picture of the masks, or an image that is only named so
             file = _as_objects(read_label_file(path, series=series))
     yield from layer_data(file, axes)
     for labels in list_labels(path, series):

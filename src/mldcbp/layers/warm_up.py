@@ -4,10 +4,10 @@ import numpy as np
 from napari.layers import Shapes
 from numba import from_dtype, typed
 
-from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.core.tracing import trace_labels
 from mldcbp.layers.display import Display
-from mldcbp.project.jobs import Steps, Task
+from mldcbp.project.jobs import Steps, Work
 from mldcbp.segmentation.finder import find_objects
 
 _compiled: set[type] = set()
@@ -25,7 +25,7 @@ def warm_up_labels(display: Display, dtype: type = np.uint8) -> Steps[None]:
 
     if dtype not in _compiled:
         with display.paused():
-            yield Task("Preparing", work)
+            yield Work("Preparing", work)
 
 
 def warm_up_shapes(display: Display) -> Steps[None]:
@@ -33,7 +33,7 @@ def warm_up_shapes(display: Display) -> Steps[None]:
     if Shapes not in _compiled:
         notched = [(0, 0), (0, 2), (1, 1), (2, 2), (2, 0)]
         with display.paused():
-            yield Task("Preparing", lambda _: Shapes([notched], shape_type="polygon"))
+            yield Work("Preparing", lambda _: Shapes([notched], shape_type="polygon"))
         _compiled.add(Shapes)
 
 
@@ -56,4 +56,4 @@ def warm_up_training() -> Steps[None]:
         lambda: find_objects(image, 40),
         lambda: TextureClassifier().fit_scribbles(image, (labels + 1) // 2).predict_map(image),
     ):
-        yield Task("Preparing", lambda _, job=job: job())  # type: ignore[misc]
+        yield Work("Preparing", lambda _, job=job: job())  # type: ignore[misc]

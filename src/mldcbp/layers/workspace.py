@@ -1,8 +1,8 @@
 """Everything that can be done in a viewer, for the console and for the widgets alike."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,62 +12,48 @@ import numpy as np
 import pandas as pd
 from napari.layers import Image, Labels, Layer, Shapes
 
-from mldcbp.batch.runs import Batch
-from mldcbp.classifier.examples import TooFewClasses
-from mldcbp.classifier.texture import TextureClassifier, load_model
+from mldcbp.batch.dataset import Dataset
+from mldcbp.batch.listing import Listing
+from mldcbp.batch.placing import check_tissue_name
+from mldcbp.batch.source import Content, OwnRegions
+from mldcbp.classifier.estimator import TextureClassifier, load_model
+from mldcbp.classifier.presets import check_options
 from mldcbp.core.atomic import PathLike, check_target
+from mldcbp.core.columns import KEY, NO_REGIONS
 from mldcbp.core.image import UNNAMED, PlaneIndex, check_pixel_size
+from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.regions import Regions, plane_index
-from mldcbp.core.schema import NO_REGIONS, is_area_table
-from mldcbp.datasets.dataset import Dataset
-from mldcbp.datasets.listing import Listing
-from mldcbp.datasets.own_regions import OwnRegions
-from mldcbp.datasets.source import Content
 from mldcbp.descriptors import Descriptor, get_descriptor
-from mldcbp.evaluation import profiles
-from mldcbp.evaluation.report import Report
-from mldcbp.evaluation.spot_check import DEFAULT_SIZE, Estimate, SpotCheck
-from mldcbp.features.cytoplasm import check_width
-from mldcbp.features.windows import check_window
-from mldcbp.io.h5ad import is_h5ad
 from mldcbp.io.tables import write_table
 from mldcbp.layers import (
+    appearance,
     choices,
-    clicks,
     code_layers,
     features_table,
-    files,
     finding,
-    in_view,
     navigation,
+    opening,
     reader,
-    switching,
 )
-from mldcbp.layers.annotated_layer import AnnotatedLayer
-from mldcbp.layers.display import Display, clear_white_fill
-from mldcbp.layers.geometry import labels_on, shape_outlines
+from mldcbp.layers.binding import OpenImages, ShownImage, task_of
+from mldcbp.layers.cell_view import CellView, WholeImageView
+from mldcbp.layers.display import Display, TaskView
+from mldcbp.layers.geometry import is_our_strokes, labels_on, shape_outlines
 from mldcbp.layers.layer_image import finest
-from mldcbp.layers.open_images import OpenImages, kind_of
-from mldcbp.layers.strokes import is_our_strokes, new_strokes_layer
-from mldcbp.project import (
-    accuracy,
-    compartments,
-    explaining,
-    folders,
-    histograms,
-    maps,
-    persistence,
-    prediction,
-    results,
-    review,
-    teaching,
-    training,
-)
-from mldcbp.project.annotations import Kind
-from mldcbp.project.entry import ImageEntry
-from mldcbp.project.jobs import Job, Steps, Task
+from mldcbp.layers.tissue_view import TissueView
+from mldcbp.project import batches, describing, folders, review, saving
+from mldcbp.project.batches import Applied
+from mldcbp.project.cells import Cells, WholeImages
+from mldcbp.project.document import ImageId
+from mldcbp.project.jobs import Job, Steps, Work, run
+from mldcbp.project.memo import Memo
 from mldcbp.project.project import Project
-from mldcbp.project.recovery import Recovery
+from mldcbp.project.saving import Recovery
+from mldcbp.project.tissue import Tissue
+from mldcbp.results.checks import DEFAULT_SIZE, Estimate, SpotCheck
+from mldcbp.results.explaining import class_profiles
+from mldcbp.results.scores import Report
+from mldcbp.results.table import Results
 from mldcbp.segmentation.finder import ObjectFinder, Segmenter
 from mldcbp.segmentation.from_maps import objects_from_map
 
@@ -78,7 +64,7 @@ LayerLike: TypeAlias = Layer | str | None
 
 
 def workspace(viewer: Any) -> "Workspace":
-    """The viewer's one workspace, which its widgets share.
+    """Return the viewer's one workspace, which its widgets share.
 
     Parameters
     ----------
@@ -112,24 +98,35 @@ class Workspace:
         self.project = Project()
         self.images = OpenImages(viewer, self.project)
         self.display = Display(self.images)
+        self.cell_view = CellView(self.images, self.display)
+        self.tissue_view = TissueView(self.images, self.display)
+        for view in self.cell_view, WholeImageView(self.images, self.display), self.tissue_view:
+            self.display.views[view.task_type] = view
         self.recovery = Recovery(self.project)
         viewer.layers.events.inserted.connect(reader.outline_new_labels)
 
     @property
     def viewer(self) -> Any:
+        """Give the viewer."""
         return self.images.viewer
 
     @property
-    def model(self) -> TextureClassifier | None:
-        """The model of the chosen job: of objects and whole images, or of tissue.
+    def view(self) -> TaskView:
+        """Give what draws the chosen task, and takes the user's gestures for it."""
+        return self.display.views[self.project.task_type]
 
-        Set it to use one of your own, which chooses its job. Its classes join by name.
+    @property
+    def model(self) -> TextureClassifier | None:
+        """Give the model of the chosen task, trained on the examples as they are now.
+
+        Set it to use one of your own, which chooses its task. Its classes join by name.
         """
-        return self.project.model
+        self.images.sync_all(verify=False, strict=False)
+        return run(self.project.task.train()) if self.project.task.has_model else None
 
     @model.setter
     def model(self, model: TextureClassifier) -> None:
-        self.project.adopt_model(model, None)
+        self.project.open_model(model, self.project.task_for(model))
 
     # Images
 
@@ -172,46 +169,45 @@ class Workspace:
         shown = self.images.get(image)
         layer = shown.source.layer
         if channel_axis is not None and (layer.rgb or not 0 <= channel_axis < layer.ndim - 2):
-            raise ValueError(
+            raise Refusal(
                 f"Axis {channel_axis} of {layer.name!r} cannot hold channels. Only an axis before "
                 "the rows and columns can, counted from 0."
             )
         if not 0 <= level < len(layer.level_shapes):
-            raise ValueError(
+            raise Refusal(
                 f"{layer.name!r} has levels 0 to {len(layer.level_shapes) - 1}, not {level}."
             )
         count = layer.ndim - 2 - (channel_axis is not None)
         if planes is not None and (len(planes) != count or set(planes.upper()) - {*"ZTR", UNNAMED}):
-            raise ValueError(f"{layer.name!r} has {count} axes of planes. Give Z, T or Q for each.")
+            raise Refusal(f"{layer.name!r} has {count} axes of planes. Give Z, T or Q for each.")
         if downsample is not None and not downsample >= 1:
-            raise ValueError(
-                f"downsample is {downsample}. Give 1 for the full resolution, or more."
-            )
+            raise Refusal(f"downsample is {downsample}. Give 1 for the full resolution, or more.")
         before = shown.source.reading()
-        shown.reread(
-            self.images.plane(shown),
-            channel_axis=channel_axis,
-            companions=[self.images.layer(other) for other in companions],
-            plane_axes=planes and planes.upper(),
-            tracks=tracks,
-            downsample=float(layer.downsample_factors[level][-1]) if level else downsample,
-            given_size=check_pixel_size(pixel_size) or shown.source.given_size,
-        )
-        with suppress(ValueError):  # layers that no longer fit are refused by the next job
-            self.images.sync(shown)
+        reading = {
+            "channel_axis": channel_axis,
+            "companions": [self.images.layer(other) for other in companions],
+            "plane_axes": planes and planes.upper(),
+            "tracks": tracks,
+            "downsample": float(layer.downsample_factors[level][-1]) if level else downsample,
+            "given_size": check_pixel_size(pixel_size) or shown.source.given_size,
+        }
+        with self.project.changing():
+            shown.reread(self.images.plane(shown), **reading)
+            with suppress(Refusal):  # layers that no longer fit are refused by the next job
+                self.images.sync(shown)
         if shown.entry.is_listed:
             old = vars(before)
             new = vars(shown.source.reading())
             changes = {n: new[n] for n in ("planes", "tracks", "downsample") if new[n] != old[n]}
             changes |= {"pixel_size": new["pixel_size"], "calibrated": True} if pixel_size else {}
             yield from folders.read_alike(self.project, changes)
-        self.project.note_edit()
 
     def set_group(self, image: ImageLike, group: str) -> None:
-        """Images of one group, such as an animal or a slide, are held out and summed together."""
-        entry = self.images.get(image).entry
-        entry.source = dataclasses.replace(entry.source, group=group.strip())
-        self.project.note_edit()
+        """Put an image in a group, such as an animal, which is held out and summed together."""
+        shown = self.images.get(image)
+        document = self.project.document
+        replicate = document.replicate_of(shown.id)._replace(group=group.strip())
+        self.project.edit(document.with_replicates({shown.id: replicate}))
 
     def group_by_name(self, pattern: str) -> None:
         """Give every image the group that a regular expression finds in its file's name."""
@@ -223,27 +219,24 @@ class Workspace:
 
     def open_plate_map(self, path: PathLike) -> str:
         """Take each well's or file's condition from a CSV file. Returns any remarks."""
-        entries = list(results.entries_in_results(self.project).values())
-        return folders.use_plate_map(self.project, entries, Path(path))
+        return folders.use_plate_map(self.project, Path(path))
 
     @Job
     def open_listing(self, listing: Listing) -> Steps[None]:
         """Make the images of a listing those of the results, and open the first."""
-        switching.open_listing(self.images, self.display, listing)
-        yield from self._step_to(folders.listed(self.project))
+        folders.check_listing(listing)
+        listing = yield Work("Listing", lambda _: listing.stamped())
+        opening.close_folder(self.images, self.display)
+        folders.add_listing(self.project, listing)
+        yield from self._step_to(self.project.document.collection.listed)
 
     @Job
-    def show_batch(self, batch: Batch, table: pd.DataFrame) -> Steps[None]:
-        """Take over the model, images and `table` of a finished batch, and open its first image."""
-        project, model, listing = self.project, batch.analysis.model, batch.listing  # type: ignore[attr-defined]
-        kind = Kind.REGION if listing.by_region else Kind.IMAGE
-        kind = Kind.STROKE if is_area_table(table) else kind
-        switching.open_listing(self.images, self.display, listing, confining=kind is Kind.STROKE)
-        project.set_kind(kind)
-        if project.model is None or project.model.head_ is not model.head_:
-            project.adopt_model(model, kind)
-        folders.take_results(project, table, model.classes_.tolist(), batch.versions)
-        yield from self._step_to(folders.listed(project))
+    def show_batch(self, applied: Applied) -> Steps[None]:
+        """Take over the model, images and results of a batch, and open its first image."""
+        folders.check_listing(applied.listing)
+        opening.close_folder(self.images, self.display)
+        batches.take_over(self.project, applied)
+        yield from self._step_to(self.project.document.collection.listed)
 
     @Job
     def open_folder(self, folder: PathLike, *, axes: str | None = None) -> Steps[int]:
@@ -252,7 +245,7 @@ class Workspace:
         The results are then of this folder, while examples from other images still count.
         `axes`, such as "CYX", overrides what the files say. Subfolders become groups.
         """
-        listing = yield from folders.list_images(self.project, folder, axes)
+        listing = yield from folders.list_images(folder, axes)
         yield from self.open_listing.steps(listing)
         return len(listing.images)
 
@@ -268,14 +261,14 @@ class Workspace:
     def open_regions(self, image: ImageLike, path: PathLike) -> Steps[Shapes]:
         """Add an ImageJ or QuPath file as shapes that lie on the image."""
         source = self.images.get(image).source
-        return (yield from files.open_regions(self.images, self.display, source, path))
+        return (yield from opening.open_regions(self.images, self.display, source, path))
 
     @Job
     def open_sample(self, dataset: Dataset, per_class: int = 4) -> Steps[list[Image]]:
         """Add some images of each class as layers that are examples of it."""
         sample = dataset.sample(per_class)
         return (
-            yield from files.lay_out(
+            yield from opening.lay_out(
                 self.images, self.display, sample, range(len(sample)), with_classes=True
             )
         )
@@ -284,7 +277,7 @@ class Workspace:
     def look_at(self, dataset: Dataset, numbers: Sequence[int]) -> Steps[list[Image]]:
         """Lay out some images of a data set, in the place of those last looked at."""
         return (
-            yield from files.lay_out(
+            yield from opening.lay_out(
                 self.images, self.display, dataset, numbers, with_classes=False
             )
         )
@@ -305,9 +298,9 @@ class Workspace:
         image. Densities are then taken over their area.
         """
         regions = None if within is None else self.regions_of(image, within).source
-        shown = self.images.choose(image, None, Kind.REGION)
-        estimate = partial(ObjectFinder.estimate, shown.entry.image, diameter, channel)
-        finder = yield Task("Estimating the size", lambda _: estimate(segmenter=segmenter))
+        shown = self.images.choose(image, None, Cells)
+        estimate = partial(ObjectFinder.estimate, shown.picture, diameter, channel)
+        finder = yield Work("Estimating the size", lambda _: estimate(segmenter=segmenter))
         layer = yield from finding.find(self.images, self.display, shown, finder, regions)
         if layer is not None and within is not None:
             layer.metadata[finding.WITHIN] = self.images.layer(within).unique_id
@@ -324,9 +317,9 @@ class Workspace:
     def objects_from_map(self, image: ImageLike, name: str) -> Steps[Labels | None]:
         """Turn one class of an image's map into objects, and choose them."""
         shown = self._choose_map(image)
-        value = self.project.classes.find(name).value
-        whole = yield from maps.predict_map(self.project, shown.entry)
-        labels = yield Task(
+        value = self.project.tissue.classes.find(name).value
+        whole = yield from self.project.tissue.map(shown.id)
+        labels = yield Work(
             "Finding objects",
             lambda progress: whole.on_image_grid(
                 objects_from_map(whole.labels, value, progress=progress)
@@ -334,7 +327,7 @@ class Workspace:
         )
         if not self.display.shows(shown.source):
             return None
-        return files.show_objects(self.images, shown, labels, OwnRegions.of(labels, "map"))
+        return opening.show_objects(self.images, shown, labels, OwnRegions.of(labels, "map"))
 
     # Codes and histograms
 
@@ -365,44 +358,45 @@ class Workspace:
         *,
         descriptor: str | Descriptor = "MLD-CBP",
     ) -> Steps[pd.DataFrame]:
-        """A row per region: what it is, and then its counts, as `mldcbp features` gives them."""
+        """Count the codes of each region, in the rows that `mldcbp features` gives."""
         shown = self.images.get(image)
         shown.source.check_view(self.viewer)
         layer = None if regions is None else self.images.layer(regions)
         if layer and features_table.is_new(layer) and features_table.listed_classes(layer):
             self._choose(image, layer)  # so that the classes which it came with count
         content = Content(shown.source.image(), self.regions_of(image, regions))
-        source = dataclasses.replace(shown.entry.source, content=content)
-        entry = dataclasses.replace(shown.entry, source=source, known_placements={})
+        # With a memo of its own, since these regions need not be the image's objects.
+        snapshot = replace(self.project.snapshot.seeing(shown.id, content=content), memo=Memo())
+        task = WholeImages(snapshot) if layer is None else Cells(snapshot)
         coder = get_descriptor(descriptor)
-        return (yield from histograms.of_regions(self.project, entry, kind_of(layer), coder))
+        return (yield from describing.region_histograms(task, shown.id, coder))
 
     def regions_of(self, image: ImageLike, regions: LayerLike) -> Regions:
-        """What a layer divides an image into."""
+        """Read what a layer divides an image into."""
         source = self.images.get(image).source
         if regions is None:
             return Regions(None, source.shape)
         layer = self.images.layer(regions)
-        found = (
+        labels = (
             shape_outlines(layer, source)
             if isinstance(layer, Shapes)
             else labels_on(layer, source).copy()
         )
-        return Regions.of(found, source.image())
+        return Regions.of(labels, source.image())
 
     @Job
     def class_counts(
         self, *, descriptor: str | Descriptor = "MLD-CBP"
     ) -> Steps[dict[str, np.ndarray]]:
-        """For each class, the histograms of its examples in every image."""
+        """Give, for each class, the histograms of its examples in every image."""
         self.images.sync_all()
-        return (yield from histograms.of_classes(self.project, get_descriptor(descriptor)))
+        return (yield from describing.class_counts(self.project.task, get_descriptor(descriptor)))
 
     def class_histograms(self, *, descriptor: str | Descriptor = "MLD-CBP") -> pd.DataFrame:
-        """A row per class: the mean share of each bin over its examples."""
-        found = self.class_counts(descriptor=descriptor)
+        """Give a row per class: the mean share of each bin over its examples."""
+        by_class = self.class_counts(descriptor=descriptor)
         return pd.DataFrame(
-            {name: histograms.mean_shares(counts) for name, counts in found.items()}
+            {name: describing.mean_shares(counts) for name, counts in by_class.items()}
         ).T
 
     @Job
@@ -432,74 +426,64 @@ class Workspace:
         source.check_view(self.viewer)
         self.images.sync_all()
         layer = shown.regions or choices.likely_target(self.images, shown, to_classify=False).layer
-        has_cells = self.project.kind is Kind.REGION and isinstance(layer, Labels)
+        has_cells = self.view is self.cell_view and isinstance(layer, Labels)
         cells = self.regions_of(image, layer) if has_cells else None
-        values = yield from explaining.evidence_map(
-            self.project, source.image(), cells, first, second
+        values = yield from describing.evidence_map(
+            self.project.task, source.image(), cells, first, second
         )
         if not self.display.shows(source):
             return None
-        colours = [self.project.classes.find(name).colour for name in (first, second)]
+        colours = [self.project.task.classes.find(name).colour for name in (first, second)]
         return code_layers.show_evidence(self.display, source, values, (first, second), colours)
 
     @Job
     def nearest_examples(
         self, image: ImageLike, label: int | tuple[int, ...], count: int = 4
     ) -> Steps[pd.DataFrame]:
-        """A row for an object, and then for the examples that the model finds most like it."""
+        """List an object, and then the examples that the model finds most like it."""
         shown = self.images.get(image)
         self.images.sync_all()
-        plane, number = clicks.place_of(self.images, shown, label)
-        return (
-            yield from explaining.nearest_examples(self.project, shown.entry, plane, number, count)
-        )
+        project = self.project
+        place = self.cell_view.place_of(shown, label)
+        steps = describing.nearest_examples(project.cells, shown.id, place, count, project.look)
+        return (yield from steps)
 
     # Classes and examples
 
     def add_class(self, name: str = "", *, colour: str = "") -> None:
-        with self.project.step():
-            self.project.classes.add(name, colour=colour)
+        """Add a class to the chosen task. Without a name or a colour, it gets one."""
+        task = self.project.task
+        self.project.edit(task.with_classes(task.classes.adding(name, colour=colour)))
 
     def rename_class(self, name: str, new_name: str) -> None:
+        """Give a class another name."""
         self.change_class(name, name=new_name)
 
     def change_class(self, old_name: str, /, **changes: Any) -> None:
         """Give a class another `name` or `colour`, or say that it is `background` in maps."""
-        classes = self.project.job_with_class(old_name).classes
-        with self.project.step():
-            classes.change(classes.find(old_name), **changes)
+        self.project.change_class(old_name, **changes)
 
     def remove_class(self, name: str) -> None:
         """Remove a class with its examples, and a model that predicts it."""
-        job = self.project.job_with_class(name)
-        object_class = job.classes.find(name)
-        for layer in (shown.strokes for shown in self.images if job is self.project.tissue):
-            if (
-                layer is not None
-                and not is_our_strokes(layer)
-                and (finest(layer) == object_class.value).any()
-            ):
-                raise ValueError(
-                    f"Your layer {layer.name!r} has strokes of {name!r}. Erase its value "
-                    f"{object_class.value} there, or clear that image's examples, and try again."
+        self.images.sync_all(verify=False, strict=False)
+        task = self.project.task_with_class(name)
+        value = task.classes.find(name).value
+        for shown in self.images:
+            layer = shown.strokes if shown.layer_for(type(task)) is shown.strokes else None
+            if layer is not None and not is_our_strokes(layer) and (finest(layer) == value).any():
+                raise Refusal(
+                    f"Your layer {layer.name!r} has strokes of {name!r}. Erase its value {value} "
+                    "there, or clear that image's examples, and try again."
                 )
-        self.images.sync_all(verify=False)
-        self.project.remove_class(job, object_class)
+        self.project.edit(task.with_lesson(task.lesson.without_class(value)))
 
     def choose_class(self, name: str) -> None:
         """Make the next click, or the next stroke, give this class."""
-        object_class = self.project.take_class(name)
-        shown = self.images.current
-        self.project.classes.choose(object_class)
-        if shown is not None and self.project.kind is Kind.STROKE:
-            layer = self.strokes(shown.source.layer, shown.strokes)
-            layer.selected_label = object_class.value
-            layer.mode = "paint"
-        elif shown is not None and shown.layer is not None:
-            shown.layer.mode = "pan_zoom"
-        if shown is not None and shown.layer is not None:
-            self.viewer.layers.selection.active = shown.layer
-        self.project.changed.emit()
+        chosen = self.project.choose_class(name)
+        if (shown := self.images.current) is not None:
+            self.view.pick_tool(shown, chosen.value)
+            if shown.layer is not None:
+                self.viewer.layers.selection.active = shown.layer
 
     def annotate(
         self, image: ImageLike, regions: LayerLike, classes: str | Mapping[Any, str | None]
@@ -511,24 +495,20 @@ class Workspace:
         if regions is not None and not isinstance(classes, Mapping):
             raise TypeError('Give the regions their classes by label, as in {7: "mitotic"}.')
         shown = self._choose(image, regions)
-        project = self.project
+        view = self._object_view()
         given = classes if isinstance(classes, Mapping) else {1: classes}
-        with project.step():
-            values = {
-                clicks.place_of(self.images, shown, key): None
-                if name is None
-                else project.classes.named(name).value
-                for key, name in given.items()
-            }
-            project.annotate(shown.entry, project.kind, values)
+        names = {view.place_of(shown, key): name for key, name in given.items()}
+        self.project.annotate(view.task_type, shown.id, names)
 
     def click(self, position: Sequence[float]) -> None:
         """Give the region at a world position the chosen class, or take that away again."""
-        clicks.click(self.images, position)
+        if (shown := self.images.current) is not None:
+            self.view.click(shown, position)
 
     def box(self, corner: Sequence[float], opposite: Sequence[float]) -> int:
         """Give the chosen class to the regions between two world positions. Returns how many."""
-        return clicks.box(self.images, corner, opposite)
+        shown = self.images.current
+        return 0 if shown is None else self.view.box(shown, corner, opposite)
 
     @Job
     def annotate_from(self, image: ImageLike, regions: LayerLike, marks: Layer | str) -> Steps[int]:
@@ -537,30 +517,21 @@ class Workspace:
         Returns how many regions or strokes got a class.
         """
         shown = self._choose(image, regions)
-        return (yield from clicks.take_classes(self.images, shown, self.images.layer(marks)))
+        return (yield from self.view.take_classes(shown, self.images.layer(marks)))
 
     def strokes(self, image: ImageLike, layer: Labels | str | None = None) -> Labels:
         """Choose the layer to paint in for a map; without `layer`, one is made."""
-        shown = self.images.get(image)
-        if layer is None and is_our_strokes(shown.strokes):
-            layer = shown.strokes
-        elif layer is None:
-            layer = self.viewer.add_layer(new_strokes_layer(shown.source))
-        return self.images.choose(image, layer, Kind.STROKE).strokes or self.strokes(image)
+        return self.tissue_view.strokes(self.images.get(image), layer)
 
     def undo(self) -> None:
         """Take back the last step; or the last stroke of a brush in one of your own layers."""
         active = self.viewer.layers.selection.active
         shown = self.images.current
+        strokes = shown.strokes if shown and shown.layer is shown.strokes else None
         if isinstance(active, Labels) and active.mode != "pan_zoom" and not is_our_strokes(active):
             active.undo()
-        elif (
-            shown
-            and self.project.kind is Kind.STROKE
-            and shown.layer
-            and not is_our_strokes(shown.layer)
-        ):
-            shown.layer.undo()
+        elif strokes is not None and not is_our_strokes(strokes):
+            strokes.undo()
         else:
             self.images.sync_all(verify=False)
             self.project.undo()
@@ -570,22 +541,24 @@ class Workspace:
         """Drop the examples of one image, or of all."""
         chosen = list(self.images) if image is None else [self.images.get(image)]
         for shown in chosen:
-            with suppress(ValueError):
+            with suppress(Refusal):
                 self.images.sync(shown, verify=False)
             shown.strokes = shown.strokes if is_our_strokes(shown.strokes) else None
-        self.project.forget(self.project.entries if image is None else [chosen[0].entry])
+        document = self.project.document
+        self.project.edit(
+            document.without_examples(document.entries if image is None else [chosen[0].id])
+        )
 
     def forget_closed(self) -> None:
         """Drop the examples and the results of images that are no longer open."""
-        closed = [entry for entry in self.project.entries if not entry.is_open]
-        self.project.forget(closed)
-        self.project.entries = [entry for entry in self.project.entries if entry.is_open]
-        self.project.changed.emit()
+        document = self.project.document
+        closed = [image for image in document.entries if not self.images.showing(image)]
+        self.project.edit(document.without_entries(closed))
 
     def new_project(self, *, close_samples: bool = False) -> None:
         """Forget all classes, examples, results and settings, and close the folder."""
         self.forget()
-        switching.close_project(self.images, self.display, samples=close_samples)
+        opening.close_project(self.images, self.display, samples=close_samples)
 
     # Training and predicting
 
@@ -596,9 +569,18 @@ class Workspace:
 
         The area is in µm² if the image has a pixel size, and else in pixels.
         """
-        check_width(parameters.get("cytoplasm") or 0)
-        area = self.project.min_area if min_area is None else min_area
-        self.project.configure(check_window(window or self.project.window), area, **parameters)
+        document = self.project.document
+        given = {"window": window, "min_area": min_area}
+        of_maps: dict[str, Any] = {
+            name: value for name, value in given.items() if value is not None
+        }
+        frozen: dict[str, Any] = {
+            name: tuple(one) if isinstance(one, list) else one for name, one in parameters.items()
+        }
+        options = replace(document.options, **frozen)
+        check_options(options)
+        map_options = replace(document.map_options, **of_maps)
+        self.project.edit(replace(document, options=options, map_options=map_options))
 
     def confine(self, image: ImageLike, regions: LayerLike) -> None:
         """Map only inside these regions, with areas for each; or with None, everywhere."""
@@ -612,14 +594,13 @@ class Workspace:
         """
         layer = None if regions is None else self.images.layer(regions)
         self.images.confine(self.images.get(image), layer)
-        clear_white_fill(layer)
-        self.project.note_edit()
+        appearance.clear_white_fill(layer)
 
     def measure_distance(self, compartment: str | None) -> None:
         """Give each object its distance to this compartment's border, which is negative inside."""
-        compartments.compartments_of(self.project).check_name(compartment)
-        self.project.distance_to = compartment or ""
-        self.project.changed.emit()
+        tissue = self.project.tissue
+        check_tissue_name(compartment, tissue.model_classes if tissue.gives_compartments else [])
+        self.project.edit(replace(self.project.document, distance_to=compartment or ""))
 
     @Job
     def train(
@@ -628,50 +609,60 @@ class Workspace:
         """Learn from the examples of every image. Returns the score, or why there is none."""
         if image is not None:
             self._choose(image, regions)
-        self.images.sync_all()
-        yield from training.train(self.project)
-        return (yield from training.score(self.project))
+        yield from self._catch_up()
+        yield from self._train()
+        return (yield from self.score.steps())
+
+    @Job
+    def score(self) -> Steps[Report | str]:
+        """Cross-validate the examples. Returns the score, or why there is none."""
+        task = self.project.task
+
+        def is_wanted() -> bool:
+            lesson = getattr(self.project.document, task.lesson_name)
+            return lesson.examples is task.lesson.examples
+
+        return (yield from task.score(is_wanted))
 
     @Job
     def update(self, *, live: bool = False) -> Steps[bool]:
         """Train, repaint what is in view, and score. Returns whether there was anything to learn.
 
-        The `live` loop does not score, leaves a model from elsewhere alone, and waits quietly for
+        The `live` loop does not score, leaves an opened model alone, and waits quietly for
         examples.
         """
-        self.images.sync_all(verify=not live)
-        if live and self.project.active.model_is_adopted:
-            yield from self.follow_view.steps()
-            return True
-        try:
+        if live:
             with self.display.keeping_results():
-                yield from training.train(self.project)
+                self.images.sync_all(verify=False)
                 yield from self.follow_view.steps()
-                yield Task("Drawing", lambda _: None)  # before the slower features table
-            if not live:
-                yield from training.score(self.project)
-        except TooFewClasses:
-            if not live:
-                raise
-            if (job := self.project.active).examples is not None:
-                job.score = "This model is from examples that you have since removed."
-                self.project.changed.emit()
-            return False
+                yield Work("Drawing", lambda _: None)  # before the slower features table
+            return self.project.task.has_model
+        with self.display.keeping_results():
+            yield from self._catch_up()
+            yield from self._train()
+            yield from self.follow_view.steps()
+        yield from self.score.steps()
         return True
 
     @Job
     def follow_view(self) -> Steps[None]:
         """Classify what is in view: the plane shown, or on a slide the part shown."""
-        yield from in_view.follow_view(self.images, self.display)
+        if (shown := self.images.current) is not None:
+            yield from opening.add_objects(self.images, shown)
+        if self.project.task.has_model:
+            yield from self.project.task.train()
+        if (shown := self.images.current) is not None:
+            yield from self.view.follow(shown)
 
     @Job
     def predict(self, image: ImageLike, regions: LayerLike = None) -> Steps[pd.DataFrame]:
         """Classify the regions on every plane, show them, and return their table."""
         shown = self._choose(image, regions)
         shown.source.check_view(self.viewer)
-        entries = {shown.entry.name: shown.entry}
-        table = yield from prediction.table(self.project, entries, self.project.kind)
+        self.project.enrol(shown.id, self.project.task)
+        results = yield from self.project.task.results({shown.entry.name: shown.id})
         self.display.redraw(shown)
+        table = results.table()
         return table[table["note"] != NO_REGIONS]
 
     @Job
@@ -682,27 +673,22 @@ class Workspace:
         """
         shown = self._choose_map(image)
         project = self.project
-        shown.source.check_view(self.viewer)
-        if project.objects.model and not (project.model or project.example_counts(strokes=True)):
-            project.adopt_model(
-                project.objects.model, Kind.STROKE, "The model is that of the objects."
-            )
-        project.with_confidence = confidence
-        yield from maps.predict_map(self.project, shown.entry)
-        self.display.redraw(shown)
+        if project.cells.has_model and not (project.tissue.has_model or project.tissue.annotated):
+            model = yield from project.cells.train()
+            project.open_model(model, Tissue, "The model is that of the objects.")
+        self.tissue_view.with_confidence = confidence
+        yield from self.predict_chosen.steps()
         return self.display.layers.get((shown.source.layer, "map"))
 
     @Job
     def predict_chosen(self) -> Steps[None]:
         """Classify all of the chosen image. Whole images are classified all at once."""
         if (shown := self.images.current) is None:
-            raise ValueError("No image is chosen. Open one first.")
+            raise Refusal("No image is chosen. Open one first.")
         self.images.sync(shown)
-        if self.project.kind is Kind.STROKE:
-            shown.source.check_view(self.viewer)
-            yield from maps.predict_map(self.project, shown.entry)
-        else:
-            yield from in_view.predict_planes(self.images, self.display, shown, every_plane=True)
+        shown.source.check_view(self.viewer)
+        yield from opening.add_objects(self.images, shown)
+        yield from self.view.follow(shown, everywhere=True)
         self.display.redraw(shown)
 
     # Looking over the results
@@ -731,22 +717,27 @@ class Workspace:
         DataFrame
             Rows like those of `table`. They have no predictions until two classes have examples.
         """
-        self.images.sync_all(verify=False)
-        entries = results.entries_in_results(self.project).values()
-        lacks_objects = entries and not any(entry.source.regions for entry in entries)
-        if self.project.kind is Kind.REGION and lacks_objects:
-            self.project.set_kind(Kind.IMAGE)
-            self.project.changed.emit()
+        project = self.project
+        yield from self._catch_up(thoroughly=wait)
+        images = project.cells.images.values()
+        if (
+            project.task is project.cells
+            and images
+            and not any(map(project.cells.is_ready, images))
+        ):
+            project.choose_task(WholeImages)
         with self.display.keeping_results():
-            return (yield from teaching.suggest(self.project, count, like, wait=wait))
+            return (yield from project.task.suggest(project.sitting, count, like, wait=wait))
 
     def accuracy(self) -> Estimate | None:
-        """How often the model is right on this folder: `value`, from `low` to `high`.
+        """Say how often the model is right on this folder: `value`, from `low` to `high`.
 
         It comes from those cells of `suggest` that were drawn at random, and predicted before
-        they were answered. It is None until ten of them are, which takes about three rounds.
+        they were answered. It is None until ten of them are, which takes about three rounds,
+        and again once images or classes are added.
         """
-        return accuracy.forecasts(self.project).accuracy()
+        forecasts = self.project.task.forecasts()
+        return forecasts.accuracy() if forecasts else None
 
     @Job
     def next_uncertain(self) -> Steps[tuple[PlaneIndex, int]]:
@@ -755,82 +746,100 @@ class Workspace:
         In a folder it may be in another image, which is then opened.
         """
         self.images.sync_all(verify=False)
-        place = review.place_in((yield from teaching.next_uncertain(self.project)), 0)
+        row = yield from self.project.task.next_uncertain(self.project.sitting)
+        place = review.place_in(row, 0)
         yield from self.go_to.steps(**place)
-        shape = self._shown(results.entries_in_results(self.project)[place["file"]]).source.shape
+        shape = self._shown(self.project.task.images[place["file"]]).source.shape
         return plane_index(place.get("plane", 0), shape), place.get("label", 1)
 
     @Job
     def go_to(self, file: str, plane: int | PlaneIndex = 0, label: int = 1) -> Steps[None]:
         """Show the object of one row of `table`, opening its image if that is closed."""
-        if (entry := results.entries_in_results(self.project).get(file)) is None:
-            raise ValueError(f"There is no image {file!r} among the results. Give a row's file.")
-        if not entry.is_open:
-            yield from self._step_to([entry])
-        self._look_at(entry, plane_index(plane, self._shown(entry).source.shape), label)
+        if (image := self.project.task.images.get(file)) is None:
+            raise Refusal(f"There is no image {file!r} among the results. Give a row's file.")
+        if not self.images.showing(image):
+            yield from self._step_to([image])
+        index = plane_index(plane, self._shown(image).source.shape)
+        self._look_at(image, index, review.box_of(self._object_view().task, image, index, label))
 
     @Job
     def go_to_example(self, number: int) -> Steps[None]:
         """Show the example in one row of `scatter`."""
-        entry, plane, box = review.example_place(self.project, number)
-        if not entry.is_open:
-            yield from self._step_to([entry])
-        self._look_at_box(entry, plane, box)
+        image, plane, box = review.example_place(self.project.task, number)
+        if not self.images.showing(image):
+            yield from self._step_to([image])
+        self._look_at(image, plane, box)
 
     @Job
     def correct(self, rows: pd.DataFrame, name: str | None) -> Steps[None]:
         """Make some rows of `table` examples of a class, whether or not their images are open."""
-        yield from review.correct(self.project, rows, name)
+        self.images.sync_all(verify=False, strict=False)
+        yield from self.project.correct(rows, name)
 
     @Job
     def scatter(self, kind: str = "pca") -> Steps[pd.DataFrame]:
-        """The examples along their first two "pca" or "lda" axes: x, y and class."""
-        return (yield from review.scatter(self.project, kind))
+        """Place the examples along their first two "pca" or "lda" axes: x, y and class."""
+        return (yield from review.scatter(self.project.task, kind))
 
     def class_profiles(self) -> pd.DataFrame:
-        """The mean of each channel (down) in the examples of each class (across)."""
-        if (examples := self.project.objects.examples) is None:
-            raise ValueError("The means are of the examples of a model. Train one first.")
-        return profiles.class_profiles(examples)[0]
+        """Give the mean of each channel (down) in the examples of each class (across)."""
+        self.images.sync_all(verify=False, strict=False)
+        task = self.project.cells
+        run(task.require_model())
+        if task.examples is None:
+            raise Refusal("The means are of the examples of a model. Train one first.")
+        return class_profiles(task.examples)[0]
 
     @Job
     def summary(self) -> Steps[pd.DataFrame]:
-        """The count and the area of each class in the chosen image."""
-        entry = self.project.current
-        if entry and self.project.kind in entry.kinds and self.model:
+        """Give the count and the area of each class in the chosen image."""
+        shown = self.images.current
+        task = self.project.task
+        if shown and task.has_model and shown.id in task.images.values():
             yield from self.predict_chosen.steps()
-        return results.totals(self.project)
+        return self.project.task.totals()
+
+    @Job
+    def results(self, *, measures: bool = False) -> Steps[Results]:
+        """Give what `table` flattens."""
+        yield from self._catch_up()
+        if (current := self.project.current) and current in self.project.task.images.values():
+            self.project.enrol(current, self.project.task)
+        return (yield from self.project.task.results(measures=measures))
 
     @Job
     def table(self, *, measures: bool = False) -> Steps[pd.DataFrame]:
-        """Every region, or each map's areas, of every image in the results, open or closed.
+        """List every region, or each map's areas, of every image in the results.
 
         The results are the images that have been annotated or classified, and those of an opened
-        folder, for the chosen job. Whatever its model has not seen yet is classified now.
+        folder, for the chosen task. Whatever its model has not seen yet is classified now.
         `measures` adds the shape and the intensity of each object.
         """
-        self.images.sync_all()
-        return (yield from results.table(self.project, measures=measures))
+        return (yield from self.results.steps(measures=measures)).table()
 
     @Job
     def shares(self, *, without_border: bool | None = None) -> Steps[pd.DataFrame]:
-        """The count, share and area of each class per image, per group and in all.
+        """Give the count, share and area of each class per image, per group and in all.
 
         `without_border` leaves out the objects that an image's edge cuts, from now on.
         """
         if without_border is not None:
-            self.project.without_border = without_border
-        return results.summarise(self.project, (yield from self.table.steps()))
+            self.project.edit(replace(self.project.document, without_border=without_border))
+        results = yield from self.results.steps()
+        return self.project.task.shares(results)
 
     @Job
     def compare_conditions(
         self, reference: str | None = None, *, of: str = "share"
     ) -> Steps[pd.DataFrame]:
-        """As `mldcbp.compare_conditions`. The reference holds from now on, for the report too."""
-        table = yield from self.table.steps()
-        project = self.project
-        comparison = results.compare(project, table, reference or results.reference_of(project), of)
-        project.reference = next(iter(comparison["reference"]), project.reference)
+        """Do as `mldcbp.compare_conditions`. The reference then holds for the report too."""
+        results = yield from self.results.steps()
+        task = self.project.task
+        comparison = task.compare(results, reference or task.reference, of)
+        if reference and len(comparison):
+            self.project.edit(
+                replace(self.project.document, reference=comparison["reference"].iloc[0])
+            )
         return comparison
 
     @Job
@@ -838,27 +847,24 @@ class Workspace:
         self, size: int = DEFAULT_SIZE, *, by_condition: bool = False
     ) -> Steps[pd.DataFrame]:
         """Draw a random sample of the predictions. Returns their places, not their classes."""
-        table = yield from self.table.steps()
-        project = self.project
-        if is_area_table(table):
-            raise ValueError("A spot check is of objects or whole images. Choose those first.")
+        results = yield from self.results.steps()
+        if results.kind == "maps":
+            raise Refusal("A spot check is of objects or whole images. Choose those first.")
+        document = self.project.document
+        rows = results.rows
         check = SpotCheck.draw(
-            table, size, without_border=project.without_border, by_condition=by_condition
+            rows, size, without_border=document.without_border, by_condition=by_condition
         )
-        project.spot_check = check
-        project.changed.emit()
-        return (
-            table.iloc[check.rows_in(table)]
-            .filter(["file", "plane", "label"])
-            .reset_index(drop=True)
-        )
+        self.project.edit(replace(document, spot_check=check))
+        return rows.iloc[check.rows_in(rows)].filter(KEY).reset_index(drop=True)
 
     def judge(self, places: Sequence[int], name: str | None) -> SpotCheck:
         """Say what some rows of the spot check's sample really are. They are never trained on."""
-        if self.project.spot_check is None:
-            raise ValueError("There is no spot check. Start one first.")
-        check = self.project.spot_check = self.project.spot_check.judge(places, name)
-        self.project.changed.emit()
+        document = self.project.document
+        if document.spot_check is None:
+            raise Refusal("There is no spot check. Start one first.")
+        check = document.spot_check.judge(places, name)
+        self.project.edit(replace(document, spot_check=check))
         return check
 
     # Files
@@ -879,20 +885,21 @@ class Workspace:
         a map gets an image for each class beside it.
         """
         target = check_target(path, overwrite=overwrite)
-        if is_h5ad(target):
-            self.images.sync_all()
-            yield from results.export_h5ad(self.project, target, overwrite=overwrite)
-        elif (suffix := target.suffix.lower()) in {".csv", ".html"}:
+        suffix = target.suffix.lower()
+        if suffix in {".csv", ".html"} and (probabilities or (measures and suffix == ".html")):
+            wish = Option("probabilities" if probabilities else "measures")
+            raise Refusal(f"A {suffix} file cannot hold ", wish, ". Leave that out.")
+        if suffix == ".csv":
             rows = yield from self.table.steps(measures=measures)
-            if suffix == ".csv":
-                yield Task("Writing", lambda _: write_table(rows, target, overwrite=overwrite))
-            else:
-                yield from review.write_report(self.project, rows, target, overwrite=overwrite)
+            yield Work("Writing", lambda _: write_table(rows, target, overwrite=overwrite))
+            return target
+        yield from self._catch_up()
+        task = self.project.task
+        if suffix == ".html":
+            yield from review.write_report(task, self.project.look, target, overwrite=overwrite)
         else:
-            self.images.sync_all()
-            if probabilities:
-                yield from results.export_probabilities(self.project, target, overwrite=overwrite)
-            yield from results.export_image(self.project, target, overwrite=overwrite)
+            wishes = {"measures": measures, "probabilities": probabilities}
+            yield from task.export(target, **wishes, overwrite=overwrite)
         return target
 
     @Job
@@ -900,25 +907,30 @@ class Workspace:
         """Write `shares` as CSV."""
         check_target(path, overwrite=overwrite)
         rows = yield from self.shares.steps()
-        yield Task("Writing", lambda _: write_table(rows, path, overwrite=overwrite))
+        yield Work("Writing", lambda _: write_table(rows, path, overwrite=overwrite))
 
     @Job
     def save_model(self, path: PathLike, *, overwrite: bool = False) -> Steps[None]:
-        model = prediction.require_model(self.project)
-        yield Task("Saving", lambda _: model.save(path, overwrite=overwrite))
+        """Write the chosen task's model to a file."""
+        self.images.sync_all()
+        model = yield from self.project.task.require_model()
+        yield Work("Saving", lambda _: model.save(path, overwrite=overwrite))
 
     @Job
     def open_model(self, path: PathLike) -> Steps[TextureClassifier]:
-        model = yield Task("Opening", lambda _: load_model(path))
-        self.project.adopt_model(model, None, f"The model is from {Path(path).name}.")
-        return prediction.require_model(self.project)
+        """Use a saved model in the place of one from the examples, and choose its task."""
+        model = yield Work("Opening", lambda _: load_model(path))
+        note = f"The model is from {Path(path).name}."
+        self.project.open_model(model, self.project.task_for(model), note)
+        return (yield from self.project.task.train())
 
     @Job
     def save_examples(self, path: PathLike, *, overwrite: bool = False) -> Steps[None]:
-        """Keep the classes, examples, edited masks, groups and settings, to go on another day."""
+        """Save the project: all that you have said, to go on another day."""
         target = check_target(path, overwrite=overwrite)
         self.images.sync_all(strict=False)
-        yield from persistence.save(self.project, target, overwrite=overwrite)
+        yield from saving.save(self.project, target, overwrite=overwrite)
+        self.recovery.write(wait=not self.project.has_unsaved_work)
 
     @Job
     def open_examples(
@@ -931,44 +943,66 @@ class Workspace:
         forgotten first.
         """
         file = Path(path).expanduser()
-        stored, stamp = yield from persistence.read(
-            file, Path(folder).expanduser() if folder else None
-        )
+        stored, stamp = yield from saving.read(file, Path(folder).expanduser() if folder else None)
+        project = self.project
         if replace:
             self.new_project()
-        self.project.file_stamps[file.resolve()] = stamp
-        was_empty = not any(entry.has_work for entry in self.project.entries)
-        yield from switching.restore(self.images, self.display, stored)
-        if was_empty:
-            self.recovery.note_opened(file)
-        return persistence.missing_files(self.project)
+        project.file_stamps[file.resolve()] = stamp
+        was_blank = project.document.is_blank
+        is_resumed = yield from opening.restore(self.images, self.display, stored)
+        is_recovery_copy = file.parent == self.recovery.path.parent
+        if was_blank and is_resumed and not is_recovery_copy:
+            project.saved = project.document.pruned
+            project.path = file.resolve()
+        return saving.missing_files(project)
 
-    def _choose(
-        self, image: ImageLike, regions: LayerLike, *, strokes: bool = False
-    ) -> AnnotatedLayer:
+    def _choose(self, image: ImageLike, regions: LayerLike, *, strokes: bool = False) -> ShownImage:
         layer = None if regions is None else self.images.layer(regions)
-        return self.images.choose(image, layer, kind_of(layer, strokes=strokes))
+        return self.images.choose(image, layer, task_of(layer, strokes=strokes))
 
-    def _choose_map(self, image: ImageLike) -> AnnotatedLayer:
-        return self.images.choose(image, self.images.get(image).strokes, Kind.STROKE)
+    def _choose_map(self, image: ImageLike) -> ShownImage:
+        return self.images.choose(image, self.images.get(image).strokes, Tissue)
 
-    def _step_to(self, entries: list[ImageEntry]) -> Steps[str]:
-        remark = yield from switching.step_to_first(self.images, self.display, entries)
-        if self.project.kind is Kind.STROKE and (object_class := self.project.classes.current):
-            self.choose_class(object_class.name)  # or the brush would be that of the image's mask
+    def _step_to(self, candidates: Sequence[ImageId]) -> Steps[str]:
+        shown, remark = yield from opening.step_to_first(self.images, self.display, candidates)
+        if self.project.task.has_model:
+            yield from self.view.follow(shown)
+        chosen = self.project.chosen_class
+        if chosen and self.project.task.window:  # or the brush would be that of the image's mask
+            self.choose_class(chosen.name)
         return remark
 
-    def _shown(self, entry: ImageEntry) -> AnnotatedLayer:
-        if (shown := self.images.showing(entry)) is None:
-            raise ValueError(f"{entry.name} has been closed. Open it again to see it.")
+    def _catch_up(self, *, thoroughly: bool = True) -> Steps[None]:
+        """Take in what has changed in the layers and, if `thoroughly`, on disk."""
+        self.images.sync_all(verify=thoroughly)
+        outdated = (yield from folders.notice_changes(self.project)) if thoroughly else []
+        for shown in filter(None, map(self.images.showing, outdated)):
+            opening.close_layers(self.images, self.display, shown)
+            yield from folders.notice_changes(self.project)
+            with suppress(Refusal, OSError):  # its row in the table gives the reason
+                yield from opening.step_to_first(self.images, self.display, [shown.id])
+
+    def _train(self) -> Steps[None]:
+        """Train on the examples. An opened model gives way only once that has worked."""
+        task = self.project.task
+        document = task.with_lesson(replace(task.lesson, opened=None))
+        yield from type(task)(replace(task.snapshot, document=document)).train()
+        task = self.project.view(type(task))
+        self.project.edit(task.with_lesson(replace(task.lesson, opened=None)))
+
+    def _shown(self, image: ImageId) -> ShownImage:
+        if (shown := self.images.showing(image)) is None:
+            raise Refusal("That image has been closed. Open it again to see it.")
         return shown
 
-    def _look_at(self, entry: ImageEntry, plane: PlaneIndex, label: int) -> None:
-        self._look_at_box(entry, plane, review.box_of(entry, self.project.kind, plane, label))
+    def _object_view(self) -> CellView:
+        if not isinstance(view := self.view, CellView):
+            raise Refusal("A map has no objects. Paint on it, or choose the objects first.")
+        return view
 
-    def _look_at_box(self, entry: ImageEntry, plane: PlaneIndex, box: np.ndarray) -> None:
-        shown = self._shown(entry)
-        if entry is not self.project.current:
-            self.images.choose(shown.source.layer, shown.layer, self.project.kind)
+    def _look_at(self, image: ImageId, plane: PlaneIndex, box: np.ndarray) -> None:
+        shown = self._shown(image)
+        if image != self.project.current:
+            self.images.choose(shown.source.layer, shown.layer, self.project.task_type)
             navigation.reveal(self.images, self.display, shown)
         navigation.look_at(self.images, self.display, shown, plane, box)

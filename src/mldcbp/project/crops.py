@@ -3,63 +3,84 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mldcbp.batch.cache import FeatureCache
-from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.maps.strokes import at_working_resolution
+from mldcbp.batch.source import ImageSource
+from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
+from mldcbp.classifier.pixels.strokes import at_working_resolution
 from mldcbp.core.annotated import AnnotatedImage, RegionKey, fingerprint
 from mldcbp.core.image import Image, PlaneIndex, is_lazy
 from mldcbp.core.outlines import Box, Outline
-from mldcbp.core.regions import Regions
-from mldcbp.core.sections import SIDES
+from mldcbp.core.regions import SIDES, Regions
 from mldcbp.core.tiles import tile_at
 from mldcbp.features.exposure import plane_exposure
 from mldcbp.features.pixels import cell_side
-from mldcbp.project.annotations import Annotation, Kind
-from mldcbp.project.entry import ImageEntry
+from mldcbp.project.annotations import Annotation, ObjectKey
+from mldcbp.project.memo import ArrayFile, Memo
 
 #: Examples within such a square share one crop, instead of repeating each other's pixels.
 _CLUSTER_SIDE = 512
 #: Corners lie on this grid, so that features that pool pixels pool the same ones.
 _GRID = 32
 _STROKE_MARGIN_WINDOWS = 4
+#: A larger crop waits in a temporary file.
+_MOST_CROP_BYTES = 2**20
 
 
-def crops_of(entry: ImageEntry, kind: Kind) -> list[AnnotatedImage]:
-    ids = {annotation.id for annotation in entry.of_kind(kind)}
-    return [crop for crop in entry.crops if ids & set(crop.classes.values())]
+@dataclass(frozen=True, eq=False)
+class Crops:
+    """What is kept of a closed image for one task. The classes of a crop are annotations' ids."""
 
+    images: tuple[AnnotatedImage, ...] = ()
+    #: How far they reach beyond their objects.
+    margin: int = 0
+    #: How much coarser those of strokes are than their image.
+    downsample: float = 1.0
 
-def has_better_crops(entry: ImageEntry, kind: Kind) -> bool:
-    """Without its regions, an image knows less of its objects than its crops do."""
-    cropped = {n for crop in entry.crops if not crop.isolated for n in crop.classes.values()}
-    has_all = all(annotation.id in cropped for annotation in entry.of_kind(kind))
-    return kind is Kind.REGION and entry.regions is None and has_all
+    def of(self, annotations: Iterable[Annotation]) -> "Crops":
+        """Keep the crops that show any of some annotations."""
+        ids = {annotation.id for annotation in annotations}
+        showing = (crop for crop in self.images if ids & set(crop.classes.values()))
+        return replace(self, images=tuple(showing))
+
+    def cover(self, annotations: Iterable[Annotation]) -> bool:
+        """Say whether all of some annotations are shown with their surroundings."""
+        shown = {key for crop in self.images if not crop.isolated for key in crop.classes.values()}
+        return all(annotation.id in shown for annotation in annotations)
+
+    def with_classes(self, classes: Mapping[int, Any]) -> Iterator[AnnotatedImage]:
+        """Yield the crops that show some annotations, each once, with classes for their ids."""
+        left = dict(classes)
+        for crop in self.images:
+            if given := {
+                place: left.pop(key) for place, key in crop.classes.items() if key in left
+            }:
+                yield replace(crop, classes=given)
+
+    def spilled(self) -> "Crops":
+        """Move the large ones, such as whole images, into temporary files."""
+        return replace(self, images=tuple(map(_spill, self.images)))
 
 
 class Cropper:
-    """Cuts from one image, at the resolution at which it is measured.
+    """Cuts from an image that has its content, at the resolution at which it is measured."""
 
-    The classes of a crop are the ids of annotations.
-    """
-
-    def __init__(
-        self, entry: ImageEntry, spec: InputSpec, cache: FeatureCache, window: int | None = None
-    ) -> None:
-        """Strokes have a `window`."""
-        original = entry.image
-        assert original is not None
-        if window:
-            original = at_working_resolution(original, entry.source.reading.downsample)
-        self.margin = spec.margin if window is None else _STROKE_MARGIN_WINDOWS * window
-        self._entry = entry
-        self._cache = cache
-        self._grid = _GRID if window is None else math.lcm(_GRID, cell_side(window))
+    def __init__(self, source: ImageSource, spec: InputSpec, memo: Memo) -> None:
+        assert source.content is not None and source.content.image is not None
+        original = source.content.image
+        self.margin = spec.margin
+        self._grid = _GRID
+        if isinstance(spec, StrokeSpec):
+            original = at_working_resolution(original, source.reading.downsample)
+            self.margin = _STROKE_MARGIN_WINDOWS * spec.window
+            self._grid = math.lcm(_GRID, cell_side(spec.window))
+        self._source = source
+        self._memo = memo
         self._original = original
         self._fingerprint = fingerprint(original)
         self._image = spec.resampled(original)
@@ -68,31 +89,34 @@ class Cropper:
 
     @functools.cached_property
     def _regions(self) -> Regions | None:
-        return self._entry.regions and self._entry.regions.resampled(self._shape)
+        regions = self._source.content.regions if self._source.content else None
+        return regions and regions.resampled(self._shape)
 
-    def objects(self, extra: Sequence[Annotation]) -> Iterator[AnnotatedImage]:
-        """The crops of all annotated objects, and of some `extra` annotations."""
+    def objects(
+        self, annotations: Iterable[Annotation], placed: Mapping[ObjectKey, list[Annotation]]
+    ) -> Iterator[AnnotatedImage]:
+        """Cut out annotations: those that are `placed` by their objects, and others alone."""
         by_plane: dict[PlaneIndex, dict[int, list[Annotation]]] = defaultdict(dict)
-        placed = self._entry.on_objects() if self._regions else {}
+        placed = placed if self._regions else {}
         for (_, label), given in placed.items():
             by_plane[given[0].plane][label] = given
         firsts = {given[0] for given in placed.values()}
-        alone = [a for a in self._entry.of_kind(Kind.REGION) if a not in firsts]
-        for plane, annotations in by_plane.items():
+        alone = [annotation for annotation in annotations if annotation not in firsts]
+        for plane, by_label in by_plane.items():
             assert self._regions is not None
             sections = self._regions.sections(plane)
             labels = sections.extents["label"]
             areas = sections.extents["area"]
-            rows = np.flatnonzero(np.isin(labels, list(annotations)) & (areas > 0))
+            rows = np.flatnonzero(np.isin(labels, list(by_label)) & (areas > 0))
             for cluster in sections.clusters(rows, _CLUSTER_SIDE):
                 yield self._cluster(
-                    plane, {n: annotations.pop(n) for n in labels[cluster].tolist()}
+                    plane, {label: by_label.pop(label) for label in labels[cluster].tolist()}
                 )
-            alone += [given[0] for given in annotations.values()]  # lost by resampling
-        yield from map(self.alone, [*alone, *extra])
+            alone += [given[0] for given in by_label.values()]  # lost by resampling
+        yield from map(self.alone, alone)
 
     def alone(self, annotation: Annotation) -> AnnotatedImage:
-        """An example by its own outline, among whatever regions the image has."""
+        """Cut out an example by its own outline, among whatever regions the image has."""
         plane = annotation.plane
         outline = self._scaled(annotation)
         box = self._around(outline.box(self._shape) or np.s_[0:1, 0:1])
@@ -105,11 +129,13 @@ class Cropper:
         return self._crop([plane], box, labels, {(None, label): annotation.id})
 
     def whole(self, annotation: Annotation) -> AnnotatedImage:
+        """Keep all planes of an image that is an example as a whole."""
         planes = annotation.outline.planes(self._image.shape[:-2])
         everything = tuple(slice(0, side) for side in self._shape)
         return self._crop(planes, everything, None, {(None, 1): annotation.id})
 
     def stroke(self, stroke: Annotation) -> AnnotatedImage:
+        """Cut out a stroke, with the exposure of its plane."""
         outline = self._scaled(stroke)
         box = self._around(outline.box(self._shape) or np.s_[0:1, 0:1])
         corner = np.array([span.start for span in box])
@@ -120,6 +146,7 @@ class Cropper:
     def _cluster(
         self, plane: PlaneIndex, annotations: dict[int, list[Annotation]]
     ) -> AnnotatedImage:
+        """Cut out some neighbouring objects together, on all the planes that they span."""
         regions = self._regions
         assert regions is not None
         frame = regions.frame_of(plane)
@@ -141,7 +168,8 @@ class Cropper:
             return crop
         in_nucleus = np.zeros((len(planes), *rasters[0].shape), bool)
         for mask, index in zip(in_nucleus, planes, strict=True):
-            mask[:] = False if (found := regions.sections(index).nuclei(box)) is None else found
+            nuclei = regions.sections(index).nuclei(box)
+            mask[:] = False if nuclei is None else nuclei
         in_nucleus = in_nucleus.reshape(crop.regions.shape)
         return replace(crop, regions=replace(crop.regions, in_nucleus=in_nucleus))
 
@@ -155,11 +183,11 @@ class Cropper:
         elif regions is not None:  # every recovery copy would read it again
             key = (
                 "crop",
-                self._entry.source.with_regions(None).version(),
+                self._source.with_regions(None).version(),
                 self._shape,
                 repr((spans, box)),
             )
-            data = self._cache.get(key, data.compute, lambda pixels: pixels.nbytes)
+            data = self._memo.cached(key, data.compute, lambda pixels: pixels.nbytes)
         image: Image = replace(self._image, data=data, coarser_levels=(), downsample=1.0)
         if hasattr(regions, "reshape"):
             regions = np.asarray(regions).reshape(image.shape)
@@ -174,3 +202,15 @@ class Cropper:
         rows, columns = tile_at(box, self._shape, self.margin).window
         top, left = (span.start // self._grid * self._grid for span in (rows, columns))
         return slice(top, rows.stop), slice(left, columns.stop)
+
+
+def _spill(crop: AnnotatedImage) -> AnnotatedImage:
+    pixels = crop.image.data
+    if type(pixels) is np.ndarray and pixels.nbytes > _MOST_CROP_BYTES:
+        import dask.array
+
+        with suppress(OSError):  # on a full disk it stays in memory
+            in_file = dask.delayed(ArrayFile(pixels).load, pure=False)()
+            lazy = dask.array.from_delayed(in_file, pixels.shape, pixels.dtype)
+            return replace(crop, image=replace(crop.image, data=lazy))
+    return crop

@@ -1,208 +1,237 @@
-"""The images of a folder as entries of a project, which are read when they are needed."""
+"""The images of a folder in a project: listing them, reading them alike, and their conditions."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
+from mldcbp.batch.listing import Listing, list_folder
+from mldcbp.batch.replicates import (
+    describe_conditions,
+    folder_group,
+    group_from_pattern,
+    with_folder_conditions,
+    with_plate_map,
+)
+from mldcbp.batch.source import ImageSource, OwnRegions, Reading
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import Progress
-from mldcbp.core.schema import columns_of
-from mldcbp.datasets.conditions import describe_conditions, with_folder_conditions, with_plate_map
-from mldcbp.datasets.groups import folder_group, group_from_pattern
-from mldcbp.datasets.listing import Listing, list_folder
-from mldcbp.datasets.own_regions import OwnRegions
-from mldcbp.datasets.reading import Reading
-from mldcbp.datasets.source import ImageSource
 from mldcbp.io.images.axes import AmbiguousAxesError
-from mldcbp.project import prediction
-from mldcbp.project.annotations import Kind
-from mldcbp.project.closing import Closer, keep_closed
-from mldcbp.project.entry import ImageEntry
-from mldcbp.project.jobs import Steps, Task
-from mldcbp.project.project import Project
+from mldcbp.project.cells import Cells
+from mldcbp.project.document import ImageEntry, ImageId, Replicate
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.project.project import Project, pixels_when_closed, with_moved_planes
+from mldcbp.project.task import Pixels, Snapshot
+from mldcbp.project.tissue import Tissue
 
 
-def list_images(project: Project, folder: PathLike, axes: str | None) -> Steps[Listing]:
-    """List a folder, with its subfolders as groups. A group that the user has named stays."""
+def list_images(folder: PathLike, axes: str | None) -> Steps[Listing]:
+    """List a folder, with its subfolders as groups."""
 
     def work(progress: Progress | None) -> Listing:
         listing = list_folder(folder, find_regions=True, axes=axes, progress=progress)
         try:
             listing.images[0].read()
-        except ValueError as error:  # a refusal now, before the project has changed
+        except Refusal as error:  # now, before the project has changed
             if isinstance(error, AmbiguousAxesError) or len(listing.images) == 1:
                 raise
-        return listing
+        grouped = [replace(image, group=folder_group(image)) for image in listing.images]
+        return replace(listing, images=with_folder_conditions(grouped, asked=False))
 
-    listing: Listing = yield Task("Listing", work)
-    named = {
-        _identity(source): source.group
-        for source in (entry.source for entry in project.entries)
-        if source.paths
-        and source.group not in {folder_group(source), str(PurePosixPath(source.file).parent)}
-    }
-    images = [replace(i, group=named.get(_identity(i)) or folder_group(i)) for i in listing.images]
-    typed = {_identity(entry.source): entry.source.condition for entry in project.entries}
-    images = [
-        replace(i, condition=typed.get(_identity(i)) or i.condition)
-        for i in with_folder_conditions(images, asked=False)
-    ]
-    return replace(listing, images=images)
+    return (yield Work("Listing", work))
 
 
 def check_listing(listing: Listing) -> None:
+    """Refuse a listing that the viewer cannot step through."""
     if listing.archive is not None:
-        raise ValueError("An archive cannot be stepped through. Unpack it, and give the folder.")
+        raise Refusal("An archive cannot be stepped through. Unpack it, and give the folder.")
     for image in listing.images:
         if isinstance(image.problem, ValueError):
             raise image.problem
 
 
 def add_listing(project: Project, listing: Listing, *, confining: bool = False) -> None:
-    """Its images take the place of an earlier folder and of closed images in the results.
+    """Put a stamped listing in the place of the last folder, and of closed images in the results.
 
     With `confining`, its regions are what maps are confined to.
     """
-    known = {_identity(entry.source): entry for entry in project.entries}
-    for entry in project.entries:
-        entry.is_listed = False
-        entry.kinds = entry.kinds if entry.is_open else frozenset()
-    listed = []
+    project.keep_apart(is_sample=False)
+    document = project.document
+    snapshot = project.snapshot
+    known = {entry.source.identity: entry for entry in document.entries.values()}
+    # What was said of all images of a folder holds while the folder grows, but not for another.
+    is_same_folder = any(
+        known[one.identity].is_listed for one in listing.images if one.identity in known
+    )
+    reading = document.collection.reading if is_same_folder else {}
+    listed = {}
+    pixels = {}
     for image in listing.images:
-        source = image.with_regions(None) if confining else image
-        entry = known.get(_identity(image)) or ImageEntry(source)
-        entry.source = _updated(entry, source)
-        entry.within = image.regions if confining else entry.within
-        entry.is_listed = True
-        listed.append(entry)
-    others = [e for e in project.entries if not e.is_listed and (e.is_open or e.has_work)]
-    project.entries = others + listed
-
-    model = project.objects.model if project.objects.model_is_adopted else None
-    finder = listing.images[0].finder or project.finder
-    if model and model.object_finder_ and finder in {None, model.object_finder_}:
-        project.finder = None
-        project.offer_finder(model.object_finder_)
-    else:
-        project.use_finder(finder)
-    has_examples = any(entry.of_kind(Kind.IMAGE) for entry in project.entries)
-    if project.kind is Kind.IMAGE and not (project.model or has_examples):
-        project.set_kind(Kind.REGION)
-    project.changed.emit()
-
-
-def take_results(
-    project: Project, table: pd.DataFrame, classes: list[Any], versions: Mapping[str, Hashable]
-) -> None:
-    """Keep a batch's table as the results of the folder, for the images that are as it saw them."""
-    kind = project.kind
-    by_name = {entry.name: entry for entry in listed(project)}
-    for name, rows in table.groupby("file", sort=False):
-        entry = by_name[name]
-        if entry.source_for(kind).version() == versions.get(name) and rows["class"].notna().any():
-            basis = prediction.basis(project, entry, kind)
-            prediction.keep(
-                project, entry, kind, prediction.Result(basis, classes, columns_of(rows))
-            )
+        source = replace(image, stamps={}, reading=replace(image.reading, **reading))
+        source = source.with_regions(None) if confining else source
+        entry = known.get(image.identity) or ImageEntry(source)
+        source = _listed_anew(snapshot, entry, source, keeps_reading=image.reading == Reading())
+        within = image.regions if confining else entry.within
+        listed[entry.id] = replace(entry, source=source, within=within, is_listed=True)
+        pixels[entry.id] = with_stamps(snapshot.pixels_of(entry.id), source, image.stamps)
+    others = {
+        image: replace(
+            entry, is_listed=False, tasks=entry.tasks if snapshot.is_open(image) else frozenset()
+        )
+        for image, entry in document.entries.items()
+        if image not in listed and (snapshot.is_open(image) or document.has_work(image))
+    }
+    entries = others | listed
+    opened = document.cells.opened and document.cells.opened.estimator
+    finder = listing.images[0].finder or document.collection.finder
+    with project.step():
+        project.edit(document.with_collection(entries=entries, reading=reading))
+        project.see(pixels)
+        if opened and opened.object_finder_ and finder in {None, opened.object_finder_}:
+            project.use_finder(None)
+            project.offer_finder(opened.object_finder_)
+        else:
+            project.use_finder(finder)
+    snapshot.memo.release(lambda slot: slot[-1] in document.entries and slot[-1] not in entries)
+    if not (project.task.annotated or project.task.has_model or project.task.window):
+        project.choose_task(Cells)
 
 
-def listed(project: Project) -> list[ImageEntry]:
-    return [entry for entry in project.entries if entry.is_listed]
+def notice_changes(project: Project) -> Steps[list[ImageId]]:
+    """Look whether files have changed. Returns the folder's open images that must be read again."""
+    entries = project.document.entries
+
+    def work(progress: Progress | None) -> dict[ImageId, dict[Path, str]]:
+        return {image: entry.stamps() for image, entry in entries.items()}
+
+    stamps = yield Work("Looking for changed files", work)
+    snapshot = project.snapshot
+    changed = {}
+    outdated = []
+    for image, entry in project.document.entries.items():
+        pixels = snapshot.pixels_of(image)
+        now = stamps.get(image, {})
+        if now.items() <= pixels.stamps.items():
+            continue
+        is_replaced = any(pixels.stamps.get(path, stamp) != stamp for path, stamp in now.items())
+        if is_replaced and snapshot.is_open(image):  # its layers hold what the files held
+            outdated += [image] if entry.is_listed else []
+        else:
+            changed[image] = with_stamps(pixels, entry.source, now)
+    project.see(changed)
+    return outdated
 
 
-def onwards(project: Project, step: int) -> list[ImageEntry]:
-    """The folder's images in turn, from so many on from the one that is open."""
-    if not (entries := listed(project)):
-        raise ValueError("There is no folder to step through. Open one first.")
-    shown = [entry for entry in entries if entry.is_open]
-    here = project.current if project.current in entries else shown[-1] if shown else None
-    first = 0 if here is None else entries.index(here) + step
+def onwards(project: Project, step: int) -> list[ImageId]:
+    """List the folder's images in turn, from so many on from the one that is open."""
+    if not (images := project.document.collection.listed):
+        raise Refusal("There is no folder to step through. Open one first.")
+    shown = list(filter(project.snapshot.is_open, images))
+    here = project.current if project.current in shown else shown[-1] if shown else None
+    first = 0 if here is None else images.index(here) + step
     way = -1 if step < 0 else 1
-    return [entries[(first + way * n) % len(entries)] for n in range(len(entries))]
+    return [images[(first + way * number) % len(images)] for number in range(len(images))]
 
 
 def read_alike(project: Project, changes: Mapping[str, Any]) -> Steps[None]:
-    """Change fields of the `Reading` of the folder's closed images, and cut their crops anew."""
-    closer = Closer.of(project)
-    cache = project.cache
-
-    def reread(entry: ImageEntry, source: ImageSource, _: object) -> ImageEntry:
-        entry.source.read()  # refuses a file that has been replaced
-        axes = range(len(source.read_files().shape) - 2)
-        before, after = (
-            [axis for axis in axes if axis != one.reading.channel_axis]
-            for one in (entry.source, source)
-        )
-        moved = replace(entry, source=source)
-        moved.move_planes(before, after)
-        has_objects = source.regions is not None and moved.of_kind(Kind.REGION)
-        return closer.closed(moved.loaded(Kind.REGION if has_objects else Kind.IMAGE, cache))
-
-    for entry in listed(project):
+    """Change fields of the `Reading` of the folder's images, and cut their crops anew."""
+    document = project.document
+    closed = [image for image in document.collection.listed if not project.snapshot.is_open(image)]
+    reread = {}
+    for image in closed:
+        entry = document.entries[image]
         reading = replace(entry.source.reading, **changes)
-        source = replace(entry.source, reading=reading, signature=None)
-        if not entry.is_open and not entry.annotations:
-            entry.source = source
-        elif not entry.is_open:
-            with suppress(ValueError, OSError):  # without its file, its examples stay as they are
-                moved = yield Task("Reading", partial(reread, replace(entry), source))
-                entry.annotations = moved.annotations
-                keep_closed(entry, moved)
-                project.history.clear()
+        reread[image] = replace(entry, source=replace(entry.source, reading=reading))
+    plain = [image for image in closed if not document.has_examples(image)]
+    with project.step():
+        document = document.with_collection(reading={**document.collection.reading, **changes})
+        project.edit(document.with_entries(*(reread.pop(image) for image in plain)))
+        seen = project.snapshot.pixels_of
+        project.see({image: replace(seen(image), signature=None) for image in plain})
+    for image, entry in reread.items():
+        with suppress(Refusal, OSError):  # without its file, its examples stay as they are
+            axes, pixels = yield Work("Reading", partial(_cut_anew, project.snapshot, entry))
+            with project.step():
+                project.edit(with_moved_planes(project.document.with_entries(entry), image, *axes))
+                project.see({image: pixels})
+            project.history.clear()
 
 
 def group_by_pattern(project: Project, pattern: str) -> None:
-    groups = [group_from_pattern(e.name, pattern, e.source.series) for e in project.entries]
-    for entry, group in zip(project.entries, groups, strict=True):
-        entry.source = replace(entry.source, group=group)
-    project.note_edit()
+    """Give every image the group that a regular expression finds in its name."""
+    document = project.document
+    replicates = {}
+    for image, entry in document.entries.items():
+        group = group_from_pattern(entry.name, pattern, entry.source.series)
+        replicates[image] = document.replicate_of(image)._replace(group=group)
+    project.edit(document.with_replicates(replicates))
 
 
-def use_plate_map(project: Project, entries: Sequence[ImageEntry], path: Path) -> str:
-    """Returns what the user should know about the conditions that it gives."""
-    if not entries:
-        raise ValueError("There are no images to give conditions. Open a folder first.")
-    sources = with_plate_map([entry.source for entry in entries], path)
-    for entry, source in zip(entries, sources, strict=True):
-        entry.source = source
-    project.note_edit()
+def use_plate_map(project: Project, path: Path) -> str:
+    """Take groups and conditions from a plate map. Returns what the user should know of them."""
+    if not (images := project.task.images.values()):
+        raise Refusal("There are no images to give conditions. Open a folder first.")
+    sources = with_plate_map(list(map(project.snapshot.source, images)), path)
+    replicates = (Replicate(source.group, source.condition) for source in sources)
+    project.edit(project.document.with_replicates(dict(zip(images, replicates, strict=True))))
     return " ".join(describe_conditions(sources))
 
 
 def set_condition(project: Project, group: str, condition: str) -> None:
-    """An image that has no group is named in place of one, and becomes a group of its own."""
-    entries = [entry for entry in project.entries if (entry.source.group or entry.name) == group]
-    if not entries:
-        raise ValueError(f"There is no group {group!r}. Give one from the column group.")
+    """Give a group its condition. An image that has no group is named in place of one."""
+    document = project.document
+    present = {image: document.replicate_of(image) for image in document.entries}
+    images = {
+        key for key, one in present.items() if (one.group or document.entries[key].name) == group
+    }
+    if not images:
+        raise Refusal(f"There is no group {group!r}. Give one from the column group.")
     text = " ".join(condition.split())
-    others = (entry.source.condition for entry in project.entries if entry not in entries)
+    others = (one.condition for image, one in present.items() if image not in images)
     spelled = next((name for name in others if name.casefold() == text.casefold()), text)
-    for entry in entries:
-        entry.source = replace(entry.source, group=group, condition=spelled)
-    project.note_edit()
+    project.edit(document.with_replicates(dict.fromkeys(images, Replicate(group, spelled))))
 
 
-def _identity(source: ImageSource) -> Hashable:
-    return source.paths[:1], source.series
+def with_stamps(pixels: Pixels, source: ImageSource, stamps: Mapping[Path, str]) -> Pixels:
+    """Record new stamps. An image that has changed on disk is no longer what its layer was."""
+    is_same = all(pixels.stamps.get(path) in {None, stamps.get(path)} for path in source.paths)
+    revision = pixels.revision if is_same or pixels.content else ""
+    return replace(pixels, stamps={**pixels.stamps, **stamps}, revision=revision)
 
 
-def _updated(entry: ImageEntry, new: ImageSource) -> ImageSource:
-    """A known image under its new listing. What the user has done to it stays."""
+def _listed_anew(
+    snapshot: Snapshot, entry: ImageEntry, new: ImageSource, *, keeps_reading: bool
+) -> ImageSource:
+    """Give a known image its new listing. What the user has done to it stays."""
     old = entry.source
-    is_settled = isinstance(old.regions, OwnRegions) or entry.regions is not None
-    source = old if is_settled or not new.regions else old.with_regions(new.regions)
-    keeps_reading = entry.annotations or entry.is_open or new.reading == Reading()
+    content = snapshot.pixels_of(entry.id).content
+    is_settled = isinstance(old.regions, OwnRegions) or (content and content.regions)
+    regions = old.regions if is_settled or not new.regions else new.regions
+    keeps_reading |= bool(content) or snapshot.document.has_examples(entry.id)
     return replace(
-        source,
-        file=new.file,
-        group=new.group,
-        condition=new.condition,
-        classes=new.classes,
-        problem=None if source.regions else new.problem,
+        new,
+        paths=old.paths if keeps_reading and content else new.paths,
+        regions=regions,
+        problem=None if regions else new.problem,
         reading=old.reading if keeps_reading else new.reading,
     )
+
+
+def _cut_anew(
+    snapshot: Snapshot, entry: ImageEntry, _: object
+) -> tuple[tuple[list[int], list[int]], Pixels]:
+    """Cut a closed image's crops as it is now to be read. Also gives its old and new planes."""
+    image = entry.id
+    snapshot.source(image).read()  # refuses a file that has been replaced
+    axes = range(len(entry.source.read_files().shape) - 2)
+    old_reading = snapshot.document.entries[image].source.reading
+    before = [axis for axis in axes if axis != old_reading.channel_axis]
+    after = [axis for axis in axes if axis != entry.source.reading.channel_axis]
+    document = with_moved_planes(snapshot.document.with_entries(entry), image, before, after)
+    moved = replace(snapshot.seeing(image, signature=None), document=document)
+    has_objects = entry.source.regions is not None and Cells.annotations_in(document, image)
+    opened = (Cells(moved) if has_objects else Tissue(moved)).loaded(image)
+    return (before, after), pixels_when_closed(opened.snapshot.seeing(image, crops={}), image)

@@ -14,31 +14,34 @@ Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
 
-class Task(NamedTuple):
+class Work(NamedTuple):
+    """A slow part of a job, which touches neither the project nor the layers."""
+
     title: str
-    work: Callable[[Progress | None], Any]
+    do: Callable[[Progress | None], Any]
 
 
-Steps = Generator[Task, Any, Result]
+Steps = Generator[Work, Any, Result]
 
 
 def run(steps: Steps[Result]) -> Result:
+    """Run a job to its end on this thread."""
     try:
-        task = next(steps)
+        work = next(steps)
         while True:
             try:
-                result = task.work(None)
+                result = work.do(None)
             except Exception as error:
-                task = steps.throw(error)
+                work = steps.throw(error)
             else:
-                task = steps.send(result)
+                work = steps.send(result)
     except StopIteration as stop:
         return stop.value
 
 
 def single(title: str, work: Callable[[Progress | None], Result]) -> Steps[Result]:
-    """A job of one task."""
-    return (yield Task(title, work))
+    """Make a job of one piece of work."""
+    return (yield Work(title, work))
 
 
 class Job(Generic[Arguments, Result]):

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from mldcbp.batch.cache import FeatureCache
 from mldcbp.batch.engine import Analysis, ImageJob, analyse, on_one_bar
+from mldcbp.batch.source import ImageSource
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.objects.overview import Overview
+from mldcbp.classifier.regions.asking import Overview
+from mldcbp.core.columns import Columns
+from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import Progress, one_blas_thread
-from mldcbp.core.schema import Columns
-from mldcbp.datasets.source import ImageSource
 from mldcbp.features.family import has_features
 from mldcbp.features.measuring import Features
+from mldcbp.project.memo import Memo
 
 #: A kind that is 1% of the objects has 60 among so many. Wide rows make a pool smaller.
 _MOST_OBJECTS, _MOST_NUMBERS = 6000, 3 * 10**7
@@ -67,6 +68,8 @@ class Objects:
 
 @dataclass(frozen=True, eq=False)
 class Pool:
+    """A random sample of a folder's objects."""
+
     spec: InputSpec
     #: The images that it was drawn from.
     sources: Sequence[ImageSource]
@@ -78,7 +81,7 @@ class Pool:
         cls,
         spec: InputSpec,
         sources: Sequence[ImageSource],
-        cache: FeatureCache,
+        memo: Memo,
         progress: Progress | None,
     ) -> "Pool":
         """Measure the images that have not been measured. The same images give the same pool."""
@@ -86,25 +89,27 @@ class Pool:
 
         @one_blas_thread()
         def compute() -> Pool:
-            objects = lowest_ranked(spec, sources, cache, _random_rank, size, progress)
+            objects = lowest_ranked(spec, sources, memo, _random_rank, size, progress)
             closed = [replace(source, content=None) for source in sources]
             return cls(spec, closed, objects, Overview.of(spec.families, objects.features))
 
         key = "pool", spec, tuple((source.name, source.version()) for source in sources)
-        return cache.get(key, compute, lambda pool: sum(v.nbytes for v in pool.objects.features))
+        return memo.cached(key, compute, lambda pool: sum(v.nbytes for v in pool.objects.features))
 
 
 def in_random_order(sources: Iterable[ImageSource]) -> list[ImageSource]:
-    """The first few are then from all over the folder."""
+    """Shuffle images, so that the first few are from all over the folder."""
     return sorted(sources, key=lambda source: _generator(source.name).random())
 
 
 def first_images(
-    spec: InputSpec, sources: Sequence[ImageSource], cache: FeatureCache, fewest: int
+    spec: InputSpec, sources: Sequence[ImageSource], memo: Memo, fewest: int
 ) -> Sequence[ImageSource]:
-    """The leading images, as far as they are measured. Their number only ever doubles, so that
-    a new pool is seldom needed while the others are being measured."""
-    waiting = [source for source in sources if not cache.has_measured(spec, source)]
+    """Take the leading images, as far as they are measured.
+
+    Their number only ever doubles, so that a new pool is seldom needed meanwhile.
+    """
+    waiting = [source for source in sources if not memo.has_measured(spec, source)]
     if len(waiting) <= fewest:
         return sources
     measured = len(list(takewhile(lambda source: source is not waiting[0], sources)))
@@ -114,16 +119,16 @@ def first_images(
 def lowest_ranked(
     spec: InputSpec,
     sources: Sequence[ImageSource],
-    cache: FeatureCache,
+    memo: Memo,
     rank: Rank,
     count: int,
     progress: Progress | None,
 ) -> Objects:
-    """The `count` objects of some images that rank lowest, in that order.
+    """Find the `count` objects of some images that rank lowest, in that order.
 
     An image that fails is passed over, unless all do.
     """
-    jobs = [ImageJob(source, cache=cache) for source in sources]
+    jobs = [ImageJob(source, measurer=memo) for source in sources]
     errors = []
 
     def ranked() -> Iterator[tuple[Objects, np.ndarray]]:
@@ -131,11 +136,11 @@ def lowest_ranked(
             for outcome in (outcome for finished in outcomes for outcome in finished):
                 if outcome.error:
                     errors.append(outcome.refusal)
-                yield from outcome.rows.get("lowest", ())
+                yield from outcome.result or ()
 
     if lowest := _lowest(ranked(), count):
         return lowest[0][0]
-    raise errors[0] if errors else ValueError("No image has an object that can be measured.")
+    raise errors[0] if errors else Refusal("No image has an object that can be measured.")
 
 
 @dataclass(frozen=True)
@@ -144,13 +149,12 @@ class _Rank(Analysis):
     rank: Rank
     count: int
 
-    def __call__(self, job: ImageJob) -> Columns:
-        return {"lowest": _lowest(self._ranked(job), self.count)}
+    def __call__(self, job: ImageJob) -> list[tuple[Objects, np.ndarray]]:
+        return _lowest(self._ranked(job), self.count)
 
     def _ranked(self, job: ImageJob) -> Iterator[tuple[Objects, np.ndarray]]:
-        assert job.cache is not None
         load = functools.cache(job.load)
-        for rows, measured in job.cache.measure(self.spec, job.source, load, job.progress):
+        for rows, measured in job.measurer.measure(self.spec, job.source, load, job.progress):
             for labels, features in measured:
                 files = np.full(len(labels), job.source.name, object)
                 frames = np.full(len(labels), rows, object)
@@ -162,7 +166,7 @@ class _Rank(Analysis):
 def _lowest(
     parts: Iterable[tuple[Objects, np.ndarray]], count: int
 ) -> list[tuple[Objects, np.ndarray]]:
-    """One part with the lowest finite ranks, or none. Few more are ever held in memory."""
+    """Merge parts into one with the lowest finite ranks, holding few more in memory."""
 
     def merged() -> list[tuple[Objects, np.ndarray]]:
         ranks = np.concatenate([ranks for _, ranks in kept])

@@ -1,288 +1,481 @@
-"""Everything that the user has said and that has been learnt from it. Layers only show it."""
+"""The document as it is now, its history, and what the user is working on."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
+import pandas as pd
 from psygnal import Signal
 
-from mldcbp.batch.cache import FeatureCache
-from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.batch.identity import Signature
+from mldcbp.batch.source import Content, ImageSource
+from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.look import Look
+from mldcbp.core.messages import Refusal
+from mldcbp.core.options import MapOptions
 from mldcbp.core.outlines import Outline
-from mldcbp.core.regions import plane_name
-from mldcbp.evaluation.spot_check import SpotCheck
-from mldcbp.features.windows import DEFAULT_WINDOW
-from mldcbp.project.annotations import Annotation, Kind, ObjectKey
-from mldcbp.project.classes import Classes, ObjectClass
-from mldcbp.project.classification import Classification
-from mldcbp.project.entry import ImageEntry
-from mldcbp.project.sitting import Sitting, question
+from mldcbp.project.annotations import Annotation, ObjectKey
+from mldcbp.project.cells import Cells, WholeImages
+from mldcbp.project.document import Document, ImageEntry, ImageId, Lesson, ObjectClass
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.project.memo import Memo
+from mldcbp.project.task import Pixels, Snapshot, Task
+from mldcbp.project.teach import Sitting
+from mldcbp.project.tissue import Tissue
 from mldcbp.segmentation.finder import ObjectFinder
 
+AnyTask = TypeVar("AnyTask", bound=Task)
 
-class _State(NamedTuple):
-    """What Undo brings back."""
-
-    object_classes: tuple[ObjectClass, ...]
-    tissue_classes: tuple[ObjectClass, ...]
-    annotations: dict[ImageEntry, tuple[Annotation, ...]]
+#: By the names that files hold.
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Cells, WholeImages, Tissue)}
 
 
 class Project:
+    """The only thing that changes. Layers and widgets show its tasks, and pass edits on to it."""
+
     #: Anything that a layer or a widget shows may have changed.
     changed = Signal()
-    #: The examples or the settings have changed, so a model is out of date.
+    #: The document or some pixels have changed, so there may be something to work out.
     edited = Signal()
     #: Pictures of the images have to be made again.
     look_changed = Signal()
-    #: The user has saved the examples, as they were at that revision.
-    saved = Signal(int)
 
     def __init__(self) -> None:
-        #: Counts the edits, so that work on older examples can give way.
-        self.revision = 0
-        self.reset()
+        self._is_changing = False
+        self._is_in_step = False
+        self._has_news = False
+        self._start()
 
     def reset(self) -> None:
-        #: Regions and whole images share one job, and strokes have the other.
-        self.objects = Classification()
-        self.tissue = Classification()
-        #: What the user is classifying.
-        self.kind = Kind.REGION
-        self.entries: list[ImageEntry] = []
-        #: The image that clicks, the summary and exports are about.
-        self.current: ImageEntry | None = None
-        self.cache = FeatureCache()
-        #: The untrained classifier whose parameters training uses.
-        self.settings = TextureClassifier()
-        self.window = DEFAULT_WINDOW
-        #: How objects are found in images that have no segmentation.
-        self.finder: ObjectFinder | None = None
-        #: The pixels of the folder's next image, after what they are of.
-        self.read_ahead: tuple[object, Any] | None = None
-        #: The maps of open images. `maps.py` knows whether they still hold.
-        self.maps: dict[ImageEntry, Any] = {}
-        #: Maps lose islands under this area, in µm² or else pixels.
-        self.min_area = 0.0
-        self.with_confidence = False
-        self.sitting = Sitting()
-        #: How pictures show the images: as the canvas shows the current one.
-        self.look = Look()
-        self.spot_check: SpotCheck | None = None
-        #: Whether summaries leave out the objects at an image's border.
-        self.without_border = False
-        #: The condition that the others are compared with, if the user has chosen one.
-        self.reference = ""
-        #: The compartment to whose border the objects' distances are measured.
-        self.distance_to = ""
-        #: Where the objects of each image lie. `compartments.py` knows whether that still holds.
-        self.places: dict[ImageEntry, Any] = {}
-        #: The stamp that each project file had when it was last opened or saved here.
+        """Start an empty project."""
+        with self.changing():
+            self._start()
+
+    def _start(self) -> None:
+        memo = Memo()
+        memo.updated.connect(self.notify)
+        self._set(Snapshot(Document(), {}, memo))
+        #: The documents that Undo goes back to, the latest last.
+        self.history: list[Document] = []
+        #: The file that the project was last opened from or saved to, and what that holds.
+        self.path: Path | None = None
+        self.saved = Document()
+        #: The `content_stamp` that each project file had when it was last opened or saved here.
         self.file_stamps: dict[Path, str] = {}
-        self.history: list[_State] = []
-        self._in_step = False
+        # What the user is working on, which is no work of theirs.
+        self.task_type: type[Task] = Cells
+        self.sitting = Sitting()
+        self.look = Look()
+        self._chosen_values: dict[str, int] = {}
 
-    def job(self, kind: Kind) -> Classification:
-        return self.tissue if kind is Kind.STROKE else self.objects
-
-    @property
-    def active(self) -> Classification:
-        return self.job(self.kind)
+    # The present state
 
     @property
-    def classes(self) -> Classes:
-        return self.active.classes
+    def document(self) -> Document:
+        """Give all that the user has said."""
+        return self.snapshot.document
 
     @property
-    def model(self) -> TextureClassifier | None:
-        return self.active.model
+    def current(self) -> ImageId | None:
+        """Give the image that clicks, the summary and exports are about."""
+        return self.snapshot.current
 
-    def example_counts(self, *, strokes: bool = False) -> Counter[int]:
-        """How many regions and images, or else strokes, have each class value."""
-        every = (annotation for entry in self.entries for annotation in entry.annotations)
-        return Counter(a.value for a in every if (a.kind is Kind.STROKE) == strokes)
+    @property
+    def has_unsaved_work(self) -> bool:
+        """Say whether closing the project would lose something."""
+        return not self.document.is_blank and self.document.pruned != self.saved
 
-    def set_kind(self, kind: Kind) -> None:
-        """Classes that were named before the job was chosen go to that job."""
-        old = self.active
-        new = self.job(kind)
-        is_unused = not (old.model or self.example_counts(strokes=old is self.tissue))
-        if len(old.classes) and not len(new.classes) and is_unused:
-            old.classes, new.classes = new.classes, old.classes
-            self.history.clear()
-        self.kind = kind
+    def view(self, task_type: type[AnyTask]) -> AnyTask:
+        """Give one of the tasks, as of now."""
+        if task_type not in self._tasks:
+            self._tasks[task_type] = task_type(self.snapshot)
+        return self._tasks[task_type]
 
-    def job_with_class(self, name: str) -> Classification:
-        """The active job, unless only the other has this class."""
-        having = (j for j in (self.active, self.objects, self.tissue) if name in j.classes.values())
-        return next(having, self.active)
+    @property
+    def task(self) -> Task:
+        """Give the task that the user has chosen."""
+        return self.view(self.task_type)
 
-    def take_class(self, name: str) -> ObjectClass:
-        """The active job's class of that name. The other job's is copied, or if unused moved."""
-        job = self.job_with_class(name)
-        found = job.classes.find(name)
-        if job is not self.active:
-            is_used = found.value in self.example_counts(strokes=job is self.tissue)
-            with self.step():
-                self.classes.add(name, found.value, found.colour)
-                if not (is_used or (job.model and name in job.model.classes_)):
-                    job.classes.remove(found)
-        return self.classes.find(name)
+    @property
+    def cells(self) -> Cells:
+        """Give the task of cells, whichever is chosen."""
+        return self.view(Cells)
+
+    @property
+    def tissue(self) -> Tissue:
+        """Give the task of tissue, whichever is chosen."""
+        return self.view(Tissue)
+
+    @property
+    def chosen_class(self) -> ObjectClass | None:
+        """Give the class that a click or a stroke gives."""
+        classes = self.task.classes
+        value = self._chosen_values.get(self.task.lesson_name)
+        return next((one for one in classes if one.value == value), next(iter(classes), None))
+
+    # Changing it
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Announce some changes once, when all are made."""
+        if self._is_changing:
+            yield
+            return
+        before = self.snapshot
+        self._is_changing = True
+        try:
+            yield
+        finally:
+            self._is_changing = False
+            now = self.snapshot
+            if self._has_news or now is not before:
+                self.notify()
+            if now.document is not before.document or now.pixels is not before.pixels:
+                self.edited.emit()
+
+    def notify(self) -> None:
+        """Announce something that the snapshot does not hold, such as a result or a choice."""
+        self._has_news = self._is_changing
+        if not self._is_changing:
+            self.changed.emit()
 
     @contextmanager
     def step(self) -> Iterator[None]:
-        """Changes to classes and annotations that Undo takes back as one, as does an error."""
-        if self._in_step:
+        """Make some edits one step, which Undo takes back, as does an error."""
+        if self._is_in_step:
             yield
             return
-        before = self._state()
-        self._in_step = True
-        try:
-            yield
-        except BaseException:
-            self._restore(before)
-            raise
-        finally:
-            self._in_step = False
-        if self._state() != before:
-            self.history.append(before)
-            self._announce(before)
+        before = self.document
+        with self.changing():
+            self._is_in_step = True
+            try:
+                yield
+            except BaseException:
+                self._set(replace(self.snapshot, document=self.document.back_to(before)))
+                raise
+            finally:
+                self._is_in_step = False
+            if self.document.back_to(before) != self.document:
+                self.history.append(before)
+
+    def edit(self, document: Document) -> None:
+        """Put another document in the place of this one."""
+        if document != self.document:
+            with self.step():
+                self._set(replace(self.snapshot, document=document))
 
     def undo(self) -> None:
+        """Take back the last step."""
         if self.history:
-            before = self._state()
-            self._restore(self.history.pop())
-            self._announce(before)
+            with self.changing():
+                earlier = self.document.back_to(self.history.pop())
+                self._set(replace(self.snapshot, document=earlier))
 
-    def earlier_annotations(self, entry: ImageEntry) -> list[Annotation]:
-        """Those that Undo could bring back."""
-        return list({a: None for state in self.history for a in state.annotations.get(entry, ())})
+    def see(self, changes: Mapping[ImageId, Pixels]) -> None:
+        """Record what has been seen of some images."""
+        if changes:
+            with self.changing():
+                self._set(replace(self.snapshot, pixels={**self.snapshot.pixels, **changes}))
 
-    def annotate(
-        self, entry: ImageEntry, kind: Kind, values: Mapping[tuple[PlaneIndex, int], int | None]
-    ) -> None:
-        """Give the objects at some (plane, label) a class value, or with None take theirs away."""
-        self.annotate_outlines(entry, kind, entry.outline_objects(kind, values), values.values())
+    def update_pixels(self, image: ImageId, **changes: Any) -> None:
+        """Change some fields of what has been seen of one image."""
+        self.see({image: replace(self.snapshot.pixels_of(image), **changes)})
 
-    def annotate_outlines(
-        self,
-        entry: ImageEntry,
-        kind: Kind,
-        objects: Iterable[tuple[ObjectKey, Outline]],
-        values: Iterable[int | None],
-    ) -> None:
-        """As `annotate`, from what `ImageEntry.outline_objects` gave."""
-        given = {key: (outline, v) for (key, outline), v in zip(objects, values, strict=True)}
-        placements = entry.placements(kind)
-        old = [a for a in entry.of_kind(kind) if placements.get(a.id) in given]
-        forecasts = {placements[a.id]: a.forecast for a in old}
-        new = []
-        for (plane, label), (outline, value) in given.items():
-            asked = self.sitting.asked.get(question(entry, kind, plane_name(plane), label))
-            if value:
-                new.append(Annotation(kind, outline, value, forecasts.get((plane, label), asked)))
-        self.exchange(entry, old, new)
+    def update_entry(self, image: ImageId, **changes: Any) -> None:
+        """Change some fields of one image's entry."""
+        self.edit(self.document.with_entries(replace(self.document.entries[image], **changes)))
 
-    def exchange(
-        self, entry: ImageEntry, old: Iterable[Annotation], new: Iterable[Annotation] = ()
-    ) -> None:
-        """Remove some annotations and add others, which replace any on the very same pixels."""
-        gone = set(old)
-        present = {annotation.id: annotation for annotation in entry.annotations}
-        kept = {key: annotation for key, annotation in present.items() if annotation not in gone}
-        for annotation in new:
-            same = annotation.id in present and present[annotation.id].value == annotation.value
-            kept[annotation.id] = present[annotation.id] if same else annotation
-            entry.kinds |= {annotation.kind}
-        if kept != present:
+    def update_source(self, image: ImageId, **changes: Any) -> None:
+        """Change some fields of one image's source."""
+        self.update_entry(image, source=replace(self.document.entries[image].source, **changes))
+
+    def add_open(self, entry: ImageEntry) -> None:
+        """Add an image that layers show. Nothing is made of it yet, so this is not announced."""
+        seen = self.snapshot.pixels_of(entry.id)
+        pixels = {
+            **self.snapshot.pixels,
+            entry.id: replace(seen, content=seen.content or Content()),
+        }
+        self._set(replace(self.snapshot, document=self.document.with_entries(entry), pixels=pixels))
+
+    def enrol(self, image: ImageId, task: Task) -> None:
+        """Put an image in the results of a task. Those of the folder are there anyway."""
+        if not (entry := self.document.entries[image]).is_listed:
+            self.update_entry(image, tasks=entry.tasks | {task.name})
+
+    def close(self, image: ImageId) -> None:
+        """Let go of an image's pixels, now that no layer shows it."""
+        with self.step():
+            self.see({image: pixels_when_closed(self.snapshot, image, self.history)})
+            if self.current == image:
+                self._set(replace(self.snapshot, current=None))
+            if not self.document.uses(image):
+                self.edit(self.document.without_entries([image]))
+        self.snapshot.memo.release(lambda slot: slot in {("map", image), ("preview", image)})
+
+    # Choosing
+
+    def choose_image(self, image: ImageId | None) -> None:
+        """Make an image the current one."""
+        if image != self.current:
+            with self.changing():
+                self._set(replace(self.snapshot, current=image))
+
+    def choose_task(self, task_type: type[Task]) -> None:
+        """Choose what is classified. Classes that were named before that go to this task."""
+        if task_type is self.task_type:
+            return
+        old = self.task
+        new = self.view(task_type)
+        self.task_type = task_type
+        with self.changing():
+            if old.classes and not (new.classes or old.lesson.examples or old.lesson.opened):
+                self.edit(new.with_classes(old.classes))
+                self.edit(self.view(type(old)).with_lesson(Lesson()))
+                self.history.clear()
+            self.notify()
+
+    def choose_class(self, name: str) -> ObjectClass:
+        """Choose the class of the next click. Another task's is copied, or if unused is moved."""
+        owner = self.task_with_class(name)
+        wanted = owner.classes.find(name)
+        if owner.lesson_name != self.task.lesson_name:
+            opened = owner.lesson.opened
             with self.step():
-                entry.annotations = tuple(kept.values())
+                if wanted.value not in {*owner.lesson.counts, *(opened.values if opened else ())}:
+                    self.edit(owner.with_lesson(owner.lesson.without_class(wanted.value)))
+                classes = self.task.classes.adding(name, wanted.value, wanted.colour)
+                self.edit(self.task.with_classes(classes))
+        chosen = self.task.classes.find(name)
+        self._chosen_values[self.task.lesson_name] = chosen.value
+        self.notify()
+        return chosen
 
-    def remove_class(self, job: Classification, removed: ObjectClass) -> None:
-        with self.step():
-            job.classes.remove(removed)
-            for entry in self.entries:
-                of_job = (a for a in entry.annotations if self.job(a.kind) is job)
-                self.exchange(entry, [a for a in of_job if a.value == removed.value])
-
-    def forget(self, entries: Iterable[ImageEntry]) -> None:
-        with self.step():
-            for entry in entries:
-                self.exchange(entry, entry.annotations)
-
-    def configure(self, window: int, min_area: float, **parameters: Any) -> None:
-        self.settings = replace(self.settings, **parameters)
-        self.window = window
-        self.min_area = min_area
-        if self.tissue.model:
-            self.tissue.model.min_area_ = min_area
-        self.note_edit()
-
-    def adopt_model(self, model: TextureClassifier, kind: Kind | None, note: str = "") -> None:
-        """Use a model from elsewhere for one kind of job: by default, what it was trained for."""
-        if kind is None:
-            kind = Kind(model.job_ or (Kind.REGION if self.kind is Kind.STROKE else self.kind))
-        self.set_kind(kind)
-        self.active.adopt_model(model, note)
-        self.history.clear()
-        if kind is Kind.STROKE:
-            self.window = model.window_ or self.window
-            self.min_area = model.min_area_
-        self.offer_finder(model.object_finder_)
-        self.changed.emit()
-
-    def offer_finder(self, finder: ObjectFinder | None) -> None:
-        """Use a model's finder, unless the folder has masks. A batch decides in the same way."""
-        has_masks = any(e.is_listed and isinstance(e.source.regions, Path) for e in self.entries)
-        if finder and not has_masks:
-            self.use_finder(finder)
-
-    def use_finder(self, finder: ObjectFinder | None) -> None:
-        """For the folder's images that have no objects. Objects that are on show stay."""
-        self.finder = finder
-        for entry in self.entries if finder else ():
-            source = entry.source
-            may_change = entry.regions is None and (entry.is_listed or not entry.is_open)
-            if may_change and (source.regions is None or source.finder):
-                entry.source = source.with_regions(finder)
+    def task_with_class(self, name: str) -> Task:
+        """Give the chosen task, unless only another has a class of this name."""
+        tasks = self.task, self.cells, self.tissue
+        return next((task for task in tasks if name in task.classes.values()), self.task)
 
     def set_look(self, look: Look) -> None:
+        """Say how pictures show the images."""
         if look != self.look:
             self.look = look
             self.look_changed.emit()
 
-    def note_edit(self) -> None:
-        self.revision += 1
-        self.changed.emit()
-        self.edited.emit()
+    def keep_apart(self, *, is_sample: bool) -> None:
+        """Make room for a sample, or for the user's own images. They never share a project."""
+        document = self.document
+        entries = document.entries.values()
+        others = [one for one in entries if one.is_sample != is_sample and document.uses(one.id)]
+        if not others:
+            return
+        if is_sample and any(one.is_listed or document.has_work(one.id) for one in others):
+            raise Refusal(
+                "A sample would mix with your own images. Save the project, and choose "
+                "Project > New to try the sample."
+            )
+        with self.step():
+            left = document.without_examples(entry.id for entry in others)
+            self.edit(left.with_entries(*(replace(one, tasks=frozenset()) for one in others)))
+            for task_type, lesson in (Cells, document.cells), (Tissue, document.tissue):
+                for value in lesson.counts:
+                    task = self.view(task_type)
+                    self.edit(task.with_lesson(task.lesson.without_class(value)))
+        self.history.clear()
 
-    def _state(self) -> _State:
-        annotations = {entry: entry.annotations for entry in self.entries if entry.annotations}
-        return _State(self.objects.classes.all, self.tissue.classes.all, annotations)
+    # Edits that take more than a line
 
-    def _restore(self, state: _State) -> None:
-        self.objects.classes.all = state.object_classes
-        self.tissue.classes.all = state.tissue_classes
-        self.entries += [entry for entry in state.annotations if entry not in self.entries]
-        for entry in self.entries:
-            entry.annotations = state.annotations.get(entry, ())
+    def change_class(self, name: str, /, **changes: Any) -> None:
+        """Give a class another name, colour or background."""
+        task = self.task_with_class(name)
+        old = task.classes.find(name)
+        classes = task.classes.changing(old, **changes)
+        document = task.with_classes(classes)
+        if document.spot_check and document.cells is not self.document.cells:
+            check = document.spot_check.renamed(old.name, classes.names()[old.value])
+            document = replace(document, spot_check=check)
+        self.edit(document)
 
-    def _announce(self, before: _State) -> None:
-        after = self._state()
-        if before.tissue_classes != after.tissue_classes:
-            self.tissue.follow_classes()
-        if before.object_classes != after.object_classes:
-            self.objects.follow_classes()
-            names = self.objects.classes.names()
-            for old in before.object_classes:
-                if check := self.spot_check:
-                    self.spot_check = check.renamed(old.name, names.get(old.value, old.name))
-        if before.annotations != after.annotations:
-            self.note_edit()
-        else:
-            self.changed.emit()
+    def annotate(
+        self, task_type: type[Cells], image: ImageId, names: Mapping[ObjectKey, str | None]
+    ) -> None:
+        """Give the objects at some (plane, label) of an open image a class, or with None none."""
+        self._annotate(task_type, image, self.view(task_type).outline_objects(image, names))
+
+    def exchange(
+        self,
+        task_type: type[Task],
+        image: ImageId,
+        old: Iterable[Annotation],
+        new: Sequence[Annotation] = (),
+    ) -> None:
+        """Remove some examples of an image, and add others."""
+        if new:
+            self.keep_apart(is_sample=self.document.entries[image].is_sample)
+        task = self.view(task_type)
+        with self.step():
+            self.edit(task.with_lesson(task.lesson.exchanging(image, old, new)))
+            if new:
+                self.enrol(image, task)
+
+    def correct(self, rows: pd.DataFrame, name: str | None) -> Steps[None]:
+        """Give rows a class. A closed image is read for their outlines and crops."""
+        task = self.task
+        history = [*self.history, self.document]
+        if unknown := set(rows["file"]) - set(task.images):
+            raise Refusal(f"{min(unknown)} is no longer among the results. Refresh them.")
+        traced = {}
+        for file, some in rows.groupby("file"):
+            work = partial(_trace_rows, task, task.images[file], some, name, history)
+            traced[task.images[file]] = yield Work("Reading", work)
+        now = self.task
+        is_overtaken = any(
+            (now.annotations(image), now.snapshot.is_open(image))
+            != (task.annotations(image), task.snapshot.is_open(image))
+            for image in traced
+        )
+        if is_overtaken:  # the crops would lack the examples that have come meanwhile
+            return (yield from self.correct(rows, name))
+        assert isinstance(task, Cells)
+        with self.step():
+            for image, (objects, pixels) in traced.items():
+                self.see({image: pixels} if pixels else {})
+                self._annotate(type(task), image, objects)
+        return None
+
+    def open_model(self, model: TextureClassifier, task_type: type[Task], note: str = "") -> None:
+        """Use a model that was fitted elsewhere for a task, and choose that task."""
+        self.choose_task(task_type)
+        with self.step():
+            self.edit(self.task.with_lesson(self.task.lesson.opening(model, note)))
+            if self.task.window:
+                options = MapOptions(model.window_ or self.task.window, model.min_area_)
+                self.edit(replace(self.document, map_options=options))
+            self.offer_finder(model.object_finder_)
+
+    def task_for(self, model: TextureClassifier) -> type[Task]:
+        """Choose the task that a model was trained for. The oldest files do not say."""
+        return TASKS.get(model.job_) or (Cells if self.task.window else self.task_type)
+
+    def offer_finder(self, finder: ObjectFinder | None) -> None:
+        """Use a model's finder, unless the folder has masks. A batch decides in the same way."""
+        listed = map(self.document.entries.__getitem__, self.document.collection.listed)
+        if finder and not any(isinstance(entry.source.regions, Path) for entry in listed):
+            self.use_finder(finder)
+
+    def use_finder(self, finder: ObjectFinder | None) -> None:
+        """Find the objects of the images that have none like this. Objects on show stay."""
+        changed = [
+            replace(entry, source=entry.source.with_regions(finder))
+            for entry in self.document.entries.values()
+            if finder and (entry.source.regions is None or entry.source.finder)
+            if self.cells.regions(entry.id) is None
+            if entry.is_listed or not self.snapshot.is_open(entry.id)
+        ]
+        self.edit(self.document.with_collection(finder=finder).with_entries(*changed))
+
+    def move_planes(
+        self, image: ImageId, before: list[int], after: list[int], shown: PlaneIndex = ()
+    ) -> None:
+        """Keep an image's examples in place when other axes of its layer become its planes."""
+        with self.changing():
+            self.edit(with_moved_planes(self.document, image, before, after, shown))
+            self.update_pixels(image, crops={})
+            self.history.clear()
+
+    def _annotate(
+        self,
+        task_type: type[Cells],
+        image: ImageId,
+        objects: Mapping[ObjectKey, tuple[Outline, str | None]],
+    ) -> None:
+        self.keep_apart(is_sample=self.document.entries[image].is_sample)
+        task = self.view(task_type)
+        with self.step():
+            self.edit(task.annotating(image, objects, self.sitting))
+            if any(name is not None for _, name in objects.values()):
+                self.enrol(image, task)
+
+    def _set(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._tasks: dict[type[Task], Any] = {}
+
+
+def pixels_when_closed(
+    snapshot: Snapshot, image: ImageId, history: Sequence[Document] = ()
+) -> Pixels:
+    """Keep what an image's examples need of it: its signature, and their crops.
+
+    That includes the examples which only the `history` has, since Undo could bring them back.
+    """
+    closed = replace(snapshot.pixels_of(image), content=None)
+    if (picture := snapshot.picture(image)) is None:
+        return closed
+    crops = {}
+    outlines = []
+    for task in (task_type(snapshot) for task_type in TASKS.values()):
+        present = task.annotations(image)
+        earlier = {one.id: one for then in history for one in task.annotations_in(then, image)}
+        gone = [earlier[id_] for id_ in sorted(earlier.keys() - {one.id for one in present})]
+        outlines += [one.outline for one in present]
+        if present or gone:
+            crops[task.name] = task.cut_crops(image, gone).spilled()
+    entry = snapshot.document.entries[image]
+    if entry.is_listed and not (crops or entry.has_edited_regions):  # its file may change freely
+        return replace(closed, signature=None, revision="", crops={})
+    return replace(closed, signature=Signature.of(picture, outlines), crops=crops)
+
+
+def with_moved_planes(
+    document: Document, image: ImageId, before: list[int], after: list[int], shown: PlaneIndex = ()
+) -> Document:
+    """Give an image's examples the planes that they have along other axes of its layer."""
+
+    def moved(annotation: Annotation) -> Annotation:
+        position = dict(zip(before, annotation.outline.plane or shown, strict=False))
+        plane = tuple(position.get(axis, 0) for axis in after)
+        return replace(annotation, outline=Outline(annotation.outline.rings, plane))
+
+    def in_lesson(lesson: Lesson) -> Lesson:
+        old = lesson.examples.get(image, ())
+        return lesson.exchanging(image, old).exchanging(image, (), map(moved, old))
+
+    return replace(document, cells=in_lesson(document.cells), tissue=in_lesson(document.tissue))
+
+
+def _trace_rows(
+    task: Task,
+    image: ImageId,
+    rows: pd.DataFrame,
+    name: str | None,
+    history: Sequence[Document],
+    _: object,
+) -> tuple[dict[ObjectKey, tuple[Outline, str | None]], Pixels | None]:
+    """Trace what some rows show, and of a closed image cut the crops that they will need."""
+    opened = task.loaded(image)
+    objects = opened.outline_rows(image, rows, name)
+    assert isinstance(opened, Cells)
+    is_closed = not task.snapshot.is_open(image)
+    if is_closed and not task.document.has_examples(image):
+        objects = opened.outline_objects(image, _classes_in_file(opened.source(image))) | objects
+    document = opened.annotating(image, objects, Sitting())
+    after = replace(opened.snapshot, document=document)
+    type(opened)(after).placements(image)  # now, while its regions are at hand
+    return objects, pixels_when_closed(after, image, history) if is_closed else None
+
+
+def _classes_in_file(source: ImageSource) -> dict[ObjectKey, str | None]:
+    """Read the classes of a ROI file, which become examples as they do when it is opened."""
+    annotated = source.load()
+    names: dict[ObjectKey, str | None] = {}
+    for frame in annotated.annotated_frames() if annotated.regions.are_drawn else ():
+        objects = annotated.regions.objects(frame)
+        columns = objects["label"].tolist(), objects["area"], annotated.classes_in(frame)
+        for label, area, name in zip(*columns, strict=True):
+            if area and name:
+                names[frame[0], label] = name
+    return names

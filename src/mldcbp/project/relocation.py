@@ -4,86 +4,114 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from glob import escape
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
 
+from mldcbp.batch.identity import content_stamp
+from mldcbp.batch.names import walk
+from mldcbp.batch.source import RegionSource
 from mldcbp.core.parallel import Progress
-from mldcbp.datasets.stamps import content_stamp
-from mldcbp.datasets.walking import walk
-from mldcbp.project.entry import ImageEntry
-
-
-def files_of(entry: ImageEntry) -> list[Path]:
-    return [*entry.source.files, *([entry.within] if isinstance(entry.within, Path) else [])]
+from mldcbp.project.document import ImageEntry
+from mldcbp.project.file import StoredProject
 
 
 def relocate(
-    entries: Sequence[ImageEntry],
-    saved_in: Path,
-    now_in: Path,
-    folder: Path | None,
-    progress: Progress | None = None,
-) -> None:
-    """Point entries at their files: in `folder`, else beside the project, else where they were.
-
-    The project file was `saved_in` one folder, and is `now_in` another.
-    """
-    stamp = cache(content_stamp)
-    by_name: dict[str, list[Path]] = defaultdict(list)
-    for path, reason in walk(folder) if folder else ():
-        by_name[path.name] += [] if reason else [path]
-    by_content = cache(lambda: {stamp(p): p for paths in by_name.values() for p in paths})
-
-    def beside_project(path: Path) -> Path:
-        try:
-            return Path(os.path.normpath(now_in / os.path.relpath(path, saved_in)))
-        except ValueError:  # on another drive
-            return path
-
-    def namesakes(path: Path) -> Iterator[Path]:
-        """Those that share most of the path come first."""
-        if folder:
-            found = {*by_name[path.name], *folder.parent.glob(f"*/{escape(path.name)}")}
-            found |= {folder.parent.joinpath(*path.parts[n:]) for n in range(1, len(path.parts))}
-            yield from sorted(filter(Path.exists, found), key=lambda p: (-_shared(p, path), p))
-
-    def find(path: Path, wanted: str) -> Path:
-        usual = list(filter(Path.exists, dict.fromkeys([beside_project(path), path])))
-        if not wanted:  # an older project has no stamps
-            return usual[0] if usual else next(namesakes(path), path)
-        if usual == [path] and not folder:
-            return path
-        same = (other for other in (*namesakes(path), *usual) if stamp(other) == wanted)
-        return next(same, None) or (path if path.exists() else by_content().get(wanted, path))
-
+    stored: StoredProject, now_in: Path, folder: Path | None, progress: Progress | None = None
+) -> StoredProject:
+    """Point a project at its files: in `folder`, else beside its own file, else where they were."""
+    entries = list(stored.document.entries.values())
+    seen = stored.pixels.values()
+    stamps = {path: stamp for pixels in seen for path, stamp in pixels.content_stamps.items()}
+    search = _Search(entries, stored.folder or now_in, now_in, folder)
     places: dict[Path, Path] = {}
     for done, entry in enumerate(entries):
         if progress:
             progress(done, len(entries))
-        for path in files_of(entry):
+        image = next(iter(entry.source.paths), None)
+        for path in entry.files:
             # A mask may have been made anew since, so it goes where its image has gone.
-            images = [image for image in entry.source.paths if image != path and image in places]
-            follows = path not in entry.source.paths and images and beside_project(path).exists()
-            if follows and places[images[0]] == beside_project(images[0]) != images[0]:
-                places[path] = beside_project(path)
+            is_mask = image and path not in entry.source.paths
+            follows = is_mask and image and places[image] == search.beside_project(image) != image
+            if follows and search.beside_project(path).exists():
+                places[path] = search.beside_project(path)
             else:
-                places[path] = find(path, entry.content_stamps.get(path, ""))
-    unstamped = {p for entry in entries for p in files_of(entry) if p not in entry.content_stamps}
-    _settle_namesakes(places, unstamped)
+                places[path] = search.find(path, stamps.get(path, ""))
+    _settle_namesakes(places, places.keys() - stamps.keys())
+
+    def moved(regions: RegionSource) -> RegionSource:
+        return places[regions] if isinstance(regions, Path) else regions
+
+    relocated = []
+    pixels = {}
     for entry in entries:
-        source = entry.source
-        paths = tuple(places[path] for path in source.paths)
-        regions = places[source.regions] if isinstance(source.regions, Path) else source.regions
-        entry.source = replace(source, paths=paths, regions=regions)
-        entry.within = places[entry.within] if isinstance(entry.within, Path) else entry.within
-        entry.content_stamps = {places.get(p, p): s for p, s in entry.content_stamps.items()}
+        paths = tuple(places[path] for path in entry.source.paths)
+        source = replace(entry.source, paths=paths, regions=moved(entry.source.regions))
+        relocated.append(replace(entry, source=source, within=moved(entry.within)))
+        known = {places[path]: stamps[path] for path in entry.files if path in stamps}
+        pixels[entry.id] = replace(stored.pixels[entry.id], content_stamps=known)
+    return stored._replace(document=stored.document.with_entries(*relocated), pixels=pixels)
+
+
+class _Search:
+    """Looks for the files of a project that was saved in one folder, and is now in another."""
+
+    def __init__(
+        self, entries: Sequence[ImageEntry], saved_in: Path, now_in: Path, folder: Path | None
+    ) -> None:
+        self._saved_in = saved_in
+        self._now_in = now_in
+        self._folder = folder
+        self._stamp = cache(content_stamp)
+        self._by_name: dict[str, list[Path]] = defaultdict(list)
+        for path, reason in walk(folder) if folder else ():
+            self._by_name[path.name] += [] if reason else [path]
+        files = (path for entry in entries for path in entry.files)
+        copies = ((path, self.beside_project(path)) for path in files)
+        folders = {path.parent for path, copy in copies if copy != path and copy.exists()}
+        is_spread = len({one.anchor for one in folders}) != 1
+        #: What was copied along with the project, which then never reads the original.
+        self._copied = set() if is_spread else {Path(os.path.commonpath(folders)), saved_in}
+
+    def beside_project(self, path: Path) -> Path:
+        """Say where a file is if it has moved together with the project's own."""
+        try:
+            return Path(os.path.normpath(self._now_in / os.path.relpath(path, self._saved_in)))
+        except ValueError:  # on another drive
+            return path
+
+    def find(self, path: Path, wanted: str) -> Path:
+        """Find the file with this content stamp, or else say where it ought to be."""
+        beside = self.beside_project(path)
+        expected = beside if self._copied.intersection(path.parents) else path
+        usual = list(filter(Path.exists, dict.fromkeys([beside, expected])))
+        if not wanted:  # an older project has no stamps
+            return usual[0] if usual else next(self._namesakes(path), expected)
+        if usual == [expected] and not self._folder:
+            return expected
+        candidates = *self._namesakes(path), *usual
+        if same := next((other for other in candidates if self._stamp(other) == wanted), None):
+            return same
+        return expected if expected.exists() else self._by_content.get(wanted, expected)
+
+    @cached_property
+    def _by_content(self) -> dict[str, Path]:
+        return {self._stamp(path): path for paths in self._by_name.values() for path in paths}
+
+    def _namesakes(self, path: Path) -> Iterator[Path]:
+        """Yield the files of the same name, first those that share most of the path."""
+        if folder := self._folder:
+            others = {*self._by_name[path.name], *folder.parent.glob(f"*/{escape(path.name)}")}
+            others |= {folder.parent.joinpath(*path.parts[n:]) for n in range(1, len(path.parts))}
+            yield from sorted(
+                filter(Path.exists, others), key=lambda one: (-_shared(one, path), one)
+            )
 
 
 def _settle_namesakes(places: dict[Path, Path], unstamped: set[Path]) -> None:
-    """A file that was found by name alone stands for one lost file: that with the likest path."""
+    """Let a file that was found by name alone stand for the lost one with the likest path."""
     claims = defaultdict(list)
     for path in unstamped:
         claims[places[path]].append(path)
@@ -95,5 +123,5 @@ def _settle_namesakes(places: dict[Path, Path], unstamped: set[Path]) -> None:
 
 
 def _shared(one: Path, other: Path) -> int:
-    """How many parts two paths have in common, from their ends."""
+    """Count the parts that two paths have in common, from their ends."""
     return len(list(takewhile(bool, map(eq, one.parts[::-1], other.parts[::-1]))))

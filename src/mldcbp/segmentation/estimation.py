@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mldcbp.core.image import Image
+from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import run_jobs
 from mldcbp.segmentation import signals
-from mldcbp.segmentation.diameters import best_trial, trial
-from mldcbp.segmentation.signals import Contrast
+from mldcbp.segmentation.foreground import Size, without_outliers
+from mldcbp.segmentation.signals import Contrast, block_means
+from mldcbp.segmentation.watershed import segment
 
 NUCLEAR_STAIN = re.compile(r"dapi|hoechst|draq|h2b|\bdna\b|\bnucle(i|us|ar)\b", re.IGNORECASE)
 #: The settings are estimated from one square of this side, or if the diameter is given, of so
@@ -54,13 +56,13 @@ def estimate(image: Image, diameter: float | None, channel: int | str | None) ->
 
 
 def channel_number(image: Image, channel: int | str) -> int:
-    with suppress(ValueError):
+    with suppress(Refusal):
         (number,) = image.find_channels([channel])
         if 0 <= number < image.channels:
             return number
     wanted = repr(channel) if isinstance(channel, str) else f"{channel}, counted from 0"
     has = ", ".join(image.channel_labels)
-    raise ValueError(f"Objects are to be found in channel {wanted}, but the image has {has}.")
+    raise Refusal(f"Objects are to be found in channel {wanted}, but the image has {has}.")
 
 
 def mean_pixel_size(image: Image) -> float | None:
@@ -124,3 +126,56 @@ def _detail(probe: np.ndarray) -> float:
 
 def _evenly_spaced(last: int, count: int) -> list[int]:
     return sorted({round(last * n / max(count - 1, 1)) for n in range(count)})
+
+
+#: Trials shrink the image until the objects that they look for are this many pixels across.
+TRIAL_DIAMETER = 12
+#: In µm. Where the pixel size is known, objects of other sizes need far clearer evidence.
+CELL_DIAMETERS = 3, 25
+
+
+class Trial(NamedTuple):
+    #: How much of the signal's variation is round objects. Zero if there are none.
+    merit: float
+    diameter: float
+
+
+def best_trial(signal: np.ndarray, contrast: Contrast, pixel_size: float | None) -> Trial:
+    """Of diameters from 12 to 192 pixels, each of which also finds its neighbours."""
+    diameters = [TRIAL_DIAMETER * 2**n for n in range(5)]
+    fitting = [d for d in diameters if d <= max(min(signal.shape), TRIAL_DIAMETER)]
+    trials = [trial(signal, contrast, diameter) for diameter in fitting]
+    if pixel_size:
+        microns = pixel_size * np.array([found.diameter for found in trials])
+        usual = microns.clip(*CELL_DIAMETERS)
+        priors = np.maximum(np.minimum(microns / usual, usual / microns) ** 2, 0.1)
+        trials = [
+            Trial(t.merit * prior, t.diameter) for t, prior in zip(trials, priors, strict=True)
+        ]
+    return max(trials)
+
+
+def trial(
+    signal: np.ndarray, contrast: Contrast, diameter: float, across: int = TRIAL_DIAMETER
+) -> Trial:
+    """Look for objects of one diameter in a plane, and measure those that are found."""
+    shrink = max(int(diameter / across), 1)
+    small = block_means(signal, shrink)
+    found = segment(small[None], contrast, Size(diameter / shrink))
+    if found is None:
+        return Trial(0.0, diameter)
+    widths = shrink * np.sqrt(4 / np.pi * found.areas)
+    # 1 for a disc, less for a long ellipse, and 0 for a clump or a crescent.
+    roundness = np.clip((found.fills - 0.9) / 0.1, 0, 1) * found.roundness
+    sharpness = np.minimum(found.sharpness, 3 * np.median(found.sharpness))
+    shares = found.areas * roundness * sharpness * (widths < 2.5 * diameter)
+    if not shares.any():
+        return Trial(0.0, diameter)
+    # One or two round things may be chance: a gland, a fold or a colony.
+    count = shares.sum() ** 2 / (shares**2).sum()
+    known = signal[::3, ::3][np.isfinite(signal[::3, ::3])]
+    spread = without_outliers(known, np.median(sharpness) / 5).std() or 1
+    merit = shares.sum() / (small.size * spread) * count / (count + 4)
+    # By area rather than by number, so that many specks do not outvote the objects.
+    typical = np.quantile(widths, 0.5, weights=shares, method="inverted_cdf")
+    return Trial(float(merit), float(typical))

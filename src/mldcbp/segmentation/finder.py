@@ -11,17 +11,15 @@ import numpy as np
 from scipy import ndimage as ndi
 
 from mldcbp.core.image import Image, as_array, as_image, check_size
-from mldcbp.core.large_labels import empty_labels
-from mldcbp.core.messages import Message, Option
+from mldcbp.core.labels import empty_labels, runs_of
+from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
-from mldcbp.core.runs import runs_of
 from mldcbp.segmentation import estimation, pretrained, stored_finder, watershed
-from mldcbp.segmentation.depth import join_sections
 from mldcbp.segmentation.estimation import channel_number, mean_pixel_size
 from mldcbp.segmentation.foreground import Size
 from mldcbp.segmentation.signals import CONTRASTS, Contrast
-from mldcbp.segmentation.tiling import check_diameter, check_pixels, label_in_tiles
+from mldcbp.segmentation.tiling import check_diameter, check_pixels, join_sections, label_in_tiles
 
 #: One of the names below, or a function from an image to labels.
 Segmenter = str | Callable[[np.ndarray], Any]
@@ -89,9 +87,9 @@ class ObjectFinder:
         if self.diameter is not None:
             check_diameter(self.diameter)
         elif self.segmenter in _NAMED:
-            raise ValueError("Give the objects' diameter, or use ObjectFinder.estimate(image).")
+            raise Refusal("Give the objects' diameter, or use ObjectFinder.estimate(image).")
         if self.contrast not in CONTRASTS:
-            raise ValueError(f"contrast is {self.contrast!r}. Use one of {', '.join(CONTRASTS)}.")
+            raise Refusal(f"contrast is {self.contrast!r}. Use one of {', '.join(CONTRASTS)}.")
 
     @classmethod
     def estimate(
@@ -108,11 +106,9 @@ class ObjectFinder:
         """
         if finder := _estimate(as_image(image), diameter, channel, segmenter):
             return finder
-        raise ValueError(
-            Message(
-                "No objects stand out from the background of this image. Try another image, ",
-                *("or set ", Option("diameter"), " or ", Option("channel"), "."),
-            )
+        raise Refusal(
+            "No objects stand out from the background of this image. Try another image, ",
+            *("or set ", Option("diameter"), " or ", Option("channel"), "."),
         )
 
     def find(self, image: Any, progress: Progress | None = None, *, within: Any = None) -> Any:
@@ -151,7 +147,7 @@ class ObjectFinder:
         if self.segmenter == INSTANSEG:
             pretrained.check_ready()
         elif isinstance(self.segmenter, str) and self.segmenter.startswith(FUNCTION):
-            raise ValueError(
+            raise Refusal(
                 f"The objects were found by {self.segmenter}, and files hold no code. Give masks, "
                 "or in Python give the function again, as ObjectFinder(segmenter=function)."
             )
@@ -189,7 +185,7 @@ class ObjectFinder:
         needs_colour = self.contrast == "haematoxylin" or self.segmenter == INSTANSEG
         fits = image.channels == 3 or (image.channels == 1 and not needs_colour)
         if not (fits or callable(self.segmenter)):
-            raise ValueError(
+            raise Refusal(
                 f"The settings for finding {self} were made for another kind of image: this one "
                 f"has {image.channels} channel(s). Find the objects anew in an image like it."
             )
@@ -276,7 +272,7 @@ def _estimate(
     else:
         return None
     if segmenter == INSTANSEG and (number is not None or image.channels != 3):
-        raise ValueError('InstanSeg is for colour pictures of stained tissue. Use "watershed".')
+        raise Refusal('InstanSeg is for colour pictures of stained tissue. Use "watershed".')
     if segmenter is None:
         is_section = contrast == "haematoxylin"
         segmenter = INSTANSEG if is_section and pretrained.is_installed() else WATERSHED
@@ -293,8 +289,8 @@ def check_segmenter(segmenter: Segmenter) -> None:
             f"segmenter must be a function or a name, not a {type(segmenter).__name__}."
         )
     if segmenter not in _NAMED and not segmenter.startswith(FUNCTION):
-        raise ValueError(
-            Message(Option("segmenter"), f' is {segmenter!r}. Use "{WATERSHED}" or "{INSTANSEG}".')
+        raise Refusal(
+            Option("segmenter"), f' is {segmenter!r}. Use "{WATERSHED}" or "{INSTANSEG}".'
         )
 
 
@@ -310,7 +306,7 @@ def _label_with(function: Callable[[np.ndarray], Any], channels: np.ndarray) -> 
         labels = function(np.ma.filled(picture, 0).copy())
     if not isinstance(labels, np.ndarray) or labels.shape != channels.shape[1:]:
         given = getattr(labels, "shape", f"a {type(labels).__name__}")
-        raise ValueError(
+        raise Refusal(
             f"The segmenter must return one array of labels with the shape {channels.shape[1:]}, "
             f"but it returned {given}."
         )

@@ -10,7 +10,7 @@ from scipy import ndimage as ndi
 from skimage.filters import threshold_otsu
 
 from mldcbp.core.smoothing import gaussian
-from mldcbp.segmentation.scaling import interpolate, repeat
+from mldcbp.segmentation.signals import interpolate, repeat
 
 #: The width of the square that sees only background, in diameters.
 BACKGROUND = 5

@@ -14,6 +14,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from mldcbp.core.atomic import PathLike
+from mldcbp.core.messages import Refusal
 from mldcbp.segmentation.signals import LEAST_HEIGHT, filled, signal
 
 MODEL, VERSION = "brightfield_nuclei", "0.1.1"
@@ -25,7 +26,7 @@ NUCLEUS_DIAMETER = 7.0
 _FILE_NAME = "instanseg.pt"
 
 
-class MissingWeightsError(ValueError):
+class MissingWeightsError(Refusal):
     """Nothing is downloaded unasked. The window and the command line catch this, and ask."""
 
 
@@ -58,7 +59,7 @@ def get_weights(folder: PathLike | None = None) -> Path:
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         source = Path(folder).expanduser() if folder else _download(Path(scratch))
         if len(files := sorted(source.rglob(_FILE_NAME))) != 1:
-            raise ValueError(
+            raise Refusal(
                 f"{source} holds {len(files)} files named {_FILE_NAME}. Choose the folder of "
                 f"InstanSeg's model {MODEL}, unzipped."
             )
@@ -95,7 +96,7 @@ def label_picture(picture: np.ndarray, pixel_size: float) -> np.ndarray:
 
 def _check_installed() -> None:
     if not is_installed():
-        raise ValueError(f"These objects are found by InstanSeg. Install it with: {INSTALL}")
+        raise Refusal(f"These objects are found by InstanSeg. Install it with: {INSTALL}")
 
 
 def _weights_file() -> Path:
@@ -133,6 +134,4 @@ def _load(file: Path) -> Any:
     try:
         return torch.jit.load(file, map_location="cpu")
     except RuntimeError as error:
-        raise ValueError(
-            f"{file} is damaged, or holds no InstanSeg model. Get it again."
-        ) from error
+        raise Refusal(f"{file} is damaged, or holds no InstanSeg model. Get it again.") from error

@@ -12,8 +12,7 @@ from skimage.filters import threshold_otsu
 from skimage.morphology import local_maxima, reconstruction
 from skimage.segmentation import watershed
 
-from mldcbp.segmentation.scaling import block_means, enlarge
-from mldcbp.segmentation.signals import Contrast
+from mldcbp.segmentation.signals import Contrast, block_means, enlarge
 
 #: Larger objects are found on a smaller copy, in which they are still this many pixels across.
 WORKING_DIAMETER = 24

@@ -6,8 +6,7 @@ import numpy as np
 
 from mldcbp.core.jit import kernel
 from mldcbp.segmentation.foreground import Foreground, Size, foreground
-from mldcbp.segmentation.scaling import block_means, enlarge
-from mldcbp.segmentation.signals import LEAST_HEIGHT, Contrast, signal
+from mldcbp.segmentation.signals import LEAST_HEIGHT, Contrast, block_means, enlarge, signal
 from mldcbp.segmentation.splitting import Pieces, split
 
 #: Larger objects are found on a smaller copy, in which they are still this many pixels across.

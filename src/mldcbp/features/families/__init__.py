@@ -1,11 +1,11 @@
 """The feature families. Each module here registers those that it defines."""
 
 import importlib
-import inspect
 import pkgutil
 from collections.abc import Iterable
 from dataclasses import replace
 
+from mldcbp.core.messages import Refusal
 from mldcbp.features.family import REGISTRY, FeatureFamily, FeatureSettings
 
 for _module in pkgutil.iter_modules(__path__):
@@ -18,7 +18,7 @@ _MOST_FULL_CHANNELS, _COARSEST_IN_PANELS = 6, 4
 
 
 def family_names() -> list[str]:
-    found = {kind.name for kind in _kinds()}
+    found = {kind.name for kind in REGISTRY.values()}
     return [name for name in dict.fromkeys([*_ORDER, *sorted(found)]) if name in found]
 
 
@@ -28,8 +28,10 @@ def choose_families(names: Iterable[str] | None, settings: FeatureSettings) -> l
     names = [names] if isinstance(names, str) else names
     chosen = known if names is None else list(names)
     if not chosen or set(chosen) - set(known):
-        raise ValueError(f"The features are {chosen}. Choose at least one of {', '.join(known)}.")
-    kinds = sorted((k for k in _kinds() if k.name in chosen), key=lambda k: known.index(k.name))
+        raise Refusal(f"The features are {chosen}. Choose at least one of {', '.join(known)}.")
+    kinds = sorted(
+        (k for k in REGISTRY.values() if k.name in chosen), key=lambda k: known.index(k.name)
+    )
     is_panel = names is None and not settings.colour and settings.channels > _MOST_FULL_CHANNELS
     if is_panel:
         kinds = [kind for kind in kinds if kind.in_panels]
@@ -54,7 +56,3 @@ def _blocks(kind: type[FeatureFamily], settings: FeatureSettings) -> list[Featur
         copies = len(channels) * (1 + bool(settings.cytoplasm and kind.in_cytoplasm))
         blocks = [block.with_short_rows(copies) for block in blocks]
     return [replace(block, channel=channel) for block in blocks for channel in channels]
-
-
-def _kinds() -> list[type[FeatureFamily]]:
-    return [kind for kind in REGISTRY.values() if not inspect.isabstract(kind)]

@@ -5,15 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from mldcbp.features.backdrop import BACKDROP_MARGIN, backdrop
 from mldcbp.features.embedding import Whitened
 from mldcbp.features.family import FeatureSettings, Patch
 from mldcbp.features.geometry import Geometry, Samples
+from mldcbp.features.objects import BACKDROP_MARGIN, backdrop
 from mldcbp.features.pooling import Pooled, PooledCodes
 
 
 @dataclass(frozen=True, kw_only=True)
-class EdgeCodes(PooledCodes):
+class EdgeCodes(PooledCodes, stored_as="EdgeCodes"):
     """Which patterns they are."""
 
     name = "edge"
@@ -26,7 +26,7 @@ class EdgeCodes(PooledCodes):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EdgeContrast(Pooled):
+class EdgeContrast(Pooled, stored_as="EdgeContrast"):
     """How strong they are at each scale, which histograms of codes leave out."""
 
     name = "edge"

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from mldcbp.core.archive import stored
 from mldcbp.core.jit import kernel
-from mldcbp.features.backdrop import inner_moments, without_missing
 from mldcbp.features.embedding import Embedding, class_means, within_classes
 from mldcbp.features.family import FeatureSettings, Patch
 from mldcbp.features.geometry import GAUSSIAN_REACH, Geometry
-from mldcbp.features.objects import PlaneFamily
+from mldcbp.features.objects import PlaneFamily, inner_moments, without_missing
 
 # The background is taken from a few dozen pixels this far round an object.
 _SIGMA, _STEP = 24, 14
@@ -28,13 +28,13 @@ class LevelEmbedding(Embedding):
     """Each level on a scale of fold changes, and weighted by how well it separates the classes."""
 
     #: All of these have a value for each channel.
-    background: np.ndarray
-    typical: np.ndarray
-    mean: np.ndarray
-    deviation: np.ndarray
-    weights: np.ndarray
+    background: np.ndarray = stored("background")
+    typical: np.ndarray = stored("typical")
+    mean: np.ndarray = stored("mean")
+    deviation: np.ndarray = stored("deviation")
+    weights: np.ndarray = stored("weights")
     #: (lowest or highest, 2 × channels) the levels and backgrounds that are like the examples'.
-    limits: np.ndarray
+    limits: np.ndarray = stored("limits")
 
     @classmethod
     def fit(cls, family: Any, values: np.ndarray, targets: np.ndarray) -> Self:
@@ -85,7 +85,7 @@ class LevelEmbedding(Embedding):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Levels(PlaneFamily):
+class Levels(PlaneFamily, stored_as="Levels"):
     """The mean of each channel, and then the background of each near the object."""
 
     name = "intensity"
@@ -97,7 +97,7 @@ class Levels(PlaneFamily):
     margin = int(GAUSSIAN_REACH * _SIGMA) + 1
 
     #: Whether it counts whatever the examples show.
-    forced: bool = False
+    forced: bool = stored("forced", False)
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mldcbp.features.backdrop import moments, without_missing
 from mldcbp.features.family import Patch
 from mldcbp.features.geometry import Geometry, Samples
-from mldcbp.features.objects import PlaneFamily
+from mldcbp.features.objects import PlaneFamily, moments, without_missing
 
 # The cytoplasm beside the nucleus lies inside even a small cell. Its weight halves at this depth.
 _NEAR_PIXELS = 4
@@ -52,7 +51,7 @@ class _Localisation(PlaneFamily):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NuclearRatio(_Localisation):
+class NuclearRatio(_Localisation, stored_as="NuclearRatio"):
     """The nucleus against the cytoplasm, as in a translocation assay."""
 
     @property
@@ -72,7 +71,7 @@ class NuclearRatio(_Localisation):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CytoplasmicSpread(_Localisation):
+class CytoplasmicSpread(_Localisation, stored_as="CytoplasmicSpread"):
     """How far out the signal lies, how much to one side, and in how small a part."""
 
     @property

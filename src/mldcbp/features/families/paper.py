@@ -5,24 +5,24 @@ from typing import Any, Self
 
 import numpy as np
 
+from mldcbp.core.archive import stored
 from mldcbp.core.image import to_grey
 from mldcbp.core.jit import kernel
 from mldcbp.core.outlines import Box
 from mldcbp.descriptors import Descriptor
-from mldcbp.features.code_histograms import CodeHistograms
 from mldcbp.features.codes import plane_statistics
 from mldcbp.features.embedding import ScaledCounts
-from mldcbp.features.family import FeatureSettings
+from mldcbp.features.family import CodeHistograms, FeatureSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class CodeCounts(CodeHistograms):
+class CodeCounts(CodeHistograms, stored_as="CodeCounts"):
     """One descriptor's histogram of the grey image. Windows may reach outside a region."""
 
     name = "texture"
     embedding = ScaledCounts
 
-    descriptor: Descriptor
+    descriptor: Descriptor = stored("descriptor")
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:

@@ -13,7 +13,7 @@ _HARMONICS = range(3, 9)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Size(ObjectFamily):
+class Size(ObjectFamily, stored_as="Size"):
     """The logs of its area, of its two axes and of their ratio."""
 
     name = "shape"
@@ -29,7 +29,7 @@ class Size(ObjectFamily):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contour(ObjectFamily):
+class Contour(ObjectFamily, stored_as="Contour"):
     """How its outline departs from an ellipse: by dents, spikes and lobes."""
 
     name = "shape"

@@ -7,17 +7,18 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from mldcbp.core.archive import stored
 from mldcbp.core.jit import kernel
-from mldcbp.features.backdrop import backdrop, inner_moments, without_missing
 from mldcbp.features.family import FeatureSettings, Patch
 from mldcbp.features.geometry import GAUSSIAN_REACH, Geometry, Samples
+from mldcbp.features.objects import backdrop, inner_moments, without_missing
 from mldcbp.features.pooling import PooledCodes
 
 _SIGMA = 48
 
 
 @dataclass(frozen=True, kw_only=True)
-class SurroundingCodes(PooledCodes):
+class SurroundingCodes(PooledCodes, stored_as="SurroundingCodes"):
     """The codes of everything nearby."""
 
     name = "surroundings"
@@ -31,7 +32,7 @@ class SurroundingCodes(PooledCodes):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NeighbourCodes(SurroundingCodes):
+class NeighbourCodes(SurroundingCodes, stored_as="NeighbourCodes"):
     """The codes of the objects nearby, its own among them.
 
     It tells what they are like and not how many they are, and says nothing where there is none,
@@ -43,7 +44,7 @@ class NeighbourCodes(SurroundingCodes):
 
     #: Whether a neighbour counts the less, the more it differs in brightness. A lymphocyte in a
     #: tumour is then described by the other lymphocytes, and not by the tumour cells.
-    alike: bool = False
+    alike: bool = stored("alike", False)
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.image import UNNAMED, has_alpha
-from mldcbp.core.messages import Message, Option
+from mldcbp.core.messages import Message, Option, Refusal
 from mldcbp.io.images.stored import StoredImage
 
 
-class AmbiguousAxesError(ValueError):
+class AmbiguousAxesError(Refusal):
     """The file has an axis that may be channels, depth or time, and does not say which."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], axes: str, given: str | None) -> None:
@@ -42,12 +42,10 @@ def check_axes(axes: str) -> str:
     letters = axes.strip().upper()
     named = letters.replace(UNNAMED, "")
     if not named.isalpha() or len(set(named)) < len(named) or not {"Y", "X"} <= set(named):
-        raise ValueError(
-            Message(
-                Option("axes"),
-                f" is {axes!r}. Give each axis its own letter: Y and X, and any of C (channels), "
-                'S (RGB), Z (depth), T (time) and R (position), as in "CYX".',
-            )
+        raise Refusal(
+            Option("axes"),
+            f" is {axes!r}. Give each axis its own letter: Y and X, and any of C (channels), "
+            'S (RGB), Z (depth), T (time) and R (position), as in "CYX".',
         )
     return letters
 

@@ -5,8 +5,7 @@ from xml.etree.ElementTree import Element, fromstring, tostring
 
 from tifffile import TiffFile, tiffcomment
 
-from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, seconds
-from mldcbp.io.images.stored import NOTE_KEY
+from mldcbp.io.images.stored import NOTE_KEY, Calibration, calibrate, micrometres, seconds
 from mldcbp.io.refusals import BadFileError
 
 _FILE_REFERENCES = ".//{*}TiffData/{*}UUID"

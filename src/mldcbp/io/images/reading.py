@@ -11,7 +11,8 @@ import numpy as np
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import UNNAMED, Image, PixelSize, is_lazy, without_alpha
-from mldcbp.core.masks import label_objects
+from mldcbp.core.labels import label_objects
+from mldcbp.core.messages import Refusal
 from mldcbp.core.resampling import resample_labels, source_places
 from mldcbp.io.images import tiff, zarr_stores
 from mldcbp.io.images.axes import (
@@ -21,11 +22,10 @@ from mldcbp.io.images.axes import (
     name_axes,
     name_four_samples,
 )
-from mldcbp.io.images.label_header import restore
+from mldcbp.io.images.label_formats import restore
 from mldcbp.io.images.makers import evident, leica, nikon, zeiss
-from mldcbp.io.images.pictures import DECODERS, read_picture
-from mldcbp.io.images.series import choose_series
-from mldcbp.io.images.stored import TILE, StoredImage
+from mldcbp.io.images.png import DECODERS, read_picture
+from mldcbp.io.images.stored import TILE, StoredImage, choose_series
 from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.refusals import BadFileError, existing, refusing_damage
 
@@ -319,7 +319,7 @@ def _label_pixels(stored: StoredImage, file: ImageFile, labels: Any) -> Any:
         labels = np.moveaxis(labels, -1, -3)
     elif file.rgb:
         if (labels[..., :3] != labels[..., :1]).any():
-            raise ValueError(
+            raise Refusal(
                 f"{file.path} is a colour picture, not a label image. Save the labels with one "
                 "whole number per region, for example as 16-bit TIFF."
             )
@@ -332,7 +332,7 @@ def _label_pixels(stored: StoredImage, file: ImageFile, labels: Any) -> Any:
 
 def _whole_numbers(path: Path, values: np.ndarray) -> np.ndarray:
     if not ((np.abs(values) < 2.0**63) & (values == np.round(values))).all():
-        raise ValueError(
+        raise Refusal(
             f"{path} holds values that are not whole numbers, so it is no label image. Choose the "
             "segmentation, with one whole number per region."
         )

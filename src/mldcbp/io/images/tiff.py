@@ -12,7 +12,7 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPageSeries
 
 from mldcbp.core.image import UNNAMED
-from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, pixel_side, seconds
+from mldcbp.core.messages import Refusal
 from mldcbp.io.images.ome_tiff import (
     begins_elsewhere,
     ome_calibration,
@@ -22,8 +22,19 @@ from mldcbp.io.images.ome_tiff import (
     open_tiff,
     other_files,
 )
-from mldcbp.io.images.series import choose_series, name_series, without_previews
-from mldcbp.io.images.stored import LARGE_BYTES, NOTE_KEY, StoredImage
+from mldcbp.io.images.stored import (
+    LARGE_BYTES,
+    NOTE_KEY,
+    Calibration,
+    StoredImage,
+    calibrate,
+    choose_series,
+    micrometres,
+    name_series,
+    pixel_side,
+    seconds,
+    without_previews,
+)
 from mldcbp.io.images.tiff_chunks import TiffChunks, has_gaps
 from mldcbp.io.refusals import check_declared_size
 
@@ -89,7 +100,7 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
 def _images(tiff: TiffFile, described: list[Element]) -> dict[str, list[int]]:
     """The numbers of each image's series. If all are alike, they stack into one image."""
     if not tiff.series:
-        raise ValueError("it holds no image")
+        raise Refusal("it holds no image")
     numbers = without_previews([series.name for series in tiff.series])
     largest = max(math.prod(_plane_shape(tiff.series[number])) for number in numbers)
     numbers = [number for number in numbers if not _is_thumbnail(tiff.series[number], largest)]
@@ -130,16 +141,16 @@ def _check_complete(series: TiffPageSeries) -> None:
     if layout.compression == COMPRESSION.NONE and not layout.is_tiled:
         declared = layout.size * layout.bitspersample // 8
         if declared > layout.parent.filehandle.size:
-            raise ValueError(f"it is too short for an image of shape {layout.shape}")
+            raise Refusal(f"it is too short for an image of shape {layout.shape}")
     if series.dataoffset:
         ends = [(series.dataoffset + series.nbytes, layout.parent)]
     elif any(page is None or len(page.dataoffsets) < math.prod(layout.chunked) for page in series):
-        raise ValueError(f"parts of its image of shape {series.shape} are missing")
+        raise Refusal(f"parts of its image of shape {series.shape} are missing")
     else:
         pages: list[Any] = list(series)
         ends = [(np.add(p.dataoffsets, p.databytecounts).max(), p.parent) for p in pages]
     if any(end > file.filehandle.size for end, file in ends):
-        raise ValueError("it ends before its pixels do")
+        raise Refusal("it ends before its pixels do")
 
 
 def _name_samples(stored: StoredImage, series: TiffPageSeries) -> StoredImage:

@@ -10,15 +10,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mldcbp.core.atomic import PathLike, replacing
-from mldcbp.core.colours import default_colour, to_rgb
 from mldcbp.core.image import UNNAMED, Image, as_array, check_pixel_size, is_lazy
+from mldcbp.core.look import default_colour, to_rgb
+from mldcbp.core.messages import Refusal
 from mldcbp.io.images.axes import check_axes
-from mldcbp.io.images.calibration import Calibration
-from mldcbp.io.images.label_header import LabelHeader, LabelTile
-from mldcbp.io.images.label_tiff import write_tiff
-from mldcbp.io.images.label_zarr import write_zarr
+from mldcbp.io.images.label_formats import LabelHeader, LabelTile, write_tiff, write_zarr
 from mldcbp.io.images.reading import ImageFile
-from mldcbp.io.images.stored import TILE
+from mldcbp.io.images.stored import TILE, Calibration
 
 _WRITERS: dict[str, Callable[..., None]] = {
     ".tif": write_tiff,
@@ -92,20 +90,20 @@ def write_label_tiles(
 ) -> None:
     """Like `write_labels`, for tiles that cover `shape`, or else `like`, in row-major order."""
     if (write := _WRITERS.get(Path(path).suffix.lower())) is None:
-        raise ValueError(f"Labels cannot be saved as {path}. End the name in .tif or .zarr.")
+        raise Refusal(f"Labels cannot be saved as {path}. End the name in .tif or .zarr.")
     kind = np.dtype(np.uint8 if np.dtype(dtype) == bool else dtype).newbyteorder("=")
     if kind.kind not in "iu" and kind != np.float32:
         raise TypeError(f"{path} cannot hold {kind} values. Give integers or float32.")
     shape = tuple(map(int, like.shape if like and shape is None else shape or ()))
     if like and shape != like.shape[-len(shape) :]:
-        raise ValueError(
+        raise Refusal(
             f"{path} was not written: labels of shape {shape} do not lie on an image of shape "
             f"{like.shape}."
         )
     letters = like.axes[-len(shape) :] if like else UNNAMED * (len(shape) - 2) + "YX"
     letters = check_axes(axes) if axes else letters
     if len(letters) != len(shape) or not letters.endswith("YX") or "S" in letters or 0 in shape:
-        raise ValueError(
+        raise Refusal(
             f"{path} cannot hold labels of shape {shape} with axes {letters!r}. They need "
             "rows and columns, and one letter per axis, ending in YX."
         )
@@ -151,17 +149,17 @@ def _checked(
         bottom = bottom if left else rows.stop
         is_next = (tuple(at), rows.start, rows.stop, columns.start) == (plane, top, bottom, left)
         if not is_next or pixels.shape != (bottom - top, columns.stop - left):
-            raise ValueError(
+            raise Refusal(
                 f"{path} was not written: the tile at {(*at, rows.start, columns.start)} is out "
                 f"of place. Tiles must cover the shape {header.shape} in row-major order."
             )
         stored = np.asarray(pixels, header.dtype)
         if stored is not pixels and header.dtype.kind != "f" and (stored != pixels).any():
-            raise ValueError(f"{path} was not written: its labels need more than {header.dtype}.")
+            raise Refusal(f"{path} was not written: its labels need more than {header.dtype}.")
         yield (*at, rows, columns), stored
         left = columns.stop % width
         if not left:
             top = bottom % height
             plane = plane if top else next(planes, None)
     if plane is not None:
-        raise ValueError(f"{path} was not written: the tiles do not fill {header.shape}.")
+        raise Refusal(f"{path} was not written: the tiles do not fill {header.shape}.")

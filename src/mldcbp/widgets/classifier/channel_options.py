@@ -8,8 +8,9 @@ from qtpy.QtWidgets import QFormLayout, QListWidget, QListWidgetItem
 from superqt.utils import signals_blocked
 
 from mldcbp.core.image import Image, is_lazy
-from mldcbp.features.cytoplasm import USUAL_WIDTH, WIDEST_CYTOPLASM, suggested_width
-from mldcbp.project.annotations import Kind
+from mldcbp.core.messages import Refusal
+from mldcbp.core.options import WIDEST_CYTOPLASM
+from mldcbp.features.cytoplasm import USUAL_WIDTH, suggested_width
 from mldcbp.widgets.common.controls import add_action, check_box, row, spin_box
 
 _LINE_HEIGHT = 22
@@ -51,13 +52,14 @@ class ChannelOptions:
 
     def refresh(self) -> None:
         project = self._dock.project
-        entry, settings = project.current, project.settings
-        image = entry and entry.image
+        settings = project.document.options
+        shown = self._dock.workspace.images.current
+        image = shown and shown.picture
         has_channels = image is not None and image.channels > 1 and not image.rgb
         self._form.setRowVisible(self.channels, has_channels)
         if has_channels:
             self._show_channels(image)
-        regions: Any = entry.regions if entry and project.kind is Kind.REGION else None
+        regions: Any = shown.objects if shown and shown.layer is shown.regions else None
         is_default = settings.preset == "default"
         is_offered = bool(regions and is_default and (has_channels or settings.cytoplasm))
         self._form.setRowVisible(self._cytoplasm_row, is_offered and not regions.have_nuclei)
@@ -71,11 +73,11 @@ class ChannelOptions:
                 self.width.setValue(self.width.value() if is_slow else suggested_width(regions))
 
     def _show_channels(self, image: Image) -> None:
-        wanted = self._dock.project.settings.channels
+        wanted = self._dock.project.document.options.channels
         labels = image.channel_labels
         try:
             ticked = range(len(labels)) if wanted is None else image.find_channels(wanted)
-        except ValueError:  # training says so
+        except Refusal:  # training says so
             ticked = ()
         with signals_blocked(self.channels):
             if labels != self._labels:
@@ -107,8 +109,9 @@ class ChannelOptions:
 
     def _on_cytoplasm(self) -> None:
         width = self.width.value() if self.cytoplasm.isChecked() else None
-        if width != self._dock.project.settings.cytoplasm:
+        if width != self._dock.project.document.options.cytoplasm:
             self._configure(cytoplasm=width)
 
     def _configure(self, **parameters: Any) -> None:
-        self._dock.workspace.configure(**parameters)
+        with self._dock.jobs.reporting():
+            self._dock.workspace.configure(**parameters)

@@ -11,9 +11,7 @@ from qtpy.QtWidgets import (
 )
 from superqt.utils import signals_blocked
 
-from mldcbp.project import results
-from mldcbp.project.annotations import Kind
-from mldcbp.project.classes import ObjectClass
+from mldcbp.project.document import ObjectClass
 from mldcbp.widgets.common.dock import Dock
 
 _KEY, _NAME, _EXAMPLES, _FOUND, _AREA = range(5)
@@ -51,43 +49,47 @@ class ClassTable(QTableWidget):
 
     def add_class(self) -> None:
         self._workspace.add_class()
-        self.choose(len(self._project.classes) - 1)
+        self.choose(len(self._project.task.classes) - 1)
         self.editItem(self.item(self.rowCount() - 1, _NAME))
 
-    def refresh(self) -> None:
+    def refresh(self, *, with_totals: bool = True) -> None:
+        """Show the classes. Without totals, the last ones stay while new ones are on their way."""
         project = self._project
-        examples = project.example_counts()
-        totals = results.totals(project)
+        examples = project.task.lesson.counts
+        totals = project.task.totals()
         area, unit = ("area_um2", "µm²") if "area_um2" in totals else ("area", "px")
-        painting = project.kind is Kind.STROKE
+        painting = bool(project.task.window)
         counted = (
-            totals[[not object_class.background for object_class in project.classes]]
+            totals[[not object_class.background for object_class in project.task.classes]]
             if len(totals)
             else totals
         )
         with signals_blocked(self):
-            self.setHorizontalHeaderLabels(
-                ["Key", "Class", "Examples", "Share" if painting else "In image", f"Area, {unit}"]
-            )
+            if with_totals:
+                amount = "Share" if painting else "In image"
+                self.setHorizontalHeaderLabels(
+                    ["Key", "Class", "Examples", amount, f"Area, {unit}"]
+                )
             self.setColumnHidden(_EXAMPLES, painting)
-            self.setRowCount(len(project.classes))
-            for row, object_class in enumerate(project.classes):
-                found = totals.loc[object_class.name]
-                has_share = "area" in found and not object_class.background
-                share = f"{found['area'] / max(counted['area'].sum(), 1):.0%}" if has_share else ""
+            self.setRowCount(len(project.task.classes))
+            for row, object_class in enumerate(project.task.classes):
+                total = totals.loc[object_class.name]
+                has_share = "area" in total and not object_class.background
+                share = f"{total['area'] / max(counted['area'].sum(), 1):.0%}" if has_share else ""
                 key = self._put(row, _KEY, str(row + 1) if row < 9 else "")
                 key.setData(Qt.ItemDataRole.DecorationRole, QColor(object_class.colour))
                 self._put(row, _NAME, object_class.name)
                 self._put(row, _EXAMPLES, str(examples[object_class.value]))
-                self._put(row, _FOUND, f"{found['count']:,.0f}" if "count" in found else share)
-                self._put(row, _AREA, _rounded(found[area]) if area in found else "")
-                if object_class == project.classes.current and self.currentRow() != row:
+                if with_totals:
+                    self._put(row, _FOUND, f"{total['count']:,.0f}" if "count" in total else share)
+                    self._put(row, _AREA, _rounded(total[area]) if area in total else "")
+                if object_class == project.chosen_class and self.currentRow() != row:
                     self.selectRow(row)
         rows = min(max(self.rowCount(), 2), 5)
         self.setFixedHeight(self.horizontalHeader().sizeHint().height() + rows * _ROW_HEIGHT + 4)
 
     def _class_at(self, row: int) -> ObjectClass:
-        return list(self._project.classes)[row]
+        return list(self._project.task.classes)[row]
 
     def _put(self, row: int, column: int, text: str) -> QTableWidgetItem:
         """Items are reused, so that a name that is being typed survives a refresh."""

@@ -8,29 +8,24 @@ from qtpy.QtCore import QEvent, Qt
 from qtpy.QtGui import QKeySequence, QShortcut
 
 from mldcbp.core.image import is_lazy
-from mldcbp.layers import files, navigation, warm_up
+from mldcbp.layers import navigation, opening, warm_up
+from mldcbp.layers.cell_view import UNFAMILIAR
 from mldcbp.layers.choices import Target
-from mldcbp.layers.display import UNFAMILIAR
-from mldcbp.project import folders, maps, prediction, training
-from mldcbp.project.annotations import Kind
-from mldcbp.project.jobs import Steps, Task
+from mldcbp.project.cells import Cells, WholeImages
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.project.tissue import Tissue
 from mldcbp.widgets.classifier import guidance
 from mldcbp.widgets.classifier.channel_options import ChannelOptions
 from mldcbp.widgets.classifier.class_table import ClassTable
-from mldcbp.widgets.classifier.family_bars import FamilyBars
 from mldcbp.widgets.classifier.finding_row import FindingRow
-from mldcbp.widgets.classifier.heat_map import HeatMap
-from mldcbp.widgets.classifier.map_options import MapOptions
-from mldcbp.widgets.classifier.menus import ABOUT_FOLDERS, NO_MODEL, ClassifierMenus
-from mldcbp.widgets.classifier.recovery_offer import RecoveryOffer
-from mldcbp.widgets.classifier.scatter import ScatterView
+from mldcbp.widgets.classifier.menus import ABOUT_FOLDERS, NO_MODEL, ClassifierMenus, RecoveryOffer
+from mldcbp.widgets.classifier.pages import FamilyBars, HeatMap, MapPage, ScatterView
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.accuracy_view import AccuracyView
 from mldcbp.widgets.common.controls import Button, check_box, column, note, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.jobs import JobBar
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
-from mldcbp.widgets.common.score_view import ScoreView
+from mldcbp.widgets.common.scores import AccuracyView, ScoreView
 from mldcbp.widgets.common.settings import MethodForm
 
 # A refusal on one of these topics stays until the choice, or the model, works.
@@ -81,9 +76,9 @@ class ClassifierWidget(Dock):
             "After training, this shows how well examples that were held out are recognised."
         )
         self.families = FamilyBars(self)
-        self.map_options = MapOptions(self)
+        self.map_options = MapPage(self)
         self.scatter = ScatterView(self)
-        self.method = MethodForm()
+        self.method = MethodForm(self)
         self.tabs = controls.Tabs()
         for title, page in {
             "Accuracy": column(
@@ -131,7 +126,8 @@ class ClassifierWidget(Dock):
                     self, f"Where is {Path(*missing[0].parts[-2:])} now?"
                 )
             ):
-                missing = yield from self.workspace.open_examples.steps(path, folder=folder)
+                steps = self.workspace.open_examples.steps(path, folder=folder, replace=replace)
+                missing = yield from steps
             return (
                 f"Files not found, whose examples still count: {len(missing)}." if missing else ""
             )
@@ -157,7 +153,6 @@ class ClassifierWidget(Dock):
         self.signals.boxed.connect(self._on_box)
         self.tabs.currentChanged.connect(self._score)
         self.picker.picked.connect(self._on_pick)
-        self.method.changed.connect(self._on_method)
         self.score.cell_clicked.connect(self._on_cell)
         self.live.toggled.connect(self._on_edit)
         self.signals.changed.connect(self._refresh)
@@ -166,7 +161,6 @@ class ClassifierWidget(Dock):
         self.signals.view_moved.connect(self._on_pan)
         # Queued, so that napari has shown its own text first.
         self.signals.help_changed.connect(self._show_help, Qt.ConnectionType.QueuedConnection)
-        self._settings: Any = None
         #: Work that nobody waits for.
         self.background = JobBar(self)
         self.background.hide()
@@ -175,8 +169,8 @@ class ClassifierWidget(Dock):
         read_soon = controls.single_shot(self, self._read_ahead, _MILLISECONDS_BEFORE_READING_AHEAD)
         for signal in (self.signals.changed, self.jobs.finished, self.background.finished):
             signal.connect(read_soon.start)
-        #: What Next uncertain has said, with the revision and the image for which it holds.
-        self._about_uncertain: tuple[int, object, str] = -1, None, ""
+        #: What Next uncertain has said, with the document and the image for which it holds.
+        self._about_uncertain: tuple[object, object, str] = None, None, ""
         self.jobs.start("colours", warm_up.warm_up_labels(self.workspace.display))
         self.picker.follow_layers(keep=self.project.current is not None)
         self._refresh()
@@ -184,54 +178,72 @@ class ClassifierWidget(Dock):
 
     def _refresh(self) -> None:
         project = self.project
+        task = project.task
         shown = self.workspace.images.current
         if self.workspace.images.is_removing:  # the picker settles afterwards, and comes back here
             self._view_timer.start(0)
             return
-        kind = shown and project.kind
         if shown is not None:
-            self.picker.show_choice(shown.source.layer, Target(project.kind, shown.layer))
-        if self._settings is not project.settings:
-            self._settings = project.settings
-            self.method.show_settings(project.settings)
+            self.picker.show_choice(shown.source.layer, Target(project.task_type, shown.layer))
         self.finding.refresh()
         self.picker.layout().setRowVisible(self.finding, self.finding.is_wanted)
         self.channel_options.refresh()
-        for page, its_kind in (self.families, Kind.REGION), (self.map_options, Kind.STROKE):
-            if kind is not its_kind and self.tabs.currentWidget() is page:
+        for page, task_type in (self.families, Cells), (self.map_options, Tissue):
+            is_wanted = shown is not None and task_type is project.task_type
+            if not is_wanted and self.tabs.currentWidget() is page:
                 self.tabs.setCurrentIndex(0)
-            self.tabs.setTabVisible(self.tabs.indexOf(page), kind is its_kind)
-        self.accuracy.refresh()
-        has_markers = shown and kind is not Kind.STROKE and not shown.source.layer.rgb
-        self.heat_map.show_examples(project.objects.examples if has_markers else None)
-        for part in (self.classes, self.families, self.map_options, self.scatter, self.menus):
-            part.refresh()
-        entries = folders.listed(project)
-        place = ""
-        if project.current in entries:
-            place = f" ({entries.index(project.current) + 1}/{len(entries)})"
-        self.next_image_button.setText(f"Next image{place}")
-        self.next_image_button.setVisible(len(entries) > 1 or (bool(entries) and not place))
-        self.folder_button.setVisible(shown is None and not entries)
-        self.hint.setText(guidance.next_step(self.workspace))
-        self.score.show_score(project.active.score, project.model.gamma_ if project.model else None)
-        self.remove_button.set_disabled_reason(
-            "" if project.classes.current else "Waiting for a class."
+            self.tabs.setTabVisible(self.tabs.indexOf(page), is_wanted)
+        # Live is about to replace the results, and blanking them until then would flicker.
+        is_behind = (
+            self.workspace.display.is_waiting
+            and task.has_model
+            and not (shown and self.workspace.view.has_results(shown))
         )
+        self.classes.refresh(with_totals=not is_behind)
+        if not is_behind:
+            self._show_model()
+        self.map_options.refresh()
+        self.menus.refresh()
+        self._show_buttons()
+        self._show_help()
+
+    def _show_model(self) -> None:
+        task = self.project.task
+        shown = self.workspace.images.current
+        has_markers = shown and not task.window and not shown.source.layer.rgb
+        self.heat_map.show_examples(task.examples if has_markers else None)
+        for part in (self.accuracy, self.families, self.scatter):
+            part.refresh()
+        self.hint.setText(guidance.next_step(self.workspace))
+        self.score.show_score(task.known_score, task.model.gamma_ if task.model else None)
+
+    def _show_buttons(self) -> None:
+        project = self.project
+        task = project.task
+        has_image = project.current is not None
+        listed = project.document.collection.listed
+        is_listed = project.current in listed
+        place = (
+            f" ({listed.index(project.current) + 1}/{len(listed)})"
+            if project.current and is_listed
+            else ""
+        )
+        self.next_image_button.setText(f"Next image{place}")
+        self.next_image_button.setVisible(len(listed) > 1 or (bool(listed) and not is_listed))
+        self.folder_button.setVisible(not (has_image or listed))
+        no_model = "" if task.has_model else NO_MODEL
+        self.remove_button.set_disabled_reason("" if task.classes else "Waiting for a class.")
         self.undo_button.set_disabled_reason(
             "" if project.history else "Waiting for a step to take back."
         )
-        self.train_button.set_disabled_reason(guidance.training_needs(project))
-        self.predict_button.set_disabled_reason(
-            NO_IMAGE if shown is None else "" if project.model else NO_MODEL
-        )
-        self.next_button.setVisible(kind is not Kind.STROKE)
-        self.next_button.set_disabled_reason("" if project.model else NO_MODEL)
-        self.teach_button.setVisible(guidance.can_teach(project))
+        self.train_button.set_disabled_reason(guidance.training_needs(task))
+        self.predict_button.set_disabled_reason(no_model if has_image else NO_IMAGE)
+        self.next_button.setVisible(not (has_image and task.window))
+        self.next_button.set_disabled_reason(no_model)
+        self.teach_button.setVisible(task.can_ask)
         for number, key in enumerate(self._keys):
-            key.setEnabled(number < len(project.classes))
+            key.setEnabled(number < len(task.classes))
         self._undo_key.setEnabled(self.undo_button.isEnabled())
-        self._show_help()
 
     def _show_help(self) -> None:
         viewer = self.workspace.images.viewer
@@ -244,14 +256,14 @@ class ClassifierWidget(Dock):
         self.jobs.say("")
         if (shown := self.picker.shown) is not None:
             with self.jobs.reporting(_CHOICE):
-                kind, layer = self.picker.target
-                if kind is Kind.REGION:
-                    shown.regions = shown.regions if layer else None
-                self.workspace.images.choose(shown.source.layer, layer, kind)
+                task_type, layer = self.picker.target
+                if self.picker.target == Target(Cells):  # they are still to be chosen
+                    shown.regions = None
+                self.workspace.images.choose(shown.source.layer, layer, task_type)
                 navigation.reveal(self.workspace.images, self.workspace.display, shown)
-                if self.project.model is None and not guidance.training_needs(self.project):
-                    self._on_edit()  # this job has examples, and has not been trained yet
-                if kind is Kind.IMAGE:
+                if self.project.task.has_model and not self.project.task.trained:
+                    self._on_edit()
+                if task_type is WholeImages:  # their frames are shapes
                     self.jobs.start("prepare", warm_up.warm_up_shapes(self.workspace.display))
                 self._on_step()
         self._refresh()
@@ -262,12 +274,12 @@ class ClassifierWidget(Dock):
 
     def _on_click(self, position: Any) -> None:
         shown = self.workspace.images.current
-        regions = shown and shown.entry.regions
+        regions = shown and shown.objects
         if shown and regions and is_lazy(regions.source):  # a first look at its labels takes long
 
             def steps() -> Steps[None]:
                 plane = self.workspace.images.plane(shown)
-                yield Task("Finding the object", lambda progress: regions.sections(plane, progress))
+                yield Work("Finding the object", lambda progress: regions.sections(plane, progress))
                 self.workspace.click(position)
 
             self.jobs.start(f"click {position}", steps())
@@ -286,14 +298,6 @@ class ClassifierWidget(Dock):
         with self.jobs.reporting(), display.keeping_results(until_next=is_live):
             self.workspace.box(corner, opposite)
 
-    def _on_method(self) -> None:
-        with self.jobs.reporting("method"):
-            parameters = self.method.parameters()
-            if parameters["preset"] == "default":
-                parameters["features"] = self.project.settings.features
-            if parameters != self.project.settings.get_params():
-                self.workspace.configure(**parameters)
-
     def _on_edit(self) -> None:
         self._live_timer.start(0)
 
@@ -301,16 +305,12 @@ class ClassifierWidget(Dock):
         self._view_timer.start(0)
 
     def _on_pan(self) -> None:
-        entry = self.project.current
-        if (
-            entry
-            and self.project.kind is Kind.STROKE
-            and maps.is_too_large_for_live(self.project, entry)
-        ):
+        shown = self.workspace.images.current
+        if shown and self.workspace.view.follows_panning(shown):
             self._view_timer.start(controls.MILLISECONDS_AFTER_PANNING)
 
     def _on_cell(self, actual: str, predicted: str | None) -> None:
-        if self.project.kind is not Kind.STROKE:
+        if self.project.task.can_ask:
             self.menus.open_results().show_held_out(actual, predicted)
 
     def _follow_view(self) -> None:
@@ -322,11 +322,10 @@ class ClassifierWidget(Dock):
 
     def _read_ahead(self) -> None:
         """Once the user has nothing to wait for, and again when the image or the model changes."""
-        model = self.project.model
-        state = self.project.current, self.project.kind, model and model.head_
+        state = self.project.current, self.project.task_type, self.project.task.model
         if state != self._read_ahead_of and not self.jobs.busy and not self.background.busy:
             self._read_ahead_of = state
-            self.background.start("ahead", files.read_ahead(self.project))
+            self.background.start("ahead", opening.read_ahead(self.project))
 
     def _update(self) -> None:
         if self.live.isChecked() and self.isVisible():
@@ -341,10 +340,10 @@ class ClassifierWidget(Dock):
 
     def _score(self) -> None:
         """Many examples take long to score, and would keep the next click waiting."""
-        examples = self.project.active.examples
-        is_quick = self.project.kind is Kind.STROKE or len(examples or ()) <= _MOST_SCORED_UNSEEN
+        examples = self.project.task.examples
+        is_quick = self.project.task.window or len(examples or ()) <= _MOST_SCORED_UNSEEN
         if examples is not None and (is_quick or self.tabs.currentWidget() is self.score):
-            self.jobs.start("score", training.score(self.project))
+            self.jobs.start("score", self.workspace.score.steps())
 
     def _teach(self) -> None:
         self.open_dock("Teach").begin()
@@ -355,8 +354,8 @@ class ClassifierWidget(Dock):
         )
 
     def _report_view(self, _: object) -> str:
-        revision, entry, text = self._about_uncertain
-        is_current = revision == self.project.revision and entry is self.project.current
+        document, image, text = self._about_uncertain
+        is_current = document is self.project.document and image == self.project.current
         return text if is_current else guidance.caveats(self.workspace)
 
     def _report_update(self, has_learnt: bool) -> str:
@@ -375,18 +374,19 @@ class ClassifierWidget(Dock):
     def _next_uncertain(self) -> None:
         def steps() -> Steps[None]:
             plane, label = yield from self.workspace.next_uncertain.steps()
-            entry, kind = self.project.current, self.project.kind
-            assert entry is not None
-            yield from prediction.predict(self.project, entry, kind, plane)
-            tables = prediction.tables(self.project, entry, kind)
+            image = self.project.current
+            task = self.project.task
+            assert image is not None and isinstance(task, Cells)
+            yield from task.predict(image, plane)
+            tables = task.frame_tables(image)
             table = next(frame_table for frame, frame_table in tables.items() if plane in frame)
-            found = table[table["label"] == label].iloc[0]
-            caution = f", but {UNFAMILIAR}" if found["unfamiliar"] else ""
+            chosen = table[table["label"] == label].iloc[0]
+            caution = f", but {UNFAMILIAR}" if chosen["unfamiliar"] else ""
             text = (
-                f"In the middle: {found['predicted']} at {found['confidence']:.0%}{caution}. "
+                f"In the middle: {chosen['predicted']} at {chosen['confidence']:.0%}{caution}. "
                 "Choose its class and click it."
             )
-            self._about_uncertain = self.project.revision, entry, text
+            self._about_uncertain = self.project.document, image, text
 
         self.jobs.start("uncertain", steps(), self._report_view)
 
@@ -395,7 +395,7 @@ class ClassifierWidget(Dock):
             self.workspace.undo()
 
     def _remove_class(self) -> None:
-        if object_class := self.project.classes.current:
+        if object_class := self.project.chosen_class:
             with self.jobs.reporting():
                 self.workspace.remove_class(object_class.name)
                 self.jobs.say(

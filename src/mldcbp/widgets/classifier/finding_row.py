@@ -6,9 +6,8 @@ from napari.layers import Shapes
 from qtpy.QtWidgets import QSpinBox, QWidget
 from superqt.utils import signals_blocked
 
-from mldcbp.layers import files, finding
-from mldcbp.project.annotations import Kind
-from mldcbp.project.jobs import Steps, Task
+from mldcbp.layers import finding, opening
+from mldcbp.project.jobs import Steps, Work
 from mldcbp.segmentation import pretrained
 from mldcbp.segmentation.finder import INSTANSEG, WATERSHED
 from mldcbp.segmentation.tiling import MAX_DIAMETER, MIN_DIAMETER
@@ -70,16 +69,16 @@ class FindingRow(QWidget):
     def is_wanted(self) -> bool:
         """Not for an image that has a segmentation of the user's."""
         shown = self._workspace.images.current
-        if shown is None or self._dock.project.kind is not Kind.REGION:
+        if shown is None or self._workspace.view is not self._workspace.cell_view:
             return False
         if isinstance(shown.regions, Shapes):
-            return not shown.entry.annotations
-        return shown.regions is None or files.origin_is_found(shown)
+            return not shown.has_examples
+        return shown.regions is None or opening.origin_is_found(shown)
 
     def refresh(self) -> None:
         shown = self._workspace.images.current
-        finder = self._dock.project.finder
-        image = shown and shown.entry.image
+        finder = self._dock.project.document.collection.finder
+        image = shown and shown.picture
         names = image.channel_labels if image and not image.rgb else []
         options = [("Any channel", None), *((f"In {name}", n) for n, name in enumerate(names))]
         is_new = finder is not self._finder
@@ -141,7 +140,7 @@ class FindingRow(QWidget):
             answer = controls.ask_which(self, pretrained.QUESTION, [_DOWNLOAD, _FROM_FOLDER])
             folder = answer == _FROM_FOLDER and controls.ask_for_folder(self, "InstanSeg's weights")
             if answer == _DOWNLOAD or folder:
-                yield Task("Getting the weights", lambda _: pretrained.get_weights(folder or None))
+                yield Work("Getting the weights", lambda _: pretrained.get_weights(folder or None))
             else:
                 self.segmenter.select(WATERSHED)
             return (yield from job.steps(image, **self._options(), **more))

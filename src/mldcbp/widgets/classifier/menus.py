@@ -1,21 +1,22 @@
-"""The classifier's menus: the project, its examples, the model, and exports."""
+"""The Classifier's menus for the project, its examples, the model and exports, and recovery."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from napari.layers import Labels, Points, Shapes
-from qtpy.QtWidgets import QMenu, QWidget
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QApplication, QMenu, QWidget
 
 from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.io.images.axes import AmbiguousAxesError
 from mldcbp.layers.choices import may_hold_classes
-from mldcbp.project.annotations import Kind
-from mldcbp.project.examples_file import EXAMPLES_SUFFIX
+from mldcbp.project import saving
+from mldcbp.project.file import EXAMPLES_SUFFIX
 from mldcbp.project.jobs import Steps
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, MenuButton, add_action, row
+from mldcbp.widgets.common.controls import Button, MenuButton, add_action, note, row
 from mldcbp.widgets.common.picker import NO_IMAGE
 
 ABOUT_FOLDERS = "Step through a folder's images with their masks, and get results for all of them."
@@ -43,7 +44,7 @@ class ClassifierMenus(QWidget):
         )
 
     def refresh(self) -> None:
-        self.results_button.set_disabled_reason("" if self._project.model else NO_MODEL)
+        self.results_button.set_disabled_reason("" if self._project.task.has_model else NO_MODEL)
 
     def open_results(self) -> Any:
         return self._dock.open_dock("Results")
@@ -59,11 +60,15 @@ class ClassifierMenus(QWidget):
             menu, "Group images by their names…", tip, self._group_by_name, disabled_reason=no_image
         )
         menu.addSeparator()
-        save = partial(self._save, self._workspace.save_examples.steps, "project", EXAMPLES_SUFFIX)
-        has_any = len(self._project.classes) or any(e.has_work for e in self._project.entries)
-        reason = "" if has_any else "Waiting for some examples."
+        save_as = partial(
+            self._save, self._workspace.save_examples.steps, "project", EXAMPLES_SUFFIX
+        )
+        reason = "Waiting for some examples." if self._project.document.is_blank else ""
         tip = "Keep the classes, examples, images and settings, to go on another day."
-        add_action(menu, "Save…", tip, save, disabled_reason=reason)
+        if self._project.path:
+            add_action(menu, "Save", f"Save it as {self._project.path.name}.", self._save_in_place)
+        text = "Save as…" if self._project.path else "Save…"
+        add_action(menu, text, tip, save_as, disabled_reason=reason)
         tip = "Bring back a saved project, in place of this one."
         add_action(menu, "Open…", tip, partial(self._open_examples, replace=True))
         add_action(menu, "New", "Start afresh, with no classes, examples or folder.", self._new)
@@ -84,19 +89,20 @@ class ClassifierMenus(QWidget):
         add_action(
             menu, "Add those of a saved project…", tip, partial(self._open_examples, replace=False)
         )
-        kinds = {Kind.REGION: (Points, Labels), Kind.STROKE: (Shapes,)}.get(
-            shown and self._project.kind, ()
-        )
-        for layer in space.images.user_layers(*kinds):
-            if layer is not shown.layer and may_hold_classes(layer, len(self._project.classes)):
+        for layer in space.images.user_layers(*(space.view.marks if shown else ())):
+            if layer is not shown.layer and may_hold_classes(
+                layer, len(self._project.task.classes)
+            ):
                 tip = "Points and shapes without a class of their own give the chosen one."
                 add_action(
                     menu, f"Take classes from {layer.name}", tip, partial(self._take_classes, layer)
                 )
         menu.addSeparator()
-        entries = self._project.entries
+        entries = self._project.document.entries
         no_closed = (
-            "" if any(not entry.is_open for entry in entries) else "Waiting for a closed image."
+            "Waiting for a closed image."
+            if all(map(self._project.snapshot.is_open, entries))
+            else ""
         )
         undoable = "Undo brings them back."
         add_action(
@@ -118,7 +124,7 @@ class ClassifierMenus(QWidget):
 
     def _fill_model(self, menu: QMenu) -> None:
         save = partial(self._save, self._workspace.save_model.steps, "model", MODEL_SUFFIX)
-        reason = "" if self._project.model else NO_MODEL
+        reason = "" if self._project.task.has_model else NO_MODEL
         add_action(
             menu, "Save…", "One file with all that prediction needs.", save, disabled_reason=reason
         )
@@ -127,17 +133,17 @@ class ClassifierMenus(QWidget):
 
     def _fill_export(self, menu: QMenu) -> None:
         space = self._workspace
-        kind = self._project.current and self._project.kind
+        formats = self._project.task.formats if self._project.current else ()
         export = space.export.steps
 
         def offer(text: str, tip: str, file: str, write: Any = export) -> None:
             save = partial(self._save, write, Path(file).stem, Path(file).suffix)
-            reason = "" if self._project.model else NO_MODEL
+            reason = "" if self._project.task.has_model else NO_MODEL
             add_action(menu, text, tip, save, disabled_reason=reason)
 
         tip = "A row for everything that has been classified, in open and closed images."
         offer("Table (CSV)…", tip, "classes.csv")
-        if kind is Kind.REGION:
+        if ".h5ad" in formats:
             tip = "The same, with each cell's shape and intensity."
             offer("Table with measures (CSV)…", tip, "classes.csv", partial(export, measures=True))
             offer("AnnData (h5ad)…", "The same, for scanpy and squidpy.", "cells.h5ad")
@@ -145,16 +151,21 @@ class ClassifierMenus(QWidget):
         offer("Shares (CSV)…", tip, "shares.csv", space.export_shares.steps)
         tip = "The scores, the shares, a picture and a Methods paragraph."
         offer("Report (HTML)…", tip, "report.html")
-        if kind in {Kind.REGION, Kind.STROKE}:
+        if ".geojson" in formats:
             offer("Label image (TIFF)…", "This image's classes, one value each.", "classes.tif")
             tip = "This image's classes as polygons."
             offer("Outlines for QuPath (GeoJSON)…", tip, "classes.geojson")
-        if kind is Kind.STROKE:
+        if "probabilities" in formats:
             tip = "This image's map, and beside it an image of each class's probability."
             offer("Probabilities (TIFF)…", tip, "map.tif", partial(export, probabilities=True))
 
     def _save(self, write: Callable[..., Steps[Any]], name: str, suffix: str) -> None:
         self._jobs.save_as(name, suffix, partial(write, overwrite=True))
+
+    def _save_in_place(self) -> None:
+        path = self._project.path
+        steps = self._workspace.save_examples.steps(path, overwrite=True)
+        self._jobs.start(str(path), steps, lambda _: f"Saved {path.name}.")
 
     def _open(self, read: Callable[[Path], Steps[Any]], patterns: str) -> None:
         if path := controls.ask_to_open(self, "Open", patterns):
@@ -162,17 +173,18 @@ class ClassifierMenus(QWidget):
 
     def _open_examples(self, *, replace: bool) -> None:
         path = controls.ask_to_open(self, "Open", f"*{EXAMPLES_SUFFIX}")
-        if path and (not replace or self._may_close()):
+        if path and (not replace or self.may_close()):
             self._dock.open_examples(path, replace=replace)
 
     def _new(self) -> None:
-        if self._may_close():
+        if self.may_close():
             self._jobs.cancel()
             self._workspace.new_project(close_samples=True)
 
-    def _may_close(self) -> bool:
+    def may_close(self) -> bool:
+        """Ask before unsaved work is lost."""
         question = "Close this project? Whatever you have not saved will be lost."
-        return not self._workspace.recovery.has_unsaved_work or controls.confirm(self, question)
+        return not self._project.has_unsaved_work or controls.confirm(self, question)
 
     def open_folder(self) -> None:
         def steps(folder: Path) -> Steps[int]:
@@ -191,7 +203,9 @@ class ClassifierMenus(QWidget):
             self._jobs.start("folder", steps(folder), self._report_folder)
 
     def _report_folder(self, count: int) -> str:
-        others = sum(len(e.annotations) for e in self._project.entries if not e.is_listed)
+        document = self._project.document
+        examples = *document.cells.examples.items(), *document.tissue.examples.items()
+        others = sum(len(some) for image, some in examples if not document.entries[image].is_listed)
         caution = f" {others} examples from other images still count; Project > New starts afresh."
         return f"The folder has {count:,} images." + (caution if others else "")
 
@@ -203,18 +217,15 @@ class ClassifierMenus(QWidget):
     def _take_classes(self, layer: Any) -> None:
         if shown := self._workspace.images.current:
             image = shown.source.layer
-            target_layer = (
-                self._workspace.strokes(image, shown.strokes)
-                if self._project.kind is Kind.STROKE
-                else shown.layer
-            )
+            target_layer = self._workspace.view.layer_to_teach_in(shown)
             steps = self._workspace.annotate_from.steps(image, target_layer, layer)
             self._jobs.start("import", steps, lambda count: f"{count} took a class.")
 
     def _name_group(self) -> None:
         if (shown := self._workspace.images.current) is None:
             return
-        name = controls.ask_for_text(self, "Animal, slide or well:", shown.entry.source.group)
+        group = self._project.document.replicate_of(shown.id).group
+        name = controls.ask_for_text(self, "Animal, slide or well:", group)
         if name is not None:
             self._workspace.set_group(shown.source.layer, name)
 
@@ -226,5 +237,75 @@ class ClassifierMenus(QWidget):
         if pattern := controls.ask_for_text(self, question, "^[^_]+"):
             with self._jobs.reporting():
                 self._workspace.group_by_name(pattern)
-                groups = {entry.source.group for entry in self._project.entries}
+                groups = {
+                    replicate.group for replicate in self._project.document.replicates.values()
+                }
                 self._jobs.say(f"There are {len(groups)} groups.")
+
+
+_MILLISECONDS_BETWEEN_COPIES = 2000
+#: A copy gives way to other work, but not for ever.
+_MOST_TURNS_WAITED = 3
+
+
+class RecoveryOffer(QWidget):
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock = dock
+        self.copy = dock.workspace.recovery
+        self._text = note()
+        self._turns_waited = 0
+        self.restore_button = Button(
+            "Restore", "Bring back that work and its images.", self._restore
+        )
+        self.discard_button = Button("Discard", "Delete that work for good.", self._discard)
+        self.setLayout(row(self._text, self.restore_button, self.discard_button))
+        self.layout().setStretch(0, 1)
+        self._timer = QTimer(self)
+        self._timer.setInterval(_MILLISECONDS_BETWEEN_COPIES)
+        self._timer.timeout.connect(self._keep)
+        self._timer.start()
+        # Not a method of ours: by then this widget is gone.
+        self.destroyed.connect(partial(_write_now, self.copy))
+        QApplication.instance().aboutToQuit.connect(self._leave)
+        self._offer()
+
+    def _leave(self) -> None:
+        self.copy.close()
+
+    def _offer(self) -> None:
+        self._found = [
+            path for path in saving.abandoned() if path not in {self.copy.path, self.copy.replaces}
+        ]
+        self.setHidden(not self._found or self.copy.replaces is not None)
+        if self._found:
+            when = time.strftime("%d %b, %H:%M", time.localtime(self._found[0].stat().st_mtime))
+            self._text.setText(f"Unsaved work from {when}.")
+
+    def _keep(self) -> None:
+        self._turns_waited += 1
+        if not self._dock.jobs.busy or self._turns_waited > _MOST_TURNS_WAITED:
+            self._turns_waited = 0
+            self.copy.write()
+        if error := self.copy.error:
+            self.copy.error = ""
+            self._dock.jobs.say(error, failed=True)
+
+    def _restore(self) -> None:
+        if self._dock.menus.may_close():
+            document = self._dock.project.document
+            replace = bool(document.collection.listed) or not document.is_blank
+            self._dock.open_examples(self._found[0], self._on_restored, replace=replace)
+
+    def _on_restored(self) -> None:
+        self.copy.replaces = self._found[0]
+        self._offer()
+
+    def _discard(self) -> None:
+        if controls.confirm(self, "Delete the unsaved work? This cannot be undone."):
+            saving.discard(self._found[0])
+            self._offer()
+
+
+def _write_now(copy: saving.Recovery, *_: object) -> None:
+    copy.close()

@@ -18,7 +18,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from mldcbp.layers.docks import open_dock
+from mldcbp.layers.demo import open_dock
 from mldcbp.layers.workspace import workspace
 from mldcbp.widgets.common.controls import column, single_shot
 from mldcbp.widgets.common.jobs import JobBar

@@ -11,7 +11,7 @@ from typing import Any
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtWidgets import QApplication, QProgressBar, QWidget
 
-from mldcbp.project.jobs import Steps, Task
+from mldcbp.project.jobs import Steps, Work
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, note, row
 
@@ -42,9 +42,9 @@ class _Run:
     result: Any = None
     error: Exception | None = None
 
-    def work(self, task: Task) -> None:
+    def work(self, task: Work) -> None:
         try:
-            self.result = task.work(self._report)
+            self.result = task.do(self._report)
         except Exception as error:
             self.error = error
         finally:
@@ -179,7 +179,7 @@ class JobBar(QWidget):
             threading.Thread(target=run.work, args=[task], name="mldcbp job").start()
             self._timer.start()
 
-    def _next_task(self, run: _Run) -> Task | None:
+    def _next_task(self, run: _Run) -> Work | None:
         if run.cancelled:
             self.say("Cancelled.")
             return None

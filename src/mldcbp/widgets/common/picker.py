@@ -9,10 +9,10 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QMenu, QSizePolicy, QWidget
 
 from mldcbp.core.image import UNNAMED
-from mldcbp.layers import choices, reuse
-from mldcbp.layers.annotated_layer import AnnotatedLayer
+from mldcbp.layers import choices, opening
+from mldcbp.layers.binding import ShownImage
 from mldcbp.layers.choices import Target
-from mldcbp.project.annotations import Kind
+from mldcbp.project.tissue import Tissue
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Choice, MenuButton, add_action, form, row
 from mldcbp.widgets.common.dock import Dock
@@ -57,7 +57,7 @@ class LayerPicker(QWidget):
         self.targets.currentIndexChanged.connect(self._on_target)
 
     @property
-    def shown(self) -> AnnotatedLayer | None:
+    def shown(self) -> ShownImage | None:
         image = self.images.value
         images = self._open_images
         if image is None or image not in images.viewer.layers or images.is_refilling:
@@ -88,7 +88,9 @@ class LayerPicker(QWidget):
         self.targets.setEnabled(shown is not None)
         self.targets.setToolTip(_ABOUT_TARGETS if shown else NO_IMAGE)
         self.axes.setText(
-            f"{choices.describe_reading(shown.source, self.target.kind)} ▾" if shown else "No image"
+            f"{choices.describe_reading(shown.source, self.target.task_type)} ▾"
+            if shown
+            else "No image"
         )
         self.axes.set_disabled_reason("" if shown else NO_IMAGE)
 
@@ -97,8 +99,8 @@ class LayerPicker(QWidget):
         self._settle.stop()
         layers = self._open_images.user_layers(object)
         current = self._open_images.current
-        new = [layer for layer in layers if reuse.identity(layer) not in self._known]
-        self._known = set(map(reuse.identity, layers))
+        new = [layer for layer in layers if opening.filling_of(layer) not in self._known]
+        self._known = set(map(opening.filling_of, layers))
         image = self.images.value
         target = self.targets.value
         before = image, target
@@ -109,9 +111,9 @@ class LayerPicker(QWidget):
         if mains:
             image = [mains[0], *(layer for layer in mains if layer.visible)][-1]
             target = None
-        elif (shown := self.shown) and not (shown.layer is not None and shown.entry.annotations):
+        elif (shown := self.shown) and not (shown.layer is not None and shown.has_examples):
             is_meant = self._picked_for is shown.source.layer or shown.source.layer.multiscale
-            wants_map = self.target.kind is Kind.STROKE and is_meant
+            wants_map = self.target.task_type is Tissue and is_meant
             has_cells = self._to_classify and choices.has_cells_in_use(self._open_images, shown)
             offers = (
                 choices.target_for(layer, shown.source, to_classify=self._to_classify)
@@ -123,7 +125,7 @@ class LayerPicker(QWidget):
         self.show_choice(image, target)
         chosen = current and (
             current.source.layer,
-            Target(self._open_images.project.kind, current.layer),
+            Target(self._open_images.project.task_type, current.layer),
         )
         is_refilled = self.images.value in mains and not self._to_classify
         now = self.images.value, self.targets.value
@@ -141,7 +143,9 @@ class LayerPicker(QWidget):
             and not self._open_images.is_removing
             and isinstance(active, Image)
         ):
-            shown = self._open_images.get(active) if reuse.identity(active) in self._known else None
+            shown = (
+                self._open_images.get(active) if opening.filling_of(active) in self._known else None
+            )
         if shown is not None and shown is not self.shown:
             self.show_choice(shown.source.layer, None)
             self.picked.emit()
@@ -200,7 +204,7 @@ class LayerPicker(QWidget):
         if "T" in source.letters:
             tip = "A label is one cell in all frames, and gets one class."
             offer("Labels are tracks", tip, source.tracks, tracks=not source.tracks)
-        present = choices.working_resolution(source, self.target.kind)
+        present = choices.working_resolution(source, self.target.task_type)
         for downsample in (2**n for n in range(8)):
             if downsample == 1 or min(source.shape[-2:]) >= downsample * _SMALLEST_WORKING_SIDE:
                 text = f"Measure at {choices.describe_resolution(source, downsample)}"

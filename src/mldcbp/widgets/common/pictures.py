@@ -1,8 +1,31 @@
 """Pictures from arrays, as Qt shows them."""
 
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from html import escape
+from typing import Any
+
 import numpy as np
-from qtpy.QtCore import QSize, Qt
-from qtpy.QtGui import QImage, QPixmap
+import pandas as pd
+from cachetools import LRUCache
+from qtpy.QtCore import (
+    QEvent,
+    QItemSelectionModel,
+    QRect,
+    QRectF,
+    QSize,
+    QStringListModel,
+    Qt,
+    QTimer,
+    Signal,
+)
+from qtpy.QtGui import QColor, QImage, QKeySequence, QPainter, QPen, QPixmap
+from qtpy.QtWidgets import QListView, QStyle, QStyledItemDelegate, QToolTip
+
+from mldcbp.widgets.common.controls import Choice
+from mldcbp.widgets.common.dock import Dock
 
 
 def to_qimage(picture: np.ndarray) -> QImage:
@@ -15,3 +38,323 @@ def fitted(picture: QImage, size: QSize) -> QPixmap:
     """As large as fits into that size."""
     how = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
     return QPixmap.fromImage(picture.scaled(size, *how))
+
+
+#: Gives a row's picture as (row, column, 3) uint8. It is called on one thread of its own.
+Thumbnail = Callable[[int], np.ndarray]
+#: About 100 MB, and more than the largest screen shows at once.
+CACHE_SIZE = 1000
+
+
+class Loader:
+    """Pictures by row. It is polled, so that its thread never touches a widget."""
+
+    def __init__(self, thumbnail: Thumbnail, pool: ThreadPoolExecutor) -> None:
+        self.thumbnail = thumbnail
+        self._pool = pool
+        self._cache: LRUCache[int, QImage | str] = LRUCache(CACHE_SIZE)
+        self._pending: dict[int, Future[np.ndarray]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._pending)
+
+    def get(self, row: int) -> QImage | str | None:
+        """The picture, or why there is none, or None while it is being made."""
+        if row not in self._cache and row not in self._pending:
+            self._pending[row] = self._pool.submit(self.thumbnail, row)
+        return self._cache.get(row)
+
+    def collect(self, wanted: Collection[int]) -> bool:
+        """Take in what is ready, and give up what is no longer wanted. Returns whether any came."""
+        ready = {row: future for row, future in self._pending.items() if future.done()}
+        self._pending = {
+            row: future
+            for row, future in self._pending.items()
+            if row not in ready and (row in wanted or not future.cancel())
+        }
+        for row, future in ready.items():
+            error = future.exception()
+            self._cache[row] = (str(error) or repr(error)) if error else to_qimage(future.result())
+        return bool(ready)
+
+
+_LEAST_SIDE, _GAP, _FRAME = 88, 4, 3
+_NO_CLASS = "#808080"
+_KEYS = {int(Qt.Key.Key_0) + n: n for n in range(10)} | dict.fromkeys(
+    (int(Qt.Key.Key_Delete), int(Qt.Key.Key_Backspace)), 0
+)
+
+
+class Gallery(QListView):
+    """A "place" is a position in the gallery, and a "row" one in the table."""
+
+    #: A number key, or 0 for Delete, and the selected rows. The selection then moves on.
+    keyed = Signal(int, list)
+    #: The row that got a double click or Enter.
+    opened = Signal(int)
+    #: Some pictures have become ready.
+    pictured = Signal()
+    #: For a dozen, the key for Undo.
+    undone = Signal()
+
+    def __init__(self, *, is_dozen: bool = False) -> None:
+        """With `is_dozen`, twelve pictures fill it, and its owner moves the selection."""
+        super().__init__()
+        self._is_dozen = is_dozen
+        self.rows = np.arange(0)
+        self._pool = pool = ThreadPoolExecutor(1, thread_name_prefix="mldcbp-gallery")
+        self.destroyed.connect(lambda: pool.shutdown(wait=False, cancel_futures=True))
+        self._table = pd.DataFrame()
+        self._loader = Loader(np.empty, pool)
+        self._colours: Mapping[str, str] = {}
+        self._judged: Sequence[str] | None = None
+        # A model of Qt's own, because laying out asks it about every row.
+        self.setModel(QStringListModel(self))
+        self.setItemDelegate(_Delegate(self))
+        self.setFlow(QListView.Flow.LeftToRight)
+        self.setWrapping(True)
+        self.setUniformItemSizes(True)
+        self.setResizeMode(QListView.ResizeMode.Adjust)
+        self.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
+        self.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
+        self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
+        policy = Qt.ScrollBarPolicy
+        self.setVerticalScrollBarPolicy(
+            policy.ScrollBarAlwaysOff if is_dozen else policy.ScrollBarAlwaysOn
+        )
+        self.setHorizontalScrollBarPolicy(policy.ScrollBarAlwaysOff)
+        self.setStyleSheet("QListView { font-size: 11px; }")
+        self.doubleClicked.connect(self._open)
+        self._timer = QTimer(self)
+        self._timer.setInterval(30)
+        self._timer.timeout.connect(self._collect)
+
+    def show_rows(
+        self,
+        table: pd.DataFrame,
+        thumbnail: Thumbnail | None,
+        colours: Mapping[str, str],
+        rows: Sequence[int] | np.ndarray | None = None,
+        judged: Sequence[str] | None = None,
+    ) -> None:
+        """Show some rows in some order, or all. A row of -1 holds the place of one that is gone.
+
+        With `judged`, which has a class or "" for each of `rows`, the gallery is blind: it shows
+        those, and nothing of the table. Pictures are kept for as long as `thumbnail` is the same.
+        """
+        if thumbnail and thumbnail != self._loader.thumbnail:
+            self.picture_anew(thumbnail)
+        self.rows = np.arange(len(table)) if rows is None else np.array(rows, int)
+        self.update_rows(table, colours, judged)
+        self.model().setStringList([""] * len(self.rows))
+        waiting = (place for place, name in enumerate(judged or ()) if not name)
+        self.setCurrentIndex(self.model().index(next(waiting, 0)))
+
+    def picture_anew(self, thumbnail: Thumbnail) -> None:
+        self._loader.collect(())
+        self._loader = Loader(thumbnail, self._pool)
+        self.viewport().update()
+
+    def update_rows(
+        self, table: pd.DataFrame, colours: Mapping[str, str], judged: Sequence[str] | None = None
+    ) -> None:
+        """New classes for the same rows. The pictures, the scrolling and the selection stay."""
+        self._table = table
+        self._colours = colours
+        self._judged = judged
+        self.viewport().update()
+
+    def reorder(self, rows: np.ndarray) -> None:
+        """Show other rows of the same table. The scrolling and the selection stay."""
+        model = self.model()
+        more = len(rows) - len(self.rows)
+        self.rows = rows
+        model.insertRows(model.rowCount(), max(more, 0))
+        model.removeRows(len(rows), max(-more, 0))
+
+    def last_visible_place(self) -> int:
+        return self._places_in_view().stop - 1
+
+    def selected_places(self) -> list[int]:
+        spans = self.selectionModel().selection()
+        return sorted({place for span in spans for place in range(span.top(), span.bottom() + 1)})
+
+    @property
+    def busy(self) -> bool:
+        return self._loader.busy
+
+    def caption(self, place: int) -> tuple[str, str]:
+        """The class that is shown, and its confidence or a tick for the user's own."""
+        if self._judged is not None:
+            return self._judged[place], ""
+        if annotated := self._cell(place, "annotated"):
+            return annotated, "✓"
+        confidence = self._cell(place, "confidence")
+        return self._cell(place, "predicted"), confidence and f"{float(confidence):.0%}"
+
+    def tip(self, place: int) -> str:
+        """As plain text."""
+        columns = "file", "plane", "label", "annotated", "predicted", "note"
+        cells = {name: self._cell(place, name) for name in columns if self._judged is None}
+        lines = [f"{name}: {text}" for name, text in cells.items() if text]
+        picture = self.picture(place)
+        return "\n".join([*lines, picture] if isinstance(picture, str) else lines)
+
+    def keyPressEvent(self, event: Any) -> None:
+        rows = self.rows
+        places = self.selected_places()
+        is_asking = self._is_dozen or self._judged is not None
+        is_skip = is_asking and event.key() == Qt.Key.Key_Space
+        if (number := 0 if is_skip else _number(event)) is not None:
+            if places:
+                self.keyed.emit(number, rows[places].tolist())
+            if places and self.rows is rows and not self._is_dozen:
+                after = self.model().index(min(places[-1] + 1, len(rows) - 1))
+                self.selectionModel().setCurrentIndex(
+                    after, QItemSelectionModel.SelectionFlag.ClearAndSelect
+                )
+        elif self._is_undo(event):
+            self.undone.emit()
+        elif event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            self._open(self.currentIndex())
+        else:
+            super().keyPressEvent(event)
+
+    def event(self, event: Any) -> bool:
+        is_key = event.type() == QEvent.Type.ShortcutOverride
+        if is_key and (_number(event) is not None or self._is_undo(event)):
+            event.accept()  # while it has the focus, these keys are its own
+            return True
+        return bool(super().event(event))
+
+    def viewportEvent(self, event: Any) -> bool:
+        if event.type() == QEvent.Type.ToolTip and (index := self.indexAt(event.pos())).isValid():
+            text = escape(self.tip(index.row())).replace("\n", "<br>")
+            QToolTip.showText(event.globalPos(), text and f"<qt>{text}</qt>", self)
+            return True
+        return bool(super().viewportEvent(event))
+
+    def resizeEvent(self, event: Any) -> None:
+        width = self.viewport().width() - 2
+        caption = self.fontMetrics().height()
+        side = width // max(width // _LEAST_SIDE, 1)
+        if self._is_dozen:
+            height = self.viewport().height()
+            side = max(min(width // n, height * n // 12 - caption) for n in (3, 4, 6))
+        side = max(side, _LEAST_SIDE)
+        self.setGridSize(QSize(side, side + caption))
+        super().resizeEvent(event)
+
+    def updateGeometries(self) -> None:
+        super().updateGeometries()
+        self.verticalScrollBar().setSingleStep(_LEAST_SIDE // 3)
+
+    def _is_undo(self, event: Any) -> bool:
+        return self._is_dozen and bool(event.matches(QKeySequence.StandardKey.Undo))
+
+    def _open(self, index: Any) -> None:
+        if index.isValid() and self.rows[index.row()] >= 0:
+            self.opened.emit(int(self.rows[index.row()]))
+
+    def _cell(self, place: int, column: str) -> str:
+        row = self.rows[place]
+        value = self._table[column].iat[row] if row >= 0 and column in self._table else None
+        return "" if pd.isna(value) else str(value)
+
+    def picture(self, place: int) -> QImage | str | None:
+        if self.rows[place] < 0:
+            return "This object is not among the results any more."
+        picture = self._loader.get(int(self.rows[place]))
+        if picture is None and not self._timer.isActive():
+            self._timer.start()
+        return picture
+
+    def _places_in_view(self) -> slice:
+        def top(place: int) -> int:
+            return int(self.visualRect(self.model().index(place)).top())
+
+        limits = -self.gridSize().height(), self.viewport().height()
+        return slice(*(bisect_left(range(len(self.rows)), limit, key=top) for limit in limits))
+
+    def _collect(self) -> None:
+        if self._loader.collect(set(self.rows[self._places_in_view()].tolist())):
+            self.viewport().update()
+            self.pictured.emit()
+        if not self._loader.busy:
+            self._timer.stop()
+
+    def _draw(self, painter: QPainter, cell: QRect, place: int, selected: bool) -> None:
+        name, mark = self.caption(place)
+        picture = self.picture(place)
+        ink = self.palette().text().color()
+        metrics = self.fontMetrics()
+        if selected:  # inverted, which no class's colour can be taken for
+            painter.fillRect(cell, ink)
+            ink = QColor("white" if ink.lightness() < 128 else "black")
+        side = cell.width() - 2 * _GAP
+        frame = QRectF(cell.left() + _GAP, cell.top() + _GAP, side, side)
+        inner = frame.adjusted(_FRAME, _FRAME, -_FRAME, -_FRAME)
+        painter.fillRect(frame, QColor(self._colours.get(name, _NO_CLASS)))
+        painter.fillRect(inner, QColor("#303030"))
+        if isinstance(picture, QImage):
+            target = QRectF(picture.rect())
+            target.setSize(target.size().scaled(inner.size(), Qt.AspectRatioMode.KeepAspectRatio))
+            target.moveCenter(inner.center())
+            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+            painter.drawImage(target, picture)
+        elif picture:
+            painter.setPen(QPen(QColor("white")))
+            painter.drawText(inner, Qt.AlignmentFlag.AlignCenter, "no picture")
+        if mark:  # on the picture, so that the name has the whole line
+            badge = QRectF(0, 0, metrics.horizontalAdvance(mark) + 4, metrics.height())
+            badge.moveBottomRight(inner.bottomRight())
+            painter.fillRect(badge, QColor(0, 0, 0, 150))
+            painter.setPen(QPen(QColor("white")))
+            painter.drawText(badge, Qt.AlignmentFlag.AlignCenter, mark)
+        line = QRectF(frame.left(), frame.bottom() + 1, side, metrics.height())
+        painter.setPen(QPen(ink))
+        short = metrics.elidedText(name or "?", Qt.TextElideMode.ElideRight, side)
+        painter.drawText(line, Qt.AlignmentFlag.AlignLeft, short)
+
+
+class _Delegate(QStyledItemDelegate):
+    def paint(self, painter: QPainter, option: Any, index: Any) -> None:
+        painter.save()
+        selected = bool(option.state & QStyle.StateFlag.State_Selected)
+        self.parent()._draw(painter, option.rect, index.row(), selected)
+        painter.restore()
+
+    def sizeHint(self, option: Any, index: Any) -> QSize:
+        return self.parent().gridSize()
+
+
+def _number(event: Any) -> int | None:
+    # Shift is let through, because some keyboards need it for their digits.
+    held = event.modifiers() & (
+        Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
+    )
+    return None if held else _KEYS.get(event.key())
+
+
+_WIDTHS = ("Zoom 140%", 0.7), ("Zoom 100%", 1.0), ("Zoom 50%", 2.0), ("Zoom 25%", 4.0)
+
+
+class WidthChoice(Choice):
+    """It holds for all pictures, those of the report too."""
+
+    def __init__(self, dock: Dock) -> None:
+        super().__init__(
+            "How much each picture shows. Its channels, colours and contrast are the canvas's.",
+            _WIDTHS,
+        )
+        self._project = dock.project
+        self._refresh()
+        self.currentIndexChanged.connect(self._on_choice)
+        dock.signals.look_changed.connect(self._refresh)
+
+    def _refresh(self) -> None:
+        self.offer(_WIDTHS, self._project.look.width)
+
+    def _on_choice(self) -> None:
+        self._project.set_look(replace(self._project.look, width=self.value))

@@ -1,31 +1,21 @@
-"""The choice of method, with everything but the preset out of a newcomer's way."""
+"""Forms for the options, which are made from their declarations."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from magicgui.widgets import CheckBox, ComboBox, Container, LineEdit, SpinBox
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QLineEdit, QSpinBox, QVBoxLayout, QWidget
 from superqt import QCollapsible
 from superqt.utils import signals_blocked
 
-from mldcbp.classifier.texture import TextureClassifier
+from mldcbp.classifier.presets import DEFAULT_ONLY
+from mldcbp.core.options import ClassifierOptions, Declaration, Options
 from mldcbp.descriptors import REGISTRY, Descriptor, get_descriptor
-from mldcbp.features.cytoplasm import WIDEST_CYTOPLASM
-from mldcbp.features.families.texture import Texture
-from mldcbp.widgets.common.controls import Choice, column, form, note
+from mldcbp.widgets.common.controls import Choice, check_box, column, form, note, spin_box
+from mldcbp.widgets.common.dock import Dock
 
-PRESETS = (
-    ("Default: any size, turn and exposure", "default"),
-    ("Paper: 5×5 codes, exactly as published", "paper"),
-)
-
-_SCALES = (
-    ("Fine to coarse (1–8 pixels)", (1, 2, 4, 8)),
-    ("Finest only (1 pixel)", (1,)),
-    ("Fine (1–2 pixels)", (1, 2)),
-    ("Coarse (2–16 pixels)", (2, 4, 8, 16)),
-    ("Very coarse (4–32 pixels)", (4, 8, 16, 32)),
-)
+#: The most that a form's number may be, where its option has no limit.
+_LARGEST = 10**9
 
 
 def fold(title: str, content: QWidget) -> QCollapsible:
@@ -87,121 +77,133 @@ class DescriptorPicker(QWidget):
 
 def scale_choice() -> Choice:
     tip = "How far apart the 5×5 samples are. Choose about half the width of what you look for."
-    return Choice(f"{tip} The paper's is 1.", [(f"Scale {n}", n) for n in Texture.scales])
+    return Choice(f"{tip} The paper's is 1.", [(f"Scale {n}", n) for n in ClassifierOptions.scales])
+
+
+class OptionsForm(QWidget):
+    """Rows for some options of a group."""
+
+    #: With the option's name and its new value.
+    changed = Signal(str, object)
+
+    def __init__(self, group: type[Options], names: Iterable[str]) -> None:
+        super().__init__()
+        self._defaults = group()
+        self._declarations = group.declarations()
+        self.controls: dict[str, Any] = {}
+        self.setLayout(form({}))
+        for name in names:
+            declaration = self._declarations[name]
+            control = self.controls[name] = self._make_control(name, declaration)
+            self.layout().addRow(
+                "" if isinstance(control, QCheckBox) else declaration.label, control
+            )
+        self.show_options(self._defaults)
+
+    def values(self) -> dict[str, Any]:
+        """Read the options that the form has, by name."""
+        return {name: self._read(name) for name in self.controls}
+
+    def show_options(self, options: Options) -> None:
+        """Show some values, without announcing a change."""
+        for name, control in self.controls.items():
+            value = getattr(options, name)
+            with signals_blocked(control):
+                if isinstance(control, Choice):
+                    choices = dict(self._declarations[name].choices)
+                    extra = {} if value in choices.values() else {str(value): value}
+                    control.offer((choices | extra).items(), value)
+                elif isinstance(control, QCheckBox):
+                    control.setChecked(value)
+                elif isinstance(control, QSpinBox):
+                    control.setValue(round(value or 0))
+                elif not control.isModified():  # the user is typing in it
+                    control.setText(", ".join(map(str, value or ())))
+
+    def _make_control(self, name: str, declaration: Declaration) -> QWidget:
+        if declaration.choices:
+            control: Any = Choice(declaration.help, declaration.choices.items())
+            signal = control.currentIndexChanged
+        elif declaration.kind is bool:
+            control = check_box(declaration.label, declaration.help)
+            signal = control.toggled
+        elif declaration.kind is str:
+            control = QLineEdit()
+            control.setToolTip(declaration.help)
+            control.setPlaceholderText(declaration.placeholder)
+            signal = control.editingFinished
+        else:
+            least, most = declaration.limits
+            control = spin_box(declaration.help, int(least or 0), int(most or _LARGEST))
+            control.setSpecialValueText(declaration.placeholder)
+            signal = control.valueChanged
+        control.setObjectName(name)
+        signal.connect(self._on_control)
+        return control
+
+    def _read(self, name: str) -> Any:
+        control = self.controls[name]
+        default = getattr(self._defaults, name)
+        if isinstance(control, Choice):
+            return control.value
+        if isinstance(control, QCheckBox):
+            return control.isChecked()
+        if isinstance(control, QSpinBox):
+            return control.value() or default
+        parse = self._declarations[name].parse or str
+        return parse(control.text()) if control.text().strip() else default
+
+    def _on_control(self, *_: object) -> None:
+        control = self.sender()
+        if isinstance(control, QLineEdit):
+            if not control.isModified():
+                return
+            control.setModified(False)
+        self.changed.emit(control.objectName(), self._read(control.objectName()))
 
 
 class MethodForm(QWidget):
-    """The parameters of a TextureClassifier, in plain words."""
+    """The options of the project's classifier, with all but the preset out of a newcomer's way."""
 
-    changed = Signal()
-
-    def __init__(self) -> None:
+    def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self.preset = Choice(
-            "The default is the more accurate. The paper's sees one scale and one direction, "
-            "in grey.",
-            PRESETS,
-        )
-        self._default = Container(
-            widgets=[
-                ComboBox(
-                    name="scales",
-                    label="Detail",
-                    choices=_SCALES,
-                    tooltip="The sizes of detail that count.",
-                ),
-                CheckBox(
-                    name="orientation",
-                    text="Direction matters",
-                    tooltip="Tell a texture from the same texture turned.",
-                ),
-                ComboBox(
-                    name="brightness",
-                    label="Brightness counts",
-                    choices=[("If it decides", None), ("Always", True), ("Never", False)],
-                    tooltip="Absolute brightness needs the same exposure in every image. By "
-                    "default it counts for the objects of images that are not RGB.",
-                ),
-                SpinBox(
-                    name="cytoplasm",
-                    label="Cytoplasm, px",
-                    max=WIDEST_CYTOPLASM,
-                    tooltip="Also measure each cell so far beyond its nucleus.",
-                ),
-                ComboBox(
-                    name="colour",
-                    label="Compare channels",
-                    choices=[("In RGB images", None), ("Always", True), ("Never", False)],
-                    tooltip="Use the differences between channels, which needs a steady balance "
-                    "between them.",
-                ),
-            ]
-        )
-        self._shared = Container(
-            widgets=[
-                LineEdit(
-                    name="channels",
-                    label="Channels",
-                    tooltip="The names of the channels to use, with commas. Empty for all.",
-                ),
-                ComboBox(
-                    name="reduction",
-                    label="Reduce first",
-                    choices=[("No", None), ("By PCA", "pca"), ("By LDA", "lda")],
-                    tooltip="Project the features before the SVM, as the paper proposes. It "
-                    "seldom helps.",
-                ),
-            ]
-        )
-        self._default.cytoplasm.native.setKeyboardTracking(False)
-        self._shared.channels.native.setPlaceholderText("all")
-        self._shared.channels.native.editingFinished.connect(self.changed)
+        self._dock = dock
+        self.preset = OptionsForm(ClassifierOptions, ["preset"])
+        names = "scales", "orientation", "brightness", "cytoplasm", "colour"
+        self.of_default = OptionsForm(ClassifierOptions, names)
+        self.of_both = OptionsForm(ClassifierOptions, ["channels", "reduction"])
         self._descriptor = DescriptorPicker()
-        for container in (self._default, self._shared):
-            container.margins = 0, 0, 0, 0
-        for control in (*self._default, self._shared.reduction):
-            control.changed.connect(self._on_change)
-        self._descriptor.changed.connect(self.changed)
-        self.preset.currentIndexChanged.connect(self._on_change)
-        self.advanced = column(self._default.native, self._descriptor, self._shared.native)
+        self.advanced = column(self.of_default, self._descriptor, self.of_both)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(form({"Method": self.preset}))
+        layout.addWidget(self.preset)
         layout.addWidget(fold("Advanced", self.advanced))
-        self._on_change()
+        self._shown: ClassifierOptions | None = None
+        for part in (self.preset, self.of_default, self.of_both):
+            part.changed.connect(self._configure)
+        self._descriptor.changed.connect(self._on_descriptor)
+        dock.signals.changed.connect(self._refresh)
+        self._refresh()
 
-    def parameters(self) -> dict[str, Any]:
-        words = (word.strip() for word in self._shared.channels.value.replace(";", ",").split(","))
-        of_preset = (
-            self._default.asdict() | {"cytoplasm": self._default.cytoplasm.value or None}
-            if self.preset.value == "default"
-            else {"descriptor": self._descriptor.value}
-        )
-        shared = {
-            "channels": tuple(int(word) if word.isdecimal() else word for word in words if word)
-            or None,
-            "reduction": self._shared.reduction.value,
-        }
-        return TextureClassifier(self.preset.value, **of_preset, **shared).get_params()
+    def _refresh(self) -> None:
+        if (options := self._dock.project.document.options) is self._shown:
+            return
+        self._shown = options
+        for part in (self.preset, self.of_default, self.of_both):
+            part.show_options(options)
+        with signals_blocked(self._descriptor):
+            self._descriptor.show_descriptor(get_descriptor(options.descriptor or "MLD-CBP"))
+        self.of_default.setVisible(options.preset == "default")
+        self._descriptor.setVisible(options.preset == "paper")
 
-    def show_settings(self, settings: TextureClassifier) -> None:
-        with signals_blocked(self):
-            self.preset.select(settings.preset)
-            scales = tuple(settings.scales)
-            if scales not in self._default.scales.choices:
-                self._default.scales.set_choice(f"Steps {scales}", scales)
-            self._default.scales.value = scales
-            # By key, since a container has an `orientation` of its own.
-            for name in ("orientation", "brightness", "colour"):
-                self._default[name].value = getattr(settings, name)
-            self._default.cytoplasm.value = settings.cytoplasm or 0
-            self._shared.update(
-                channels=", ".join(map(str, settings.channels or ())), reduction=settings.reduction
-            )
-            self._descriptor.show_descriptor(get_descriptor(settings.descriptor or "MLD-CBP"))
-            self._on_change()
+    def _on_descriptor(self) -> None:
+        self._configure("descriptor", self._descriptor.value)
 
-    def _on_change(self) -> None:
-        self._default.native.setVisible(self.preset.value == "default")
-        self._descriptor.setVisible(self.preset.value == "paper")
-        self.changed.emit()
+    def _configure(self, name: str, value: object) -> None:
+        changes: dict[str, Any] = {name: value}
+        if name == "preset":  # each has options that the other refuses
+            changes |= {
+                one: getattr(ClassifierOptions, one) for one in (*DEFAULT_ONLY, "descriptor")
+            }
+        with self._dock.jobs.reporting("method"):
+            self._dock.workspace.configure(**changes)

@@ -3,79 +3,35 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 from qtpy.QtWidgets import QMenu, QTabWidget, QVBoxLayout, QWidget
 
-from mldcbp.batch.engine import on_one_bar
-from mldcbp.batch.maps import map_batch
-from mldcbp.batch.predict import prediction_batch
-from mldcbp.batch.runs import Batch
+from mldcbp.batch.listing import Listing
 from mldcbp.classifier.model_file import MODEL_SUFFIX
-from mldcbp.classifier.texture import TextureClassifier, load_model
-from mldcbp.core.messages import Message, Option, with_name
-from mldcbp.core.parallel import Progress
-from mldcbp.datasets.listing import Listing, list_folder
-from mldcbp.evaluation.summary import summarise
-from mldcbp.io.reports.content import ReportContent
+from mldcbp.core.messages import Message, Option, Refusal, with_name
 from mldcbp.io.tables import write_table
-from mldcbp.layers.display import UNFAMILIAR
-from mldcbp.project.jobs import Steps
+from mldcbp.layers.cell_view import UNFAMILIAR
+from mldcbp.project.batches import Application, Applied, read_model
+from mldcbp.project.jobs import Steps, Work, single
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, MenuButton, add_action, column, form, note, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.settings import fold
-from mldcbp.widgets.common.tables import FrameView
+from mldcbp.widgets.common.views import FrameView
 from mldcbp.widgets.folders.fields import (
-    ReadingFields,
+    ListingView,
     in_field_terms,
+    naming_fields,
     path_field,
-    save_as,
+    reading_form,
     shown_in,
-    task,
 )
-from mldcbp.widgets.folders.listing_view import ListingView
 
 _SHOWN = ["file", "label", "class", "confidence", "share", "note"]
 _INVITATION = "Choose a model and a folder of images. You will see what is to be done with them."
 _OVERWRITE = Option("overwrite", True)
-
-
-class Request(NamedTuple):
-    """What the fields ask for. It is done by the batches of `mldcbp predict` and `mldcbp map`."""
-
-    model: TextureClassifier
-    source: Path
-    whole_images: bool
-    options: dict[str, Any]
-
-    @property
-    def makes_maps(self) -> bool:
-        return self.model.job_ == "maps" and not self.whole_images
-
-    def listing(self, progress: Progress | None) -> Listing:
-        if self.makes_maps:
-            return list_folder(self.source, progress=progress, **self.options)
-        return self.batch(None, progress=progress).listing
-
-    def batch(self, maps: Path | None, *, overwrite: bool = False, **options: Any) -> Batch:
-        """Maps go into a folder with areas.csv, and continue where a run was stopped."""
-        options |= self.options
-        if maps is None:
-            return prediction_batch(
-                self.model, self.source, whole_images=self.whole_images, **options
-            )
-        maps.mkdir(parents=True, exist_ok=True)
-        options |= {"areas": maps / "areas.csv", "resume": not overwrite, "overwrite": overwrite}
-        return map_batch(self.model, self.source, maps, **options)
-
-
-class Applied(NamedTuple):
-    model: TextureClassifier
-    batch: Batch
-    table: pd.DataFrame
-    summary: pd.DataFrame
 
 
 class ApplyPage(QWidget):
@@ -101,7 +57,7 @@ class ApplyPage(QWidget):
         self.output = path_field(
             "A folder for the maps", "It gets each image's map, and areas.csv.", self._refresh
         )
-        self.reading = ReadingFields(self._list)
+        self.reading = reading_form(self._list)
         self.whole_images = controls.check_box(
             "One class per image", "Even if the model learnt from cells or from strokes."
         )
@@ -124,38 +80,42 @@ class ApplyPage(QWidget):
             "Maps": self.output,
         }
         self._form = form({label: field.native for label, field in paths.items()})
-        advanced = fold("Advanced", column(form(self.reading.rows), self.whole_images))
+        advanced = fold("Advanced", column(self.reading, self.whole_images))
         buttons = row(self.run_button, self.save_button, self.gallery_button)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(
             column(self._form, advanced, self.plan, buttons, self.views, stretch=self.views)
         )
-        self.applied: Applied | None = None
-        self._planned: Request | None = None
-        self._trained = dock.project.model
+        self._planned: Application | None = None
+        self._shown: Applied | None = None
+        self._followed: object = None
         dock.signals.changed.connect(self._on_project)
         self.files.show_table(None)
         self._refresh()
+
+    @property
+    def applied(self) -> Applied | None:
+        """Look up the results of what the fields ask for."""
+        return self._planned.applied if self._planned else None
 
     def showEvent(self, event: Any) -> None:
         self._on_project()
 
     def _on_project(self) -> None:
-        """Every click in the Classifier trains anew, so a hidden page does not follow."""
-        if (
-            self.isVisible()
-            and self._dock.is_in_front
-            and self._trained is not self._dock.project.model
-        ):
-            self._trained = self._dock.project.model
-            if not self.model.value:
+        """Follow the project's model. Every click trains anew, so a hidden page does not."""
+        task = self._dock.project.task
+        if self.isVisible() and self._dock.is_in_front and not self.model.value:
+            model = task.model or task.has_model
+            if model is not self._followed and not self._jobs.has_job("plan"):
+                self._followed = model
                 self._list()
 
     def _refresh(self) -> None:
         maps = bool(self._planned and self._planned.makes_maps)
         needs = {
-            "a model. Train one, or choose a file": self.model.value or self._dock.project.model,
+            "a model. Train one, or choose a file": self.model.value
+            or self._dock.project.task.has_model,
             "a folder of images": self.folder.value,
             "the list of files": self._planned,
             "a folder for the maps": not maps or self.output.value,
@@ -164,18 +124,22 @@ class ApplyPage(QWidget):
         self._form.setRowVisible(self.output.native, maps)
         self.run_button.setText("Map" if maps else "Classify")
         self.run_button.set_disabled_reason(lacking)
+        self._show_results()
         for button in (self.save_button, self.gallery_button):
             button.set_disabled_reason("" if self.applied else "Waiting for results.")
 
-    def _planning(self) -> Steps[Request | None]:
-        path = self.model.value
-        model = self._dock.project.model
+    def _planning(self) -> Steps[Application | None]:
+        project = self._dock.project
         source = self.folder.value
-        options = self.reading.options | {"regions": self.regions.value}
+        options = self.reading.values() | {"regions": self.regions.value}
         whole_images = self.whole_images.isChecked()
-        if path:
-            model = yield from task("Opening", lambda _: load_model(path))
-        return Request(model, source, whole_images, options) if model and source else None
+        if self.model.value:
+            model = yield from read_model(project, self.model.value)
+        elif project.task.has_model and source:
+            model = self._followed = yield from project.task.train()
+        else:
+            return None
+        return Application(project, model, source, whole_images, options) if source else None
 
     def _list(self) -> None:
         def steps() -> Steps[None]:
@@ -184,7 +148,7 @@ class ApplyPage(QWidget):
             self.plan.setText(_INVITATION)
             self._refresh()
             if planned := (yield from self._planning()):
-                listing = yield from task("Listing", planned.listing)
+                listing = yield Work("Listing", planned.listing)
                 yield from self.files.showing(listing)
                 self.views.setCurrentWidget(self.files)
                 self.plan.setText(_describe(planned, listing))
@@ -197,86 +161,62 @@ class ApplyPage(QWidget):
         def steps() -> Steps[str]:
             if (planned := (yield from self._planning())) is None:
                 return ""
-            title = "Mapping" if planned.makes_maps else "Classifying"
-            maps = self.output.value if planned.makes_maps else None
-            cache = self._dock.project.cache
-
-            def work(progress: Progress | None, *, overwrite: bool = False) -> Applied:
-                batch = planned.batch(maps, overwrite=overwrite)
-                batch.cache = cache
-                table = batch.complete(*on_one_bar(progress))
-                return Applied(
-                    planned.model, batch, table, summarise(table, planned.model.classes_)
-                )
-
             try:
-                applied = yield from task(title, work)
-            except (ValueError, FileExistsError) as error:
+                applied = yield from planned.run(self.output.value)
+            except (Refusal, FileExistsError) as error:
                 if _OVERWRITE not in Message.of(error).parts:
                     raise
                 question = "That folder has other maps or areas of the same names. Replace them?"
                 if not controls.confirm(self, question):
                     return "Nothing was replaced. Choose another folder for the maps."
-                applied = yield from task(title, partial(work, overwrite=True))
-            yield from self.files.showing(applied.batch.listing)
-            return self._show(applied)
+                applied = yield from planned.run(self.output.value, overwrite=True)
+            yield from self.files.showing(applied.listing)
+            self._planned = planned
+            self._refresh()
+            self.views.setCurrentWidget(self.results)
+            return _findings(applied)
 
-        self._jobs.start("apply", steps(), str)
+        self._jobs.start("apply", naming_fields(steps()), str)
 
-    def _show(self, applied: Applied) -> str:
-        self.applied = applied
-        table = applied.table
-        shown = table.filter(_SHOWN)
-        if "unfamiliar" in table:
-            shown = shown.assign(note=table["note"].mask(table["unfamiliar"], UNFAMILIAR))
+    def _show_results(self) -> None:
+        if (applied := self.applied) is self._shown:
+            return
+        self._shown = applied
+        rows = applied.results.rows if applied else pd.DataFrame()
+        shown = rows.filter(_SHOWN)
+        if "unfamiliar" in rows:
+            shown = shown.assign(note=rows["note"].mask(rows["unfamiliar"], UNFAMILIAR))
         self.results.show_frame(shown)
         self.results.setColumnWidth(0, 110)
-        self.views.setCurrentWidget(self.results)
-        self._refresh()
-        return _findings(applied)
 
     def _fill_save(self, menu: QMenu) -> None:
-        def offer(name: str, suffix: str, tip: str, write: Callable[[Path], None]) -> None:
+        def offer(name: str, suffix: str, tip: str, write: Callable[[Path], Steps[None]]) -> None:
             text = f"{name.capitalize()} ({suffix[1:].upper()})…"
-            add_action(menu, text, tip, partial(save_as, self._jobs, name, suffix, write))
+            add_action(menu, text, tip, partial(self._jobs.save_as, name, suffix, write))
+
+        def writing(make: Callable[[], pd.DataFrame]) -> Callable[[Path], Steps[None]]:
+            return lambda path: single(
+                "Saving", lambda _: write_table(make(), path, overwrite=True)
+            )
 
         if applied := self.applied:
-            table, summary = (
-                partial(write_table, frame, overwrite=True)
-                for frame in (applied.table, applied.summary)
-            )
-            report = partial(_write_report, applied)
-            offer("table", ".csv", "A row for each image, region or area.", table)
-            offer(
-                "summary", ".csv", "Each class's share, per image, per group and in all.", summary
-            )
-            offer("report", ".html", "The shares, and a paragraph for your Methods.", report)
+            tip = "A row for each image, region or area."
+            offer("table", ".csv", tip, writing(applied.results.table))
+            tip = "Each class's share, per image, per group and in all."
+            offer("summary", ".csv", tip, writing(lambda: applied.summary))
+            tip = "The shares, and a paragraph for your Methods."
+            offer("report", ".html", tip, applied.write_report)
 
     def _open(self) -> None:
         if applied := self.applied:
-            steps = self._dock.workspace.show_batch.steps(applied.batch, applied.table)
+            steps = self._dock.workspace.show_batch.steps(applied)
             self._jobs.start("open", steps, self._show_gallery)
 
     def _show_gallery(self, _: None) -> None:
         self._dock.open_dock("Results")
 
 
-def _write_report(applied: Applied, path: Path) -> None:
-    from mldcbp.io.reports.classification import write_report  # loads matplotlib
-
-    listing = applied.batch.listing
-    count = len(applied.batch.failures)
-    notes = ([f"{count:,} image(s) failed, and are left out."] if count else []) + [
-        *listing.notes()
-    ]
-    title = listing.source.name
-    content = ReportContent(
-        applied.model, title, table=applied.table, read=listing.load, notes=notes
-    )
-    write_report(path, content, overwrite=True)
-
-
-def _describe(planned: Request, listing: Listing) -> str:
+def _describe(planned: Application, listing: Listing) -> str:
     images = listing.images
     count = "1 image" if len(images) == 1 else f"{len(images):,} images"
     problems = [Message.of(image.problem) for image in images if image.problem]
@@ -300,9 +240,11 @@ def _findings(applied: Applied) -> str:
         f"{name} ({share:.0%})" for name, share in totals[["class", "share"]].to_numpy()
     )
     notes = [f"Found: {shares}."] if shares else []
-    if "unfamiliar" in applied.table and (unfamiliar := applied.table["unfamiliar"].sum()):
+    if "unfamiliar" in applied.results.rows and (
+        unfamiliar := applied.results.rows["unfamiliar"].sum()
+    ):
         notes.append(f"Unlike any example: {unfamiliar:,}.")
-    for name, reason in list(applied.batch.failures.items())[:1]:
+    for name, reason in list(applied.failures.items())[:1]:
         named = with_name(name, in_field_terms(reason))
-        notes.append(f"Failed: {len(applied.batch.failures):,}. {named}")
+        notes.append(f"Failed: {len(applied.failures):,}. {named}")
     return " ".join(notes)

@@ -5,13 +5,13 @@ from functools import partial
 from qtpy.QtWidgets import QMenu, QSpinBox, QVBoxLayout, QWidget
 
 import mldcbp
-from mldcbp.datasets.dataset import Dataset
-from mldcbp.evaluation.comparison import Comparison
+from mldcbp.batch.dataset import Dataset
 from mldcbp.io.comparison_report import write_comparison
+from mldcbp.paper.comparison import Comparison
 from mldcbp.project.jobs import single
 from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, column, note, row
 from mldcbp.widgets.common.jobs import JobBar
-from mldcbp.widgets.common.tables import FrameView
+from mldcbp.widgets.common.views import FrameView
 from mldcbp.widgets.folders.fields import save_as
 
 NO_DATASET = "Waiting for a folder of class folders. Choose one under Learn."

@@ -3,34 +3,35 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+import pandas as pd
 from magicgui.widgets import FileEdit
-from qtpy.QtWidgets import QLabel, QLineEdit, QWidget
+from qtpy.QtWidgets import QLabel, QLineEdit, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
-from mldcbp.core.messages import Message, Option
-from mldcbp.core.parallel import Progress
-from mldcbp.project.jobs import Steps, Task
-from mldcbp.widgets.common import controls
+from mldcbp.batch.listing import Listing
+from mldcbp.core.messages import Message, Refusal
+from mldcbp.core.options import FolderOptions
+from mldcbp.project.jobs import Steps, Work, single
+from mldcbp.widgets.common.controls import Choice
 from mldcbp.widgets.common.jobs import REFUSAL_STYLE, REFUSALS, JobBar
+from mldcbp.widgets.common.settings import OptionsForm
+from mldcbp.widgets.common.views import FrameView
 
 Result = TypeVar("Result")
 
 _LABELS = {
     "regions": "the field Regions",
-    "axes": "Advanced > Axes",
-    "channel_names": "Advanced > Channel names",
-    "group_pattern": "Advanced > Groups",
-    "group_by_folder": "Each folder is a group",
     "whole_images": "Advanced > One class per image",
+    **{name: f"Advanced > {one.label}" for name, one in FolderOptions.declarations().items()},
 }
 
 
 def path_field(
     placeholder: str, tip: str, on_change: Callable[[], None], patterns: str | None = None
 ) -> FileEdit:
-    """For a file that matches `patterns`, or without them for a folder."""
+    """Make a field for a file that matches `patterns`, or without them for a folder."""
     field = FileEdit(mode="r" if patterns else "d", filter=patterns, nullable=True, tooltip=tip)
     field.choose_btn.text = "Browse…"
     field.choose_btn.tooltip = tip
@@ -42,84 +43,40 @@ def path_field(
     return field
 
 
-class ReadingFields:
-    """What the files do not say themselves."""
-
-    def __init__(self, on_change: Callable[[], None]) -> None:
-        self.groups = _text_field(
-            r"None; or such as slide(\d+)",
-            "A regular expression that finds the slide or animal in each file's name or folders.",
-        )
-        self.by_folder = controls.check_box(
-            "Each folder is a group", "The images of one slide, well or animal lie in one folder."
-        )
-        self.axes = _text_field(
-            "As the files say; or such as CYX",
-            "The axes, in place of what the files say: C for channels, Z for depth, T for time.",
-        )
-        self.channel_names = _text_field(
-            "As the files say; or such as DAPI, GFP",
-            "A name for each channel, in the files' order.",
-        )
-        self.by_folder.toggled.connect(on_change)
-        for field in (self.groups, self.axes, self.channel_names):
-            field.editingFinished.connect(partial(_on_typed, field, on_change))
-
-    @property
-    def rows(self) -> dict[str, QWidget]:
-        return {
-            "Groups": self.groups,
-            "": self.by_folder,
-            "Axes": self.axes,
-            "Channel names": self.channel_names,
-        }
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """As `list_folder` takes them."""
-        names = self.channel_names.text().strip()
-        return {
-            "group_pattern": self.groups.text() or None,
-            "group_by_folder": self.by_folder.isChecked(),
-            "axes": self.axes.text().strip() or None,
-            "channel_names": [name.strip() for name in names.split(",")] if names else None,
-        }
+def reading_form(on_change: Callable[[], None]) -> OptionsForm:
+    """Make the rows for what the files do not say themselves."""
+    rows = OptionsForm(FolderOptions, ["group_pattern", "group_by_folder", "axes", "channel_names"])
+    rows.changed.connect(on_change)
+    return rows
 
 
 def in_field_terms(message: Message) -> str:
+    """Spell the options in a message as the dock's fields."""
     return message.spelled(lambda option: _LABELS.get(option.name, str(option)))
 
 
-def task(title: str, work: Callable[[Progress | None], Result]) -> Steps[Result]:
-    """A job of one task, whose refusals name the dock's fields instead of parameters."""
+def naming_fields(steps: Steps[Result]) -> Steps[Result]:
+    """Run a job whose refusals name the dock's fields instead of parameters."""
     try:
-        return (yield Task(title, work))
-    except (ValueError, OSError) as error:
-        if Option("overwrite", True) in Message.of(error).parts:
-            raise
-        raise ValueError(in_field_terms(Message.of(error))) from error
+        return (yield from steps)
+    except (Refusal, OSError) as error:
+        raise Refusal(in_field_terms(Message.of(error))) from error
 
 
 def save_as(jobs: JobBar, name: str, suffix: str, write: Callable[[Path], None]) -> None:
-    jobs.save_as(name, suffix, lambda path: task("Saving", lambda _: write(path)))
+    """Ask for a file, and write it off the GUI thread."""
+    jobs.save_as(name, suffix, lambda path: single("Saving", lambda _: write(path)))
 
 
-def shown_in(label: QLabel, steps: Steps[None]) -> Steps[str]:
-    """A refusal of a page's fields stays on that page until they change."""
+def shown_in(label: QLabel, steps: Steps[object]) -> Steps[str]:
+    """Run a job whose refusal stays on a page until its fields change."""
     label.setStyleSheet("")
     try:
-        yield from steps
+        yield from naming_fields(steps)
     except REFUSALS as error:
         label.setText(str(error))
         label.setStyleSheet(REFUSAL_STYLE)
     return ""
-
-
-def _text_field(placeholder: str, tip: str) -> QLineEdit:
-    field = QLineEdit()
-    field.setPlaceholderText(placeholder)
-    field.setToolTip(tip)
-    return field
 
 
 def _on_text(line: QLineEdit, on_change: Callable[[], None], _: str) -> None:
@@ -132,3 +89,40 @@ def _on_typed(line: QLineEdit, on_change: Callable[[], None]) -> None:
         with signals_blocked(line):
             line.setText(line.text().strip('"'))  # Windows quotes a copied path
         on_change()
+
+
+_ROLES = {"image": "Images", "regions": "Files of regions", "passed over": "Passed over"}
+
+
+class ListingView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.role = Choice("Every file in the folder is of one of these kinds.")
+        self.view = FrameView("Check each image's class, group and regions before you start.")
+        self.view.setMinimumHeight(80)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 2, 0, 0)
+        layout.setSpacing(2)
+        layout.addWidget(self.role)
+        layout.addWidget(self.view)
+        self._tables: dict[str, pd.DataFrame] = {}
+        self.role.currentIndexChanged.connect(self._show)
+
+    def showing(self, listing: Listing) -> Steps[None]:
+        self.show_table((yield Work("Listing", lambda _: listing.table())))
+
+    def show_table(self, table: pd.DataFrame | None) -> None:
+        roles = [] if table is None else table.groupby("role", sort=False)
+        self._tables = {
+            role: files.loc[:, (files != "").any()].drop(columns="role") for role, files in roles
+        }
+        counts = [(f"{_ROLES[role]}: {len(files):,}", role) for role, files in self._tables.items()]
+        everything = ", ".join(text.lower() for text, _ in counts[1:])
+        if everything:  # so that nobody has to open the list to learn of them
+            counts[0] = f"{counts[0][0]} ({everything})", counts[0][1]
+        self.role.offer(counts)
+        self.role.setVisible(bool(counts))
+        self._show()
+
+    def _show(self) -> None:
+        self.view.show_frame(self._tables.get(self.role.value, pd.DataFrame()))

@@ -1,45 +1,33 @@
 """Scoring and training on a folder of class folders."""
 
-from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QMenu, QTabWidget, QVBoxLayout, QWidget
 
-from mldcbp.classifier.examples import Examples
+from mldcbp.batch.dataset import Dataset
+from mldcbp.batch.listing import list_folder
 from mldcbp.classifier.model_file import MODEL_SUFFIX
-from mldcbp.classifier.texture import TextureClassifier
-from mldcbp.core.parallel import Progress
-from mldcbp.datasets.dataset import Dataset
-from mldcbp.datasets.listing import list_folder
-from mldcbp.datasets.training import ListedExamples, fit_and_score, list_examples
-from mldcbp.evaluation.report import Report
-from mldcbp.io.reports.content import ReportContent
 from mldcbp.layers.reader import MOST_LAYERS
-from mldcbp.project.jobs import Steps
+from mldcbp.project.batches import ClassFolders
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.results.scores import Report
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, MenuButton, add_action, column, form, note, row
+from mldcbp.widgets.common.controls import Button, MenuButton, add_action, column, note, row
 from mldcbp.widgets.common.dock import Dock
-from mldcbp.widgets.common.score_view import ScoreView
+from mldcbp.widgets.common.scores import ScoreView
 from mldcbp.widgets.common.settings import MethodForm
 from mldcbp.widgets.folders.compare_page import NO_DATASET
-from mldcbp.widgets.folders.fields import ReadingFields, path_field, save_as, shown_in, task
-from mldcbp.widgets.folders.listing_view import ListingView
+from mldcbp.widgets.folders.fields import (
+    ListingView,
+    naming_fields,
+    path_field,
+    reading_form,
+    shown_in,
+)
 
 _SAMPLE_PER_CLASS, _MOST_REVIEWED, _MOST_CLASSES_NAMED = 4, 16, 15
-
-
-@dataclass(frozen=True, eq=False)
-class _Measured:
-    """Kept so that Train after Evaluate does not read every image again."""
-
-    listed: ListedExamples
-    model: TextureClassifier
-    examples: Examples
-    notes: tuple[str, ...]
 
 
 class LearnPage(QWidget):
@@ -61,15 +49,16 @@ class LearnPage(QWidget):
             self._list,
             "*.csv",
         )
-        self.reading = ReadingFields(self._list)
+        self.reading = reading_form(self._list)
         self.splits = controls.spin_box(
             "How many random half/half splits are averaged. The paper uses 100.", 1, 1000
         )
         self.splits.setValue(100)
-        self.method = MethodForm()
+        self.method = MethodForm(dock)
         self.counts = note()
-        options = {"Classes": self.table.native, **self.reading.rows, "Splits": self.splits}
-        self.method.advanced.layout().insertLayout(0, form(options))
+        self.reading.layout().insertRow(0, "Classes", self.table.native)
+        self.reading.layout().addRow("Splits", self.splits)
+        self.method.advanced.layout().insertWidget(0, self.reading)
 
         self.evaluate_button = Button(
             "Evaluate", "Score the method on images that it has not learnt from.", self._evaluate
@@ -92,28 +81,8 @@ class LearnPage(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(column(*parts, stretch=self.views))
+        dock.signals.changed.connect(self._refresh)
         self._forget()
-
-    def _forget(self) -> None:
-        self.dataset: Dataset | None = None
-        self._listed: ListedExamples | None = None
-        #: Measuring has failed, so the user may have mended or removed files since.
-        self._is_doubtful = False
-        self._measured: _Measured | None = None
-        self._scored: tuple[_Measured, Report] | None = None
-        self._model: TextureClassifier | None = None
-        self.counts.setText("Choose a folder that has one folder of images per class.")
-        self.files.show_table(None)
-        self.score.show_score("")
-        self.views.setCurrentWidget(self.files)
-        self._refresh()
-
-    def _refresh(self) -> None:
-        for button in (self.evaluate_button, self.train_button, self.sample_button):
-            button.set_disabled_reason("" if self.dataset else NO_DATASET)
-        self.save_button.set_disabled_reason(
-            "" if self._model or self._scored else "Waiting for Evaluate or Train."
-        )
 
     def _list(self) -> None:
         self._forget()
@@ -121,107 +90,98 @@ class LearnPage(QWidget):
         self._jobs.start("list", shown_in(self.counts, self._listing()), str)
 
     def _request(self) -> dict[str, Any]:
-        return {"source": self.folder.value, "table": self.table.value, **self.reading.options}
+        return {"source": self.folder.value, "table": self.table.value, **self.reading.values()}
 
-    def _listing(self) -> Steps[None]:
+    def _forget(self) -> None:
+        self._folders: ClassFolders | None = None
+        self.counts.setText("Choose a folder that has one folder of images per class.")
+        self.files.show_table(None)
+        self.views.setCurrentWidget(self.files)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        for button in (self.evaluate_button, self.train_button, self.sample_button):
+            button.set_disabled_reason("" if self._folders else NO_DATASET)
+        score = self._folders.known_score if self._folders else ""
+        self.score.show_score(score)
+        self.save_button.set_disabled_reason("" if score else "Waiting for Evaluate or Train.")
+
+    def _listing(self) -> Steps[ClassFolders | None]:
+        """List the folder anew, since its files may have changed."""
         if (request := self._request())["source"] is None:
-            return
-        listing = yield from task(
-            "Listing",
-            lambda progress: list_folder(**request, class_folders=True, progress=progress),
-        )
+            return None
+        lister = partial(list_folder, **request, class_folders=True)
+        listing = yield Work("Listing", lambda progress: lister(progress=progress))
         if request == self._request():  # also if the next step refuses them
             yield from self.files.showing(listing)
-
-        def choose(_: object) -> tuple[Dataset, ListedExamples]:
-            return Dataset.of(listing), list_examples(listing).within_limit()
-
-        every, listed = yield from task("Listing", choose)
-        yield from self.files.showing(listed.listing)
+        folders = yield from ClassFolders.of(self._workspace.project, listing)
+        yield from self.files.showing(folders.listed.listing)
         if request == self._request():
-            self.dataset = every.take(np.array([number for number, *_ in listed.rows]))
-            self._listed = listed
-            self.counts.setText(" ".join([_describe(every), *listed.notes]))
+            is_new = self._folders is None or self._folders.images != folders.images
+            self._folders = folders
+            self.counts.setText(" ".join([_describe(folders.every), *folders.listed.notes]))
             self._refresh()
-            self.listed.emit(self.dataset)
-
-    def _measuring(self) -> Steps[_Measured]:
-        model = TextureClassifier(**self.method.parameters())
-        if self._is_doubtful:
-            yield from self._listing()
-        listed, known = self._listed, self._measured
-        if listed is None:
-            raise ValueError(NO_DATASET)
-        if known and known.model.get_params() == model.get_params():
-            return known
-        self._is_doubtful = True
-        examples, notes = yield from task("Measuring", partial(listed.measure, model))
-        self._is_doubtful = False
-        measured = _Measured(listed, model, examples, notes)
-        if listed is self._listed:
-            self._measured = measured
-        return measured
+            if is_new:
+                self.listed.emit(folders.dataset)
+        return folders
 
     def _evaluate(self) -> None:
         def steps() -> Steps[str]:
-            splits = self.splits.value()
-            measured = yield from self._measuring()
-
-            def work(progress: Progress | None) -> Report:
-                from mldcbp.evaluation.scoring import score  # loads scikit-learn
-                from mldcbp.evaluation.splits import Protocol
-
-                divided = Protocol(splits).divide_examples(measured.examples)
-                return score(measured.model, measured.examples, divided, progress)
-
-            self._show_score(measured, (yield from task("Scoring", work)))
+            if folders := (yield from self._listing()):
+                yield from folders.evaluate(self.splits.value())
+                self._show_score()
             return "Click a row or a cell to see those images."
 
-        self._jobs.start("evaluate", steps(), str)
+        self._jobs.start("evaluate", naming_fields(steps()), str)
 
     def _train(self) -> None:
         def steps() -> Steps[str]:
-            measured = yield from self._measuring()
-            model = replace(measured.model)
-            score = yield from task(
-                "Training", partial(fit_and_score, model, measured.examples, None)
-            )
-            if not self._scored or self._scored[0] is not measured:
-                self._show_score(measured, score)
-            self._model = model
-            self._refresh()
-            self._workspace.project.adopt_model(model, None, "The model was trained in Folders.")
-            count = len(measured.examples)
+            if (folders := (yield from self._listing())) is None:
+                return ""
+            count = (yield from folders.train()).provenance_["examples"]
+            self._show_score()
             return f"Trained on {count:,} images. Save the model, or use it under Apply."
 
-        self._jobs.start("train", steps(), str)
+        self._jobs.start("train", naming_fields(steps()), str)
 
-    def _show_score(self, measured: _Measured, score: Report | str) -> None:
-        if measured.listed is self._listed:
-            self._scored = None if isinstance(score, str) else (measured, score)
-            self.score.show_score(score)
-            self.views.setCurrentWidget(self.score)
-            self._refresh()
+    def _show_score(self) -> None:
+        self._refresh()
+        self.views.setCurrentWidget(self.score)
 
     def _fill_save(self, menu: QMenu) -> None:
-        save = partial(save_as, self._jobs)
+        if (folders := self._folders) is None:
+            return
         add_action(
             menu,
             "Model…",
             "For Apply, the Classifier and the command line.",
-            partial(save, "model", MODEL_SUFFIX, partial(_write_model, self._model)),
-            disabled_reason="" if self._model else "Waiting for a model. Press Train.",
+            partial(self._jobs.save_as, "model", MODEL_SUFFIX, folders.save_model),
         )
+        has_score = isinstance(folders.known_score, Report)
         add_action(
             menu,
             "Report (HTML)…",
             "The scores, pictures of the mistakes, and a paragraph for your Methods.",
-            partial(save, "report", ".html", partial(_write_report, self._scored)),
-            disabled_reason="" if self._scored else "Waiting for a score. Press Evaluate.",
+            partial(self._jobs.save_as, "report", ".html", folders.write_report),
+            disabled_reason="" if has_score else "Waiting for a score. Press Evaluate.",
         )
 
+    def _review(self, actual: str, predicted: str | None) -> None:
+        def steps(folders: ClassFolders) -> Steps[str]:
+            numbers = yield from folders.images_behind(actual, predicted)
+            if not numbers:
+                return ""
+            shown = numbers[:_MOST_REVIEWED]
+            yield from self._workspace.look_at.steps(folders.dataset, shown)
+            what = actual if predicted in {None, actual} else f"{actual} taken for {predicted}"
+            return f"Showing {len(shown)} of {len(numbers)} images of {what}."
+
+        if self._folders:
+            self._jobs.start("open", steps(self._folders), str)
+
     def _open_sample(self) -> None:
-        if data := self.dataset:
+        if self._folders:
+            data = self._folders.dataset
             room = max(1, MOST_LAYERS // len(data.counts))
             per_class = min(_SAMPLE_PER_CLASS, room, *data.counts.values())
             self._jobs.start(
@@ -229,41 +189,6 @@ class LearnPage(QWidget):
                 self._workspace.open_sample.steps(data, per_class),
                 lambda layers: f"Opened {len(layers)} examples. Train on them in the Classifier.",
             )
-
-    def _review(self, actual: str, predicted: str | None) -> None:
-        if not (self.dataset and self._scored):
-            return
-        measured, report = self._scored
-        images = measured.listed.listing.images
-        numbers = {images[image].name: n for n, (image, *_) in enumerate(measured.listed.rows)}
-        names = measured.examples.origins["name"][report.examples_in(actual, predicted)]
-        if found := [numbers[name] for name in names]:
-            what = actual if predicted in {None, actual} else f"{actual} taken for {predicted}"
-            self._jobs.start(
-                "open",
-                self._workspace.look_at.steps(self.dataset, found[:_MOST_REVIEWED]),
-                lambda layers: f"Showing {len(layers)} of {len(found)} images of {what}.",
-            )
-
-
-def _write_model(model: Any, path: Path) -> None:
-    model.save(path, overwrite=True)
-
-
-def _write_report(scored: Any, path: Path) -> None:
-    from mldcbp.io.reports.classification import write_report  # loads matplotlib
-
-    measured, report = scored
-    listing = measured.listed.listing
-    content = ReportContent(
-        replace(measured.model).fit_examples(measured.examples),
-        listing.source.name,
-        scores=report,
-        examples=measured.examples,
-        read=listing.load,
-        notes=measured.notes,
-    )
-    write_report(path, content, overwrite=True)
 
 
 def _describe(dataset: Dataset) -> str:

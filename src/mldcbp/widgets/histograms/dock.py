@@ -2,20 +2,26 @@
 
 from typing import Any
 
-from qtpy.QtWidgets import QTabWidget
+import numpy as np
+import pandas as pd
+from qtpy.QtCore import QSize, Signal
+from qtpy.QtWidgets import QGridLayout, QLabel, QTabWidget, QVBoxLayout, QWidget
 
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.patterns import pattern_pictures
 from mldcbp.features.scaled_codes import at_scale, is_cross_binary
 from mldcbp.layers import code_layers, warm_up
-from mldcbp.project.jobs import Steps, Task
+from mldcbp.layers.geometry import region_at
+from mldcbp.project.describing import mean_shares
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.widgets.common.controls import Button, Choice, note, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
+from mldcbp.widgets.common.pictures import fitted, to_qimage
 from mldcbp.widgets.common.settings import DescriptorPicker, fold
-from mldcbp.widgets.histograms.classes_page import ClassesPage
-from mldcbp.widgets.histograms.nearest_page import NearestPage
+from mldcbp.widgets.common.views import Legend
 from mldcbp.widgets.histograms.regions_page import RegionsPage
-from mldcbp.widgets.histograms.views import DIFFERING, HistogramViews
+from mldcbp.widgets.histograms.views import DIFFERING, Curve, HistogramViews
 
 
 class HistogramsWidget(Dock):
@@ -68,9 +74,11 @@ class HistogramsWidget(Dock):
             return
         index = self.workspace.images.plane(shown)
         descriptor = self.choice[2]
-        if self._pictured != (wanted := (shown, shown.entry.source.revision, index, descriptor)):
+        if self._pictured != (
+            wanted := (shown, self.project.snapshot.pixels_of(shown.id).revision, index, descriptor)
+        ):
             plane = shown.source.image().plane(index)
-            self.views.chart.pictures = yield Task(
+            self.views.chart.pictures = yield Work(
                 "Picturing",
                 lambda _: pattern_pictures(code_layers.working_image(plane), descriptor),
             )
@@ -108,3 +116,136 @@ class HistogramsWidget(Dock):
             image, _, descriptor = self.choice
             steps = self.workspace.highlight.steps(image, columns, descriptor=descriptor)
             self.jobs.start("highlight", steps, lambda _: "Those pixels are lit up in a new layer.")
+
+
+_EXAMPLES = 4
+_SIZE = QSize(70, 70)
+
+
+class NearestPage(QWidget):
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock = dock
+        self.pictures = [QLabel() for _ in range(1 + _EXAMPLES)]
+        self.captions = [note() for _ in self.pictures]
+        layout = QGridLayout(self)
+        layout.setContentsMargins(2, 2, 2, 2)
+        layout.setSpacing(2)
+        layout.addWidget(note("Click a cell to see the examples most like it."), 0, 0, 1, -1)
+        for number, parts in enumerate(zip(self.pictures, self.captions, strict=True)):
+            for line, part in enumerate(parts, 1):
+                layout.addWidget(part, line, number)
+            layout.setColumnStretch(number, 1)
+        dock.signals.clicked.connect(self._on_click)
+
+    def showEvent(self, event: Any) -> None:
+        if (layer := self._dock.picker.target.layer) is not None:
+            layer.mode = "pan_zoom"  # napari's tools would take the click
+
+    def _on_click(self, position: Any) -> None:
+        space = self._dock.workspace
+        shown = self._dock.picker.shown
+        if self.isVisible() and shown and shown.objects:
+            pixel = shown.source.pixel_at(position, space.viewer.layers.units).round().astype(int)
+            if found := region_at(shown.objects, pixel):
+                steps = space.nearest_examples.steps(
+                    shown.source.layer, (*found[0], found[1]), _EXAMPLES
+                )
+                self._dock.jobs.start("nearest", steps, self._show)
+
+    def _show(self, rows: pd.DataFrame) -> str:
+        for label in (*self.pictures, *self.captions):
+            label.clear()
+        for number, example in enumerate(rows.to_dict("records")):
+            if example["picture"] is not None:
+                self.pictures[number].setPixmap(fitted(to_qimage(example["picture"]), _SIZE))
+            self.captions[number].setText(example["class"] or "This cell")
+        return ""
+
+
+class ClassesPage(QWidget):
+    changed = Signal()
+
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock = dock
+        self._project = dock.project
+        self.first = Choice("A class to compare.")
+        self.second = Choice("The class to compare it with.")
+        self.means_button = Button(
+            "Compare", "Plot the mean histograms of their examples.", self.count
+        )
+        self.evidence_button = Button(
+            "Show evidence", "Colour the image by the class that its codes speak for.", self._weigh
+        )
+        self.legend = Legend()
+        self._hint = note()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(4, 4, 4, 4)
+        layout.addLayout(row(self.first, self.second))
+        layout.addLayout(row(self.means_button, self.evidence_button))
+        layout.addWidget(self.legend)
+        layout.addWidget(self._hint)
+        layout.addStretch()
+        self._by_class: dict[str, np.ndarray] = {}
+        for choice in (self.first, self.second):
+            choice.currentIndexChanged.connect(self.changed)
+        dock.signals.changed.connect(self._refresh)
+        self._refresh()
+
+    @property
+    def is_counted(self) -> bool:
+        return bool(self._by_class)
+
+    def reset(self) -> None:
+        self._by_class = {}
+        self.legend.hide()
+
+    def count(self) -> None:
+        descriptor = self._dock.choice[2]
+
+        def steps() -> Steps[str]:
+            found = yield from self._dock.workspace.class_counts.steps(descriptor=descriptor)
+            yield from self._dock.picturing()
+            self._by_class = found if descriptor == self._dock.choice[2] else {}
+            self.changed.emit()
+            return "Click the plot to light up those pixels."
+
+        self._dock.jobs.start("classes", steps(), str)
+
+    def curves(self) -> list[Curve]:
+        colours = self._project.task.classes.colours_by_name()
+        names = dict.fromkeys([self.first.value, self.second.value])
+        return [
+            (n, colours[n], mean_shares(self._by_class[n])) for n in names if n in self._by_class
+        ]
+
+    def _refresh(self) -> None:
+        options = [
+            (object_class.name, object_class.name) for object_class in self._project.task.classes
+        ]
+        self.first.offer(options, self.first.value)
+        others = (name for name, _ in options if name != self.first.value)
+        is_open = self.second.value in {None, self.first.value}
+        self.second.offer(options, next(others, None) if is_open else self.second.value)
+        reason = (
+            "" if len(options) > 1 else "Waiting for two classes. Give examples in the Classifier."
+        )
+        self._hint.setText(reason)
+        for button in (self.means_button, self.evidence_button):
+            button.set_disabled_reason(reason)
+
+    def _weigh(self) -> None:
+        image = self._dock.choice[0]
+        first = self.first.value
+        second = self.second.value
+
+        def show(_: object) -> str:
+            colours = self._project.task.classes.colours_by_name()
+            shades = [colours.get(second, "grey"), "transparent", colours.get(first, "grey")]
+            self.legend.show_range(shades, f"Like {second}", f"Like {first}")
+            return "This is the evidence of texture alone, not of shape or brightness."
+
+        if image is not None:
+            steps = self._dock.workspace.evidence_map.steps(image, first, second)
+            self._dock.jobs.start("evidence", steps, show)

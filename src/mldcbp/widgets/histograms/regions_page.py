@@ -10,21 +10,21 @@ from qtpy.QtCore import QItemSelectionModel, Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 from superqt.utils import qdebounced, qthrottled, signals_blocked
 
-from mldcbp.core.colours import COLOURS
+from mldcbp.core.columns import text_column
 from mldcbp.core.image import is_lazy
+from mldcbp.core.look import CLASS_COLOURS
 from mldcbp.core.regions import plane_index
-from mldcbp.core.schema import text_column
 from mldcbp.features.codes import plane_statistics
 from mldcbp.io.tables import write_table
-from mldcbp.layers import clicks, code_layers
-from mldcbp.layers.display import clear_white_fill
-from mldcbp.layers.geometry import shape_outlines
-from mldcbp.project import histograms
-from mldcbp.project.jobs import Steps, Task
+from mldcbp.layers import code_layers
+from mldcbp.layers.appearance import clear_white_fill
+from mldcbp.layers.geometry import region_at, shape_outlines
+from mldcbp.project import describing
+from mldcbp.project.jobs import Steps, Work
 from mldcbp.widgets.common.controls import Button, check_box, row
 from mldcbp.widgets.common.picker import NO_IMAGE
-from mldcbp.widgets.common.tables import FrameView
-from mldcbp.widgets.histograms.patterns import Curve
+from mldcbp.widgets.common.views import FrameView
+from mldcbp.widgets.histograms.views import Curve
 
 _MOST_CURVES = 8
 #: A shape is followed while it is dragged if its box has no more pixels than this.
@@ -95,7 +95,7 @@ class RegionsPage(QWidget):
             (
                 self._name(label, plane, counts.sum()),
                 _colour(label),
-                histograms.mean_shares(counts[None]),
+                describing.mean_shares(counts[None]),
             )
             for label, (counts, _, plane) in found.items()
         ]
@@ -114,7 +114,9 @@ class RegionsPage(QWidget):
         for number in sorted(layer.selected_data)[:_MOST_CURVES]:
             outline = outlines[number]
             if len(outline.rings) and np.ptp(outline.rings[0], axis=0).prod() <= _MOST_LIVE_PIXELS:
-                counts = histograms.of_outline(plane, outline, self._dock.choice[2], self._survey)
+                counts = describing.outline_counts(
+                    plane, outline, self._dock.choice[2], self._survey
+                )
                 self._live[number + 1] = counts, outline.rings[0].mean(axis=0)
         if self._live:
             self.changed.emit()
@@ -128,7 +130,7 @@ class RegionsPage(QWidget):
         plane = shown.source.image().plane(self._workspace.images.plane(shown))
         survey = None
         if isinstance(regions, Shapes) and not is_lazy(plane.data):
-            survey = yield Task("Counting", lambda _: plane_statistics(descriptor, plane.data))
+            survey = yield Work("Counting", lambda _: plane_statistics(descriptor, plane.data))
         yield from self._dock.picturing()
         return table, survey
 
@@ -180,7 +182,7 @@ class RegionsPage(QWidget):
             table = yield from self._workspace.histograms.steps(
                 image, regions, descriptor=descriptor
             )
-            yield Task("Writing", lambda _: write_table(table, path, overwrite=True))
+            yield Work("Writing", lambda _: write_table(table, path, overwrite=True))
 
         self._dock.jobs.save_as("histograms", ".csv", write)
 
@@ -217,7 +219,7 @@ class RegionsPage(QWidget):
             with self._dock.jobs.reporting():
                 regions = self._workspace.regions_of(shown.source.layer, self._followed)
                 pixel = shown.source.pixel_at(position, self._workspace.viewer.layers.units)
-                if found := clicks.region_at(regions, pixel.round().astype(int)):
+                if found := region_at(regions, pixel.round().astype(int)):
                     self._select_labels([found[1]])
 
     def _on_step(self) -> None:
@@ -253,4 +255,4 @@ def _listed(table: pd.DataFrame, *, with_planes: bool) -> pd.DataFrame:
 
 
 def _colour(label: int) -> str:
-    return COLOURS[(label - 1) % len(COLOURS)]
+    return CLASS_COLOURS[(label - 1) % len(CLASS_COLOURS)]

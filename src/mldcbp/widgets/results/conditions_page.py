@@ -1,5 +1,6 @@
 """Giving each group its condition, and seeing whether the conditions differ."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,15 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
-from mldcbp.evaluation.conditions import describe_difference, describe_intervals, replicates
-from mldcbp.evaluation.summary import describe_strata
+from mldcbp.core.messages import Refusal
 from mldcbp.io.tables import write_table
-from mldcbp.project import results
 from mldcbp.project.jobs import Steps, single
+from mldcbp.results.conditions import describe_difference, describe_intervals, replicates
+from mldcbp.results.shares import describe_strata
+from mldcbp.results.table import Results
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, Choice, column, note, row
-from mldcbp.widgets.common.tables import FrameView
-from mldcbp.widgets.results.canvas import Canvas
+from mldcbp.widgets.common.views import Canvas, FrameView
 
 _INVITATION = (
     "Open a plate map, or type a condition beside each group. A group is one replicate, such as a "
@@ -57,7 +58,8 @@ class ConditionsPage(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(column(*parts, buttons, stretch=self.groups))
-        self._table = self._values = self.comparison = pd.DataFrame()
+        self._results: Results | None = None
+        self._values = self.comparison = pd.DataFrame()
         self.groups.itemChanged.connect(self._on_typed)
         self.subject.currentIndexChanged.connect(self.refresh)
         self.reference.currentIndexChanged.connect(self._on_reference)
@@ -65,19 +67,19 @@ class ConditionsPage(QWidget):
     def showEvent(self, event: Any) -> None:
         self.refresh()
 
-    def show_table(self, table: pd.DataFrame) -> None:
-        self._table = table
+    def show_results(self, results: Results) -> None:
+        self._results = results
         self.refresh()
 
     def refresh(self) -> None:
-        if self._table.empty or not self.isVisible():
+        if self._results is None or not self.isVisible():
             return
         self._show_groups()
         try:
             self._compare()
-        except ValueError as error:
+        except Refusal as error:
             self.comparison = pd.DataFrame()
-            self.remark.setText(str(error) if results.reference_of(self._project) else _INVITATION)
+            self.remark.setText(str(error) if self._project.task.reference else _INVITATION)
             self.canvas.show_plot(None)
         has_results = not self.comparison.empty
         for part in (self.subject, self.reference, self.view):
@@ -88,7 +90,7 @@ class ConditionsPage(QWidget):
 
     def _compare(self) -> None:
         summary = self._dock.shares.summary
-        reference = results.reference_of(self._project)
+        reference = self._project.task.reference
         shares = replicates(summary)
         panels = list(dict.fromkeys(shares["class"] + describe_strata(shares)))
         options = [(f"Share of {panel}", ("share", panel)) for panel in panels]
@@ -97,7 +99,7 @@ class ConditionsPage(QWidget):
         self.subject.offer(options, self.subject.value)
         self.reference.offer([(f"against {n}", n) for n in shares["condition"].unique()], reference)
         of, panel = self.subject.value or ("share", "")
-        self.comparison = results.compare(self._project, self._table, reference, of)
+        self.comparison = self._project.task.compare(self._results, reference, of)
         self._values = shares if of == "share" else replicates(summary, of)
         values, rows = (
             part[part["class"] + describe_strata(part) == panel]
@@ -109,16 +111,19 @@ class ConditionsPage(QWidget):
         self.remark.setText(next(filter(None, rows["note"]), describe_intervals(self.comparison)))
 
     def _plot(self, values: pd.DataFrame, rows: pd.DataFrame) -> Any:
-        from mldcbp.io.reports.experiment_figures import plot_conditions  # loads matplotlib
+        from mldcbp.results.figures import plot_conditions  # loads matplotlib
 
-        colours = self._project.classes.colours_by_name()
+        colours = self._project.task.classes.colours_by_name()
         of, _ = self.subject.value
         return partial(plot_conditions, values, rows, colours, of=of)
 
     def _show_groups(self) -> None:
         """Cells are changed in place, so that one which is being typed in stays so."""
-        entries = results.entries_in_results(self._project).values()
-        groups = {entry.source.group or entry.name: entry.source.condition for entry in entries}
+        document = self._project.document
+        groups = {}
+        for image in self._project.task.images.values():
+            group, condition = document.replicate_of(image)
+            groups[group or document.entries[image].name] = condition
         with signals_blocked(self.groups):
             self.groups.setRowCount(len(groups))
             for number, texts in enumerate(groups.items()):
@@ -131,12 +136,12 @@ class ConditionsPage(QWidget):
     def _on_typed(self, item: QTableWidgetItem) -> None:
         """It holds for all the rows that are selected."""
         numbers = {item.row(), *(other.row() for other in self.groups.selectedItems())}
-        with self._dock.jobs.reporting():
+        with self._dock.jobs.reporting(), self._project.step():
             for number in sorted(numbers):
                 self._dock.workspace.set_condition(self.groups.item(number, 0).text(), item.text())
 
     def _on_reference(self) -> None:
-        self._project.reference = self.reference.value
+        self._project.edit(replace(self._project.document, reference=self.reference.value))
         self.refresh()
 
     def _open(self) -> None:

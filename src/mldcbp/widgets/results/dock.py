@@ -1,5 +1,6 @@
 """Every answer as a thumbnail, each class's share, the conditions, and the spot check."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,15 +8,14 @@ import pandas as pd
 from qtpy.QtCore import Qt
 from superqt.utils import qdebounced
 
-from mldcbp.core.schema import is_area_table
-from mldcbp.datasets.conditions import describe_conditions
-from mldcbp.project import results, review
+from mldcbp.batch.replicates import describe_conditions
+from mldcbp.project import review
+from mldcbp.results.table import Results
 from mldcbp.widgets.common.controls import Button, Tabs, reserve_lines, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.results.conditions_page import ConditionsPage
-from mldcbp.widgets.results.gallery_page import GalleryPage
+from mldcbp.widgets.results.review_pages import GalleryPage, SpotCheckPage
 from mldcbp.widgets.results.shares_page import SharesPage
-from mldcbp.widgets.results.spot_check_page import SpotCheckPage
 
 _MILLISECONDS_AFTER_A_CHANGE = 300
 
@@ -69,13 +69,23 @@ class ResultsWidget(Dock):
         self.tabs.currentWidget().view.setFocus()
 
     def _state(self) -> object:
+        """Identify what the results are made from. Judgements, for one, do not change them."""
         project = self.project
-        entries = list(results.entries_in_results(project).values())
-        models = project.model, project.tissue.model, project.finder, project.distance_to
-        return *models, project.kind, project.revision, project.look, entries
+        document = replace(project.document, spot_check=None, reference="")
+        return (
+            document,
+            project.snapshot.pixels,
+            project.task_type,
+            project.task.images,
+            project.look,
+        )
 
     def _refresh(self) -> None:
-        reason = "" if self.project.model else "Waiting for a model. Train one in the Classifier."
+        reason = (
+            ""
+            if self.project.task.has_model
+            else "Waiting for a model. Train one in the Classifier."
+        )
         for button in (self.table_button, self.report_button):
             button.set_disabled_reason(reason)
         self.tabs.setVisible(not reason)
@@ -84,19 +94,20 @@ class ResultsWidget(Dock):
         # All images are classified for this dock, so it waits until it is looked at.
         elif self.is_in_front and self._made_from != (state := self._state()):
             self._made_from = state
-            self.jobs.start("table", self.workspace.table.steps(), self._show, topic="table")
+            self.jobs.start("table", self.workspace.results.steps(), self._show, topic="table")
 
-    def _show(self, table: pd.DataFrame) -> str:
-        of_maps = is_area_table(table)
-        thumbnails = review.thumbnails(self.project, table)
+    def _show(self, results: Results) -> str:
+        task = self.project.task
+        has_objects = results.kind != "maps"
+        thumbnails = review.thumbnails(task, results.rows, self.project.look)
         for page in (self.gallery, self.spot_check):
-            self.tabs.setTabVisible(self.tabs.indexOf(page), not of_maps)
-            if not of_maps:
-                page.show_table(table, thumbnails)
-        self.shares.show_table(table)
-        self.conditions.show_table(table)
-        sources = [entry.source for entry in results.entries_in_results(self.project).values()]
-        return " ".join([results.describe_gaps(table), *describe_conditions(sources)]).strip()
+            self.tabs.setTabVisible(self.tabs.indexOf(page), has_objects)
+            if has_objects:
+                page.show_table(results.rows.copy(), thumbnails)
+        self.shares.show_results(results)
+        self.conditions.show_results(results)
+        sources = list(map(task.snapshot.source, task.images.values()))
+        return " ".join([review.describe_gaps(results.rows), *describe_conditions(sources)]).strip()
 
     def _save_table(self) -> None:
         self._save("classes", ".csv")

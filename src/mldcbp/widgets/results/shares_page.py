@@ -1,19 +1,21 @@
 """Each class's count, share and area or density, as a plot and a table."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
 from napari.layers import Labels, Shapes
 from qtpy.QtWidgets import QMenu, QVBoxLayout, QWidget
+from superqt.utils import signals_blocked
 
-from mldcbp.core.schema import text_column
+from mldcbp.core.columns import text_column
 from mldcbp.core.wells import are_wells
-from mldcbp.evaluation.summary import NO_DENSITY, describe_strata, lacks_density, summarise
+from mldcbp.results.shares import NO_DENSITY, lacks_density, name_strata, summarise
+from mldcbp.results.table import Results
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, note, row
-from mldcbp.widgets.common.tables import FrameView
-from mldcbp.widgets.results.canvas import Canvas
+from mldcbp.widgets.common.views import Canvas, FrameView
 
 _LEVELS = {"all": 0, "condition": 1, "group": 2, "image": 3}
 
@@ -31,7 +33,7 @@ class SharesPage(QWidget):
         self.without_border = controls.check_box(
             "No border cells",
             "Leave out the cells that an image's edge cuts.",
-            checked=dock.project.without_border,
+            checked=dock.project.document.without_border,
         )
         self.save_button = Button("Save shares…", "Save these numbers as CSV.", self._save)
         self.figure_button = Button(
@@ -48,24 +50,26 @@ class SharesPage(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         parts = top, self.canvas, self.remark, self.view, buttons
         layout.addWidget(controls.column(*parts, stretch=self.view))
-        self._table = self.summary = pd.DataFrame()
+        self.summary = pd.DataFrame()
         self._had_compartments = False
         self.without_border.toggled.connect(self._on_border)
         self.plots.currentIndexChanged.connect(self._draw)
 
-    def show_table(self, table: pd.DataFrame) -> None:
-        self._table = table
+    def show_results(self, results: Results) -> None:
         project = self._project
         # In the order of their keys, as the Classifier lists them.
-        known = project.model.classes_ if project.model else ()
-        classes = [name for name in project.classes.values() if name in known]
-        summary = self.summary = summarise(table, classes, without_border=project.without_border)
-        self.without_border.setVisible("touches_border" in table)
-        self.compartments.setVisible("compartment" in table)
+        known = project.task.model_classes
+        classes = [name for name in project.task.classes.values() if name in known]
+        without_border = project.document.without_border
+        summary = self.summary = summarise(results, classes, without_border=without_border)
+        with signals_blocked(self.without_border):
+            self.without_border.setChecked(without_border)
+        self.without_border.setVisible("touches_border" in results.rows)
+        self.compartments.setVisible("compartment" in results.rows)
         self.remark.setVisible(lacks_density(summary))
         names = [
             object_class.name
-            for object_class in self._project.classes
+            for object_class in self._project.task.classes
             if object_class.name in set(summary["class"])
         ]
         options: list[tuple[str, Any]] = [("Shares", None)]
@@ -83,7 +87,7 @@ class SharesPage(QWidget):
     def _plot(self, *, every_class: bool) -> Any:
         kind, name = self.plots.value or ("shares", None)
         summary = self.summary
-        colours = self._project.classes.colours_by_name()
+        colours = self._project.task.classes.colours_by_name()
         rows = summary if every_class or name is None else summary[summary["class"] == name]
         return partial(_plot, kind, rows, colours)
 
@@ -107,7 +111,7 @@ class SharesPage(QWidget):
                     add_action(menu, f"Regions of {layer.name}", tip, choose, checked=is_chosen)
         menu.addSeparator()
         for name in filter(None, dict.fromkeys(text_column(self.summary, "compartment"))):
-            is_chosen = name == project.distance_to
+            is_chosen = name == project.document.distance_to
             choose = partial(space.measure_distance, None if is_chosen else name)
             tip = "The table gets each cell's distance to this border, negative inside it."
             add_action(menu, f"Distance to {name}", tip, choose, checked=is_chosen)
@@ -122,11 +126,7 @@ class SharesPage(QWidget):
             self._dock.workspace.set_compartments(image, layer)
 
     def _on_border(self, without: bool) -> None:
-        self._project.without_border = without
-        if not self._table.empty:
-            self.show_table(self._table)
-            self._dock.spot_check.refresh()
-            self._dock.conditions.refresh()
+        self._project.edit(replace(self._project.document, without_border=without))
 
     def _save(self) -> None:
         write = partial(self._dock.workspace.export_shares.steps, overwrite=True)
@@ -138,12 +138,12 @@ class SharesPage(QWidget):
 
 
 def _plot(kind: str, summary: pd.DataFrame, *arguments: Any, **options: Any) -> Any:
-    from mldcbp.io.reports import experiment_figures, figures  # loads matplotlib
+    from mldcbp.results import figures  # loads matplotlib
 
     if kind == "plate":
-        wells = experiment_figures.well_shares(summary)
-        return experiment_figures.plot_plate(wells, *arguments, **options)
-    plot = figures.plot_summary if kind == "shares" else experiment_figures.plot_compartments
+        wells = figures.well_shares(summary)
+        return figures.plot_plate(wells, *arguments, **options)
+    plot = figures.plot_summary if kind == "shares" else figures.plot_compartments
     return plot(summary, *arguments, **options)
 
 
@@ -161,8 +161,8 @@ def _readable(summary: pd.DataFrame, only: str | None) -> pd.DataFrame:
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])
     shown = rows.filter(["count"] if only else ["class", "count"]).rename(columns=str.capitalize)
-    if any(parts := describe_strata(rows)):
-        shown.insert(0, "Part", [part.removeprefix(", ").removeprefix("in ") for part in parts])
+    if any(parts := name_strata(rows)):
+        shown.insert(0, "Part", parts)
     shown.insert(0, "Where", names)
     shown["Share"] = rows["share"].map("{:.1%}".format, "ignore")
     for column, title in (("per_mm2", "Per mm²"), ("area_um2", "Area, µm²"), ("area", "Area, px")):

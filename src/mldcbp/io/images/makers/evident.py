@@ -8,10 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from mldcbp.io.images.calibration import calibrate, micrometres
 from mldcbp.io.images.makers.common import in_chunks, is_large, library
-from mldcbp.io.images.series import choose_series, name_series, without_previews
-from mldcbp.io.images.stored import TILE, StoredImage
+from mldcbp.io.images.stored import (
+    TILE,
+    StoredImage,
+    calibrate,
+    choose_series,
+    micrometres,
+    name_series,
+    without_previews,
+)
 from mldcbp.io.refusals import BadFileError
 
 

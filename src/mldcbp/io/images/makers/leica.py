@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.image import UNNAMED
-from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, seconds
 from mldcbp.io.images.makers.common import in_chunks, is_large, library
-from mldcbp.io.images.series import choose_series, name_series
-from mldcbp.io.images.stored import StoredImage
+from mldcbp.io.images.stored import (
+    Calibration,
+    StoredImage,
+    calibrate,
+    choose_series,
+    micrometres,
+    name_series,
+    seconds,
+)
 from mldcbp.io.refusals import check_declared_size
 
 # A sweep of emission or excitation wavelengths gives channels, and a mosaic's tiles are positions.

@@ -7,10 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from mldcbp.core.image import UNNAMED
-from mldcbp.io.images.calibration import calibrate, seconds
 from mldcbp.io.images.makers.common import in_chunks, is_large, library
-from mldcbp.io.images.series import choose_series
-from mldcbp.io.images.stored import StoredImage
+from mldcbp.io.images.stored import StoredImage, calibrate, choose_series, seconds
 
 _OUR_LETTERS = str.maketrans({"P": "R", "U": UNNAMED})
 

@@ -9,10 +9,17 @@ from xml.etree.ElementTree import Element, fromstring
 
 import numpy as np
 
-from mldcbp.io.images.calibration import Calibration, calibrate, micrometres, seconds
 from mldcbp.io.images.makers.common import in_chunks, is_large, library
-from mldcbp.io.images.series import choose_series, name_series
-from mldcbp.io.images.stored import TILE, StoredImage
+from mldcbp.io.images.stored import (
+    TILE,
+    Calibration,
+    StoredImage,
+    calibrate,
+    choose_series,
+    micrometres,
+    name_series,
+    seconds,
+)
 
 _TYPES = {
     **{"Gray8": "u1", "Gray16": "u2", "Gray32Float": "f4"},

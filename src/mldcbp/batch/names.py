@@ -1,0 +1,160 @@
+"""What the names of files and folders say, as microscopes, Cellpose and people write them."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from mldcbp.core.wells import Well
+from mldcbp.io.images.reading import IMAGE_SUFFIXES
+from mldcbp.io.images.zarr_stores import is_zarr_store
+from mldcbp.io.rois.reading import ROI_SUFFIXES
+
+IMAGE_FOLDERS = {"images", "image", "imgs", "img"}
+REGION_FOLDERS = {
+    *("masks", "mask", "labels", "label", "rois", "annotations"),
+    *("segmentation", "segmentations"),
+}
+
+#: Each finds an ending that is added to the name of an image. Its one group is the kind.
+REGIONS_ENDING = re.compile(
+    r"[-_. ](cp_masks|labels?|masks?|seg|segmentation|roiset|rois?|annotations?"
+    r"|scribbles|strokes)$",
+    re.IGNORECASE,
+)
+CELLPOSE_ENDING = re.compile(r"_(outlines|flows|dp|cp_output)(?:_cp_masks)?$", re.IGNORECASE)
+PREVIEW_ENDING = re.compile(r"[-_. ](thumb|thumbnail|preview|macro)$", re.IGNORECASE)
+RESULT_ENDING = re.compile(r"_(predicted|map|map_confidence|map_probability_.+)$")
+
+_SUFFIXES = "|".join(map(re.escape, (*IMAGE_SUFFIXES, *ROI_SUFFIXES, ".zarr", ".npy")))
+_EXTENSION = re.compile(rf"(\.ome)?({_SUFFIXES})$", re.IGNORECASE)
+_UNFIT_FOR_A_NAME = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
+
+
+def composed(name: str) -> str:
+    """macOS spells é as e and an accent; everything else, as one character."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def stem_of(name: str) -> str:
+    """Without the extension of an image or ROI file: a.1.ome.tif gives a.1."""
+    return _EXTENSION.sub("", composed(name))
+
+
+def with_series(stem: str, series: str) -> str:
+    """What the files that go with one image of a file are named after."""
+    return f"{stem}_{_UNFIT_FOR_A_NAME.sub('_', series)}" if series else stem
+
+
+def drop_generic_folders(folders: Iterable[str]) -> tuple[str, ...]:
+    """Without folders such as images and masks, which tell no plate, well or class."""
+    plain = IMAGE_FOLDERS | REGION_FOLDERS
+    return tuple(composed(name) for name in folders if name.lower() not in plain)
+
+
+def comparable(folders: Iterable[str]) -> tuple[str, ...]:
+    return tuple(map(folded, drop_generic_folders(folders)))
+
+
+#: In each, `rest` is the part of the name in which the files of one field differ.
+_PATTERNS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        # Harmony: r02c03f01p01-ch1sk1fk1fl1
+        r"r(?P<row>\d\d)c(?P<column>\d\d)f\d+p\d+\w*?(?P<rest>-ch(?P<channel>\d+))(sk|t)\w*$",
+        # ImageXpress: plate_B03_s1_w1, perhaps followed by an identifier
+        r"(^|_)(?P<well>[A-Z]{1,2}\d\d)(_s\d+)?(?P<rest>_w(?P<channel>\d)([0-9A-F-]{36})?)$",
+        # Yokogawa: plate_B03_T0001F001L01A01Z01C01
+        r"_(?P<well>[A-Z]{1,2}\d\d)_T\d+F\d+L\d+(?P<rest>A\d+)Z\d+(?P<last>C(?P<channel>\d+))$",
+    )
+]
+_THUMBNAIL = re.compile(r"_[A-Z]{1,2}\d\d(_s\d+)?(_w\d)?_thumb([0-9A-F-]{36})?$", re.IGNORECASE)
+
+
+class ChannelFile(NamedTuple):
+    #: The name that the files of its field have in common.
+    field: str
+    well: str
+    channel: int
+
+
+def parse(path: Path) -> ChannelFile | None:
+    stem = stem_of(path.name)
+    if not (match := next(filter(None, (pattern.search(stem) for pattern in _PATTERNS)), None)):
+        return None
+    parts = match.groupdict()
+    field = stem[: match.start("rest")] + stem[match.end("rest") :]
+    if "well" not in parts:
+        parts["well"] = str(Well(int(parts["row"]), int(parts["column"])))
+    field = field.removesuffix(parts.get("last", ""))
+    return ChannelFile(field, parts["well"].upper(), int(parts["channel"]))
+
+
+def is_thumbnail(path: Path) -> bool:
+    """ImageXpress saves a small copy beside each file."""
+    return bool(_THUMBNAIL.search(stem_of(path.name)))
+
+
+def fields(paths: Iterable[Path]) -> dict[Path, list[Path]]:
+    """The files of each field that has several, in the order of their channels.
+
+    A field goes by a path of its own, after which its mask may be named.
+    """
+    found = defaultdict(list)
+    for path in paths:
+        if name := parse(path):
+            found[path.with_name(name.field + path.suffix.lower())].append((name.channel, path))
+    return {
+        field: [path for _, path in sorted(numbered_paths)]
+        for field, numbered_paths in found.items()
+        if numbered_paths[1:]
+    }
+
+
+HIDDEN = "hidden or system files"
+_SYSTEM = {
+    *("__macosx", "$recycle.bin", "system volume information", "@eadir"),
+    *("thumbs.db", "desktop.ini"),
+}
+_NUMBERS = re.compile(r"([0-9]+)")
+
+
+def walk(
+    folder: Path, *, deep: bool = True, _above: tuple[Path, ...] = ()
+) -> Iterator[tuple[Path, str]]:
+    """Each file and zarr store, and the reason if it is to be passed over unopened.
+
+    Links to folders are followed, unless they lead in a circle.
+    """
+    above = (*_above, folder.resolve())
+    with os.scandir(folder) as found:
+        entries = sorted(found, key=lambda entry: _natural_order(entry.name))
+    slides = {f"_{e.name[:-4]}_" for e in entries if e.name.lower().endswith(".vsi")}
+    for entry in entries:
+        path = folder / entry.name
+        if entry.name.startswith(".") or entry.name.lower() in _SYSTEM:
+            yield path, HIDDEN
+        elif entry.is_file():
+            yield path, ""
+        elif not entry.is_dir():
+            yield path, "broken links"
+        elif not os.access(path, os.R_OK | os.X_OK):
+            yield path, "folders that you may not read"
+        elif entry.name in slides:
+            yield path, "parts of an image that another file opens"
+        elif is_zarr_store(path):
+            yield path, ""
+        elif deep and path.resolve() not in above:
+            yield from walk(path, _above=above)
+
+
+def _natural_order(name: str) -> tuple[list[int | str], str]:
+    pieces = enumerate(_NUMBERS.split(folded(name)))
+    return [int(piece) if n % 2 else piece for n, piece in pieces], name

@@ -1,0 +1,191 @@
+"""The slide, well or animal of an image, from its name or from its folders."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from mldcbp.batch import names
+from mldcbp.batch.names import composed, drop_generic_folders, folded, stem_of
+from mldcbp.batch.source import ImageSource
+from mldcbp.core.messages import Refusal
+from mldcbp.core.wells import find_wells
+from mldcbp.io.spreadsheets import key_column, read_plate_map
+
+#: The series of an OME-Zarr plate, such as B/03/0.
+_FIELD_OF_WELL = re.compile(r"(\w+)/(\w+)/[^/]+")
+
+
+def group_of(image: ImageSource, pattern: str | None) -> str:
+    """By the pattern, or without one by its folders."""
+    if pattern is not None:
+        return group_from_pattern(image.name, pattern, image.series)
+    if not (group := folder_group(image)):
+        raise Refusal(
+            f"{image.name} lies in no folder that could be its group. Put the images of each "
+            "slide or animal in a folder, inside that of their class if they have one."
+        )
+    return group
+
+
+def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
+    """What a regular expression finds in the file's name, or else in its folders."""
+    try:
+        expression = re.compile(composed(pattern))
+    except re.error as error:
+        raise Refusal(
+            f"The group pattern {pattern} is no regular expression ({error}). One that takes the "
+            "text before the first underscore is ^[^_]+"
+        ) from error
+    file_name = name[name.removesuffix(series).rfind("/") + 1 :]
+    match = ("/" not in pattern and expression.search(file_name)) or expression.search(name)
+    if not match or not (text := _bracketed(match)):
+        raise Refusal(
+            f"The group pattern {pattern} finds nothing in {name}. Change the pattern, or "
+            "rename the file."
+        )
+    return text
+
+
+def _bracketed(match: re.Match[str]) -> str:
+    """The text in each outermost pair of brackets, or without any, all of the match."""
+    parts = []
+    end = 0
+    for number in range(1, match.re.groups + 1):
+        if match[number] and match.start(number) >= end:
+            parts.append(match[number])
+            end = match.end(number)
+    return "/".join(parts) if match.re.groups else match[0]
+
+
+def folder_group(image: ImageSource) -> str:
+    """Its folders and its well, without its class's folder: one slide may have several classes."""
+    *parents, file = image.file.split("/")
+    folders = list(drop_generic_folders(parents))
+    if (name := image.class_folder or image.classes.get((None, None), "")) in folders:
+        folders.remove(name)
+    if (well := _FIELD_OF_WELL.fullmatch(image.series)) and image.path.is_dir():
+        folders += [stem_of(file), well[1] + well[2]]  # a row of wells is no condition
+    if image.paths[1:] and (named := names.parse(image.path)):
+        folders += [named.well] if named.well not in folders else []
+    return "/".join(folders)
+
+
+def with_folder_conditions(images: Sequence[ImageSource], *, asked: bool) -> list[ImageSource]:
+    """Unless conditions are `asked` for, they must be several, and each group must lie in one."""
+    conditions = [_upper_folder(image, asked=asked) for image in images]
+    groups = [image.group for image in images]
+    is_nested = len(set(zip(groups, conditions, strict=True))) == len(set(groups))
+    if not asked and not (is_nested and all(conditions) and len(set(conditions)) > 1):
+        return list(images)
+    return [replace(i, condition=name) for i, name in zip(images, conditions, strict=True)]
+
+
+def with_plate_map(images: Sequence[ImageSource], path: Path) -> list[ImageSource]:
+    """Give the images that a map lists their conditions, and a group if they have none."""
+    table = read_plate_map(path)
+    key = key_column(table)
+    found = _by_well(images, table, path) if key == "well" else _by_name(images, table, path)
+    if not any(image.condition for image in found):
+        raise Refusal(
+            f"{path} lists none of the images. It begins with {table[key][0]}, and they with "
+            f"{images[0].name}. Name the wells or the files as the images do."
+        )
+    return found
+
+
+def describe_conditions(images: Sequence[ImageSource]) -> tuple[str, ...]:
+    """What the user should know before trusting a comparison."""
+    if not any(image.condition for image in images):
+        return ()
+    notes = []
+    if lacking := [image.name for image in images if not image.condition]:
+        notes.append(f"Images without a condition, which are not compared: {len(lacking):,}.")
+        notes[-1] += f" The first is {lacking[0]}."
+    if any(image.group == image.name for image in images):
+        notes.append("Each image counts as a replicate, because the images have no groups.")
+    return tuple(notes)
+
+
+def _upper_folder(image: ImageSource, *, asked: bool) -> str:
+    folders = drop_generic_folders(image.file.split("/")[:-1])
+    if image.group != folder_group(image):  # it is from a pattern or a table
+        return "/".join(name for name in folders if name != image.group)
+    return image.group.rpartition("/")[0] or (image.group if asked else "")
+
+
+def _by_name(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> list[ImageSource]:
+    key = key_column(table)
+    rows = defaultdict(list)
+    for row in table.to_dict("records"):
+        rows[folded(stem_of(row[key])).removeprefix("./")].append(row)
+    found = []
+    for image in images:
+        group = image.group or folder_group(image)
+        names = [image.name, *map(str, image.paths), group, *group.split("/")[::-1]]
+        endings = (
+            folded(stem_of("/".join(parts[start:])))
+            for parts in (name.replace("\\", "/").split("/") for name in names)
+            for start in range(len(parts))
+        )
+        matches = (_on_plate(rows.get(ending, []), image, path) for ending in endings)
+        row = next(filter(None, matches), {})
+        new_group = row.get("group") or row.get("well") or group or (image.name if row else "")
+        new_group = image.group if key == "group" and image.group else new_group
+        found.append(replace(image, group=new_group, condition=row.get("condition", "")))
+    return found
+
+
+def _by_well(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> list[ImageSource]:
+    """Sites and fields are spelled like wells, so the part of the names that fits best is taken."""
+    rows = defaultdict(list)
+    for row in table.to_dict("records"):
+        rows[row["well"]].append(row)
+    candidates = [_possible_wells(image) for image in images]
+    readings = [
+        [options[place] if place < len(options) else ("", "") for options in candidates]
+        for place in range(max(1, *map(len, candidates)))
+    ]
+    scores = [len({well for _, well in reading} & set(rows)) for reading in readings]
+    best, *rivals = (r for r, score in zip(readings, scores, strict=True) if score == max(scores))
+    for rival in rivals if max(scores) else ():
+        for image, (_, one), (_, other) in zip(images, best, rival, strict=True):
+            if one != other:
+                raise Refusal(
+                    f"The well of {image.name} may be {one} or {other}. Give a group pattern "
+                    "that finds the well, or list the files in the plate map."
+                )
+    found = []
+    for image, (folder, well) in zip(images, best, strict=True):
+        row = _on_plate(rows.get(well, []), image, path)
+        place = "/".join(filter(None, [folder, row.get("plate") if not folder else "", well]))
+        group = row.get("group") or place or image.group
+        found.append(replace(image, group=group, condition=row.get("condition", "")))
+    return found
+
+
+def _possible_wells(image: ImageSource) -> list[tuple[str, str]]:
+    """Each with the folders before it. A group that a pattern has found rules the name out."""
+    *folders, file = image.file.split("/")
+    name = "/".join([*drop_generic_folders(folders), stem_of(file), image.series]).rstrip("/")
+    in_name = find_wells(name)
+    if image.group != folder_group(image) and (in_group := find_wells(image.group)):
+        in_name = [found for found in in_name if found[1] == in_group[-1][1]][:1] or in_group[-1:]
+    return [(folder, str(well)) for folder, well in in_name]
+
+
+def _on_plate(rows: list[dict[str, str]], image: ImageSource, path: Path) -> dict[str, str]:
+    """The one of some rows whose plate the image's path names, or an empty one."""
+    words = _words(" ".join([image.name, *(file.parent.name for file in image.paths[:1])]))
+    fitting = [row for row in rows if not row.get("plate") or _words(row["plate"]) in words]
+    if len({row["condition"] for row in fitting}) > 1:
+        raise Refusal(f"{path} gives {image.name} several conditions. Keep one of the rows.")
+    return fitting[0] if fitting else {}
+
+
+def _words(text: str) -> str:
+    """So that plate 1 is found in plate_1/a.tif, and not in plate_12/a.tif."""
+    return " ".join(["", *re.findall(r"[^\W\d_]+|\d+", folded(text)), ""])

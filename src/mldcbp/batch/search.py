@@ -1,0 +1,292 @@
+"""Where to look for the images of a source, and for their regions."""
+
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+import weakref
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from mldcbp.batch import names
+from mldcbp.batch.names import REGION_FOLDERS, comparable, composed, folded, stem_of, walk
+from mldcbp.batch.pairing import (
+    PREVIEWS,
+    ImageId,
+    Pairing,
+    Place,
+    Roles,
+    assign_roles,
+    is_cellpose_pickle,
+    is_result,
+    mirrors_of,
+    pair,
+    place_of,
+)
+from mldcbp.batch.source import ImageSource, Reading, files_of
+from mldcbp.core.messages import Option, Refusal
+from mldcbp.core.parallel import Progress
+from mldcbp.io.images.reading import list_contents, list_labels
+from mldcbp.io.images.zarr_stores import is_zarr_store
+from mldcbp.io.refusals import BadFileError, refusing_damage
+
+EARLIER_RESULTS = "earlier results"
+
+
+class Search:
+    """The images of a source, and their regions by one of three ways."""
+
+    def __init__(self, source: Path, progress: Progress | None) -> None:
+        self.source = source
+        self.progress = progress
+        self.root = source if _is_folder(source) else source.parent
+        self.passed_over: dict[Path, str] = {}
+        self.images: list[ImageId] = []
+        self.pairs: dict[ImageId, Pairing] = {}
+        self._companions: dict[Path, list[Path]] = {}
+
+    def find_images(self, apart: Path | None = None) -> None:
+        if self.source == self.root:
+            self._add_images(self._assign_roles(self.root, apart=apart).images)
+        else:
+            self._add_images([self.source])
+
+    def find_regions(self, *, outside: bool, top: Path | None = None) -> None:
+        """`top` is a folder that the user gave, which holds the source and the regions."""
+        roles = self._assign_roles(top or self.root, deep=bool(top) or self.source == self.root)
+        self._add_images(
+            list(dict.fromkeys(roles.images + ([self.source] if self.source != self.root else [])))
+        )
+        places = {
+            path: place_of(path.parent, top if path.parent == top else mask_root)
+            for path, mask_root in roles.regions.items()
+            if path != self.source and (top or not is_result(path))
+        }
+        if outside:
+            mirrors = list(mirrors_of(self.root, roles.images))
+            if self.source != self.root:  # only its own folder has been walked
+                inside = filter(Path.is_dir, self.root.iterdir())
+                mirrors += [path for path in inside if path.name.lower() in REGION_FOLDERS]
+            for mirror in mirrors:
+                found = self._assign_roles(mirror, all_regions=True).regions
+                places |= {path: place_of(path.parent, mirror, self.root) for path in found}
+        self.pairs = self._pair(places, top or self.root)
+        self.images = [image for image in self.images if image[0].is_relative_to(self.source)]
+        for image in self.images:
+            missing = isinstance(self.pairs[image], FileNotFoundError) and image[0].is_dir()
+            if missing and (stored_labels := list_labels(*image)):
+                self.pairs[image] = (
+                    stored_labels[0] if len(stored_labels) == 1 else _several(stored_labels)
+                )
+
+    def take_own_labels(self, regions: Path) -> None:
+        """Give each OME-Zarr image its own label image of that name."""
+        self.find_images()
+        for path, series in self.images:
+            by_name = {labels.name: labels for labels in list_labels(path, series)}
+            others = f" It has {', '.join(by_name)}." if by_name else ""
+            self.pairs[path, series] = by_name.get(regions.name) or FileNotFoundError(
+                f"{path / series} has no label image {regions.name}.{others}"
+            )
+
+    def take_regions(self, regions: Path) -> None:
+        real = regions.resolve()
+        real_root = self.root.resolve()
+        if real.is_relative_to(real_root):
+            regions = self.root / real.relative_to(real_root)
+        if not _is_folder(regions):
+            self.find_images(apart=regions)
+            self.pairs = dict.fromkeys(self.images, regions)
+        elif self.root.is_relative_to(regions):
+            self.find_regions(outside=False, top=regions)
+        else:
+            self.find_images(apart=regions)
+            # Given as masks/plate2, it is still not for the images of plate1.
+            folders = {path.parent for path, _ in self.images}
+            names = {n for f in folders for n in comparable(f.relative_to(self.root).parts)}
+            mask_root = regions
+            while folded(mask_root.name) in names:
+                mask_root = mask_root.parent
+            places = {
+                path: Place((), comparable(path.parent.relative_to(mask_root).parts))
+                for path in self._assign_roles(regions, all_regions=True).regions
+            }
+            self.pairs = self._pair(places, self.root)
+
+    def listed(self, reading: Reading) -> list[ImageSource]:
+        images = []
+        depth = len(self.root.parts)
+        fields = self._fields()
+        field_of = {path: field for field, paths in fields.items() for path in paths}
+        for path, series in self.images:
+            paths = fields[field_of[path]] if path in field_of else [path]
+            if path != paths[0]:
+                continue
+            # Its mask may be named after the field, or after the file of any channel.
+            names = [*paths, field_of.get(path, path)]
+            found = _best([self.pairs.get((name, series)) for name in names])
+            regions, problem = (found, None) if isinstance(found, Path) else (None, found)
+            file = composed("/".join(path.parts[depth:]))
+            described = file, tuple(paths), series, reading, regions, problem
+            images.append(ImageSource(*described, companions=tuple(self._companions[path])))
+        for path in files_of(images):
+            self.passed_over.pop(path, None)
+        if self.source != self.root:  # its neighbours were not asked for
+            self.passed_over.clear()
+        return images
+
+    def _fields(self) -> dict[Path, list[Path]]:
+        return names.fields(path for path, series in self.images if not series)
+
+    def _pair(self, places: dict[Path, Place], root: Path) -> dict[ImageId, Pairing]:
+        return pair([*self.images, *((field, "") for field in self._fields())], places, root)
+
+    def _assign_roles(
+        self,
+        folder: Path,
+        *,
+        apart: Path | None = None,
+        deep: bool = True,
+        all_regions: bool = False,
+    ) -> Roles:
+        """Files of regions count as passed over until an image takes them."""
+        found = {
+            path: reason
+            for path, reason in walk(folder, deep=deep)
+            if apart is None or path.parts[: len(apart.parts)] != apart.parts
+        }
+        found |= dict.fromkeys(filter(names.is_thumbnail, found), PREVIEWS)
+        images = [path for path, _ in self.images]
+        owners = {folded(stem_of(p.name)) for p in (*images, *names.fields([*images, *found]))}
+        readable = [path for path, reason in found.items() if not reason]
+        roles = assign_roles(readable, folder, owners, all_regions=all_regions)
+        self.passed_over |= {path: reason for path, reason in found.items() if reason}
+        self.passed_over |= roles.passed_over | {path: _unused(path) for path in roles.regions}
+        return roles
+
+    def _add_images(self, paths: Sequence[Path]) -> None:
+        for done, path in enumerate(paths):
+            if self.progress:
+                self.progress(done, len(paths))
+            series, self._companions[path] = list_contents(path)
+            if not series and path != self.source:
+                self.passed_over[path] = "parts of an image that another file opens"
+            else:
+                self.images += [(path, name) for name in series or [""]]
+
+
+def names_own_labels(regions: Path, source: Path) -> bool:
+    """Whether it is labels/NAME, by itself or within one of the OME-Zarr images of the source."""
+    if not regions.exists():
+        return regions.parts[:-1] == ("labels",) and (is_zarr_store(source) or _holds_zarr(source))
+    is_inside = regions.resolve().is_relative_to(source.resolve())
+    return is_inside and regions.parent.name == "labels" and is_zarr_store(regions.parent)
+
+
+def _holds_zarr(source: Path) -> bool:
+    return source.is_dir() and any(is_zarr_store(path) for path, _ in walk(source))
+
+
+def _several(labels: list[Path]) -> ValueError:
+    names = " and ".join(path.name for path in labels)
+    cause = (
+        f"{labels[0].parents[1]} has the label images {names}. Choose one for all images, as in "
+    )
+    return Refusal(cause, Option("regions", f"labels/{labels[0].name}"), ".")
+
+
+def _best(pairings: list[Pairing | None]) -> Pairing | None:
+    """The one file of regions that any names of an image have, or else why there is none."""
+    files = list(dict.fromkeys(found for found in pairings if isinstance(found, Path)))
+    if len(files) > 1:
+        return Refusal(
+            f"Several files may hold the regions of one field: {', '.join(map(str, files))}. Keep "
+            "one of them, or give a folder that holds only one."
+        )
+    doubts = [found for found in pairings if isinstance(found, ValueError)]
+    return doubts[0] if doubts else files[0] if files else pairings[0]
+
+
+def _unused(path: Path) -> str:
+    if is_cellpose_pickle(path):
+        return "Cellpose's pickles, which are never opened (save masks as PNG or TIFF instead)"
+    return EARLIER_RESULTS if is_result(path) else "masks and ROI files that are not used"
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not is_zarr_store(path)
+
+
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+# Even images that are mostly black shrink by less than this, taken together.
+_HIGHEST_RATIO = 200
+_HARMLESS_BYTES = 2**29
+_MOST_MEMBERS = 1_000_000
+
+
+class UnpackedArchive:
+    """A temporary folder that goes with the last reference to this object, or with Python."""
+
+    def __init__(self, archive: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="mldcbp-"))
+        self.remove = weakref.finalize(self, _remove, self.folder, os.getpid())
+        try:
+            with refusing_damage(archive, "a zip or tar archive"):
+                unpack = _unzip if archive.suffix.lower() == ".zip" else _untar
+                unpack(archive, self.folder)
+            if is_zarr_store(self.folder):  # zipped from the inside, so it has no name yet
+                name = re.sub(r"(\.zarr)?\.(zip|tgz|tar.*)$", ".zarr", archive.name, flags=re.I)
+                members = list(self.folder.iterdir())
+                (self.folder / name).mkdir()
+                for member in members:
+                    member.rename(self.folder / name / member.name)
+        except BaseException:
+            self.remove()
+            raise
+
+
+def _unzip(archive: Path, folder: Path) -> None:
+    try:
+        # macOS writes UTF-8 names without saying so.
+        opened = zipfile.ZipFile(archive, metadata_encoding="utf-8")
+    except UnicodeDecodeError as error:
+        raise BadFileError(
+            f"{archive} has file names that are not UTF-8. Unpack it, and give the folder."
+        ) from error
+    with opened:
+        members = opened.infolist()
+        _check_room(archive, len(members), sum(m.file_size for m in members), _free(folder))
+        for member in members:
+            member.filename = member.filename.replace("\\", "/")  # as PowerShell 5 writes them
+            opened.extract(member, folder)  # which drops any "..", and makes no links
+
+
+def _untar(archive: Path, folder: Path) -> None:
+    size = 0
+    free = _free(folder)
+    with tarfile.open(archive, encoding="utf-8") as opened:
+        for count, member in enumerate(opened, 1):
+            size += member.size
+            _check_room(archive, count, size, free)
+            opened.extract(member, folder, filter="data")  # which refuses to leave the folder
+
+
+def _free(folder: Path) -> int:
+    return shutil.disk_usage(folder).free
+
+
+def _check_room(archive: Path, count: int, size: int, free: int) -> None:
+    plausible = max(_HARMLESS_BYTES, _HIGHEST_RATIO * archive.stat().st_size)
+    if count > _MOST_MEMBERS or size > min(plausible, free):
+        raise BadFileError(
+            f"{archive} unpacks to at least {size / 2**30:,.1f} GiB in {count:,} files, too much "
+            "for a temporary folder. If you trust it, unpack it yourself and give the folder."
+        )
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked worker must leave it to its parent
+        shutil.rmtree(folder, ignore_errors=True)

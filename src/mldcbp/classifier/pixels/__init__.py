@@ -1,0 +1,1 @@
+"""The pixel model: it learns from brush strokes, and gives every pixel a class."""

@@ -1,0 +1,316 @@
+"""Brush strokes as training examples: a sample of the points that lie on them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mldcbp.classifier.examples import MAX_EXAMPLES, Examples, origins_in
+from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
+from mldcbp.classifier.pixels.exposures import KnownExposures, towards_common
+from mldcbp.classifier.pixels.head import PixelHead, separation
+from mldcbp.classifier.regions.weighing import ENOUGH_WITHOUT_LEVELS
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.image import Exposure, Image, PlaneIndex, check_size, is_lazy
+from mldcbp.core.messages import Option, Refusal
+from mldcbp.core.outlines import Box
+from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
+from mldcbp.core.resampling import Shape, nearest_level, window_of, working_downsample
+from mldcbp.features.exposure import plane_exposure, window_brightness
+from mldcbp.features.families.texture import Texture
+from mldcbp.features.family import CodeHistograms
+from mldcbp.features.pixels import PixelFeatures, cell_side
+from mldcbp.features.windows import WindowGrid
+
+#: Neighbouring windows overlap, so more of them would slow every map and teach little.
+WINDOWS_PER_CLASS = 100
+#: The filters differ from one pixel to the next, so more of those are worth having.
+PIXELS_PER_CLASS = 300
+# Points are measured together in squares of this side.
+_SQUARE = 512
+
+
+def at_working_resolution(image: Image, downsample: float | None = None) -> Image:
+    """The image as strokes are measured in it: as chosen, or else coarser only if it is huge."""
+    if downsample is None:
+        downsample = working_downsample(image) if image.downsample == 1 else image.downsample
+    if not 1 <= downsample < np.inf:
+        raise Refusal(Option("downsample"), f" is {downsample}. Give 1 or more.")
+    return replace(image, downsample=float(downsample))
+
+
+def pixel_features(spec: InputSpec) -> PixelFeatures:
+    (texture,) = spec.families
+    assert isinstance(spec, StrokeSpec) and isinstance(texture, Texture)
+    return PixelFeatures(texture, cell_side(spec.window), spec.window)
+
+
+def stroke_examples(
+    spec: StrokeSpec, annotated: AnnotatedImage, progress: Progress | None = None
+) -> list[Examples]:
+    """The examples on the regions of each plane. An example's label is its connected stroke."""
+    image = spec.matching_channels(annotated.image)
+    image = image if annotated.cut_from else spec.for_map(image)
+    shape = spec.working_shape(image)
+    window = spec.window
+    parts = []
+    check_size(image, spec.families[0].reach)
+    cell = cell_side(window) if spec.by_pixel else WindowGrid(shape, window).cell
+    step = 2 if spec.by_pixel else cell
+    for index in image.plane_indices():
+        if (points := painted_points(annotated, index, shape, cell)).empty:
+            continue
+        points[["row", "column"]] //= step
+        points = points.drop_duplicates(["class", "row", "column"])
+        points = points.iloc[_rows_to_keep(spec, *points[["class", "stroke"]].to_numpy().T)]
+        measure = _measure_pixels if spec.by_pixel else _measure_windows
+        with one_blas_thread():
+            points, counts, brightness, *pixels = measure(
+                spec, image, index, shape, points, progress
+            )
+        centres = (points[["row", "column"]].to_numpy().T + 0.5) * step
+        corners = np.vstack([centres - window / 2, centres + window / 2])
+        boxes = (corners * (image.shape[-1] / shape[1])).astype(int)
+        origins = origins_in(annotated, [index] * len(points), points["stroke"].to_numpy(), boxes)
+        origins |= {"exposure": points["exposure"].to_numpy()} if spec.by_pixel else {}
+        classes = np.array(points["class"].tolist())
+        parts.append(Examples(spec, "maps", [counts], classes, origins, brightness, *pixels))
+    return parts
+
+
+def spread_over_strokes(examples: Examples) -> Examples:
+    """No more of each class, over all images, than is worth having."""
+    return examples.take(_rows_to_keep(examples.spec, examples.classes, _strokes(examples)))
+
+
+def windows_to_keep(examples: Examples) -> np.ndarray:
+    """Of the pixels on strokes, those whose windows teach the classes of images and regions."""
+    return subsample_per_stroke(examples.classes, _strokes(examples), WINDOWS_PER_CLASS)
+
+
+def fit_pixel_head(examples: Examples, targets: np.ndarray) -> PixelHead:
+    assert examples.pixels is not None
+    origins = examples.origins
+    features = pixel_features(examples.spec)
+    keys = zip(origins["fingerprint"], origins["name"], origins["plane"], strict=True)
+    planes = pd.factorize(np.fromiter(keys, object))[0]
+    # In windows, with each plane far from the others.
+    corners = np.column_stack([origins["top"], origins["left"]])
+    places = np.column_stack([corners / (origins["bottom"] - origins["top"]).mean(), 2 * planes])
+    share = _need_of_levels(features.texture, examples.pixels, targets, places)
+    exposures = towards_common(origins["exposure"], share)
+    rows = features.at_exposures(examples.pixels, origins["exposure"], exposures)
+    head = PixelHead.fit(features.texture, rows, targets, places)
+    return replace(head, exposures=KnownExposures.of(examples.brightness, exposures))
+
+
+def predict_pixels(head: PixelHead, examples: Examples) -> np.ndarray:
+    """The (examples, classes) probabilities of pixels on strokes, at the exposure of their map."""
+    assert examples.pixels is not None
+    if head.exposures is None:
+        return head.predict(examples.pixels)
+    measured = examples.origins["exposure"]
+    chosen = head.exposures.choose_for_examples(examples.brightness, measured)
+    features = pixel_features(examples.spec)
+    return head.predict(features.at_exposures(examples.pixels, measured, chosen))
+
+
+def _need_of_levels(
+    texture: Texture, rows: np.ndarray, targets: np.ndarray, places: np.ndarray
+) -> float:
+    """From 0 to 1: how far the painted planes must be taken to have had one exposure.
+
+    Two classes that never share a plane, as in a control well and a treated one, lose their
+    difference in brightness if each plane is taken at its own. That is safe only if they also
+    differ otherwise.
+    """
+    is_painted = pd.crosstab(targets, places[:, 2]).to_numpy() > 0
+    need = 0.0
+    for pair in np.argwhere(np.triu(~(is_painted @ is_painted.T))):
+        members = [np.flatnonzero(targets == number) for number in pair]
+        both = np.concatenate([every[:: 1 + len(every) // 100] for every in members])
+        without_levels = separation(texture, rows[both], targets[both], places[both])
+        need = max(need, float(np.interp(without_levels, ENOUGH_WITHOUT_LEVELS, [1, 0])))
+    return need
+
+
+def _strokes(examples: Examples) -> np.ndarray:
+    pairs = np.column_stack([examples.origins["part"], examples.origins["label"].astype(int)])
+    return np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+
+
+def _rows_to_keep(spec: InputSpec, classes: np.ndarray, strokes: np.ndarray) -> np.ndarray:
+    assert isinstance(spec, StrokeSpec)
+    most = PIXELS_PER_CLASS if spec.by_pixel else WINDOWS_PER_CLASS
+    return subsample_per_stroke(
+        classes, strokes, min(most, MAX_EXAMPLES // len(pd.unique(classes)))
+    )
+
+
+def _measure_pixels(
+    spec: StrokeSpec,
+    image: Image,
+    index: PlaneIndex,
+    shape: Shape,
+    points: pd.DataFrame,
+    progress: Progress | None,
+) -> tuple[Any, ...]:
+    """The points in the order of measuring, and their counts, brightness and features."""
+    features = pixel_features(spec)
+    exposure = plane_exposure(image, index, shape)
+    plane = nearest_level(image, shape)[index]
+    squares, places = _squares(points, _SQUARE // 2)
+
+    def job(at: np.ndarray) -> tuple[Any, ...]:
+        box = features.needs(WindowGrid.around(np.vstack([2 * at, 2 * at + 1])), shape)
+        inner = at - [span.start // 2 for span in box]
+        return features, window_of(plane, shape, box), exposure, inner
+
+    measured = run_jobs(_pixels_at, map(job, places), len(places), progress, remote=is_lazy(plane))
+    squares["exposure"] = [exposure] * len(squares)
+    return squares, *map(np.concatenate, zip(*measured, strict=True))
+
+
+def _measure_windows(
+    spec: StrokeSpec,
+    image: Image,
+    index: PlaneIndex,
+    shape: Shape,
+    cells: pd.DataFrame,
+    progress: Progress | None,
+) -> tuple[Any, ...]:
+    """The cells in the order of measuring, and their counts and brightness."""
+    (family,) = spec.families
+    grid = WindowGrid(shape, spec.window)
+    assert isinstance(family, CodeHistograms)
+    plane = spec.resampled(image.plane(index)).data
+    statistics = family.plane_statistics(plane)
+    squares, places = _squares(cells, grid.block_side(family))
+    jobs = (
+        (family, grid, plane[:, *grid.needs(family, grid.around(at)).window], statistics, at)
+        for at in places
+    )
+    measured = run_jobs(_windows_at, jobs, len(places), progress, remote=is_lazy(plane))
+    return squares, *map(np.concatenate, zip(*measured, strict=True))
+
+
+def _squares(points: pd.DataFrame, side: int) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """The points square by square, and the (row, column) places in each square."""
+    groups = [
+        square for _, square in points.groupby([points["row"] // side, points["column"] // side])
+    ]
+    return pd.concat(groups), [square[["row", "column"]].to_numpy() for square in groups]
+
+
+def _pixels_at(
+    features: PixelFeatures, pixels: np.ndarray, exposure: Exposure, at: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counts, rows = features.at(pixels, exposure, at)
+    return counts, window_brightness(pixels, 2 * at, features.window), rows
+
+
+def _windows_at(
+    family: CodeHistograms, grid: WindowGrid, pixels: np.ndarray, statistics: Any, at: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    corner = [span.start for span in grid.needs(family, grid.around(at)).window]
+    centres = at * grid.cell + grid.cell // 2 - corner
+    return grid.pooled_at(family, pixels, statistics, at), window_brightness(
+        pixels, centres, grid.window
+    )
+
+
+MAX_STROKE_CLASSES = 50
+# About this many points are kept of each cell, so that a filled area does not fill the memory.
+_POINTS_PER_CELL = 12
+
+
+def painted_points(
+    annotated: AnnotatedImage, index: PlaneIndex, shape: Shape, cell: int
+) -> pd.DataFrame:
+    """The class, row, column and stroke of some points in every painted cell, in working pixels.
+
+    A stroke is a connected set of cells of one class. If the image has no classes, each painted
+    value is one.
+    """
+    # A label image is searched at its own resolution, because a coarser one would lose thin lines.
+    if annotated.regions.are_drawn:
+        annotated = AnnotatedImage(
+            annotated.image, annotated.regions.resampled(shape), annotated.classes
+        )
+    sections = annotated.regions.sections(index)
+    names = _class_by_label(annotated, index)
+    has_class = np.array([names[n] is not None for n in sections.extents["label"].tolist()], bool)
+    tiles = list(sections.tiles(np.flatnonzero(has_class & (sections.extents["area"] > 0))))
+    if not tiles:
+        return pd.DataFrame()
+    zoom = np.divide(shape, sections.shape)
+    jobs = (
+        (sections.raster(box, rows), sections.extents["label"][rows], box, zoom, cell)
+        for box, rows in tiles
+    )
+    points = pd.concat(run_jobs(_points_in, jobs, len(tiles)), ignore_index=True)
+    labels, found = pd.factorize(points.pop("label"))
+    points["class"] = pd.Series(
+        np.array([names[n] for n in found.tolist()], object)[labels], dtype=object
+    )
+    points = points.drop_duplicates().sort_values(["row", "column"], ignore_index=True)
+    return points.assign(stroke=_connected_strokes(points, cell))
+
+
+def subsample_per_stroke(classes: np.ndarray, strokes: np.ndarray, most: int) -> np.ndarray:
+    """Keep `most` rows of each class, drawn evenly from its strokes so that short ones count."""
+    shuffled = pd.DataFrame({"class": classes, "stroke": strokes}).sample(frac=1, random_state=0)
+    turns = shuffled.groupby("stroke").cumcount().sort_values(kind="stable")
+    return np.sort(shuffled.loc[turns.index].groupby("class").head(most).index)
+
+
+def _class_by_label(annotated: AnnotatedImage, index: PlaneIndex) -> dict[int, Any]:
+    frame = annotated.regions.frame_of(index)
+    values = annotated.regions.objects(frame)["label"].tolist()
+    if min(values, default=1) < 0:
+        raise Refusal("Scribbles must be whole numbers: 0 where unpainted, a class above 0.")
+    if annotated.regions.are_drawn and values and not annotated.classes:
+        raise Refusal(
+            "None of the outlines has a class. Give each a class (in QuPath, with Set class), or "
+            "paint the strokes in a label image."
+        )
+    classes = annotated.classes_in(frame) if annotated.classes else values
+    if (count := len(set(classes))) > MAX_STROKE_CLASSES:
+        raise Refusal(
+            f"The strokes have {count:,} values, and the limit is {MAX_STROKE_CLASSES}. Paint one "
+            "value per class; if these are segmented objects, classify them as regions."
+        )
+    return dict(zip(values, classes, strict=True))
+
+
+def _points_in(
+    painted: np.ndarray, wanted: np.ndarray, box: Box, zoom: np.ndarray, cell: int
+) -> pd.DataFrame:
+    at = np.unravel_index(np.flatnonzero(painted != 0), painted.shape)  # quicker than `nonzero`
+    labels = painted[at].astype(np.int64)
+    rows, columns = (
+        ((n + s.start + 0.5) * z).astype(int) for n, s, z in zip(at, box, zoom, strict=True)
+    )
+    label_numbers = pd.factorize(labels)[0]
+    cells = pd.factorize(label_numbers << 48 | rows // cell << 24 | columns // cell)[0]
+    # A low-discrepancy sequence: evenly spread, and the same wherever the tiles are cut.
+    keep = (rows * 0.7548776662 + columns * 0.5698402910) % 1 * np.bincount(cells)[cells]
+    keep = (keep < _POINTS_PER_CELL) | ~pd.Series(cells).duplicated().to_numpy()
+    points = pd.DataFrame({"label": labels[keep], "row": rows[keep], "column": columns[keep]})
+    return points[points["label"].isin(wanted)]
+
+
+def _connected_strokes(points: pd.DataFrame, cell: int) -> np.ndarray:
+    """Numbers from 1. The cells are linked as a graph, since a slide has too many to draw."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    rows, columns = (points[["row", "column"]].to_numpy() // cell + 1).T
+    keys = pd.factorize(points["class"])[0] << 48 | rows << 24 | columns
+    cells, inverse = np.unique(keys, return_inverse=True)
+    beside = cells[:, None] + [1, 2**24 - 1, 2**24, 2**24 + 1]
+    places = np.searchsorted(cells, beside).clip(max=len(cells) - 1)
+    one, way = np.nonzero(cells[places] == beside)
+    graph = coo_array((np.ones(len(one), bool), (one, places[one, way])), shape=(len(cells),) * 2)
+    return np.asarray(connected_components(graph, directed=False)[1][inverse] + 1)

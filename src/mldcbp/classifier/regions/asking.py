@@ -1,0 +1,219 @@
+"""How alike the objects of a folder are, before any of them has a class."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mldcbp.classifier.regions.metric import distances_between, squared_lengths
+from mldcbp.features.embedding import Embedding
+from mldcbp.features.families.levels import Levels
+from mldcbp.features.family import FeatureFamily, has_features
+from mldcbp.features.measuring import Features
+
+# Each block is cut to this many principal components, which leaves out most of its noise.
+_COMPONENTS = 20
+# They are found from at most about so many objects.
+_FITTED_OBJECTS = 1000
+# With so many clusters, a kind that is 2% of the objects can have one of its own.
+_CLUSTERS = 60
+# Levels that vary less than about twofold are no kinds of cell, and count less.
+_LEAST_LEVEL_VARIANCE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class _Projection:
+    """One block's rows to short vectors, whose mean squared length is its weight."""
+
+    family: FeatureFamily
+    embedding: Embedding
+    axes: np.ndarray
+
+    @classmethod
+    def fit(cls, family: FeatureFamily, values: np.ndarray, weight: float) -> "_Projection":
+        from sklearn.utils.extmath import randomized_svd  # a second to import
+
+        embedding = family.embedding.fit(family, values, np.zeros(len(values), int))
+        vectors = embedding.comparable(values)
+        vectors -= vectors.mean(axis=0)
+        axes = randomized_svd(vectors, _COMPONENTS, n_iter=2, random_state=0)[2].T
+        least = _LEAST_LEVEL_VARIANCE if isinstance(family, Levels) else 1e-12
+        variance = max(squared_lengths(vectors @ axes).mean(), least)
+        return cls(family, embedding, axes * np.float32(np.sqrt(weight / variance)))
+
+    def transform(self, values: np.ndarray) -> np.ndarray:
+        vectors = self.embedding.comparable(values) @ self.axes
+        return np.asarray(vectors * has_features(values)[:, None], np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Overview:
+    #: By the number of their block. One that measures no object has none.
+    projections: dict[int, _Projection]
+    #: A row for each object.
+    vectors: np.ndarray
+    clusters: np.ndarray
+    #: How many blocks measure nothing of it, as of an object that the image's edge cuts.
+    gaps: np.ndarray
+    #: A row for each cluster.
+    centres: np.ndarray
+
+    @classmethod
+    def of(cls, families: Sequence[FeatureFamily], features: Features) -> "Overview":
+        from sklearn.cluster import KMeans
+        from sklearn.exceptions import ConvergenceWarning
+
+        projections = {}
+        siblings = Counter((type(family), family.zone) for family in families)
+        for number, (family, values) in enumerate(zip(families, features, strict=True)):
+            if len(rows := np.flatnonzero(has_features(values))):
+                fitted = rows[:: len(rows) // _FITTED_OBJECTS + 1]
+                # The channels share the weight of their kind of block.
+                weight = family.prior_weight / siblings[type(family), family.zone]
+                projections[number] = _Projection.fit(family, values[fitted], weight)
+        vectors = np.hstack([p.transform(features[number]) for number, p in projections.items()])
+        count = min(_CLUSTERS, max(len(vectors) // 4, 1))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # copies make fewer clusters
+            means = KMeans(count, n_init=1, max_iter=20, random_state=0).fit(vectors)
+        gaps = np.sum([~has_features(values) for values in features], axis=0)
+        return cls(projections, vectors, means.labels_, gaps, means.cluster_centers_)
+
+    def distances(self, features: Features, one: Features) -> np.ndarray:
+        """From some objects to one, by how they look and not by where they lie."""
+        of_cells = {n: p for n, p in self.projections.items() if not p.family.describes_ground}
+        parts = [
+            squared_lengths(projection.transform(features[n]) - projection.transform(one[n]))
+            for n, projection in (of_cells or self.projections).items()
+        ]
+        return np.asarray(np.sum(parts, axis=0))
+
+
+# Once there is a model, this share of the questions is drawn at random. They test the model, and
+# they test it the better the later they come, so the share grows with the examples.
+_FIRST_RANDOM_SHARE, _RANDOM_SHARE, _RANDOM_SHARE_PER_EXAMPLE = 0.3, 0.5, 1 / 120
+# This share looks for kinds of object that nobody has been asked about.
+_RARE_SHARE = 1 / 6
+# A cluster with a smaller share of the objects is more likely a few oddities than a kind.
+_LEAST_KIND = 0.01
+# With a dozen examples, the least certain third of the objects is worth asking about. With more
+# examples it is a smaller part, but no fewer than so many objects for each question.
+_UNCERTAIN_PER_EXAMPLE, _CANDIDATES_PER_QUESTION = 4, 4
+# More objects would only make the choice slower.
+_MOST_CANDIDATES, _MOST_REPRESENTED = 800, 1500
+# Among regions that are all but tied, the classes' need of examples decides.
+_NEAR_TIE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Doubt:
+    """What a model makes of the objects."""
+
+    #: (objects, classes)
+    probabilities: np.ndarray
+    #: How many examples each class has.
+    examples: Sequence[int]
+
+
+def choose_questions(
+    overview: Overview,
+    is_open: np.ndarray,
+    doubt: Doubt | None,
+    count: int,
+    random: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` objects to ask about, and those of them that were drawn at random.
+
+    Only objects that are `is_open` are chosen. The others have been asked about.
+    """
+    is_open = is_open.copy()
+    before = is_open.copy()
+    count = min(count, int(is_open.sum()))
+    drawn = np.empty(0, int)
+    rare = round(count * _RARE_SHARE)
+    candidates = np.flatnonzero(is_open)
+    if doubt is not None:
+        examples = sum(doubt.examples)
+        share = min(_FIRST_RANDOM_SHARE + _RANDOM_SHARE_PER_EXAMPLE * examples, _RANDOM_SHARE)
+        drawn = random.choice(candidates, round(count * share), replace=False)
+        is_open[drawn] = False
+        order = most_uncertain_first(doubt.probabilities, doubt.examples)
+        uncertain = len(candidates) * _UNCERTAIN_PER_EXAMPLE // max(examples, 1)
+        candidates = order[is_open[order]][: max(uncertain, _CANDIDATES_PER_QUESTION * count)]
+    typical = count - len(drawn) - rare
+    is_open[_representatives(overview, candidates, ~is_open, typical, random)] = False
+    for _ in range(rare):
+        is_open[_from_farthest_cluster(overview, is_open)] = False
+    # In no order, so that nothing tells the user which of them are the test.
+    return random.permutation(np.flatnonzero(before & ~is_open)), drawn
+
+
+def most_uncertain_first(probabilities: np.ndarray, examples: Sequence[int]) -> np.ndarray:
+    """Order regions by how much the model would learn from their class.
+
+    A region comes early if its two most probable classes are nearly tied, and have few examples.
+
+    Parameters
+    ----------
+    probabilities : (regions, classes) array
+        A row of NaN, for a region without a prediction, comes last.
+    examples : sequence of int
+        How many examples each class has.
+
+    Returns
+    -------
+    (regions,) array of int
+
+    Examples
+    --------
+    >>> shares = np.array([[0.9, 0.1, 0.0], [0.5, 0.5, 0.0], [0.0, 0.48, 0.52]])
+    >>> most_uncertain_first(shares, [20, 20, 3]).tolist()
+    [2, 1, 0]
+    """
+    rivals = np.argsort(probabilities, axis=1)[:, -2:]
+    second, first = np.take_along_axis(probabilities, rivals, axis=1).T
+    known = (np.asarray(examples) + 1)[rivals].prod(axis=1)
+    return np.argsort((first - second + _NEAR_TIE) * known, kind="stable")
+
+
+def _representatives(
+    overview: Overview,
+    objects: np.ndarray,
+    is_asked: np.ndarray,
+    count: int,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """Greedy k-medoids: each brings the `objects` nearest to one that has been asked about."""
+    if not count:
+        return np.empty(0, int)
+    represented = random.permutation(objects)[: max(_MOST_REPRESENTED, count)]
+    # An object with gaps would seem average, and is hard to judge.
+    gaps = overview.gaps[represented]
+    vectors = overview.vectors
+    is_complete = gaps <= np.sort(gaps)[max(len(gaps) // 2, count - 1)]
+    represented = np.r_[represented[is_complete], represented[~is_complete]]
+    candidates = represented[: min(is_complete.sum(), max(_MOST_CANDIDATES, count))]
+    distances = np.sqrt(distances_between(vectors[candidates], vectors[represented]))
+    np.fill_diagonal(distances, distances.max())  # an outlier must not stand for itself alone
+    to_asked = np.sqrt(distances_between(vectors[is_asked], vectors[represented]))
+    nearest = to_asked.min(axis=0, initial=distances.max())
+    chosen: list[int] = []
+    for _ in range(count):
+        gains = np.maximum(nearest - distances, 0).sum(axis=1)
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        nearest = np.minimum(nearest, distances[chosen[-1]])
+    return np.asarray(candidates[chosen])
+
+
+def _from_farthest_cluster(overview: Overview, is_open: np.ndarray) -> int:
+    """The most typical object of the cluster that is farthest from all that were asked about."""
+    centres, clusters = overview.centres, overview.clusters
+    distances = distances_between(centres, centres[np.unique(clusters[~is_open])])
+    shares = np.bincount(clusters, minlength=len(centres)) / len(clusters)
+    strangeness = distances.min(axis=1, initial=1e9) * np.sqrt(shares.clip(max=_LEAST_KIND))
+    cluster = clusters[np.where(is_open, strangeness[clusters], -1).argmax()]
+    members = np.flatnonzero(is_open & (clusters == cluster))
+    return int(members[distances_between(centres[[cluster]], overview.vectors[members]).argmin()])

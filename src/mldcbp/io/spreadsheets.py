@@ -1,0 +1,258 @@
+"""What the tables that people type have in common: any separator, a title, and slips."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from mldcbp.core.atomic import PathLike
+from mldcbp.core.messages import Refusal
+from mldcbp.core.wells import parse_well
+from mldcbp.io.refusals import existing
+from mldcbp.io.tables import Row, fit_row, read_text, split_rows, unmark
+
+_SEPARATORS = ",;\t"
+#: What people call a column of files, as `spelling` gives it.
+FILE_HEADINGS = "file", "filename", "filepath", "path", "image", "imagename"
+
+
+def spelling(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def find_header(
+    path: Path, is_header: Callable[[list[str]], bool]
+) -> tuple[list[str], list[Row]] | None:
+    """The header and the rows below it. The separator is the one that makes such a header."""
+    text = read_text(path)
+    for separator in _SEPARATORS:
+        for line, cells in split_rows(path, text, separator, strict=False):
+            if is_header(cells):
+                return cells, [row for row in split_rows(path, text, separator) if row[0] > line]
+    return None
+
+
+def trim(cell: str) -> str:
+    """Stray and no-break spaces in typed text are slips; text that we marked is exact."""
+    return cell.strip().replace("\xa0", " ") if (text := unmark(cell)) == cell else text
+
+
+def check_spellings(path: Path, column: pd.Series) -> None:
+    """Refuse names that differ only in case or spaces. The column's index holds their lines."""
+    first: dict[str, str] = {}
+    for line, text in column.drop_duplicates().items():
+        if (other := first.setdefault(" ".join(text.casefold().split()), text)) != text:
+            raise Refusal(
+                f"{path}, line {line}, has the {column.name} {text!r}, and an earlier line "
+                f"{other!r}. Spell them alike, or let them differ in more than case and spaces."
+            )
+
+
+_REQUIRED = ("file", "class")
+_COLUMNS = {
+    **dict.fromkeys(FILE_HEADINGS, "file"),
+    **dict.fromkeys(("class", "classname"), "class"),
+    **{name: name for name in ("group", "label", "plane")},
+}
+
+
+def read_class_table(path: PathLike) -> pd.DataFrame:
+    """Read the columns file and class, and group, label and plane where they are filled in.
+
+    Rows without a class are left out, unless the table is one of files and groups alone. Labels
+    are integers, and the rest is text.
+    """
+    path = existing(path)
+    if (found := find_header(path, _is_header)) is None:
+        raise Refusal(
+            f"{path} has no header row with the columns file and class. Add one, and save the "
+            'table as "CSV UTF-8".'
+        )
+    header, body = found
+    positions = _column_positions(path, header)
+    records = {}
+    for row in body:
+        cells = fit_row(path, row, len(header))
+        record = {name: trim(cells[position]) for name, position in positions.items()}
+        is_filled = record.get("class", record.get("group") or record["file"])
+        if is_filled and cells != header:  # joined tables repeat their header
+            records[row[0]] = record | {"class": record.get("class", "")}
+    if not records:
+        raise Refusal(f"{path} has no row with a class. Fill in the class column.")
+
+    table = pd.DataFrame.from_dict(records, orient="index")
+    table = table[[name for name in table if name in _REQUIRED or (table[name] != "").any()]]
+    if len(blank := table.index[table["file"] == ""]):
+        raise Refusal(f"{path}, line {blank[0]}, has a class but no file. Name the image.")
+    table["file"] = table["file"].str.replace("\\", "/")
+    if "label" in table:
+        table["label"] = [_parse_label(path, line, text) for line, text in table["label"].items()]
+    for column in table.filter(["class", "group"]):
+        check_spellings(path, table[column])
+    table = table.drop_duplicates()
+    item = [name for name in ("file", "plane", "label") if name in table]
+    if len(repeats := table.index[table.duplicated(item)]):
+        line = repeats[0]
+        raise Refusal(
+            f"{path}, line {line}, lists {table.at[line, 'file']} again with another class or "
+            "group. Keep one of the rows."
+        )
+    return table.reset_index(drop=True)
+
+
+def _is_header(cells: list[str]) -> bool:
+    names = {_COLUMNS.get(spelling(cell)) for cell in cells if cell.strip()}
+    # With any further column, the classes may be there under a name that we do not know.
+    return names >= set(_REQUIRED) or names == {"file", "group"}
+
+
+def _column_positions(path: Path, header: list[str]) -> dict[str, int]:
+    spellings = [spelling(name) for name in header]
+    positions = {}
+    for column in dict.fromkeys(_COLUMNS.values()):
+        exact = [n for n, name in enumerate(spellings) if name == column]
+        found = exact or [n for n, name in enumerate(spellings) if _COLUMNS.get(name) == column]
+        if len(found) > 1:
+            raise Refusal(
+                f"{path} has several columns that may hold the {column}: "
+                f"{', '.join(header[n] for n in found)}. Name exactly one of them {column}."
+            )
+        if found:
+            positions[column] = found[0]
+    return positions
+
+
+def _parse_label(path: Path, line: int, text: str) -> int:
+    # 1.000 is left out, because it is a thousand in many countries.
+    if not (match := re.fullmatch(r"\+?(\d+)([.,]00?)?", text)):
+        raise Refusal(
+            f"{path}, line {line}, has the label {text!r}. Give the region's id as a plain whole "
+            "number, such as 1234."
+        )
+    return int(match[1])
+
+
+_HEADINGS = {
+    **dict.fromkeys(FILE_HEADINGS, "file"),
+    **dict.fromkeys(
+        ("well", "wells", "wellid", "wellname", "wellposition", "metadatawell"), "well"
+    ),
+    **dict.fromkeys(("group", "sample", "animal", "mouse", "patient", "slide"), "group"),
+    **dict.fromkeys(("plate", "plateid", "platename", "barcode"), "plate"),
+    **dict.fromkeys(("column", "col"), "column"),
+    "row": "row",
+}
+_CONDITION_HEADINGS = "condition", "treatment"
+_DOSE_HEADINGS = "dose", "conc"
+
+Record = tuple[int, dict[str, str]]
+
+
+def read_plate_map(path: PathLike) -> pd.DataFrame:
+    """A row for each well, file or group that has a condition.
+
+    The columns are condition, and whichever of plate, well, file and group the map gives.
+    """
+    path = existing(path)
+    if found := find_header(path, _is_table_header):
+        records = list(_table_records(path, *found))
+    elif found := find_header(path, _is_grid_header):
+        records = list(_grid_records(path, *found))
+    else:
+        raise Refusal(
+            f"{path} is no plate map. Give a table with the columns well and condition, or file "
+            "and condition, or a grid with the columns' numbers above and the rows' letters left."
+        )
+    if not (records := [(line, record) for line, record in records if record["condition"]]):
+        raise Refusal(f"{path} names no condition. Fill in some.")
+    table = pd.DataFrame([record for _, record in records], [line for line, _ in records])
+    check_spellings(path, table["condition"])
+    key = key_column(table)
+    if len(blank := table.index[table[key] == ""]):
+        raise Refusal(f"{path}, line {blank[0]}, has a condition but no {key}. Fill that in.")
+    table = table.drop_duplicates()
+    if len(repeats := table[key][table.filter(["plate", key]).duplicated().to_numpy()]):
+        line, name = next(repeats.items())
+        raise Refusal(
+            f"{path}, line {line}, lists {name} again with another condition. Keep one of them. "
+            'For several plates, give a table with a column "plate".'
+        )
+    return table.reset_index(drop=True)
+
+
+def key_column(table: pd.DataFrame) -> str:
+    """The column by which a plate map names the images."""
+    return next(name for name in ("file", "well", "group") if name in table)
+
+
+def _is_table_header(cells: list[str]) -> bool:
+    names = {_HEADINGS.get(spelling(cell)) for cell in cells if cell.strip()}
+    has_key = bool(names & {"file", "well", "group"}) or names >= {"row", "column"}
+    return has_key and None in names and not _is_grid_header(cells)
+
+
+def _is_grid_header(cells: list[str]) -> bool:
+    numbers = [cell.strip() for cell in cells[1:] if cell.strip()]
+    numbers = numbers[1:] if numbers and not numbers[0].isdecimal() else numbers  # the corner
+    if len(numbers) < 2 or not all(map(str.isdecimal, numbers)):
+        return False
+    return list(map(int, numbers)) == sorted(set(map(int, numbers)))
+
+
+def _table_records(path: Path, header: list[str], body: list[Row]) -> Iterator[Record]:
+    spellings = list(map(spelling, header))
+    positions = {_HEADINGS[name]: spellings.index(name) for name in spellings if name in _HEADINGS}
+    positions["condition"] = _condition_position(path, header)
+    for row in body:
+        cells = fit_row(path, row, len(header))
+        record = {name: trim(cells[position]) for name, position in positions.items()}
+        letter = record.pop("row", "")
+        number = record.pop("column", "")
+        if cells == header or not record["condition"]:  # joined tables repeat their header
+            continue
+        if "well" not in positions and {"row", "column"} <= set(positions):
+            record["well"] = f"r{letter:0>2}c{number}" if letter.isdecimal() else letter + number
+        if record.get("well"):
+            record["well"] = _well_name(path, row[0], record["well"])
+        if "file" in record:
+            record["file"] = record["file"].replace("\\", "/")
+        yield row[0], record
+
+
+def _condition_position(path: Path, header: list[str]) -> int:
+    names = {n: spelling(name) for n, name in enumerate(header) if spelling(name)}
+    others = {n: name for n, name in names.items() if name not in _HEADINGS}
+    # Doses of one treatment must not be pooled unasked.
+    has_doses = any(name.startswith(_DOSE_HEADINGS) for name in others.values())
+    for heading in ["condition"] if has_doses else _CONDITION_HEADINGS:
+        if len(named := [n for n, name in others.items() if name == heading]) == 1:
+            return named[0]
+    if len(others) == 1:
+        return next(iter(others))
+    raise Refusal(
+        f"{path} has several columns that may hold the condition: "
+        f"{', '.join(header[n].strip() for n in others)}. Name exactly one of them condition."
+    )
+
+
+def _grid_records(path: Path, header: list[str], body: list[Row]) -> Iterator[Record]:
+    numbers = {n: name.strip() for n, name in enumerate(header) if n and name.strip().isdecimal()}
+    first = min(numbers)
+    for row in body:
+        cells = list(map(trim, fit_row(path, row, len(header))))
+        if _is_grid_header(cells) and not cells[first - 1].isalpha():
+            raise Refusal(f"{path}, line {row[0]}, begins a second grid. Keep only one.")
+        for position, number in numbers.items():
+            if cells[position]:
+                well = _well_name(path, row[0], cells[first - 1] + number)
+                yield row[0], {"well": well, "condition": cells[position]}
+
+
+def _well_name(path: Path, line: int, text: str) -> str:
+    if (well := parse_well(text)) is None:
+        raise Refusal(
+            f"{path}, line {line}, has the well {text!r}. Give a row's letter and a column's "
+            "number, as in B03."
+        )
+    return str(well)

@@ -1,0 +1,640 @@
+"""The task of cells: it learns from some objects, and gives the others a class.
+
+A whole image is one object, which fills its image.
+"""
+
+import json
+import math
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from mldcbp.batch.engine import Outcome, failures_last, on_one_bar
+from mldcbp.batch.placing import Compartments, with_places
+from mldcbp.batch.predict import Classify
+from mldcbp.batch.source import Content, ImageSource, origin_of
+from mldcbp.classifier.estimator import TextureClassifier
+from mldcbp.classifier.examples import Examples, region_examples
+from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.model_file import to_json
+from mldcbp.classifier.presets import input_spec_for
+from mldcbp.classifier.regions.predictions import as_classified, with_user_classes
+from mldcbp.core.annotated import AnnotatedImage, RegionKey
+from mldcbp.core.columns import FOUND, Columns, join, named
+from mldcbp.core.image import PlaneIndex
+from mldcbp.core.messages import Message, Option, Refusal
+from mldcbp.core.outlines import Outline
+from mldcbp.core.parallel import Progress
+from mldcbp.core.regions import Frame, Regions, plane_index, plane_name
+from mldcbp.features.families.paper import CodeCounts
+from mldcbp.io.h5ad import is_h5ad, require_anndata, write_h5ad
+from mldcbp.io.rois.exports import export_predictions
+from mldcbp.project import teach
+from mldcbp.project.annotations import (
+    Annotation,
+    Forecast,
+    ObjectKey,
+    object_key,
+    object_of_row,
+    object_under,
+    outline_of,
+    scope_checksum,
+    without_conflicts,
+)
+from mldcbp.project.crops import Cropper, Crops
+from mldcbp.project.document import Document, ImageId
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.project.task import Task
+from mldcbp.project.teach import Sitting
+from mldcbp.project.tissue import Tissue
+from mldcbp.results.checks import FEWEST_FORECASTS, Forecasts
+from mldcbp.results.methods import ReportContent
+from mldcbp.results.scores import NOT_TOLD_APART
+from mldcbp.results.shares import counted_rows
+from mldcbp.results.table import ImageRows, Results
+from mldcbp.results.thumbnails import Overlay
+
+_NO_OBJECTS = "It has no objects yet. Choose its segmentation, or press Find objects."
+# Answers that change the class of a smaller share of the objects are hardly worth giving.
+_SETTLED_SHARE = 0.04
+_FORECASTS_PER_ROUND = 5
+
+#: The object under each annotation, by its id.
+Placements = dict[int, ObjectKey | None]
+
+
+class Cells(Task):
+    """Classifies the objects of a segmentation, or drawn shapes."""
+
+    name = "regions"
+    lesson_name = "cells"
+    noun = "cell"
+    formats: ClassVar[tuple[str, ...]] = ".geojson", ".h5ad"
+    #: Whether rows have labels.
+    by_region = True
+    #: So many images are enough for Teach's first questions.
+    first_images = 4
+
+    # Objects, and the examples that lie on them
+
+    @classmethod
+    def annotations_in(cls, document: Document, image: ImageId) -> Sequence[Annotation]:
+        examples = document.cells.examples.get(image, ())
+        return [one for one in examples if bool(len(one.outline.rings)) == cls.by_region]
+
+    def source(self, image: ImageId) -> ImageSource:
+        source = self.snapshot.source(image)
+        has_none = source.regions is None and source.problem is None
+        return replace(source, problem=Refusal(_NO_OBJECTS)) if has_none else source
+
+    def is_ready(self, image: ImageId) -> bool:
+        return self.document.entries[image].source.regions is not None
+
+    def loaded(self, image: ImageId, progress: Progress | None = None) -> Self:
+        annotated = self.memo.load(self.source(image), progress)
+        content = Content(annotated.image, annotated.regions, annotated.note)
+        return type(self)(self.snapshot.seeing(image, content=content))
+
+    def regions(self, image: ImageId) -> Regions | None:
+        """Give the objects of an open image, as its layers last had them."""
+        content = self.snapshot.pixels_of(image).content
+        return content.regions if content else None
+
+    def placements(self, image: ImageId) -> Placements:
+        """Find the object under each example. Without regions, as far as that is known."""
+        known: Placements = self.memo.get(("placements", image), self.source(image).version(), dict)
+        if regions := self.regions(image):
+            new = (one for one in self.annotations(image) if one.id not in known)
+            known |= {one.id: object_under(one, regions) for one in new}
+        return known
+
+    def on_objects(self, image: ImageId) -> dict[ObjectKey, list[Annotation]]:
+        """Group the examples that are known to lie on an object."""
+        annotations = self.annotations(image)
+        return without_conflicts(annotations, self.placements(image)) if annotations else {}
+
+    def detached(self, image: ImageId) -> list[Annotation]:
+        """List the examples that have no object any more, and keep their own outlines."""
+        placed = {one for on_object in self.on_objects(image).values() for one in on_object}
+        return [one for one in self.annotations(image) if one not in placed]
+
+    def is_taken(self, image: ImageId, annotation: Annotation) -> bool:
+        regions = self.regions(image)
+        return bool(regions and object_under(annotation, regions) in self.on_objects(image))
+
+    def class_values(self, image: ImageId, plane: PlaneIndex) -> dict[int, int]:
+        """Give the class value of each annotated label in the frame of a plane."""
+        regions = self.regions(image)
+        frame = regions.frame_of(plane) if regions else ()
+        placed = self.on_objects(image).items()
+        return {label: given[0].value for (at, label), given in placed if at in frame}
+
+    def outline_objects(
+        self, image: ImageId, names: Mapping[ObjectKey, str | None]
+    ) -> dict[ObjectKey, tuple[Outline, str | None]]:
+        """Trace the objects at some (plane, label) of an open image, and give each its class."""
+        regions = self.regions(image)
+        assert regions is not None
+        outlines = {place: outline_of(regions, *place) for place in names}
+        lacking = (place for place, outline in outlines.items() if outline is None)
+        if missing := [(*plane, label) if plane else label for plane, label in lacking]:
+            name = self.document.entries[image].name
+            raise Refusal(f"{name} has no region {missing[:10]}. Give labels that exist.")
+        return {
+            object_key(regions, *place): (outline, names[place])
+            for place, outline in outlines.items()
+            if outline
+        }
+
+    def outline_rows(
+        self, image: ImageId, rows: pd.DataFrame, name: str | None
+    ) -> dict[ObjectKey, tuple[Outline, str | None]]:
+        regions = self.regions(image)
+        assert regions is not None
+        names: dict[ObjectKey, str | None] = {}
+        for row in rows.to_dict("records"):
+            if (place := object_of_row(row, regions)) is None:
+                raise Refusal(
+                    f"The objects of {row['file']} have changed, and none lies where "
+                    f"{row['label']} was. Ask for the cells again."
+                )
+            names[place] = name
+        return self.outline_objects(image, names)
+
+    def annotating(
+        self,
+        image: ImageId,
+        objects: Mapping[ObjectKey, tuple[Outline, str | None]],
+        sitting: Sitting,
+    ) -> Document:
+        """Make the document in which some traced objects have a class, or for None have none."""
+        placements = self.placements(image)
+        old = [one for one in self.annotations(image) if placements.get(one.id) in objects]
+        forecasts = {placements[one.id]: one.forecast for one in old}
+        classes = self.classes
+        new = []
+        for (plane, label), (outline, name) in objects.items():
+            if name is not None:
+                classes = classes.including(name)
+                asked = sitting.asked.get(self.question(image, plane_name(plane), label))
+                forecast = forecasts.get((plane, label), asked)
+                new.append(Annotation(outline, classes.find(name).value, forecast))
+        lesson = self.lesson if classes is self.classes else replace(self.lesson, classes=classes)
+        return self.with_lesson(lesson.exchanging(image, old, new))
+
+    def question(self, image: ImageId, plane: Any, label: int) -> object:
+        """Identify an object by its row. With other regions, its label means another."""
+        regions = self.document.entries[image].source.regions if self.by_region else None
+        return image, regions, plane, label
+
+    def place_examples(self, images: Iterable[ImageId]) -> Steps[None]:
+        """Read the images for which it is not known on which objects the examples lie."""
+        unplaced = [
+            image
+            for image in images
+            if (annotations := self.annotations(image))
+            and {one.id for one in annotations} - self.placements(image).keys()
+        ]
+
+        def work(progress: Progress | None) -> None:
+            for done, image in enumerate(unplaced):
+                if progress:
+                    progress(done, len(unplaced))
+                with suppress(Refusal, OSError):  # its row gives the reason
+                    self.loaded(image).placements(image)
+
+        if unplaced:
+            yield Work("Reading", work)
+
+    # Training
+
+    @cached_property
+    def teachers(self) -> list[Task]:
+        return [Cells(self.snapshot), WholeImages(self.snapshot)]
+
+    def measure_examples(
+        self, image: ImageId, spec: InputSpec, progress: Progress | None
+    ) -> list[Examples]:
+        """Measure each example once, whatever happens to its class or to the others."""
+        values = {one.id: one.value for one in self.annotations(image)}
+        placed = self.on_objects(image).values()
+        repeats = {one.id for on_object in placed for one in on_object[1:]}
+        alone = self.placements(image).keys() - {on_object[0].id for on_object in placed}
+        version = self.source(image).version()
+        key = "examples", version, spec
+        known: dict[tuple[int, bool], Examples] = self.memo.recall(key) or {}
+        wanted = {id_: known.get((id_, id_ in alone)) for id_ in values if id_ not in repeats}
+        if missing := {id_ for id_, example in wanted.items() if example is None}:
+            for annotated in self._showing(image, spec, missing, progress):
+                has_all_objects = annotated.regions is self.regions(image) and not spec.by_plane
+                measured = partial(self.memo.measured, spec, version) if has_all_objects else None
+                for part in region_examples(spec, annotated, progress, measured):
+                    for row, id_ in enumerate(part.classes.tolist()):
+                        wanted[id_] = known[id_, id_ in alone] = part.take(np.array([row]))
+            size = sum(block.nbytes for one in list(known.values()) for block in one.features)
+            self.memo.store(key, known, size)
+        # In the order that the array API takes them, so that both fit the same model.
+        rows = [example for example in wanted.values() if example is not None]
+        rows.sort(key=lambda example: (example.origins["plane"][0], example.origins["label"][0]))
+        if not rows:
+            return []
+        joined = Examples.join(rows)
+        names = self.classes.names()
+        classes = np.array([names[values[id_]] for id_ in joined.classes.tolist()])
+        return [replace(joined, classes=classes)]
+
+    def cut_crops(self, image: ImageId, earlier: Sequence[Annotation]) -> Crops:
+        annotations = [*self.annotations(image), *earlier]
+        regions = self.regions(image)
+        if regions is None and self.crops(image).cover(annotations):
+            return self.crops(image).of(annotations)  # they know more of its objects than it does
+        if regions:  # now, while they are at hand
+            self.placements(image).update({one.id: object_under(one, regions) for one in earlier})
+        cropper = self.cropper(image)
+        return Crops(tuple(cropper.objects(annotations, self.on_objects(image))), cropper.margin)
+
+    def measure_ahead(self, image: ImageId, plane: PlaneIndex) -> Steps[None]:
+        """Measure a frame while the user is still naming classes, so that predictions are quick."""
+        source = self.source(image)
+
+        def work(progress: Progress | None) -> None:
+            load = cache(partial(self.memo.load, source))
+            spec = input_spec_for(self.document.options, load())
+            for frame in self.memo.measure(spec, source, load, progress, plane):
+                deque(frame.features, maxlen=0)  # they are measured as they are consumed
+
+        if self.by_region and self.regions(image) is not None:
+            yield Work("Measuring the objects", work)
+
+    # Predicting
+
+    def classify(
+        self, images: Iterable[ImageId], *, plane: PlaneIndex | None = None, measures: bool = False
+    ) -> Steps[dict[ImageId, Outcome]]:
+        images = list(images)
+        failed = yield from super().classify(images, plane=plane, measures=measures)
+        yield from self.place_examples(images)
+        return failed
+
+    def predict(self, image: ImageId, plane: PlaneIndex | None) -> Steps[None]:
+        """Classify the frame of one plane, or every frame, or refuse."""
+        regions = self.regions(image)
+        if plane is not None and regions and regions.track_axis is None and regions.frames()[1:]:
+            plane = regions.frame_of(plane)[0]
+        else:
+            plane = None
+        for outcome in (yield from self.classify([image], plane=plane)).values():
+            raise outcome.refusal
+
+    def frame_tables(self, image: ImageId) -> dict[Frame, pd.DataFrame]:
+        """Look up the predictions for the frames of an open image that have been classified."""
+        predicted = self.predicted(image)
+        regions = self.regions(image)
+        if predicted is None or regions is None:
+            return {}
+        slot = "frames", self.name, image
+        return self.memo.get(slot, predicted, partial(_by_frame, predicted.rows, regions))
+
+    def final_rows(self, image: ImageId) -> Columns:
+        predicted = self.predicted(image)
+        if predicted is None:
+            raise Refusal("The examples changed while the images were classified. Try again.")
+        rows = predicted.rows
+        annotated = rows["annotated"]
+        # The classes of a ROI file become examples when its image is first opened or corrected.
+        if self.annotations(image) or self.snapshot.is_open(image):
+            names = self.classes.names()
+            placed = self.on_objects(image).items()
+            given = {(plane_name(at), label): names[on[0].value] for (at, label), on in placed}
+            keys: Any = list(given) or [None]
+            if self.by_region or len(annotated) > 1:
+                keys = zip(rows["plane"].tolist(), rows["label"].tolist(), strict=True)
+            own = np.array([given.get(key, "") for key in keys], object)
+            has_table = self.document.entries[image].source.classes
+            annotated = np.where(own == "", annotated, own) if has_table else own
+        return with_user_classes(rows, annotated, np.array(self.model_classes))
+
+    # Asking
+
+    @property
+    def can_ask(self) -> bool:
+        images = self.images.values()
+        return len(images) > 1 or any(map(self.is_ready, images))
+
+    def suggest(
+        self, sitting: Sitting, count: int, like: Any, *, wait: bool
+    ) -> Steps[pd.DataFrame]:
+        return teach.Teacher(self, sitting).suggest(count, like, wait=wait)
+
+    def next_uncertain(self, sitting: Sitting) -> Steps[pd.DataFrame]:
+        return teach.Teacher(self, sitting, self._near_current()).next_uncertain()
+
+    @cached_property
+    def blank_forecast(self) -> Forecast:
+        """Describe the present model, images and classes as a forecast records them."""
+        opened = self.lesson.opened and self.lesson.opened.estimator
+        method = to_json((opened or self.document.options).as_dict())
+        method |= opened.provenance_ if opened else {}
+        examples = opened.provenance_["examples"] if opened else self.lesson.counts.total()
+        checksum = zlib.crc32(json.dumps(method, sort_keys=True).encode())
+        return Forecast(0, examples, checksum, scope_checksum(self.images, self.classes.names()))
+
+    def forecasts(self) -> Forecasts:
+        now = self.blank_forecast
+        in_results = set(self.images.values())
+        checks = [
+            (then.value, one.value, then.examples)
+            for image in self.annotated
+            for one in self.annotations(image)
+            if image in in_results and (then := one.forecast)
+            if (then.method, then.scope) == (now.method, now.scope)
+        ]
+        predicted, given, examples = np.reshape(checks, (-1, 3)).T
+        return Forecasts(predicted, given, examples / max(now.examples, 1)).recent()
+
+    def describe_accuracy(self) -> str:
+        forecasts = self.forecasts()
+        count = len(forecasts.were_right)
+        if (right := forecasts.accuracy()) is not None:
+            return (
+                f"Right on {right.value:.0%} of the {self.noun}s in this folder (between "
+                f"{right.low:.0%} and {right.high:.0%}), judging by {count} random ones."
+            )
+        rounds = math.ceil((FEWEST_FORECASTS - count) / _FORECASTS_PER_ROUND) + (not self.has_model)
+        number = "one more round" if rounds == 1 else f"about {rounds} rounds"
+        return f"No accuracy yet. To get one, answer {number} of twelve {self.noun}s in Teach."
+
+    def advise(self, sitting: Sitting) -> str:
+        forecasts = self.forecasts()
+        if forecasts.are_near_chance:
+            return NOT_TOLD_APART
+        # Teach asks about hard cases, on which a good model may cross-validate near chance.
+        if not len(forecasts.given) and (warning := super().advise(sitting)):
+            return warning
+        if self.lesson.opened or (change := sitting.last_change(self.blank_forecast)) is None:
+            return ""
+        verdict = "have stopped helping" if change.share < _SETTLED_SHARE else "still help"
+        return (
+            f"More answers {verdict}: the last {change.answers} changed the class of "
+            f"{change.share:.0%} of the {self.noun}s."
+        )
+
+    # Exporting
+
+    def export(
+        self, target: Path, *, measures: bool, probabilities: bool, overwrite: bool
+    ) -> Steps[None]:
+        if probabilities:
+            raise Refusal("Only a map has images of probabilities. The table has those of objects.")
+        model = yield from self.require_model()
+        if is_h5ad(target):
+            require_anndata()
+            table = (yield from self.results(measures=True)).table()
+            write = partial(write_h5ad, channels=model.input_spec_.channel_labels)
+            yield Work("Writing", lambda _: write(table, target, overwrite=overwrite))
+            return
+        if measures:
+            raise Refusal("Only a .csv or .h5ad file holds ", Option("measures"), ". Export one.")
+        if (image := self.snapshot.current) is None:
+            raise Refusal("No image is chosen. Open one first.")
+        yield from self.predict(image, None)
+        source = self.source(image)
+        columns = Classify(model, by_region=True).columns
+        rows = join([named(self.final_rows(image), source.name, source.group)], columns)
+        write = partial(export_predictions, target, rows, model=model, overwrite=overwrite)
+        yield Work("Writing", lambda _: write(self.memo.load(source)))
+
+    def complete_report(self, content: ReportContent, chosen: str | None) -> Steps[ReportContent]:
+        results = content.results
+        read = content.read
+        assert results is not None and read is not None
+        check = self.spot_check_of(results)
+        drawn = self.document.spot_check
+        if drawn and drawn.checked and check is None:
+            note = "A spot check was made of other predictions, and is left out."
+            content = replace(content, notes=[note, *content.notes])
+        if self.by_region and (tissue := self._tissue).gives_compartments:
+            content = replace(content, tissue_model=tissue.model, tissue_examples=tissue.examples)
+        rows = results.rows
+        rows = rows[(rows["file"] == chosen) & rows["class"].notna()]
+
+        def draw(_: object) -> Overlay | None:
+            annotated = read(chosen) if chosen and self.by_region and len(rows) else None
+            return Overlay.of_objects(annotated, rows, content.look) if annotated else None
+
+        overlay = yield Work("Drawing", draw)
+        judged = check if check and check.checked else None
+        return replace(content, forecasts=self.forecasts(), spot_check=judged, overlay=overlay)
+
+    @cached_property
+    def _tissue(self) -> Tissue:
+        return Tissue(self.snapshot)
+
+    def _near_current(self) -> dict[str, ImageId]:
+        """List the folder's images or, for a chosen image that is in none, that image."""
+        entries = self.document.entries
+        current = self.snapshot.current
+        if current is None:
+            return self.images
+        near = self.document.collection.listed if entries[current].is_listed else self._totalled()
+        wanted = set(near)
+        return {name: image for name, image in self.images.items() if image in wanted}
+
+    def _stand_in(self, image: ImageId) -> AnnotatedImage:
+        crops = self.crops(image).of(self.annotations(image)).images
+        picture = self.snapshot.picture(image) or crops[0].image
+        # The regions say whether cells have both outlines.
+        regions = self.regions(image) or (crops[0].regions if crops else Regions.of([], picture))
+        return AnnotatedImage(picture, regions)
+
+    def _showing(
+        self, image: ImageId, spec: InputSpec, wanted: set[int], progress: Progress | None
+    ) -> Iterator[AnnotatedImage]:
+        """Yield images in which the wanted examples are regions, with their ids as classes."""
+        descriptors = (one.descriptor for one in spec.families if isinstance(one, CodeCounts))
+        surveying = [descriptor.name for descriptor in descriptors if descriptor.takes_survey]
+        crops = self.crops(image)
+        needs_more = surveying or spec.margin > crops.margin
+        task = self.loaded_if_possible(image, progress) if needs_more else self
+        picture = task.snapshot.picture(image)
+        regions = task.regions(image)
+        if picture is None or (regions is None and crops.cover(self.annotations(image))):
+            if surveying:
+                raise Refusal(f"{surveying[0]} needs the whole image. Open it again.")
+            yield from crops.with_classes({id_: id_ for id_ in wanted})
+            return
+        on_objects = task.on_objects(image).items() if regions else ()
+        placed: dict[RegionKey, int] = {
+            key: on[0].id for key, on in on_objects if on[0].id in wanted
+        }
+        if regions and placed:
+            yield AnnotatedImage(picture, regions, placed)
+        unplaced = wanted - set(placed.values())
+        if alone := [one for one in self.annotations(image) if one.id in unplaced]:
+            yield from map(Cropper(task.source(image), spec, self.memo).alone, alone)
+
+    def _analysis(
+        self, model: TextureClassifier, *, plane: PlaneIndex | None, measures: bool
+    ) -> Classify:
+        return Classify(model, self.by_region, measures=measures, plane=plane)
+
+    def _tabulate(
+        self, model: TextureClassifier, outcomes: dict[ImageId, Outcome], *, measures: bool
+    ) -> Steps[Results]:
+        """Add the compartments. Only images of which something has changed are read."""
+        compartments = yield from self._tissue.compartments()
+        analysis = Classify(model, by_region=True, measures=measures, compartments=compartments)
+
+        def work(progress: Progress | None) -> Results:
+            on_image, on_tile = on_one_bar(progress)
+            placed = []
+            for done, (image, outcome) in enumerate(outcomes.items()):
+                on_image(done, len(outcomes))
+                try:
+                    placed.append(self._placed(image, outcome, model, compartments, on_tile))
+                except (Refusal, OSError) as error:
+                    placed.append(outcome._replace(error=Message.of(error)))
+            return analysis.tabulate(failures_last(placed))
+
+        return (yield Work("Placing the objects", work))
+
+    def _placed(
+        self,
+        image: ImageId,
+        outcome: Outcome,
+        model: TextureClassifier,
+        compartments: Compartments,
+        progress: Progress,
+    ) -> Outcome:
+        source = self.source(image)
+        within = self.document.entries[image].within
+        if outcome.error or not compartments.has_work(outcome.result.rows, source, within):
+            return outcome
+        rows = outcome.result.rows
+
+        def place() -> ImageRows:
+            annotated = as_classified(model.input_spec_, self.memo.load(source))
+            return compartments.place(rows, source, annotated, within, progress)
+
+        order = zlib.crc32(np.asarray(rows.get("centroid_row", []), float).tobytes())
+        tissue = compartments.model and (self._tissue.map_inputs, self._tissue.model_classes)
+        regions = self._tissue.source(image).version()
+        inputs = tissue, compartments.border_of, source.version(), regions, order
+        places = self.memo.get(("places", image), inputs, place)
+        return outcome._replace(result=with_places(rows, places))
+
+    def _add_up(self, parts: Sequence[Columns]) -> pd.DataFrame:
+        rows = join(parts, ["track", "area"])
+        numbers, names = pd.factorize(np.concatenate([part["class"] for part in parts]))
+        is_counted = counted_rows(rows, without_border=False) & (numbers >= 0)
+        numbers = numbers[is_counted]
+        totals = pd.DataFrame({"count": np.bincount(numbers, minlength=len(names))}, names)
+        if self.by_region:
+            areas = rows["area"].to_numpy(float, na_value=0)[is_counted]
+            totals["area"] = np.bincount(numbers, areas, len(names)).astype(np.int64)
+        return totals
+
+    def _without_model(self) -> str:
+        if self._tissue.has_model:
+            return "There is only a model of tissue. Give examples of two classes first."
+        return "There is no model yet. Give examples of two classes, or open a saved model."
+
+    def _model_settings(self) -> dict[str, Any]:
+        entries = (self.document.entries[image] for image in self.teachers[0].annotated)
+        were_found = any(origin_of(entry.source.regions).startswith(FOUND) for entry in entries)
+        if were_found and not self.lesson.opened:
+            return {"object_finder_": self.document.collection.finder}
+        return {}
+
+
+class WholeImages(Cells):
+    """Classifies images, each as one object."""
+
+    name = "images"
+    noun = "image"
+    formats = ()
+    by_region = False
+    first_images = 48
+
+    def source(self, image: ImageId) -> ImageSource:
+        source = self.snapshot.source(image).with_regions(None)
+        # A folder's stack is one image, as in a batch. A lone stack is a series of images.
+        by_plane = source.reading.by_plane or not self.document.entries[image].is_listed
+        return replace(source, reading=replace(source.reading, by_plane=by_plane, tracks=False))
+
+    def is_ready(self, image: ImageId) -> bool:
+        return False
+
+    def regions(self, image: ImageId) -> Regions | None:
+        picture = self.snapshot.picture(image)
+        return None if picture is None else self.source(image).lay_on(picture, None)
+
+    def loaded(self, image: ImageId, progress: Progress | None = None) -> Self:
+        return Task.loaded(self, image, progress)
+
+    def placements(self, image: ImageId) -> Placements:
+        by_plane = self.source(image).reading.by_plane
+        return {
+            one.id: (tuple(position * by_plane for position in one.plane), 1)
+            for one in self.annotations(image)
+        }
+
+    def detached(self, image: ImageId) -> list[Annotation]:
+        return []
+
+    def cut_crops(self, image: ImageId, earlier: Sequence[Annotation]) -> Crops:
+        return Crops(tuple(map(self.cropper(image).whole, [*self.annotations(image), *earlier])))
+
+    def classify(
+        self, images: Iterable[ImageId], *, plane: PlaneIndex | None = None, measures: bool = False
+    ) -> Steps[dict[ImageId, Outcome]]:
+        return super().classify(images, plane=plane)
+
+    def export(self, target: Path, **_: Any) -> Steps[None]:
+        raise Refusal("The classes of whole images can be exported only as a table (.csv).")
+
+    def _totalled(self) -> list[ImageId]:
+        return list(filter(self.snapshot.is_open, self.document.entries))
+
+    def _stand_in(self, image: ImageId) -> AnnotatedImage:
+        return AnnotatedImage.of(super()._stand_in(image).image)
+
+    def _showing(
+        self, image: ImageId, spec: InputSpec, wanted: set[int], progress: Progress | None
+    ) -> Iterator[AnnotatedImage]:
+        if (picture := self.snapshot.picture(image)) is None:
+            yield from self.crops(image).with_classes({id_: id_ for id_ in wanted})
+            return
+        for one in self.annotations(image):
+            if one.id in wanted:
+                spanned = tuple(axis for axis, at in enumerate(one.outline.plane) if at is None)
+                regions = Regions(None, picture.shape, spanned)
+                yield AnnotatedImage(picture, regions, {(one.plane, 1): one.id})
+
+    def _tabulate(
+        self, model: TextureClassifier, outcomes: dict[ImageId, Outcome], *, measures: bool
+    ) -> Steps[Results]:
+        by_plane = any(one.result and len(one.result.rows["note"]) > 1 for one in outcomes.values())
+        analysis = Classify(model, by_region=False, by_plane=by_plane)
+        return (
+            yield Work("Listing", lambda _: analysis.tabulate(failures_last(outcomes.values())))
+        )
+
+
+def _by_frame(rows: Columns, regions: Regions) -> dict[Frame, pd.DataFrame]:
+    count = len(rows["note"])
+    rows = {"plane": np.zeros(count, int), "label": np.ones(count, int)} | rows
+    table = join([rows], rows)
+    numbers, planes = pd.factorize(table["plane"])
+    frames = [regions.frame_of(plane_index(name, regions.shape)) for name in planes]
+    distinct = list(dict.fromkeys(frames))
+    numbers = np.array([distinct.index(frame) for frame in frames], int)[numbers]
+    return {distinct[number]: part for number, part in table.groupby(numbers)}

@@ -1,0 +1,280 @@
+"""Asking the user about the objects of the whole folder whose classes would teach the most."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mldcbp.batch.source import ImageSource
+from mldcbp.classifier.estimator import TextureClassifier
+from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.presets import input_spec_for
+from mldcbp.classifier.regions import asking, predictions
+from mldcbp.classifier.regions.head import Prediction
+from mldcbp.core.columns import join, named, parse_plane
+from mldcbp.core.messages import Refusal, naming
+from mldcbp.core.parallel import Progress, one_blas_thread
+from mldcbp.core.regions import plane_name
+from mldcbp.project.annotations import Forecast
+from mldcbp.project.document import ImageId
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.project.pool import Objects, Pool, RowKey, first_images, in_random_order, lowest_ranked
+
+if TYPE_CHECKING:
+    from mldcbp.project.cells import Cells
+
+# Fewer answers may change little by luck.
+_FEWEST_ANSWERS = 20
+
+
+class Change(NamedTuple):
+    """What some answers have done to the predictions."""
+
+    answers: int
+    #: Of the objects.
+    share: float
+
+
+@dataclass(eq=False)
+class Sitting:
+    """What has been asked since the project was opened."""
+
+    #: By `Cells.question`. Those that were drawn at random have the model's forecast.
+    asked: dict[object, Forecast | None] = field(default_factory=dict)
+    #: The questions that Next uncertain has gone to.
+    visited: set[object] = field(default_factory=set)
+    #: The class values that one pool's objects had in each round, by the model of that round.
+    _rounds: dict[Forecast, np.ndarray] = field(default_factory=dict)
+    _pool: Pool | None = None
+
+    def note_round(self, pool: Pool, model: Forecast, values: np.ndarray) -> None:
+        """Record what a model predicted for a pool when it was asked about."""
+        rounds = self._rounds.items() if pool is self._pool else ()
+        self._rounds = {then: old for then, old in rounds if then.examples < model.examples}
+        self._rounds[model] = values
+        self._pool = pool
+
+    def last_change(self, model: Forecast) -> Change | None:
+        """Compare the last round with an earlier one, if a model like this one made both."""
+        rounds = {
+            then.examples: values
+            for then, values in self._rounds.items()
+            if then._replace(examples=model.examples) == model and then.examples <= model.examples
+        }
+        last = max(rounds, default=0)
+        if not (earlier := [count for count in rounds if last - count >= _FEWEST_ANSWERS]):
+            return None
+        is_changed = rounds[last] != rounds[max(earlier)]
+        return Change(last - max(earlier), float(is_changed.mean()))
+
+
+class Teacher:
+    """Chooses questions about some of a task's images, by default about all."""
+
+    def __init__(
+        self, task: "Cells", sitting: Sitting, images: Mapping[str, ImageId] | None = None
+    ) -> None:
+        self._task = task
+        self._sitting = sitting
+        self._images = task.images if images is None else images
+        if not self._images:
+            raise Refusal("There is nothing to ask about. Open a folder, or choose an image.")
+
+    def suggest(self, count: int, like: Any, *, wait: bool) -> Steps[pd.DataFrame]:
+        """Choose rows that have no class of the user's, and have not been asked about."""
+        if not 1 <= count <= 1000:
+            raise Refusal(f"count is {count}. Ask for 1 to 1,000 at a time.")
+        task = self._task
+        asked = self._sitting.asked
+        model = (yield from task.train()) if task.has_model else None
+        pool = yield from self.draw_pool(wait=wait)
+        yield from task.place_examples(self._images.values())
+        objects = pool.objects if like is None else (yield from self._most_like(pool, like, count))
+        is_unanswered = self._unanswered(objects)
+        questions = self._questions(objects)
+        is_open = is_unanswered & [question not in asked for question in questions]
+        if is_open.sum() < count and len(pool.sources) < len(self._sources):
+            return (yield from self.suggest(count, like, wait=True))
+        if not is_open.any():  # those that were skipped get another turn
+            is_open = is_unanswered
+        examples = self._examples_by_class(model)
+        random = np.random.default_rng([len(asked), sum(examples)])
+
+        @one_blas_thread()
+        def choose(_: object) -> tuple[Prediction | None, np.ndarray, np.ndarray]:
+            prediction = _predict(model, pool, objects) if model else None
+            if like is not None:
+                return prediction, np.flatnonzero(is_open)[:count], np.empty(0, int)
+            doubt = asking.Doubt(prediction.probabilities, examples) if prediction else None
+            return prediction, *asking.choose_questions(
+                pool.overview, is_open, doubt, count, random
+            )
+
+        prediction, chosen, drawn = yield Work("Choosing", choose)
+        for row in chosen.tolist():
+            asked.setdefault(questions[row], None)
+        if model and like is None:
+            values = model.map_values_[prediction.winners]
+            for row in drawn.tolist():
+                asked[questions[row]] = task.blank_forecast._replace(value=int(values[row]))
+            self._sitting.note_round(pool, task.blank_forecast, values)
+            task.memo.updated.emit()
+        return self._table(objects, chosen, model, prediction)
+
+    def next_uncertain(self) -> Steps[pd.DataFrame]:
+        """Choose the most useful object that is no example and has not been visited."""
+        model = yield from self._task.require_model()
+        pool = yield from self.draw_pool(wait=True)
+        yield from self._task.place_examples(self._images.values())
+        prediction = yield Work("Choosing", lambda _: _predict(model, pool, pool.objects))
+        order = asking.most_uncertain_first(
+            prediction.probabilities, self._examples_by_class(model)
+        )
+        is_eligible = self._unanswered(pool.objects) & (prediction.confidence > 0)
+        if not len(order := order[is_eligible[order]]):
+            raise Refusal("Every region has a class of yours already. Open more images.")
+        questions = self._questions(pool.objects)
+        visited = self._sitting.visited
+        if visited.issuperset(questions[row] for row in order):
+            visited.clear()
+        row = next(row for row in order if questions[row] not in visited)
+        visited.add(questions[row])
+        return self._table(pool.objects, np.array([row]), model, prediction)
+
+    def answers(self, rows: pd.DataFrame) -> list[str]:
+        """Name the class that the user has given to each row, or give an empty text."""
+        names = self._task.classes.names()
+        return [names.get(self._answer(_key_of(row)), "") for row in rows.to_dict("records")]
+
+    def draw_pool(self, *, wait: bool) -> Steps[Pool]:
+        """Measure the images and draw from them. Unless told to `wait`, the first few will do."""
+        task = self._task
+
+        def work(progress: Progress | None) -> Pool:
+            spec = self._spec()
+            if not wait:
+                with suppress(Refusal):  # the first images may have no objects
+                    some = first_images(spec, self._sources, task.memo, task.first_images)
+                    return Pool.draw(spec, some, task.memo, progress)
+            return Pool.draw(spec, self._sources, task.memo, progress)
+
+        return (yield Work("Measuring the folder", work))
+
+    @cached_property
+    def _sources(self) -> list[ImageSource]:
+        return in_random_order(starmap(self._task.named_source, self._images.items()))
+
+    @cached_property
+    def _answers(self) -> dict[RowKey, int]:
+        """List the class value of each example. A track's plane is given as None."""
+        answers: dict[RowKey, int] = {}
+        for name, image in self._images.items():
+            is_tracked = self._task.document.entries[image].source.reading.tracks
+            for (plane, label), given in self._task.on_objects(image).items():
+                answers[name, None if is_tracked else plane_name(plane), label] = given[0].value
+        return answers
+
+    def _answer(self, key: RowKey) -> int:
+        name, _, label = key
+        return self._answers.get(key) or self._answers.get((name, None, label), 0)
+
+    def _unanswered(self, objects: Objects) -> np.ndarray:
+        """Mark the objects to which neither the user nor a file has given a class."""
+        given = zip(objects.keys, objects.column("annotated"), strict=True)
+        return np.array([not (name or self._answer(key)) for key, name in given], bool)
+
+    def _questions(self, objects: Objects) -> list[object]:
+        return [self._task.question(self._images[name], *place) for name, *place in objects.keys]
+
+    def _examples_by_class(self, model: TextureClassifier | None) -> list[int]:
+        counts = self._task.lesson.counts
+        return [counts[value] for value in model.map_values_.tolist()] if model else []
+
+    def _spec(self) -> InputSpec:
+        """Decide what to measure: as the model does, or else as suits the first readable image."""
+        task = self._task
+        if trained := task.trained:
+            # With the families that the model could not use too, since the next one may.
+            examples = trained.examples
+            return trained.estimator.input_spec_ if examples is None else examples.spec
+        *others, last = sorted(
+            self._images.values(), key=lambda one: not task.snapshot.is_open(one)
+        )
+
+        def spec_of(image: ImageId) -> InputSpec:
+            opened = task if task.snapshot.picture(image) else task.loaded(image)
+            with naming(task.document.entries[image].name):
+                return input_spec_for(task.document.options, opened.stand_in(image))
+
+        for image in others:
+            with suppress(Refusal, OSError):
+                return spec_of(image)
+        return spec_of(last)
+
+    def _most_like(self, pool: Pool, like: Any, count: int) -> Steps[Objects]:
+        """Find enough of the objects that are most like one row to leave `count` that are open."""
+        if isinstance(like, pd.DataFrame) and len(like) != 1:
+            raise Refusal(f"like has {len(like)} rows. Give one row of a table.")
+        key = _key_of(like.iloc[0] if isinstance(like, pd.DataFrame) else like)
+        name, _, label = key
+        if not (own := [source for source in self._sources if source.name == name]):
+            raise Refusal(f"There is no image {name!r} among the results. Give a row of a table.")
+        memo = self._task.memo
+        pooled = {source.name for source in pool.sources}
+        sources = [source for source in self._sources if source.name in pooled]
+        count += len(self._sitting.asked) + len(self._answers) + 1
+
+        def are_others(objects: Objects) -> np.ndarray:
+            return np.array([other != key for other in objects.keys])
+
+        def work(progress: Progress | None) -> Objects:
+            one = lowest_ranked(pool.spec, own, memo, are_others, 1, None)
+            if one.keys != [key]:
+                raise Refusal(f"{name} has no object {label} that can be measured. Give another.")
+
+            def distances(objects: Objects) -> np.ndarray:
+                return pool.overview.distances(objects.features, one.features)
+
+            nearest = lowest_ranked(pool.spec, sources, memo, distances, count, progress)
+            return nearest.take(np.flatnonzero(are_others(nearest)))
+
+        return (yield Work("Searching", work))
+
+    def _table(
+        self,
+        objects: Objects,
+        chosen: np.ndarray,
+        model: TextureClassifier | None,
+        prediction: Prediction | None,
+    ) -> pd.DataFrame:
+        """Give the chosen objects the columns of the results."""
+        parts = []
+        for number in chosen.tolist():
+            rows = objects.row(number)
+            name = objects.files[number]
+            if model and prediction:
+                rows = predictions.with_prediction(rows, prediction.take([number]), model.classes_)
+            group = self._task.document.replicate_of(self._images[name]).group
+            parts.append(named(rows, name, group))
+        names = objects.files.tolist()
+        columns = predictions.prediction_columns(
+            model.classes_ if model else (),
+            by_region=self._task.by_region,
+            by_plane=len(set(names)) < len(names) or any(plane for _, plane, _ in objects.keys),
+        )
+        return join(parts, columns)
+
+
+def _key_of(row: Any) -> RowKey:
+    """Identify a row. A whole image has no label, and most have no plane."""
+    label = row.get("label")
+    return row["file"], parse_plane(row.get("plane")) or 0, 1 if pd.isna(label) else int(label)
+
+
+def _predict(model: TextureClassifier, pool: Pool, objects: Objects) -> Prediction:
+    return model.predict_features(dict(zip(pool.spec.families, objects.features, strict=True)))

@@ -1,0 +1,306 @@
+"""The task of tissue: it learns from strokes, and gives every pixel a class."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mldcbp.batch.engine import Outcome, failures_last
+from mldcbp.batch.placing import Compartments
+from mldcbp.batch.predict import MapImage
+from mldcbp.batch.source import ImageSource
+from mldcbp.classifier.estimator import TextureClassifier
+from mldcbp.classifier.examples import Examples
+from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.pixels.class_map import ClassMap, with_shares, without_overlaps
+from mldcbp.classifier.pixels.strokes import at_working_resolution
+from mldcbp.classifier.training import measure_examples
+from mldcbp.core.annotated import AnnotatedImage
+from mldcbp.core.atomic import check_target
+from mldcbp.core.columns import Columns, join
+from mldcbp.core.image import PlaneIndex, as_array
+from mldcbp.core.messages import Option, Refusal, naming
+from mldcbp.core.parallel import Progress, one_blas_thread
+from mldcbp.core.regions import Regions
+from mldcbp.io.h5ad import is_h5ad
+from mldcbp.io.maps import probability_path, write_map
+from mldcbp.project.annotations import Annotation
+from mldcbp.project.crops import Crops
+from mldcbp.project.document import ImageId
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.project.task import Predicted, Task
+from mldcbp.results.methods import ReportContent
+from mldcbp.results.table import Results
+from mldcbp.results.thumbnails import Overlay
+
+#: In a larger plane, each stroke is measured by itself, so that old ones are not read again.
+_MOST_PIXELS_AT_ONCE = 2**22
+#: An image with more pixels at its working resolution is not mapped whole at every stroke.
+_MOST_LIVE_PIXELS = 2**22
+_PREVIEW_SIDE = 768
+
+
+@dataclass(frozen=True, eq=False)
+class ShownMap:
+    """A map as layers show it."""
+
+    labels: Any
+    confidence: Any
+    #: None for a preview, which is `part_of` planes of some shape, from some corner.
+    whole: ClassMap | None
+    part_of: tuple[Any, Any] | None = None
+
+
+class Tissue(Task):
+    """Maps images, and measures the area of each class."""
+
+    name = "maps"
+    lesson_name = "tissue"
+    noun = "tissue"
+    formats = ".geojson", "probabilities"
+
+    @property
+    def window(self) -> int:
+        return self.document.map_options.window
+
+    def source(self, image: ImageId) -> ImageSource:
+        source = self.snapshot.source(image).with_regions(self.document.entries[image].within)
+        return replace(source, reading=replace(source.reading, tracks=False))
+
+    def is_ready(self, image: ImageId) -> bool:
+        return True
+
+    def measure_examples(
+        self, image: ImageId, spec: InputSpec, progress: Progress | None
+    ) -> list[Examples]:
+        names = self.classes.names()
+        source = self.source(image).with_regions(None)
+        readable = cache(lambda: self.loaded_if_possible(image, progress))
+
+        def measure(strokes: Sequence[Annotation]) -> list[Examples]:
+            if readable().snapshot.picture(image) is None:
+                by_id = {stroke.id: names[stroke.value] for stroke in strokes}
+                images = list(self.crops(image).with_classes(by_id))
+            else:
+                picture = readable()._stand_in(image).image
+                regions = Regions([stroke.outline for stroke in strokes], picture.shape)
+                numbered = enumerate(strokes, 1)
+                classes: Any = {(None, label): names[stroke.value] for label, stroke in numbered}
+                images = [AnnotatedImage(picture, regions, classes)]
+            return [part for one in images for part in measure_examples(one, spec, progress)]
+
+        def size(parts: list[Examples]) -> int:
+            return sum(np.asarray(part.pixels).nbytes + part.features[0].nbytes for part in parts)
+
+        def recall(strokes: Sequence[Annotation]) -> list[Examples]:
+            given = tuple((stroke.id, names[stroke.value]) for stroke in strokes)
+            key = "strokes", source.version(), spec, given
+            return self.memo.cached(key, lambda: measure(strokes), size)
+
+        strokes = self.annotations(image)
+        sized = self.snapshot.picture(image) or source.signature
+        is_large = sized and math.prod(sized.shape[-2:]) > _MOST_PIXELS_AT_ONCE
+        groups = [[stroke] for stroke in strokes] if is_large else [strokes]
+        return [part for group in groups for part in recall(group)]
+
+    def cut_crops(self, image: ImageId, earlier: Sequence[Annotation]) -> Crops:
+        crops = map(self.cropper(image).stroke, [*self.annotations(image), *earlier])
+        return Crops(tuple(crops), downsample=self._stand_in(image).image.downsample)
+
+    def final_rows(self, image: ImageId) -> Columns:
+        predicted = self.predicted(image)
+        model = self.model
+        if predicted is None or model is None:
+            raise Refusal("The strokes changed while the images were being mapped. Try again.")
+        return with_shares(predicted.rows, len(model.classes_), model.background_)
+
+    def shown_map(self, image: ImageId) -> ShownMap | None:
+        """Look up the whole map of an open image, or else the last preview of it."""
+        inputs = self._prediction_inputs(image)
+        return self.memo.peek(("map", image), inputs) or self.memo.peek(("preview", image), inputs)
+
+    def is_too_large_for_live(self, image: ImageId) -> bool:
+        """Say whether only the part in view is mapped after each stroke."""
+        model = self.model
+        picture = self.snapshot.picture(image)
+        if model is None or picture is None:
+            return False
+        working = model.input_spec_.working_shape(model.input_spec_.for_map(picture))
+        return math.prod([*picture.shape[:-2], *working]) > _MOST_LIVE_PIXELS
+
+    def map(self, image: ImageId, *, confidence: bool | None = None) -> Steps[ClassMap]:
+        """Map all of an open image. By default, it does not matter whether with its confidence."""
+        model = yield from self.require_model()
+        source = self.source(image)
+
+        def work(progress: Progress | None) -> ShownMap:
+            with naming(source.name):
+                annotated = source.load()
+                whole = model.mapper(annotated.image, self.window).whole(
+                    confidence=bool(confidence), regions=annotated.regions.source, progress=progress
+                )
+                self.keep_predicted(image, Predicted(whole.area_rows(), self.model_classes))
+            certainty = None if whole.confidence is None else as_array(whole.confidence)
+            return ShownMap(as_array(whole.labels), certainty, whole)
+
+        shown = self.shown_map(image)
+        if not (shown and shown.whole and confidence in {None, shown.confidence is not None}):
+            shown = yield Work("Mapping", work)
+            self._show("map", image, shown)
+        assert shown is not None and shown.whole is not None
+        return replace(shown.whole, legend=model.legend())
+
+    def preview(
+        self, image: ImageId, plane: PlaneIndex, view: np.ndarray, *, confidence: bool
+    ) -> Steps[None]:
+        """Map a square of the part in view, which is given by two corners in the image's pixels."""
+        model = yield from self.require_model()
+        picture = self.snapshot.picture(image)
+        shown = self.shown_map(image)
+        if picture is None or (shown and shown.whole):
+            return
+        mapper = model.mapper(picture, self.window)
+        shape = np.array(mapper.shape[-2:])
+        zoom = shape / picture.shape[-2:]
+        strokes = self.annotations(image)
+        last_stroke = strokes[-1].outline.rings[0] if strokes else view
+        corner = _preview_corner(view * zoom, last_stroke.mean(axis=0) * zoom, shape)
+        ends = np.minimum(corner + _PREVIEW_SIDE, shape)
+        box: Any = tuple(map(slice, corner.tolist(), ends.tolist()))
+
+        def in_stack(values: np.ndarray) -> np.ndarray:
+            stack = np.zeros((*picture.shape[:-2], *values.shape), values.dtype)
+            stack[plane] = values
+            return stack
+
+        work = one_blas_thread()(lambda _: mapper.preview(plane, box))
+        labels, certainty = yield Work("Mapping the view", work)
+        layers = in_stack(labels), in_stack(certainty) if confidence else None
+        self._show("preview", image, ShownMap(*layers, None, (tuple(shape.tolist()), corner)))
+
+    def compartments(self) -> Steps[Compartments]:
+        """Give what places objects: the model of tissue, or without one each image's regions."""
+        distance_to = self.document.distance_to or None
+        if not self.gives_compartments:
+            return Compartments(border_of=distance_to)
+        with naming("The map of the tissue"):
+            model = yield from self.train()
+        # A distance to a tissue that has been renamed or removed is no longer asked for.
+        border_of = distance_to if distance_to in self.model_classes else None
+        return Compartments(model, self.window, border_of)
+
+    @property
+    def gives_compartments(self) -> bool:
+        """Say whether there is a model that learnt from strokes."""
+        opened = self.lesson.opened
+        return opened.estimator.job_ == self.name if opened else self.has_model
+
+    @property
+    def map_inputs(self) -> object:
+        """Identify all that changes the map of any image."""
+        return self._fitted, self.document.map_options
+
+    def describe_accuracy(self) -> str:
+        return "Judge a map by eye, on an image that you have not painted."
+
+    def export(
+        self, target: Path, *, measures: bool, probabilities: bool, overwrite: bool
+    ) -> Steps[None]:
+        if is_h5ad(target):
+            raise Refusal("An .h5ad file holds objects. Choose those, or export a table (.csv).")
+        if measures:
+            raise Refusal("Only objects have ", Option("measures"), ". Leave that out for a map.")
+        if (image := self.snapshot.current) is None:
+            raise Refusal("No image is chosen. Open one first.")
+        if probabilities:
+            yield from self._export_probabilities(image, target, overwrite=overwrite)
+        whole = yield from self.map(image)
+        yield Work("Writing", lambda _: write_map(whole, target, overwrite=overwrite))
+
+    def complete_report(self, content: ReportContent, chosen: str | None) -> Steps[ReportContent]:
+        entries = self.document.entries
+        if confined := [name for name, image in self.images.items() if entries[image].within]:
+            note = f"Mapped only inside the regions that were chosen: {', '.join(confined)}."
+            content = replace(content, notes=[note, *content.notes])
+        if chosen is None:
+            return content
+        whole = yield from self.map(self.images[chosen])
+        parts = whole.image, whole.labels, whole.legend.names, chosen, content.look
+        overlay = yield Work("Drawing", lambda _: Overlay.of_map(*parts))
+        return replace(content, overlay=overlay)
+
+    def _stand_in(self, image: ImageId) -> AnnotatedImage:
+        if (picture := self.snapshot.picture(image)) is not None:
+            chosen = self.document.entries[image].source.reading.downsample
+            return AnnotatedImage.of(at_working_resolution(picture, chosen), [])
+        # A crop is at the working resolution already.
+        crops = self.crops(image).of(self.annotations(image))
+        crop = crops.images[0].image
+        size: Any = crop.pixel_size and tuple(side / crops.downsample for side in crop.pixel_size)
+        return AnnotatedImage.of(replace(crop, pixel_size=size, downsample=crops.downsample), [])
+
+    def _analysis(self, model: TextureClassifier, **_: Any) -> MapImage:
+        return MapImage(model, self.window, self.document.map_options.min_area, by_region=False)
+
+    def _tabulate(
+        self, model: TextureClassifier, outcomes: dict[ImageId, Outcome], *, measures: bool
+    ) -> Steps[Results]:
+        by_region = any(one.result and "region" in one.result.rows for one in outcomes.values())
+        analysis = replace(self._analysis(model), by_region=by_region)
+        return (
+            yield Work("Listing", lambda _: analysis.tabulate(failures_last(outcomes.values())))
+        )
+
+    def _add_up(self, parts: Sequence[Columns]) -> pd.DataFrame:
+        rows = without_overlaps(join(parts, ["file", "region", "class", "pixels"]))
+        return rows.groupby("class")["pixels"].sum().to_frame("area")
+
+    def _without_model(self) -> str:
+        return "There is no model of tissue yet. Paint strokes of two classes, or open a model."
+
+    def _model_settings(self) -> dict[str, Any]:
+        return {"min_area_": self.document.map_options.min_area}
+
+    def _prediction_inputs(self, image: ImageId) -> object:
+        return self.map_inputs, self.source(image).version()
+
+    def _show(self, what: str, image: ImageId, shown: ShownMap | None) -> None:
+        with suppress(AttributeError, OSError, TypeError):  # only glibc has it, and needs it
+            ctypes.CDLL(None).malloc_trim(0)  # or each thread keeps the memory of its last tiles
+        self.memo.keep((what, image), self._prediction_inputs(image), shown)
+        self.memo.updated.emit()
+
+    def _export_probabilities(
+        self, image: ImageId, target: Path, *, overwrite: bool
+    ) -> Steps[None]:
+        """Write each tissue's probability in a file beside `target`."""
+        model = yield from self.require_model()
+        source = self.source(image)
+        paths = {name: probability_path(target, name) for name in self.model_classes}
+        for path in paths.values():
+            check_target(path, overwrite=overwrite)
+
+        def work(progress: Progress | None) -> None:
+            annotated = source.load()
+            whole = model.mapper(annotated.image, self.window).whole(
+                probabilities=True, regions=annotated.regions.source, progress=progress
+            )
+            for name, path in paths.items():
+                write_map(whole, path, probability=name, overwrite=overwrite, progress=progress)
+
+        yield Work("Mapping", work)
+
+
+def _preview_corner(view: np.ndarray, stroke: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    """Place a preview in the middle of the view, or in a larger view as near a stroke as it can."""
+    middle = view.mean(axis=0)
+    slack = (np.ptp(view, axis=0) - _PREVIEW_SIDE).clip(min=0) / 2
+    start = middle + (stroke - middle).clip(-slack, slack) - _PREVIEW_SIDE / 2
+    return np.asarray(start.clip(0, (shape - _PREVIEW_SIDE).clip(min=0)).astype(int))

@@ -1,0 +1,1 @@
+"""What is made of predictions: tables, shares, comparisons, checks, scores and reports."""

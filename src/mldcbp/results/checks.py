@@ -1,0 +1,373 @@
+"""Checking a random sample of the predictions, and correcting the classes' shares by it."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv
+
+from mldcbp.core.columns import KEY, final_classes, text_column
+from mldcbp.core.messages import Refusal
+from mldcbp.results.shares import counted_rows, track_numbers
+
+DEFAULT_SIZE = 150
+
+
+class Estimate(NamedTuple):
+    """A share from 0 to 1, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.1%} (95% interval {self.low:.1%} to {self.high:.1%})"
+
+
+@dataclass(frozen=True)
+class SpotCheck:
+    """A random sample of predictions, in random order, and a person's judgements of them.
+
+    Make one with `draw`. It keeps the predictions as they were then, so retraining cannot spoil
+    it. Its fields are plain values, so `dataclasses.asdict` gives JSON from which
+    ``SpotCheck(**fields)`` makes it again.
+
+    Attributes
+    ----------
+    objects : list of [str, str, str]
+        The file, plane and label of each object of the sample, as text. Where those do not tell
+        the objects apart, their centroids follow.
+    predicted, judged : list of str
+        The class of each of them. A judgement that has not been made yet is empty.
+    population : dict
+        How many objects of each predicted class the sample was drawn from.
+    annotated : dict
+        How many of each class were annotated, and so neither drawn nor in doubt.
+    checksums : dict
+        For each class, a checksum of the objects that counted under it.
+    conditions : list of str
+        If it was drawn within each condition, that of each object.
+    populations : dict
+        Then also, for each condition, its part of `population`.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"label": range(1000), "predicted": ["a", "b"] * 500})
+    >>> check = SpotCheck.draw(table, seed=0)
+    >>> rows = check.rows_in(table)  # show these in this order, without their predictions
+    >>> check = check.judge(range(100), "a")
+    >>> check.shares()["corrected"].tolist()
+    [1.0, 0.0]
+    """
+
+    objects: list[list[str]]
+    predicted: list[str]
+    judged: list[str]
+    population: dict[str, int]
+    annotated: dict[str, int]
+    checksums: dict[str, int] = field(default_factory=dict)
+    conditions: list[str] = field(default_factory=list)
+    populations: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    @classmethod
+    def draw(
+        cls,
+        table: pd.DataFrame,
+        size: int = DEFAULT_SIZE,
+        *,
+        without_border: bool = False,
+        by_condition: bool = False,
+        seed: int | None = None,
+    ) -> "SpotCheck":
+        """Draw up to `size` of a result table's predictions, leaving out the examples.
+
+        Parameters
+        ----------
+        table : DataFrame
+            Predictions for objects or whole images.
+        size : int
+            How many are to be judged.
+        without_border : bool
+            Leave out the objects that touch the edge of their image.
+        by_condition : bool
+            Draw as many from each condition, which is best for correcting their differences.
+        seed : int, optional
+            With one, the same sample is drawn every time.
+
+        Returns
+        -------
+        SpotCheck
+            With no judgements yet.
+        """
+        keys = _keys(table)
+        names, pool, examples = _population(table, without_border)
+        if not len(pool):
+            raise Refusal(
+                "There is nothing to check: every classified object is an example. "
+                "Classify more objects or images first."
+            )
+        random = np.random.default_rng(seed)
+        conditions = text_column(table, "condition")
+        rows = random.choice(pool, len(pool) if by_condition else min(size, len(pool)), False)
+        strata = {}
+        if by_condition:
+            turns = pd.Series(rows).groupby(conditions[rows]).cumcount()
+            rows = random.permutation(rows[np.argsort(turns.to_numpy(), kind="stable")[:size]])
+            by_name = pd.Series(names[pool]).groupby(conditions[pool])
+            strata = {name: dict(Counter(part)) for name, part in by_name}
+        return cls(
+            keys.iloc[rows].to_numpy().tolist(),
+            names[rows].tolist(),
+            [""] * len(rows),
+            dict(Counter(names[pool])),
+            dict(Counter(names[examples])),
+            _checksums(keys, names, pool, examples),
+            conditions[rows].tolist() if by_condition else [],
+            strata,
+        )
+
+    def rows_in(self, table: pd.DataFrame) -> np.ndarray:
+        """The position in a table of each object of the sample, or -1 if it is not there."""
+        rows = {key: row for row, key in enumerate(_keys(table).itertuples(False, None))}
+        return np.array([rows.get(tuple(key), -1) for key in self.objects])
+
+    def is_current(self, table: pd.DataFrame, *, without_border: bool | None = None) -> bool:
+        """Whether every object of the table still has the class that it had at the draw.
+
+        With `without_border`, the sample must also have been drawn with that setting.
+        """
+        if without_border is None:
+            return any(self.is_current(table, without_border=choice) for choice in (False, True))
+        names, pool, examples = _population(table, without_border)
+        rows = self.rows_in(table)
+        return bool(
+            Counter(names[pool]) == self.population
+            and Counter(names[examples]) == self.annotated
+            and rows.min() >= 0
+            and names[rows].tolist() == self.predicted
+            and self.checksums in ({}, _checksums(_keys(table), names, pool, examples))
+        )
+
+    def judge(self, places: Iterable[int], name: Any) -> "SpotCheck":
+        """A copy in which some places of the sample have this class, or for None have none.
+
+        It need not be a class of the model: "debris" gets a share of its own.
+        """
+        judged = list(self.judged)
+        for place in places:
+            judged[place] = "" if name is None else str(name)
+        return replace(self, judged=judged)
+
+    def renamed(self, old: str, new: str) -> "SpotCheck":
+        """A copy in which a class has another name, which may be that of a second class."""
+
+        def rename(names: Iterable[str]) -> list[str]:
+            return [new if name == old else name for name in names]
+
+        def merge(by_class: dict[str, int]) -> dict[str, int]:
+            merged: Counter[str] = Counter()
+            for name, number in zip(rename(by_class), by_class.values(), strict=True):
+                merged[name] += number
+            return dict(merged)
+
+        return replace(
+            self,
+            predicted=rename(self.predicted),
+            judged=rename(self.judged),
+            population=merge(self.population),
+            annotated=merge(self.annotated),
+            checksums=merge(self.checksums),
+            populations={name: merge(part) for name, part in self.populations.items()},
+        )
+
+    @property
+    def checked(self) -> int:
+        return sum(map(bool, self.judged))
+
+    @property
+    def skipped(self) -> int:
+        """How many objects have no judgement although a later one has."""
+        return self._reached - self.checked
+
+    def accuracy(self) -> Estimate:
+        """The share of right predictions among the objects that are not examples."""
+        hits = self._count({name: name for name in self.population})
+        return Estimate(*(hits / sum(self.population.values())).tolist())
+
+    def shares(self) -> pd.DataFrame:
+        """A row for each class: its `raw` share, and the `corrected` one from `low` to `high`."""
+        total = sum(self.population.values()) + sum(self.annotated.values())
+        rows = []
+        for name in sorted({*self.population, *self.annotated, *self.judged} - {""}):
+            counts = (
+                self.population.get(name, 0),
+                *self._count(dict.fromkeys(self.population, name)),
+            )
+            rows.append((name, *(np.add(counts, self.annotated.get(name, 0)) / total)))
+        return pd.DataFrame(rows, columns=["class", "raw", "corrected", "low", "high"])
+
+    def corrections(self, table: pd.DataFrame, *, without_border: bool = False) -> pd.DataFrame:
+        """For each condition, group and class: the `shift` of its share, and that shift's variance.
+
+        A group of which nothing was judged has no rows.
+        """
+        if not self.is_current(table, without_border=without_border):
+            raise Refusal("The spot check is of other predictions. Draw a new one.")
+        _, pool, examples = _population(table, without_border)
+        keys = pd.DataFrame({name: text_column(table, name) for name in ("condition", "group")})
+        sample = pd.DataFrame({"judged": self.judged, "predicted": self.predicted})
+        sample = sample.set_axis(pd.MultiIndex.from_frame(keys.iloc[self.rows_in(table)]))
+        sample = sample[sample["judged"] != ""]
+        names = sorted({*self.population, *self.annotated, *self.judged} - {""})
+        judged, predicted = (
+            sample[[name]].to_numpy() == np.array(names, object) for name in sample
+        )
+        errors = pd.DataFrame(
+            judged.astype(int) - predicted, sample.index, pd.Index(names, name="class")
+        )
+        by_group = errors.groupby(level=[0, 1])
+        by_condition = errors.abs().groupby(level=0)
+        in_doubt = keys.iloc[pool].value_counts() / keys.iloc[np.r_[pool, examples]].value_counts()
+        in_doubt = in_doubt.reindex(by_group.size().index)
+        # One error is added, since a few judgements without any do not rule them out.
+        rates = (by_condition.sum() + 1).div(by_condition.size() + 2, axis=0)
+        rates = rates.loc[in_doubt.index.get_level_values(0)].set_axis(in_doubt.index)
+        parts = {
+            "shift": by_group.mean().mul(in_doubt, axis=0),
+            "shift_variance": rates.mul(in_doubt**2 / by_group.size(), axis=0),
+        }
+        return pd.DataFrame({name: part.stack() for name, part in parts.items()}).reset_index()
+
+    def __str__(self) -> str:
+        if not self.checked:
+            return f"None of the {len(self.judged)} objects of the sample has been judged yet."
+        skipped = (
+            f" The {self.skipped} that were skipped widen the interval." if self.skipped else ""
+        )
+        return (
+            f"Accuracy {self.accuracy()}, from {self.checked} objects drawn at random out of "
+            f"{sum(self.population.values()):,}.{skipped}"
+        )
+
+    @property
+    def _reached(self) -> int:
+        return max((place for place, name in enumerate(self.judged, 1) if name), default=0)
+
+    def _count(self, wanted: dict[str, str]) -> np.ndarray:
+        """How many objects truly have the class `wanted` of their prediction: value, low, high."""
+        conditions = self.conditions or [""] * len(self.judged)
+        strata = list(zip(conditions, self.predicted[: self._reached], strict=False))
+        drawn = Counter(strata)
+        outcomes = Counter(zip(strata, self.judged, strict=False))
+        rows = []
+        for condition, population in (self.populations or {"": self.population}).items():
+            for name, size in population.items():
+                key = condition, name
+                rows.append(
+                    (name, size, drawn[key], outcomes[key, wanted[name]], outcomes[key, ""])
+                )
+        counts = pd.DataFrame(rows)
+        sizes, seen, hits, skipped = counts.drop(columns=0).to_numpy().T
+        _, all_seen, all_hits, all_skipped = counts.groupby(0).transform("sum").to_numpy().T
+        # Where nothing was judged, the other conditions speak, or else the prediction itself.
+        rates = np.array([name == wanted[name] for name in counts[0]], float)
+        for right, judged in ((all_hits, all_seen - all_skipped), (hits, seen - skipped)):
+            rates = np.where(judged > 0, right / np.maximum(judged, 1), rates)
+        # People skip the hard ones, so each limit takes the skipped objects at their worst.
+        low = _lower_limit(hits, seen, sizes)
+        high = sizes.sum() - _lower_limit(seen - hits - skipped, seen, sizes)
+        return np.array([np.clip(sizes @ rates, low, high), low, high])
+
+
+def _lower_limit(hits: np.ndarray, seen: np.ndarray, sizes: np.ndarray) -> float:
+    """Of the total over strata of these sizes, each with `hits` among `seen`.
+
+    Each stratum's Clopper-Pearson margin shrinks as it is exhausted, and the margins add in
+    quadrature (the method of variance estimates recovery, MOVER).
+    """
+    rates = hits / np.maximum(seen, 1)
+    limits = np.where(hits > 0, betaincinv(np.maximum(hits, 1), seen - hits + 1, 0.025), 0)
+    margins = (rates - limits) * np.sqrt(sizes * (sizes - seen))
+    return float(max(sizes @ rates - np.linalg.norm(margins), hits.sum()))
+
+
+def _population(table: pd.DataFrame, without_border: bool) -> tuple[np.ndarray, ...]:
+    """Each row's class, the rows that may be drawn, and the rows that the user has annotated."""
+    names, tracks = final_classes(table), track_numbers(table)
+    is_counted = counted_rows(table, without_border=without_border) & (names != "")
+    is_example = np.isin(tracks, tracks[text_column(table, "annotated") != ""])
+    return names, np.flatnonzero(is_counted & ~is_example), np.flatnonzero(is_counted & is_example)
+
+
+def _keys(table: pd.DataFrame) -> pd.DataFrame:
+    """Text that tells each row from all others."""
+    for columns in (KEY, [*KEY, "centroid_row", "centroid_column"]):
+        keys = pd.DataFrame({name: text_column(table, name) for name in columns})
+        if not keys.duplicated().any():
+            return keys
+    raise Refusal(
+        "Several rows of the table have the same file, plane and label. Give each image's rows "
+        'its name in a column "file".'
+    )
+
+
+def _checksums(
+    keys: pd.DataFrame, names: np.ndarray, pool: np.ndarray, examples: np.ndarray
+) -> dict[str, int]:
+    """Sums, so that they hold in any order of the rows and when two classes are merged."""
+    rows = np.concatenate([pool, examples])
+    texts = ("\n".join(key).encode() for key in keys.iloc[rows].itertuples(False, None))
+    # CRC is linear, so sums of it collide for similar keys. Its square does not.
+    hashes = pd.Series([zlib.crc32(text) ** 2 % (2**31 - 1) for text in texts], dtype=int)
+    return {name: int(total) for name, total in hashes.groupby(names[rows]).sum().items()}
+
+
+#: With fewer, the interval would span most of the scale.
+FEWEST_FORECASTS = 10
+# A model with a smaller share of the present examples says little about the present one.
+_LEAST_SHARE_OF_EXAMPLES = 0.1
+# Errors fall at most about with this power of the number of examples.
+_LEARNING_POWER = 0.4
+# Under this Cohen's κ the classes are not told apart, unless one class is nearly all there is.
+_LEAST_KAPPA, _MOST_CHANCE = 0.15, 0.75
+
+
+class Forecasts(NamedTuple):
+    """A value for each object."""
+
+    predicted: np.ndarray
+    given: np.ndarray
+    #: The examples that the model had then, as a share of those that it has now.
+    shares_of_examples: np.ndarray
+
+    @property
+    def were_right(self) -> np.ndarray:
+        return np.asarray(self.predicted == self.given)
+
+    @property
+    def are_near_chance(self) -> bool:
+        """Whether they are hardly better than the same predictions in another order would be."""
+        if len(self.given) < FEWEST_FORECASTS:
+            return False
+        chance = np.mean(self.predicted[:, None] == self.given)
+        is_hard = chance < _MOST_CHANCE
+        return bool(is_hard and self.were_right.mean() - chance < _LEAST_KAPPA * (1 - chance))
+
+    def recent(self) -> "Forecasts":
+        kept = self.shares_of_examples >= _LEAST_SHARE_OF_EXAMPLES
+        return Forecasts(*(values[kept] for values in self))
+
+    def accuracy(self) -> Estimate | None:
+        """Wilson's interval, with its upper limit raised by what may have been learnt since."""
+        if (count := len(self.were_right)) < FEWEST_FORECASTS:
+            return None
+        from scipy.stats import binomtest  # slow to import
+
+        right = int(self.were_right.sum())
+        low, high = binomtest(right, count).proportion_ci(method="wilson")
+        errors_left = np.mean(self.shares_of_examples.clip(max=1) ** _LEARNING_POWER)
+        return Estimate(right / count, float(low), float(1 - (1 - high) * errors_left))

@@ -1,0 +1,200 @@
+"""Whether conditions differ, judged by their replicates and not by their cells."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from mldcbp.core.columns import text_column
+from mldcbp.core.messages import Refusal
+from mldcbp.results.checks import SpotCheck
+from mldcbp.results.shares import NO_CLASS, NO_DENSITY, STRATA, describe_strata, summarise
+from mldcbp.results.table import Results
+
+ONE_REPLICATE = (
+    "There is no interval, because {} has only one replicate. Cells of one well or animal are not "
+    "independent, so give each condition at least two groups."
+)
+NO_VARIATION = "There is no interval, because the replicates do not vary."
+_ALPHA = 0.05
+_INTERVAL = ["difference", "low", "high"]
+
+
+def compare_conditions(
+    table: pd.DataFrame | Results,
+    reference: Any,
+    *,
+    of: str = "share",
+    classes: Iterable[Any] = (),
+    without_border: bool = False,
+    spot_check: SpotCheck | None = None,
+) -> pd.DataFrame:
+    """Give each class's difference from a reference condition, with a 95% interval.
+
+    Each `group` is a replicate, and counts the same however many cells it has. The interval is
+    Welch's. It and `p_adjusted` allow for the number of conditions that are compared, by
+    Bonferroni's rule.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Results with the columns `condition` and `group`, or their summary.
+    reference : str
+        The condition that the others are compared with, such as the control.
+    of : "share" or "per_mm2"
+    classes, without_border
+        As for `summarise`.
+    spot_check : SpotCheck, optional
+        One of this table. It adds `corrected`, `corrected_low` and `corrected_high`: the
+        differences without the bias of the classifier's errors.
+
+    Returns
+    -------
+    DataFrame
+        A row for each other condition and class, and for each compartment and frame if there are
+        any. It has the `difference` from `low` to `high`, the `mean` and `reference_mean`, the
+        numbers of replicates, `p`, `p_adjusted`, and a `note` where there is no interval.
+
+    Examples
+    --------
+    >>> wells = {"A1": "aaab", "A2": "aabb", "B1": "abbb", "B2": "bbbb"}
+    >>> rows = [(well, "drug" if "B" in well else "DMSO", c) for well in wells for c in wells[well]]
+    >>> table = pd.DataFrame(rows, columns=["group", "condition", "class"])
+    >>> compare_conditions(table, reference="DMSO")["difference"].tolist()
+    [-0.5, 0.5]
+    """
+    rows = table.rows if isinstance(table, Results) else table
+    is_summary = "level" in rows
+    summary = rows if is_summary else summarise(table, classes, without_border=without_border)
+    values = replicates(summary, of)
+    reference = find_reference(values["condition"], reference)
+    comparison = _compare(values.assign(least_variance=0.0), reference)
+    if spot_check and spot_check.checked and of == "share":
+        errors = spot_check.corrections(rows, without_border=without_border)
+        keys = [name for name in comparison if name in {"condition", "class", *STRATA}]
+        corrected = _compare(_corrected(values, errors), reference)[[*keys, *_INTERVAL]]
+        names = dict(zip(_INTERVAL, ("corrected", "corrected_low", "corrected_high"), strict=True))
+        comparison = comparison.merge(corrected.rename(columns=names), how="left")
+    if of == "share":  # few replicates give limits that no two shares can differ by
+        limits = comparison.filter(["low", "high", "corrected_low", "corrected_high"])
+        comparison[limits.columns] = limits.clip(-1, 1)
+    return comparison
+
+
+def replicates(summary: pd.DataFrame, of: str = "share") -> pd.DataFrame:
+    """The `value` of each class in each replicate that has a condition."""
+    if of not in {"share", "per_mm2"}:
+        raise Refusal(f'Conditions are compared of "share" or "per_mm2", not of {of!r}.')
+    if not any(text_column(summary, "condition")):
+        raise Refusal(
+            "The results have no conditions. Give a plate map, or put each replicate's folder "
+            "inside a folder that is named after its condition."
+        )
+    if of not in summary or (of == "per_mm2" and summary[of].isna().all()):
+        raise Refusal(f"{NO_DENSITY} Give the pixel size.")
+    level = "group" if (summary["level"] == "group").any() else "condition"
+    texts = [name for name in ("condition", "group", *STRATA, "class") if name in summary]
+    rows = pd.DataFrame({name: text_column(summary, name) for name in texts})
+    rows["value"] = summary[of].to_numpy(float)
+    is_used = (summary["level"] == level).to_numpy() & (rows["condition"] != "")
+    rows = rows[is_used & (rows["class"] != NO_CLASS)].dropna(subset="value")
+    return rows.drop(columns=[name for name in STRATA if name in rows and not any(rows[name])])
+
+
+def find_reference(conditions: Iterable[str], reference: Any) -> str:
+    """The condition of that name, in any letter case. There must be another beside it."""
+    names = [name for name in dict.fromkeys(conditions) if name]
+    alike = [name for name in names if name.casefold() == str(reference).strip().casefold()]
+    if reference not in names and len(alike) != 1:
+        listed = ", ".join(names[:20]) or "none: give a plate map, or a folder for each"
+        raise Refusal(f"There is no condition {reference!r}. The conditions are {listed}.")
+    if len(names) < 2:
+        raise Refusal(f"{names[0]} is the only condition. Give another to compare with it.")
+    return str(reference) if reference in names else alike[0]
+
+
+def choose_reference(conditions: Iterable[str], wanted: str | None) -> str:
+    """The wanted one, else one that sounds like a control, else the first. It takes two."""
+    names = sorted(set(conditions) - {""})
+    if len(names) < 2:
+        return ""
+    if wanted and wanted in names:
+        return wanted
+    words = "control", "ctrl", "dmso", "vehicle", "untreated", "mock", "wt"
+    usual = (name for word in words for name in names if word in name.casefold().split())
+    return next(usual, names[0])
+
+
+def describe_comparison(comparison: pd.DataFrame, most: int = 24) -> list[str]:
+    """A line for each of the first differences in share, and each reason for having no interval."""
+    lines = [
+        f"{row['class']}{stratum}: {row['condition']} against {row['reference']}, "
+        f"{describe_difference(row['difference'], row['low'], row['high'])} points."
+        for row, stratum in zip(
+            comparison[:most].to_dict("records"), describe_strata(comparison), strict=False
+        )
+    ]
+    return [*lines, describe_intervals(comparison), *filter(None, comparison["note"].unique()[:3])]
+
+
+def describe_intervals(comparison: pd.DataFrame) -> str:
+    count = comparison["condition"].nunique()
+    return (
+        "The intervals are 95% ones"
+        + (f", widened for {count} comparisons" if count > 1 else "")
+        + "."
+    )
+
+
+def describe_difference(
+    difference: float, low: float = np.nan, high: float = np.nan, *, scale: float = 100
+) -> str:
+    values = scale * np.array([difference, low, high])
+    form = "+,.0f" if (abs(values) > 100).any() else "+,.1f"
+    middle, start, end = (format(value, form) for value in values)
+    interval = "" if np.isnan(low) else f" ({start} to {end})"
+    return "" if np.isnan(difference) else middle + interval
+
+
+def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:
+    keys = [name for name in (*STRATA, "class") if name in values]
+    moments = values.groupby(["condition", *keys], sort=False, as_index=False).agg(
+        mean=("value", "mean"),
+        variance=("value", "var"),
+        replicates=("value", "size"),
+        least=("least_variance", "mean"),
+    )
+    moments["variance"] = np.maximum(moments["variance"], moments["least"])
+    is_reference = moments["condition"] == reference
+    base = moments[is_reference].set_index(keys).drop(columns="condition").add_prefix("reference_")
+    rows = moments[~is_reference].join(base, on=keys, how="inner").reset_index(drop=True)
+    counts = rows[["replicates", "reference_replicates"]].to_numpy()
+    variances = rows[["variance", "reference_variance"]].to_numpy() / counts
+    error = np.sqrt(variances.sum(axis=1))
+    difference = rows["mean"] - rows["reference_mean"]
+    error[error < 1e-12 * rows[["mean", "reference_mean"]].abs().max(axis=1).clip(lower=1)] = np.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        freedom = error**4 / (variances**2 / (counts - 1)).sum(axis=1)
+    comparisons = max(rows["condition"].nunique(), 1)
+    margin = stdtrit(freedom, 1 - _ALPHA / 2 / comparisons) * error
+    p = 2 * stdtr(freedom, -abs(difference) / error)
+    lone = np.where(counts[:, 0] < 2, rows["condition"], reference)
+    notes = np.where(np.isnan(error), NO_VARIATION, "")
+    notes = np.where(counts.min(axis=1) < 2, list(map(ONE_REPLICATE.format, lone)), notes)
+    intervals = {"difference": difference, "low": difference - margin, "high": difference + margin}
+    basis = rows[["mean", "reference_mean", "replicates", "reference_replicates"]]
+    tests = {"p": p, "p_adjusted": np.minimum(comparisons * p, 1), "note": notes}
+    return rows[["condition", *keys]].assign(**intervals, reference=reference, **basis, **tests)
+
+
+def _corrected(values: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
+    """Each replicate is corrected by its own judgements, so their noise widens the interval."""
+    strata = [name for name in STRATA if name in values]
+    values = values[(values[strata] == "").all(axis=1)]
+    values = values.merge(errors)
+    # Four replicates can agree by chance, however noisy their corrections are.
+    raw_variance = values.groupby(["condition", "class"])["value"].transform("var")
+    least_variance = raw_variance + values["shift_variance"]
+    return values.assign(value=values["value"] + values["shift"], least_variance=least_variance)

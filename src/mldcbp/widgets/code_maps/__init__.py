@@ -1,1 +1,0 @@
-"""The Code maps dock."""

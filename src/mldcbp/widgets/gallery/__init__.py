@@ -1,1 +1,0 @@
-"""Thumbnails of the results, to look through and to correct."""

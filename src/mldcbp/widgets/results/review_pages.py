@@ -1,0 +1,265 @@
+"""Looking at predictions one by one: the gallery that corrects them, and the blind spot check."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+from superqt.utils import signals_blocked
+
+from mldcbp.core.columns import KEY
+from mldcbp.project import review
+from mldcbp.project.document import Classes
+from mldcbp.results.checks import DEFAULT_SIZE
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.controls import Button, Choice, column, note, row, spin_box
+from mldcbp.widgets.common.pictures import Gallery, WidthChoice
+
+
+def describe_keys(classes: Classes) -> str:
+    return ", ".join(
+        f"{key} {object_class.name}" for key, object_class in enumerate(classes.all[:9], 1)
+    )
+
+
+class GalleryPage(QWidget):
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock = dock
+        self._project = dock.project
+        self.which = Choice(
+            "Which ones to show. A click on the confusion matrix adds a choice.", [("All", None)]
+        )
+        self.order = Choice(
+            "Their order.",
+            [("Unsure first", 1), ("Sure first", -1), ("By image", 0)],
+        )
+        self.view = Gallery()
+        self._keys = note()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(
+            column(
+                row(self.which, self.order, WidthChoice(dock)),
+                self.view,
+                self._keys,
+                stretch=self.view,
+            )
+        )
+        self.table = pd.DataFrame()
+        self._thumbnail = None
+        #: How many places were in view, or above it, when a key was last pressed.
+        self._reviewed = 0
+        self._look = dock.project.look
+        self._cell: tuple[str, str | None] | None = None
+        for choice in (self.which, self.order):
+            choice.currentIndexChanged.connect(self._arrange)
+        self.view.keyed.connect(self._on_key)
+        self.view.opened.connect(self._on_open)
+
+    def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
+        """Sort anew. What was in view at the last correction keeps its place, or it would jump."""
+        same_objects = table.filter(KEY).equals(self.table.filter(KEY))
+        self.table = table
+        self._offer(self.which.value)
+        self._keys.setText(
+            f"A key corrects: {describe_keys(self._project.task.classes)}. "
+            "Double-click to go there."
+        )
+        if not same_objects or self._look != self._project.look:
+            self._thumbnail = thumbnail
+            self._look = self._project.look
+            self._reviewed = 0
+        if same_objects and self._reviewed:
+            kept = self.view.rows[: self._reviewed]
+            rows = self._sorted_rows()
+            self.view.reorder(np.concatenate([kept, rows[~np.isin(rows, kept)]]))
+            self.view.update_rows(table, self._project.task.classes.colours_by_name())
+        else:
+            self._arrange()
+
+    def show_held_out(self, actual: str, predicted: str | None) -> None:
+        self._cell = actual, predicted
+        self._offer(self._cell)
+        self._arrange()
+
+    def _offer(self, chosen: object) -> None:
+        options: list[tuple[str, Any]] = [("All", None)]
+        options += [
+            (f"Predicted {object_class.name}", object_class.name)
+            for object_class in self._project.task.classes
+        ]
+        options += [("Your examples", ["annotated"]), ("Unlike any example", ["unfamiliar"])]
+        if self._cell:
+            actual, predicted = self._cell
+            options.append(
+                (
+                    f"Examples of {actual}" + (f" taken for {predicted}" if predicted else ""),
+                    self._cell,
+                )
+            )
+        self.which.offer(options, chosen)
+
+    def _arrange(self) -> None:
+        self._reviewed = 0
+        if self._thumbnail is not None:
+            colours = self._project.task.classes.colours_by_name()
+            self.view.show_rows(self.table, self._thumbnail, colours, self._sorted_rows())
+
+    def _sorted_rows(self) -> np.ndarray:
+        table = self.table
+        which = self.which.value
+        if isinstance(which, tuple):
+            rows = review.held_out_rows(self._project.task, table, *which)
+        elif isinstance(which, list):
+            rows = np.flatnonzero(table[which[0]].fillna("").astype(bool))
+        else:
+            rows = np.flatnonzero(
+                table["predicted"].notna() if which is None else table["predicted"] == which
+            )
+        order = np.argsort(
+            self.order.value * table["confidence"].to_numpy(float)[rows], kind="stable"
+        )
+        return rows[order]
+
+    def _on_key(self, number: int, rows: list[int]) -> None:
+        if number <= len(self._project.task.classes):
+            name = self._project.task.classes.all[number - 1].name if number else None
+            self._reviewed = max(self._reviewed, self.view.last_visible_place() + 1)
+            self.table.loc[self.table.index[rows], "annotated"] = name or ""
+            self.view.update_rows(self.table, self._project.task.classes.colours_by_name())
+            self._dock.jobs.start(
+                f"correct {rows}", self._dock.workspace.correct.steps(self.table.iloc[rows], name)
+            )
+
+    def _on_open(self, number: int) -> None:
+        self._dock.go_to(self.table, number)
+
+
+_ABOUT = (
+    "When the model is final, draw a random sample and say what each one really is. You will "
+    "not see the predictions, and your answers are not trained on."
+)
+_OUTDATED = (
+    "The predictions, or which objects count, have changed since this sample was drawn. "
+    "Draw a new one to check them."
+)
+
+
+class SpotCheckPage(QWidget):
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self._dock = dock
+        self._project = dock.project
+        self.draw_button = Button("Draw a sample", "Draw at random from all images.", self._draw)
+        self.count = spin_box(
+            "A larger sample gives narrower intervals. You can stop early.", 10, 2000, " to judge"
+        )
+        self.count.setValue(DEFAULT_SIZE)
+        self.by_condition = controls.check_box(
+            "Evenly from each condition",
+            "This is best for correcting the differences between conditions.",
+            checked=True,
+        )
+        self.view = Gallery()
+        self._about = note(_ABOUT)
+        self.outcome = note()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        parts = (
+            row(self.draw_button, self.count),
+            self.by_condition,
+            self._about,
+            self.view,
+            self.outcome,
+        )
+        layout.addWidget(column(*parts, stretch=self.view))
+        self._table = pd.DataFrame()
+        self._thumbnail = None
+        self._sample: object = None
+        self.view.keyed.connect(self._on_key)
+        dock.signals.changed.connect(self._on_project)
+
+    def _on_project(self) -> None:
+        """Follow the console, and Undo."""
+        check = self._project.document.spot_check
+        if (check and (check.objects, check.judged)) != self._sample:
+            self.refresh()
+
+    def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
+        self._table = table
+        self._thumbnail = thumbnail
+        self.by_condition.setVisible(bool(self._project.task.reference))
+        self.refresh()
+
+    def refresh(self) -> None:
+        check = self._project.document.spot_check
+        classes = self._project.task.classes
+        if self._thumbnail is None:
+            return
+        self._sample = check and (check.objects, check.judged)
+        if check is None:
+            self._about.setText(_ABOUT)
+            self.outcome.hide()
+            self.view.show_rows(self._table, self._thumbnail, {}, [], [])
+            return
+        is_current = check.is_current(
+            self._table, without_border=self._project.document.without_border
+        )
+        self.outcome.setVisible(is_current)
+        if is_current:
+            self._about.setText(f"Press a key for each: {describe_keys(classes)}. Space skips.")
+            self.view.show_rows(
+                self._table,
+                self._thumbnail,
+                classes.colours_by_name(),
+                check.rows_in(self._table),
+                check.judged,
+            )
+        else:
+            self._about.setText(_OUTDATED)
+            self.view.show_rows(self._table, self._thumbnail, {}, [], [])
+        self._show_outcome()
+
+    def _show_outcome(self, *, is_at_end: bool = False) -> None:
+        """Only at the end, since running figures would give the predictions away."""
+        check = self._project.document.spot_check
+        if not (check.judged[-1] or (is_at_end and check.checked)):
+            count = f"You have judged {check.checked} of {len(check.judged)}."
+            self.outcome.setText(f"{count} The last one brings the result.")
+            return
+        right = check.accuracy()
+        lines = [
+            f"{name}: {corrected:.0%} ({low:.0%} to {high:.0%}); uncorrected {raw:.0%}"
+            for name, raw, corrected, low, high in check.shares().itertuples(index=False)
+        ]
+        first = f"{right.value:.0%} right (95% interval {right.low:.0%} to {right.high:.0%})."
+        skipped = f" The {check.skipped} that you skipped widen it." if check.skipped else ""
+        self.outcome.setText("\n".join([f"{first}{skipped} Corrected shares:", *lines]))
+
+    def _draw(self) -> None:
+        check = self._project.document.spot_check
+        if not (check and check.checked) or controls.confirm(
+            self, "Discard the judgements of the last sample?"
+        ):
+            evenly = self.by_condition.isChecked() and bool(self._project.task.reference)
+            steps = self._dock.workspace.start_spot_check.steps(
+                self.count.value(), by_condition=evenly
+            )
+            self._dock.jobs.start("draw", steps, self._on_drawn)
+
+    def _on_drawn(self, _: object) -> str:
+        self.refresh()
+        self.view.setFocus()
+        return ""
+
+    def _on_key(self, number: int, _: list[int]) -> None:
+        classes = self._project.task.classes
+        if number <= len(classes):
+            name = classes.all[number - 1].name if number else None
+            places = self.view.selected_places()
+            with signals_blocked(self._dock.signals):  # the gallery keeps its place
+                check = self._dock.workspace.judge(places, name)
+            self._sample = check.objects, check.judged
+            self.view.update_rows(self._table, classes.colours_by_name(), check.judged)
+            self._show_outcome(is_at_end=len(check.judged) - 1 in places)

@@ -1,0 +1,307 @@
+"""Twelve cells from the whole folder at a time, each answered with one key."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any
+
+import pandas as pd
+from qtpy.QtCore import QSize, Qt
+from qtpy.QtGui import QColor, QIcon, QImage, QPixmap
+from qtpy.QtWidgets import QLabel, QListWidget, QListWidgetItem
+from superqt.utils import qdebounced
+
+from mldcbp.project import folders, review
+from mldcbp.project.cells import Cells
+from mldcbp.project.document import Classes
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.project.teach import Teacher
+from mldcbp.widgets.common import controls
+from mldcbp.widgets.common.controls import Button, note, row
+from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.jobs import JobBar
+from mldcbp.widgets.common.pictures import Gallery, Thumbnail, WidthChoice, fitted
+from mldcbp.widgets.common.scores import AccuracyView
+
+_PICTURE_SIDE, _LEAST_GALLERY_HEIGHT = 160, 258
+#: A picture is so many times as wide as a typical cell. All share one scale, so sizes show.
+_SURROUNDINGS = 4
+_SKIPPED = "(skipped)"
+
+
+@dataclass(eq=False)
+class _Round:
+    rows: pd.DataFrame
+    thumbnail: Thumbnail
+    #: A class, `_SKIPPED` or nothing for each row.
+    answers: list[str] = field(default_factory=list)
+
+
+class TeachWidget(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.picture = QLabel()
+        self.picture.setFixedSize(_PICTURE_SIDE, _PICTURE_SIDE)
+        self.picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.classes = ClassButtons(self._on_number)
+        self.classes.setFixedHeight(_PICTURE_SIDE)
+        self.question = note()
+        self.view = Gallery(is_dozen=True)
+        self.view.setMinimumHeight(_LEAST_GALLERY_HEIGHT)
+        self.skip_button = Button("Skip", "You cannot tell what it is (Space).", self._skip)
+        self.like_button = Button(
+            "More like this", "Show the twelve that look most like the chosen one.", self._ask_alike
+        )
+        self.back_button = Button("Back", "Show the last twelve again.", self._go_back)
+        self.next_button = Button("Next twelve", "Leave the rest of these.", self.ask)
+        self.results_button = Button(
+            "Results", "See every cell's class, and the shares.", partial(self.open_dock, "Results")
+        )
+        self.accuracy = AccuracyView(self.project)
+        #: Measures the rest of the folder while the user answers.
+        self.measuring = JobBar()
+        buttons = self.skip_button, self.like_button, self.back_button, self.next_button
+        for button in (*buttons, self.results_button):
+            button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the keys stay with the cells
+        question_row = row(self.question, WidthChoice(self))
+        question_row.setStretch(0, 2)
+        question_row.setStretch(1, 1)
+        self.fill(
+            question_row,
+            row(self.picture, self.classes),
+            row(*buttons, self.results_button),
+            self.view,
+            self.accuracy,
+            self.jobs,
+            self.measuring,
+            stretch=self.view,
+        )
+        self._rounds: list[_Round] = []
+        self._is_back = False
+        self._asked_of: object = None
+        self._numbers = count()
+        self.view.keyed.connect(self._on_number)
+        self.view.undone.connect(self._undo)
+        self.view.opened.connect(self._on_open)
+        self.view.pictured.connect(self._show_picture)
+        self.view.selectionModel().currentChanged.connect(self._show_picture)
+        self.signals.changed.connect(self._refresh)
+        self.jobs.finished.connect(self._refresh)
+        self.signals.look_changed.connect(qdebounced(self._picture_anew, 200, parent=self))
+        self.came_to_front.connect(self.begin)
+        self._refresh()
+        self.begin()
+
+    @property
+    def shown_rows(self) -> pd.DataFrame:
+        return self._rounds[-1].rows
+
+    def begin(self) -> None:
+        """Ask, unless some cells of these images are on show already."""
+        self.view.setFocus()
+        if self._asked_of != self._subject() and not self.jobs.busy:
+            self.ask()
+
+    def ask(self) -> None:
+        """Show the next twelve, which after Back are those that were left."""
+        if self._is_back and self._rounds[1:]:
+            self._go_back()
+        else:
+            self._ask(None)
+
+    def _ask(self, like: pd.DataFrame | None) -> None:
+        steps = self.workspace.suggest.steps(like=like, wait=False)
+        self.jobs.start("ask", steps, self._show_round)
+        self._refresh()
+
+    def _ask_alike(self) -> None:
+        self._ask(self.shown_rows.iloc[[self._place]])
+
+    def _subject(self) -> object:
+        """Identify the objects that are asked about. Rounds of others are not shown."""
+        task = self.project.task
+        regions = [task.document.entries[image].source.regions for image in task.images.values()]
+        return self.project.sitting, self.project.task_type, task.images, regions
+
+    def _teacher(self) -> Teacher:
+        task = self.project.task
+        return Teacher(
+            task if isinstance(task, Cells) else self.project.cells, self.project.sitting
+        )
+
+    def _measure_folder(self) -> Steps[None]:
+        yield from folders.notice_changes(self.project)
+        yield from self._teacher().draw_pool(wait=True)
+
+    @property
+    def _place(self) -> int:
+        return max(int(self.view.currentIndex().row()), 0)
+
+    def _show_round(self, rows: pd.DataFrame) -> str:
+        if self._asked_of != (subject := self._subject()):
+            self._rounds = []
+            self._asked_of = subject
+        self._rounds = self._rounds[-1:]
+        self._is_back = False
+        self._rounds.append(self._new_round(rows))
+        self._show()
+        if not self.measuring.busy:
+            self.measuring.start("measure", self._measure_folder())
+        return "" if len(rows) else "You have answered all of them."
+
+    def _new_round(self, rows: pd.DataFrame) -> _Round:
+        width = rows["area"].median() ** 0.5 if "area" in rows and len(rows) else 0
+        thumbnail = review.thumbnails(
+            self.project.task, rows, self.project.look, _SURROUNDINGS * width
+        )
+        return _Round(rows, thumbnail, self._teacher().answers(rows))
+
+    def _picture_anew(self) -> None:
+        for shown in self._rounds:
+            shown.thumbnail = self._new_round(shown.rows).thumbnail
+        if self._rounds:
+            self.view.picture_anew(self._rounds[-1].thumbnail)
+
+    def _go_back(self) -> None:
+        self._rounds.reverse()
+        self._is_back = not self._is_back
+        self._show()
+
+    def _undo(self) -> None:
+        """As a job, so that it comes after the answers that are still being taken in."""
+
+        def steps() -> Steps[None]:
+            yield Work("Undoing", lambda _: None)
+            self.workspace.undo()
+            changed = [self._take_answers(one) for one in self._rounds]
+            if changed == [True, False]:
+                self._go_back()
+            elif self._rounds:
+                self._show()
+
+        self.jobs.start(f"undo {next(self._numbers)}", steps())
+
+    def _take_answers(self, shown: _Round) -> bool:
+        """From the project. Returns whether any has changed."""
+        before = shown.answers.copy()
+        given = zip(self._teacher().answers(shown.rows), before, strict=True)
+        shown.answers[:] = [new or (old if old == _SKIPPED else "") for new, old in given]
+        return shown.answers != before
+
+    def _show(self) -> None:
+        """This chooses the first cell that has no answer."""
+        shown = self._rounds[-1]
+        colours = self.project.cells.classes.colours_by_name()
+        self.view.show_rows(shown.rows, shown.thumbnail, colours, judged=shown.answers)
+        self.view.setFocus()
+        self._refresh()
+
+    def _show_picture(self) -> None:
+        picture = self.view.picture(self._place) if len(self.view.rows) else None
+        self.picture.clear()
+        if isinstance(picture, QImage):
+            self.picture.setPixmap(fitted(picture, self.picture.size()))
+
+    def _refresh(self) -> None:
+        project = self.project
+        classes = self.project.cells.classes
+        if self._rounds and self._asked_of != self._subject():
+            self._rounds = []
+            self._asked_of = None
+            self.view.show_rows(pd.DataFrame(), None, {}, judged=[])
+            self.measuring.cancel()
+        shown = self._rounds[-1] if self._rounds else None
+        if shown and not self.jobs.busy:  # Undo, or another dock, may have changed the answers
+            self._take_answers(shown)
+            self.view.update_rows(shown.rows, classes.colours_by_name(), shown.answers)
+        has_cells = shown is not None and len(shown.rows) > 0
+        self.classes.show_classes(classes, project.cells.lesson.counts)
+        is_asking = self.jobs.has_job("ask")
+        self.classes.setEnabled(has_cells and not is_asking)
+        for button in (self.skip_button, self.like_button):
+            button.set_disabled_reason("" if has_cells else "Waiting for cells to ask about.")
+        has_earlier = len(self._rounds) > 1 and not self._is_back
+        self.back_button.set_disabled_reason("" if has_earlier else "There is no earlier round.")
+        self.results_button.set_disabled_reason(
+            "" if project.task.has_model else "Waiting for answers of two classes."
+        )
+        how = "Press its number." if len(classes) else "Press 1 to name it."
+        question = f"What is this {project.task.noun}? {how}" if has_cells else "Press Next twelve."
+        self.question.setText("Choosing the next twelve…" if is_asking else question)
+        self.accuracy.refresh()
+        self._show_picture()
+
+    def _on_number(self, number: int, *_: object) -> None:
+        """The number after the last class makes a new one, and 0 skips."""
+        classes = self.project.cells.classes.all
+        if number == len(classes) + 1:
+            name = controls.ask_for_text(self, "The name of the new class:")
+            if name and name.strip():
+                cells = self.project.cells
+                self.project.edit(cells.with_classes(cells.classes.including(name)))
+                self._answer(name.strip())
+        elif 0 <= number <= len(classes):
+            self._answer(classes[number - 1].name if number else None)
+
+    def _skip(self) -> None:
+        self._answer(None)
+
+    def _answer(self, name: str | None) -> None:
+        if self.jobs.has_job("ask"):  # a key that came too early would change the last answer
+            return
+        if not self._rounds or not (places := self.view.selected_places()):
+            return
+        shown = self._rounds[-1]
+        was_complete = all(shown.answers)
+        had_class = any(shown.answers[place] not in {"", _SKIPPED} for place in places)
+        for place in places:
+            shown.answers[place] = name or _SKIPPED
+        if name or had_class:
+            steps = self.workspace.correct.steps(shown.rows.iloc[places], name)
+            self.jobs.start(f"answer {next(self._numbers)}", steps)
+        self._show()
+        if all(shown.answers):
+            self.view.setCurrentIndex(self.view.model().index(places[-1]))
+            if not was_complete:
+                self.ask()
+
+    def _on_open(self, number: int) -> None:
+        steps = self.workspace.go_to.steps(**review.place_in(self.shown_rows, number))
+        self.jobs.start("go", steps)
+
+
+class ClassButtons(QListWidget):
+    """A list, because it scrolls when the classes are many."""
+
+    def __init__(self, on_number: Callable[[int], object]) -> None:
+        super().__init__()
+        self.setToolTip("Press a class's number, or click it. Its examples are in brackets.")
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the keys stay with the cells
+        self.setSelectionMode(QListWidget.SelectionMode.NoSelection)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setIconSize(QSize(12, 12))
+        self.setStyleSheet("QListWidget::item { padding: 3px; }")
+        self._on_number = on_number
+        self._shown: list[tuple[str, str]] = []
+        self.clicked.connect(self._on_click)
+
+    def show_classes(self, classes: Classes, examples: Mapping[int, int]) -> None:
+        lines = [
+            (f"{object_class.name} ({examples[object_class.value]})", object_class.colour)
+            for object_class in classes
+        ]
+        lines.append(("New class…", "transparent"))
+        if lines == self._shown:
+            return
+        self._shown = lines
+        self.clear()
+        for number, (text, colour) in enumerate(lines, 1):
+            swatch = QPixmap(self.iconSize())
+            swatch.fill(QColor(colour))
+            self.addItem(
+                QListWidgetItem(QIcon(swatch), f"{number}  {text}" if number < 10 else text)
+            )
+
+    def _on_click(self, index: object) -> None:
+        self._on_number(index.row() + 1)  # type: ignore[attr-defined]

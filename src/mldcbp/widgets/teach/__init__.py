@@ -1,1 +1,0 @@
-"""The plugin asks, and the user answers."""
