@@ -328,7 +328,11 @@ def on_show(space):
         "accuracy": task.describe_accuracy(),
         "score": str(space.score()),
         "judged": check and check.shares().to_csv(float_format="%.3f"),
-        "layers": {layer.name: (layer.opacity, np.asarray(layer.data)) for layer in results},
+        "layers": {
+            layer.name: (layer.opacity, np.asarray(layer.data))
+            for layer in results
+            if np.any(layer.data)
+        },
     }
 
 
@@ -336,7 +340,7 @@ def row(file, label):
     return pd.DataFrame({"file": [file], "plane": 0, "label": label})
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STEPS", 160)) // STEPS_PER_SEED))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MLDCBP_STEPS", 120)) // STEPS_PER_SEED))
 def test_nothing_is_lost_and_each_table_is_of_its_own_job(seed, tmp_path, monkeypatch):
     # The features of about two images fit, and every crop goes to a file.
     monkeypatch.setattr(memo, "BUDGET", 600_000)

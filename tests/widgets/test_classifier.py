@@ -83,6 +83,8 @@ def test_painting_makes_a_map(user):
     assert user.space.model.window_ == 30
     assert "m confidence" in user.viewer.layers
     user.press(widget, widget.undo_button)
+    assert widget.map_options.sizes.values()["window"] == user.space.model.window_ != 30
+    user.press(widget, widget.undo_button)
     assert user.viewer.layers["m map"].data.max() == 2
 
 
@@ -138,7 +140,7 @@ def test_everything_survives_closing_the_dock_and_can_be_saved(user, dialogs):
     assert mldcbp.load_model(dialogs / "saved.mldcbp").preset == "paper"
     user.pick(widget, widget.menus.examples, "Clear all")
     assert not widget.train_button.isEnabled()
-    assert "since removed" in widget.score.details.text()
+    assert user.space.model is None and "After training" in widget.score.details.text()
     user.pick(widget, widget.menus.project, "New")
     assert (len(user.viewer.layers), widget.classes.rowCount()) == (2, 0)
     assert widget.picker.targets.currentText() == "Cells, from cells"

@@ -55,7 +55,7 @@ from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.task import Task
 from mldcbp.project.teach import Sitting
 from mldcbp.project.tissue import Tissue
-from mldcbp.results.checks import FEWEST_FORECASTS, Forecasts
+from mldcbp.results.checks import FEWEST_FORECASTS, Forecasts, SpotCheck
 from mldcbp.results.methods import ReportContent
 from mldcbp.results.scores import NOT_TOLD_APART
 from mldcbp.results.shares import counted_rows
@@ -359,6 +359,12 @@ class Cells(Task):
         ]
         predicted, given, examples = np.reshape(checks, (-1, 3)).T
         return Forecasts(predicted, given, examples / max(now.examples, 1)).recent()
+
+    def spot_check_of(self, results: Results) -> SpotCheck | None:
+        check = self.document.spot_check
+        without_border = self.document.without_border
+        is_current = check and check.is_current(results.rows, without_border=without_border)
+        return check if is_current else None
 
     def describe_accuracy(self) -> str:
         forecasts = self.forecasts()

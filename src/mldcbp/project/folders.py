@@ -1,6 +1,6 @@
 """The images of a folder in a project: listing them, reading them alike, and their conditions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import Progress
 from mldcbp.io.images.axes import AmbiguousAxesError
 from mldcbp.project.cells import Cells
-from mldcbp.project.document import ImageEntry, ImageId, Replicate
+from mldcbp.project.document import Document, ImageEntry, ImageId, Replicate
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.project import Project, pixels_when_closed, with_moved_planes
 from mldcbp.project.task import Pixels, Snapshot
@@ -111,6 +111,7 @@ def notice_changes(project: Project) -> Steps[list[ImageId]]:
     snapshot = project.snapshot
     changed = {}
     outdated = []
+    with_old_crops = []
     for image, entry in project.document.entries.items():
         pixels = snapshot.pixels_of(image)
         now = stamps.get(image, {})
@@ -121,7 +122,14 @@ def notice_changes(project: Project) -> Steps[list[ImageId]]:
             outdated += [image] if entry.is_listed else []
         else:
             changed[image] = with_stamps(pixels, entry.source, now)
+            with_old_crops += [entry] if is_replaced and pixels.crops else []
     project.see(changed)
+    for entry in with_old_crops:
+        with suppress(Refusal, OSError):  # without its pixels, its examples stay as they are
+            before = project.snapshot
+            _, pixels = yield Work("Reading", partial(_cut_anew, before, entry, project.history))
+            if project.snapshot.pixels_of(entry.id) is before.pixels_of(entry.id):
+                project.see({entry.id: pixels})
     return outdated
 
 
@@ -153,7 +161,7 @@ def read_alike(project: Project, changes: Mapping[str, Any]) -> Steps[None]:
         project.see({image: replace(seen(image), signature=None) for image in plain})
     for image, entry in reread.items():
         with suppress(Refusal, OSError):  # without its file, its examples stay as they are
-            axes, pixels = yield Work("Reading", partial(_cut_anew, project.snapshot, entry))
+            axes, pixels = yield Work("Reading", partial(_cut_anew, project.snapshot, entry, []))
             with project.step():
                 project.edit(with_moved_planes(project.document.with_entries(entry), image, *axes))
                 project.see({image: pixels})
@@ -221,7 +229,7 @@ def _listed_anew(
 
 
 def _cut_anew(
-    snapshot: Snapshot, entry: ImageEntry, _: object
+    snapshot: Snapshot, entry: ImageEntry, history: Sequence[Document], _: object
 ) -> tuple[tuple[list[int], list[int]], Pixels]:
     """Cut a closed image's crops as it is now to be read. Also gives its old and new planes."""
     image = entry.id
@@ -234,4 +242,6 @@ def _cut_anew(
     moved = replace(snapshot.seeing(image, signature=None), document=document)
     has_objects = entry.source.regions is not None and Cells.annotations_in(document, image)
     opened = (Cells(moved) if has_objects else Tissue(moved)).loaded(image)
-    return (before, after), pixels_when_closed(opened.snapshot.seeing(image, crops={}), image)
+    return (before, after), pixels_when_closed(
+        opened.snapshot.seeing(image, crops={}), image, history
+    )

@@ -14,11 +14,12 @@ from mldcbp.batch.identity import change_stamp, content_stamp
 from mldcbp.core.atomic import Lock
 from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import Progress
-from mldcbp.project.document import Document, ImageId
+from mldcbp.project.document import Document, ImageEntry, ImageId
 from mldcbp.project.file import EXAMPLES_SUFFIX, StoredProject, read_project, write_project
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.project import Project, pixels_when_closed
 from mldcbp.project.relocation import relocate
+from mldcbp.project.task import Pixels
 
 
 def writer(project: Project, path: Path, *, overwrite: bool) -> Callable[[Progress | None], None]:
@@ -76,12 +77,21 @@ def read(path: Path, folder: Path | None) -> Steps[tuple[StoredProject, str]]:
         stamp = content_stamp(path)
         stored = relocate(read_project(path), path.absolute().parent, folder, progress)
         pixels = {
-            image: replace(stored.pixels[image], stamps=entry.stamps())
+            image: _stamped(entry, stored.pixels[image])
             for image, entry in stored.document.entries.items()
         }
         return stored._replace(pixels=pixels), stamp
 
     return (yield Work("Opening", work))
+
+
+def _stamped(entry: ImageEntry, pixels: Pixels) -> Pixels:
+    """Stamp the files of an image, but leave one that is newer than its crops to be noticed."""
+    stamps = entry.stamps()
+    for path, saved in pixels.content_stamps.items() if pixels.crops else ():
+        if path.exists() and content_stamp(path) != saved:
+            stamps[path] = "as it was saved"
+    return replace(pixels, stamps=stamps)
 
 
 def missing_files(project: Project) -> list[Path]:

@@ -471,10 +471,7 @@ class Task(ABC):
 
     def spot_check_of(self, results: Results) -> SpotCheck | None:
         """Give the spot check, if it was drawn from these very predictions."""
-        check = self.document.spot_check
-        without_border = self.document.without_border
-        is_current = check and check.is_current(results.rows, without_border=without_border)
-        return check if is_current else None
+        return None
 
     def compare(self, results: Results, reference: str, of: str) -> pd.DataFrame:
         """Compare the conditions, with the corrections of the spot check if there is one."""
