@@ -5,6 +5,7 @@ import re
 import shutil
 import zipfile
 from pathlib import PurePosixPath, PureWindowsPath
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -230,3 +231,65 @@ def test_renaming_a_class_keeps_what_was_worked_out(space, folder):
     )
     pd.testing.assert_frame_equal(space.table(), expected)
     assert "grainy" in space.score().confusion
+
+
+def test_a_renamed_class_stays_one_although_files_have_its_old_name(space, folder):
+    for name in "abcd":
+        space.export(folder.parent / f"{name}.geojson")
+        space.next_image()
+    for name in "abcd":
+        (folder / f"{name}_mask.tif").unlink()
+        shutil.move(folder.parent / f"{name}.geojson", folder)
+    later = another_workspace()
+    later.open_folder(folder)
+    later.rename_class("fine", "smooth")
+    later.next_image()
+    later.correct(later.table().query("file == 'c.tif' and label == 2"), "coarse")
+    assert set(later.table()["class"]) == {"smooth", "coarse", "streaked"}
+
+
+def test_what_was_said_of_a_folder_outlasts_another_and_holds_for_new_images(space, tmp_path):
+    for well in ("w1", "w2"):
+        write_images(tmp_path / "plate" / well, "ab")
+    space.open_folder(tmp_path / "plate")
+    space.annotate("a", "a objects", EXAMPLES)
+    space.set_condition("w2", "drug")
+    space.read_as("a", pixel_size=0.5)
+    space.open_folder(write_images(tmp_path / "other", "x", 7))
+    assert space.table()["area_um2"].isna().all()
+    space.save_examples(tmp_path / "project")
+    space.open_examples(tmp_path / "project", replace=True)
+    write_images(tmp_path / "plate/w2", "c")
+    space.open_folder(tmp_path / "plate")
+    table = space.table()
+    assert table["condition"].tolist() == [""] * 48 + ["drug"] * 72
+    assert table["area_um2"].notna().all()
+
+
+def test_undo_brings_back_closed_images_but_not_into_another_folder(space, folder, tmp_path):
+    space.next_image()
+    space.viewer.layers["b objects"].fill((16, 16), 0)
+    space.next_image()
+    before = space.table()
+    space.forget_closed()
+    space.undo()
+    pd.testing.assert_frame_equal(space.table(), before)
+    space.forget()
+    space.open_folder(write_images(tmp_path / "other", "x", 7))
+    space.undo()
+    assert set(space.table()["file"]) == {"x.tif"}
+
+
+def test_a_map_by_the_model_of_the_objects_follows_that_model(space, folder):
+    before = space.predict_map("a").data.copy()
+    space.annotate("a", "a objects", {1: "coarse", 4: "coarse", 2: "fine", 5: "fine"})
+    assert (space.predict_map("a").data != before).mean() > 0.3
+
+
+def test_a_recovery_copy_that_failed_is_written_on_quitting(space, folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("mldcbp.project.saving.write_project", Mock(side_effect=OSError("full")))
+        space.recovery.write(wait=True)
+    assert "full" in space.recovery.error
+    space.recovery.close()
+    assert space.recovery.path.exists()

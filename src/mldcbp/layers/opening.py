@@ -205,8 +205,12 @@ def add_own_layers(images: OpenImages, shown: ShownImage, spare: Labels | None =
     if regions is None and isinstance(source, OwnRegions) and entry.has_edited_regions:
         regions = source.read()
     if shown.regions is None and regions is not None:
-        if isinstance(regions, list) and shown.has_examples:
-            regions = [replace(region, class_name="") for region in regions]
+        if isinstance(regions, list):  # their classes become examples, but only once
+            present_name = images.project.cells.classes.present_name
+            regions = [
+                replace(one, class_name="" if shown.has_examples else present_name(one.class_name))
+                for one in regions
+            ]
         title = f"{name} {'regions' if isinstance(regions, list) else 'objects'}"
         if spare is None:
             layer = add(regions_layer(shown, regions, title, source))

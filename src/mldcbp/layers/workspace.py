@@ -673,7 +673,9 @@ class Workspace:
         """
         shown = self._choose_map(image)
         project = self.project
-        if project.cells.has_model and not (project.tissue.has_model or project.tissue.annotated):
+        if project.cells.has_model and not (
+            project.tissue.gives_compartments or project.tissue.annotated
+        ):
             model = yield from project.cells.train()
             project.open_model(model, Tissue, "The model is that of the objects.")
         self.tissue_view.with_confidence = confidence

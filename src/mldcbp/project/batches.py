@@ -218,6 +218,8 @@ class Application:
             )
         maps.mkdir(parents=True, exist_ok=True)
         options |= {"areas": maps / "areas.csv", "resume": not overwrite, "overwrite": overwrite}
+        if self.model is self.project.tissue.model:
+            options["window"] = self.project.tissue.window
         return map_batch(self.model, self.source, maps, **options)
 
 

@@ -308,7 +308,8 @@ class Cells(Task):
         if predicted is None:
             raise Refusal("The examples changed while the images were classified. Try again.")
         rows = predicted.rows
-        annotated = rows["annotated"]
+        numbers, in_file = pd.factorize(rows["annotated"])
+        annotated = np.array(list(map(self.classes.present_name, in_file)), object)[numbers]
         # The classes of a ROI file become examples when its image is first opened or corrected.
         if self.annotations(image) or self.snapshot.is_open(image):
             names = self.classes.names()

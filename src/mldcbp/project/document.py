@@ -40,6 +40,8 @@ class ObjectClass:
     colour: str
     #: It is left out of the shares of a map.
     background: bool = False
+    #: Files of regions may still call it by these.
+    former_names: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,11 @@ class Classes:
                 return one
         raise Refusal(f"There is no class {name!r}. Choose from {list(self.values())}.")
 
+    def present_name(self, name_in_file: str) -> str:
+        """Say what a class that a file names is called now."""
+        renamed = (one.name for one in self if name_in_file in one.former_names)
+        return name_in_file if name_in_file in self.values() else next(renamed, name_in_file)
+
     def adding(self, name: str = "", value: int | None = None, colour: str = "") -> "Classes":
         """Add a new class at the end. It takes `value` if that is free."""
         if value is None or value in self.names():
@@ -105,15 +112,18 @@ class Classes:
         classes = self
         for other in others:
             classes = classes.including(other.name, other.value, other.colour)
-            if other.background:
-                classes = classes.changing(classes.find(other.name), background=True)
+            own = classes.find(other.name)
+            background = own.background or other.background
+            former_names = own.former_names | other.former_names
+            classes = classes.changing(own, background=background, former_names=former_names)
         return classes
 
     def changing(self, old: ObjectClass, **changes: Any) -> "Classes":
         """Give one class another name, colour or background."""
         new = replace(old, **changes)
         name = old.name if new.name.strip() == old.name else self._checked(new.name)
-        new = replace(new, name=name, colour=_as_hex(new.colour))
+        former_names = (new.former_names | {old.name}) - {name}
+        new = replace(new, name=name, colour=_as_hex(new.colour), former_names=former_names)
         return Classes(tuple(new if one.value == old.value else one for one in self))
 
     def _checked(self, name: str) -> str:
@@ -204,6 +214,8 @@ class ImageEntry:
     tasks: frozenset[str] = frozenset()
     #: Whether it is one of the plugin's samples.
     is_sample: bool = False
+    #: The fields of its `Reading` that the user has set for all images of its folder.
+    folder_reading: Mapping[str, Any] = field(default_factory=dict)
     id: ImageId = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -215,6 +227,10 @@ class ImageEntry:
     def files(self) -> list[Path]:
         """List the files of the image, its regions and its compartments."""
         return [*self.source.files, *([self.within] if isinstance(self.within, Path) else [])]
+
+    def unlisted(self) -> "ImageEntry":
+        """Take it out of all results."""
+        return replace(self, is_listed=False, tasks=frozenset())
 
     def stamps(self) -> dict[Path, str]:
         """Look at its files, to tell later whether they have changed."""
@@ -235,8 +251,6 @@ class Collection:
     entries: Mapping[ImageId, ImageEntry] = field(default_factory=dict)
     #: How objects are found in images that have no segmentation.
     finder: ObjectFinder | None = None
-    #: The fields of a `Reading` that the user has set for all images of the folder.
-    reading: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def listed(self) -> list[ImageId]:
@@ -279,8 +293,10 @@ class Document:
     @cached_property
     def is_blank(self) -> bool:
         """Say whether nothing has been done but to open images."""
-        is_edited = any(entry.has_edited_regions for entry in self.entries.values())
-        return not is_edited and self.with_collection(entries={}) == Document()
+        return (
+            not any(map(self.has_work, self.entries))
+            and self.with_collection(entries={}) == Document()
+        )
 
     @cached_property
     def pruned(self) -> "Document":
@@ -294,7 +310,9 @@ class Document:
 
     def has_work(self, image: ImageId) -> bool:
         """Say whether an image holds something that the user would have to do again."""
-        return self.has_examples(image) or self.entries[image].has_edited_regions
+        entry = self.entries[image]
+        is_described = image in self.replicates or bool(entry.folder_reading)
+        return self.has_examples(image) or entry.has_edited_regions or is_described
 
     def uses(self, image: ImageId) -> bool:
         """Say whether an image holds work, or is in some results."""
@@ -333,10 +351,18 @@ class Document:
 
     def back_to(self, earlier: "Document") -> "Document":
         """Return to an earlier document, but with the images as the layers and files now are."""
+        gone = [entry for image, entry in earlier.entries.items() if image not in self.entries]
+        if set(self.collection.listed) <= set(earlier.collection.listed):
+            returning = [entry for entry in gone if earlier.uses(entry.id)]
+        else:  # the results are now of another folder
+            worked_on = (entry for entry in gone if earlier.has_work(entry.id))
+            returning = [entry.unlisted() for entry in worked_on]
         restored = replace(earlier, collection=self.collection)
-        examples = {**earlier.cells.examples, **earlier.tissue.examples}
-        dropped = [earlier.entries[image] for image in examples if image not in self.entries]
-        return restored.with_entries(*dropped)
+        if not returning:
+            return restored
+        entries = restored.with_entries(*returning).entries
+        in_order = {image: entries[image] for image in earlier.entries if image in entries}
+        return restored.with_collection(entries={**in_order, **entries})
 
 
 def _as_hex(colour: str) -> str:

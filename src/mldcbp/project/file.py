@@ -74,7 +74,6 @@ def write_project(path: PathLike, project: StoredProject, *, overwrite: bool) ->
         distance_to=document.distance_to,
         spot_check=document.spot_check,
         finder=document.collection.finder,
-        folder_reading=dict(document.collection.reading),
         kind=project.task_type.name,  # type: ignore[arg-type]
         shown=project.shown,
         folder=project.folder,
@@ -105,12 +104,10 @@ def read_project(path: PathLike) -> StoredProject:
             for as_stored, annotation in zip(image.annotations, annotations, strict=True):
                 by_image = examples[TASKS[as_stored.kind].lesson_name]
                 by_image[image.id] = (*by_image.get(image.id, ()), annotation)
-        reading = from_json(header.folder_reading)
-        Reading(**reading)  # refuses what no image could be read with
         objects = _read_model(header.object_model, "object_model", arrays)
         tissue = _read_model(header.tissue_model, "tissue_model", arrays)
         document = Document(
-            collection=Collection(entries, header.finder, reading),
+            collection=Collection(entries, header.finder),
             cells=_read_lesson(header.object_classes, examples["cells"], objects),
             tissue=_read_lesson(header.tissue_classes, examples["tissue"], tissue),
             options=ClassifierOptions(**from_json(header.parameters)),
@@ -194,6 +191,7 @@ def _store_image(
         within=_store_regions(entry.within, f"{prefix}/within", arrays),
         is_listed=entry.is_listed,
         is_sample=entry.is_sample,
+        folder_reading=dict(entry.folder_reading),
         kinds=sorted(entry.tasks),  # type: ignore[arg-type]
         annotations=annotations,
         crops=crops,
@@ -205,12 +203,15 @@ def _store_image(
 def _read_entry(image: stored.StoredImage, prefix: str, arrays: Arrays) -> ImageEntry:
     regions = _read_regions(image.regions, f"{prefix}/regions", arrays)
     source = ImageSource(image.file, image.paths, image.series, image.reading, regions)
+    folder_reading = from_json(image.folder_reading)
+    Reading(**folder_reading)  # refuses what no image could be read with
     return ImageEntry(
         replace(source, group=image.group, condition=image.condition),
         within=_read_regions(image.within, f"{prefix}/within", arrays),
         is_listed=image.is_listed,
         tasks=frozenset(image.kinds),
         is_sample=image.is_sample,
+        folder_reading=folder_reading,
         id=image.id,
     )
 

@@ -45,6 +45,7 @@ class StoredClass(_Part):
     name: Annotated[str, Field(pattern=r"\S")]
     colour: Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
     background: bool = False
+    former_names: frozenset[str] = frozenset()
 
 
 class StoredOutline(_Part):
@@ -149,6 +150,7 @@ class StoredImage(_Part):
     within: StoredRegions | None
     is_listed: bool
     is_sample: bool = False
+    folder_reading: dict[str, Any] = {}
     kinds: list[TaskName]
     annotations: list[StoredAnnotation]
     crops: list[StoredCrop]
@@ -180,7 +182,6 @@ class Header(_Part):
     finder: StoredFinder | None = None
     spot_check: SpotCheck | None = None
     folder: StoredPath | None = None
-    folder_reading: dict[str, Any] = {}
     object_model: StoredModel | None = None
     tissue_model: StoredModel | None = None
     shown: list[str] = []

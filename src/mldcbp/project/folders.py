@@ -62,11 +62,12 @@ def add_listing(project: Project, listing: Listing, *, confining: bool = False) 
     document = project.document
     snapshot = project.snapshot
     known = {entry.source.identity: entry for entry in document.entries.values()}
-    # What was said of all images of a folder holds while the folder grows, but not for another.
-    is_same_folder = any(
-        known[one.identity].is_listed for one in listing.images if one.identity in known
-    )
-    reading = document.collection.reading if is_same_folder else {}
+    # What was said of a folder, or of a group, holds for the images that are added to it.
+    old = [known[one.identity] for one in listing.images if one.identity in known]
+    reading = next((entry.folder_reading for entry in old if entry.folder_reading), {})
+    said = (document.replicates[entry.id] for entry in old if entry.id in document.replicates)
+    by_group = {replicate.group: replicate for replicate in said if replicate.group}
+    replicates = {}
     listed = {}
     pixels = {}
     for image in listing.images:
@@ -75,12 +76,13 @@ def add_listing(project: Project, listing: Listing, *, confining: bool = False) 
         entry = known.get(image.identity) or ImageEntry(source)
         source = _listed_anew(snapshot, entry, source, keeps_reading=image.reading == Reading())
         within = image.regions if confining else entry.within
-        listed[entry.id] = replace(entry, source=source, within=within, is_listed=True)
+        entry = replace(entry, source=source, within=within, folder_reading=reading)
+        listed[entry.id] = replace(entry, is_listed=True)
+        if entry.id not in document.replicates and source.group in by_group:
+            replicates[entry.id] = by_group[source.group]
         pixels[entry.id] = with_stamps(snapshot.pixels_of(entry.id), source, image.stamps)
     others = {
-        image: replace(
-            entry, is_listed=False, tasks=entry.tasks if snapshot.is_open(image) else frozenset()
-        )
+        image: replace(entry, is_listed=False) if snapshot.is_open(image) else entry.unlisted()
         for image, entry in document.entries.items()
         if image not in listed and (snapshot.is_open(image) or document.has_work(image))
     }
@@ -88,7 +90,7 @@ def add_listing(project: Project, listing: Listing, *, confining: bool = False) 
     opened = document.cells.opened and document.cells.opened.estimator
     finder = listing.images[0].finder or document.collection.finder
     with project.step():
-        project.edit(document.with_collection(entries=entries, reading=reading))
+        project.edit(document.with_collection(entries=entries).with_replicates(replicates))
         project.see(pixels)
         if opened and opened.object_finder_ and finder in {None, opened.object_finder_}:
             project.use_finder(None)
@@ -146,7 +148,9 @@ def onwards(project: Project, step: int) -> list[ImageId]:
 
 def read_alike(project: Project, changes: Mapping[str, Any]) -> Steps[None]:
     """Change fields of the `Reading` of the folder's images, and cut their crops anew."""
-    document = project.document
+    listed = map(project.document.entries.__getitem__, project.document.collection.listed)
+    noted = (replace(one, folder_reading={**one.folder_reading, **changes}) for one in listed)
+    document = project.document.with_entries(*noted)
     closed = [image for image in document.collection.listed if not project.snapshot.is_open(image)]
     reread = {}
     for image in closed:
@@ -155,7 +159,6 @@ def read_alike(project: Project, changes: Mapping[str, Any]) -> Steps[None]:
         reread[image] = replace(entry, source=replace(entry.source, reading=reading))
     plain = [image for image in closed if not document.has_examples(image)]
     with project.step():
-        document = document.with_collection(reading={**document.collection.reading, **changes})
         project.edit(document.with_entries(*(reread.pop(image) for image in plain)))
         seen = project.snapshot.pixels_of
         project.see({image: replace(seen(image), signature=None) for image in plain})

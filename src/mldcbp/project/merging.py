@@ -131,7 +131,7 @@ def _with_ids_of(mine: Document, stored: StoredProject) -> StoredProject:
 def _examples_only(document: Document) -> Document:
     """Keep the classes and the examples, and put their images in no results."""
     entries = {
-        image: replace(entry, is_listed=False, tasks=frozenset())
+        image: entry.unlisted()
         for image, entry in document.entries.items()
         if document.has_examples(image)
     }

@@ -11,7 +11,7 @@ import pandas as pd
 from psygnal import Signal
 
 from mldcbp.batch.identity import Signature
-from mldcbp.batch.source import Content, ImageSource
+from mldcbp.batch.source import Content
 from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.look import Look
@@ -461,21 +461,21 @@ def _trace_rows(
     assert isinstance(opened, Cells)
     is_closed = not task.snapshot.is_open(image)
     if is_closed and not task.document.has_examples(image):
-        objects = opened.outline_objects(image, _classes_in_file(opened.source(image))) | objects
+        objects = opened.outline_objects(image, _classes_in_file(opened, image)) | objects
     document = opened.annotating(image, objects, Sitting())
     after = replace(opened.snapshot, document=document)
     type(opened)(after).placements(image)  # now, while its regions are at hand
     return objects, pixels_when_closed(after, image, history) if is_closed else None
 
 
-def _classes_in_file(source: ImageSource) -> dict[ObjectKey, str | None]:
+def _classes_in_file(task: Task, image: ImageId) -> dict[ObjectKey, str | None]:
     """Read the classes of a ROI file, which become examples as they do when it is opened."""
-    annotated = source.load()
+    annotated = task.source(image).load()
     names: dict[ObjectKey, str | None] = {}
     for frame in annotated.annotated_frames() if annotated.regions.are_drawn else ():
         objects = annotated.regions.objects(frame)
         columns = objects["label"].tolist(), objects["area"], annotated.classes_in(frame)
         for label, area, name in zip(*columns, strict=True):
             if area and name:
-                names[frame[0], label] = name
+                names[frame[0], label] = task.classes.present_name(name)
     return names

@@ -155,6 +155,7 @@ class Recovery:
             if self.replaces is not None:
                 discard(self.replaces)
         except (OSError, ValueError) as error:
+            self._written = None
             self.error = f"No recovery copy could be kept: {error} Save the project yourself."
 
 
