@@ -1,4 +1,4 @@
-from .batch.dataset import load_dataset as load_dataset
+from .batch.examples import load_dataset as load_dataset
 from .batch.listing import list_folder as list_folder
 from .batch.predict import predict_files as predict_files
 from .classifier.auto_gamma import AutoGammaSVC as AutoGammaSVC
@@ -24,5 +24,5 @@ from .results.scores import evaluate as evaluate
 from .results.shares import summarise as summarise
 from .segmentation.finder import ObjectFinder as ObjectFinder
 from .segmentation.finder import find_objects as find_objects
-from .segmentation.from_maps import objects_from_map as objects_from_map
 from .segmentation.pretrained import get_weights as get_weights
+from .segmentation.tiling import objects_from_map as objects_from_map

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from mldcbp.batch.dataset import load_dataset
+from mldcbp.batch.examples import load_dataset
 
 NAMES = ["actin/s1_2.tif", "actin/S2_10.TIF", "noyau é/s1_1.tiff", "noyau é/s2_1.tif"]
 STRAYS = [".DS_Store", "actin/._s1_2.tif", "actin/Thumbs.db", "docs/notes.txt", "overview.png"]

@@ -7,7 +7,7 @@ import pytest
 
 from mldcbp import read_image, read_rois
 from mldcbp.core.image import as_image
-from mldcbp.core.tracing import trace_labels
+from mldcbp.core.outlines import trace_labels
 from mldcbp.io.rois.exports import export_regions
 
 VALUES = {"<b>x</b>": 3, "NA": 300}

@@ -16,8 +16,8 @@ from numpy.testing import assert_array_equal
 from ome_zarr_files import write_ome_zarr
 
 from mldcbp.core.image import as_image
-from mldcbp.io.images.axes import AmbiguousAxesError
 from mldcbp.io.images.reading import is_image_file, read_image, read_labels
+from mldcbp.io.images.stored import AmbiguousAxesError
 
 lazy_or_not = pytest.mark.parametrize("lazy", [False, True])
 

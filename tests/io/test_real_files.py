@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mldcbp.batch.dataset import load_dataset
+from mldcbp.batch.examples import load_dataset
 from mldcbp.batch.listing import list_folder
 from mldcbp.io.images.reading import list_series, read_image, read_labels
 from mldcbp.io.rois.reading import read_rois

@@ -11,7 +11,7 @@ from sklearn.metrics import precision_recall_fscore_support
 import mldcbp
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, as_image
-from mldcbp.core.look import Look
+from mldcbp.core.look import DisplaySettings
 from mldcbp.layers.samples import make_cells
 from mldcbp.results import methods
 from mldcbp.results.figures import MOST_BARS, plot_overlay, plot_summary, to_svg
@@ -83,11 +83,11 @@ def test_the_methods_are_those_of_the_saved_model(trained, tmp_path):
 def test_the_overlay_outlines_each_object_in_its_class(trained):
     annotated, labels = trained[2], trained[2].regions.source
     table = pd.DataFrame({"plane": 0, "label": [9, 4, 7], "class": ["a", "b", None]})
-    overlay = Overlay.of_objects(annotated, table, Look())
+    overlay = Overlay.of_objects(annotated, table, DisplaySettings())
     found = {name: set(labels[overlay.values == value]) for value, name in overlay.names.items()}
     assert found == {"a": {9}, "b": {4}}
     coarse = Overlay.of_map(
-        replace(annotated.image, pixel_size=None), labels[::4, ::4], {1: "a"}, "", Look()
+        replace(annotated.image, pixel_size=None), labels[::4, ::4], {1: "a"}, "", DisplaySettings()
     )
     assert ">100 pixels</text>" in to_svg(plot_overlay(coarse, {"a": "#ff0000"}))
 

@@ -12,8 +12,7 @@ import shapely
 from numpy.testing import assert_array_equal
 from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi, roiwrite
 
-from mldcbp.core.outlines import Outline
-from mldcbp.core.tracing import trace_labels
+from mldcbp.core.outlines import Outline, trace_labels
 from mldcbp.io.images.reading import ImageFile
 from mldcbp.io.rois.geojson import write_geojson
 from mldcbp.io.rois.reading import is_roi_file, read_rois

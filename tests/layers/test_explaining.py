@@ -8,8 +8,8 @@ from textures import cells, texture
 
 import mldcbp
 from mldcbp.core.image import as_image
+from mldcbp.features.codes import ScaledCodes
 from mldcbp.features.patterns import balance, explain_pixel
-from mldcbp.features.scaled_codes import ScaledCodes
 
 
 def test_a_coarse_code_is_the_papers_code_of_every_other_smoothed_pixel():

@@ -8,7 +8,7 @@ from napari.components import ViewerModel
 from textures import BLURS, cells, image_set, texture
 
 import mldcbp
-from mldcbp.project import memo, pool
+from mldcbp.project import memo, teach
 from mldcbp.results.checks import Forecasts
 
 
@@ -144,16 +144,16 @@ def test_the_interval_holds_the_accuracy_of_a_model_that_is_still_learning(rate)
 
 def test_it_says_when_answers_have_stopped_helping(space, truth):
     answer(space, truth, 2)
-    assert space.project.task.advise(space.project.sitting) == ""
+    assert space.project.task.advise(space.project.question_log) == ""
     answer(space, truth, 4)
-    assert "stopped helping" in space.project.task.advise(space.project.sitting)
+    assert "stopped helping" in space.project.task.advise(space.project.question_log)
 
 
 def test_it_says_when_the_classes_are_not_told_apart(space, truth):
     random = np.random.default_rng(0)
     answer(space, {key: random.choice(list("abcde")) for key in truth}, 8)
     assert "not yet told apart" in repr(space.train())
-    assert "not yet told apart" in space.project.task.advise(space.project.sitting)
+    assert "not yet told apart" in space.project.task.advise(space.project.question_log)
 
 
 def test_each_image_is_measured_once_and_the_first_are_enough(space, tmp_path, monkeypatch):
@@ -175,7 +175,7 @@ def test_each_image_is_measured_once_and_the_first_are_enough(space, tmp_path, m
 
 
 def test_a_large_folder_is_sampled_evenly(space, tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "_MOST_OBJECTS", 100)
+    monkeypatch.setattr(teach, "_MOST_OBJECTS", 100)
     write_folder(tmp_path / "images", 10, (8, 8))
     space.open_folder(tmp_path / "images")
     rows = space.suggest(500)

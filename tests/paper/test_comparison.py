@@ -17,7 +17,7 @@ from textures import image_set
 from typer.testing import CliRunner
 
 import mldcbp
-from mldcbp.batch.dataset import ImageFiles
+from mldcbp.batch.examples import ImageFiles
 from mldcbp.cli import app
 from mldcbp.descriptors import REGISTRY
 from mldcbp.descriptors.circular import DRLBP

@@ -135,16 +135,16 @@ def test_everything_survives_closing_the_dock_and_can_be_saved(user, dialogs):
         "paper",
         6,
     )
-    for menu in (widget.menus.model, widget.menus.project):
+    for menu in (widget.menus.model, widget.menus.project_menu):
         user.pick(widget, menu, "Save")
     assert mldcbp.load_model(dialogs / "saved.mldcbp").preset == "paper"
     user.pick(widget, widget.menus.examples, "Clear all")
     assert not widget.train_button.isEnabled()
     assert user.space.model is None and "After training" in widget.score.details.text()
-    user.pick(widget, widget.menus.project, "New")
+    user.pick(widget, widget.menus.project_menu, "New")
     assert (len(user.viewer.layers), widget.classes.rowCount()) == (2, 0)
     assert widget.picker.targets.currentText() == "Cells, from cells"
-    user.pick(widget, widget.menus.project, "Open…")
+    user.pick(widget, widget.menus.project_menu, "Open…")
     assert user.space.project.task.lesson.counts.total() == 6
 
 

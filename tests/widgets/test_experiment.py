@@ -106,12 +106,12 @@ def test_a_drawn_shape_does_not_take_the_place_of_an_images_cells(user, taught):
 def test_an_image_that_is_open_before_its_project_gets_its_cells(user, taught, dialogs):
     counts = taught.table()["file"].value_counts()
     classifier = user.open("Classifier")
-    user.pick(classifier, classifier.menus.project, "Save")
+    user.pick(classifier, classifier.menus.project_menu, "Save")
     assert not taught.recovery.has_unsaved_work
     taught.new_project()
     user.viewer.open(dialogs / "images/A01.tif", plugin="napari-mldcbp")
     user.viewer.add_shapes([[(5, 5), (60, 60)]], shape_type="rectangle")
-    user.pick(classifier, classifier.menus.project, "Open…")
+    user.pick(classifier, classifier.menus.project_menu, "Open…")
     settle(user, classifier)
     assert classifier.picker.targets.currentText() == "Cells, from A01"
     pd.testing.assert_series_equal(taught.table()["file"].value_counts(), counts)
@@ -133,6 +133,6 @@ def test_a_typed_pixel_size_outlasts_next_image_and_an_image_that_is_open(user, 
     taught.save_examples(dialogs / "saved.mldcbp-examples")
     taught.new_project()
     user.viewer.open(dialogs / "images/A01.tif", plugin="napari-mldcbp")
-    user.pick(classifier, classifier.menus.project, "Open…")
+    user.pick(classifier, classifier.menus.project_menu, "Open…")
     settle(user, classifier)
     assert taught.table()["area_um2"].notna().all()

@@ -59,11 +59,11 @@ def test_the_classifier_folders_and_the_command_line_agree(user, dialogs, monkey
 
     classifier = user.open("Classifier")
     user.pick(classifier, classifier.menus.model, "Open")
-    user.pick(classifier, classifier.menus.project, "Open a folder")
+    user.pick(classifier, classifier.menus.project_menu, "Open a folder")
     for item, expected in ("Table (", "table.csv"), ("Shares", "summary.csv"):
         user.pick(classifier, classifier.menus.export, item)
         check("saved.csv", expected)
-    user.pick(classifier, classifier.menus.project, "New")
+    user.pick(classifier, classifier.menus.project_menu, "New")
     user.close(classifier)
 
     folders = user.open("Folders")

@@ -107,30 +107,30 @@ class _Matcher:
         given = comparable(parts)
         last = folded(last.replace("\0", "/"))
         foreign: tuple[str, ...] = ()
-        found = (
+        matching = (
             self.named.get(composed(listed))
             or self.within.get((given, last))
             or self.ending.get((given, last))
         )
-        for tail in () if found else _tails(given):
+        for tail in () if matching else _tails(given):
             prefix = given[: len(given) - len(tail)]
             if (tail, last) in self.within and self._is_source(prefix, listed):
-                found = self.within[tail, last]
+                matching = self.within[tail, last]
                 foreign = prefix
                 break
-        if not found:
+        if not matching:
             raise FileNotFoundError(
                 f"The table lists {listed}, which is not among the images. Correct or remove "
                 "that row, or give its path within the folder of images."
             )
-        first = self.images[found[0]]
-        other = self.images[found[-1]]
+        first = self.images[matching[0]]
+        other = self.images[matching[-1]]
         if first.file != other.file:
             raise Refusal(
                 f"The table lists {listed}, which may be {first.file} or {other.file}. Give its "
                 "folder and extension too."
             )
-        return found, foreign
+        return matching, foreign
 
     def _is_source(self, prefix: tuple[str, ...], listed: str) -> bool:
         """Whether these folders can be where the source lay, and not another plate."""

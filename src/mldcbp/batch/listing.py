@@ -273,8 +273,8 @@ def list_folder(
 
 def _absolute(path: PathLike) -> Path:
     """Links keep their names, which may be those that tables and masks go by."""
-    found = existing(path).absolute()
-    return found.resolve() if ".." in found.parts else found
+    absolute = existing(path).absolute()
+    return absolute.resolve() if ".." in absolute.parts else absolute
 
 
 def _identity(path: Path) -> Any:
@@ -299,8 +299,10 @@ def estimate_finder(
         image = listing.images[number]
         try:
             with naming(image.name):
-                found = ObjectFinder.estimate(image.read(), diameter, channel, segmenter=segmenter)
-            finders.append(found)
+                estimated = ObjectFinder.estimate(
+                    image.read(), diameter, channel, segmenter=segmenter
+                )
+            finders.append(estimated)
         except (Refusal, OSError) as error:
             refusals.append(error)
         if len(finders) == _WANTED:

@@ -107,13 +107,13 @@ def fields(paths: Iterable[Path]) -> dict[Path, list[Path]]:
 
     A field goes by a path of its own, after which its mask may be named.
     """
-    found = defaultdict(list)
+    by_field = defaultdict(list)
     for path in paths:
         if name := parse(path):
-            found[path.with_name(name.field + path.suffix.lower())].append((name.channel, path))
+            by_field[path.with_name(name.field + path.suffix.lower())].append((name.channel, path))
     return {
         field: [path for _, path in sorted(numbered_paths)]
-        for field, numbered_paths in found.items()
+        for field, numbered_paths in by_field.items()
         if numbered_paths[1:]
     }
 

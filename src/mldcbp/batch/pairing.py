@@ -194,9 +194,9 @@ def pair(
         for path in named.get((place, stem), ())
         if _suits(path, image)
     ]
-    found, doubts = _settle(claims)
+    settled, doubts = _settle(claims)
     return {
-        image: doubts.get(image) or _choose(image, found.get(image, []), anywhere.get(stem))
+        image: doubts.get(image) or _choose(image, settled.get(image, []), anywhere.get(stem))
         for image, stem in stems.items()
     }
 
@@ -219,7 +219,7 @@ def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[Image
     for claim in claims:
         if claim.mirrors or claim.place not in mirrored:
             by_file[claim.regions].append(claim)
-    found = defaultdict(list)
+    by_key = defaultdict(list)
     spoilt = {}
     doubts: dict[ImageId, ValueError] = {}
     for path, file_claims in by_file.items():
@@ -236,10 +236,10 @@ def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[Image
             spoilt[file_claims[0].place] = doubt
     for file_claims in by_file.values():
         for claim in file_claims:
-            found[claim.image].append(claim.regions)
+            by_key[claim.image].append(claim.regions)
             if not claim.mirrors and claim.place in spoilt:
                 doubts.setdefault(claim.image, spoilt[claim.place])
-    return found, doubts
+    return by_key, doubts
 
 
 def _rivals(claims: list[_Claim]) -> list[Path]:

@@ -14,9 +14,8 @@ from mldcbp.batch.engine import ImageJob, TableAnalysis
 from mldcbp.batch.identity import change_stamp, digest
 from mldcbp.batch.journal import model_stamp
 from mldcbp.batch.listing import Listing, list_folder
-from mldcbp.batch.outputs import Outputs
 from mldcbp.batch.placing import Compartments, with_places
-from mldcbp.batch.runs import Batch
+from mldcbp.batch.runs import Batch, Outputs
 from mldcbp.classifier.estimator import TextureClassifier, load_model
 from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.classifier.pixels.class_map import area_columns
@@ -30,11 +29,11 @@ from mldcbp.core.parallel import Progress
 from mldcbp.descriptors import Descriptor
 from mldcbp.features.measures import measure_columns
 from mldcbp.features.measuring import Measured
-from mldcbp.io.h5ad import is_h5ad, require_anndata, write_h5ad
 from mldcbp.io.images.reading import IMAGE_SUFFIXES
 from mldcbp.io.maps import beside_map, map_format, probability_path, write_map
 from mldcbp.io.rois.exports import export_predictions
 from mldcbp.io.rois.reading import ROI_SUFFIXES
+from mldcbp.io.tables import is_h5ad, require_anndata, write_h5ad
 from mldcbp.results.table import ImageRows, ResultKind
 from mldcbp.segmentation.finder import ObjectFinder
 

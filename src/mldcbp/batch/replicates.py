@@ -88,13 +88,13 @@ def with_plate_map(images: Sequence[ImageSource], path: Path) -> list[ImageSourc
     """Give the images that a map lists their conditions, and a group if they have none."""
     table = read_plate_map(path)
     key = key_column(table)
-    found = _by_well(images, table, path) if key == "well" else _by_name(images, table, path)
-    if not any(image.condition for image in found):
+    replicates = _by_well(images, table, path) if key == "well" else _by_name(images, table, path)
+    if not any(image.condition for image in replicates):
         raise Refusal(
             f"{path} lists none of the images. It begins with {table[key][0]}, and they with "
             f"{images[0].name}. Name the wells or the files as the images do."
         )
-    return found
+    return replicates
 
 
 def describe_conditions(images: Sequence[ImageSource]) -> tuple[str, ...]:
@@ -122,7 +122,7 @@ def _by_name(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> 
     rows = defaultdict(list)
     for row in table.to_dict("records"):
         rows[folded(stem_of(row[key])).removeprefix("./")].append(row)
-    found = []
+    replicates = []
     for image in images:
         group = image.group or folder_group(image)
         names = [image.name, *map(str, image.paths), group, *group.split("/")[::-1]]
@@ -135,8 +135,8 @@ def _by_name(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> 
         row = next(filter(None, matches), {})
         new_group = row.get("group") or row.get("well") or group or (image.name if row else "")
         new_group = image.group if key == "group" and image.group else new_group
-        found.append(replace(image, group=new_group, condition=row.get("condition", "")))
-    return found
+        replicates.append(replace(image, group=new_group, condition=row.get("condition", "")))
+    return replicates
 
 
 def _by_well(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> list[ImageSource]:
@@ -158,13 +158,13 @@ def _by_well(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> 
                     f"The well of {image.name} may be {one} or {other}. Give a group pattern "
                     "that finds the well, or list the files in the plate map."
                 )
-    found = []
+    replicates = []
     for image, (folder, well) in zip(images, best, strict=True):
         row = _on_plate(rows.get(well, []), image, path)
         place = "/".join(filter(None, [folder, row.get("plate") if not folder else "", well]))
         group = row.get("group") or place or image.group
-        found.append(replace(image, group=group, condition=row.get("condition", "")))
-    return found
+        replicates.append(replace(image, group=group, condition=row.get("condition", "")))
+    return replicates
 
 
 def _possible_wells(image: ImageSource) -> list[tuple[str, str]]:
@@ -173,7 +173,7 @@ def _possible_wells(image: ImageSource) -> list[tuple[str, str]]:
     name = "/".join([*drop_generic_folders(folders), stem_of(file), image.series]).rstrip("/")
     in_name = find_wells(name)
     if image.group != folder_group(image) and (in_group := find_wells(image.group)):
-        in_name = [found for found in in_name if found[1] == in_group[-1][1]][:1] or in_group[-1:]
+        in_name = [match for match in in_name if match[1] == in_group[-1][1]][:1] or in_group[-1:]
     return [(folder, str(well)) for folder, well in in_name]
 
 

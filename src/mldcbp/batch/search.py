@@ -70,8 +70,8 @@ class Search:
                 inside = filter(Path.is_dir, self.root.iterdir())
                 mirrors += [path for path in inside if path.name.lower() in REGION_FOLDERS]
             for mirror in mirrors:
-                found = self._assign_roles(mirror, all_regions=True).regions
-                places |= {path: place_of(path.parent, mirror, self.root) for path in found}
+                paired = self._assign_roles(mirror, all_regions=True).regions
+                places |= {path: place_of(path.parent, mirror, self.root) for path in paired}
         self.pairs = self._pair(places, top or self.root)
         self.images = [image for image in self.images if image[0].is_relative_to(self.source)]
         for image in self.images:
@@ -126,8 +126,8 @@ class Search:
                 continue
             # Its mask may be named after the field, or after the file of any channel.
             names = [*paths, field_of.get(path, path)]
-            found = _best([self.pairs.get((name, series)) for name in names])
-            regions, problem = (found, None) if isinstance(found, Path) else (None, found)
+            best = _best([self.pairs.get((name, series)) for name in names])
+            regions, problem = (best, None) if isinstance(best, Path) else (None, best)
             file = composed("/".join(path.parts[depth:]))
             described = file, tuple(paths), series, reading, regions, problem
             images.append(ImageSource(*described, companions=tuple(self._companions[path])))
@@ -152,17 +152,17 @@ class Search:
         all_regions: bool = False,
     ) -> Roles:
         """Files of regions count as passed over until an image takes them."""
-        found = {
+        candidates = {
             path: reason
             for path, reason in walk(folder, deep=deep)
             if apart is None or path.parts[: len(apart.parts)] != apart.parts
         }
-        found |= dict.fromkeys(filter(names.is_thumbnail, found), PREVIEWS)
+        candidates |= dict.fromkeys(filter(names.is_thumbnail, candidates), PREVIEWS)
         images = [path for path, _ in self.images]
-        owners = {folded(stem_of(p.name)) for p in (*images, *names.fields([*images, *found]))}
-        readable = [path for path, reason in found.items() if not reason]
+        owners = {folded(stem_of(p.name)) for p in (*images, *names.fields([*images, *candidates]))}
+        readable = [path for path, reason in candidates.items() if not reason]
         roles = assign_roles(readable, folder, owners, all_regions=all_regions)
-        self.passed_over |= {path: reason for path, reason in found.items() if reason}
+        self.passed_over |= {path: reason for path, reason in candidates.items() if reason}
         self.passed_over |= roles.passed_over | {path: _unused(path) for path in roles.regions}
         return roles
 
@@ -199,13 +199,13 @@ def _several(labels: list[Path]) -> ValueError:
 
 def _best(pairings: list[Pairing | None]) -> Pairing | None:
     """The one file of regions that any names of an image have, or else why there is none."""
-    files = list(dict.fromkeys(found for found in pairings if isinstance(found, Path)))
+    files = list(dict.fromkeys(pairing for pairing in pairings if isinstance(pairing, Path)))
     if len(files) > 1:
         return Refusal(
             f"Several files may hold the regions of one field: {', '.join(map(str, files))}. Keep "
             "one of them, or give a folder that holds only one."
         )
-    doubts = [found for found in pairings if isinstance(found, ValueError)]
+    doubts = [pairing for pairing in pairings if isinstance(pairing, ValueError)]
     return doubts[0] if doubts else files[0] if files else pairings[0]
 
 

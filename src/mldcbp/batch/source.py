@@ -19,8 +19,8 @@ from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.outlines import WORKING_AREA, Outline, split_parents
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions, is_outlines, plane_index
-from mldcbp.io.images.axes import check_axes
 from mldcbp.io.images.reading import read_image, read_labels, read_objects
+from mldcbp.io.images.stored import check_axes
 from mldcbp.io.rois.reading import has_roi_suffix, read_rois
 from mldcbp.segmentation.finder import ObjectFinder
 

@@ -74,12 +74,14 @@ def with_regions(
         )
     keyed = [by_region_key(dict(image_classes)) for image_classes in given]
     check_classes([name for image_classes in keyed for name in image_classes.values()])
-    found = []
+    annotated_images = []
     for number, image_classes in enumerate(keyed):
         with naming(name := f"Image {number}" if several else ""):
             picture = reading.image(_item(images, number))
-            found.append(AnnotatedImage.of(picture, regions[number], image_classes, name=name))
-    return found
+            annotated_images.append(
+                AnnotatedImage.of(picture, regions[number], image_classes, name=name)
+            )
+    return annotated_images
 
 
 def with_strokes(
@@ -94,14 +96,14 @@ def with_strokes(
             f"There are {len(images)} images and {len(painted)} sets of strokes. Give one set "
             "for every image."
         )
-    found = []
+    annotated_images = []
     for number, strokes in enumerate(painted):
         if is_outlines(strokes):
             strokes = [outline for outline in strokes if outline.class_name != WORKING_AREA]
         with naming(name := f"Image {number}" if several else ""):
             picture = at_working_resolution(reading.image(images[number]), downsample)
-            found.append(AnnotatedImage.of(picture, strokes, name=name))
-    return found
+            annotated_images.append(AnnotatedImage.of(picture, strokes, name=name))
+    return annotated_images
 
 
 def by_region_key(classes: Mapping[Any, Any]) -> dict[RegionKey, Any]:

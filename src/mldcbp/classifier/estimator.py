@@ -434,8 +434,8 @@ class TextureClassifier(ClassifierOptions):
         """
         picture = self._reading(pixel_size, fitted=True).image(image)
         mapper = self.mapper(picture, window)
-        found = mapper.arrays(return_confidence, regions, min_area, progress)
-        return found if return_confidence else found[0]
+        maps = mapper.arrays(return_confidence, regions, min_area, progress)
+        return maps if return_confidence else maps[0]
 
     def mapper(self, image: Image, window: int | None = None) -> Mapper:
         """Prepare to map one image: a part of it for a preview, or all of it with its areas."""

@@ -134,13 +134,13 @@ def check_classes(classes: Any, count: int | None = None) -> np.ndarray:
     if any(value is None or value != value or np.ndim(value) for value in values):
         raise Refusal("Every example needs one class, as text or a number, but some have none.")
     array = np.asarray(values)
-    if len(found := np.unique(array)) < 2:
+    if len(distinct := np.unique(array)) < 2:
         raise TooFewClasses(
-            f"Training needs examples of at least two classes, but has {found.tolist()}."
+            f"Training needs examples of at least two classes, but has {distinct.tolist()}."
         )
-    if len(found) > MAX_CLASSES:
+    if len(distinct) > MAX_CLASSES:
         raise Refusal(
-            f"There are {len(found):,} classes, and the limit is {MAX_CLASSES}. Check that the "
+            f"There are {len(distinct):,} classes, and the limit is {MAX_CLASSES}. Check that the "
             "classes are not the names of single images or objects, or merge some."
         )
     return array
@@ -173,16 +173,18 @@ def region_examples(
         check_count(len(rows))
         labels = objects["label"][rows]
         planes = [frame[number] for number in objects["section"][rows].tolist()]
-        found = {family: values[rows] for family, values in (known(frame) if known else {}).items()}
-        if missing := [family for family in spec.families if family not in found]:
+        by_family = {
+            family: values[rows] for family, values in (known(frame) if known else {}).items()
+        }
+        if missing := [family for family in spec.families if family not in by_family]:
             measured = measure_regions(missing, working, frame, labels, progress)
-            found |= zip(missing, collect(missing, labels, measured), strict=True)
+            by_family |= zip(missing, collect(missing, labels, measured), strict=True)
         origins = origins_in(annotated, planes, labels, [objects[side][rows] for side in SIDES])
         parts.append(
             Examples(
                 spec,
                 "images" if annotated.regions.source is None else "regions",
-                [found[family] for family in spec.families],
+                [by_family[family] for family in spec.families],
                 np.array(classes[rows].tolist()),
                 origins | _middles(working, frame, labels),
                 np.array([_brightness(working, *key) for key in zip(planes, labels, strict=True)]),

@@ -100,18 +100,18 @@ class InputSpec:
         """Those that the model uses, in its order, or a refusal."""
         if self.channel_names and image.channel_names not in {(), self.channel_names}:
             wanted = [self.channel_names[n] for n in self.picked or range(self.channels)]
-            found = [name.casefold() for name in image.channel_names]
+            given_names = [name.casefold() for name in image.channel_names]
             names = [name.casefold() for name in wanted]
-            if len(set(names)) < len(names) or any(found.count(name) != 1 for name in names):
+            if len(set(names)) < len(names) or any(given_names.count(name) != 1 for name in names):
                 cause = (
                     f"The model needs the channels {', '.join(wanted)}, but this image has "
                     f"{', '.join(image.channel_names)}. "
                 )
-                if len(found) < len(names):
+                if len(given_names) < len(names):
                     raise Refusal(f"{cause}Check whether the file of a channel is missing.")
                 cure = "If those are other names for them, give the model's names in this image's "
                 raise Refusal(cause, cure, "order with ", Option("channel_names"), ".")
-            return image.pick_channels([found.index(name) for name in names])
+            return image.pick_channels([given_names.index(name) for name in names])
         if self.channels == 1 and image.rgb and _is_grey(image):
             return image.pick_channels([0])
         if image.channels != self.channels:

@@ -217,8 +217,8 @@ class Mapper:
         work = _TileWork(self.method, self.legend, probabilities)
         results = run_jobs(work, jobs(), len(places), progress, remote=is_lazy(level))
         with one_blas_thread():
-            for found, place in zip(results, places, strict=True):
-                yield place, found
+            for mapped, place in zip(results, places, strict=True):
+                yield place, mapped
 
     def _blank(self, dtype: Any, path: Path | None) -> Any:
         shape = (*self.image.shape[:-2], *self.shape)

@@ -127,7 +127,7 @@ class RegionModel:
                     "svm": store_part(block.svm, f"{prefix}/svm", arrays),
                 }
             )
-        store_part(self.head.lone_svm, "lone_svm", arrays)
+        store_part(self.head.texture_only_svm, "lone_svm", arrays)
         arrays["intercepts"] = self.head.intercepts
         return {
             "window": to_json(self.spec.window) if isinstance(self.spec, StrokeSpec) else None,
@@ -159,7 +159,7 @@ class RegionModel:
             header["head"],
             blocks=tuple(blocks),
             intercepts=arrays["intercepts"],
-            lone_svm=read(PairwiseSVM, "lone_svm", {}),
+            texture_only_svm=read(PairwiseSVM, "lone_svm", {}),
         )
         model = cls(_load_spec(header, tuple(families)), head)
         model._check(classes)
@@ -186,7 +186,7 @@ class RegionModel:
             check_shapes(block, {"weights": pairs})
             check_shapes(block.svm, of_svm)
             if block is head.blocks[0]:
-                check_shapes(head.lone_svm, of_svm)
+                check_shapes(head.texture_only_svm, of_svm)
         check_shapes(head, {"intercepts": pairs})
         targets = np.concatenate([block.svm.targets for block in head.blocks])
         if set(targets.tolist()) != set(range(classes)):

@@ -218,9 +218,8 @@ def features(
       mldcbp features cells.tif --regions RoiSet.zip --channels 1 -o histograms.csv
     """
     from mldcbp.batch.listing import list_folder
-    from mldcbp.batch.outputs import Outputs
     from mldcbp.batch.predict import CountCodes
-    from mldcbp.batch.runs import Batch
+    from mldcbp.batch.runs import Batch, Outputs
     from mldcbp.descriptors import get_descriptor
 
     analysis = CountCodes(

@@ -112,10 +112,10 @@ class AnnotatedImage:
 
     @cached_property
     def _by_plane(self) -> dict[PlaneIndex | None, dict[int | None, Any]]:
-        found: dict[PlaneIndex | None, dict[int | None, Any]] = defaultdict(dict)
+        by_plane: dict[PlaneIndex | None, dict[int | None, Any]] = defaultdict(dict)
         for (plane, label), name in self.classes.items():
-            found[plane][label] = name
-        return dict(found)
+            by_plane[plane][label] = name
+        return dict(by_plane)
 
 
 def fingerprint(image: Image) -> str:

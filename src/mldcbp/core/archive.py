@@ -66,10 +66,10 @@ def read_archive(
             if archive.getinfo(_HEADER).file_size > _MAX_HEADER_BYTES:
                 raise Damaged("its header is too long")
             header = json.loads(archive.read(_HEADER))
-            found = header["format"]
+            stated = header["format"]
             is_newer = header["version"] > version
-        if found != f"mldcbp {kind}":
-            raise Refusal(f"{path.name} holds {found!r}, not an MLD-CBP {kind}.")
+        if stated != f"mldcbp {kind}":
+            raise Refusal(f"{path.name} holds {stated!r}, not an MLD-CBP {kind}.")
         if is_newer:
             raise Refusal(
                 f"{path.name} is in format version {header['version']}, newer than this "

@@ -109,13 +109,13 @@ class Image:
         """The numbers of channels that are given by number or, in any letter case, by name."""
         labels = self.channel_labels
         folded = [label.casefold() for label in labels]
-        found = []
+        numbers = []
         for channel in [channels] if isinstance(channels, str) else channels:
             name = channel.strip().casefold() if isinstance(channel, str) else None
             if name is not None and name not in folded and not name.isdecimal():
                 raise Refusal(f"There is no channel {channel!r}. Choose from {', '.join(labels)}.")
-            found.append(folded.index(name) if name in folded else int(channel))
-        return tuple(dict.fromkeys(found))
+            numbers.append(folded.index(name) if name in folded else int(channel))
+        return tuple(dict.fromkeys(numbers))
 
     def pick_channels(self, channels: Sequence[int] | None) -> "Image":
         """Only the given channels, counted from 0; all of them for None."""

@@ -69,10 +69,10 @@ def relabel(
         return labels.map_blocks(lookup, meta=np.empty((0, 0), values.dtype))
     if not len(ids):
         return np.full(labels.shape, otherwise, values.dtype)
-    _, lengths, found = runs or runs_of(labels)
-    ids = ids.astype(found.dtype, copy=False)
-    places = np.searchsorted(ids, found).clip(max=len(ids) - 1)
-    replaced = np.where(ids[places] == found, values[places], otherwise).astype(values.dtype)
+    _, lengths, run_labels = runs or runs_of(labels)
+    ids = ids.astype(run_labels.dtype, copy=False)
+    places = np.searchsorted(ids, run_labels).clip(max=len(ids) - 1)
+    replaced = np.where(ids[places] == run_labels, values[places], otherwise).astype(values.dtype)
     return np.repeat(replaced, lengths).reshape(labels.shape)
 
 

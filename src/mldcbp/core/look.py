@@ -27,7 +27,7 @@ _MOST_SHOWN, _SHOWN_OF_MANY = 5, 3
 
 
 @dataclass(frozen=True)
-class ChannelLook:
+class ChannelDisplay:
     #: Counted from 0.
     channel: int
     #: Evenly spaced (red, green, blue) from 0 to 1, for the lowest value to the highest.
@@ -38,9 +38,9 @@ class ChannelLook:
 
 
 @dataclass(frozen=True)
-class Look:
+class DisplaySettings:
     #: The channels that are shown, of images that have `count`. Others get `usual_look`.
-    channels: tuple[ChannelLook, ...] = ()
+    channels: tuple[ChannelDisplay, ...] = ()
     count: int = 0
     #: The picture of an object is this many times as wide as usual,
     width: float = 1.0
@@ -48,7 +48,7 @@ class Look:
     cytoplasm: int = 0
 
 
-USUAL_LOOK = Look()
+USUAL_DISPLAY = DisplaySettings()
 
 
 def colour_names(names: Sequence[str]) -> list[str]:
@@ -70,9 +70,9 @@ def shown_at_first(names: Sequence[str]) -> list[int]:
     return numbers if len(names) <= _MOST_SHOWN else sorted(few[:_SHOWN_OF_MANY])
 
 
-def usual_look(names: Sequence[str]) -> tuple[ChannelLook, ...]:
+def usual_look(names: Sequence[str]) -> tuple[ChannelDisplay, ...]:
     colours = colour_names(names)
-    return tuple(ChannelLook(n, ((0, 0, 0), COLOURS[colours[n]])) for n in shown_at_first(names))
+    return tuple(ChannelDisplay(n, ((0, 0, 0), COLOURS[colours[n]])) for n in shown_at_first(names))
 
 
 # Okabe and Ito's colours, which stay apart in colour blindness, and some more.

@@ -72,8 +72,8 @@ class Sections(ABC):
         )
         squares = down * (self.shape[1] // side + 1) + across
         order = np.argsort(squares, kind="stable")
-        found = np.split(rows[order], np.flatnonzero(np.diff(squares[order])) + 1)
-        return [part for cluster in found if len(cluster) for part in self.apart(cluster)]
+        groups = np.split(rows[order], np.flatnonzero(np.diff(squares[order])) + 1)
+        return [part for cluster in groups if len(cluster) for part in self.apart(cluster)]
 
 
 class LabelSections(Sections):
@@ -117,7 +117,7 @@ class OutlineSections(Sections):
     def __init__(self, outlines: dict[int, Outline], shape: Sequence[int]) -> None:
         self.outlines = list(outlines.values())
         self.shape = tuple(shape)
-        found = combine(
+        combined = combine(
             [
                 region_extents(outline.mask(box), box, label)
                 for label, outline in outlines.items()
@@ -125,8 +125,8 @@ class OutlineSections(Sections):
             ]
         )
         self.extents = {"label": np.array(list(outlines), int)}
-        rows = np.searchsorted(self.extents["label"], found.pop("label"))
-        for name, values in found.items():
+        rows = np.searchsorted(self.extents["label"], combined.pop("label"))
+        for name, values in combined.items():
             self.extents[name] = np.full(len(outlines), np.nan if "centroid" in name else 0)
             self.extents[name][rows] = values
 
@@ -140,11 +140,11 @@ class OutlineSections(Sections):
 
     def nuclei(self, box: Box) -> np.ndarray | None:
         rows = [row for row in self.near(box).tolist() if len(self.outlines[row].nucleus)]
-        found = np.zeros([span.stop - span.start for span in box], bool)
+        mask = np.zeros([span.stop - span.start for span in box], bool)
         for row in rows:
             shared, inner = intersect(self.box(row), box)
-            found[inner] |= self.outlines[row].nucleus_outline.mask(shared)
-        return found if rows else None
+            mask[inner] |= self.outlines[row].nucleus_outline.mask(shared)
+        return mask if rows else None
 
     def mask(self, row: int, box: Box) -> Any:
         return self.outlines[row].mask(box)
@@ -270,14 +270,14 @@ class Regions:
         """The regions in one plane."""
         if index not in self._sections:
             if self.source is None:
-                found: Sections = WholePlane(self.shape[-2:])
+                sections: Sections = WholePlane(self.shape[-2:])
             elif self.are_drawn:
                 here = {n: o for n, o in enumerate(self.source, 1) if o.lies_on(index)}
-                found = OutlineSections(here, self.shape[-2:])
+                sections = OutlineSections(here, self.shape[-2:])
             else:
                 in_nucleus = None if self.in_nucleus is None else self.in_nucleus[index]
-                found = LabelSections(self.source[index], progress, in_nucleus)
-            self._sections[index] = found
+                sections = LabelSections(self.source[index], progress, in_nucleus)
+            self._sections[index] = sections
         return self._sections[index]
 
     def objects(self, frame: Frame, progress: Progress | None = None) -> Extents:

@@ -35,14 +35,14 @@ def parse_well(text: str) -> Well | None:
 
 def find_wells(path: str) -> list[tuple[str, Well]]:
     """Whatever looks like a well in a path, each with the folders before it."""
-    found = ((match, _well(match)) for match in _WELL.finditer(path))
-    return [(path[: match.start()].rpartition("/")[0], well) for match, well in found if well]
+    candidates = ((match, _well(match)) for match in _WELL.finditer(path))
+    return [(path[: match.start()].rpartition("/")[0], well) for match, well in candidates if well]
 
 
 def well_of_group(group: str) -> tuple[str, Well] | None:
     """The folders and the well of a group whose name ends in one."""
-    found = find_wells(group)
-    return found[-1] if found and re.search(f"{found[-1][1].column}$", group) else None
+    wells = find_wells(group)
+    return wells[-1] if wells and re.search(f"{wells[-1][1].column}$", group) else None
 
 
 def are_wells(groups: Iterable[str]) -> bool:

@@ -21,10 +21,10 @@ REGISTRY: dict[str, type["FeatureFamily"]] = {}
 
 def has_features(values: np.ndarray) -> np.ndarray:
     """Which of a family's rows are not all zeros."""
-    found = values[:, 0] != 0  # which settles it for most families
-    found[~found] = values[~found, :128].any(axis=1)
-    found[~found] = values[~found].any(axis=1)
-    return found
+    is_measured = values[:, 0] != 0  # which settles it for most families
+    is_measured[~is_measured] = values[~is_measured, :128].any(axis=1)
+    is_measured[~is_measured] = values[~is_measured].any(axis=1)
+    return is_measured
 
 
 @dataclass(frozen=True)
@@ -106,10 +106,10 @@ class FeatureFamily(ABC):
     adds_up: ClassVar[bool] = False
     #: Whether it says nothing of a region that was cut out without its surroundings.
     needs_surroundings: ClassVar[bool] = True
-    #: Whether the ground on which a region lies changes its row.
+    #: Whether a region's surroundings change its row.
     looks_outside: ClassVar[bool] = False
-    #: Whether it describes that ground, and so is nearly the same for neighbouring regions.
-    describes_ground: ClassVar[bool] = False
+    #: Whether it describes those surroundings, and so is nearly the same for neighbouring regions.
+    describes_surroundings: ClassVar[bool] = False
     #: Its weight among blocks with equal evidence. A few measures carry over to other images
     #: less well than histograms of codes do.
     prior_weight: ClassVar[float] = 0.5

@@ -147,9 +147,9 @@ class Geometry:
         is_wanted = np.ones((0, 0), bool) if labels is None else np.ascontiguousarray(labels != 0)
         starts = np.zeros(len(self.area) + 1, np.intp)
         room = len(self.area) * np.count_nonzero(weights) + 1
-        found = starts, np.empty(room, np.uint32), np.empty(room, np.float32)
-        _on_grid(lines, weights.astype(np.float32), self.owners, is_wanted, *found)
-        return Samples(starts, found[1][: starts[-1]], found[2][: starts[-1]])
+        samples = starts, np.empty(room, np.uint32), np.empty(room, np.float32)
+        _on_grid(lines, weights.astype(np.float32), self.owners, is_wanted, *samples)
+        return Samples(starts, samples[1][: starts[-1]], samples[2][: starts[-1]])
 
     @cached_property
     def _points(self) -> np.ndarray:
@@ -157,10 +157,10 @@ class Geometry:
 
     @cached_property
     def _hulls(self) -> np.ndarray:
-        found = np.zeros((3, len(self.area)))
+        hulls = np.zeros((3, len(self.area)))
         corners = np.empty((4 * len(self.owners), 2), np.int64)
-        _describe_hulls(self._points, self.pixels.starts, corners, found)
-        return found
+        _describe_hulls(self._points, self.pixels.starts, corners, hulls)
+        return hulls
 
 
 @kernel
@@ -179,17 +179,17 @@ def _exits(owners: np.ndarray, points: np.ndarray, bits: np.ndarray) -> None:
     for number in range(len(bits)):
         row, column = points[0, number], points[1, number]
         owner = owners[row, column]
-        found = 0
+        written = 0
         for bit in range(8):
             y, x = row + steps[bit][0], column + steps[bit][1]
             same = 0 <= y < height and 0 <= x < width and owners[np.uintp(y), np.uintp(x)] == owner
-            found |= (not same) << bit
-        bits[number] = found
+            written |= (not same) << bit
+        bits[number] = written
 
 
 @kernel
 def _describe_hulls(
-    points: np.ndarray, starts: np.ndarray, corners: np.ndarray, found: np.ndarray
+    points: np.ndarray, starts: np.ndarray, corners: np.ndarray, hulls: np.ndarray
 ) -> None:
     """The pixels in each hull, how well it fills its smallest rectangle, and that one's width."""
     for region in range(len(starts) - 1):
@@ -206,9 +206,9 @@ def _describe_hulls(
             width = _extent(corners, count, across, -down)
             if length * width < smallest:
                 smallest = length * width
-                found[2, region] = min(length, width) + 1
-        found[0, region] = abs(area) + on_outline / 2 + 1  # Pick's theorem
-        found[1, region] = abs(area) / max(smallest, 1.0)
+                hulls[2, region] = min(length, width) + 1
+        hulls[0, region] = abs(area) + on_outline / 2 + 1  # Pick's theorem
+        hulls[1, region] = abs(area) / max(smallest, 1.0)
 
 
 @inlined

@@ -110,9 +110,9 @@ def collect(
 ) -> Features:
     """A row for each of the sorted labels, in which those that were not measured say nothing."""
     features = [np.zeros((len(labels), family.row_width), np.int8) for family in families]
-    for ids, found in measured:
+    for ids, by_family in measured:
         rows = np.searchsorted(labels, ids)
-        for number, values in enumerate(found):
+        for number, values in enumerate(by_family):
             wide_enough = np.result_type(features[number], values)
             features[number] = features[number].astype(wide_enough, copy=False)
             features[number][rows] = values
@@ -210,11 +210,11 @@ def measure_tile(
             return objects
         if name == "nucleus":
             return Patch(pixels, cytoplasm.nuclei_of(labels, in_nucleus), ids, tile.core)
-        found = cytoplasm.zones(labels, width, in_nucleus)
+        zones = cytoplasm.zones(labels, width, in_nucleus)
         # A rectangle is a sample of texture, and a nucleus may be shut in by its neighbours.
-        cells = ids[~Geometry.of(objects).is_rectangle & np.isin(ids, found.cytoplasm)]
+        cells = ids[~Geometry.of(objects).is_rectangle & np.isin(ids, zones.cytoplasm)]
         everything = np.s_[0 : labels.shape[0], 0 : labels.shape[1]]
-        return Patch(pixels, found.cytoplasm, cells, everything, zones=found)
+        return Patch(pixels, zones.cytoplasm, cells, everything, zones=zones)
 
     views = defaultdict(list)
     for family in compress(families, asked):

@@ -96,9 +96,9 @@ def inner_moments(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
 
 def moments(samples: Samples, planes: Planes) -> Moments:
     flat = planes.values.reshape(len(planes.values), -1)
-    found = np.empty((2, len(flat), len(samples.starts) - 1))
-    _moments(flat, *without_missing(samples, planes), found)
-    return Moments(*found)
+    statistics = np.empty((2, len(flat), len(samples.starts) - 1))
+    _moments(flat, *without_missing(samples, planes), statistics)
+    return Moments(*statistics)
 
 
 def backdrop(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
@@ -107,7 +107,7 @@ def backdrop(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
     def compute() -> Moments:
         inside = inner_moments(patch, geometry, planes)
         wide = moments(geometry.around(_SIGMA, _STEP), planes)
-        # The grid may miss a speck on a flat ground, so the object always has a small share.
+        # The grid may miss a speck on a flat background, so the object always has a small share.
         variance = wide.deviation**2 + 0.01 * (inside.deviation**2 + (inside.mean - wide.mean) ** 2)
         deviation = np.sqrt(variance)[planes.parents]
         return Moments(wide.mean, np.where(deviation > 1e-6 * abs(wide.mean), deviation, np.inf))
@@ -121,7 +121,7 @@ def _moments(
     starts: np.ndarray,
     places: np.ndarray,
     weights: np.ndarray,
-    found: np.ndarray,
+    statistics: np.ndarray,
 ) -> None:
     """NaN for a region without samples."""
     for plane in range(len(planes)):
@@ -135,5 +135,5 @@ def _moments(
                 second += weight * value * value
             mean = first / total
             variance = second / total - mean * mean
-            found[0, plane, region] = mean
-            found[1, plane, region] = 0.0 if variance < 0 else math.sqrt(variance)
+            statistics[0, plane, region] = mean
+            statistics[1, plane, region] = 0.0 if variance < 0 else math.sqrt(variance)

@@ -12,9 +12,8 @@ from mldcbp.core.resampling import Shape, nearest_level, window_of
 from mldcbp.core.tiles import middle_box
 from mldcbp.descriptors import Descriptor
 from mldcbp.descriptors.cross_binary import bit_pixel, bit_surroundings
-from mldcbp.features.codes import codes
+from mldcbp.features.codes import ScaledCodes, codes
 from mldcbp.features.pyramid import FOLDED_BINS, folded_bins
-from mldcbp.features.scaled_codes import ScaledCodes
 
 #: A pattern's picture reaches so many samples from its middle, of which its code sees two.
 PICTURE_REACH = 5
@@ -91,11 +90,11 @@ def pattern_pictures(plane: Image, descriptor: Descriptor) -> dict[int, np.ndarr
     pixels = np.nan_to_num(np.asarray(plane.data[:, *box], np.float32))
     colours = pixels if plane.rgb else np.broadcast_to(to_grey(pixels), (3, *pixels.shape[1:]))
     offsets = np.arange(-PICTURE_REACH, PICTURE_REACH + 1) * scale
-    found = codes(Image(pixels), descriptor=descriptor)
-    inner = np.zeros(found.shape, bool)
+    code_maps = codes(Image(pixels), descriptor=descriptor)
+    inner = np.zeros(code_maps.shape, bool)
     inner[:, offsets[-1] : -offsets[-1], offsets[-1] : -offsets[-1]] = True
-    encoders, rows, columns = np.nonzero(inner & (found != descriptor.no_code))
-    bins = 512 * encoders + found[encoders, rows, columns]
+    encoders, rows, columns = np.nonzero(inner & (code_maps != descriptor.no_code))
+    bins = 512 * encoders + code_maps[encoders, rows, columns]
     counts = np.bincount(bins, minlength=1024)
     grey = colours.mean(axis=0)
     contrast = sum(

@@ -114,10 +114,10 @@ class PixelFeatures:
         Pooling is linear, so it can wait until a cell has been cut down to these few numbers.
         """
         shape = [math.ceil(side / self.cell) for side in pixels.shape[1:]]
-        found = np.empty((axes.shape[1] + 1, *shape), np.float32)
+        described = np.empty((axes.shape[1] + 1, *shape), np.float32)
         for cells, _, roots, filled in self._cells(pixels, np.ones(shape, bool)):
-            found[:, *cells] = np.hstack([roots @ axes, filled]).T
-        return found
+            described[:, *cells] = np.hstack([roots @ axes, filled]).T
+        return described
 
     def _cells(
         self, pixels: np.ndarray, wanted: np.ndarray

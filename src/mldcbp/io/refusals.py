@@ -63,10 +63,10 @@ def _state(path: Path) -> tuple[Path, int, int]:
 
 
 def existing(path: PathLike) -> Path:
-    found = Path(path).expanduser()
-    if not found.exists():
-        raise FileNotFoundError(f"{found} does not exist. Check the name and the folder.")
-    return found
+    expanded = Path(path).expanduser()
+    if not expanded.exists():
+        raise FileNotFoundError(f"{expanded} does not exist. Check the name and the folder.")
+    return expanded
 
 
 @contextmanager

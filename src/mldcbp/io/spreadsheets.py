@@ -64,12 +64,12 @@ def read_class_table(path: PathLike) -> pd.DataFrame:
     are integers, and the rest is text.
     """
     path = existing(path)
-    if (found := find_header(path, _is_header)) is None:
+    if (sheet := find_header(path, _is_header)) is None:
         raise Refusal(
             f"{path} has no header row with the columns file and class. Add one, and save the "
             'table as "CSV UTF-8".'
         )
-    header, body = found
+    header, body = sheet
     positions = _column_positions(path, header)
     records = {}
     for row in body:
@@ -112,14 +112,14 @@ def _column_positions(path: Path, header: list[str]) -> dict[str, int]:
     positions = {}
     for column in dict.fromkeys(_COLUMNS.values()):
         exact = [n for n, name in enumerate(spellings) if name == column]
-        found = exact or [n for n, name in enumerate(spellings) if _COLUMNS.get(name) == column]
-        if len(found) > 1:
+        matching = exact or [n for n, name in enumerate(spellings) if _COLUMNS.get(name) == column]
+        if len(matching) > 1:
             raise Refusal(
                 f"{path} has several columns that may hold the {column}: "
-                f"{', '.join(header[n] for n in found)}. Name exactly one of them {column}."
+                f"{', '.join(header[n] for n in matching)}. Name exactly one of them {column}."
             )
-        if found:
-            positions[column] = found[0]
+        if matching:
+            positions[column] = matching[0]
     return positions
 
 
@@ -155,10 +155,10 @@ def read_plate_map(path: PathLike) -> pd.DataFrame:
     The columns are condition, and whichever of plate, well, file and group the map gives.
     """
     path = existing(path)
-    if found := find_header(path, _is_table_header):
-        records = list(_table_records(path, *found))
-    elif found := find_header(path, _is_grid_header):
-        records = list(_grid_records(path, *found))
+    if sheet := find_header(path, _is_table_header):
+        records = list(_table_records(path, *sheet))
+    elif sheet := find_header(path, _is_grid_header):
+        records = list(_grid_records(path, *sheet))
     else:
         raise Refusal(
             f"{path} is no plate map. Give a table with the columns well and condition, or file "

@@ -8,7 +8,7 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Shapes
 from napari.utils.colormaps import CyclicLabelColormap
 
-from mldcbp.core.look import OUTLINE_GREEN, ChannelLook
+from mldcbp.core.look import OUTLINE_GREEN, ChannelDisplay
 
 #: The events of a layer after which its pictures look different.
 EVENTS = "visible", "colormap", "contrast_limits", "gamma"
@@ -50,14 +50,14 @@ def note_first_limits(layer: ImageLayer) -> None:
     layer.metadata[_FIRST_LIMITS] = tuple(layer.contrast_limits)
 
 
-def look_of(layers: Sequence[ImageLayer]) -> tuple[ChannelLook, ...]:
+def look_of(layers: Sequence[ImageLayer]) -> tuple[ChannelDisplay, ...]:
     """Of the layers that are an image's channels. Nothing, if they do not say how to show it."""
     looks = []
     for channel, layer in enumerate(layers):
         if layer.visible and not layer.rgb:
             colours = layer.colormap.map(np.linspace(0, 1, _COLOUR_STOPS))[:, :3].tolist()
             limits = _limits(layer, len(layers))
-            looks.append(ChannelLook(channel, tuple(map(tuple, colours)), limits, layer.gamma))
+            looks.append(ChannelDisplay(channel, tuple(map(tuple, colours)), limits, layer.gamma))
     return tuple(looks)
 
 

@@ -16,9 +16,8 @@ from mldcbp.core.look import to_rgb
 from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import Progress
 from mldcbp.descriptors import Descriptor
-from mldcbp.features.codes import codes
+from mldcbp.features.codes import at_scale, codes, is_cross_binary
 from mldcbp.features.patterns import balance
-from mldcbp.features.scaled_codes import at_scale, is_cross_binary
 from mldcbp.layers.appearance import clear_white_fill
 from mldcbp.layers.display import Display
 from mldcbp.layers.layer_image import LayerImage
@@ -67,8 +66,8 @@ def code_maps(
 
     if not has_quiet:
         display.layers.remove((source.layer, _QUIET))
-    for found in above_noise:
-        show(_QUIET, found[0], _QUIET, descriptor.bins[0], is_faint=True).visible = not full
+    for clear_codes in above_noise:
+        show(_QUIET, clear_codes[0], _QUIET, descriptor.bins[0], is_faint=True).visible = not full
     layers = []
     for number, bins in enumerate(descriptor.bins):
         name = descriptor.name + (f" encoder {number + 1}" if len(descriptor.bins) > 1 else "")

@@ -16,7 +16,7 @@ import numpy as np
 from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Layer, Shapes
 
-from mldcbp.batch.dataset import Dataset
+from mldcbp.batch.examples import Dataset
 from mldcbp.batch.names import stem_of
 from mldcbp.batch.source import Content, OwnRegions, RegionSource, origin_of
 from mldcbp.core.atomic import PathLike

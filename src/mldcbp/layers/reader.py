@@ -22,7 +22,6 @@ from mldcbp.core.image import UNNAMED, Image, is_lazy
 from mldcbp.core.labels import label_objects
 from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Outline, split_parents
-from mldcbp.io.images.axes import AmbiguousAxesError
 from mldcbp.io.images.reading import (
     ImageFile,
     is_image_file,
@@ -31,6 +30,7 @@ from mldcbp.io.images.reading import (
     read_image,
     read_label_file,
 )
+from mldcbp.io.images.stored import AmbiguousAxesError
 from mldcbp.io.rois.reading import is_roi_file, read_rois
 from mldcbp.layers import appearance
 from mldcbp.layers.geometry import shapes_layer

@@ -5,7 +5,7 @@ from napari.layers import Shapes
 from numba import from_dtype, typed
 
 from mldcbp.classifier.estimator import TextureClassifier
-from mldcbp.core.tracing import trace_labels
+from mldcbp.core.outlines import trace_labels
 from mldcbp.layers.display import Display
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.segmentation.finder import find_objects

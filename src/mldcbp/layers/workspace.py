@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from napari.layers import Image, Labels, Layer, Shapes
 
-from mldcbp.batch.dataset import Dataset
+from mldcbp.batch.examples import Dataset
 from mldcbp.batch.listing import Listing
 from mldcbp.batch.placing import check_tissue_name
 from mldcbp.batch.source import Content, OwnRegions
@@ -55,7 +55,7 @@ from mldcbp.results.explaining import class_profiles
 from mldcbp.results.scores import Report
 from mldcbp.results.table import Results
 from mldcbp.segmentation.finder import ObjectFinder, Segmenter
-from mldcbp.segmentation.from_maps import objects_from_map
+from mldcbp.segmentation.tiling import objects_from_map
 
 _WORKSPACES: WeakKeyDictionary[Any, "Workspace"] = WeakKeyDictionary()
 
@@ -729,7 +729,7 @@ class Workspace:
         ):
             project.choose_task(WholeImages)
         with self.display.keeping_results():
-            return (yield from project.task.suggest(project.sitting, count, like, wait=wait))
+            return (yield from project.task.suggest(project.question_log, count, like, wait=wait))
 
     def accuracy(self) -> Estimate | None:
         """Say how often the model is right on this folder: `value`, from `low` to `high`.
@@ -748,7 +748,7 @@ class Workspace:
         In a folder it may be in another image, which is then opened.
         """
         self.images.sync_all(verify=False)
-        row = yield from self.project.task.next_uncertain(self.project.sitting)
+        row = yield from self.project.task.next_uncertain(self.project.question_log)
         place = review.place_in(row, 0)
         yield from self.go_to.steps(**place)
         shape = self._shown(self.project.task.images[place["file"]]).source.shape

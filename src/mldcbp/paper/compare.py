@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mldcbp.batch.dataset import Dataset, load_dataset
+from mldcbp.batch.examples import Dataset, load_dataset
 from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.classifier.examples import check_classes
 from mldcbp.classifier.presets import input_spec_for

@@ -126,7 +126,7 @@ def _counts(
     if math.prod(image.shape) > TILE_SIDE**2:
         return (measure_image([family], image, progress)[0][0] for family in families)
     jobs = (([family], image) for family in families)
-    return (found[0][0] for found in run_jobs(measure_image, jobs, len(families), progress))
+    return (features[0][0] for features in run_jobs(measure_image, jobs, len(families), progress))
 
 
 def _compact(counts: np.ndarray) -> np.ndarray:

@@ -13,9 +13,8 @@ import pandas as pd
 
 from mldcbp.core.columns import parse_plane
 from mldcbp.core.image import PlaneIndex
-from mldcbp.core.outlines import Box, Outline
+from mldcbp.core.outlines import Box, Outline, trace_labels
 from mldcbp.core.regions import SIDES, OutlineSections, Regions, Sections, intersect, plane_index
-from mldcbp.core.tracing import trace_labels
 
 #: The plane of an object's largest section, and its label, as in its row of a table.
 ObjectKey = tuple[PlaneIndex, int]

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mldcbp.batch.dataset import Dataset
 from mldcbp.batch.engine import on_one_bar
-from mldcbp.batch.examples import ListedExamples, fit_and_score, list_examples
+from mldcbp.batch.examples import Dataset, ListedExamples, fit_and_score, list_examples
 from mldcbp.batch.identity import change_stamp
 from mldcbp.batch.listing import Listing, list_folder
 from mldcbp.batch.predict import map_batch, prediction_batch
@@ -83,10 +82,10 @@ class ClassFolders:
         self.project.open_model(model, WholeImages, "The model was trained in Folders.")
         return model
 
-    def save_model(self, path: Path) -> Steps[None]:
+    def save_model(self, path: Path, *, overwrite: bool) -> Steps[None]:
         """Write the model of these images and options."""
         model = yield from self._fit()
-        yield Work("Saving", lambda _: model.save(path, overwrite=True))
+        yield Work("Saving", lambda _: model.save(path, overwrite=overwrite))
 
     def images_behind(self, actual: str, predicted: str | None) -> Steps[list[int]]:
         """Find in `dataset` the images behind a row or a cell of the confusion matrix."""
@@ -99,7 +98,7 @@ class ClassFolders:
         rows = report.examples_in(actual, predicted)
         return [numbers[name] for name in examples.origins["name"][rows]]
 
-    def write_report(self, path: Path) -> Steps[None]:
+    def write_report(self, path: Path, *, overwrite: bool) -> Steps[None]:
         """Write the scores, pictures of the mistakes, and Methods."""
         report = self.known_score
         examples, notes = yield from self._measure()
@@ -112,7 +111,7 @@ class ClassFolders:
             read=listing.load,
             notes=notes,
         )
-        yield from write_page(content, path, overwrite=True)
+        yield from write_page(content, path, overwrite=overwrite)
 
     @cached_property
     def images(self) -> object:
@@ -154,7 +153,7 @@ class Applied(NamedTuple):
     summary: pd.DataFrame
     failures: Mapping[str, Message]
 
-    def write_report(self, path: Path) -> Steps[None]:
+    def write_report(self, path: Path, *, overwrite: bool) -> Steps[None]:
         """Write the shares and Methods."""
         failed = [f"{len(self.failures):,} image(s) failed, and are left out."]
         content = ReportContent(
@@ -164,7 +163,7 @@ class Applied(NamedTuple):
             read=self.listing.load,
             notes=[*(failed if self.failures else []), *self.listing.notes()],
         )
-        return write_page(content, path, overwrite=True)
+        return write_page(content, path, overwrite=overwrite)
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,8 @@ from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame, Regions, plane_index, plane_name
 from mldcbp.features.families.paper import CodeCounts
-from mldcbp.io.h5ad import is_h5ad, require_anndata, write_h5ad
 from mldcbp.io.rois.exports import export_predictions
+from mldcbp.io.tables import is_h5ad, require_anndata, write_h5ad
 from mldcbp.project import teach
 from mldcbp.project.annotations import (
     Annotation,
@@ -53,7 +53,7 @@ from mldcbp.project.crops import Cropper, Crops
 from mldcbp.project.document import Document, ImageId
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.task import Task
-from mldcbp.project.teach import Sitting
+from mldcbp.project.teach import QuestionLog
 from mldcbp.project.tissue import Tissue
 from mldcbp.results.checks import FEWEST_FORECASTS, Forecasts, SpotCheck
 from mldcbp.results.methods import ReportContent
@@ -173,7 +173,7 @@ class Cells(Task):
         self,
         image: ImageId,
         objects: Mapping[ObjectKey, tuple[Outline, str | None]],
-        sitting: Sitting,
+        question_log: QuestionLog,
     ) -> Document:
         """Make the document in which some traced objects have a class, or for None have none."""
         placements = self.placements(image)
@@ -184,7 +184,7 @@ class Cells(Task):
         for (plane, label), (outline, name) in objects.items():
             if name is not None:
                 classes = classes.including(name)
-                asked = sitting.asked.get(self.question(image, plane_name(plane), label))
+                asked = question_log.asked.get(self.question(image, plane_name(plane), label))
                 forecast = forecasts.get((plane, label), asked)
                 new.append(Annotation(outline, classes.find(name).value, forecast))
         lesson = self.lesson if classes is self.classes else replace(self.lesson, classes=classes)
@@ -331,12 +331,12 @@ class Cells(Task):
         return len(images) > 1 or any(map(self.is_ready, images))
 
     def suggest(
-        self, sitting: Sitting, count: int, like: Any, *, wait: bool
+        self, question_log: QuestionLog, count: int, like: Any, *, wait: bool
     ) -> Steps[pd.DataFrame]:
-        return teach.Teacher(self, sitting).suggest(count, like, wait=wait)
+        return teach.Teacher(self, question_log).suggest(count, like, wait=wait)
 
-    def next_uncertain(self, sitting: Sitting) -> Steps[pd.DataFrame]:
-        return teach.Teacher(self, sitting, self._near_current()).next_uncertain()
+    def next_uncertain(self, question_log: QuestionLog) -> Steps[pd.DataFrame]:
+        return teach.Teacher(self, question_log, self._near_current()).next_uncertain()
 
     @cached_property
     def blank_forecast(self) -> Forecast:
@@ -379,14 +379,14 @@ class Cells(Task):
         number = "one more round" if rounds == 1 else f"about {rounds} rounds"
         return f"No accuracy yet. To get one, answer {number} of twelve {self.noun}s in Teach."
 
-    def advise(self, sitting: Sitting) -> str:
+    def advise(self, question_log: QuestionLog) -> str:
         forecasts = self.forecasts()
         if forecasts.are_near_chance:
             return NOT_TOLD_APART
         # Teach asks about hard cases, on which a good model may cross-validate near chance.
-        if not len(forecasts.given) and (warning := super().advise(sitting)):
+        if not len(forecasts.given) and (warning := super().advise(question_log)):
             return warning
-        if self.lesson.opened or (change := sitting.last_change(self.blank_forecast)) is None:
+        if self.lesson.opened or (change := question_log.last_change(self.blank_forecast)) is None:
             return ""
         verdict = "have stopped helping" if change.share < _SETTLED_SHARE else "still help"
         return (

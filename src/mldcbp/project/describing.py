@@ -10,7 +10,7 @@ from mldcbp.classifier.regions.predictions import histogram_columns, histogram_r
 from mldcbp.core.annotated import AnnotatedImage, RegionKey
 from mldcbp.core.columns import join, named
 from mldcbp.core.image import Image, PlaneIndex
-from mldcbp.core.look import Look
+from mldcbp.core.look import DisplaySettings
 from mldcbp.core.messages import Refusal
 from mldcbp.core.options import ClassifierOptions
 from mldcbp.core.outlines import Outline
@@ -19,9 +19,8 @@ from mldcbp.core.regions import Regions, plane_name
 from mldcbp.core.tiles import tile_at
 from mldcbp.descriptors.base import Descriptor
 from mldcbp.descriptors.cross_binary import MLDCBP
-from mldcbp.features.codes import count_window
+from mldcbp.features.codes import at_scale, count_window
 from mldcbp.features.embedding import scale_to_total
-from mldcbp.features.scaled_codes import at_scale
 from mldcbp.project.annotations import ObjectKey
 from mldcbp.project.cells import Cells
 from mldcbp.project.document import ImageId
@@ -118,7 +117,7 @@ def evidence_map(
 
 
 def nearest_examples(
-    task: Cells, image: ImageId, place: ObjectKey, count: int, look: Look
+    task: Cells, image: ImageId, place: ObjectKey, count: int, look: DisplaySettings
 ) -> Steps[pd.DataFrame]:
     """List an object, and then the examples that are most like it. Each row has a `picture`."""
     model = yield from task.require_model()

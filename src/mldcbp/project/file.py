@@ -151,7 +151,7 @@ def _read_lesson(
     examples: Mapping[ImageId, tuple[Annotation, ...]],
     opened: OpenedModel | None,
 ) -> Lesson:
-    known = tuple(ObjectClass(one.value, one.name, one.colour, one.background) for one in classes)
+    known = tuple(ObjectClass(**dict(one)) for one in classes)
     lesson = Lesson(Classes(known), examples, opened)
     if {*lesson.counts, *(opened.values if opened else ())} - lesson.classes.names().keys():
         raise Damaged("an example or a model has a class that it does not list")

@@ -19,7 +19,7 @@ from mldcbp.batch.source import ImageSource, OwnRegions, Reading
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import Progress
-from mldcbp.io.images.axes import AmbiguousAxesError
+from mldcbp.io.images.stored import AmbiguousAxesError
 from mldcbp.project.cells import Cells
 from mldcbp.project.document import Document, ImageEntry, ImageId, Replicate
 from mldcbp.project.jobs import Steps, Work

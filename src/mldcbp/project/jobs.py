@@ -6,6 +6,7 @@ slow work on values that do not change, whose result or error is sent back in.
 
 from collections.abc import Callable, Generator
 from functools import update_wrapper
+from pathlib import Path
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 from mldcbp.core.parallel import Progress
@@ -63,3 +64,14 @@ class BoundJob(Generic[Arguments, Result]):
 
     def __call__(self, *given: Arguments.args, **named: Arguments.kwargs) -> Result:
         return run(self.steps(*given, **named))
+
+
+def writing(
+    write: Callable[..., object], make: Callable[[], object]
+) -> Callable[..., Steps[object]]:
+    """Make a job that takes a path and `overwrite`, and writes there what `make` gives."""
+
+    def job(path: Path, *, overwrite: bool) -> Steps[object]:
+        return single("Writing", lambda _: write(make(), path, overwrite=overwrite))
+
+    return job

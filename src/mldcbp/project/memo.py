@@ -125,11 +125,13 @@ class Memo(Measurer):
         if not source.finder or (source.content and source.content.regions):
             return source.load(progress=progress)
         key = "objects", source.version()
-        if found := self.recall(key):
-            return source.with_regions(found).load()
+        if objects := self.recall(key):
+            return source.with_regions(objects).load()
         annotated = source.load(progress=progress)
-        found = OwnRegions.of(annotated.regions.source, annotated.origin)
-        self.store(key, found, found.data.nbytes // (_COMPRESSION if is_lazy(found.data) else 1))
+        objects = OwnRegions.of(annotated.regions.source, annotated.origin)
+        self.store(
+            key, objects, objects.data.nbytes // (_COMPRESSION if is_lazy(objects.data) else 1)
+        )
         return annotated
 
     def measure(
@@ -153,14 +155,14 @@ class Memo(Measurer):
             if len(labels) * sum(family.row_width for family in families) > _MOST_FRAME_NUMBERS:
                 yield from measure_regions(families, working(), frame, progress=progress)
                 return
-            found = self.measured(spec, version[0], frame)
-            if missing := [family for family in families if family not in found]:
+            by_family = self.measured(spec, version[0], frame)
+            if missing := [family for family in families if family not in by_family]:
                 measured = measure_regions(missing, working(), frame, progress=progress)
                 for family, values in zip(missing, collect(missing, labels, measured), strict=True):
-                    found[family] = values
+                    by_family[family] = values
                     with suppress(OSError):  # a full disk only costs time
                         self.store((version, frame, family), ArrayFile(values), values.nbytes)
-            yield labels, [found[family] for family in families]
+            yield labels, [by_family[family] for family in families]
 
         def measurement(frame: Frame) -> Measurement:
             rows = self.cached(
@@ -178,8 +180,8 @@ class Memo(Measurer):
     ) -> dict[Any, np.ndarray]:
         """Return the rows of all of a frame's objects, for the families that are measured."""
         version = _version(spec, source_version)
-        found = {family: self._read((version, frame, family)) for family in spec.families}
-        return {family: values for family, values in found.items() if values is not None}
+        by_family = {family: self._read((version, frame, family)) for family in spec.families}
+        return {family: values for family, values in by_family.items() if values is not None}
 
     def has_measured(self, spec: InputSpec, source: ImageSource) -> bool:
         """Say whether every family has measured all of an image."""

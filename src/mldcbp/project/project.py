@@ -14,7 +14,7 @@ from mldcbp.batch.identity import Signature
 from mldcbp.batch.source import Content
 from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.core.image import PlaneIndex
-from mldcbp.core.look import Look
+from mldcbp.core.look import DisplaySettings
 from mldcbp.core.messages import Refusal
 from mldcbp.core.options import MapOptions
 from mldcbp.core.outlines import Outline
@@ -24,7 +24,7 @@ from mldcbp.project.document import Document, ImageEntry, ImageId, Lesson, Objec
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.memo import Memo
 from mldcbp.project.task import Pixels, Snapshot, Task
-from mldcbp.project.teach import Sitting
+from mldcbp.project.teach import QuestionLog
 from mldcbp.project.tissue import Tissue
 from mldcbp.segmentation.finder import ObjectFinder
 
@@ -68,8 +68,8 @@ class Project:
         self.file_stamps: dict[Path, str] = {}
         # What the user is working on, which is no work of theirs.
         self.task_type: type[Task] = Cells
-        self.sitting = Sitting()
-        self.look = Look()
+        self.question_log = QuestionLog()
+        self.look = DisplaySettings()
         self._chosen_values: dict[str, int] = {}
 
     # The present state
@@ -260,7 +260,7 @@ class Project:
         tasks = self.task, self.cells, self.tissue
         return next((task for task in tasks if name in task.classes.values()), self.task)
 
-    def set_look(self, look: Look) -> None:
+    def set_look(self, look: DisplaySettings) -> None:
         """Say how pictures show the images."""
         if look != self.look:
             self.look = look
@@ -396,7 +396,7 @@ class Project:
         self.keep_apart(is_sample=self.document.entries[image].is_sample)
         task = self.view(task_type)
         with self.step():
-            self.edit(task.annotating(image, objects, self.sitting))
+            self.edit(task.annotating(image, objects, self.question_log))
             if any(name is not None for _, name in objects.values()):
                 self.enrol(image, task)
 
@@ -462,7 +462,7 @@ def _trace_rows(
     is_closed = not task.snapshot.is_open(image)
     if is_closed and not task.document.has_examples(image):
         objects = opened.outline_objects(image, _classes_in_file(opened, image)) | objects
-    document = opened.annotating(image, objects, Sitting())
+    document = opened.annotating(image, objects, QuestionLog())
     after = replace(opened.snapshot, document=document)
     type(opened)(after).placements(image)  # now, while its regions are at hand
     return objects, pixels_when_closed(after, image, history) if is_closed else None

@@ -13,7 +13,7 @@ from cachetools import LRUCache, cached
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.columns import KEY
 from mldcbp.core.image import PlaneIndex, is_lazy
-from mldcbp.core.look import Look
+from mldcbp.core.look import DisplaySettings
 from mldcbp.core.messages import Refusal, with_name
 from mldcbp.core.regions import SIDES, plane_index, plane_name
 from mldcbp.project.cells import Cells
@@ -77,7 +77,7 @@ def reader(task: Task) -> Callable[[str], AnnotatedImage]:
 
 
 def thumbnails(
-    task: Task, table: pd.DataFrame, look: Look, least_side: float = 0
+    task: Task, table: pd.DataFrame, look: DisplaySettings, least_side: float = 0
 ) -> Callable[[int], np.ndarray]:
     """Make a function that pictures a row of a table, for a worker to call."""
     read = reader(task)
@@ -125,7 +125,7 @@ def scatter(task: Task, kind: str) -> Steps[pd.DataFrame]:
     return pd.DataFrame({"x": points[:, 0], "y": points[:, 1], "class": examples.classes})
 
 
-def write_report(task: Task, look: Look, path: Path, *, overwrite: bool) -> Steps[None]:
+def write_report(task: Task, look: DisplaySettings, path: Path, *, overwrite: bool) -> Steps[None]:
     """Write the report of all results, with an overlay of the chosen image."""
     results = yield from task.results()
     score = yield from task.score()

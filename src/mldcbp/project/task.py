@@ -39,7 +39,7 @@ from mldcbp.project.crops import Cropper, Crops
 from mldcbp.project.document import Classes, Document, ImageEntry, ImageId, Lesson
 from mldcbp.project.jobs import Steps, Work, single
 from mldcbp.project.memo import Memo
-from mldcbp.project.teach import Sitting
+from mldcbp.project.teach import QuestionLog
 from mldcbp.results.checks import Forecasts, SpotCheck
 from mldcbp.results.conditions import choose_reference, compare_conditions
 from mldcbp.results.methods import ReportContent
@@ -508,12 +508,12 @@ class Task(ABC):
         return False
 
     def suggest(
-        self, sitting: Sitting, count: int, like: Any, *, wait: bool
+        self, question_log: QuestionLog, count: int, like: Any, *, wait: bool
     ) -> Steps[pd.DataFrame]:
         """Choose rows that have no class of the user's, and have not been asked about."""
         raise Refusal(_TAUGHT_BY_PAINTING)
 
-    def next_uncertain(self, sitting: Sitting) -> Steps[pd.DataFrame]:
+    def next_uncertain(self, question_log: QuestionLog) -> Steps[pd.DataFrame]:
         """Choose the one row whose class would teach the most, and that has not been visited."""
         raise Refusal(_TAUGHT_BY_PAINTING)
 
@@ -531,7 +531,7 @@ class Task(ABC):
     def describe_accuracy(self) -> str:
         """Give the accuracy with its interval, or say what to do to get one."""
 
-    def advise(self, sitting: Sitting) -> str:
+    def advise(self, question_log: QuestionLog) -> str:
         """Say whether the classes are being told apart, and whether more answers still help."""
         score = self.known_score
         return score.warning if isinstance(score, Report) else ""

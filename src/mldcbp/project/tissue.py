@@ -29,8 +29,8 @@ from mldcbp.core.image import PlaneIndex, as_array
 from mldcbp.core.messages import Option, Refusal, naming
 from mldcbp.core.parallel import Progress, one_blas_thread
 from mldcbp.core.regions import Regions
-from mldcbp.io.h5ad import is_h5ad
 from mldcbp.io.maps import probability_path, write_map
+from mldcbp.io.tables import is_h5ad
 from mldcbp.project.annotations import Annotation
 from mldcbp.project.crops import Crops
 from mldcbp.project.document import ImageId

@@ -13,13 +13,12 @@ from mldcbp.core.image import Image, is_lazy
 from mldcbp.core.parallel import Progress
 from mldcbp.core.smoothing import gaussian
 from mldcbp.descriptors import Descriptor
-from mldcbp.features.codes import codes
+from mldcbp.features.codes import ScaledCodes, codes
 from mldcbp.features.embedding import scale_to_total
 from mldcbp.features.families.levels import Levels
 from mldcbp.features.family import has_features
 from mldcbp.features.measuring import Features
 from mldcbp.features.pyramid import bins_of_codes
-from mldcbp.features.scaled_codes import ScaledCodes
 
 
 def scatter(model: TextureClassifier, examples: Examples, kind: str) -> np.ndarray:
@@ -124,8 +123,10 @@ def evidence(
         tables[descriptor] = np.pad((ratios - np.mean(means)).reshape(2, -1), [(0, 0), (0, 1)])
     total: Any = 0
     for descriptor, table in tables.items():
-        found = codes(image, descriptor=descriptor, progress=progress)
-        for plane, values in zip(found, (table / max(gap, 1e-9)).astype(np.float32), strict=True):
+        code_maps = codes(image, descriptor=descriptor, progress=progress)
+        for plane, values in zip(
+            code_maps, (table / max(gap, 1e-9)).astype(np.float32), strict=True
+        ):
             total = total + (
                 plane.map_blocks(values.take, dtype="f4") if is_lazy(plane) else values[plane]
             )

@@ -13,7 +13,7 @@ from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.input_spec import describe_size
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.columns import FOUND, final_classes, text_column
-from mldcbp.core.look import USUAL_LOOK, Look
+from mldcbp.core.look import USUAL_DISPLAY, DisplaySettings
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.results.checks import Forecasts, SpotCheck
 from mldcbp.results.conditions import choose_reference, compare_conditions
@@ -48,7 +48,7 @@ class ReportContent:
     tissue_examples: Examples | None = None
     #: By default, of the image with most objects, or without a table with most examples.
     overlay: Overlay | None = None
-    look: Look = USUAL_LOOK
+    look: DisplaySettings = USUAL_DISPLAY
     notes: Sequence[str] = ()
     #: The condition that the others are compared with; by default, one named like a control.
     reference: str = ""

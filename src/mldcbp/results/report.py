@@ -15,7 +15,7 @@ from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.classifier.examples import Examples
 from mldcbp.core.atomic import PathLike, replacing
 from mldcbp.core.columns import text_column
-from mldcbp.core.look import Look
+from mldcbp.core.look import DisplaySettings
 from mldcbp.core.regions import SIDES, plane_name
 from mldcbp.results import figures as figures
 from mldcbp.results.conditions import describe_difference, replicates
@@ -144,14 +144,16 @@ def _mistakes(predictions: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values(["rate", "confidence"], ascending=False)
 
 
-def _results_overlay(table: pd.DataFrame, read: Read, look: Look) -> Overlay | None:
+def _results_overlay(table: pd.DataFrame, read: Read, look: DisplaySettings) -> Overlay | None:
     rows = table.dropna(subset="class")
     if "label" not in rows or rows.empty or not (annotated := read(_commonest(rows["file"]))):
         return None
     return Overlay.of_objects(annotated, table[table["file"] == annotated.name], look)
 
 
-def _held_out_overlay(scores: Report, examples: Examples, read: Read, look: Look) -> Overlay | None:
+def _held_out_overlay(
+    scores: Report, examples: Examples, read: Read, look: DisplaySettings
+) -> Overlay | None:
     rows = pd.DataFrame(examples.origins).join(scores.predictions.set_index("example"), how="inner")
     name = _commonest(rows["name"])
     annotated = read(name)
@@ -172,7 +174,7 @@ def _name(examples: Examples, index: int) -> str:
     return f"{name}{on_plane}, label {label}" if examples.job == "regions" else name
 
 
-def _picture(examples: Examples, index: int, read: Read, look: Look) -> str:
+def _picture(examples: Examples, index: int, read: Read, look: DisplaySettings) -> str:
     """As a data URL, or empty if the image is gone."""
     origin = {key: values[index] for key, values in examples.origins.items()}
     if (annotated := read(origin["name"])) is None:

@@ -55,8 +55,8 @@ class Summary:
     def table(self) -> pd.DataFrame:
         """Give the summary that `summarise` describes."""
         sums = pd.concat(self._sums).groupby([*_IMAGE, "class"], sort=False, as_index=False).sum()
-        found = set(sums["class"][sums["count"] > 0])
-        names = [*self._classes, *sorted(found - {*self._classes, ""}), *found & {""}]
+        present = set(sums["class"][sums["count"] > 0])
+        names = [*self._classes, *sorted(present - {*self._classes, ""}), *present & {""}]
         images = pd.concat(self._areas).drop_duplicates(_IMAGE).assign(images=1)
         if images.empty:
             images = pd.DataFrame(

@@ -14,7 +14,7 @@ from skimage.segmentation import find_boundaries
 
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, PlaneIndex
-from mldcbp.core.look import OUTLINE_GREEN, USUAL_LOOK, Look, usual_look
+from mldcbp.core.look import OUTLINE_GREEN, USUAL_DISPLAY, DisplaySettings, usual_look
 from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Box
 from mldcbp.core.regions import Regions, plane_index
@@ -35,7 +35,7 @@ def thumbnail(
     box: Box | None = None,
     *,
     least_side: float = 0,
-    look: Look = USUAL_LOOK,
+    look: DisplaySettings = USUAL_DISPLAY,
 ) -> np.ndarray:
     """An object with its outline and `least_side` pixels or more, as (row, column, 3) uint8.
 
@@ -86,7 +86,9 @@ class Overlay:
     unit: str
 
     @classmethod
-    def of_objects(cls, annotated: AnnotatedImage, table: pd.DataFrame, look: Look) -> "Overlay":
+    def of_objects(
+        cls, annotated: AnnotatedImage, table: pd.DataFrame, look: DisplaySettings
+    ) -> "Overlay":
         """From the image's rows of a result table. It shows the plane that has most of them."""
         image = annotated.image
         shape = image.shape
@@ -108,7 +110,7 @@ class Overlay:
 
     @classmethod
     def of_map(
-        cls, image: Image, labels: Any, names: Mapping[int, str], name: str, look: Look
+        cls, image: Image, labels: Any, names: Mapping[int, str], name: str, look: DisplaySettings
     ) -> "Overlay":
         """From a map of the image, which may be coarser. It shows the middle plane."""
         plane = tuple(side // 2 for side in image.shape[:-2])
@@ -119,7 +121,13 @@ class Overlay:
 
     @classmethod
     def _of(
-        cls, name: str, image: Image, plane: PlaneIndex, box: Box, look: Look, *drawn: Any
+        cls,
+        name: str,
+        image: Image,
+        plane: PlaneIndex,
+        box: Box,
+        look: DisplaySettings,
+        *drawn: Any,
     ) -> "Overlay":
         pixels = _read(image, plane, box, _OVERLAY_SIDE)
         height, width = np.multiply([s.stop - s.start for s in box], image.pixel_size or 1).tolist()
@@ -153,7 +161,9 @@ def _read(image: Image, plane: PlaneIndex, box: Box, side: int) -> np.ndarray:
     return np.asarray(level[*plane, :, *spans])
 
 
-def _to_rgb(image: Image, channels: np.ndarray, context: np.ndarray, look: Look) -> np.ndarray:
+def _to_rgb(
+    image: Image, channels: np.ndarray, context: np.ndarray, look: DisplaySettings
+) -> np.ndarray:
     """Colour photographs stay as they are. Channels that have no limits are stretched."""
     if image.rgb and channels.dtype == np.uint8:
         return np.ascontiguousarray(np.moveaxis(channels, 0, -1))

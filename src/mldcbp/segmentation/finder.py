@@ -15,11 +15,11 @@ from mldcbp.core.labels import empty_labels, runs_of
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
-from mldcbp.segmentation import estimation, pretrained, stored_finder, watershed
-from mldcbp.segmentation.estimation import channel_number, mean_pixel_size
+from mldcbp.segmentation import pretrained, stored_finder, watershed
 from mldcbp.segmentation.foreground import Size
 from mldcbp.segmentation.signals import CONTRASTS, Contrast
 from mldcbp.segmentation.tiling import check_diameter, check_pixels, join_sections, label_in_tiles
+from mldcbp.segmentation.watershed import channel_number, mean_pixel_size
 
 #: One of the names below, or a function from an image to labels.
 Segmenter = str | Callable[[np.ndarray], Any]
@@ -267,7 +267,7 @@ def _estimate(
     contrast: Contrast = "bright"
     if callable(segmenter):
         number = None if channel is None else channel_number(image, channel)
-    elif settings := estimation.estimate(image, diameter, channel):
+    elif settings := watershed.estimate(image, diameter, channel):
         diameter, contrast, number = settings
     else:
         return None

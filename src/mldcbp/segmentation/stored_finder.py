@@ -82,12 +82,12 @@ def _split(mask: np.ndarray, diameter: float) -> np.ndarray:
         # Summits that no real neck parts become one plateau. Half a pixel is the grid's own ripple.
         levelled = reconstruction(np.minimum(NECK * depth, depth - 0.5), depth)
         summits = local_maxima(levelled) & (depth > diameter / 10)
-        seeds, found = ndi.label(summits, np.ones((3, 3)))
-        parts = inside * found
-        if found > 1:
+        seeds, seed_count = ndi.label(summits, np.ones((3, 3)))
+        parts = inside * seed_count
+        if seed_count > 1:
             parts = watershed(-depth, seeds, mask=depth > 0)[1:-1, 1:-1]
         labels[box][parts > 0] = parts[parts > 0] + count
-        count += found
+        count += seed_count
     return _keep(labels, np.bincount(labels.ravel()) >= least)
 
 

@@ -1,19 +1,24 @@
-"""Labelling a large image or a stack tile by tile."""
+"""Labelling a large image, a stack or one class of a map, tile by tile."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from math import ceil, prod
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy import ndimage as ndi
 
+from mldcbp.core.image import as_array
 from mldcbp.core.labels import empty_labels
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.regions import Regions
 from mldcbp.core.tiles import Tile, cut
+from mldcbp.segmentation.foreground import Size
+from mldcbp.segmentation.splitting import split
 
 MIN_DIAMETER, MAX_DIAMETER = 4, 500
 #: About four slides at 40×.
@@ -100,17 +105,17 @@ def _inside(regions: Regions, planes: Planes, box: Box) -> np.ndarray:
 
 
 def _paste(
-    found: np.ndarray, window: np.ndarray, tile: Tile, count: int, inside: np.ndarray | None
+    tile_labels: np.ndarray, window: np.ndarray, tile: Tile, count: int, inside: np.ndarray | None
 ) -> int:
     """Add the objects that reach the tile and that no earlier tile has. Returns how many."""
-    is_object = found > 0
-    labels = found[is_object]
+    is_object = tile_labels > 0
+    labels = tile_labels[is_object]
     areas = np.bincount(labels)
 
     def overlaps(mask: np.ndarray) -> np.ndarray:
-        return np.bincount(labels[mask.reshape(found.shape)[is_object]], minlength=len(areas))
+        return np.bincount(labels[mask.reshape(tile_labels.shape)[is_object]], minlength=len(areas))
 
-    in_core = np.zeros(found.shape, bool)
+    in_core = np.zeros(tile_labels.shape, bool)
     in_core[..., *tile.core] = True
     is_new = (overlaps(in_core) > 0) & (2 * overlaps(window > 0) < areas)
     if inside is not None:
@@ -157,3 +162,68 @@ def _matches_above(sections: np.ndarray, above: np.ndarray) -> np.ndarray:
             numbers[here[pair]] = other[pair]
             used.add(other[pair])
     return numbers
+
+
+#: The labels are held in memory, at four bytes a pixel.
+_MOST_MAP_PIXELS = 500_000_000
+#: What is narrower than this share of the diameter is a speck.
+SMALLEST = 0.45
+_TILE_SIDE = 2048
+
+
+def objects_from_map(
+    class_map: Any, value: int, *, diameter: float | None = None, progress: Progress | None = None
+) -> np.ndarray:
+    """Make an object of each patch of one class.
+
+    Parameters
+    ----------
+    class_map : (..., rows, columns) array of int
+        A class for every pixel. Each plane of a stack is taken by itself.
+    value : int
+        The number of the class in the map.
+    diameter : float, optional
+        That of a typical object, in pixels. With it, objects that touch are parted at their
+        necks and specks are dropped. Without it, every connected patch is one object.
+    progress : callable, optional
+        Called with (done, total). It may raise to stop the work.
+
+    Returns
+    -------
+    labels : (..., rows, columns) array of int32
+        0 outside the class, and a number of its own for each object.
+
+    Examples
+    --------
+    >>> objects_from_map([[2, 1, 2], [2, 1, 1]], 2).tolist()
+    [[1, 0, 2], [1, 0, 0]]
+    """
+    classes = as_array(class_map)
+    check_pixels(classes.shape, _MOST_MAP_PIXELS)
+    if diameter is not None:
+        check_diameter(diameter)
+        label = partial(_split_class, value=value, diameter=diameter)
+        margin = int(3 * diameter)
+        labels = label_in_tiles(
+            label, classes, classes.shape, side=_TILE_SIDE, margin=margin, progress=progress
+        )
+        return np.asarray(labels)
+    labels = np.zeros(classes.shape, np.int32)
+    count = 0
+    planes = list(np.ndindex(*classes.shape[:-2]))
+    for done, plane in enumerate(planes, 1):
+        mask = np.asarray(classes[plane] == value)
+        patches = ndi.label(mask, output=labels[plane])
+        np.add(labels[plane], count, out=labels[plane], where=mask)
+        count += patches
+        if progress:
+            progress(done, len(planes))
+    return labels
+
+
+def _split_class(classes: np.ndarray, value: int, diameter: float) -> np.ndarray:
+    mask = classes[None] == value
+    size = Size(diameter)
+    pieces = split(mask, mask.astype(np.float32), size)
+    is_kept = pieces.counts >= SMALLEST**2 * size.area
+    return np.where(is_kept[pieces.labels[0]], pieces.labels[0], 0)

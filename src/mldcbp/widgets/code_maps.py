@@ -7,8 +7,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel
 from superqt.utils import qthrottled
 
+from mldcbp.features.codes import at_scale, is_cross_binary
 from mldcbp.features.patterns import PixelCode, explain_pixel
-from mldcbp.features.scaled_codes import at_scale, is_cross_binary
 from mldcbp.layers import code_layers
 from mldcbp.widgets.common.controls import Button, Choice, note, row
 from mldcbp.widgets.common.dock import Dock
@@ -141,9 +141,9 @@ class CodeMapsWidget(Dock):
     def _on_click(self, position: Any) -> None:
         if self._hide_highlight():
             self.jobs.say("Click a pixel to light up all that have its code.")
-        elif found := self._code_at(position):
+        elif pixel := self._code_at(position):
             image, descriptor, scale = self._made_from
-            column = 512 * self._encoder + found.code
+            column = 512 * self._encoder + pixel.code
             coder = at_scale(descriptor, scale)
             steps = self.workspace.highlight.steps(image, column, descriptor=coder)
             self.jobs.start("highlight", steps, self._on_lit)
@@ -164,16 +164,16 @@ class PixelView(QLabel):
         self.setMinimumHeight(230)
         self.setAlignment(Qt.AlignmentFlag.AlignTop)
 
-    def show_code(self, found: PixelCode | None, encoder: int) -> None:
-        if found is None:
+    def show_code(self, pixel: PixelCode | None, encoder: int) -> None:
+        if pixel is None:
             self.setText("Move the pointer over the image to see how a code is made.")
             return
-        named = dict(zip((c.place for c in found.comparisons), _LETTERS, strict=True))
-        low = found.window.min()
-        span = np.ptp(found.window) or 1
+        named = dict(zip((c.place for c in pixel.comparisons), _LETTERS, strict=True))
+        low = pixel.window.min()
+        span = np.ptp(pixel.window) or 1
 
         def cell(place: tuple[int, int]) -> str:
-            grey = round(255 * (found.window[place] - low) / span)
+            grey = round(255 * (pixel.window[place] - low) / span)
             style = (
                 f"background:rgb({grey},{grey},{grey}); color:{'black' if grey > 127 else 'white'}"
             )
@@ -184,13 +184,13 @@ class PixelView(QLabel):
             f"<tr><td width=24>{letter}<td>{_short(c.value)}"
             f"<td width=24 align=center>{'≥' if c.is_set else '&lt;'}"
             f"<td>{_short(c.mean)}&nbsp;<td>→ <b>{c.is_set:d}</b>"
-            for letter, c in zip(_LETTERS, found.comparisons, strict=True)
+            for letter, c in zip(_LETTERS, pixel.comparisons, strict=True)
         )
         self.setText(
             "Each lettered pixel against the mean beside it:"
             f"<table><tr><td><table cellspacing=1 cellpadding=5>{window}</table><td width=12>"
             f"<td><table cellspacing=0 style='white-space:nowrap'>{tests}</table></table>"
-            f"<p>Encoder {encoder + 1}: <b>{found.code:09b}</b> is code <b>{found.code}</b>.</p>"
+            f"<p>Encoder {encoder + 1}: <b>{pixel.code:09b}</b> is code <b>{pixel.code}</b>.</p>"
         )
 
 

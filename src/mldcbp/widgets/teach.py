@@ -58,7 +58,7 @@ class TeachWidget(Dock):
         self.results_button = Button(
             "Results", "See every cell's class, and the shares.", partial(self.open_dock, "Results")
         )
-        self.accuracy = AccuracyView(self.project)
+        self.accuracy = AccuracyView(self)
         #: Measures the rest of the folder while the user answers.
         self.measuring = JobBar()
         buttons = self.skip_button, self.like_button, self.back_button, self.next_button
@@ -122,12 +122,12 @@ class TeachWidget(Dock):
         """Identify the objects that are asked about. Rounds of others are not shown."""
         task = self.project.task
         regions = [task.document.entries[image].source.regions for image in task.images.values()]
-        return self.project.sitting, self.project.task_type, task.images, regions
+        return self.project.question_log, self.project.task_type, task.images, regions
 
     def _teacher(self) -> Teacher:
         task = self.project.task
         return Teacher(
-            task if isinstance(task, Cells) else self.project.cells, self.project.sitting
+            task if isinstance(task, Cells) else self.project.cells, self.project.question_log
         )
 
     def _measure_folder(self) -> Steps[None]:

@@ -118,7 +118,7 @@ class ClassMap:
             np.bincount(source_places(working, full, slice(0, full)), minlength=working)
             for working, full in zip(self.labels.shape[-2:], self.image.shape[-2:], strict=True)
         )
-        found: dict[tuple[PlaneIndex, int], Counter[int]] = {}
+        counters: dict[tuple[PlaneIndex, int], Counter[int]] = {}
         for plane in self.image.plane_indices():
             ids = self.regions.sections(plane).extents["label"] if self.regions else np.ones(1, int)
             counts = np.zeros((len(ids), len(values)), np.int64)
@@ -126,15 +126,17 @@ class ClassMap:
                 classes = np.searchsorted(values, self.labels[*plane, *box])
                 _count(classes, owners, down[box[0]], across[box[1]], counts)
             for region, row in zip(ids.tolist(), counts.tolist(), strict=True):
-                found[plane, region] = Counter(dict(zip(values.tolist(), row, strict=True)))
+                counters[plane, region] = Counter(dict(zip(values.tolist(), row, strict=True)))
         if self.regions and self.regions.are_drawn:
             together = replace(self, regions=None)._counts
-            apart = sum(counts[value] for counts in found.values() for value in self.legend.names)
+            apart = sum(
+                counts[value] for counts in counters.values() for value in self.legend.names
+            )
             if apart > sum(
                 counts[value] for counts in together.values() for value in self.legend.names
             ):
-                found |= {(plane, 0): counts for (plane, _), counts in together.items()}
-        return found
+                counters |= {(plane, 0): counts for (plane, _), counts in together.items()}
+        return counters
 
     def _owners(self, plane: PlaneIndex) -> Iterator[tuple[Box, np.ndarray]]:
         """Boxes with the row of each pixel's region, or -1. Regions that overlap come in turn."""

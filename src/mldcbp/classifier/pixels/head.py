@@ -132,8 +132,8 @@ class PixelHead:
         for start in range(0, count, step):
             _fill_terms(features, start, self.limits, self.blocks, terms)
             np.exp(np.matmul(exponents, terms, out=kernel), out=kernel)
-            found = self.coefficients[:, None] @ by_pair
-            decisions[..., start : start + step] = found[..., : count - start]
+            scores = self.coefficients[:, None] @ by_pair
+            decisions[..., start : start + step] = scores[..., : count - start]
         log_odds = _LOG_ODDS_PER_MARGIN * (decisions[:, 0] + self.intercepts[:, None])
         odds = np.exp(log_odds.clip(-30, 30))
         # Coupled as in `svm.probabilities`.

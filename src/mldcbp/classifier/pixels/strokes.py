@@ -250,9 +250,9 @@ def painted_points(
         for box, rows in tiles
     )
     points = pd.concat(run_jobs(_points_in, jobs, len(tiles)), ignore_index=True)
-    labels, found = pd.factorize(points.pop("label"))
+    labels, distinct = pd.factorize(points.pop("label"))
     points["class"] = pd.Series(
-        np.array([names[n] for n in found.tolist()], object)[labels], dtype=object
+        np.array([names[n] for n in distinct.tolist()], object)[labels], dtype=object
     )
     points = points.drop_duplicates().sort_values(["row", "column"], ignore_index=True)
     return points.assign(stroke=_connected_strokes(points, cell))

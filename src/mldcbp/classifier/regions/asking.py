@@ -1,4 +1,4 @@
-"""How alike the objects of a folder are, before any of them has a class."""
+"""Which objects to ask the user about: typical ones, doubtful ones, rare ones and random ones."""
 
 import warnings
 from collections import Counter
@@ -49,7 +49,7 @@ class _Projection:
 
 
 @dataclass(frozen=True, eq=False)
-class Overview:
+class Clustering:
     #: By the number of their block. One that measures no object has none.
     projections: dict[int, _Projection]
     #: A row for each object.
@@ -61,7 +61,7 @@ class Overview:
     centres: np.ndarray
 
     @classmethod
-    def of(cls, families: Sequence[FeatureFamily], features: Features) -> "Overview":
+    def of(cls, families: Sequence[FeatureFamily], features: Features) -> "Clustering":
         from sklearn.cluster import KMeans
         from sklearn.exceptions import ConvergenceWarning
 
@@ -83,7 +83,9 @@ class Overview:
 
     def distances(self, features: Features, one: Features) -> np.ndarray:
         """From some objects to one, by how they look and not by where they lie."""
-        of_cells = {n: p for n, p in self.projections.items() if not p.family.describes_ground}
+        of_cells = {
+            n: p for n, p in self.projections.items() if not p.family.describes_surroundings
+        }
         parts = [
             squared_lengths(projection.transform(features[n]) - projection.transform(one[n]))
             for n, projection in (of_cells or self.projections).items()
@@ -108,7 +110,7 @@ _NEAR_TIE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Doubt:
+class ModelOpinion:
     """What a model makes of the objects."""
 
     #: (objects, classes)
@@ -118,9 +120,9 @@ class Doubt:
 
 
 def choose_questions(
-    overview: Overview,
+    clustering: Clustering,
     is_open: np.ndarray,
-    doubt: Doubt | None,
+    opinion: ModelOpinion | None,
     count: int,
     random: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -134,18 +136,18 @@ def choose_questions(
     drawn = np.empty(0, int)
     rare = round(count * _RARE_SHARE)
     candidates = np.flatnonzero(is_open)
-    if doubt is not None:
-        examples = sum(doubt.examples)
+    if opinion is not None:
+        examples = sum(opinion.examples)
         share = min(_FIRST_RANDOM_SHARE + _RANDOM_SHARE_PER_EXAMPLE * examples, _RANDOM_SHARE)
         drawn = random.choice(candidates, round(count * share), replace=False)
         is_open[drawn] = False
-        order = most_uncertain_first(doubt.probabilities, doubt.examples)
+        order = most_uncertain_first(opinion.probabilities, opinion.examples)
         uncertain = len(candidates) * _UNCERTAIN_PER_EXAMPLE // max(examples, 1)
         candidates = order[is_open[order]][: max(uncertain, _CANDIDATES_PER_QUESTION * count)]
     typical = count - len(drawn) - rare
-    is_open[_representatives(overview, candidates, ~is_open, typical, random)] = False
+    is_open[_representatives(clustering, candidates, ~is_open, typical, random)] = False
     for _ in range(rare):
-        is_open[_from_farthest_cluster(overview, is_open)] = False
+        is_open[_from_farthest_cluster(clustering, is_open)] = False
     # In no order, so that nothing tells the user which of them are the test.
     return random.permutation(np.flatnonzero(before & ~is_open)), drawn
 
@@ -179,7 +181,7 @@ def most_uncertain_first(probabilities: np.ndarray, examples: Sequence[int]) -> 
 
 
 def _representatives(
-    overview: Overview,
+    clustering: Clustering,
     objects: np.ndarray,
     is_asked: np.ndarray,
     count: int,
@@ -190,8 +192,8 @@ def _representatives(
         return np.empty(0, int)
     represented = random.permutation(objects)[: max(_MOST_REPRESENTED, count)]
     # An object with gaps would seem average, and is hard to judge.
-    gaps = overview.gaps[represented]
-    vectors = overview.vectors
+    gaps = clustering.gaps[represented]
+    vectors = clustering.vectors
     is_complete = gaps <= np.sort(gaps)[max(len(gaps) // 2, count - 1)]
     represented = np.r_[represented[is_complete], represented[~is_complete]]
     candidates = represented[: min(is_complete.sum(), max(_MOST_CANDIDATES, count))]
@@ -208,12 +210,12 @@ def _representatives(
     return np.asarray(candidates[chosen])
 
 
-def _from_farthest_cluster(overview: Overview, is_open: np.ndarray) -> int:
+def _from_farthest_cluster(clustering: Clustering, is_open: np.ndarray) -> int:
     """The most typical object of the cluster that is farthest from all that were asked about."""
-    centres, clusters = overview.centres, overview.clusters
+    centres, clusters = clustering.centres, clustering.clusters
     distances = distances_between(centres, centres[np.unique(clusters[~is_open])])
     shares = np.bincount(clusters, minlength=len(centres)) / len(clusters)
     strangeness = distances.min(axis=1, initial=1e9) * np.sqrt(shares.clip(max=_LEAST_KIND))
     cluster = clusters[np.where(is_open, strangeness[clusters], -1).argmax()]
     members = np.flatnonzero(is_open & (clusters == cluster))
-    return int(members[distances_between(centres[[cluster]], overview.vectors[members]).argmin()])
+    return int(members[distances_between(centres[[cluster]], clustering.vectors[members]).argmin()])

@@ -91,7 +91,7 @@ class Head:
     #: (classes, classes) added to the weighted mean of the blocks' decisions.
     intercepts: np.ndarray
     #: For samples of which only the first block says anything, such as rectangles and images.
-    lone_svm: PairwiseSVM
+    texture_only_svm: PairwiseSVM
     gamma: float = stored("gamma")
     #: The squared distance from every training example beyond which a sample is unfamiliar.
     novelty_threshold: float = stored("novelty_threshold")
@@ -131,8 +131,8 @@ class Head:
             gaps[number, rows] = nearest / scales[1]
             fitted.append((embeddings[number], metric, scales))
 
-        lone_svm = _fit_lone_svm(kernels[0], known[0], targets, settings)
-        svms = [lone_svm]
+        texture_only_svm = _fit_texture_only_svm(kernels[0], known[0], targets, settings)
+        svms = [texture_only_svm]
         intercepts = np.zeros((classes, classes))
         if weights is None:
             weights = np.ones((1, classes, classes))
@@ -147,7 +147,7 @@ class Head:
         shares = known * [[block.weight] for block in blocks]
         # Well beyond the gap at which nearly every training example has a neighbour.
         threshold = 2 * float(np.quantile((shares * gaps).sum(axis=0) / shares.sum(axis=0), 0.95))
-        return cls(blocks, intercepts, lone_svm, gamma, threshold, settings.votes)
+        return cls(blocks, intercepts, texture_only_svm, gamma, threshold, settings.votes)
 
     def predict(self, features: Sequence[np.ndarray]) -> Prediction:
         """Classify a bounded number of rows at a time."""
@@ -167,9 +167,9 @@ class Head:
         count = len(features[0])
         dtype = self.blocks[0].metric.vectors.dtype
         measured = np.array([has_features(values) | (len(features) == 1) for values in features])
-        is_lone = measured[0] & ~measured[1:].any(axis=0)
+        has_only_texture = measured[0] & ~measured[1:].any(axis=0)
         decisions, weights = np.zeros((2, count, *self.intercepts.shape), dtype)
-        lone_decisions: Any = 0
+        texture_decisions: Any = 0
         gaps = np.zeros(measured.shape, dtype)
         for number, (block, known) in enumerate(zip(self.blocks, measured, strict=True)):
             if not known.any():
@@ -180,26 +180,26 @@ class Head:
             gaps[number, rows] = plain.min(axis=1) / block.scales[1]
             kernel = _kernel(distances, self.gamma, block.scales)
             if not number:
-                lone_decisions = self.lone_svm.decisions(kernel[is_lone[rows]])
-            if not is_lone.all():
+                texture_decisions = self.texture_only_svm.decisions(kernel[has_only_texture[rows]])
+            if not has_only_texture.all():
                 decisions[rows] += block.weights.astype(dtype) * block.svm.decisions(kernel)
                 weights[rows] += block.weights.astype(dtype)
         decisions /= np.where(weights, weights, 1)
         decisions += self.intercepts.astype(dtype)
-        decisions[is_lone] = lone_decisions
+        decisions[has_only_texture] = texture_decisions
         shares = measured * [[block.weight] for block in self.blocks]
         mean_gaps = (shares * gaps).sum(axis=0) / np.maximum(shares.sum(axis=0), 1e-30)
-        return decisions, mean_gaps * np.where(is_lone, 1, _STEADIER_GAPS)
+        return decisions, mean_gaps * np.where(has_only_texture, 1, _STEADIER_GAPS)
 
     def pruned(self) -> "Head":
         """For rows of the first block alone: the same decisions from its support vectors, but no
         sense of the unfamiliar."""
         block = self.blocks[0]
-        svm = self.lone_svm
+        svm = self.texture_only_svm
         kept = np.asarray(svm.weights.any(axis=1) | ~svm.weights.any())
         svm = replace(svm, targets=svm.targets[kept], weights=svm.weights[kept])
         block = replace(block, metric=block.metric.take(kept), svm=svm)
-        return replace(self, blocks=(block,), lone_svm=svm, novelty_threshold=np.inf)
+        return replace(self, blocks=(block,), texture_only_svm=svm, novelty_threshold=np.inf)
 
     def _predict(self, features: Sequence[np.ndarray]) -> Prediction:
         decisions, gaps = self.decisions(features)
@@ -230,7 +230,7 @@ def _kernel(distances: np.ndarray, gamma: float, scales: tuple[float, float]) ->
     return np.exp(distances, out=distances)
 
 
-def _fit_lone_svm(
+def _fit_texture_only_svm(
     kernel: np.ndarray, known: np.ndarray, targets: np.ndarray, settings: HeadSettings
 ) -> PairwiseSVM:
     """From the examples that the first block measures, which may lack some classes."""

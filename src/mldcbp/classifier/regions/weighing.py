@@ -56,11 +56,16 @@ def pair_weights(
     evidence = [
         level_evidence(family, values, targets)
         if isinstance(family, Levels)
-        else (1, _separation(family, values[rows], members, 1 - nearness * family.describes_ground))
+        else (
+            1,
+            _separation(
+                family, values[rows], members, 1 - nearness * family.describes_surroundings
+            ),
+        )
         for family, values in zip(families, features, strict=True)
     ]
     counts, separation = (np.array(part, float) for part in zip(*evidence, strict=True))
-    is_ground = np.array([family.describes_ground for family in families])
+    is_ground = np.array([family.describes_surroundings for family in families])
     is_level = np.array([isinstance(family, Levels) for family in families])
     is_forced = np.array([isinstance(family, Levels) and family.forced for family in families])
     # The cytoplasm is the cell's own, although its patterns reach a little further.

@@ -18,8 +18,8 @@ _MOST_FULL_CHANNELS, _COARSEST_IN_PANELS = 6, 4
 
 
 def family_names() -> list[str]:
-    found = {kind.name for kind in REGISTRY.values()}
-    return [name for name in dict.fromkeys([*_ORDER, *sorted(found)]) if name in found]
+    registered = {kind.name for kind in REGISTRY.values()}
+    return [name for name in dict.fromkeys([*_ORDER, *sorted(registered)]) if name in registered]
 
 
 def choose_families(names: Iterable[str] | None, settings: FeatureSettings) -> list[FeatureFamily]:

@@ -98,11 +98,11 @@ class Specks(PlaneFamily, stored_as="Specks"):
     def describe(self, patch: Patch, geometry: Geometry) -> np.ndarray:
         planes = self.planes(patch)
         starts, places, weights = without_missing(geometry.pixels, planes)
-        # The rim is mixed with the ground, and would be the darkest or the brightest part.
+        # The rim is mixed with the background, and would be the darkest or the brightest part.
         inwards = weights * (1 - abs(geometry.on_disc).clip(max=1) ** 4) ** 2
         flat = planes.values.reshape(self.plane_count, -1)
-        heights, sizes = found = np.zeros((2, 2, len(flat), len(starts) - 1))
-        _extremes(flat, starts, places, inwards, found)
+        heights, sizes = summits = np.zeros((2, 2, len(flat), len(starts) - 1))
+        _extremes(flat, starts, places, inwards, summits)
         contrast = backdrop(patch, geometry, planes).deviation
         return np.concatenate([*np.log(heights / contrast + 0.01), *np.log(sizes + 0.001)]).T
 
@@ -113,11 +113,11 @@ def _extremes(
     starts: np.ndarray,
     places: np.ndarray,
     weights: np.ndarray,
-    found: np.ndarray,
+    summits: np.ndarray,
 ) -> None:
     """Fill (height or share of the area, below or above the mean, plane, region).
 
-    For a flat speck on a flat ground they are exact. High powers let no single pixel decide.
+    For a flat speck on a flat background they are exact. High powers let no single pixel decide.
     """
     for plane in range(len(planes)):
         for region in range(len(starts) - 1):
@@ -140,5 +140,5 @@ def _extremes(
             for side in range(2):
                 third, sixth = (above_3, above_6) if side else (below_3, below_6)
                 if sixth > total * (1e-6 * mean) ** 6.0:  # less is rounding error
-                    found[0, side, plane, region] = (sixth / third) ** (1 / 3)
-                    found[1, side, plane, region] = third * third / sixth / total
+                    summits[0, side, plane, region] = (sixth / third) ** (1 / 3)
+                    summits[1, side, plane, region] = third * third / sixth / total

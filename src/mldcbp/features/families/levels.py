@@ -126,8 +126,8 @@ def _lower_means(
     planes: np.ndarray, starts: np.ndarray, places: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """(plane, region) the mean of the samples below the mean of those below the mean."""
-    found = np.empty((len(planes), len(starts) - 1))
-    for plane, region in np.ndindex(found.shape):
+    averages = np.empty((len(planes), len(starts) - 1))
+    for plane, region in np.ndindex(averages.shape):
         limit = np.inf
         for _ in range(3):
             total = 0.0
@@ -138,5 +138,5 @@ def _lower_means(
                 total += value * is_counted
                 count += is_counted
             limit = total / count if count else limit
-        found[plane, region] = limit
-    return found
+        averages[plane, region] = limit
+    return averages

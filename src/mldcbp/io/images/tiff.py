@@ -4,27 +4,31 @@ import json
 import math
 import re
 from dataclasses import replace
+from functools import lru_cache
+from itertools import accumulate, product
+from operator import mul
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, fromstring
+from xml.etree.ElementTree import Element, fromstring, tostring
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPageSeries
+import tifffile
+from tifffile import (
+    COMPRESSION,
+    EXTRASAMPLE,
+    PHOTOMETRIC,
+    RESUNIT,
+    TiffFile,
+    TiffPageSeries,
+    tiffcomment,
+)
 
 from mldcbp.core.image import UNNAMED
 from mldcbp.core.messages import Refusal
-from mldcbp.io.images.ome_tiff import (
-    begins_elsewhere,
-    ome_calibration,
-    ome_channel_names,
-    ome_images,
-    ome_note,
-    open_tiff,
-    other_files,
-)
 from mldcbp.io.images.stored import (
     LARGE_BYTES,
     NOTE_KEY,
+    TILE,
     Calibration,
     StoredImage,
     calibrate,
@@ -33,10 +37,10 @@ from mldcbp.io.images.stored import (
     name_series,
     pixel_side,
     seconds,
+    whole_pieces,
     without_previews,
 )
-from mldcbp.io.images.tiff_chunks import TiffChunks, has_gaps
-from mldcbp.io.refusals import check_declared_size
+from mldcbp.io.refusals import BadFileError, OpenedFiles, check_declared_size, refusing_damage
 
 _RESOLUTION_UNITS = {unit.value: unit.name for unit in RESUNIT}
 _THUMBNAIL_SIDE = 256
@@ -170,9 +174,9 @@ def _name_samples(stored: StoredImage, series: TiffPageSeries) -> StoredImage:
 
 def _calibration(tiff: TiffFile, described: list[Element], number: int) -> Calibration:
     page = tiff.series[number].keyframe
-    found = ome_calibration(described[number]) if number < len(described) else Calibration()
-    if found.pixel_size:
-        return found
+    calibration = ome_calibration(described[number]) if number < len(described) else Calibration()
+    if calibration.pixel_size:
+        return calibration
     if page.is_svs and (match := re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", page.description)):
         return calibrate([0, float(match[1]), float(match[1])])
     if page.is_metaseries:
@@ -193,7 +197,9 @@ def _calibration(tiff: TiffFile, described: list[Element], number: int) -> Calib
     # ImageJ gives the pixel at which the coordinates are 0.
     zero = [float(imagej.get(f"{axis}origin", 0)) for axis in "zyx"]
     origin = [-pixel * step for pixel, step in zip(zero, steps, strict=True)]
-    time_step = found.time_step or seconds(imagej.get("finterval", 0), imagej.get("tunit", "s"))
+    time_step = calibration.time_step or seconds(
+        imagej.get("finterval", 0), imagej.get("tunit", "s")
+    )
     return calibrate(steps, origin)._replace(time_step=time_step)
 
 
@@ -212,3 +218,262 @@ def _channel_names(tiff: TiffFile, described: list[Element], number: int) -> tup
     names = labels[:count]
     on_every_plane = all(label in {"", names[n % count]} for n, label in enumerate(labels))
     return tuple(names) if on_every_plane and not any(map(_AUTOMATIC_LABEL.search, names)) else ()
+
+
+_FILE_REFERENCES = ".//{*}TiffData/{*}UUID"
+
+
+def open_tiff(path: Path) -> TiffFile:
+    """The file with only those images of its XML in which it has a part."""
+    tiff = TiffFile(path)
+    if not tiff.is_ome:
+        return tiff
+    with tiff:
+        root = fromstring(tiff.ome_metadata or "")
+        # By Micro-Manager's own index, tifffile would gather the positions of other files too.
+        is_mmstack = tiff.is_mmstack and _holds_every_position(tiff)
+    files = {uuid.text for uuid in root.iterfind(_FILE_REFERENCES)}
+    stands_alone = len(files) <= 1 if is_mmstack else files <= {root.get("UUID")}
+    if stands_alone and root.find("{*}BinaryOnly") is None:
+        return TiffFile(path, is_mmstack=is_mmstack)
+    root = _part_in_file(path, root)
+    if root.find("{*}Image") is None:  # copied out without its description: its own pages
+        return TiffFile(path, is_mmstack=False, is_ome=False)
+    for name in _referenced(root):
+        if not (path.parent / name).exists():
+            raise BadFileError(
+                f"{path} is only a part of an image, which goes on in {name}. Put that file "
+                "beside it, under that name."
+            )
+    return TiffFile(path, is_mmstack=False, omexml=tostring(root, encoding="unicode"))
+
+
+def other_files(path: Path, tiff: TiffFile) -> list[Path]:
+    """Those that an OME-TIFF's images go on in, or that describe them."""
+    if not tiff.is_ome:
+        return []
+    root = fromstring(tiff.ome_metadata or "")
+    names = [pointer.attrib["MetadataFile"] for pointer in root.iterfind("{*}BinaryOnly")]
+    return [path.parent / name for name in names + _referenced(_part_in_file(path, root))]
+
+
+def ome_images(path: Path, tiff: TiffFile) -> list[Element]:
+    """The description of each series of a file from `open_tiff`. None unless it is OME-TIFF."""
+    if tiff.is_ome:
+        root = fromstring(tiff.ome_metadata or "")
+    elif tiff.pages.first.is_ome:
+        root = _part_in_file(path, fromstring(tiff.pages.first.description))
+    else:
+        return []
+    return [image for image in root.findall("{*}Image") if image.find(".//{*}TiffData") is not None]
+
+
+def begins_elsewhere(tiff: TiffFile, image: Element) -> bool:
+    """Whether the image's first plane is in another file, which stands for the whole of it."""
+    first = min(
+        image.findall(".//{*}TiffData"),
+        key=lambda data: [int(data.get(f"First{axis}", 0)) for axis in "TZC"],
+    )
+    is_rewritten = tiff.is_ome and tiff.ome_metadata != tiff.pages.first.description
+    return is_rewritten and first.find("{*}UUID") is not None
+
+
+def ome_calibration(image: Element) -> Calibration:
+    pixels, plane = (image.find(path) for path in ("{*}Pixels", "{*}Pixels/{*}Plane"))
+    sizes, position = ({} if element is None else element.attrib for element in (pixels, plane))
+    time_step = seconds(sizes.get("TimeIncrement", 0), sizes.get("TimeIncrementUnit", "s"))
+    return calibrate(
+        [_length(sizes, f"PhysicalSize{axis}", "um") for axis in "ZYX"],
+        [_length(position, f"Position{axis}", "reference frame") for axis in "ZYX"],
+    )._replace(time_step=time_step)
+
+
+def ome_note(image: Element) -> str:
+    """What `write_labels` noted, as JSON. Empty in the files of other programs."""
+    key, _, note = image.findtext("{*}Description", "").partition("=")
+    return note if key == NOTE_KEY else ""
+
+
+def ome_channel_names(image: Element) -> tuple[str, ...]:
+    channels = image.findall("{*}Pixels/{*}Channel")
+    return tuple(channel.get("Name") or channel.get("Fluor", "") for channel in channels)
+
+
+def _referenced(root: Element) -> list[str]:
+    return sorted({uuid.attrib["FileName"] for uuid in root.iterfind(_FILE_REFERENCES)})
+
+
+def _holds_every_position(tiff: TiffFile) -> bool:
+    settings = tiff.micromanager_metadata or {}
+    positions = {position for _, _, _, position, _ in settings.get("IndexMap", [])}
+    return len(positions) >= int(settings.get("Summary", {}).get("Positions", 1))
+
+
+def _length(attributes: dict[str, str], name: str, default_unit: str) -> float:
+    return micrometres(attributes.get(name, 0), attributes.get(f"{name}Unit", default_unit))
+
+
+def _part_in_file(path: Path, root: Element) -> Element:
+    """The XML without the images of other files, and with references only to other files."""
+    uuid = root.get("UUID")
+    if (pointer := root.find("{*}BinaryOnly")) is not None:
+        companion = path.parent / pointer.attrib["MetadataFile"]
+        if companion.is_file():
+            is_xml = companion.suffix.lower() in {".ome", ".xml"}
+            root = fromstring(companion.read_bytes() if is_xml else tiffcomment(companion) or "")
+    files = {uuid.text: uuid.get("FileName", "") for uuid in root.iterfind(_FILE_REFERENCES)}
+    if uuid not in files:  # Micro-Manager knows its files by name alone
+        named = (key for key, name in files.items() if name.lower() == path.name.lower())
+        uuid = next(iter(files) if len(files) == 1 else named, None)
+
+    foreign = set()
+    for image in root.findall("{*}Image"):
+        parts = image.findall(".//{*}TiffData")
+        here = [data for data in parts if data.findtext("{*}UUID", uuid) == uuid]
+        for data in here:
+            del data[:]
+        if not here:
+            foreign.add(image)
+    root[:] = [element for element in root if element not in foreign]
+    return root
+
+
+_CACHE_BYTES = 256 * 2**20
+
+
+class TiffChunks:
+    """One level of a series as (*pages, separate samples, depth, row, column, samples).
+
+    Unlike tifffile's zarr store it pickles, holds no file open, and reads a window of an
+    uncompressed page without the rest of its strip.
+    """
+
+    def __init__(self, path: Path, tiff: tifffile.TiffFile, series: int, level: int) -> None:
+        source = tiff.series[series].levels[level]
+        self._path = path.absolute()
+        self._series_shape = source.shape
+        self._layout = layout = source.keyframe
+        self._start = source.dataoffset
+        # Pages that lie end to end need no table, and ImageJ writes none beyond 4 GiB.
+        self._pages = [] if self._start else [_locate(page) for page in source]
+        self._files = OpenedFiles.of(dict.fromkeys([path, *(page[0] for page in self._pages)]))
+        self._identity = (self._path, self._files, series, level)
+        self._has_gaps = has_gaps(source)
+        page_axes = [1, *accumulate(source.shape, mul)].index(source.size // layout.size)
+        self.shape = (*source.shape[:page_axes], *layout.shaped)
+        self.ndim = len(self.shape)
+        self.dtype = np.dtype(source.dtype)
+        self._segment_shape = (
+            (layout.tiledepth, layout.tilelength, layout.tilewidth)
+            if layout.is_tiled
+            else (1, layout.rowsperstrip, layout.imagewidth)
+        )
+        segment = (*self._segment_shape, layout.shaped[-1])
+        check_declared_size(path, segment, self.dtype, in_memory=not layout.is_final)
+        # A strip spans many chunks, and would be decoded again for each of them.
+        budget = _CACHE_BYTES // (8 if layout.is_tiled else 1)
+        cached = max(1, budget // (math.prod(segment) * self.dtype.itemsize))
+        self._segment = lru_cache(cached)(self._decode_segment)
+        self._decode = layout.decode
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, self._identity
+
+    def to_dask(self) -> Any:
+        import dask.array
+        from dask.base import tokenize
+
+        sides = [whole_pieces(side) if side <= TILE else TILE for side in self._segment_shape[1:]]
+        return dask.array.from_array(
+            self,
+            chunks=(*[1] * (self.ndim - 3), *sides, -1),
+            name=f"tiff-{tokenize(self._identity)}",
+            fancy=False,
+            asarray=False,
+            meta=self._blank((0,) * self.ndim),
+        ).reshape(self._series_shape)
+
+    def __getitem__(self, index: tuple[slice | int, ...]) -> np.ndarray:
+        wanted = [np.arange(length)[part] for length, part in zip(self.shape, index, strict=True)]
+        *planes, rows, columns, samples = map(np.atleast_1d, wanted)
+        result = self._blank([np.size(part) for part in wanted])
+        if result.size:
+            window = slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
+            steps = [slice(None, None, getattr(part, "step", None)) for part in index[-3:-1]]
+            all_samples = isinstance(index[-1], slice)  # which is many times as fast as a list
+            with refusing_damage(self._path, "a TIFF image"):
+                self._files.check()
+                for at, plane in zip(np.ndindex(result.shape[:-3]), product(*planes), strict=True):
+                    pixels = self._read(plane, *window)
+                    result[at] = pixels[*steps][..., index[-1] if all_samples else samples]
+                self._files.check()
+        return result.reshape([len(part) for part in wanted if np.ndim(part)])
+
+    def _blank(self, shape: Any) -> np.ndarray:
+        """Masked, if tiles were never scanned, until pixels are assigned."""
+        zeros = np.zeros(shape, self.dtype)
+        return np.ma.masked_array(zeros, True) if self._has_gaps else zeros
+
+    def _read(self, plane: tuple[int, ...], rows: slice, columns: slice) -> np.ndarray:
+        *page_index, sample, depth = plane
+        if self._start:
+            return self._map(self._path, self._start, self.shape)[plane][rows, columns]
+        page = int(np.ravel_multi_index((0, *page_index), (1, *self.shape[:-5])))
+        if self._layout.is_final:
+            file, offsets, _ = self._pages[page]
+            return self._map(file, offsets[0], self.shape[-5:])[sample, depth, rows, columns]
+
+        thickness, height, width = self._segment_shape
+        segments = np.ceil(np.divide(self.shape[-4:-1], self._segment_shape)).astype(int)
+        grid = (self.shape[-5], *segments)
+        down = range(rows.start // height, (rows.stop - 1) // height + 1)
+        across = range(columns.start // width, (columns.stop - 1) // width + 1)
+        shape = (rows.stop - rows.start, columns.stop - columns.start, self.shape[-1])
+        pixels = self._blank(shape)
+        for row, column in product(down, across):
+            number = np.ravel_multi_index((sample, depth // thickness, row, column), grid)
+            if (segment := self._segment(page, int(number))) is not None:
+                to_rows, from_rows = _overlap(rows, row * height, height)
+                to_columns, from_columns = _overlap(columns, column * width, width)
+                pixels[to_rows, to_columns] = segment[depth % thickness, from_rows, from_columns]
+        return pixels
+
+    def _map(self, file: Path, offset: int, shape: tuple[int, ...]) -> np.ndarray:
+        dtype = self.dtype.newbyteorder(self._layout.parent.byteorder)
+        return np.memmap(file, dtype, "r", offset, shape)
+
+    def _decode_segment(self, page: int, number: int) -> np.ndarray | None:
+        """A strip or tile as (depth, row, column, samples), or None if the file leaves it out."""
+        file, offsets, counts = self._pages[page]
+        if not offsets[number] or not counts[number]:
+            return None
+        encoded = np.fromfile(file, np.uint8, counts[number], offset=offsets[number]).tobytes()
+        layout = self._layout
+        return self._decode(
+            encoded, number, jpegtables=layout.jpegtables, jpegheader=layout.jpegheader
+        )[0]
+
+
+def has_gaps(series: tifffile.TiffPageSeries) -> bool:
+    """Whether the file leaves out tiles, as scanners do where they saw no tissue."""
+    pages: Any = () if series.dataoffset else series
+    return any(0 in page.databytecounts or 0 in page.dataoffsets for page in pages)
+
+
+def _locate(page: Any) -> tuple[Path, tuple[int, ...], tuple[int, ...]]:
+    """An OME-TIFF series may go on in other files."""
+    return Path(page.parent.filehandle.path), page.dataoffsets, page.databytecounts
+
+
+def _overlap(window: slice, start: int, length: int) -> tuple[slice, slice]:
+    """What a window and a segment share, counted from the start of the one and of the other."""
+    first = max(window.start, start)
+    last = min(window.stop, start + length)
+    return slice(first - window.start, last - window.start), slice(first - start, last - start)
+
+
+@lru_cache(4)  # a worker gets many tasks for one file, and should parse it once
+def _reopen(path: Path, files: OpenedFiles, series: int, level: int) -> TiffChunks:
+    files.check()
+    with refusing_damage(path, "a TIFF image"), open_tiff(path) as tiff:
+        return TiffChunks(path, tiff, series, level)

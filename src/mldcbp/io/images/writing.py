@@ -13,10 +13,9 @@ from mldcbp.core.atomic import PathLike, replacing
 from mldcbp.core.image import UNNAMED, Image, as_array, check_pixel_size, is_lazy
 from mldcbp.core.look import default_colour, to_rgb
 from mldcbp.core.messages import Refusal
-from mldcbp.io.images.axes import check_axes
 from mldcbp.io.images.label_formats import LabelHeader, LabelTile, write_tiff, write_zarr
 from mldcbp.io.images.reading import ImageFile
-from mldcbp.io.images.stored import TILE, Calibration
+from mldcbp.io.images.stored import TILE, Calibration, check_axes
 
 _WRITERS: dict[str, Callable[..., None]] = {
     ".tif": write_tiff,

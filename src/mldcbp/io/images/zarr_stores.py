@@ -104,8 +104,8 @@ def _images_under(path: Path) -> Iterator[Path]:
         yield path
     elif wells:
         for well in _in_order(wells):
-            found = [field for field in _images_under(well) if field != well]
-            yield from found or [well / "0"]
+            in_well = [field for field in _images_under(well) if field != well]
+            yield from in_well or [well / "0"]
     else:
         present = (p for p in path.iterdir() if p.name not in _NO_IMAGES and is_zarr_store(p))
         for member in _in_order({*listed, *present} - previews):

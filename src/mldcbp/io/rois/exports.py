@@ -16,10 +16,9 @@ from mldcbp.core.image import Image, PlaneIndex, as_array
 from mldcbp.core.labels import relabel
 from mldcbp.core.look import default_colour, to_rgb
 from mldcbp.core.messages import Refusal
-from mldcbp.core.outlines import Box, Outline
+from mldcbp.core.outlines import Box, Outline, trace_labels
 from mldcbp.core.regions import is_outlines, plane_index, plane_name
 from mldcbp.core.tiles import cut
-from mldcbp.core.tracing import trace_labels
 from mldcbp.io.images.label_formats import LabelTile
 from mldcbp.io.images.writing import write_label_tiles
 from mldcbp.io.rois.geojson import write_geojson

@@ -15,9 +15,8 @@ from mldcbp.project.cells import Cells, WholeImages
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.tissue import Tissue
 from mldcbp.widgets.classifier import guidance
-from mldcbp.widgets.classifier.channel_options import ChannelOptions
 from mldcbp.widgets.classifier.class_table import ClassTable
-from mldcbp.widgets.classifier.finding_row import FindingRow
+from mldcbp.widgets.classifier.image_rows import ChannelOptions, FindingRow
 from mldcbp.widgets.classifier.menus import ABOUT_FOLDERS, NO_MODEL, ClassifierMenus, RecoveryOffer
 from mldcbp.widgets.classifier.pages import FamilyBars, HeatMap, MapPage, ScatterView
 from mldcbp.widgets.common import controls
@@ -70,7 +69,7 @@ class ClassifierWidget(Dock):
         self.live = check_box(
             "Live", "Retrain and repaint after every click or stroke.", checked=True
         )
-        self.accuracy = AccuracyView(self.project, with_levels=True)
+        self.accuracy = AccuracyView(self, with_levels=True)
         self.heat_map = HeatMap()
         self.score = ScoreView(
             "After training, this shows how well examples that were held out are recognised."

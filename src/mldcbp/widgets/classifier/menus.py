@@ -7,30 +7,27 @@ from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QApplication, QMenu, QWidget
+from qtpy.QtWidgets import QApplication, QMenu
 
 from mldcbp.classifier.model_file import MODEL_SUFFIX
-from mldcbp.io.images.axes import AmbiguousAxesError
+from mldcbp.io.images.stored import AmbiguousAxesError
 from mldcbp.layers.choices import may_hold_classes
 from mldcbp.project import saving
 from mldcbp.project.file import EXAMPLES_SUFFIX
 from mldcbp.project.jobs import Steps
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, MenuButton, add_action, note, row
+from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.picker import NO_IMAGE
 
 ABOUT_FOLDERS = "Step through a folder's images with their masks, and get results for all of them."
 NO_MODEL = "Waiting for a model. Train one, or open one under Model."
 
 
-class ClassifierMenus(QWidget):
+class ClassifierMenus(Panel):
     def __init__(self, dock: Any) -> None:
-        super().__init__()
-        self._dock = dock
-        self._workspace = dock.workspace
-        self._project = dock.project
-        self._jobs = dock.jobs
-        self.project = MenuButton(
+        super().__init__(dock)
+        self.project_menu = MenuButton(
             "Project", "Open a folder; save or reopen your work.", self._fill_project
         )
         self.examples = MenuButton("Examples", "Import or clear examples.", self._fill_examples)
@@ -40,17 +37,17 @@ class ClassifierMenus(QWidget):
             "Results", "See every answer, each class's share, and check them.", self.open_results
         )
         self.setLayout(
-            row(self.project, self.examples, self.model, self.export, self.results_button)
+            row(self.project_menu, self.examples, self.model, self.export, self.results_button)
         )
 
     def refresh(self) -> None:
-        self.results_button.set_disabled_reason("" if self._project.task.has_model else NO_MODEL)
+        self.results_button.set_disabled_reason("" if self.project.task.has_model else NO_MODEL)
 
     def open_results(self) -> Any:
-        return self._dock.open_dock("Results")
+        return self.dock.open_dock("Results")
 
     def _fill_project(self, menu: QMenu) -> None:
-        no_image = "" if self._project.current else NO_IMAGE
+        no_image = "" if self.project.current else NO_IMAGE
         add_action(menu, "Open a folder of images…", ABOUT_FOLDERS, self.open_folder)
         tip = "Images of one animal or well are held out together, and summed in the results."
         add_action(
@@ -61,21 +58,21 @@ class ClassifierMenus(QWidget):
         )
         menu.addSeparator()
         save_as = partial(
-            self._save, self._workspace.save_examples.steps, "project", EXAMPLES_SUFFIX
+            self.jobs.save_as, "project", EXAMPLES_SUFFIX, self.workspace.save_examples.steps
         )
-        reason = "Waiting for some examples." if self._project.document.is_blank else ""
+        reason = "Waiting for some examples." if self.project.document.is_blank else ""
         tip = "Keep the classes, examples, images and settings, to go on another day."
-        if self._project.path:
-            add_action(menu, "Save", f"Save it as {self._project.path.name}.", self._save_in_place)
-        text = "Save as…" if self._project.path else "Save…"
+        if self.project.path:
+            add_action(menu, "Save", f"Save it as {self.project.path.name}.", self._save_in_place)
+        text = "Save as…" if self.project.path else "Save…"
         add_action(menu, text, tip, save_as, disabled_reason=reason)
         tip = "Bring back a saved project, in place of this one."
         add_action(menu, "Open…", tip, partial(self._open_examples, replace=True))
         add_action(menu, "New", "Start afresh, with no classes, examples or folder.", self._new)
 
     def _fill_examples(self, menu: QMenu) -> None:
-        space = self._workspace
-        shown = self._workspace.images.current
+        space = self.workspace
+        shown = self.workspace.images.current
         no_image = "" if shown else NO_IMAGE
         tip = "They come in as shapes on this image, with their classes."
         add_action(
@@ -90,18 +87,20 @@ class ClassifierMenus(QWidget):
             menu, "Add those of a saved project…", tip, partial(self._open_examples, replace=False)
         )
         for layer in space.images.user_layers(*(space.view.marks if shown else ())):
-            if layer is not shown.layer and may_hold_classes(
-                layer, len(self._project.task.classes)
+            if (
+                shown
+                and layer is not shown.layer
+                and may_hold_classes(layer, len(self.project.task.classes))
             ):
                 tip = "Points and shapes without a class of their own give the chosen one."
                 add_action(
                     menu, f"Take classes from {layer.name}", tip, partial(self._take_classes, layer)
                 )
         menu.addSeparator()
-        entries = self._project.document.entries
+        entries = self.project.document.entries
         no_closed = (
             "Waiting for a closed image."
-            if all(map(self._project.snapshot.is_open, entries))
+            if all(map(self.project.snapshot.is_open, entries))
             else ""
         )
         undoable = "Undo brings them back."
@@ -109,7 +108,7 @@ class ClassifierMenus(QWidget):
             menu,
             "Clear this image's examples",
             undoable,
-            lambda: space.forget(shown.source.layer),
+            partial(space.forget, shown and shown.source.layer),
             disabled_reason=no_image,
         )
         add_action(
@@ -123,22 +122,22 @@ class ClassifierMenus(QWidget):
         add_action(menu, "Clear all examples", undoable, space.forget, disabled_reason=no_entries)
 
     def _fill_model(self, menu: QMenu) -> None:
-        save = partial(self._save, self._workspace.save_model.steps, "model", MODEL_SUFFIX)
-        reason = "" if self._project.task.has_model else NO_MODEL
+        save = partial(self.jobs.save_as, "model", MODEL_SUFFIX, self.workspace.save_model.steps)
+        reason = "" if self.project.task.has_model else NO_MODEL
         add_action(
             menu, "Save…", "One file with all that prediction needs.", save, disabled_reason=reason
         )
-        read = partial(self._open, self._workspace.open_model.steps, f"*{MODEL_SUFFIX}")
+        read = partial(self._open, self.workspace.open_model.steps, f"*{MODEL_SUFFIX}")
         add_action(menu, "Open…", "Use a saved model; then press Predict.", read)
 
     def _fill_export(self, menu: QMenu) -> None:
-        space = self._workspace
-        formats = self._project.task.formats if self._project.current else ()
+        space = self.workspace
+        formats = self.project.task.formats if self.project.current else ()
         export = space.export.steps
 
         def offer(text: str, tip: str, file: str, write: Any = export) -> None:
-            save = partial(self._save, write, Path(file).stem, Path(file).suffix)
-            reason = "" if self._project.task.has_model else NO_MODEL
+            save = partial(self.jobs.save_as, Path(file).stem, Path(file).suffix, write)
+            reason = "" if self.project.task.has_model else NO_MODEL
             add_action(menu, text, tip, save, disabled_reason=reason)
 
         tip = "A row for everything that has been classified, in open and closed images."
@@ -159,37 +158,34 @@ class ClassifierMenus(QWidget):
             tip = "This image's map, and beside it an image of each class's probability."
             offer("Probabilities (TIFF)…", tip, "map.tif", partial(export, probabilities=True))
 
-    def _save(self, write: Callable[..., Steps[Any]], name: str, suffix: str) -> None:
-        self._jobs.save_as(name, suffix, partial(write, overwrite=True))
-
     def _save_in_place(self) -> None:
-        path = self._project.path
-        steps = self._workspace.save_examples.steps(path, overwrite=True)
-        self._jobs.start(str(path), steps, lambda _: f"Saved {path.name}.")
+        path = self.project.path
+        steps = self.workspace.save_examples.steps(path, overwrite=True)
+        self.jobs.start(str(path), steps, lambda _: f"Saved {path.name}.")
 
     def _open(self, read: Callable[[Path], Steps[Any]], patterns: str) -> None:
         if path := controls.ask_to_open(self, "Open", patterns):
-            self._jobs.start(str(path), read(path), lambda _: f"Opened {path.name}.")
+            self.jobs.start(str(path), read(path), lambda _: f"Opened {path.name}.")
 
     def _open_examples(self, *, replace: bool) -> None:
         path = controls.ask_to_open(self, "Open", f"*{EXAMPLES_SUFFIX}")
         if path and (not replace or self.may_close()):
-            self._dock.open_examples(path, replace=replace)
+            self.dock.open_examples(path, replace=replace)
 
     def _new(self) -> None:
         if self.may_close():
-            self._jobs.cancel()
-            self._workspace.new_project(close_samples=True)
+            self.jobs.cancel()
+            self.workspace.new_project(close_samples=True)
 
     def may_close(self) -> bool:
         """Ask before unsaved work is lost."""
         question = "Close this project? Whatever you have not saved will be lost."
-        return not self._project.has_unsaved_work or controls.confirm(self, question)
+        return not self.project.has_unsaved_work or controls.confirm(self, question)
 
     def open_folder(self) -> None:
         def steps(folder: Path) -> Steps[int]:
             try:
-                return (yield from self._workspace.open_folder.steps(folder))
+                return (yield from self.workspace.open_folder.steps(folder))
             except AmbiguousAxesError as error:
                 question = (
                     f"The files have the shape {error.shape} and do not say what their axes are.\n"
@@ -197,37 +193,37 @@ class ClassifierMenus(QWidget):
                 )
                 if not (axes := controls.ask_for_text(self, question)):
                     raise
-            return (yield from self._workspace.open_folder.steps(folder, axes=axes))
+            return (yield from self.workspace.open_folder.steps(folder, axes=axes))
 
         if folder := controls.ask_for_folder(self, "Open a folder of images"):
-            self._jobs.start("folder", steps(folder), self._report_folder)
+            self.jobs.start("folder", steps(folder), self._report_folder)
 
     def _report_folder(self, count: int) -> str:
-        document = self._project.document
+        document = self.project.document
         examples = *document.cells.examples.items(), *document.tissue.examples.items()
         others = sum(len(some) for image, some in examples if not document.entries[image].is_listed)
         caution = f" {others} examples from other images still count; Project > New starts afresh."
         return f"The folder has {count:,} images." + (caution if others else "")
 
     def _open_regions(self) -> None:
-        if shown := self._workspace.images.current:
-            read = partial(self._workspace.open_regions.steps, shown.source.layer)
+        if shown := self.workspace.images.current:
+            read = partial(self.workspace.open_regions.steps, shown.source.layer)
             self._open(read, "*.roi *.zip *.geojson *.json *.gz")
 
     def _take_classes(self, layer: Any) -> None:
-        if shown := self._workspace.images.current:
+        if shown := self.workspace.images.current:
             image = shown.source.layer
-            target_layer = self._workspace.view.layer_to_teach_in(shown)
-            steps = self._workspace.annotate_from.steps(image, target_layer, layer)
-            self._jobs.start("import", steps, lambda count: f"{count} took a class.")
+            target_layer = self.workspace.view.layer_to_teach_in(shown)
+            steps = self.workspace.annotate_from.steps(image, target_layer, layer)
+            self.jobs.start("import", steps, lambda count: f"{count} took a class.")
 
     def _name_group(self) -> None:
-        if (shown := self._workspace.images.current) is None:
+        if (shown := self.workspace.images.current) is None:
             return
-        group = self._project.document.replicate_of(shown.id).group
+        group = self.project.document.replicate_of(shown.id).group
         name = controls.ask_for_text(self, "Animal, slide or well:", group)
         if name is not None:
-            self._workspace.set_group(shown.source.layer, name)
+            self.workspace.set_group(shown.source.layer, name)
 
     def _group_by_name(self) -> None:
         question = (
@@ -235,12 +231,12 @@ class ClassifierMenus(QWidget):
             "This one takes all before the first underscore:"
         )
         if pattern := controls.ask_for_text(self, question, "^[^_]+"):
-            with self._jobs.reporting():
-                self._workspace.group_by_name(pattern)
+            with self.jobs.reporting():
+                self.workspace.group_by_name(pattern)
                 groups = {
-                    replicate.group for replicate in self._project.document.replicates.values()
+                    replicate.group for replicate in self.project.document.replicates.values()
                 }
-                self._jobs.say(f"There are {len(groups)} groups.")
+                self.jobs.say(f"There are {len(groups)} groups.")
 
 
 _MILLISECONDS_BETWEEN_COPIES = 2000
@@ -248,10 +244,9 @@ _MILLISECONDS_BETWEEN_COPIES = 2000
 _MOST_TURNS_WAITED = 3
 
 
-class RecoveryOffer(QWidget):
+class RecoveryOffer(Panel):
     def __init__(self, dock: Any) -> None:
-        super().__init__()
-        self._dock = dock
+        super().__init__(dock)
         self.copy = dock.workspace.recovery
         self._text = note()
         self._turns_waited = 0
@@ -284,18 +279,18 @@ class RecoveryOffer(QWidget):
 
     def _keep(self) -> None:
         self._turns_waited += 1
-        if not self._dock.jobs.busy or self._turns_waited > _MOST_TURNS_WAITED:
+        if not self.jobs.busy or self._turns_waited > _MOST_TURNS_WAITED:
             self._turns_waited = 0
             self.copy.write()
         if error := self.copy.error:
             self.copy.error = ""
-            self._dock.jobs.say(error, failed=True)
+            self.jobs.say(error, failed=True)
 
     def _restore(self) -> None:
-        if self._dock.menus.may_close():
-            document = self._dock.project.document
+        if self.dock.menus.may_close():
+            document = self.project.document
             replace = bool(document.collection.listed) or not document.is_blank
-            self._dock.open_examples(self._found[0], self._on_restored, replace=replace)
+            self.dock.open_examples(self._found[0], self._on_restored, replace=replace)
 
     def _on_restored(self) -> None:
         self.copy.replaces = self._found[0]

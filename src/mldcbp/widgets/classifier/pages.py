@@ -13,8 +13,6 @@ from qtpy.QtWidgets import (
     QSizePolicy,
     QTableWidget,
     QTableWidgetItem,
-    QVBoxLayout,
-    QWidget,
 )
 from superqt.utils import signals_blocked
 
@@ -23,8 +21,8 @@ from mldcbp.core.options import MapOptions
 from mldcbp.features.families import family_names
 from mldcbp.layers.geometry import is_our_strokes
 from mldcbp.results.explaining import class_profiles, heat_colour
-from mldcbp.widgets.common.controls import Button, Choice, check_box, note, row
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.controls import Button, Choice, check_box, note, row, stack
+from mldcbp.widgets.common.dock import Dock, Panel
 from mldcbp.widgets.common.settings import OptionsForm
 from mldcbp.widgets.common.views import Plot
 
@@ -37,12 +35,9 @@ _ABOUT = {
 }
 
 
-class FamilyBars(QWidget):
+class FamilyBars(Panel):
     def __init__(self, dock: Dock) -> None:
-        super().__init__()
-        self._workspace = dock.workspace
-        self._jobs = dock.jobs
-        self._project = dock.project
+        super().__init__(dock)
         self.switches = {
             name: check_box(name.capitalize(), _ABOUT.get(name, name)) for name in family_names()
         }
@@ -63,8 +58,8 @@ class FamilyBars(QWidget):
         layout.setRowStretch(len(self.switches) + 1, 1)
 
     def refresh(self) -> None:
-        settings = self._project.document.options
-        model = self._project.task.model
+        settings = self.project.document.options
+        model = self.project.task.model
         weights = model.feature_weights_ if model else {}
         for name, switch in self.switches.items():
             with signals_blocked(switch):
@@ -90,12 +85,12 @@ class FamilyBars(QWidget):
     def _on_switch(self) -> None:
         chosen = tuple(name for name, switch in self.switches.items() if switch.isChecked())
         if chosen:
-            with self._jobs.reporting():
-                self._workspace.configure(
+            with self.jobs.reporting():
+                self.workspace.configure(
                     features=None if len(chosen) == len(self.switches) else chosen
                 )
         else:
-            self._jobs.say("The model needs at least one family of features.", failed=True)
+            self.jobs.say("The model needs at least one family of features.", failed=True)
             self.refresh()
 
 
@@ -141,12 +136,9 @@ class HeatMap(QTableWidget):
                 self.setItem(line, place, item)
 
 
-class ScatterView(QWidget):
+class ScatterView(Panel):
     def __init__(self, dock: Dock) -> None:
-        super().__init__()
-        self._workspace = dock.workspace
-        self._project = dock.project
-        self._jobs = dock.jobs
+        super().__init__(dock)
         self.kind = Choice(
             "LDA is fitted to these very examples, so it separates them better than new ones.",
             [
@@ -161,10 +153,7 @@ class ScatterView(QWidget):
         self.plot.addItem(self.points)
         for side in ("left", "bottom"):
             self.plot.getAxis(side).setStyle(showValues=False)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 2, 0, 0)
-        layout.addWidget(self.kind)
-        layout.addWidget(self.plot)
+        self.setLayout(stack(self.kind, self.plot, stretch=self.plot))
         self._drawn: tuple[Any, str] = None, ""
         self.kind.currentIndexChanged.connect(self.refresh)
         self.points.sigClicked.connect(self._on_click)
@@ -173,30 +162,27 @@ class ScatterView(QWidget):
         self.refresh()
 
     def refresh(self) -> None:
-        wanted = self._project.task.examples, self.kind.value
+        wanted = self.project.task.examples, self.kind.value
         if self.isVisible() and wanted != self._drawn:
             self._drawn = wanted
             self.points.clear()
-            if self._project.task.examples is not None:
-                self._jobs.start(
-                    "scatter", self._workspace.scatter.steps(self.kind.value), self._draw
+            if self.project.task.examples is not None:
+                self.jobs.start(
+                    "scatter", self.workspace.scatter.steps(self.kind.value), self._draw
                 )
 
     def _draw(self, table: Any) -> None:
-        colours = self._project.task.classes.colours_by_name()
+        colours = self.project.task.classes.colours_by_name()
         brushes = [colours.get(name, "grey") for name in table["class"]]
         self.points.setData(table["x"].to_numpy(), table["y"].to_numpy(), brush=brushes)
 
     def _on_click(self, _: Any, points: Any) -> None:
-        self._jobs.start("go", self._workspace.go_to_example.steps(points[0].index()))
+        self.jobs.start("go", self.workspace.go_to_example.steps(points[0].index()))
 
 
-class MapPage(QWidget):
+class MapPage(Panel):
     def __init__(self, dock: Dock) -> None:
-        super().__init__()
-        self._dock = dock
-        self._workspace = dock.workspace
-        self._project = dock.project
+        super().__init__(dock)
         self.sizes = OptionsForm(MapOptions, ["min_area", "window"])
         self.sizes.controls["window"].setSuffix(" pixels")
         self.within = Choice("Map only inside these regions, and give the areas in each.")
@@ -221,8 +207,8 @@ class MapPage(QWidget):
         self.confidence.toggled.connect(self._on_confidence)
 
     def refresh(self) -> None:
-        project = self._project
-        images = self._workspace.images
+        project = self.project
+        images = self.workspace.images
         shown = images.current
         layers = images.user_layers(Shapes, Labels)
         self.sizes.show_options(project.document.map_options)
@@ -242,31 +228,29 @@ class MapPage(QWidget):
         )
 
     def _on_size(self, name: str, value: Any) -> None:
-        self._workspace.configure(**{name: value})
+        self.workspace.configure(**{name: value})
 
     def _on_within(self) -> None:
-        if shown := self._workspace.images.current:
-            with self._dock.jobs.reporting():
-                self._workspace.confine(shown.source.layer, self.within.value)
+        if shown := self.workspace.images.current:
+            with self.jobs.reporting():
+                self.workspace.confine(shown.source.layer, self.within.value)
 
     def _on_background(self) -> None:
         chosen = self.background.value
-        with self._project.step():
-            for object_class in self._project.task.classes:
-                self._workspace.change_class(
+        with self.project.step():
+            for object_class in self.project.task.classes:
+                self.workspace.change_class(
                     object_class.name, background=object_class.name == chosen
                 )
 
     def _on_confidence(self, wanted: bool) -> None:
-        self._workspace.tissue_view.with_confidence = wanted
-        self._dock.jobs.start("view", self._workspace.follow_view.steps())
+        self.workspace.tissue_view.with_confidence = wanted
+        self.jobs.start("view", self.workspace.follow_view.steps())
 
     def _make_objects(self) -> None:
-        if (shown := self._workspace.images.current) and (
-            object_class := self._project.chosen_class
-        ):
-            steps = self._workspace.objects_from_map.steps(shown.source.layer, object_class.name)
-            self._dock.jobs.start(
+        if (shown := self.workspace.images.current) and (object_class := self.project.chosen_class):
+            steps = self.workspace.objects_from_map.steps(shown.source.layer, object_class.name)
+            self.jobs.start(
                 "objects",
                 steps,
                 lambda layer: (

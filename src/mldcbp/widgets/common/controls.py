@@ -190,18 +190,26 @@ def form(rows: dict[str, QWidget | QLayout]) -> QFormLayout:
 
 
 def column(*parts: QWidget | QLayout, stretch: QWidget | None = None) -> QWidget:
-    """Spare height goes to `stretch`, or else to the bottom."""
+    """Make a widget of some parts, one above another, with a margin around them."""
     widget = QWidget()
-    layout = QVBoxLayout(widget)
-    layout.setContentsMargins(4, 4, 4, 4)
-    layout.setSpacing(4)
+    widget.setLayout(stack(*parts, stretch=stretch, margin=4))
+    return widget
+
+
+def stack(
+    *parts: QWidget | QLayout, stretch: QWidget | None = None, margin: int = 0
+) -> QVBoxLayout:
+    """Lay out parts one above another. Spare height goes to `stretch`, or else to the bottom."""
+    layout = QVBoxLayout()
+    layout.setContentsMargins(margin, margin, margin, margin)
+    layout.setSpacing(max(margin, 2))
     for part in parts:
         if isinstance(part, QLayout):
             layout.addLayout(part)
         else:
             layout.addWidget(part, int(part is stretch))
     layout.addStretch(int(stretch is None))
-    return widget
+    return layout
 
 
 def ask_to_save(parent: QWidget, title: str, name: str, suffix: str) -> Path | None:

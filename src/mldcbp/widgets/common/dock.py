@@ -19,8 +19,8 @@ from qtpy.QtWidgets import (
 )
 
 from mldcbp.layers.demo import open_dock
-from mldcbp.layers.workspace import workspace
-from mldcbp.widgets.common.controls import column, single_shot
+from mldcbp.layers.workspace import Workspace, workspace
+from mldcbp.widgets.common.controls import column, single_shot, stack
 from mldcbp.widgets.common.jobs import JobBar
 
 #: Fits beside napari's canvas on a screen of 1366×768.
@@ -180,6 +180,21 @@ class Dock(QScrollArea):
         self.is_in_front = in_front
         if in_front:
             self.came_to_front.emit()
+
+
+class Panel(QWidget):
+    """A part of a dock, which shows the dock's project and starts its jobs."""
+
+    def __init__(self, dock: Any) -> None:
+        super().__init__()
+        self.dock = dock
+        self.workspace: Workspace = dock.workspace
+        self.project = self.workspace.project
+        self.jobs: JobBar = dock.jobs
+
+    def fill(self, *parts: QWidget | QLayout, stretch: QWidget | None = None) -> None:
+        """Show some parts, one above another."""
+        self.setLayout(stack(*parts, stretch=stretch, margin=4))
 
 
 class _Relay:

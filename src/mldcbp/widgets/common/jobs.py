@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import Qt, QTimer, Signal
@@ -100,11 +99,11 @@ class JobBar(QWidget):
         self._waiting[name] = steps, on_done, topic
         self._start_next()
 
-    def save_as(self, name: str, suffix: str, write: Callable[[Path], Steps[Any]]) -> None:
-        """Ask where to save, and start the job that writes there."""
+    def save_as(self, name: str, suffix: str, job: Callable[..., Steps[Any]]) -> None:
+        """Ask where to save, and start a job that takes the path and `overwrite`."""
         if path := controls.ask_to_save(self, f"Save the {name}", name, suffix):
             # Named by its file, so that it takes the place of no other save that is waiting.
-            self.start(str(path), write(path), lambda _: f"Saved {path.name}.")
+            self.start(str(path), job(path, overwrite=True), lambda _: f"Saved {path.name}.")
 
     def cancel(self) -> None:
         self._waiting.clear()

@@ -6,7 +6,7 @@ from typing import Any
 
 from napari.layers import Image, Shapes
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QMenu, QSizePolicy, QWidget
+from qtpy.QtWidgets import QMenu, QSizePolicy
 
 from mldcbp.core.image import UNNAMED
 from mldcbp.layers import choices, opening
@@ -15,7 +15,7 @@ from mldcbp.layers.choices import Target
 from mldcbp.project.tissue import Tissue
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Choice, MenuButton, add_action, form, row
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.dock import Dock, Panel
 
 NO_IMAGE = "Waiting for an image. Open one, or try File > Open Sample > MLD-CBP texture."
 _ABOUT_TARGETS = "Cells of a Labels layer, shapes, whole images, or tissue pixel by pixel."
@@ -27,17 +27,15 @@ _MEANINGS = {
 _SMALLEST_WORKING_SIDE = 256
 
 
-class LayerPicker(QWidget):
+class LayerPicker(Panel):
     """Follows the layer list: a newly opened image or segmentation becomes the choice."""
 
     picked = Signal()
 
     def __init__(self, dock: Dock, target_label: str = "", *, to_classify: bool = False) -> None:
-        super().__init__()
-        self._workspace = dock.workspace
+        super().__init__(dock)
         self._open_images = dock.workspace.images
         self._to_classify = to_classify
-        self._jobs = dock.jobs
         self.images = Choice("The image whose texture is measured.")
         self.targets = Choice(_ABOUT_TARGETS)
         self.axes = MenuButton("", "How the image is read. Click to change that.", self._fill_axes)
@@ -234,7 +232,7 @@ class LayerPicker(QWidget):
         if text and (match := re.fullmatch(r"\s*(\d*[.,]?\d+)\s*([uµμ]m)?\s*", text)):
             self._read_as(pixel_size=float(match[1].replace(",", ".")))
         elif text:
-            self._jobs.say(f"{text!r} is no pixel size. Type micrometres, as in 0.25.", failed=True)
+            self.jobs.say(f"{text!r} is no pixel size. Type micrometres, as in 0.25.", failed=True)
 
     def _read_as(self, **change: Any) -> None:
         if (shown := self.shown) is not None:
@@ -242,8 +240,8 @@ class LayerPicker(QWidget):
             names = "channel_axis", "companions", "tracks", "downsample"
             reading: dict[str, Any] = {name: getattr(source, name) for name in names}
             reading["planes"] = source.letters
-            steps = self._workspace.read_as.steps(source.layer, **reading | change)
-            self._jobs.start("read as", steps, lambda _: self._on_read(source.layer, target))
+            steps = self.workspace.read_as.steps(source.layer, **reading | change)
+            self.jobs.start("read as", steps, lambda _: self._on_read(source.layer, target))
 
     def _on_read(self, image: Any, target: Target) -> None:
         self.show_choice(image, target)

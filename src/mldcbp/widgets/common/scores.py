@@ -12,10 +12,10 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from mldcbp.project.project import Project
 from mldcbp.results.explaining import describe_levels
 from mldcbp.results.scores import Report
-from mldcbp.widgets.common.controls import note
+from mldcbp.widgets.common.controls import note, stack
+from mldcbp.widgets.common.dock import Dock, Panel
 
 _RIGHT, _WRONG = (38, 166, 110), (229, 72, 77)
 
@@ -127,11 +127,10 @@ class ScoreView(QWidget):
         )
 
 
-class AccuracyView(QWidget):
-    def __init__(self, project: Project, *, with_levels: bool = False) -> None:
-        super().__init__()
+class AccuracyView(Panel):
+    def __init__(self, dock: Dock, *, with_levels: bool = False) -> None:
+        super().__init__(dock)
         self._with_levels = with_levels
-        self._project = project
         self.headline = note()
         self.headline.setStyleSheet("font-weight: bold")
         self.headline.setToolTip(
@@ -139,17 +138,12 @@ class AccuracyView(QWidget):
             "This is how often those predictions were right, with its 95% interval."
         )
         self.advice = note()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(2)
-        layout.addWidget(self.headline)
-        layout.addWidget(self.advice)
-        layout.addStretch(1)
+        self.setLayout(stack(self.headline, self.advice))
 
     def refresh(self) -> None:
-        task = self._project.task
+        task = self.project.task
         self.headline.setText(task.describe_accuracy())
         model = task.model if self._with_levels else None
-        sentences = task.advise(self._project.sitting), describe_levels(model) if model else ""
+        sentences = task.advise(self.project.question_log), describe_levels(model) if model else ""
         self.advice.setText(" ".join(filter(None, sentences)))
         self.advice.setVisible(bool(self.advice.text()))

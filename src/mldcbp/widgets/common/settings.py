@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QCheckBox, QLineEdit, QSpinBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QLineEdit, QSpinBox, QWidget
 from superqt import QCollapsible
 from superqt.utils import signals_blocked
 
 from mldcbp.classifier.presets import DEFAULT_ONLY
 from mldcbp.core.options import ClassifierOptions, Declaration, Options
 from mldcbp.descriptors import REGISTRY, Descriptor, get_descriptor
-from mldcbp.widgets.common.controls import Choice, check_box, column, form, note, spin_box
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.controls import Choice, check_box, column, form, note, spin_box, stack
+from mldcbp.widgets.common.dock import Dock, Panel
 
 #: The most that a form's number may be, where its option has no limit.
 _LARGEST = 10**9
@@ -162,22 +162,18 @@ class OptionsForm(QWidget):
         self.changed.emit(control.objectName(), self._read(control.objectName()))
 
 
-class MethodForm(QWidget):
+class MethodForm(Panel):
     """The options of the project's classifier, with all but the preset out of a newcomer's way."""
 
     def __init__(self, dock: Dock) -> None:
-        super().__init__()
-        self._dock = dock
+        super().__init__(dock)
         self.preset = OptionsForm(ClassifierOptions, ["preset"])
         names = "scales", "orientation", "brightness", "cytoplasm", "colour"
         self.of_default = OptionsForm(ClassifierOptions, names)
         self.of_both = OptionsForm(ClassifierOptions, ["channels", "reduction"])
         self._descriptor = DescriptorPicker()
         self.advanced = column(self.of_default, self._descriptor, self.of_both)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.preset)
-        layout.addWidget(fold("Advanced", self.advanced))
+        self.setLayout(stack(self.preset, fold("Advanced", self.advanced)))
         self._shown: ClassifierOptions | None = None
         for part in (self.preset, self.of_default, self.of_both):
             part.changed.connect(self._configure)
@@ -186,7 +182,7 @@ class MethodForm(QWidget):
         self._refresh()
 
     def _refresh(self) -> None:
-        if (options := self._dock.project.document.options) is self._shown:
+        if (options := self.project.document.options) is self._shown:
             return
         self._shown = options
         for part in (self.preset, self.of_default, self.of_both):
@@ -205,5 +201,5 @@ class MethodForm(QWidget):
             changes |= {
                 one: getattr(ClassifierOptions, one) for one in (*DEFAULT_ONLY, "descriptor")
             }
-        with self._dock.jobs.reporting("method"):
-            self._dock.workspace.configure(**changes)
+        with self.jobs.reporting("method"):
+            self.workspace.configure(**changes)

@@ -1,9 +1,8 @@
-"""A DataFrame on show, however many rows it has."""
+"""Tables, plots and legends on show."""
 
 import html
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,9 +11,9 @@ from napari.utils.theme import get_theme
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt
 from qtpy.QtWidgets import QAbstractItemView, QFrame, QHeaderView, QTableView, QVBoxLayout, QWidget
 
-from mldcbp.project.jobs import Steps, single
-from mldcbp.widgets.common.controls import note, row
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.project.jobs import writing
+from mldcbp.widgets.common.controls import note, row, stack
+from mldcbp.widgets.common.dock import Dock, Panel
 
 
 class FrameView(QTableView):
@@ -112,11 +111,7 @@ class Legend(QWidget):
         self._bar.setFixedHeight(12)
         self.ends = note(), note()
         self.ends[1].setAlignment(Qt.AlignmentFlag.AlignRight)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(1)
-        layout.addWidget(self._bar)
-        layout.addLayout(row(*self.ends))
+        self.setLayout(stack(self._bar, row(*self.ends)))
         self.hide()
 
     def show_range(self, colours: Sequence[str], left: str, right: str) -> None:
@@ -132,12 +127,11 @@ Drawing = Callable[..., Any]
 _DOTS_PER_INCH = 80
 
 
-class Canvas(QWidget):
+class Canvas(Panel):
     """It draws only while it is seen, since matplotlib takes a second to import."""
 
     def __init__(self, dock: Any, height: int) -> None:
-        super().__init__()
-        self._dock = dock
+        super().__init__(dock)
         self._plot: Drawing | None = None
         self._canvas: Any = None
         self.setFixedHeight(height)
@@ -157,12 +151,10 @@ class Canvas(QWidget):
         self._draw()
 
     def save(self, name: str, plot: Drawing) -> None:
-        def write(path: Path) -> Steps[object]:
-            from mldcbp.results.figures import write_figure
+        """Ask where to save a plot, and write it as SVG."""
+        from mldcbp.results.figures import write_figure
 
-            return single("Writing", lambda _: write_figure(plot(), path, overwrite=True))
-
-        self._dock.jobs.save_as(name, ".svg", write)
+        self.jobs.save_as(name, ".svg", writing(write_figure, plot))
 
     def _draw(self) -> None:
         if self._plot is None or not self.isVisible():
@@ -174,7 +166,7 @@ class Canvas(QWidget):
             inches = self.width() / _DOTS_PER_INCH, self.height() / _DOTS_PER_INCH
             self._canvas = FigureCanvasQTAgg(Figure(inches, dpi=_DOTS_PER_INCH))
             self.layout().addWidget(self._canvas)
-        theme = get_theme(self._dock.workspace.viewer.theme)
+        theme = get_theme(self.workspace.viewer.theme)
         self._plot(self.figure, ink=theme.text.as_hex(format="long"))
         self.figure.set_facecolor(theme.background.as_hex(format="long"))
         self._canvas.draw()

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from qtpy.QtWidgets import QMenu, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QMenu, QTabWidget
 
 from mldcbp.batch.listing import Listing
 from mldcbp.classifier.model_file import MODEL_SUFFIX
@@ -14,10 +13,10 @@ from mldcbp.core.messages import Message, Option, Refusal, with_name
 from mldcbp.io.tables import write_table
 from mldcbp.layers.cell_view import UNFAMILIAR
 from mldcbp.project.batches import Application, Applied, read_model
-from mldcbp.project.jobs import Steps, Work, single
+from mldcbp.project.jobs import Steps, Work, writing
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, MenuButton, add_action, column, form, note, row
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.dock import Dock, Panel
 from mldcbp.widgets.common.settings import fold
 from mldcbp.widgets.common.views import FrameView
 from mldcbp.widgets.folders.fields import (
@@ -34,11 +33,9 @@ _INVITATION = "Choose a model and a folder of images. You will see what is to be
 _OVERWRITE = Option("overwrite", True)
 
 
-class ApplyPage(QWidget):
+class ApplyPage(Panel):
     def __init__(self, dock: Dock) -> None:
-        super().__init__()
-        self._dock = dock
-        self._jobs = dock.jobs
+        super().__init__(dock)
         self.model = path_field(
             "The one last trained",
             "A saved model. Leave it empty for the one last trained or opened.",
@@ -82,11 +79,7 @@ class ApplyPage(QWidget):
         self._form = form({label: field.native for label, field in paths.items()})
         advanced = fold("Advanced", column(self.reading, self.whole_images))
         buttons = row(self.run_button, self.save_button, self.gallery_button)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(
-            column(self._form, advanced, self.plan, buttons, self.views, stretch=self.views)
-        )
+        self.fill(self._form, advanced, self.plan, buttons, self.views, stretch=self.views)
         self._planned: Application | None = None
         self._shown: Applied | None = None
         self._followed: object = None
@@ -104,18 +97,17 @@ class ApplyPage(QWidget):
 
     def _on_project(self) -> None:
         """Follow the project's model. Every click trains anew, so a hidden page does not."""
-        task = self._dock.project.task
-        if self.isVisible() and self._dock.is_in_front and not self.model.value:
+        task = self.project.task
+        if self.isVisible() and self.dock.is_in_front and not self.model.value:
             model = task.model or task.has_model
-            if model is not self._followed and not self._jobs.has_job("plan"):
+            if model is not self._followed and not self.jobs.has_job("plan"):
                 self._followed = model
                 self._list()
 
     def _refresh(self) -> None:
         maps = bool(self._planned and self._planned.makes_maps)
         needs = {
-            "a model. Train one, or choose a file": self.model.value
-            or self._dock.project.task.has_model,
+            "a model. Train one, or choose a file": self.model.value or self.project.task.has_model,
             "a folder of images": self.folder.value,
             "the list of files": self._planned,
             "a folder for the maps": not maps or self.output.value,
@@ -129,7 +121,7 @@ class ApplyPage(QWidget):
             button.set_disabled_reason("" if self.applied else "Waiting for results.")
 
     def _planning(self) -> Steps[Application | None]:
-        project = self._dock.project
+        project = self.project
         source = self.folder.value
         options = self.reading.values() | {"regions": self.regions.value}
         whole_images = self.whole_images.isChecked()
@@ -155,7 +147,7 @@ class ApplyPage(QWidget):
                 self._planned = planned
                 self._refresh()
 
-        self._jobs.start("plan", shown_in(self.plan, steps()), str)
+        self.jobs.start("plan", shown_in(self.plan, steps()), str)
 
     def _run(self) -> None:
         def steps() -> Steps[str]:
@@ -176,7 +168,7 @@ class ApplyPage(QWidget):
             self.views.setCurrentWidget(self.results)
             return _findings(applied)
 
-        self._jobs.start("apply", naming_fields(steps()), str)
+        self.jobs.start("apply", naming_fields(steps()), str)
 
     def _show_results(self) -> None:
         if (applied := self.applied) is self._shown:
@@ -190,30 +182,25 @@ class ApplyPage(QWidget):
         self.results.setColumnWidth(0, 110)
 
     def _fill_save(self, menu: QMenu) -> None:
-        def offer(name: str, suffix: str, tip: str, write: Callable[[Path], Steps[None]]) -> None:
+        def offer(name: str, suffix: str, tip: str, job: Callable[..., Steps[Any]]) -> None:
             text = f"{name.capitalize()} ({suffix[1:].upper()})…"
-            add_action(menu, text, tip, partial(self._jobs.save_as, name, suffix, write))
-
-        def writing(make: Callable[[], pd.DataFrame]) -> Callable[[Path], Steps[None]]:
-            return lambda path: single(
-                "Saving", lambda _: write_table(make(), path, overwrite=True)
-            )
+            add_action(menu, text, tip, partial(self.jobs.save_as, name, suffix, job))
 
         if applied := self.applied:
             tip = "A row for each image, region or area."
-            offer("table", ".csv", tip, writing(applied.results.table))
+            offer("table", ".csv", tip, writing(write_table, applied.results.table))
             tip = "Each class's share, per image, per group and in all."
-            offer("summary", ".csv", tip, writing(lambda: applied.summary))
+            offer("summary", ".csv", tip, writing(write_table, applied.summary.copy))
             tip = "The shares, and a paragraph for your Methods."
             offer("report", ".html", tip, applied.write_report)
 
     def _open(self) -> None:
         if applied := self.applied:
-            steps = self._dock.workspace.show_batch.steps(applied)
-            self._jobs.start("open", steps, self._show_gallery)
+            steps = self.workspace.show_batch.steps(applied)
+            self.jobs.start("open", steps, self._show_gallery)
 
     def _show_gallery(self, _: None) -> None:
-        self._dock.open_dock("Results")
+        self.dock.open_dock("Results")
 
 
 def _describe(planned: Application, listing: Listing) -> str:

@@ -2,27 +2,25 @@
 
 from functools import partial
 
-from qtpy.QtWidgets import QMenu, QSpinBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QMenu, QSpinBox
 
 import mldcbp
-from mldcbp.batch.dataset import Dataset
+from mldcbp.batch.examples import Dataset
 from mldcbp.io.comparison_report import write_comparison
 from mldcbp.paper.comparison import Comparison
-from mldcbp.project.jobs import single
-from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, column, note, row
-from mldcbp.widgets.common.jobs import JobBar
+from mldcbp.project.jobs import single, writing
+from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, note, row
+from mldcbp.widgets.common.dock import Dock, Panel
 from mldcbp.widgets.common.views import FrameView
-from mldcbp.widgets.folders.fields import save_as
 
 NO_DATASET = "Waiting for a folder of class folders. Choose one under Learn."
 
 _TABLES = ("Descriptors", "ranking"), ("Rules for γ", "gamma_study"), ("PCA and LDA", "reductions")
 
 
-class ComparePage(QWidget):
-    def __init__(self, jobs: JobBar, splits: QSpinBox) -> None:
-        super().__init__()
-        self._jobs = jobs
+class ComparePage(Panel):
+    def __init__(self, dock: Dock, splits: QSpinBox) -> None:
+        super().__init__(dock)
         self._splits = splits
         self._dataset: Dataset | None = None
         self.comparison: Comparison | None = None
@@ -36,9 +34,7 @@ class ComparePage(QWidget):
         self.results = FrameView("Accuracy on images that were held out, in percent.")
         self._caveat = note()
         buttons = row(self.run_button, self.shown, self.save_button)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(column(buttons, self.results, self._caveat, stretch=self.results))
+        self.fill(buttons, self.results, self._caveat, stretch=self.results)
         self.shown.currentIndexChanged.connect(self._refresh)
 
     def use(self, dataset: Dataset | None) -> None:
@@ -47,22 +43,26 @@ class ComparePage(QWidget):
         self._refresh()
 
     def _refresh(self) -> None:
-        found = self.comparison
+        comparison = self.comparison
         self.run_button.set_disabled_reason("" if self._dataset else NO_DATASET)
-        self.save_button.set_disabled_reason("" if found else "Waiting for results. Press Compare.")
-        if found is None:
+        self.save_button.set_disabled_reason(
+            "" if comparison else "Waiting for results. Press Compare."
+        )
+        if comparison is None:
             self.results.show_frame(self.results.frame.iloc[:0])
             self._caveat.setText(
                 "Find out which descriptor, and which rule for γ, works on your own images."
             )
             return
         if self.shown.value == "ranking":
-            ranking = found.ranking.rename(columns={"milliseconds": "ms"})
+            ranking = comparison.ranking.rename(columns={"milliseconds": "ms"})
             table = ranking[["method", "accuracy", "wins", "ms"]]
         else:
-            table = getattr(found, self.shown.value).set_axis(["accuracy"], axis=1).reset_index()
+            table = (
+                getattr(comparison, self.shown.value).set_axis(["accuracy"], axis=1).reset_index()
+            )
         self.results.show_frame(table.assign(accuracy=100 * table["accuracy"]))
-        self._caveat.setText(found.caveat)
+        self._caveat.setText(comparison.caveat)
 
     def _run(self) -> None:
         if data := self._dataset:
@@ -70,7 +70,7 @@ class ComparePage(QWidget):
             steps = single(
                 "Comparing", lambda progress: mldcbp.compare(data, splits=splits, progress=progress)
             )
-            self._jobs.start("compare", steps, partial(self._show, data))
+            self.jobs.start("compare", steps, partial(self._show, data))
 
     def _show(self, data: Dataset, comparison: Comparison) -> None:
         if data is self._dataset:
@@ -89,6 +89,5 @@ class ComparePage(QWidget):
         )
 
     def _save(self, suffix: str) -> None:
-        if self.comparison:
-            write = partial(write_comparison, self.comparison, overwrite=True)
-            save_as(self._jobs, "comparison", suffix, write)
+        comparison = self.comparison
+        self.jobs.save_as("comparison", suffix, writing(write_comparison, lambda: comparison))

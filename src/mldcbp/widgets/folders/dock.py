@@ -16,7 +16,7 @@ class FoldersWidget(Dock):
         super().__init__(napari_viewer)
         self.learn = LearnPage(self)
         self.apply = ApplyPage(self)
-        self.compare = ComparePage(self.jobs, self.learn.splits)
+        self.compare = ComparePage(self, self.learn.splits)
         self.compare.use(None)
         self.learn.listed.connect(self.compare.use)
         self.tabs = QTabWidget()

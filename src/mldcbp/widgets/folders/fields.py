@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import pandas as pd
 from magicgui.widgets import FileEdit
-from qtpy.QtWidgets import QLabel, QLineEdit, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QLabel, QLineEdit, QWidget
 from superqt.utils import signals_blocked
 
 from mldcbp.batch.listing import Listing
 from mldcbp.core.messages import Message, Refusal
 from mldcbp.core.options import FolderOptions
-from mldcbp.project.jobs import Steps, Work, single
-from mldcbp.widgets.common.controls import Choice
-from mldcbp.widgets.common.jobs import REFUSAL_STYLE, REFUSALS, JobBar
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.widgets.common.controls import Choice, stack
+from mldcbp.widgets.common.jobs import REFUSAL_STYLE, REFUSALS
 from mldcbp.widgets.common.settings import OptionsForm
 from mldcbp.widgets.common.views import FrameView
 
@@ -63,11 +62,6 @@ def naming_fields(steps: Steps[Result]) -> Steps[Result]:
         raise Refusal(in_field_terms(Message.of(error))) from error
 
 
-def save_as(jobs: JobBar, name: str, suffix: str, write: Callable[[Path], None]) -> None:
-    """Ask for a file, and write it off the GUI thread."""
-    jobs.save_as(name, suffix, lambda path: single("Saving", lambda _: write(path)))
-
-
 def shown_in(label: QLabel, steps: Steps[object]) -> Steps[str]:
     """Run a job whose refusal stays on a page until its fields change."""
     label.setStyleSheet("")
@@ -100,11 +94,7 @@ class ListingView(QWidget):
         self.role = Choice("Every file in the folder is of one of these kinds.")
         self.view = FrameView("Check each image's class, group and regions before you start.")
         self.view.setMinimumHeight(80)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 2, 0, 0)
-        layout.setSpacing(2)
-        layout.addWidget(self.role)
-        layout.addWidget(self.view)
+        self.setLayout(stack(self.role, self.view, stretch=self.view))
         self._tables: dict[str, pd.DataFrame] = {}
         self.role.currentIndexChanged.connect(self._show)
 

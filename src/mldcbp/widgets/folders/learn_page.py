@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QMenu, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QMenu, QTabWidget
 
-from mldcbp.batch.dataset import Dataset
+from mldcbp.batch.examples import Dataset
 from mldcbp.batch.listing import list_folder
 from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.layers.reader import MOST_LAYERS
@@ -14,8 +14,8 @@ from mldcbp.project.batches import ClassFolders
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.results.scores import Report
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, MenuButton, add_action, column, note, row
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.controls import Button, MenuButton, add_action, note, row
+from mldcbp.widgets.common.dock import Dock, Panel
 from mldcbp.widgets.common.scores import ScoreView
 from mldcbp.widgets.common.settings import MethodForm
 from mldcbp.widgets.folders.compare_page import NO_DATASET
@@ -30,14 +30,12 @@ from mldcbp.widgets.folders.fields import (
 _SAMPLE_PER_CLASS, _MOST_REVIEWED, _MOST_CLASSES_NAMED = 4, 16, 15
 
 
-class LearnPage(QWidget):
+class LearnPage(Panel):
     #: With the data set, or None.
     listed = Signal(object)
 
     def __init__(self, dock: Dock) -> None:
-        super().__init__()
-        self._workspace = dock.workspace
-        self._jobs = dock.jobs
+        super().__init__(dock)
         self.folder = path_field(
             "A folder of class folders",
             "One folder per class. You can also type the path of a zip or tar archive.",
@@ -78,16 +76,14 @@ class LearnPage(QWidget):
         self.views.addTab(self.score, "Score")
         buttons = row(self.evaluate_button, self.train_button, self.save_button, self.sample_button)
         parts = self.folder.native, self.counts, self.method, buttons, self.views
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(column(*parts, stretch=self.views))
+        self.fill(*parts, stretch=self.views)
         dock.signals.changed.connect(self._refresh)
         self._forget()
 
     def _list(self) -> None:
         self._forget()
         self.listed.emit(None)
-        self._jobs.start("list", shown_in(self.counts, self._listing()), str)
+        self.jobs.start("list", shown_in(self.counts, self._listing()), str)
 
     def _request(self) -> dict[str, Any]:
         return {"source": self.folder.value, "table": self.table.value, **self.reading.values()}
@@ -114,7 +110,7 @@ class LearnPage(QWidget):
         listing = yield Work("Listing", lambda progress: lister(progress=progress))
         if request == self._request():  # also if the next step refuses them
             yield from self.files.showing(listing)
-        folders = yield from ClassFolders.of(self._workspace.project, listing)
+        folders = yield from ClassFolders.of(self.workspace.project, listing)
         yield from self.files.showing(folders.listed.listing)
         if request == self._request():
             is_new = self._folders is None or self._folders.images != folders.images
@@ -132,7 +128,7 @@ class LearnPage(QWidget):
                 self._show_score()
             return "Click a row or a cell to see those images."
 
-        self._jobs.start("evaluate", naming_fields(steps()), str)
+        self.jobs.start("evaluate", naming_fields(steps()), str)
 
     def _train(self) -> None:
         def steps() -> Steps[str]:
@@ -142,7 +138,7 @@ class LearnPage(QWidget):
             self._show_score()
             return f"Trained on {count:,} images. Save the model, or use it under Apply."
 
-        self._jobs.start("train", naming_fields(steps()), str)
+        self.jobs.start("train", naming_fields(steps()), str)
 
     def _show_score(self) -> None:
         self._refresh()
@@ -155,14 +151,14 @@ class LearnPage(QWidget):
             menu,
             "Model…",
             "For Apply, the Classifier and the command line.",
-            partial(self._jobs.save_as, "model", MODEL_SUFFIX, folders.save_model),
+            partial(self.jobs.save_as, "model", MODEL_SUFFIX, folders.save_model),
         )
         has_score = isinstance(folders.known_score, Report)
         add_action(
             menu,
             "Report (HTML)…",
             "The scores, pictures of the mistakes, and a paragraph for your Methods.",
-            partial(self._jobs.save_as, "report", ".html", folders.write_report),
+            partial(self.jobs.save_as, "report", ".html", folders.write_report),
             disabled_reason="" if has_score else "Waiting for a score. Press Evaluate.",
         )
 
@@ -172,21 +168,21 @@ class LearnPage(QWidget):
             if not numbers:
                 return ""
             shown = numbers[:_MOST_REVIEWED]
-            yield from self._workspace.look_at.steps(folders.dataset, shown)
+            yield from self.workspace.look_at.steps(folders.dataset, shown)
             what = actual if predicted in {None, actual} else f"{actual} taken for {predicted}"
             return f"Showing {len(shown)} of {len(numbers)} images of {what}."
 
         if self._folders:
-            self._jobs.start("open", steps(self._folders), str)
+            self.jobs.start("open", steps(self._folders), str)
 
     def _open_sample(self) -> None:
         if self._folders:
             data = self._folders.dataset
             room = max(1, MOST_LAYERS // len(data.counts))
             per_class = min(_SAMPLE_PER_CLASS, room, *data.counts.values())
-            self._jobs.start(
+            self.jobs.start(
                 "open",
-                self._workspace.open_sample.steps(data, per_class),
+                self.workspace.open_sample.steps(data, per_class),
                 lambda layers: f"Opened {len(layers)} examples. Train on them in the Classifier.",
             )
 

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from qtpy.QtCore import QSize, Signal
-from qtpy.QtWidgets import QGridLayout, QLabel, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QGridLayout, QLabel, QTabWidget
 
 from mldcbp.descriptors import Descriptor
+from mldcbp.features.codes import at_scale, is_cross_binary
 from mldcbp.features.patterns import pattern_pictures
-from mldcbp.features.scaled_codes import at_scale, is_cross_binary
 from mldcbp.layers import code_layers, warm_up
 from mldcbp.layers.geometry import region_at
 from mldcbp.project.describing import mean_shares
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.widgets.common.controls import Button, Choice, note, row
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.dock import Dock, Panel
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
 from mldcbp.widgets.common.pictures import fitted, to_qimage
 from mldcbp.widgets.common.settings import DescriptorPicker, fold
@@ -122,10 +122,9 @@ _EXAMPLES = 4
 _SIZE = QSize(70, 70)
 
 
-class NearestPage(QWidget):
+class NearestPage(Panel):
     def __init__(self, dock: Any) -> None:
-        super().__init__()
-        self._dock = dock
+        super().__init__(dock)
         self.pictures = [QLabel() for _ in range(1 + _EXAMPLES)]
         self.captions = [note() for _ in self.pictures]
         layout = QGridLayout(self)
@@ -139,19 +138,19 @@ class NearestPage(QWidget):
         dock.signals.clicked.connect(self._on_click)
 
     def showEvent(self, event: Any) -> None:
-        if (layer := self._dock.picker.target.layer) is not None:
+        if (layer := self.dock.picker.target.layer) is not None:
             layer.mode = "pan_zoom"  # napari's tools would take the click
 
     def _on_click(self, position: Any) -> None:
-        space = self._dock.workspace
-        shown = self._dock.picker.shown
+        space = self.workspace
+        shown = self.dock.picker.shown
         if self.isVisible() and shown and shown.objects:
             pixel = shown.source.pixel_at(position, space.viewer.layers.units).round().astype(int)
-            if found := region_at(shown.objects, pixel):
+            if clicked := region_at(shown.objects, pixel):
                 steps = space.nearest_examples.steps(
-                    shown.source.layer, (*found[0], found[1]), _EXAMPLES
+                    shown.source.layer, (*clicked[0], clicked[1]), _EXAMPLES
                 )
-                self._dock.jobs.start("nearest", steps, self._show)
+                self.jobs.start("nearest", steps, self._show)
 
     def _show(self, rows: pd.DataFrame) -> str:
         for label in (*self.pictures, *self.captions):
@@ -163,13 +162,11 @@ class NearestPage(QWidget):
         return ""
 
 
-class ClassesPage(QWidget):
+class ClassesPage(Panel):
     changed = Signal()
 
     def __init__(self, dock: Any) -> None:
-        super().__init__()
-        self._dock = dock
-        self._project = dock.project
+        super().__init__(dock)
         self.first = Choice("A class to compare.")
         self.second = Choice("The class to compare it with.")
         self.means_button = Button(
@@ -180,13 +177,8 @@ class ClassesPage(QWidget):
         )
         self.legend = Legend()
         self._hint = note()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(4, 4, 4, 4)
-        layout.addLayout(row(self.first, self.second))
-        layout.addLayout(row(self.means_button, self.evidence_button))
-        layout.addWidget(self.legend)
-        layout.addWidget(self._hint)
-        layout.addStretch()
+        classes = row(self.first, self.second)
+        self.fill(classes, row(self.means_button, self.evidence_button), self.legend, self._hint)
         self._by_class: dict[str, np.ndarray] = {}
         for choice in (self.first, self.second):
             choice.currentIndexChanged.connect(self.changed)
@@ -202,19 +194,19 @@ class ClassesPage(QWidget):
         self.legend.hide()
 
     def count(self) -> None:
-        descriptor = self._dock.choice[2]
+        descriptor = self.dock.choice[2]
 
         def steps() -> Steps[str]:
-            found = yield from self._dock.workspace.class_counts.steps(descriptor=descriptor)
-            yield from self._dock.picturing()
-            self._by_class = found if descriptor == self._dock.choice[2] else {}
+            by_class = yield from self.workspace.class_counts.steps(descriptor=descriptor)
+            yield from self.dock.picturing()
+            self._by_class = by_class if descriptor == self.dock.choice[2] else {}
             self.changed.emit()
             return "Click the plot to light up those pixels."
 
-        self._dock.jobs.start("classes", steps(), str)
+        self.jobs.start("classes", steps(), str)
 
     def curves(self) -> list[Curve]:
-        colours = self._project.task.classes.colours_by_name()
+        colours = self.project.task.classes.colours_by_name()
         names = dict.fromkeys([self.first.value, self.second.value])
         return [
             (n, colours[n], mean_shares(self._by_class[n])) for n in names if n in self._by_class
@@ -222,7 +214,7 @@ class ClassesPage(QWidget):
 
     def _refresh(self) -> None:
         options = [
-            (object_class.name, object_class.name) for object_class in self._project.task.classes
+            (object_class.name, object_class.name) for object_class in self.project.task.classes
         ]
         self.first.offer(options, self.first.value)
         others = (name for name, _ in options if name != self.first.value)
@@ -236,16 +228,16 @@ class ClassesPage(QWidget):
             button.set_disabled_reason(reason)
 
     def _weigh(self) -> None:
-        image = self._dock.choice[0]
+        image = self.dock.choice[0]
         first = self.first.value
         second = self.second.value
 
         def show(_: object) -> str:
-            colours = self._project.task.classes.colours_by_name()
+            colours = self.project.task.classes.colours_by_name()
             shades = [colours.get(second, "grey"), "transparent", colours.get(first, "grey")]
             self.legend.show_range(shades, f"Like {second}", f"Like {first}")
             return "This is the evidence of texture alone, not of shape or brightness."
 
         if image is not None:
-            steps = self._dock.workspace.evidence_map.steps(image, first, second)
-            self._dock.jobs.start("evidence", steps, show)
+            steps = self.workspace.evidence_map.steps(image, first, second)
+            self.jobs.start("evidence", steps, show)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from napari.layers import Labels, Shapes
 from qtpy.QtCore import QItemSelectionModel, Signal
-from qtpy.QtWidgets import QVBoxLayout, QWidget
 from superqt.utils import qdebounced, qthrottled, signals_blocked
 
 from mldcbp.core.columns import text_column
@@ -22,6 +21,7 @@ from mldcbp.layers.geometry import region_at, shape_outlines
 from mldcbp.project import describing
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.widgets.common.controls import Button, check_box, row
+from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.picker import NO_IMAGE
 from mldcbp.widgets.common.views import FrameView
 from mldcbp.widgets.histograms.views import Curve
@@ -31,21 +31,17 @@ _MOST_CURVES = 8
 _MOST_LIVE_PIXELS = 2**21
 
 
-class RegionsPage(QWidget):
+class RegionsPage(Panel):
     changed = Signal()
 
     def __init__(self, dock: Any) -> None:
-        super().__init__()
-        self._dock = dock
-        self._workspace = dock.workspace
+        super().__init__(dock)
         self.run_button = Button("Count codes", "Make a histogram for each region.", self.count)
         self.export_button = Button("Export CSV…", "Save every region's counts.", self._export)
         self.overlay = check_box("Compare", "Add each region that you click to the plot.")
         self.view = FrameView("Choose regions here or in the image. Ctrl or Shift chooses several.")
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(4, 4, 4, 4)
-        layout.addLayout(row(self.run_button, self.export_button, self.overlay))
-        layout.addWidget(self.view)
+        buttons = row(self.run_button, self.export_button, self.overlay)
+        self.fill(buttons, self.view, stretch=self.view)
         self.is_counted = False
         self._counts = np.empty((0, 0))
         self._labels: list[int] = []
@@ -68,45 +64,47 @@ class RegionsPage(QWidget):
         self.is_counted = False
         self._live = {}
         self.view.show_frame(self.view.frame.iloc[:0])
-        self.run_button.set_disabled_reason("" if self._dock.picker.shown else NO_IMAGE)
+        self.run_button.set_disabled_reason("" if self.dock.picker.shown else NO_IMAGE)
         self.export_button.set_disabled_reason("Waiting for histograms. Press Count codes.")
 
     def count(self) -> None:
-        if shown := self._dock.picker.shown:
-            choice = self._dock.choice
-            self._dock.jobs.start(
-                "count", self._counting(shown, *choice), lambda found: self._show(choice, *found)
+        if shown := self.dock.picker.shown:
+            choice = self.dock.choice
+            self.jobs.start(
+                "count",
+                self._counting(shown, *choice),
+                lambda counted: self._show(choice, *counted),
             )
 
     def curves(self) -> list[Curve]:
         """Those of the chosen regions, which are numbered on the image in the same colours."""
-        shown = self._dock.picker.shown
+        shown = self.dock.picker.shown
         rows = self.view.selected_rows()[-_MOST_CURVES:]
-        found = {
+        plotted = {
             self._labels[n]: (self._counts[n], self._centres[n], self._planes[n]) for n in rows
         }
         if shown and self._live:
-            plane = self._workspace.images.plane(shown)
-            found = found if self.overlay.isChecked() else {}
-            found |= {label: (*live, plane) for label, live in self._live.items()}
+            plane = self.workspace.images.plane(shown)
+            plotted = plotted if self.overlay.isChecked() else {}
+            plotted |= {label: (*live, plane) for label, live in self._live.items()}
         if shown and not self._live:  # moving a number takes longer than counting
-            self._number(shown, found)
+            self._number(shown, plotted)
         return [
             (
                 self._name(label, plane, counts.sum()),
                 _colour(label),
                 describing.mean_shares(counts[None]),
             )
-            for label, (counts, _, plane) in found.items()
+            for label, (counts, _, plane) in plotted.items()
         ]
 
     def follow_drag(self) -> None:
         """Count the shapes in hand now. All are counted again when the drag ends."""
-        shown = self._dock.picker.shown
+        shown = self.dock.picker.shown
         layer = self._followed
         if shown is None or not isinstance(layer, Shapes) or layer.mode == "pan_zoom":
             return
-        plane = shown.source.image().plane(self._workspace.images.plane(shown))
+        plane = shown.source.image().plane(self.workspace.images.plane(shown))
         if is_lazy(plane.data) or plane.downsample != 1:
             return
         outlines = shape_outlines(layer, shown.source)
@@ -115,7 +113,7 @@ class RegionsPage(QWidget):
             outline = outlines[number]
             if len(outline.rings) and np.ptp(outline.rings[0], axis=0).prod() <= _MOST_LIVE_PIXELS:
                 counts = describing.outline_counts(
-                    plane, outline, self._dock.choice[2], self._survey
+                    plane, outline, self.dock.choice[2], self._survey
                 )
                 self._live[number + 1] = counts, outline.rings[0].mean(axis=0)
         if self._live:
@@ -124,18 +122,18 @@ class RegionsPage(QWidget):
     def _counting(self, shown: Any, image: Any, regions: Any, descriptor: Any) -> Steps[Any]:
         table = pd.DataFrame(columns=["label", "plane"])
         if not (isinstance(regions, Shapes) and not regions.nshapes):
-            table = yield from self._workspace.histograms.steps(
+            table = yield from self.workspace.histograms.steps(
                 image, regions, descriptor=descriptor
             )
-        plane = shown.source.image().plane(self._workspace.images.plane(shown))
+        plane = shown.source.image().plane(self.workspace.images.plane(shown))
         survey = None
         if isinstance(regions, Shapes) and not is_lazy(plane.data):
             survey = yield Work("Counting", lambda _: plane_statistics(descriptor, plane.data))
-        yield from self._dock.picturing()
+        yield from self.dock.picturing()
         return table, survey
 
     def _show(self, choice: tuple[Any, ...], table: pd.DataFrame, survey: Any) -> str:
-        if choice != self._dock.choice or (shown := self._dock.picker.shown) is None:
+        if choice != self.dock.choice or (shown := self.dock.picker.shown) is None:
             return "Press Count codes."
         chosen = [self._labels[n] for n in self.view.selected_rows()]
         self.is_counted = True
@@ -173,18 +171,18 @@ class RegionsPage(QWidget):
         labels = [label for label, place in places.items() if np.isfinite(place).all()]
         points = np.array([places[label] for label in labels])
         colours = list(map(_colour, labels))
-        code_layers.number_regions(self._workspace.display, shown.source, points, labels, colours)
+        code_layers.number_regions(self.workspace.display, shown.source, points, labels, colours)
 
     def _export(self) -> None:
-        def write(path: Path) -> Steps[None]:
-            image, regions, _ = self._dock.choice
-            descriptor = self._dock.exact_descriptor
-            table = yield from self._workspace.histograms.steps(
+        def write(path: Path, *, overwrite: bool) -> Steps[None]:
+            image, regions, _ = self.dock.choice
+            descriptor = self.dock.exact_descriptor
+            table = yield from self.workspace.histograms.steps(
                 image, regions, descriptor=descriptor
             )
-            yield Work("Writing", lambda _: write_table(table, path, overwrite=True))
+            yield Work("Writing", lambda _: write_table(table, path, overwrite=overwrite))
 
-        self._dock.jobs.save_as("histograms", ".csv", write)
+        self.jobs.save_as("histograms", ".csv", write)
 
     def _stop_following(self) -> None:
         self._follow(None)
@@ -215,21 +213,21 @@ class RegionsPage(QWidget):
         self._follow_soon()
 
     def _on_click(self, position: Any) -> None:
-        if self.is_counted and (shown := self._dock.picker.shown):
-            with self._dock.jobs.reporting():
-                regions = self._workspace.regions_of(shown.source.layer, self._followed)
-                pixel = shown.source.pixel_at(position, self._workspace.viewer.layers.units)
-                if found := region_at(regions, pixel.round().astype(int)):
-                    self._select_labels([found[1]])
+        if self.is_counted and (shown := self.dock.picker.shown):
+            with self.jobs.reporting():
+                regions = self.workspace.regions_of(shown.source.layer, self._followed)
+                pixel = shown.source.pixel_at(position, self.workspace.viewer.layers.units)
+                if clicked := region_at(regions, pixel.round().astype(int)):
+                    self._select_labels([clicked[1]])
 
     def _on_step(self) -> None:
         self._select_labels([self._labels[row] for row in self.view.selected_rows()])
 
     def _select_labels(self, labels: list[int]) -> None:
         """On the plane shown, or else wherever the object's row puts it."""
-        if not self.is_counted or (shown := self._dock.picker.shown) is None:
+        if not self.is_counted or (shown := self.dock.picker.shown) is None:
             return
-        plane = self._workspace.images.plane(shown)
+        plane = self.workspace.images.plane(shown)
         rows = np.flatnonzero(np.isin(self._labels, labels)).tolist()
         rows = [row for row in rows if self._planes[row] == plane] or rows[:1]
         if not rows or set(rows) == set(self.view.selected_rows()):

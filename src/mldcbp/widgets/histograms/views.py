@@ -1,4 +1,4 @@
-"""Histograms drawn over each other. Clicking one chooses a bin."""
+"""Histograms drawn over each other, as bins or as patterns. A click chooses one."""
 
 import html
 from collections.abc import Mapping, Sequence
@@ -10,14 +10,14 @@ import pyqtgraph
 from qtpy.QtCore import QRect, QRectF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter
 from qtpy.QtSvg import QSvgGenerator
-from qtpy.QtWidgets import QStackedWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QStackedWidget, QWidget
 
 from mldcbp.core.atomic import replacing
 from mldcbp.features.patterns import bins_of_pattern, fold
 from mldcbp.layers.code_layers import HIGHLIGHT
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, Choice, row, scrolling
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.controls import Button, Choice, row, scrolling, stack
+from mldcbp.widgets.common.dock import Dock, Panel
 from mldcbp.widgets.common.pictures import to_qimage
 from mldcbp.widgets.common.settings import scale_choice
 from mldcbp.widgets.common.views import Plot
@@ -161,13 +161,12 @@ def _describe_ratio(shares: np.ndarray, number: int) -> str:
 COMMONEST, DIFFERING, BINS = "Common patterns", "Differing patterns", "All bins"
 
 
-class HistogramViews(QWidget):
+class HistogramViews(Panel):
     #: With the bins that were clicked.
     chosen = Signal(list)
 
     def __init__(self, dock: Dock) -> None:
-        super().__init__()
-        self._jobs = dock.jobs
+        super().__init__(dock)
         tip = "Patterns are codes without their direction, counted where they stand out from noise."
         self.kind = Choice(tip, [(name, name) for name in (COMMONEST, DIFFERING, BINS)])
         self.scale = scale_choice()
@@ -181,10 +180,7 @@ class HistogramViews(QWidget):
         choices = row(self.kind, self.scale, self.save_button)
         choices.setStretch(0, 5)
         choices.setStretch(1, 3)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(choices)
-        layout.addWidget(self._stack, 1)
+        self.setLayout(stack(choices, self._stack, stretch=self._stack))
         self.chart.chosen.connect(self._on_pattern)
         self.plot.chosen.connect(self._on_bin)
 
@@ -231,6 +227,6 @@ class HistogramViews(QWidget):
 
     def _save(self) -> None:
         if path := controls.ask_to_save(self, "Save the plot", "histogram", ".svg"):
-            with self._jobs.reporting():
+            with self.jobs.reporting():
                 self.write_svg(path)
-                self._jobs.say(f"Saved {path.name}.")
+                self.jobs.say(f"Saved {path.name}.")

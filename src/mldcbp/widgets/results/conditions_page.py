@@ -2,22 +2,22 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QTableWidget, QTableWidgetItem
 from superqt.utils import signals_blocked
 
 from mldcbp.core.messages import Refusal
 from mldcbp.io.tables import write_table
-from mldcbp.project.jobs import Steps, single
+from mldcbp.project.jobs import writing
 from mldcbp.results.conditions import describe_difference, describe_intervals, replicates
 from mldcbp.results.shares import describe_strata
 from mldcbp.results.table import Results
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, Choice, column, note, row
+from mldcbp.widgets.common.controls import Button, Choice, note, row
+from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.views import Canvas, FrameView
 
 _INVITATION = (
@@ -26,11 +26,9 @@ _INVITATION = (
 )
 
 
-class ConditionsPage(QWidget):
+class ConditionsPage(Panel):
     def __init__(self, dock: Any) -> None:
-        super().__init__()
-        self._dock = dock
-        self._project = dock.project
+        super().__init__(dock)
         self.subject = Choice("What is compared.")
         self.reference = Choice("The condition that the others are compared with.")
         self.canvas = Canvas(dock, 190)
@@ -55,9 +53,7 @@ class ConditionsPage(QWidget):
         )
         buttons = row(self.map_button, self.save_button, self.figure_button)
         parts = self.subject, self.reference, self.canvas, self.view, self.remark, self.groups
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(column(*parts, buttons, stretch=self.groups))
+        self.fill(*parts, buttons, stretch=self.groups)
         self._results: Results | None = None
         self._values = self.comparison = pd.DataFrame()
         self.groups.itemChanged.connect(self._on_typed)
@@ -79,7 +75,7 @@ class ConditionsPage(QWidget):
             self._compare()
         except Refusal as error:
             self.comparison = pd.DataFrame()
-            self.remark.setText(str(error) if self._project.task.reference else _INVITATION)
+            self.remark.setText(str(error) if self.project.task.reference else _INVITATION)
             self.canvas.show_plot(None)
         has_results = not self.comparison.empty
         for part in (self.subject, self.reference, self.view):
@@ -89,8 +85,8 @@ class ConditionsPage(QWidget):
         self.remark.setVisible(bool(self.remark.text()))
 
     def _compare(self) -> None:
-        summary = self._dock.shares.summary
-        reference = self._project.task.reference
+        summary = self.dock.shares.summary
+        reference = self.project.task.reference
         shares = replicates(summary)
         panels = list(dict.fromkeys(shares["class"] + describe_strata(shares)))
         options = [(f"Share of {panel}", ("share", panel)) for panel in panels]
@@ -99,7 +95,7 @@ class ConditionsPage(QWidget):
         self.subject.offer(options, self.subject.value)
         self.reference.offer([(f"against {n}", n) for n in shares["condition"].unique()], reference)
         of, panel = self.subject.value or ("share", "")
-        self.comparison = self._project.task.compare(self._results, reference, of)
+        self.comparison = self.project.task.compare(self._results, reference, of)
         self._values = shares if of == "share" else replicates(summary, of)
         values, rows = (
             part[part["class"] + describe_strata(part) == panel]
@@ -113,15 +109,15 @@ class ConditionsPage(QWidget):
     def _plot(self, values: pd.DataFrame, rows: pd.DataFrame) -> Any:
         from mldcbp.results.figures import plot_conditions  # loads matplotlib
 
-        colours = self._project.task.classes.colours_by_name()
+        colours = self.project.task.classes.colours_by_name()
         of, _ = self.subject.value
         return partial(plot_conditions, values, rows, colours, of=of)
 
     def _show_groups(self) -> None:
         """Cells are changed in place, so that one which is being typed in stays so."""
-        document = self._project.document
+        document = self.project.document
         groups = {}
-        for image in self._project.task.images.values():
+        for image in self.project.task.images.values():
             group, condition = document.replicate_of(image)
             groups[group or document.entries[image].name] = condition
         with signals_blocked(self.groups):
@@ -136,26 +132,21 @@ class ConditionsPage(QWidget):
     def _on_typed(self, item: QTableWidgetItem) -> None:
         """It holds for all the rows that are selected."""
         numbers = {item.row(), *(other.row() for other in self.groups.selectedItems())}
-        with self._dock.jobs.reporting(), self._project.step():
+        with self.jobs.reporting(), self.project.step():
             for number in sorted(numbers):
-                self._dock.workspace.set_condition(self.groups.item(number, 0).text(), item.text())
+                self.workspace.set_condition(self.groups.item(number, 0).text(), item.text())
 
     def _on_reference(self) -> None:
-        self._project.edit(replace(self._project.document, reference=self.reference.value))
+        self.project.edit(replace(self.project.document, reference=self.reference.value))
         self.refresh()
 
     def _open(self) -> None:
         if path := controls.ask_to_open(self, "Open a plate map", "*.csv *.tsv *.txt"):
-            with self._dock.jobs.reporting():
-                self._dock.jobs.say(self._dock.workspace.open_plate_map(path))
+            with self.jobs.reporting():
+                self.jobs.say(self.workspace.open_plate_map(path))
 
     def _save(self) -> None:
-        rows = self.comparison
-
-        def write(path: Path) -> Steps[object]:
-            return single("Writing", lambda _: write_table(rows, path, overwrite=True))
-
-        self._dock.jobs.save_as("differences", ".csv", write)
+        self.jobs.save_as("differences", ".csv", writing(write_table, self.comparison.copy))
 
     def _save_plot(self) -> None:
         self.canvas.save("conditions", self._plot(self._values, self.comparison))

@@ -1,7 +1,6 @@
 """Every answer as a thumbnail, each class's share, the conditions, and the spot check."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -110,10 +109,7 @@ class ResultsWidget(Dock):
         return " ".join([review.describe_gaps(results.rows), *describe_conditions(sources)]).strip()
 
     def _save_table(self) -> None:
-        self._save("classes", ".csv")
+        self.jobs.save_as("classes", ".csv", self.workspace.export.steps)
 
     def _save_report(self) -> None:
-        self._save("report", ".html")
-
-    def _save(self, name: str, suffix: str) -> None:
-        self.jobs.save_as(name, suffix, partial(self.workspace.export.steps, overwrite=True))
+        self.jobs.save_as("report", ".html", self.workspace.export.steps)

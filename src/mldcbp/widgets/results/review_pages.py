@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from qtpy.QtWidgets import QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
 from mldcbp.core.columns import KEY
@@ -12,7 +11,8 @@ from mldcbp.project import review
 from mldcbp.project.document import Classes
 from mldcbp.results.checks import DEFAULT_SIZE
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, Choice, column, note, row, spin_box
+from mldcbp.widgets.common.controls import Button, Choice, note, row, spin_box
+from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.pictures import Gallery, WidthChoice
 
 
@@ -22,11 +22,9 @@ def describe_keys(classes: Classes) -> str:
     )
 
 
-class GalleryPage(QWidget):
+class GalleryPage(Panel):
     def __init__(self, dock: Any) -> None:
-        super().__init__()
-        self._dock = dock
-        self._project = dock.project
+        super().__init__(dock)
         self.which = Choice(
             "Which ones to show. A click on the confusion matrix adds a choice.", [("All", None)]
         )
@@ -36,15 +34,8 @@ class GalleryPage(QWidget):
         )
         self.view = Gallery()
         self._keys = note()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(
-            column(
-                row(self.which, self.order, WidthChoice(dock)),
-                self.view,
-                self._keys,
-                stretch=self.view,
-            )
+        self.fill(
+            row(self.which, self.order, WidthChoice(dock)), self.view, self._keys, stretch=self.view
         )
         self.table = pd.DataFrame()
         self._thumbnail = None
@@ -63,18 +54,17 @@ class GalleryPage(QWidget):
         self.table = table
         self._offer(self.which.value)
         self._keys.setText(
-            f"A key corrects: {describe_keys(self._project.task.classes)}. "
-            "Double-click to go there."
+            f"A key corrects: {describe_keys(self.project.task.classes)}. Double-click to go there."
         )
-        if not same_objects or self._look != self._project.look:
+        if not same_objects or self._look != self.project.look:
             self._thumbnail = thumbnail
-            self._look = self._project.look
+            self._look = self.project.look
             self._reviewed = 0
         if same_objects and self._reviewed:
             kept = self.view.rows[: self._reviewed]
             rows = self._sorted_rows()
             self.view.reorder(np.concatenate([kept, rows[~np.isin(rows, kept)]]))
-            self.view.update_rows(table, self._project.task.classes.colours_by_name())
+            self.view.update_rows(table, self.project.task.classes.colours_by_name())
         else:
             self._arrange()
 
@@ -87,7 +77,7 @@ class GalleryPage(QWidget):
         options: list[tuple[str, Any]] = [("All", None)]
         options += [
             (f"Predicted {object_class.name}", object_class.name)
-            for object_class in self._project.task.classes
+            for object_class in self.project.task.classes
         ]
         options += [("Your examples", ["annotated"]), ("Unlike any example", ["unfamiliar"])]
         if self._cell:
@@ -103,14 +93,14 @@ class GalleryPage(QWidget):
     def _arrange(self) -> None:
         self._reviewed = 0
         if self._thumbnail is not None:
-            colours = self._project.task.classes.colours_by_name()
+            colours = self.project.task.classes.colours_by_name()
             self.view.show_rows(self.table, self._thumbnail, colours, self._sorted_rows())
 
     def _sorted_rows(self) -> np.ndarray:
         table = self.table
         which = self.which.value
         if isinstance(which, tuple):
-            rows = review.held_out_rows(self._project.task, table, *which)
+            rows = review.held_out_rows(self.project.task, table, *which)
         elif isinstance(which, list):
             rows = np.flatnonzero(table[which[0]].fillna("").astype(bool))
         else:
@@ -123,17 +113,17 @@ class GalleryPage(QWidget):
         return rows[order]
 
     def _on_key(self, number: int, rows: list[int]) -> None:
-        if number <= len(self._project.task.classes):
-            name = self._project.task.classes.all[number - 1].name if number else None
+        if number <= len(self.project.task.classes):
+            name = self.project.task.classes.all[number - 1].name if number else None
             self._reviewed = max(self._reviewed, self.view.last_visible_place() + 1)
             self.table.loc[self.table.index[rows], "annotated"] = name or ""
-            self.view.update_rows(self.table, self._project.task.classes.colours_by_name())
-            self._dock.jobs.start(
-                f"correct {rows}", self._dock.workspace.correct.steps(self.table.iloc[rows], name)
+            self.view.update_rows(self.table, self.project.task.classes.colours_by_name())
+            self.jobs.start(
+                f"correct {rows}", self.workspace.correct.steps(self.table.iloc[rows], name)
             )
 
     def _on_open(self, number: int) -> None:
-        self._dock.go_to(self.table, number)
+        self.dock.go_to(self.table, number)
 
 
 _ABOUT = (
@@ -146,11 +136,9 @@ _OUTDATED = (
 )
 
 
-class SpotCheckPage(QWidget):
+class SpotCheckPage(Panel):
     def __init__(self, dock: Any) -> None:
-        super().__init__()
-        self._dock = dock
-        self._project = dock.project
+        super().__init__(dock)
         self.draw_button = Button("Draw a sample", "Draw at random from all images.", self._draw)
         self.count = spin_box(
             "A larger sample gives narrower intervals. You can stop early.", 10, 2000, " to judge"
@@ -164,8 +152,6 @@ class SpotCheckPage(QWidget):
         self.view = Gallery()
         self._about = note(_ABOUT)
         self.outcome = note()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
         parts = (
             row(self.draw_button, self.count),
             self.by_condition,
@@ -173,7 +159,7 @@ class SpotCheckPage(QWidget):
             self.view,
             self.outcome,
         )
-        layout.addWidget(column(*parts, stretch=self.view))
+        self.fill(*parts, stretch=self.view)
         self._table = pd.DataFrame()
         self._thumbnail = None
         self._sample: object = None
@@ -182,19 +168,19 @@ class SpotCheckPage(QWidget):
 
     def _on_project(self) -> None:
         """Follow the console, and Undo."""
-        check = self._project.document.spot_check
+        check = self.project.document.spot_check
         if (check and (check.objects, check.judged)) != self._sample:
             self.refresh()
 
     def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
         self._table = table
         self._thumbnail = thumbnail
-        self.by_condition.setVisible(bool(self._project.task.reference))
+        self.by_condition.setVisible(bool(self.project.task.reference))
         self.refresh()
 
     def refresh(self) -> None:
-        check = self._project.document.spot_check
-        classes = self._project.task.classes
+        check = self.project.document.spot_check
+        classes = self.project.task.classes
         if self._thumbnail is None:
             return
         self._sample = check and (check.objects, check.judged)
@@ -204,7 +190,7 @@ class SpotCheckPage(QWidget):
             self.view.show_rows(self._table, self._thumbnail, {}, [], [])
             return
         is_current = check.is_current(
-            self._table, without_border=self._project.document.without_border
+            self._table, without_border=self.project.document.without_border
         )
         self.outcome.setVisible(is_current)
         if is_current:
@@ -223,7 +209,7 @@ class SpotCheckPage(QWidget):
 
     def _show_outcome(self, *, is_at_end: bool = False) -> None:
         """Only at the end, since running figures would give the predictions away."""
-        check = self._project.document.spot_check
+        check = self.project.document.spot_check
         if not (check.judged[-1] or (is_at_end and check.checked)):
             count = f"You have judged {check.checked} of {len(check.judged)}."
             self.outcome.setText(f"{count} The last one brings the result.")
@@ -238,15 +224,13 @@ class SpotCheckPage(QWidget):
         self.outcome.setText("\n".join([f"{first}{skipped} Corrected shares:", *lines]))
 
     def _draw(self) -> None:
-        check = self._project.document.spot_check
+        check = self.project.document.spot_check
         if not (check and check.checked) or controls.confirm(
             self, "Discard the judgements of the last sample?"
         ):
-            evenly = self.by_condition.isChecked() and bool(self._project.task.reference)
-            steps = self._dock.workspace.start_spot_check.steps(
-                self.count.value(), by_condition=evenly
-            )
-            self._dock.jobs.start("draw", steps, self._on_drawn)
+            evenly = self.by_condition.isChecked() and bool(self.project.task.reference)
+            steps = self.workspace.start_spot_check.steps(self.count.value(), by_condition=evenly)
+            self.jobs.start("draw", steps, self._on_drawn)
 
     def _on_drawn(self, _: object) -> str:
         self.refresh()
@@ -254,12 +238,12 @@ class SpotCheckPage(QWidget):
         return ""
 
     def _on_key(self, number: int, _: list[int]) -> None:
-        classes = self._project.task.classes
+        classes = self.project.task.classes
         if number <= len(classes):
             name = classes.all[number - 1].name if number else None
             places = self.view.selected_places()
-            with signals_blocked(self._dock.signals):  # the gallery keeps its place
-                check = self._dock.workspace.judge(places, name)
+            with signals_blocked(self.dock.signals):  # the gallery keeps its place
+                check = self.workspace.judge(places, name)
             self._sample = check.objects, check.judged
             self.view.update_rows(self._table, classes.colours_by_name(), check.judged)
             self._show_outcome(is_at_end=len(check.judged) - 1 in places)

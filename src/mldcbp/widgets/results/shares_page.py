@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 from napari.layers import Labels, Shapes
-from qtpy.QtWidgets import QMenu, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QMenu
 from superqt.utils import signals_blocked
 
 from mldcbp.core.columns import text_column
@@ -15,16 +15,15 @@ from mldcbp.results.shares import NO_DENSITY, lacks_density, name_strata, summar
 from mldcbp.results.table import Results
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, note, row
+from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.views import Canvas, FrameView
 
 _LEVELS = {"all": 0, "condition": 1, "group": 2, "image": 3}
 
 
-class SharesPage(QWidget):
+class SharesPage(Panel):
     def __init__(self, dock: Any) -> None:
-        super().__init__()
-        self._dock = dock
-        self._project = dock.project
+        super().__init__(dock)
         self.plots = Choice("What the plot shows.")
         self.compartments = MenuButton(
             "Compartments", "Count the cells in each tissue or region.", self._fill_compartments
@@ -46,17 +45,15 @@ class SharesPage(QWidget):
         top = row(self.plots, self.compartments)
         top.setStretch(0, 1)
         buttons = row(self.without_border, self.save_button, self.figure_button)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
         parts = top, self.canvas, self.remark, self.view, buttons
-        layout.addWidget(controls.column(*parts, stretch=self.view))
+        self.fill(*parts, stretch=self.view)
         self.summary = pd.DataFrame()
         self._had_compartments = False
         self.without_border.toggled.connect(self._on_border)
         self.plots.currentIndexChanged.connect(self._draw)
 
     def show_results(self, results: Results) -> None:
-        project = self._project
+        project = self.project
         # In the order of their keys, as the Classifier lists them.
         known = project.task.model_classes
         classes = [name for name in project.task.classes.values() if name in known]
@@ -69,7 +66,7 @@ class SharesPage(QWidget):
         self.remark.setVisible(lacks_density(summary))
         names = [
             object_class.name
-            for object_class in self._project.task.classes
+            for object_class in self.project.task.classes
             if object_class.name in set(summary["class"])
         ]
         options: list[tuple[str, Any]] = [("Shares", None)]
@@ -87,7 +84,7 @@ class SharesPage(QWidget):
     def _plot(self, *, every_class: bool) -> Any:
         kind, name = self.plots.value or ("shares", None)
         summary = self.summary
-        colours = self._project.task.classes.colours_by_name()
+        colours = self.project.task.classes.colours_by_name()
         rows = summary if every_class or name is None else summary[summary["class"] == name]
         return partial(_plot, kind, rows, colours)
 
@@ -98,8 +95,8 @@ class SharesPage(QWidget):
         self.view.show_frame(_readable(summary, name))
 
     def _fill_compartments(self, menu: QMenu) -> None:
-        space = self._dock.workspace
-        project = self._project
+        space = self.workspace
+        project = self.project
         if shown := space.images.current:
             for layer in space.images.user_layers(Shapes, Labels):
                 if layer is not shown.regions and layer is not shown.strokes:
@@ -122,15 +119,14 @@ class SharesPage(QWidget):
             )
 
     def _use_regions(self, image: Any, layer: Any) -> None:
-        with self._dock.jobs.reporting():
-            self._dock.workspace.set_compartments(image, layer)
+        with self.jobs.reporting():
+            self.workspace.set_compartments(image, layer)
 
     def _on_border(self, without: bool) -> None:
-        self._project.edit(replace(self._project.document, without_border=without))
+        self.project.edit(replace(self.project.document, without_border=without))
 
     def _save(self) -> None:
-        write = partial(self._dock.workspace.export_shares.steps, overwrite=True)
-        self._dock.jobs.save_as("shares", ".csv", write)
+        self.jobs.save_as("shares", ".csv", self.workspace.export_shares.steps)
 
     def _save_plot(self) -> None:
         if not self.summary.empty:

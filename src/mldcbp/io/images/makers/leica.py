@@ -67,8 +67,8 @@ def _calibration(image: Any) -> Calibration:
         steps = max(int(described.get("NumberOfElements", 1)) - 1, 1)
         return abs(float(described.get("Length", 0))) / steps, described.get("Unit", "")
 
-    found = calibrate([micrometres(*step(axis)) for axis in "ZYX"])
-    return found._replace(time_step=seconds(*step("T")))
+    calibration = calibrate([micrometres(*step(axis)) for axis in "ZYX"])
+    return calibration._replace(time_step=seconds(*step("T")))
 
 
 def _channel_names(image: Any) -> tuple[str, ...]:
