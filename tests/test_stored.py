@@ -66,10 +66,11 @@ def test_a_stored_table_gives_its_summary(name, tmp_path):
     assert_as_stored(tmp_path / "summary.csv", f"{name}-summary")
 
 
-def test_a_project_with_everything_in_it_opens_whole(study):
+@pytest.mark.parametrize("name", ["project", "project-4"])
+def test_a_project_with_everything_in_it_opens_whole(study, name):
     viewer = ViewerModel()
     space = mldcbp.workspace(viewer)
-    assert not space.open_examples("project.mldcbp-examples")
+    assert not space.open_examples(f"{name}.mldcbp-examples")
     image = viewer.layers[0]
     space.train(image, space.strokes(image))
     space.train(image, "f objects")

@@ -246,6 +246,10 @@ def test_a_renamed_class_stays_one_although_files_have_its_old_name(space, folde
     later.next_image()
     later.correct(later.table().query("file == 'c.tif' and label == 2"), "coarse")
     assert set(later.table()["class"]) == {"smooth", "coarse", "streaked"}
+    later.save_examples(folder.parent / "renamed.mldcbp-examples")
+    reopened = another_workspace()
+    reopened.open_examples(folder.parent / "renamed.mldcbp-examples")
+    assert set(reopened.table()["class"]) == {"smooth", "coarse", "streaked"}
 
 
 def test_what_was_said_of_a_folder_outlasts_another_and_holds_for_new_images(space, tmp_path):

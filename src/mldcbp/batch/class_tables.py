@@ -26,7 +26,7 @@ _DIGITS = re.compile(r"\d+")
 
 
 def with_table(images: Sequence[ImageSource], table: PathLike, root: Path) -> list[ImageSource]:
-    """With the classes and groups that a class table gives."""
+    """Give the images the classes and groups that a class table lists."""
     match = cache(_Matcher(images, root).match)
     classes: dict[int, dict[TableKey, str]] = defaultdict(dict)
     groups: dict[int, str] = {}
@@ -59,7 +59,7 @@ def with_table(images: Sequence[ImageSource], table: PathLike, root: Path) -> li
 
 
 def with_class_folders(images: Sequence[ImageSource]) -> list[ImageSource]:
-    """The class is the first folder in which paths differ. Pictures above it have none."""
+    """Give each image the first folder in which the paths differ as its class, if it has one."""
     paths = {image.file.rpartition("/")[0] for image in images}
     folders = {path: PurePosixPath(path).parts for path in paths}
     inside = [folder_parts for folder_parts in folders.values() if folder_parts]
@@ -101,7 +101,7 @@ class _Matcher:
                     self.ending[tail, name].append(index)
 
     def match(self, listed: str) -> tuple[list[int], tuple[str, ...]]:
-        """The images of one file, and any folders that are given but not theirs."""
+        """Find the images of one file, and any folders that are given but not theirs."""
         path = re.sub(r" \[.*\]$", lambda series: series[0].replace("/", "\0"), listed)
         *parts, last = [p for p in PurePosixPath(path).parts if p != ".."] or [""]
         given = comparable(parts)
@@ -133,7 +133,7 @@ class _Matcher:
         return matching, foreign
 
     def _is_source(self, prefix: tuple[str, ...], listed: str) -> bool:
-        """Whether these folders can be where the source lay, and not another plate."""
+        """Say whether these folders can be where the source lay, and not another plate."""
         folders = [
             folder
             for folder in [self.root, *self.root.parents]

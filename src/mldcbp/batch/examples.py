@@ -77,7 +77,7 @@ class Dataset:
 
     @classmethod
     def of(cls, listing: Listing) -> "Dataset":
-        """The images of a listing that have a class."""
+        """Collect the images of a listing that have a class."""
         listing = with_image_classes(listing)
         top = posixpath.commonpath([posixpath.dirname(image.file) for image in listing.images])
         listed = [replace(i, file=i.file.removeprefix(f"{top}/")) for i in listing.images]
@@ -102,7 +102,7 @@ class Dataset:
 
     @property
     def names(self) -> list[str]:
-        """Paths relative to the folder that holds the classes, with forward slashes."""
+        """List paths relative to the folder that holds the classes, with forward slashes."""
         return self.images.names
 
     @property
@@ -110,7 +110,7 @@ class Dataset:
         return dict(sorted(Counter(self.classes.tolist()).items()))
 
     def sample(self, per_class: int, *, seed: int = 0) -> "Dataset":
-        """A random choice of so many images of each class, in their present order."""
+        """Draw a random choice of so many images of each class, in their present order."""
         check_sample(self.classes, per_class)
         return self.take(sample_rows(self.classes, per_class, seed))
 
@@ -148,7 +148,7 @@ def load_dataset(source: PathLike, *, table: PathLike | None = None, **options: 
 
 
 def with_image_classes(listing: Listing) -> Listing:
-    """Only the images that have a class as a whole, from the table or from their folder."""
+    """Keep only the images that have a class as a whole, from the table or from their folder."""
     images = []
     for image in listing.images:
         names = {*image.classes.values()} or {image.class_folder} - {""}
@@ -174,7 +174,7 @@ def check_sample(classes: np.ndarray, per_class: int) -> None:
 
 
 def sample_rows(classes: np.ndarray, per_class: int, seed: int) -> np.ndarray:
-    """At most so many random rows of each class, in order."""
+    """Draw at most so many random rows of each class, in order."""
     random = np.random.default_rng(seed)
     members = (np.flatnonzero(classes == name) for name in np.unique(classes))
     return np.sort(np.concatenate([random.permutation(m)[:per_class] for m in members]))
@@ -199,7 +199,7 @@ class ListedExamples:
         return self._at_most(per_class, seed)
 
     def within_limit(self) -> "ListedExamples":
-        """All examples, or if they are too many, a balanced sample and a note on it."""
+        """Keep all examples, or if they are too many, a balanced sample with a note on it."""
         if len(self.rows) <= MAX_EXAMPLES:
             return self
         most = max(1, MAX_EXAMPLES // len(np.unique(self.classes)))
@@ -213,7 +213,7 @@ class ListedExamples:
     def measure(
         self, model: TextureClassifier, progress: Progress | None = None
     ) -> tuple[Examples, tuple[str, ...]]:
-        """The examples that could be measured, and notes on all that was left out."""
+        """Measure the examples, and return them with notes on all that was left out."""
         check_classes(self.classes)
         chosen: dict[int, dict[TableKey, str]] = {}
         for number, key, name in self.rows:
@@ -232,7 +232,7 @@ class ListedExamples:
 
 
 def list_examples(listing: Listing, progress: Progress | None = None) -> ListedExamples:
-    """Each image that has a class, or in a listing with regions, each region that has one.
+    """List each image that has a class, or in a listing with regions, each region that has one.
 
     A region's class comes from the table, or else from its ROI file, or else from the class
     folder that its image is in.
@@ -272,7 +272,7 @@ def measure_scribbles(
     progress: Progress | None = None,
     downsample: float | None = None,
 ) -> tuple[Examples, dict[Any, int] | None, tuple[str, ...]]:
-    """The examples of a listing whose regions are strokes, each class's value, and notes.
+    """Measure a listing whose regions are strokes. Also return each class's value, and notes.
 
     Classes are named as in the files of strokes, or else after their values. The first image
     sets the working resolution.
@@ -318,7 +318,7 @@ def _at_working_resolution(
 
 
 def _regions_in(image: ImageSource) -> tuple[list[tuple[TableKey, Any]], str]:
-    """Each region with its class or None, and the note on them."""
+    """List each region with its class or None, and the note on them."""
 
     def regions() -> Iterator[tuple[TableKey, Any]]:
         for frame in annotated.regions.frames():
@@ -334,7 +334,7 @@ def _regions_in(image: ImageSource) -> tuple[list[tuple[TableKey, Any]], str]:
 
 
 def _with_regions(listing: Listing) -> tuple[Listing, tuple[str, ...]]:
-    """People annotate some of their images, not all. But a table's regions must be there."""
+    """Keep the images that have regions, and refuse if one that a table names has none."""
     kept = [image for image in listing.images if image.regions]
     for image in listing.images:
         listed = any(label is not None for _, label in image.classes)

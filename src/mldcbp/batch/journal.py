@@ -60,7 +60,7 @@ class Journal:
             lock.release()
 
     def _read(self) -> None:
-        """Up to the first line that a stopped writer has left torn."""
+        """Read the records, up to the first line that a stopped writer has left torn."""
         self._length = 0
         try:
             with self.path.open("rb") as file:
@@ -87,14 +87,14 @@ class Journal:
         self.table_is_complete()
 
     def add(self, records: Iterable[dict[str, Any]]) -> None:
-        """A finished image's record has its `image`, `stamp`, `rows` and `results`."""
+        """Append a record. That of a finished image has `image`, `stamp`, `rows` and `results`."""
         with explaining_write_errors(self.table), self.path.open("ab") as file:
             file.truncate(self._length)
             for record in records:
                 self._note(record, file.write(json.dumps(record).encode() + b"\n"))
 
     def table_is_complete(self) -> bool:
-        """Whether the table is that of a finished run. One that was edited is refused."""
+        """Say whether the table is that of a finished run. One that was edited is refused."""
         if not self.table.exists():
             return False
         if (stamp := result_stamp(self.table)) not in self._tables:
@@ -103,7 +103,7 @@ class Journal:
         return self._tables[stamp]
 
     def write_table(self, header: str, names: Iterable[str], end: str, *, complete: bool) -> None:
-        """The rows of these images. Only a complete table takes the place of a complete one."""
+        """Write the rows of these images. Only a complete table replaces a complete one."""
         if self.table_is_complete() and not complete:
             return
         with replacing(self.table, overwrite=True) as draft, self.path.open("rb") as journal:
@@ -130,7 +130,7 @@ _MOST_BYTES_READ = 2**26
 
 
 def model_stamp(model: TextureClassifier) -> str:
-    """The same for a model and its reloaded file, and different for any other model."""
+    """Digest a model, so that it equals its reloaded file and differs from any other model."""
     header, arrays = model.contents()
     checksum = hashlib.sha256(json.dumps(header | {"provenance": None}, sort_keys=True).encode())
     for name in sorted(arrays):
@@ -139,7 +139,7 @@ def model_stamp(model: TextureClassifier) -> str:
 
 
 def image_stamps(listing: Listing) -> dict[str, str]:
-    """For each image's name, a stamp of all that its rows depend on."""
+    """Stamp all that each image's rows depend on, by the image's name."""
     stamp = cache(change_stamp)
     source = listing.source
 
@@ -158,7 +158,7 @@ def image_stamps(listing: Listing) -> dict[str, str]:
 
 
 def result_stamp(path: Path) -> str:
-    """The same after it is moved into place."""
+    """Stamp a result's file in a way that holds after it is moved into place."""
     if path.is_file() and path.stat().st_size <= _MOST_BYTES_READ:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -58,7 +58,7 @@ class Listing:
     plate_map: Path | None = None
 
     def finding(self, finder: ObjectFinder) -> "Listing":
-        """With the objects that this finds as the regions of every image."""
+        """Make the objects that a finder finds the regions of every image."""
         if not isinstance(finder, ObjectFinder):
             raise TypeError("finder must be an ObjectFinder, as ObjectFinder(segmenter=function).")
         finder.check_ready()
@@ -70,7 +70,7 @@ class Listing:
         return replace(self, images=[image.stamped() for image in self.images])
 
     def table(self) -> pd.DataFrame:
-        """A row for each image and each other file: file, role, class, group, regions, note."""
+        """Make a row for each image and other file: file, role, class, group, regions, note."""
         rows: list[tuple[str, ...]] = []
         served: dict[str, list[str]] = {}
         for image in self.images:
@@ -92,7 +92,7 @@ class Listing:
         return table if any(table["condition"]) else table.drop(columns="condition")
 
     def notes(self) -> tuple[str, ...]:
-        """A sentence for each reason why files were joined or passed over, with their number."""
+        """Write a sentence for each reason why files were joined or passed over, with a count."""
         counts = Counter(reason for reason in self.passed_over.values() if reason != HIDDEN)
         firsts = {reason: path for path, reason in reversed(self.passed_over.items())}
         joined = sum(len(image.paths) > 1 for image in self.images)
@@ -108,18 +108,18 @@ class Listing:
         )
 
     def keeping(self, images: Iterable[ImageSource], reason: str) -> "Listing":
-        """With these images alone. The files of the others are passed over."""
+        """Keep these images alone, and count the files of the others as passed over."""
         kept = list(images)
         used = set(files_of(kept))
         dropped = {path: reason for path in files_of(self.images) if path not in used}
         return replace(self, images=kept, passed_over=self.passed_over | dropped)
 
     def load(self, name: str) -> AnnotatedImage:
-        """The image that a table calls by this name, with its regions."""
+        """Load the image that a table calls by this name, with its regions."""
         return next(image for image in self.images if image.name == name).load()
 
     def result_paths(self, folder: PathLike, ending: str) -> list[Path]:
-        """A path in `folder` for each image, in the same subfolders: a.tif gives a + `ending`."""
+        """Give each image a path in the same subfolders of `folder`: a.tif gives a + `ending`."""
         stems = [with_series(stem_of(image.file), image.series) for image in self.images]
         uses = Counter(map(folded, stems))
         top = Path(folder).expanduser().absolute()
@@ -272,13 +272,13 @@ def list_folder(
 
 
 def _absolute(path: PathLike) -> Path:
-    """Links keep their names, which may be those that tables and masks go by."""
+    """Make a path absolute, but keep the names of links, which tables and masks may go by."""
     absolute = existing(path).absolute()
     return absolute.resolve() if ".." in absolute.parts else absolute
 
 
 def _identity(path: Path) -> Any:
-    """The same through links, and in any letter case where the disk ignores that."""
+    """Identify a file through links, and in any letter case where the disk ignores that."""
     status = path.stat()
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path).casefold()
 
@@ -292,7 +292,7 @@ def estimate_finder(
     channel: int | str | None = None,
     segmenter: Segmenter | None = None,
 ) -> ObjectFinder:
-    """The middle one of a few images' estimates, so that no odd or empty field decides."""
+    """Estimate a finder from a few images, and take the middle one, so no odd field decides."""
     check_segmenter(segmenter or WATERSHED)
     finders, refusals = [], []
     for number in np.random.default_rng(0).permutation(len(listing.images))[:_MOST_TRIED]:

@@ -35,7 +35,7 @@ _UNFIT_FOR_A_NAME = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
 
 
 def composed(name: str) -> str:
-    """macOS spells é as e and an accent; everything else, as one character."""
+    """Join accents to their letters, since macOS alone spells é as two characters."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -44,17 +44,17 @@ def folded(name: str) -> str:
 
 
 def stem_of(name: str) -> str:
-    """Without the extension of an image or ROI file: a.1.ome.tif gives a.1."""
+    """Drop the extension of an image or ROI file: a.1.ome.tif gives a.1."""
     return _EXTENSION.sub("", composed(name))
 
 
 def with_series(stem: str, series: str) -> str:
-    """What the files that go with one image of a file are named after."""
+    """Give the stem after which the files that go with one image of a file are named."""
     return f"{stem}_{_UNFIT_FOR_A_NAME.sub('_', series)}" if series else stem
 
 
 def drop_generic_folders(folders: Iterable[str]) -> tuple[str, ...]:
-    """Without folders such as images and masks, which tell no plate, well or class."""
+    """Drop folders such as images and masks, which tell no plate, well or class."""
     plain = IMAGE_FOLDERS | REGION_FOLDERS
     return tuple(composed(name) for name in folders if name.lower() not in plain)
 
@@ -98,12 +98,12 @@ def parse(path: Path) -> ChannelFile | None:
 
 
 def is_thumbnail(path: Path) -> bool:
-    """ImageXpress saves a small copy beside each file."""
+    """Say whether a file is the small copy that ImageXpress saves beside each image."""
     return bool(_THUMBNAIL.search(stem_of(path.name)))
 
 
 def fields(paths: Iterable[Path]) -> dict[Path, list[Path]]:
-    """The files of each field that has several, in the order of their channels.
+    """Group the files of each field that has several, in the order of their channels.
 
     A field goes by a path of its own, after which its mask may be named.
     """
@@ -129,7 +129,7 @@ _NUMBERS = re.compile(r"([0-9]+)")
 def walk(
     folder: Path, *, deep: bool = True, _above: tuple[Path, ...] = ()
 ) -> Iterator[tuple[Path, str]]:
-    """Each file and zarr store, and the reason if it is to be passed over unopened.
+    """Yield each file and zarr store, and the reason if it is to be passed over unopened.
 
     Links to folders are followed, unless they lead in a circle.
     """

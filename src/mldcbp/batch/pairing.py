@@ -103,7 +103,7 @@ def _endings(stem: str) -> Iterator[re.Match[str]]:
 
 
 def _beginnings(stem: str) -> list[str]:
-    """An image's name may be followed by its extension, a series or a word such as nuclei."""
+    """List what a mask's name may begin with: the image's name, extension, series or a word."""
     return [stem, *(stem[: gap.start()] for gap in _SEPARATOR.finditer(stem))]
 
 
@@ -142,7 +142,7 @@ def place_of(folder: Path, mask_root: Path | None, image_root: Path | None = Non
 
 
 def mirrors_of(folder: Path, images: Sequence[Path]) -> Iterator[Path]:
-    """The folders of masks outside `folder` that stand for it, as masks/day1 for images/day1."""
+    """Find other folders of masks that stand for `folder`, as masks/day1 for images/day1."""
     for above in [folder, *folder.parents][:_LEVELS_ABOVE]:
         with suppress(OSError):
             beside = [p for p in above.parent.iterdir() if p.name[0] != "." and p != above]
@@ -202,7 +202,7 @@ def pair(
 
 
 def _places(folders: Folders, occupied: set[Place], depth: int) -> Iterator[tuple[Place, bool]]:
-    """Beside the image, and the one folder of masks that agrees best with its path."""
+    """List where an image's mask may lie: beside it, or in the likeliest folder of masks."""
     yield Place(folders, None), True
     for top in reversed(range(len(folders) + 1)):
         for start in range(top, len(folders) + 1):
@@ -212,7 +212,9 @@ def _places(folders: Folders, occupied: set[Place], depth: int) -> Iterator[tupl
 
 
 def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[ImageId, ValueError]]:
-    """A folder of masks that mirrors a folder of images serves no other. One that mirrors none
+    """Decide which image gets each file of regions.
+
+    A folder of masks that mirrors a folder of images serves no other. One that mirrors none
     may serve several, but only if it names no image that two of them have."""
     mirrored = {claim.place for claim in claims if claim.mirrors}
     by_file = defaultdict(list)
@@ -243,7 +245,7 @@ def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[Image
 
 
 def _rivals(claims: list[_Claim]) -> list[Path]:
-    """The images that claim a file, if they are not just one image in several formats."""
+    """List the images that claim a file, if they are not just one image in several formats."""
     if len(claims) < 2:
         return []
     distinct = {(c.image[0].parent, _stem(c.image)): c.image[0] for c in claims}
@@ -260,7 +262,7 @@ def _spelled_alike(path: Path, claim: _Claim) -> bool:
 
 
 def _suits(path: Path, image: ImageId) -> bool:
-    """a.tif_mask.png is not for a.png."""
+    """Say whether a mask's name fits an image's extension: a.tif_mask.png is not for a.png."""
     owner = _owner(path)
     return owner == stem_of(owner) or folded(owner) == folded(image[0].name)
 

@@ -20,7 +20,7 @@ _FIELD_OF_WELL = re.compile(r"(\w+)/(\w+)/[^/]+")
 
 
 def group_of(image: ImageSource, pattern: str | None) -> str:
-    """By the pattern, or without one by its folders."""
+    """Find an image's group by the pattern, or without one by its folders."""
     if pattern is not None:
         return group_from_pattern(image.name, pattern, image.series)
     if not (group := folder_group(image)):
@@ -32,7 +32,7 @@ def group_of(image: ImageSource, pattern: str | None) -> str:
 
 
 def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
-    """What a regular expression finds in the file's name, or else in its folders."""
+    """Find the group with a regular expression in the file's name, or else in its folders."""
     try:
         expression = re.compile(composed(pattern))
     except re.error as error:
@@ -51,7 +51,7 @@ def group_from_pattern(name: str, pattern: str, series: str = "") -> str:
 
 
 def _bracketed(match: re.Match[str]) -> str:
-    """The text in each outermost pair of brackets, or without any, all of the match."""
+    """Join the text in each outermost pair of brackets, or without any, all of the match."""
     parts = []
     end = 0
     for number in range(1, match.re.groups + 1):
@@ -62,7 +62,7 @@ def _bracketed(match: re.Match[str]) -> str:
 
 
 def folder_group(image: ImageSource) -> str:
-    """Its folders and its well, without its class's folder: one slide may have several classes."""
+    """Name a group by an image's folders and well, not by its class: a slide may have several."""
     *parents, file = image.file.split("/")
     folders = list(drop_generic_folders(parents))
     if (name := image.class_folder or image.classes.get((None, None), "")) in folders:
@@ -75,7 +75,10 @@ def folder_group(image: ImageSource) -> str:
 
 
 def with_folder_conditions(images: Sequence[ImageSource], *, asked: bool) -> list[ImageSource]:
-    """Unless conditions are `asked` for, they must be several, and each group must lie in one."""
+    """Take each image's condition from its folder.
+
+    Unless conditions are `asked` for, they must be several, and each group must lie in one.
+    """
     conditions = [_upper_folder(image, asked=asked) for image in images]
     groups = [image.group for image in images]
     is_nested = len(set(zip(groups, conditions, strict=True))) == len(set(groups))
@@ -98,7 +101,7 @@ def with_plate_map(images: Sequence[ImageSource], path: Path) -> list[ImageSourc
 
 
 def describe_conditions(images: Sequence[ImageSource]) -> tuple[str, ...]:
-    """What the user should know before trusting a comparison."""
+    """Say what the user should know before trusting a comparison."""
     if not any(image.condition for image in images):
         return ()
     notes = []
@@ -140,7 +143,7 @@ def _by_name(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> 
 
 
 def _by_well(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> list[ImageSource]:
-    """Sites and fields are spelled like wells, so the part of the names that fits best is taken."""
+    """Match images to a plate map's wells, by the part of their names that fits best."""
     rows = defaultdict(list)
     for row in table.to_dict("records"):
         rows[row["well"]].append(row)
@@ -168,7 +171,7 @@ def _by_well(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> 
 
 
 def _possible_wells(image: ImageSource) -> list[tuple[str, str]]:
-    """Each with the folders before it. A group that a pattern has found rules the name out."""
+    """List the wells in an image's path with their folders, or only that of a pattern's group."""
     *folders, file = image.file.split("/")
     name = "/".join([*drop_generic_folders(folders), stem_of(file), image.series]).rstrip("/")
     in_name = find_wells(name)
@@ -178,7 +181,7 @@ def _possible_wells(image: ImageSource) -> list[tuple[str, str]]:
 
 
 def _on_plate(rows: list[dict[str, str]], image: ImageSource, path: Path) -> dict[str, str]:
-    """The one of some rows whose plate the image's path names, or an empty one."""
+    """Choose the row whose plate the image's path names, or an empty one."""
     words = _words(" ".join([image.name, *(file.parent.name for file in image.paths[:1])]))
     fitting = [row for row in rows if not row.get("plate") or _words(row["plate"]) in words]
     if len({row["condition"] for row in fitting}) > 1:
@@ -187,5 +190,5 @@ def _on_plate(rows: list[dict[str, str]], image: ImageSource, path: Path) -> dic
 
 
 def _words(text: str) -> str:
-    """So that plate 1 is found in plate_1/a.tif, and not in plate_12/a.tif."""
+    """Split a text into words, so that plate 1 is found in plate_1 and not in plate_12."""
     return " ".join(["", *re.findall(r"[^\W\d_]+|\d+", folded(text)), ""])

@@ -145,7 +145,10 @@ class Outputs:
             return False
 
         def is_current(path: Path) -> bool:
-            """A result that the user has edited since counts, and an older one of ours does not."""
+            """Say whether an image's results exist.
+
+            Edited ones count, and older ones of ours do not.
+            """
             now = result_stamp(path)
             return now == done.results[str(path)] or (str(path), now) not in journal.replaceable
 

@@ -54,7 +54,7 @@ class Search:
             self._add_images([self.source])
 
     def find_regions(self, *, outside: bool, top: Path | None = None) -> None:
-        """`top` is a folder that the user gave, which holds the source and the regions."""
+        """Pair images with their regions, within the folder `top` that holds both."""
         roles = self._assign_roles(top or self.root, deep=bool(top) or self.source == self.root)
         self._add_images(
             list(dict.fromkeys(roles.images + ([self.source] if self.source != self.root else [])))
@@ -151,7 +151,7 @@ class Search:
         deep: bool = True,
         all_regions: bool = False,
     ) -> Roles:
-        """Files of regions count as passed over until an image takes them."""
+        """Sort files into images, regions and others. Regions count once an image takes them."""
         candidates = {
             path: reason
             for path, reason in walk(folder, deep=deep)
@@ -178,7 +178,7 @@ class Search:
 
 
 def names_own_labels(regions: Path, source: Path) -> bool:
-    """Whether it is labels/NAME, by itself or within one of the OME-Zarr images of the source."""
+    """Say whether a path is labels/NAME, by itself or within an OME-Zarr image of the source."""
     if not regions.exists():
         return regions.parts[:-1] == ("labels",) and (is_zarr_store(source) or _holds_zarr(source))
     is_inside = regions.resolve().is_relative_to(source.resolve())
@@ -198,7 +198,7 @@ def _several(labels: list[Path]) -> ValueError:
 
 
 def _best(pairings: list[Pairing | None]) -> Pairing | None:
-    """The one file of regions that any names of an image have, or else why there is none."""
+    """Choose the one file of regions that any names of an image have, or else why there is none."""
     files = list(dict.fromkeys(pairing for pairing in pairings if isinstance(pairing, Path)))
     if len(files) > 1:
         return Refusal(

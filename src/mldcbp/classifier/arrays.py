@@ -44,7 +44,7 @@ class ArrayReading:
 def whole_images(
     images: Sequence[Any], reading: ArrayReading, classes: Any = None, groups: Any = None
 ) -> list[TrainingImage]:
-    """Each image as its one region. Files are read when their turn comes."""
+    """Wrap each image as its one region. Files are read when their turn comes."""
     is_one = isinstance(images, str | Image) or getattr(images, "ndim", 0) == 2
     if is_one or not hasattr(images, "__len__"):
         raise TypeError("Give a list of images. For a single one, that is [image].")
@@ -62,7 +62,7 @@ def whole_images(
 def with_regions(
     image: Any, labels: Any, classes: Any, reading: ArrayReading
 ) -> list[AnnotatedImage]:
-    """One image with its labels and a mapping of classes, or a list of each."""
+    """Wrap one image with its labels and a mapping of classes, or a list of each."""
     several = isinstance(classes, Sequence) and all(
         hasattr(image_classes, "keys") for image_classes in classes
     )
@@ -87,7 +87,7 @@ def with_regions(
 def with_strokes(
     image: Any, scribbles: Any, reading: ArrayReading, downsample: float | None
 ) -> list[AnnotatedImage]:
-    """One image with its painted labels or its outlines, or a list of each."""
+    """Wrap one image with its painted labels or its outlines, or a list of each."""
     are_lists = isinstance(image, list | tuple) and isinstance(scribbles, list | tuple)
     several = are_lists and all(hasattr(one, "shape") or is_outlines(one) for one in scribbles)
     images, painted = (image, scribbles) if several else ([image], [scribbles])
@@ -107,7 +107,7 @@ def with_strokes(
 
 
 def by_region_key(classes: Mapping[Any, Any]) -> dict[RegionKey, Any]:
-    """A key (*plane, label) names its plane, and a label alone stands for every plane."""
+    """Key classes by (plane, label). A label given alone stands for every plane."""
     return {
         (key[:-1], key[-1]) if isinstance(key, tuple) else (None, key): name
         for key, name in classes.items()

@@ -77,12 +77,12 @@ class AutoGammaSVC(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class of each row of (samples, bins) counts."""
+        """Predict the class of each row of (samples, bins) counts."""
         winners = vote(self._decisions(X))
         return np.asarray(self.classes_[winners])
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The margin for the second of two classes; for more, a score per class."""
+        """Compute the margin for the second of two classes; for more, a score per class."""
         decisions = self._decisions(X)
         if len(self.classes_) == 2:
             return decisions[:, 1, 0]

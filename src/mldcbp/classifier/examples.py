@@ -90,13 +90,13 @@ class Examples:
         )
 
     def only(self, wanted: Callable[[FeatureFamily], bool]) -> "Examples":
-        """With some of the families."""
+        """Keep only some of the families."""
         kept = list(map(wanted, self.spec.families))
         spec = replace(self.spec, families=tuple(compress(self.spec.families, kept)))
         return replace(self, spec=spec, features=list(compress(self.features, kept)))
 
     def described(self) -> np.ndarray:
-        """Which examples have features in at least one family."""
+        """Mark the examples that have features in at least one family."""
         return np.asarray(np.any([has_features(values) for values in self.features], axis=0))
 
     def measurable(self) -> "Examples":
@@ -117,7 +117,7 @@ class Examples:
 
     @property
     def places(self) -> Places | None:
-        """Where the examples lie, if they are not windows along strokes."""
+        """Say where the examples lie, if they are not windows along strokes."""
         origins = self.origins
         if self.job == "maps":
             return None
@@ -126,7 +126,7 @@ class Examples:
 
 
 def check_classes(classes: Any, count: int | None = None) -> np.ndarray:
-    """Classes as an array, refused before anything is measured if they cannot be learnt."""
+    """Make an array of the classes, or refuse them before anything is measured."""
     values = list(classes)
     if count is not None and len(values) != count:
         raise Refusal(f"There are {count} images but {len(values)} classes. Give one for each.")
@@ -158,7 +158,7 @@ def region_examples(
     progress: Progress | None = None,
     known: Callable[[Frame], Mapping[Any, np.ndarray]] | None = None,
 ) -> list[Examples]:
-    """An example for each object that has a class, frame by frame.
+    """Measure an example for each object that has a class, frame by frame.
 
     `known` gives the rows of all of a frame's objects, for any families that have them already.
     """
@@ -196,7 +196,7 @@ def region_examples(
 def origins_in(
     annotated: AnnotatedImage, planes: Frame | list[Any], labels: np.ndarray, boxes: Any
 ) -> Origins:
-    """`boxes` are the top, left, bottom and right of each example, in the image's pixels."""
+    """Record where examples lie, from their `boxes` (top, left, bottom, right) in image pixels."""
     image = annotated.image
     count = len(labels)
     source, corner = annotated.cut_from or (fingerprint(image), (0,) * len(image.shape))
@@ -214,7 +214,7 @@ def origins_in(
 
 
 def _middles(working: AnnotatedImage, frame: Frame, labels: np.ndarray) -> Origins:
-    """In the pixels that are measured, which are the same for an image and for its crops."""
+    """Locate objects in the pixels that are measured, which an image and its crops share."""
     objects = pd.DataFrame(working.regions.objects(frame)).set_index("label")
     top, left, bottom, right = objects.reindex(labels, fill_value=0)[list(SIDES)].to_numpy().T
     *_, row, column = working.cut_from[1] if working.cut_from else (0, 0)

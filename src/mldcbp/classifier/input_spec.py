@@ -37,23 +37,23 @@ class InputSpec:
 
     @property
     def used_channels(self) -> list[str]:
-        """Their names, or else their numbers."""
+        """List the names of the channels that are used, or else their numbers."""
         numbers = self.picked or range(self.channels)
         names = [self.channel_names[n] for n in numbers] if self.channel_names else []
         return names if len(set(names)) == len(numbers) else list(map(str, numbers))
 
     @property
     def channel_labels(self) -> list[str]:
-        """What people call the channels that are used."""
+        """List the channels that are used, as people call them."""
         labels = channel_labels(self.channel_names, self.channels)
         return [labels[n] for n in self.picked or range(self.channels)]
 
     def prepare(self, annotated: AnnotatedImage) -> AnnotatedImage:
-        """An image and its regions as they are measured. The labels stay the same."""
+        """Resample an image and its regions for measuring. The labels stay the same."""
         return annotated.with_image(self.prepare_image(annotated.image))
 
     def prepare_image(self, image: Image) -> Image:
-        """The channels to measure at the model's pixel size, or a refusal."""
+        """Pick the channels to measure and resample them to the model's pixel size, or refuse."""
         image = self.resampled(self.matching_channels(image))
         check_size(image, max(family.reach for family in self.families))
         return image
@@ -67,7 +67,7 @@ class InputSpec:
         return image if shape == image.shape[-2:] else resample_image(image, shape)
 
     def working_shape(self, image: Image) -> tuple[int, int]:
-        """The rows and columns of a plane at the model's pixel size."""
+        """Count the rows and columns of a plane at the model's pixel size."""
         if image.downsample == 1 and not (self.pixel_size and image.pixel_size):
             return image.shape[-2], image.shape[-1]
         zoom = np.full(2, 1 / image.downsample)
@@ -87,7 +87,7 @@ class InputSpec:
         return height, width
 
     def note(self, image: Image) -> str:
-        """What a table should say about the scale at which an image was measured."""
+        """Describe for a table the scale at which an image was measured."""
         if (shape := self.working_shape(image)) != image.shape[-2:]:
             if self.pixel_size and image.pixel_size:
                 return f"resampled to {describe_size(self.pixel_size)}"
@@ -97,7 +97,7 @@ class InputSpec:
         return ""
 
     def matching_channels(self, image: Image) -> Image:
-        """Those that the model uses, in its order, or a refusal."""
+        """Find an image's channels that the model uses, in its order, or refuse."""
         if self.channel_names and image.channel_names not in {(), self.channel_names}:
             wanted = [self.channel_names[n] for n in self.picked or range(self.channels)]
             given_names = [name.casefold() for name in image.channel_names]
@@ -122,7 +122,7 @@ class InputSpec:
         return image.pick_channels(self.picked)
 
     def with_pixel_size_of(self, image: Image) -> Self:
-        """The same, at the image's working resolution unless it has a pixel size already."""
+        """Take the pixel size of an image's working resolution, unless there is one already."""
         if self.pixel_size or not image.pixel_size:
             return self
         row, column = (side * image.downsample for side in image.pixel_size)

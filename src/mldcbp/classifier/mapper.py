@@ -62,7 +62,7 @@ class Mapper:
         return cls(image, shape, method, legend, spec.note(image), options.min_area)
 
     def preview(self, plane: PlaneIndex, box: Box) -> tuple[np.ndarray, np.ndarray]:
-        """The labels and the confidence in one box of a plane, as they are in the whole map."""
+        """Compute the labels and the confidence in one box of a plane, as in the whole map."""
         rows, columns = (
             slice(*span.indices(n)[:2]) for span, n in zip(box, self.shape, strict=True)
         )
@@ -129,7 +129,7 @@ class Mapper:
     def arrays(
         self, confidence: bool, regions: Any, min_area: float | None, progress: Progress | None
     ) -> tuple[Any, Any]:
-        """The labels, and perhaps the confidence, on the image's own grid; lazy if it is."""
+        """Compute the labels, and perhaps the confidence, on the image's grid; lazy if it is."""
         lazy = is_lazy(self.image.data)
         if lazy and regions is None and not (self.min_area if min_area is None else min_area):
             return self._lazy()
@@ -147,7 +147,7 @@ class Mapper:
         return on_own_grid(whole.labels), on_own_grid(whole.confidence) if confidence else None
 
     def _lazy(self) -> tuple[Any, Any]:
-        """Dask arrays on the image's own grid. A chunk is a tile, so that none is mapped twice."""
+        """Make dask arrays on the image's grid. A chunk is a tile, so that none is mapped twice."""
         import dask.array
 
         def opaque(value: Any) -> Any:  # or dask would search it for arrays, and compute them

@@ -249,7 +249,7 @@ def run_batch(
     model: Path | None = None,
     summary: "SummaryFiles | None" = None,
 ) -> None:
-    """Rows go to the batch's table if it has one, and else to stdout as CSV or JSON."""
+    """Run a batch into its table if it has one, and else to stdout as CSV or JSON."""
     from mldcbp.core.columns import NO_REGIONS
     from mldcbp.io.tables import format_rows
 

@@ -48,7 +48,7 @@ def show_csv(lines: str) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Names in the first column, and figures in the others."""
+    """Print a table with names in the first column, and figures in the others."""
     table = Table(box=None, pad_edge=False)
     for position, name in enumerate(header):
         table.add_column(name, justify="right" if position else "left", overflow="fold")
@@ -140,7 +140,7 @@ def _take_group(group: Any, values: dict[str, Any]) -> Any:
 
 
 def in_option_terms(message: Message) -> str:
-    """One line, with each parameter that it names spelled as its option."""
+    """Make one line, with each parameter that it names spelled as its option."""
     return " ".join(message.spelled(_as_option).split())
 
 
@@ -151,7 +151,7 @@ def _as_option(option: Option) -> str:
 
 @contextmanager
 def _tidy_when_terminated(*, can_resume: bool) -> Iterator[None]:
-    """A job scheduler stops a run with SIGTERM. Like Ctrl+C, it must leave no drafts behind."""
+    """Treat a job scheduler's SIGTERM like Ctrl+C, so that it leaves no drafts behind."""
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

@@ -43,7 +43,7 @@ class Finding:
         return listing.finding(self.finder(listing)) if self.asked else listing
 
     def finder(self, listing: "Listing", known: "ObjectFinder | None" = None) -> "ObjectFinder":
-        """A model's `known` settings, or else estimated ones, with what the options change."""
+        """Take a model's `known` finder, or else estimate one, and apply the options to it."""
         from mldcbp.batch.listing import estimate_finder
 
         channel = self.object_channel

@@ -54,7 +54,7 @@ class SummaryFiles:
         )
 
     def describe(self) -> str:
-        """What was written, and what could not be said."""
+        """Say what was written, and what could not be said."""
         *most, last = map(str, self._paths)
         lines = [f"Wrote {', '.join(most)} and {last}."]
         if lacks_density(self._table):

@@ -56,7 +56,7 @@ class AnnotatedImage:
         name: str = "",
         group: str = "",
     ) -> "AnnotatedImage":
-        """`regions` are labels, outlines or None. Without `classes`, outlines give their own."""
+        """Join an image to labels, outlines or None. Without `classes`, outlines give their own."""
         if not classes and is_outlines(regions):
             classes = {(None, n): o.class_name for n, o in enumerate(regions, 1) if o.class_name}
         return cls(image, Regions.of(regions, image, tracks=tracks), classes or {}, name, group)
@@ -79,7 +79,7 @@ class AnnotatedImage:
         return [frame for frame in frames if any(plane in self._by_plane for plane in frame)]
 
     def classes_in(self, frame: Frame) -> np.ndarray:
-        """The class of each of a frame's objects, or None."""
+        """List the class of each of a frame's objects, or None."""
         given: dict[int | None, Any] = {}
         for plane in frame:
             for label, name in self._by_plane.get(plane, {}).items():
@@ -107,7 +107,7 @@ class AnnotatedImage:
             raise Refusal(f"There is no region {missing[:10]}. Give labels that exist.")
 
     def with_image(self, image: Image) -> "AnnotatedImage":
-        """The same regions on another rendering of the image, such as a coarser one."""
+        """Lay the same regions on another rendering of the image, such as a coarser one."""
         return replace(self, image=image, regions=self.regions.resampled(image.shape[-2:]))
 
     @cached_property
@@ -119,7 +119,7 @@ class AnnotatedImage:
 
 
 def fingerprint(image: Image) -> str:
-    """The same for a copy in another format or exposure, turned or mirrored; empty if flat.
+    """Digest an image so that copies match in any format, exposure or turn; empty if flat.
 
     It is a digest of the order of brightness among a symmetric grid of pixels.
     """

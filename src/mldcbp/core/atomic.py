@@ -102,7 +102,7 @@ class Lock:
         self._lock = FileLock(path.with_suffix(".lock"), blocking=False, thread_local=False)
 
     def acquire(self) -> bool:
-        """False if another program holds it. On a disk that has no locks, none does."""
+        """Take the lock, or return False if another program holds it. Some disks have no locks."""
         try:
             self._lock.acquire()
         except Timeout:

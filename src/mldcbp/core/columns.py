@@ -40,7 +40,7 @@ _CLASSES = {"class", "predicted"}
 
 
 def note_row(note: str) -> Columns:
-    """The only row of an image that has no results."""
+    """Make the only row of an image that has no results."""
     return {"note": np.array([note], object)}
 
 
@@ -61,7 +61,7 @@ def join(parts: Sequence[Columns], columns: Iterable[str]) -> pd.DataFrame:
 
 
 def columns_of(table: pd.DataFrame) -> Columns:
-    """The inverse of `join`, for the rows of one image."""
+    """Turn the rows of one image back into columns, as they were before `join`."""
     return {
         name: cells.to_numpy(getattr(cells.dtype, "numpy_dtype", None))
         for name, cells in table.items()
@@ -91,7 +91,7 @@ def typed(table: pd.DataFrame, classes: Iterable[Any]) -> pd.DataFrame:
 
 
 def parse_plane(cell: Any) -> int | PlaneIndex | None:
-    """A table's plane as `predict_regions` gives it: a number, or a tuple beyond 3D."""
+    """Read a table's plane as `predict_regions` gives it: a number, or a tuple beyond 3D."""
     text = str(cell)
     if pd.isna(cell) or not text:
         return None
@@ -105,14 +105,14 @@ def parse_plane(cell: Any) -> int | PlaneIndex | None:
 
 
 def text_column(table: pd.DataFrame, column: str) -> np.ndarray:
-    """A column as text, which is empty where the column or a value is missing."""
+    """Read a column as text, which is empty where the column or a value is missing."""
     if column not in table:
         return np.full(len(table), "", object)
     return np.where(table[column].isna(), "", table[column].astype(str).to_numpy(object))
 
 
 def final_classes(table: pd.DataFrame) -> np.ndarray:
-    """The class that counts for each row: the user's if there is one, and else the model's."""
+    """Give the class that counts for each row: the user's if there is one, and else the model's."""
     for column in ("class", "predicted"):
         if column in table:
             given = text_column(table, "annotated")
@@ -127,7 +127,7 @@ def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
 
 
 def _with_gaps(name: str, values: np.ndarray, is_given: np.ndarray) -> Any:
-    """A whole column, from the values of some rows."""
+    """Make a whole column, from the values of some rows."""
 
     def filled(blank: Any, dtype: Any) -> np.ndarray:
         column = np.full(len(is_given), blank, dtype)

@@ -60,22 +60,25 @@ class Image:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape without the channel axis, which is that of matching labels."""
+        """Return the shape without the channel axis, which is that of matching labels."""
         return (*self.data.shape[:-3], *self.data.shape[-2:])
 
     @property
     def axes(self) -> str:
-        """A letter for each axis of `shape`."""
+        """Return a letter for each axis of `shape`."""
         return (self.plane_axes or UNNAMED * (self.data.ndim - 3)) + "YX"
 
     @property
     def pixel_area(self) -> float:
-        """In µm², or NaN if it is not known."""
+        """Give a pixel's area in µm², or NaN if it is not known."""
         return float(np.prod(self.pixel_size)) if self.pixel_size and self.calibrated else np.nan
 
     @cached_property
     def may_have_missing(self) -> bool:
-        """Whether any pixel is masked or not finite. A lazy image is judged by its type alone."""
+        """Say whether any pixel is masked or not finite.
+
+        A lazy image is judged by its type alone.
+        """
         if is_lazy(self.data):
             return self.data.dtype.kind == "f" or np.ma.isMaskedArray(self.data._meta)
         return bool(missing_pixels(self.data).any())
@@ -106,7 +109,7 @@ class Image:
         return channel_labels(self.channel_names, self.channels, rgb=self.rgb)
 
     def find_channels(self, channels: Iterable[int | str] | str) -> tuple[int, ...]:
-        """The numbers of channels that are given by number or, in any letter case, by name."""
+        """Find the numbers of channels that are given by number or, in any letter case, by name."""
         labels = self.channel_labels
         folded = [label.casefold() for label in labels]
         numbers = []
@@ -118,7 +121,7 @@ class Image:
         return tuple(dict.fromkeys(numbers))
 
     def pick_channels(self, channels: Sequence[int] | None) -> "Image":
-        """Only the given channels, counted from 0; all of them for None."""
+        """Keep only the given channels, counted from 0; all of them for None."""
         if channels is None or list(channels) == list(range(self.channels)):
             return self
         if not len(channels) or not all(0 <= channel < self.channels for channel in channels):
@@ -134,7 +137,7 @@ class Image:
 
 
 def channel_labels(names: Sequence[str], count: int, *, rgb: bool = False) -> list[str]:
-    """A name for each channel that no other has. Unnamed ones count from 1, as people do."""
+    """Give each channel a name that no other has. Unnamed ones count from 1, as people do."""
     names = names or (("red", "green", "blue") if rgb else [""] * count)
     return [
         name if name and names.count(name) == 1 else f"{name} channel {number}".strip()
@@ -147,11 +150,11 @@ class ImageSequence(Sequence[Any]):
 
     @abstractmethod
     def image(self, index: int) -> Image:
-        """The item with its channels and pixel size."""
+        """Read the item with its channels and pixel size."""
 
     @abstractmethod
     def name(self, index: int) -> str:
-        """What to call the item in a message."""
+        """Say what to call the item in a message."""
 
 
 def as_image(
@@ -215,7 +218,7 @@ def check_size(image: Image, reach: int) -> None:
 
 
 def overlay(data: Any, image: Image, what: str) -> Any:
-    """Labels or a mask, in the image's shape. A single plane stands for every plane."""
+    """Bring labels or a mask into the image's shape. A single plane stands for every plane."""
     array = as_array(data)
     if array.ndim < 2 or array.shape != image.shape[-array.ndim :]:
         like_colour = array.shape == image.shape[:-1]
@@ -230,7 +233,7 @@ def overlay(data: Any, image: Image, what: str) -> Any:
 
 
 def as_array(data: Any) -> Any:
-    """A numpy array, or a dask array for anything that is read in chunks."""
+    """Make a numpy array, or a dask array for anything that is read in chunks."""
     if is_lazy(data):
         return data
     if getattr(data, "chunks", None) is not None and isinstance(data.dtype, np.dtype):
@@ -245,7 +248,7 @@ def as_array(data: Any) -> Any:
 
 
 def missing_pixels(pixels: np.ndarray) -> Any:
-    """Where an array is masked or not finite; a single False if it cannot be either."""
+    """Mark where an array is masked or not finite; a single False if it cannot be either."""
     missing = np.ma.getmask(pixels)
     return missing | ~np.isfinite(np.asarray(pixels)) if pixels.dtype.kind == "f" else missing
 
@@ -255,7 +258,7 @@ def is_lazy(array: Any) -> bool:
 
 
 def to_grey(channels: Any) -> Any:
-    """(channel, row, column) to one plane: Rec. 601 for three channels, else their mean."""
+    """Reduce (channel, row, column) to one plane: Rec. 601 for three channels, else their mean."""
     if len(channels) == 1:
         return channels[0]
     # Whole weights and one division, so that equal sums of integers stay equal.
@@ -266,7 +269,7 @@ def to_grey(channels: Any) -> Any:
 
 
 def has_alpha(pixels: Any) -> bool:
-    """Whether the last of (..., 4) samples is constant but for blank parts, where it is 0.
+    """Say whether the last of (..., 4) samples is constant but for blank parts, where it is 0.
 
     A lazy array is judged by its middle chunk.
     """
@@ -280,7 +283,7 @@ def has_alpha(pixels: Any) -> bool:
 
 
 def without_alpha(pixels: Any) -> Any:
-    """(..., 3) colours from RGB or RGBA, masked where they are transparent."""
+    """Take (..., 3) colours from RGB or RGBA, masked where they are transparent."""
     if pixels.shape[-1] == 3 or (not is_lazy(pixels) and pixels[..., 3].all()):
         return pixels[..., :3]
     if is_lazy(pixels):

@@ -22,7 +22,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A helper of a kernel. Keep it in the kernel's file: numba's cache watches no other.
+    """Compile a kernel's helper. Keep it in the kernel's file: numba's cache watches no other.
 
     It cannot be called from Python.
     """

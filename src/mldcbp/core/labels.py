@@ -26,7 +26,7 @@ _MERGE = {
 
 
 def region_extents(labels: np.ndarray, box: Box, label: int | None = None) -> Extents:
-    """The extent of each object in the part `box` of a plane, or of one object given its mask."""
+    """Measure the extent of each object in a `box` of a plane, or of one given its mask."""
     starts, lengths, ids = runs_of(labels)
     starts = starts[ids != 0]
     lengths = lengths[ids != 0]
@@ -48,7 +48,7 @@ def region_extents(labels: np.ndarray, box: Box, label: int | None = None) -> Ex
 
 
 def combine(parts: Sequence[Extents]) -> Extents:
-    """The label, area, centroid and bounding box of each object, from those of its parts."""
+    """Compute the label, area, centroid and bounding box of each object from its parts."""
     columns = ["label", *_MERGE]
     parts = parts or [dict.fromkeys(columns, np.empty(0, int))]
     table = _merge({name: np.concatenate([part[name] for part in parts]) for name in columns})
@@ -60,7 +60,7 @@ def combine(parts: Sequence[Extents]) -> Extents:
 def relabel(
     labels: Any, ids: np.ndarray, values: np.ndarray, otherwise: int = 0, runs: Any = None
 ) -> Any:
-    """A plane with each of the sorted `ids` replaced by its value; lazy if `labels` is.
+    """Replace each of the sorted `ids` in a plane by its value; lazily if `labels` is lazy.
 
     `runs` are those of `runs_of`, if they are at hand.
     """
@@ -77,7 +77,7 @@ def relabel(
 
 
 def runs_of(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The flat start, the length and the id of each run within a row."""
+    """Find the flat start, the length and the id of each run within a row."""
     begins = np.ones(labels.shape, bool)
     np.not_equal(labels[:, 1:], labels[:, :-1], out=begins[:, 1:])
     starts = np.flatnonzero(begins)
@@ -167,7 +167,10 @@ def _window(corner: _Corner) -> tuple[Any, ...]:
 
 
 def _lone_value(mask: Any) -> int | None:
-    """The one value beside 0, if there is just one. A label image is known by its first tiles."""
+    """Find the one value beside 0, if there is just one.
+
+    A label image is known by its first tiles.
+    """
     values: set[int] = set()
     for corner in _corners(mask.shape):
         tile = np.asarray(mask[_window(corner)])
@@ -179,14 +182,14 @@ def _lone_value(mask: Any) -> int | None:
 
 
 def _pieces(tile: Any) -> np.ndarray:
-    """Numbered in the order of their first pixels."""
+    """Label a mask's connected pieces, in the order of their first pixels."""
     from scipy import ndimage
 
     return ndimage.label(np.asarray(tile) != 0, np.ones((3, 3)))[0]
 
 
 def _join_pieces(mask: Any, depth_axis: int) -> tuple[dict[_Corner, np.ndarray], int]:
-    """For each tile the final id of its pieces, from 0 for the background, and the last id."""
+    """Join pieces across tiles. Return each tile's final ids, from 0, and the last id."""
     from scipy.sparse import coo_array, csgraph
 
     # Each piece of each tile is a node, and node 0 is the background.
@@ -231,7 +234,7 @@ def _join_pieces(mask: Any, depth_axis: int) -> tuple[dict[_Corner, np.ndarray],
 
 
 def _links(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """(2, n) nodes that lie at the same places, with the repeats along a run left out."""
+    """Pair (2, n) nodes that lie at the same places, with the repeats along a run left out."""
     both = (one > 0) & (other > 0)
     pairs = np.stack([one[both], other[both]])
     return pairs[:, np.diff(pairs, prepend=0).any(axis=0)]
@@ -243,7 +246,7 @@ _CHUNK_SIDE = 512
 
 
 def empty_labels(shape: tuple[int, ...], dtype: Any = np.int32) -> Any:
-    """Zeros. Large ones are a zarr array whose chunks are kept compressed; see `as_array`."""
+    """Make zeros. Large ones are a zarr array with compressed chunks; see `as_array`."""
     if math.prod(shape) <= MOST_PLAIN_PIXELS:
         return np.zeros(shape, dtype)
     import zarr

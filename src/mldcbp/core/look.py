@@ -52,7 +52,7 @@ USUAL_DISPLAY = DisplaySettings()
 
 
 def colour_names(names: Sequence[str]) -> list[str]:
-    """A colour for each channel. Those that have no usual one take the others in turn."""
+    """Choose a colour for each channel. Those that have no usual one take the others in turn."""
     usual = [
         next((c for c, words in _USUAL_COLOURS.items() if re.search(words, name, re.I)), "")
         for name in names
@@ -63,7 +63,7 @@ def colour_names(names: Sequence[str]) -> list[str]:
 
 
 def shown_at_first(names: Sequence[str]) -> list[int]:
-    """All of a few channels. Of many, a nuclear stain and the first others."""
+    """Choose the channels to show: all of a few; of many, a nuclear stain and the first others."""
     numbers = list(range(len(names)))
     stains = [n for n in numbers if re.search(_USUAL_COLOURS["blue"], names[n], re.I)]
     few = stains[:1] + [n for n in numbers if n not in stains]
@@ -83,7 +83,7 @@ CLASS_COLOURS = (
 
 
 def default_colour(value: int) -> str:
-    """The colour of the class that has this value in a map, as #rrggbb."""
+    """Choose the colour of the class that has this value in a map, as #rrggbb."""
     if 0 < value <= len(CLASS_COLOURS):
         return CLASS_COLOURS[value - 1]
     parts = hsv_to_rgb(value * 0.382 % 1, (0.45, 0.9)[value % 2], (1, 0.8, 0.65)[value % 3])

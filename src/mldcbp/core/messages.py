@@ -52,7 +52,7 @@ class Refusal(ValueError):
 
 
 def with_name(name: str, reason: str) -> str:
-    """A reason that begins with the name of the file that it is about."""
+    """Begin a reason with the name of the file that it is about."""
     return reason if reason.startswith(name) else f"{name}: {reason}"
 
 

@@ -64,18 +64,18 @@ class Outline:
         return Outline(self.nucleus, self.plane, self.name)
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Outline":
-        """With other vertices for each ring."""
+        """Copy the outline with other vertices for each ring."""
         rings, nucleus = (list(map(move, rings)) for rings in (self.rings, self.nucleus))
         return replace(self, rings=rings, nucleus=nucleus)
 
     def lies_on(self, plane_index: PlaneIndex) -> bool:
-        """Whether the region is on this plane of a stack."""
+        """Say whether the region is on this plane of a stack."""
         return all(
             position in {None, n} for position, n in zip(self.plane, plane_index, strict=False)
         )
 
     def planes(self, stack: Sequence[int]) -> list[PlaneIndex]:
-        """Those that it lies on, in a stack whose leading axes have these lengths."""
+        """List the planes that it lies on, in a stack whose leading axes have these lengths."""
         plane = self.plane or (None,) * len(stack)
         if len(plane) != len(stack) or not all(
             position is None or 0 <= position < n for position, n in zip(plane, stack, strict=True)
@@ -92,7 +92,7 @@ class Outline:
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """(n, 4) edges, less the there-and-back bridges by which one path reaches its holes."""
+        """List (n, 4) edges, less the two-way bridges by which one path reaches its holes."""
         ends = [np.hstack([ring, np.roll(ring, -1, axis=0)]) for ring in self.rings]
         edges = np.concatenate([np.empty((0, 4)), *ends])
         if not np.isfinite(edges).all():
@@ -102,7 +102,7 @@ class Outline:
         return np.array(kept, float).reshape(-1, 4)
 
     def box(self, shape: Sequence[int]) -> Box | None:
-        """The part of a plane that the region may cover, or None if there is no such part."""
+        """Find the part of a plane that the region may cover, or None if there is no such part."""
         if not len(self.edges):
             return None
         vertices = self.edges.reshape(-1, 2)
@@ -113,14 +113,14 @@ class Outline:
         return slice(int(start[0]), int(stop[0])), slice(int(start[1]), int(stop[1]))
 
     def contains(self, row: float, column: float) -> bool:
-        """For a click, which must not wait for `mask` to compile."""
+        """Say whether a point lies inside, without making a click wait for `mask` to compile."""
         top, top_x, bottom, bottom_x = self.edges[
             (self.edges[:, 0] <= row) & (row < self.edges[:, 2])
         ].T
         return bool(np.sum(top_x + (row - top) * (bottom_x - top_x) / (bottom - top) > column) % 2)
 
     def mask(self, box: Box) -> np.ndarray:
-        """Which pixels of `box` belong to the region."""
+        """Mark the pixels of `box` that belong to the region."""
         rows, columns = box
         mask = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
         _scan(self.edges - (rows.start, columns.start, rows.start, columns.start), mask)
@@ -128,12 +128,12 @@ class Outline:
 
 
 def is_ignored(class_name: object) -> bool:
-    """As in QuPath, a class whose name ends in a star is learnt, but left out of a map's shares."""
+    """Say whether a class is learnt but left out of shares: as in QuPath, it ends in a star."""
     return str(class_name).endswith("*")
 
 
 def split_parents(outlines: Sequence[Outline]) -> tuple[list[Outline], list[Outline]]:
-    """The objects of a QuPath file, and the annotations that only say where those lie."""
+    """Split a QuPath file into objects, and the annotations that only say where those lie."""
     has_detections = any(o.object_type in {"detection", "cell"} for o in outlines)
     objects: list[Outline] = []
     parents: list[Outline] = []
@@ -179,7 +179,7 @@ _SIDE = 1024
 
 
 def trace_labels(labels: Any) -> dict[int, Outline]:
-    """An outline that covers exactly the pixels of each id but 0, in a 2D numpy or dask array."""
+    """Outline exactly the pixels of each id but 0, in a 2D numpy or dask array."""
     labels = as_array(labels)
     if labels.dtype.kind not in "biu":
         raise TypeError(f"Labels must be whole numbers, not {labels.dtype}.")
@@ -209,7 +209,7 @@ def trace_labels(labels: Any) -> dict[int, Outline]:
 
 
 def _corners(tile: np.ndarray, origin: tuple[int, int], shape: tuple[int, int]) -> list[np.ndarray]:
-    """Each corner's label, row and column, and whether its edges lead down and right."""
+    """Find each corner's label, row and column, and whether its edges lead down and right."""
     margins = [(int(at == 0), int(at + _SIDE >= n)) for at, n in zip(origin, shape, strict=True)]
     tile = np.pad(tile, margins)
     differs_across = tile[:, 1:] != tile[:, :-1]
@@ -233,7 +233,7 @@ def _corners(tile: np.ndarray, origin: tuple[int, int], shape: tuple[int, int]) 
 
 
 def _partners(order: np.ndarray) -> np.ndarray:
-    """For each corner, the other end of its edge, given the corners in order along their lines."""
+    """Find the other end of each corner's edge, given the corners in order along their lines."""
     partners = np.empty_like(order)
     partners[order[::2]] = order[1::2]
     partners[order[1::2]] = order[::2]

@@ -32,13 +32,13 @@ _blas_limits: list[Any] = []
 
 
 def thread_count() -> int:
-    """MLDCBP_THREADS if it is set, else the cores that this process may use, up to 8."""
+    """Read MLDCBP_THREADS, or else count the cores that this process may use, up to 8."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, int(os.environ.get("MLDCBP_THREADS") or min(cores or 1, 8)))
 
 
 def free_threads() -> int:
-    """How many threads `run_jobs` would use here: within a job, the others have their own."""
+    """Count the threads that `run_jobs` would use here: within a job, the others are taken."""
     return 1 if getattr(_inside_job, "active", False) else thread_count()
 
 
@@ -77,7 +77,7 @@ def run_jobs(
 
 
 def is_worker() -> bool:
-    """Whether this runs on a worker of a dask cluster."""
+    """Say whether this runs on a worker of a dask cluster."""
     with suppress(KeyError, ValueError):
         return bool(sys.modules["distributed"].get_worker())
     return False
@@ -181,7 +181,7 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For work that shares the cores already: BLAS's own threads would spin and slow it down."""
+    """Limit BLAS to one thread, for work that shares the cores already and would be slowed."""
     with _blas_lock:
         _blas_limits.append(_blas().limit(limits=1, user_api="blas"))
     try:

@@ -30,32 +30,32 @@ class Sections(ABC):
 
     @abstractmethod
     def raster(self, box: Box, on_top: np.ndarray) -> Any:
-        """The label of each pixel in a box, with the rows `on_top` whole. None for a plane."""
+        """Draw the label of each pixel in a box, with the rows `on_top` whole. None for a plane."""
 
     @abstractmethod
     def tiles(self, rows: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
-        """The tiles that some rows reach into, each with those that do."""
+        """Yield the tiles that some rows reach into, each with those that do."""
 
     def nuclei(self, box: Box) -> np.ndarray | None:
-        """Which pixels of a box lie in the nuclei that are drawn inside cells. None if none are."""
+        """Mark the pixels of a box that lie in nuclei drawn inside cells, or return None."""
         return None
 
     def apart(self, rows: np.ndarray) -> list[np.ndarray]:
-        """The rows in sets whose members do not overlap."""
+        """Sort the rows into sets whose members do not overlap."""
         return [rows]
 
     def mask(self, row: int, box: Box) -> Any:
-        """Which pixels of a box belong to a row; None if all do."""
+        """Mark the pixels of a box that belong to a row, or return None if all do."""
         labels = self.raster(box, np.array([row]))
         return None if labels is None else labels == self.extents["label"][row]
 
     def box(self, rows: int | np.ndarray) -> Box:
-        """The bounding box of one row, or of several."""
+        """Find the bounding box of one row, or of several."""
         top, left, bottom, right = (self.extents[side][rows] for side in SIDES)
         return slice(int(top.min()), int(bottom.max())), slice(int(left.min()), int(right.max()))
 
     def near(self, box: Box) -> np.ndarray:
-        """The rows whose bounding boxes reach into a box."""
+        """Find the rows whose bounding boxes reach into a box."""
         rows, columns = box
         top, left, bottom, right = (self.extents[side] for side in SIDES)
         return np.flatnonzero(
@@ -66,7 +66,7 @@ class Sections(ABC):
         )
 
     def clusters(self, rows: np.ndarray, side: int) -> list[np.ndarray]:
-        """The rows, sorted into squares of that side by their centroids."""
+        """Sort the rows into squares of that side by their centroids."""
         down, across = (
             self.extents[f"centroid_{axis}"][rows] // side for axis in ("row", "column")
         )
@@ -97,7 +97,7 @@ class LabelSections(Sections):
 
     @cached_property
     def runs(self) -> Any:
-        """Kept for the viewer, which paints the objects anew after every click."""
+        """Give the labels' runs, which are kept since the viewer repaints after every click."""
         return runs_of(self.labels)
 
     def nuclei(self, box: Box) -> np.ndarray | None:
@@ -191,7 +191,7 @@ class WholePlane(Sections):
 
 
 def intersect(box: Box, outer: Box) -> tuple[Box, Box]:
-    """What two boxes share: in the plane, and counted from the corner of the second."""
+    """Find what two boxes share: in the plane, and counted from the corner of the second."""
     rows, columns = (
         slice(max(one.start, other.start), min(one.stop, other.stop))
         for one, other in zip(box, outer, strict=True)
@@ -226,7 +226,10 @@ class Regions:
 
     @classmethod
     def of(cls, source: Any, image: Image, *, tracks: bool = False) -> "Regions":
-        """The regions of an image. Objects span its depth, and a whole image spans everything."""
+        """Make the regions of an image.
+
+        Objects span its depth, and a whole image spans everything.
+        """
         planes = image.axes[:-2]
         if source is None:
             return cls(None, image.shape, tuple(range(len(planes))))
@@ -246,7 +249,7 @@ class Regions:
 
     @property
     def have_nuclei(self) -> bool:
-        """Whether some are cells whose nuclei are drawn too."""
+        """Say whether some are cells whose nuclei are drawn too."""
         if self.are_drawn:
             return any(len(outline.nucleus) for outline in self.source)
         return self.in_nucleus is not None
@@ -267,7 +270,7 @@ class Regions:
         return tuple(product(*spans))
 
     def sections(self, index: PlaneIndex, progress: Progress | None = None) -> Sections:
-        """The regions in one plane."""
+        """Return the regions in one plane."""
         if index not in self._sections:
             if self.source is None:
                 sections: Sections = WholePlane(self.shape[-2:])
@@ -281,7 +284,7 @@ class Regions:
         return self._sections[index]
 
     def objects(self, frame: Frame, progress: Progress | None = None) -> Extents:
-        """A row for each object of a frame, by rising label.
+        """Make a row for each object of a frame, by rising label.
 
         Its `area` is that of its largest section, which lies in plane number `section` of the
         frame, and its `volume` the sum of them all.
@@ -294,7 +297,7 @@ class Regions:
         return self._objects[frame]
 
     def resampled(self, shape: Sequence[int]) -> "Regions":
-        """The same regions, with the same labels, on planes of another shape."""
+        """Resample the regions, with the same labels, to planes of another shape."""
         height, width = shape
         if (height, width) == self.shape[-2:]:
             return self
@@ -315,12 +318,12 @@ def is_outlines(regions: Any) -> bool:
 
 
 def plane_name(plane: PlaneIndex) -> int | PlaneIndex:
-    """As tables give it: 0 in 2D, a number in a 3D stack, and the whole index beyond that."""
+    """Name a plane as tables do: 0 in 2D, a number in a 3D stack, and else the whole index."""
     return plane if len(plane) > 1 else sum(plane)
 
 
 def plane_index(name: int | PlaneIndex, shape: Sequence[int]) -> PlaneIndex:
-    """The inverse of `plane_name`, in an image of that shape."""
+    """Turn a `plane_name` back into an index, in an image of that shape."""
     return (
         name
         if isinstance(name, tuple)

@@ -26,7 +26,7 @@ Shape = tuple[int, int]
 
 
 def working_downsample(image: Image) -> float:
-    """A sensible `Image.downsample`: 1, or for a huge pyramid the power of 2 that tames it."""
+    """Choose `Image.downsample`: 1, or for a huge pyramid the power of 2 that tames it."""
     if not image.coarser_levels:
         return 1.0
     excess = math.prod(image.shape[-2:]) / WORKING_PIXELS
@@ -34,7 +34,7 @@ def working_downsample(image: Image) -> float:
 
 
 def resample_image(image: Image, shape: Shape) -> Image:
-    """The same field in `shape` rows and columns, from the nearest level that is fine enough.
+    """Resample an image to `shape`, from the nearest level that is fine enough.
 
     Each new pixel is the mean over its own area, as a camera with such pixels would record it.
     A level that has this shape is used as it is. Otherwise the pixels are floats, which are
@@ -53,7 +53,7 @@ def resample_image(image: Image, shape: Shape) -> Image:
 
 
 def resample_labels(labels: Any, shape: Shape) -> Any:
-    """(..., rows, columns) labels in `shape`: each pixel takes the label under its centre.
+    """Resample labels to `shape`: each pixel takes the label under its centre.
 
     The result is a dask array if the labels are lazy, or if it would be huge.
     """
@@ -66,7 +66,7 @@ def resample_labels(labels: Any, shape: Shape) -> Any:
 
 
 def nearest_level(image: Image, shape: Shape) -> Any:
-    """The coarsest level that is as fine as `shape`, but for the rounding of its own shape."""
+    """Find the coarsest level that is as fine as `shape`, but for the rounding of its own shape."""
     levels = (image.data, *image.coarser_levels)
     exact = [level for level in levels if level.shape[-2:] == tuple(shape)]
     fine = [level for level in levels if (np.add(level.shape[-2:], 1) >= shape).all()]
@@ -74,7 +74,7 @@ def nearest_level(image: Image, shape: Shape) -> Any:
 
 
 def window_of(pixels: Any, shape: Shape, box: Box) -> Any:
-    """One box of (..., rows, columns) pixels that are resampled to `shape`; lazy if they are.
+    """Cut one box of (..., rows, columns) pixels that are resampled to `shape`; lazy if they are.
 
     It reads no more than it needs, whereas a slice of a lazy image computes whole chunks.
     """
@@ -91,19 +91,19 @@ def window_of(pixels: Any, shape: Shape, box: Box) -> Any:
 
 
 def resample_box(pixels: Any, shape: Shape, box: Box) -> np.ndarray:
-    """The same, read at once."""
+    """Read at once one box of pixels that are resampled to `shape`."""
     return _read(window_of(pixels, shape, box))
 
 
 def resample_labels_box(labels: Any, shape: Shape, box: Box, plane: Any = (...,)) -> np.ndarray:
-    """One box of labels that are resampled to `shape`, read at once from one plane or all."""
+    """Read at once one box of labels that are resampled to `shape`, from one plane or all."""
     rows, columns = map(source_places, labels.shape[-2:], shape, box)
     source = _read(labels[*plane, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1])
     return source.take(columns - columns[0], axis=-1).take(rows - rows[0], axis=-2)
 
 
 def source_places(old: int, new: int, span: slice) -> np.ndarray:
-    """Along an axis, the old pixel that lies under the centre of each new one in a span."""
+    """Find along an axis the old pixel under the centre of each new one in a span."""
     return (2 * np.arange(span.start, span.stop) + 1) * old // (2 * new)
 
 
@@ -153,7 +153,7 @@ class _Resampled:
 
     @property
     def _tile(self) -> Shape:
-        """Small enough that what a tile reads is bounded too."""
+        """Choose a tile so small that what it reads is bounded too."""
         rows, columns = (
             max(1, min(TILE_SIDE, 2 * TILE_SIDE * new // old))
             for old, new in zip(self.source.shape[-2:], self.plane_shape, strict=True)
@@ -183,7 +183,7 @@ def _float_type(dtype: np.dtype) -> np.dtype:
 
 
 def _taps(old: int, new: int, span: slice) -> tuple[slice, np.ndarray, np.ndarray]:
-    """The old pixels that a span of new ones reads, then each new pixel's places and weights.
+    """Find the old pixels that a span of new ones reads, and each one's places and weights.
 
     The running sum of the old pixels is interpolated at the edges of the new ones. That is plain
     binning at a whole factor, and at any other it blurs less than overlapping areas would.
@@ -198,7 +198,7 @@ def _taps(old: int, new: int, span: slice) -> tuple[slice, np.ndarray, np.ndarra
 
 
 def _step(position: np.ndarray) -> np.ndarray:
-    """The cubic (Catmull-Rom) through a sequence that is 0 up to position 0, and 1 from 1 on."""
+    """Evaluate the Catmull-Rom cubic through a step from 0 at position 0 to 1 at position 1."""
     x = position.clip(-1, 2)
     before = x * (x + 1) ** 2 / 2
     after = 1 + (x - 1) * (x - 2) ** 2 / 2
@@ -207,7 +207,7 @@ def _step(position: np.ndarray) -> np.ndarray:
 
 @kernel
 def _mix_rows(plane: np.ndarray, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Weighted sums of rows, as differences from one of them, so that flat stays exactly flat."""
+    """Sum weighted rows as differences from one of them, so that flat stays exactly flat."""
     out = np.zeros((len(places), plane.shape[1]))
     for row in range(len(places)):
         mixed = out[row]

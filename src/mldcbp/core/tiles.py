@@ -43,7 +43,7 @@ def cut(
     size: tuple[int, int] = (TILE_SIDE, TILE_SIDE),
     within: Box | None = None,
 ) -> list[Tile]:
-    """The tiles of a plane, or of a box within it, in reading order."""
+    """Cut a plane, or a box within it, into tiles in reading order."""
     box = within or (slice(0, shape[0]), slice(0, shape[1]))
     rows, columns = (
         [slice(start, min(start + side, span.stop)) for start in range(span.start, span.stop, side)]
@@ -53,5 +53,5 @@ def cut(
 
 
 def middle_box(shape: tuple[int, ...], side: int) -> tuple[slice, ...]:
-    """The square of that side in the middle of a plane, or as much of it as the plane has."""
+    """Find the square of that side in the middle of a plane, or as much of it as the plane has."""
     return tuple(slice(max(n - side, 0) // 2, (n + side) // 2) for n in shape)

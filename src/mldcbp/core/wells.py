@@ -28,25 +28,25 @@ def row_letters(row: int) -> str:
 
 
 def parse_well(text: str) -> Well | None:
-    """From B03, b3, B/3 or r02c03."""
+    """Read a well from B03, b3, B/3 or r02c03."""
     match = _WELL.fullmatch(text.strip())
     return match and _well(match)
 
 
 def find_wells(path: str) -> list[tuple[str, Well]]:
-    """Whatever looks like a well in a path, each with the folders before it."""
+    """Find whatever looks like a well in a path, each with the folders before it."""
     candidates = ((match, _well(match)) for match in _WELL.finditer(path))
     return [(path[: match.start()].rpartition("/")[0], well) for match, well in candidates if well]
 
 
 def well_of_group(group: str) -> tuple[str, Well] | None:
-    """The folders and the well of a group whose name ends in one."""
+    """Find the folders and the well of a group whose name ends in one."""
     wells = find_wells(group)
     return wells[-1] if wells and re.search(f"{wells[-1][1].column}$", group) else None
 
 
 def are_wells(groups: Iterable[str]) -> bool:
-    """Whether there are several groups, and each is another well."""
+    """Say whether there are several groups, and each is another well."""
     places = list(map(well_of_group, set(groups)))
     return len(set(places)) == len(places) > 1 and all(places)
 

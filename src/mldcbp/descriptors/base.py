@@ -39,7 +39,7 @@ class Descriptor(ABC):
 
     @property
     def no_code(self) -> int:
-        """The value where the window leaves the image or holds a missing pixel."""
+        """Return the value where the window leaves the image or holds a missing pixel."""
         return max(NO_CODE, *self.bins)
 
     @property
@@ -47,14 +47,14 @@ class Descriptor(ABC):
         return type(self).survey is not Descriptor.survey
 
     def survey(self, plane: Any) -> Any:
-        """What the codes need to know of the whole plane, which may be a dask array.
+        """Measure what the codes need to know of the whole plane, which may be a dask array.
 
         Every tile of that plane is encoded with the result, so that tiled equals untiled.
         """
         return None
 
     def kept_bins(self, training_counts: np.ndarray) -> np.ndarray | None:
-        """The bins that a classifier should use, or None for all of them."""
+        """List the bins that a classifier should use, or None for all of them."""
         return None
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Descriptor(ABC):
         """
 
     def encode(self, window: np.ndarray, survey: Any) -> np.ndarray:
-        """The code planes of a 2D array, as (len(bins), *window.shape) uint16."""
+        """Compute the code planes of a 2D array, as (len(bins), *window.shape) uint16."""
         codes = np.full((len(self.bins), *window.shape), self.no_code, np.uint16)
         if min(window.shape) > 2 * self.reach:
             pixels, missing = plain_pixels(window)
@@ -77,13 +77,13 @@ class Descriptor(ABC):
         return codes
 
     def count(self, window: np.ndarray, survey: Any) -> np.ndarray:
-        """The histogram of a 2D array, as (sum(bins),) int64."""
+        """Compute the histogram of a 2D array, as (sum(bins),) int64."""
         planes = zip(self.encode(window, survey), self.bins, strict=True)
         return np.concatenate([np.bincount(plane.ravel(), minlength=n)[:n] for plane, n in planes])
 
 
 def plain_pixels(window: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """An array that the kernels accept, and where it was masked, NaN or infinite, if anywhere."""
+    """Make an array that the kernels accept, and mark any pixels that are masked or not finite."""
     missing = missing_pixels(window)
     pixels = np.asarray(window)
     dtype = pixels.dtype.newbyteorder("=")

@@ -60,7 +60,7 @@ class MSJLBP(Levelled):
 
 
 def _circle(windows: Windows, radius: int) -> Samples:
-    """Samples anticlockwise from the east. The diagonal ones lie between four pixels."""
+    """Sample anticlockwise from the east. The diagonal samples lie between four pixels."""
     near, fraction = divmod(radius * math.sqrt(0.5), 1)
     sides = int(near), int(near) + 1
     samples = list(windows.at((radius * row, radius * column) for row, column in RING))
@@ -74,7 +74,7 @@ def _circle(windows: Windows, radius: int) -> Samples:
 
 @cache
 def _joint_codes() -> np.ndarray:
-    """By [inner, outer] pattern: 59 × the inner's riu2 label + the turned outer's u2 label."""
+    """Tabulate [inner, outer] patterns: 59 × the inner's riu2 + the turned outer's u2 label."""
     patterns = np.arange(256)
     turned = np.array([(patterns >> turn | patterns << 8 - turn) & 255 for turn in range(8)])
     is_uniform = np.bitwise_count(patterns ^ turned[1]) <= 2

@@ -26,7 +26,7 @@ class LCCMSP(Levelled):
     reach = 1
 
     def statistics(self, plane: Any, grey_level: float) -> tuple[float, float]:
-        """The mean and the exact median, in two passes that hold one tile at a time."""
+        """Find the mean and the exact median, in two passes that hold one tile at a time."""
         total = 0
         buckets = np.zeros(_BUCKET, np.int64)
         for heights in _heights(plane, grey_level):
@@ -55,7 +55,7 @@ class LCCMSP(Levelled):
 
 
 def _heights(plane: Any, grey_level: float) -> Iterator[np.ndarray]:
-    """The pixels that are not missing, in steps above the lowest possible."""
+    """Yield the pixels that are not missing, in steps above the lowest possible."""
     for steps in tiles_in_steps(plane, grey_level):
         yield steps[~np.isnan(steps)].astype(np.int64) + MOST_STEPS
 

@@ -52,7 +52,7 @@ class MLDCBP(Descriptor):
 
 
 def bit_pixel(encoder: int, bit: int) -> tuple[int, int]:
-    """The offset of the pixel that a bit of encoder 0 or 1 compares with its surroundings."""
+    """Locate the pixel that a bit of encoder 0 or 1 compares with its surroundings."""
     if bit == 8:
         return 0, 0
     row, column = DIRECTIONS[_bit_direction(encoder, bit)]
@@ -60,7 +60,7 @@ def bit_pixel(encoder: int, bit: int) -> tuple[int, int]:
 
 
 def bit_surroundings(encoder: int, bit: int) -> list[Any]:
-    """The offsets of the pixels with whose mean a bit compares its own."""
+    """Return the offsets of the pixels with whose mean a bit compares its own."""
     a = np.array(DIRECTIONS)
     if bit == 8:
         return list(a[encoder::2])
@@ -74,7 +74,7 @@ def _bit_direction(encoder: int, bit: int) -> int:
 
 
 def _arithmetic(pixels: np.ndarray) -> tuple[np.ndarray, type, float | None, float | None]:
-    """The pixels, the narrowest type that holds a sum of nine, and how to keep ties.
+    """Choose the pixels, the narrowest type that holds a sum of nine, and how to keep ties.
 
     The slack is the share of each value that may be rounding error. Where none is negative, the
     same tests take half the work if the slack is put into a stretch of the tested pixel.
@@ -99,7 +99,7 @@ def _is_too_wide(pixels: np.ndarray) -> bool:
 
 
 def _fill_in_halves(pixels: np.ndarray, codes: np.ndarray) -> None:
-    """Exact codes for integers whose sums overflow 64 bits, from their high and low halves."""
+    """Compute exact codes for integers whose sums overflow 64 bits, from high and low halves."""
     halves = np.stack([pixels >> 32, pixels & 0xFFFFFFFF]).astype(np.int64)
     windows = np.lib.stride_tricks.sliding_window_view(halves, (5, 5), axis=(1, 2))
     codes[:, 2:-2, 2:-2] = 0
@@ -113,7 +113,7 @@ def _fill_in_halves(pixels: np.ndarray, codes: np.ndarray) -> None:
 
 @inlined
 def _read(flat: np.ndarray, at: int, number: Any, slack: float | None) -> tuple[Any, Any]:
-    """The least and the most that a pixel may have been before it was rounded."""
+    """Find the least and the most that a pixel may have been before it was rounded."""
     value = number(flat[np.uintp(at)])  # unsigned, or numba tests for a negative index
     if slack is None:
         return value, value
@@ -137,7 +137,7 @@ def _code_pair(
     stretch: float | None,
     tolerance: Any,
 ) -> tuple[Any, Any]:
-    """Both codes of one pixel. Sums use the least values (a0), tests the most (A0).
+    """Compute both codes of one pixel. Sums use the least values (a0), tests the most (A0).
 
     A test that fails by no more than the `tolerance` is a tie.
     """
@@ -215,7 +215,7 @@ def _code_pair(
 
 @inlined
 def _vector_spans(length: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Two overlapping (start, count) that cover a row in whole vectors: scalar tails are slow."""
+    """Cover a row in whole vectors by two overlapping (start, count): scalar tails are slow."""
     last = min(length, _LANES) if length % _LANES else 0
     return (0, length // _LANES * _LANES), (length - last, last)
 
@@ -245,7 +245,7 @@ def encode_span(
     codes: np.ndarray,
     contrast: np.ndarray,
 ) -> None:
-    """The codes and the contrast Σ|Ak − c| of a span of each flattened float32 plane.
+    """Compute the codes and the contrast Σ|Ak − c| of a span of each flattened float32 plane.
 
     `steps` lead from one sample of the pattern to the next, down and to the right. A plane that
     is a difference has the rounding errors of its parent. `codes` takes the bin of encoder 1 in

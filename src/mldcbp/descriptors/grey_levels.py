@@ -42,7 +42,7 @@ class Levelled(Sliding):
         return infer_grey_level(plane)
 
     def statistics(self, plane: Any, grey_level: float) -> tuple[float, ...]:
-        """What else the codes need to know of the whole plane."""
+        """Measure what else the codes need to know of the whole plane."""
         return ()
 
     def values(self, pixels: np.ndarray, survey: Survey) -> np.ndarray:
@@ -94,7 +94,7 @@ def infer_grey_level(plane: Any) -> float:
 
 
 def tiles_in_steps(plane: Any, grey_level: float, reach: int = 0) -> Iterator[np.ndarray]:
-    """Tiles that hold each window of that reach once, with NaN for missing pixels."""
+    """Yield tiles that hold each window of that reach once, with NaN for missing pixels."""
     for pixels, missing in _tiles(plane, reach):
         steps = _to_steps(pixels, grey_level)
         if missing is not None:

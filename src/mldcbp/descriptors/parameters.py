@@ -26,7 +26,7 @@ def require_positive(
 
 
 def _number(descriptor: Descriptor, parameter: str) -> float:
-    """The parameter's value, or NaN, which fails every check, if it is not a number."""
+    """Read the parameter's value, or NaN, which fails every check, if it is not a number."""
     value = getattr(descriptor, parameter)
     return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
 

@@ -31,7 +31,7 @@ class LPQ(Levelled):
 
 @cache
 def _filters() -> tuple[tuple[float, ...], ...]:
-    """The weights of the ring for each bit. The centre's would bring their sum to zero."""
+    """Weigh the ring for each bit. The centre's weight would bring their sum to zero."""
     offsets = np.array([*RING, (0, 0)])
     waves = np.exp(2j * np.pi / 3 * (_FREQUENCIES @ offsets.T))
     parts = np.stack([waves.real, waves.imag], axis=1).reshape(8, 9)

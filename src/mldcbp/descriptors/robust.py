@@ -34,7 +34,7 @@ class CRLBP(Levelled):
         require_choice(self, "alpha", range(9))
 
     def statistics(self, plane: Any, grey_level: float) -> tuple[float, float]:
-        """The mean magnitude and the mean 3×3 sum. Whole totals make the tiling irrelevant."""
+        """Find the mean magnitude and the mean 3×3 sum. Whole totals make the tiling irrelevant."""
         count = total_magnitude = total_sum = 0
         for steps in tiles_in_steps(plane, grey_level, self.reach):
             sums = Windows(steps, self.reach).smoothed(self.alpha)

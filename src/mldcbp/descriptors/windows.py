@@ -47,7 +47,7 @@ class Windows:
         return self.at(RING)
 
     def smoothed(self, centre_weight: float) -> "Windows":
-        """The same windows over the 3×3 sums, which the plane's outermost pixels lack."""
+        """Make the same windows over the 3×3 sums, which the plane's outermost pixels lack."""
         small = Windows(self.plane, 1)
         sums = np.zeros_like(self.plane)
         _add_up(small.ring, small.centre, float(centre_weight), Windows(sums, 1).centre)
@@ -59,7 +59,7 @@ class Sliding(Descriptor):
 
     @abstractmethod
     def values(self, pixels: np.ndarray, survey: Any) -> np.ndarray:
-        """The pixels as the kernel wants them."""
+        """Convert the pixels as the kernel wants them."""
 
     @abstractmethod
     def slide(self, windows: Windows, survey: Any, codes: Samples) -> None:

@@ -28,7 +28,7 @@ def codes(
     scale: int = 1,
     progress: Progress | None = None,
 ) -> Any:
-    """The code of every pixel, plane by plane (doi:10.1016/j.engappai.2020.103743).
+    """Compute the code of every pixel, plane by plane (doi:10.1016/j.engappai.2020.103743).
 
     Parameters
     ----------
@@ -142,7 +142,7 @@ def histogram(
 
 
 def plane_statistics(descriptor: Descriptor, plane: Any) -> Any:
-    """What the descriptor needs to know of (channel, row, column), at no cost if it takes none."""
+    """Measure what the descriptor needs to know of (channel, row, column), if anything."""
     return descriptor.survey(to_grey(plane)) if descriptor.takes_survey else None
 
 
@@ -153,7 +153,7 @@ def _statistics_by_plane(image: Image, descriptor: Descriptor) -> dict[tuple[int
 
 
 def _bands(image: Image, margin: int) -> list[Tile]:
-    """Bands of whole rows need no copy, and whole counts do not depend on where they are cut."""
+    """Cut a plane into bands of whole rows, which need no copy and give the same counts."""
     height, width = image.shape[-2:]
     if is_lazy(image.data):
         return cut((height, width), margin, size=(2 * TILE_SIDE, 2 * TILE_SIDE))
@@ -200,7 +200,7 @@ def _lazy_codes(image: Image, descriptor: Descriptor) -> Any:
 
 
 def _at_most(chunks: tuple[int, ...], side: int = 4 * TILE_SIDE) -> tuple[int, ...]:
-    """The same chunks, with any longer than `side` divided."""
+    """Divide any chunks that are longer than `side`."""
     return tuple(b - a for n in chunks for a, b in pairwise([*range(0, n, side), n]))
 
 
@@ -238,7 +238,7 @@ class ScaledCodes(Descriptor):
         return self.above_noise
 
     def survey(self, plane: Any) -> float:
-        """The contrast under which a window is noise, from the middle of the plane."""
+        """Find the contrast under which a window is noise, from the middle of the plane."""
         box = middle_box(plane.shape, _SURVEYED_SIDE)
         pixels, missing = plain_pixels(np.asanyarray(plane[box]))
         if missing is not None:
@@ -279,7 +279,7 @@ class ScaledCodes(Descriptor):
         codes[:, reach:-reach, reach:-reach] = kept_codes[:, reach:-reach, reach:-reach]
 
     def _contrast(self, smooth: np.ndarray) -> np.ndarray:
-        """The deviation around each pixel, after the finest noise has been smoothed away."""
+        """Measure the deviation around each pixel, once the finest noise is smoothed away."""
         values = gaussian(smooth[None], 0.7)
         values -= values.mean()  # or the squares would lose their digits
         variances = gaussian(values**2, self.scale) - gaussian(values, self.scale) ** 2
@@ -290,7 +290,7 @@ ScaledCodes.name = MLDCBP.name  # set afterwards, since a name in its body would
 
 
 def at_scale(descriptor: Descriptor, scale: int = 1, *, above_noise: bool = False) -> Descriptor:
-    """Only MLD-CBP has other scales, and a limit for noise."""
+    """Give a descriptor at a scale, or above the noise. Only MLD-CBP has either."""
     if isinstance(descriptor, MLDCBP) and (scale != 1 or above_noise):
         return ScaledCodes(scale=scale, above_noise=above_noise)
     if scale != 1:

@@ -24,14 +24,14 @@ class Zones(NamedTuple):
 
 
 def nuclei_of(labels: np.ndarray, in_nucleus: np.ndarray | None) -> np.ndarray:
-    """The labels, cut to the nuclei that were drawn in them. Any other object is a nucleus."""
+    """Cut labels to the nuclei that were drawn in them. Any other object is a nucleus."""
     if in_nucleus is None:
         return labels
     return np.asarray(labels * (in_nucleus | ~np.isin(labels, np.unique(labels[in_nucleus]))))
 
 
 def zones(labels: np.ndarray, width: int, in_nucleus: np.ndarray | None = None) -> Zones:
-    """Each nucleus grows by `width` pixels, or to halfway to the next. A drawn cell stays."""
+    """Grow each nucleus by `width` pixels, or halfway to the next. A drawn cell stays."""
     nucleus = nuclei_of(labels, in_nucleus)
     distance, nearest = distance_transform_edt(nucleus == 0, return_indices=True)
     grown = nucleus[*nearest] * (distance <= width)
@@ -42,7 +42,7 @@ def zones(labels: np.ndarray, width: int, in_nucleus: np.ndarray | None = None) 
 
 
 def suggested_width(regions: Regions) -> int:
-    """A cell is about three times as wide as its nucleus."""
+    """Suggest a width of cytoplasm. A cell is about three times as wide as its nucleus."""
     areas = regions.objects(regions.frames()[0])["area"]
     diameter = 2 * np.sqrt(np.median(areas) / np.pi) if len(areas) else USUAL_WIDTH
     return int(np.clip(np.round(diameter), 1, WIDEST_CYTOPLASM))

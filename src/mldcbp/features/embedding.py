@@ -20,26 +20,26 @@ class Embedding(ABC):
     @classmethod
     @abstractmethod
     def fit(cls, family: Any, values: np.ndarray, targets: np.ndarray, /) -> Self:
-        """From a family's rows, and their classes numbered from 0."""
+        """Fit to a family's rows, and their classes numbered from 0."""
 
     @abstractmethod
     def transform(self, values: np.ndarray, /) -> np.ndarray:
-        """A vector for each row."""
+        """Turn each row into a vector."""
 
     def comparable(self, values: np.ndarray) -> np.ndarray:
-        """The vectors, of length 1 where only their direction means something."""
+        """Turn rows into vectors, of length 1 where only their direction means something."""
         vectors = self.transform(values)
         if self.metric == "damped":
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
         return vectors
 
     def is_off_range(self, values: np.ndarray) -> np.ndarray:
-        """Which rows seem to be from another exposure than the examples, where that matters."""
+        """Mark the rows that seem to be from another exposure than the examples, if it counts."""
         return np.zeros(len(values), bool)
 
     @abstractmethod
     def shapes(self, family: Any) -> dict[str, tuple[int, ...]]:
-        """The shape that each array must have, against which a stored one is checked."""
+        """List the shape that each array must have, against which a stored one is checked."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,19 +108,19 @@ class ScaledCounts(Embedding):
 
 
 def class_balance(targets: np.ndarray) -> np.ndarray:
-    """Weights that add up to 1, and to as much for one class as for another."""
+    """Make weights that add up to 1, and to as much for one class as for another."""
     sizes = np.bincount(targets)
     return np.asarray(1 / (sizes[targets] * np.count_nonzero(sizes)))
 
 
 def class_means(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """A row for each class that occurs."""
+    """Average the vectors of each class that occurs."""
     members = (targets[:, None] == np.unique(targets)).astype(vectors.dtype)
     return np.asarray((members / members.sum(axis=0)).T @ vectors)
 
 
 def within_classes(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each vector less the mean of its class."""
+    """Subtract from each vector the mean of its class."""
     rows = np.unique(targets, return_inverse=True)[1]
     return np.asarray(vectors - class_means(vectors, targets)[rows])
 
@@ -195,7 +195,7 @@ def prior_counts(scales: tuple[int, ...]) -> np.ndarray:
 
 
 def part_weights(family: Any, belief: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """From each scale's mean belief, and the (scales, parts) variance of the histograms' roots."""
+    """Weigh histograms by each scale's mean belief and their roots' (scales, parts) variance."""
     worth = belief**2 / np.power(family.scales[: len(belief)], _COARSE_DISCOUNT)
     kinds = np.array(family.kinds)
     spread = spread @ (kinds[:, None] == kinds)  # the channels of a kind share one weight

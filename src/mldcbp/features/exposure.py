@@ -21,7 +21,7 @@ _GUIDED_PIXELS, _MOST_OVERVIEW_PIXELS = 2**24, 2**26
 
 
 def plane_exposure(image: Image, index: PlaneIndex, shape: Shape) -> Exposure:
-    """The level and the spread of each channel, in a plane that is resampled to `shape`.
+    """Measure the level and the spread of each channel, in a plane that is resampled to `shape`.
 
     Each pixel counts by its squared gradient, so it does not matter how much glass or empty
     background there is. A gain and an offset pass straight through to the result.
@@ -69,7 +69,7 @@ def _patches(image: Image, index: PlaneIndex, shape: Shape, across: int) -> list
 
 
 def _places_with_contrast(overview: np.ndarray, count: int) -> np.ndarray:
-    """(row, column) as shares of the plane, evenly spread over its contrast."""
+    """Spread (row, column) places, as shares of the plane, evenly over its contrast."""
     grey = halved(overview).mean(axis=0)
     running = np.cumsum(_gradient_weights(_squared_gradient(grey).ravel()))
     at = np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])
@@ -77,7 +77,7 @@ def _places_with_contrast(overview: np.ndarray, count: int) -> np.ndarray:
 
 
 def _sample(pixels: np.ndarray) -> np.ndarray:
-    """(channel, 2, n): some values, and the squared gradient at each."""
+    """Sample some values and the squared gradient at each, as (channel, 2, n)."""
     planes = halved(pixels)
     return np.stack([planes, _squared_gradient(planes)], axis=1).reshape(len(planes), 2, -1)
 
@@ -88,7 +88,7 @@ def _squared_gradient(planes: np.ndarray) -> np.ndarray:
 
 
 def _gradient_weights(squares: np.ndarray) -> np.ndarray:
-    """Capped, or a few hot pixels would outweigh the rest. Equal where all is flat."""
+    """Weigh places by their gradient, capped so that a few hot pixels do not decide."""
     sloping = squares > 0
     if not sloping.any():
         return np.ones(len(squares))
@@ -112,7 +112,7 @@ _SAMPLE = 2**16
 
 
 def brightness_statistics(pixels: Any, mask: Any = None) -> np.ndarray:
-    """The median, mean and deviation of each channel of (..., channel, row, column) pixels."""
+    """Measure the median, mean and deviation of each channel of (..., channel, row, column)."""
     stride = max(1, math.isqrt(pixels.size // pixels.shape[-3] // _SAMPLE))
     sample = np.asanyarray(pixels[..., ::stride, ::stride]).astype(float)
     sample = np.ma.filled(sample, np.nan).swapaxes(0, -3)
@@ -127,7 +127,7 @@ def brightness_statistics(pixels: Any, mask: Any = None) -> np.ndarray:
 
 
 def window_brightness(pixels: np.ndarray, centres: np.ndarray, window: int) -> np.ndarray:
-    """As `brightness_statistics`, from a grid of 9×9 pixels in the window round each centre."""
+    """Estimate `brightness_statistics` from 9×9 pixels in the window round each centre."""
     offsets = np.linspace(-window / 2, window / 2, 9).astype(int)
     rows, columns = (
         (coordinates[:, None] + offsets).clip(0, side - 1)

@@ -20,7 +20,7 @@ REGISTRY: dict[str, type["FeatureFamily"]] = {}
 
 
 def has_features(values: np.ndarray) -> np.ndarray:
-    """Which of a family's rows are not all zeros."""
+    """Mark a family's rows that are not all zeros."""
     is_measured = values[:, 0] != 0  # which settles it for most families
     is_measured[~is_measured] = values[~is_measured, :128].any(axis=1)
     is_measured[~is_measured] = values[~is_measured].any(axis=1)
@@ -67,7 +67,7 @@ class Patch:
 
     @property
     def owners(self) -> np.ndarray:
-        """For each pixel, the place of its label in `ids`, or -1."""
+        """Give each pixel the place of its label in `ids`, or -1."""
         places = np.arange(len(self.ids), dtype=np.int32)
         return self.shared_by_channels("owners", lambda: relabel(self.labels, self.ids, places, -1))
 
@@ -78,7 +78,7 @@ class Patch:
         return self._shared[key]
 
     def shared_by_channels(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """The same for work that does not depend on the pixels."""
+        """Do work that does not depend on the pixels once for all channels."""
         if key not in self._of_regions:
             self._of_regions[key] = compute()
         return self._of_regions[key]
@@ -86,7 +86,7 @@ class Patch:
     def seen_by(
         self, families: Sequence["FeatureFamily"], channel: int | None, statistics: dict[Any, Any]
     ) -> "Patch":
-        """For some families, with one channel or with all."""
+        """Give the patch as some families see it, with one channel or with all."""
         pixels = self.pixels if channel is None else self.pixels[channel : channel + 1]
         return replace(self, pixels=pixels, families=families, statistics=statistics, _shared={})
 
@@ -141,7 +141,7 @@ class FeatureFamily(ABC):
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:
-        """The instances that the default preset measures."""
+        """List the instances that the default preset measures."""
         return [cls(channels=settings.channels)]
 
     @property
@@ -151,46 +151,46 @@ class FeatureFamily(ABC):
     @property
     @abstractmethod
     def width(self) -> int:
-        """How many numbers it measures in one region."""
+        """Count the numbers that it measures in one region."""
 
     @property
     def row_width(self) -> int:
-        """How many of them `shorten` leaves."""
+        """Count the numbers that `shorten` leaves of a row."""
         return self.width
 
     @property
     @abstractmethod
     def margin(self) -> int:
-        """How far beyond a region's bounding box it looks, in pixels."""
+        """Say how far beyond a region's bounding box it looks, in pixels."""
 
     @property
     def full_margin(self) -> int:
-        """With the cytoplasm, and the nuclei that could take some of that."""
+        """Widen the margin by the cytoplasm, and by the nuclei that could take some of that."""
         return self.margin + 2 * self.cytoplasm
 
     @property
     def reach(self) -> int:
-        """It refuses an image that is no wider than twice this."""
+        """Say how far its pattern reaches. An image must be over twice as wide."""
         return 0
 
     def plane_statistics(self, plane: Any) -> Any:
-        """What `measure` needs to know of the whole (channel, row, column) plane."""
+        """Measure what `measure` needs to know of the whole (channel, row, column) plane."""
         return None
 
     @abstractmethod
     def measure(self, patch: Patch) -> np.ndarray:
-        """A row of `width` numbers for each of `patch.ids`."""
+        """Measure a row of `width` numbers for each of `patch.ids`."""
 
     def finish(self, values: np.ndarray) -> np.ndarray:
         """Complete the rows of whole regions. They may no longer be added up."""
         return values
 
     def with_short_rows(self, copies: int) -> Self:
-        """The block that shortens its rows, if it can. So many like it share the room."""
+        """Make the block that shortens its rows, if it can. So many like it share the room."""
         return self
 
     def shorten(self, values: np.ndarray) -> np.ndarray:
-        """Finished rows as they are kept, and as a classifier takes them."""
+        """Bring finished rows into the form in which they are kept and classified."""
         return values
 
 
@@ -216,7 +216,7 @@ class CodeHistograms(FeatureFamily):
         """
 
     def total(self, window: np.ndarray, statistics: Any, core: Box) -> np.ndarray:
-        """The counts of the whole core."""
+        """Sum the counts of the whole core."""
         slots = np.zeros(window[0][core].shape, np.int32)
         return self.tally(window, statistics, core, slots, 1)[0]
 

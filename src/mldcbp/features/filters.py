@@ -26,7 +26,7 @@ class Layout(NamedTuple):
 
 
 def filter_layout(channels: int, colour: bool) -> Layout:
-    """That of the planes of `filter_bank`."""
+    """Describe the planes that `filter_bank` gives."""
     greys = 1 if colour else channels
     intensities = [np.nan] * channels
     at_edge = [
@@ -43,7 +43,7 @@ def filter_layout(channels: int, colour: bool) -> Layout:
 
 
 def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndarray:
-    """(filter, rows / 2, columns / 2) responses of (channel, row, column) pixels.
+    """Compute (filter, rows / 2, columns / 2) responses of (channel, row, column) pixels.
 
     The blocks are the intensity; ridges at σ = 1 and 2; ridges and edges at σ = 4 and 8; the
     local deviation; and, with `colour`, the differences between channels at σ = 1 and at 2 to 8.
@@ -63,7 +63,7 @@ def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndar
 
 
 def at_exposure(responses: np.ndarray, old: Exposure, new: Exposure, colour: bool) -> np.ndarray:
-    """(points, filters) responses as they would be at another exposure.
+    """Convert (points, filters) responses as they would be at another exposure.
 
     Each changes by a gain and an offset, which any image with some contrast reveals.
     """
@@ -78,7 +78,7 @@ def at_exposure(responses: np.ndarray, old: Exposure, new: Exposure, colour: boo
 
 
 def _responses(planes: np.ndarray, colour: bool) -> Iterator[np.ndarray]:
-    """A few planes at a time, in the order of `filter_layout`."""
+    """Yield the responses a few planes at a time, in the order of `filter_layout`."""
     smooth = list(accumulate(_STEPS, gaussian, initial=planes))
     grey = [blurred.mean(axis=0, keepdims=True) for blurred in smooth] if colour else smooth
     yield smooth[0]
@@ -95,7 +95,7 @@ def _responses(planes: np.ndarray, colour: bool) -> Iterator[np.ndarray]:
 
 
 def halved(pixels: np.ndarray) -> np.ndarray:
-    """The mean of each 2×2 square, with NaN for any that holds a missing pixel."""
+    """Take the mean of each 2×2 square, with NaN for any that holds a missing pixel."""
     if np.ma.is_masked(pixels):
         pixels = np.ma.filled(pixels.astype(float), np.nan)
     pixels = np.asarray(pixels)
@@ -109,7 +109,7 @@ def halved(pixels: np.ndarray) -> np.ndarray:
 
 
 def _filled(planes: np.ndarray) -> np.ndarray:
-    """Missing values take the mean of those beside them, or else the plane's level."""
+    """Fill missing values with the mean of those beside them, or else the plane's level."""
     if (known := np.isfinite(planes)).all():
         return planes
     sums, shares = (gaussian(a.astype(np.float32), 1) for a in (np.where(known, planes, 0), known))
@@ -118,7 +118,7 @@ def _filled(planes: np.ndarray) -> np.ndarray:
 
 @kernel
 def _derivatives(padded: np.ndarray) -> np.ndarray:
-    """The two eigenvalues of the Hessian, and the magnitude of the gradient."""
+    """Compute the two eigenvalues of the Hessian, and the magnitude of the gradient."""
     out = np.empty((3, padded.shape[0] - 2, padded.shape[1] - 2), np.float32)
     half, quarter = np.float32(0.5), np.float32(0.25)
     for row in range(out.shape[1]):

@@ -26,14 +26,14 @@ class Samples(NamedTuple):
     weights: np.ndarray
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """(..., samples) to (..., regions). No region may be without samples."""
+        """Sum (..., samples) to (..., regions). No region may be without samples."""
         return np.asarray(np.add.reduceat(values, self.starts[:-1], axis=-1, dtype=float))
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         return np.asarray(self.sum(values * self.weights) / self.sum(self.weights).clip(min=1e-9))
 
     def spread(self, values: np.ndarray) -> np.ndarray:
-        """(..., regions) to (..., samples)."""
+        """Repeat (..., regions) to (..., samples)."""
         return np.repeat(values, np.diff(self.starts), axis=-1)
 
 
@@ -62,20 +62,20 @@ class Geometry:
 
     @cached_property
     def boxes(self) -> np.ndarray:
-        """(4, regions) the first row and column, and the last."""
+        """Find each region's first and last row and column, as (4, regions)."""
         firsts = self.pixels.starts[:-1]
         ends = (end.reduceat(self._points, firsts, axis=1) for end in (np.minimum, np.maximum))
         return np.concatenate(list(ends))
 
     @cached_property
     def touches_border(self) -> np.ndarray:
-        """A patch ends beside a region only where its image does."""
+        """Mark the regions at the border. A patch ends beside one only where its image does."""
         last = np.array(self.owners.shape)[:, None] - 1
         return np.asarray(((self.boxes[:2] == 0) | (self.boxes[2:] == last)).any(axis=0))
 
     @cached_property
     def offsets(self) -> np.ndarray:
-        """Each pixel's place, as column + i·row from its region's centroid."""
+        """Give each pixel's place, as column + i·row from its region's centroid."""
         # Counted from the box, so that the rounding is the same wherever the patch begins.
         points = self._points - self.pixels.spread(self.boxes[:2])
         row, column = points - self.pixels.spread(self.pixels.sum(points) / self.area)
@@ -83,7 +83,7 @@ class Geometry:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """(regions, 2, 2) of rows and columns, with each pixel as a square."""
+        """Compute the (regions, 2, 2) covariance of rows and columns, with pixels as squares."""
         row, column = self.offsets.imag, self.offsets.real
         both = row * column
         sums = self.pixels.sum(np.array([row * row, both, both, column * column]))
@@ -91,7 +91,7 @@ class Geometry:
 
     @cached_property
     def on_disc(self) -> np.ndarray:
-        """The `offsets`, stretched so that each region's ellipse becomes the unit disc."""
+        """Stretch the `offsets`, so that each region's ellipse becomes the unit disc."""
         (rows, both), (_, columns) = self.covariance.transpose(1, 2, 0)
         root = np.sqrt(rows * columns - both**2)
         scale = 4 * root * np.sqrt(rows + columns + 2 * root)
@@ -101,13 +101,13 @@ class Geometry:
 
     @cached_property
     def exits(self) -> np.ndarray:
-        """For each pixel, a bit for each of its eight neighbours that lies outside the region."""
+        """Set a bit for each of a pixel's eight neighbours that lies outside its region."""
         bits = np.empty(len(self.pixels.places), np.uint8)
         _exits(self.owners, self._points, bits)
         return bits
 
     def perimeter(self, height: float = 1, width: float = 1) -> np.ndarray:
-        """By Crofton's formula, from lines in four directions, for pixels of the given size."""
+        """Estimate perimeters by Crofton's formula in four directions, for pixels of some size."""
         slant = np.arctan2(height, width)
         diagonal = np.hypot(height, width)
         angles = np.array([slant, np.pi / 4, np.pi / 2 - slant, np.pi / 4])
@@ -116,23 +116,23 @@ class Geometry:
         return self.pixels.sum((bits @ np.tile(angles * spacings / 2, 2))[self.exits])
 
     def axes(self, height: float = 1, width: float = 1) -> np.ndarray:
-        """(2, regions) the minor and the major axis of the ellipse with the same moments."""
+        """Measure the (2, regions) minor and major axes of the ellipse with the same moments."""
         stretched = self.covariance * np.outer((height, width), (height, width))
         return np.asarray(4 * np.sqrt(np.linalg.eigvalsh(stretched)).T)
 
     @cached_property
     def solidity(self) -> np.ndarray:
-        """The share of the pixels in its convex hull that a region has."""
+        """Measure the share of the pixels in its convex hull that a region has."""
         return np.asarray(self.area / self._hulls[0])
 
     @cached_property
     def is_rectangle(self) -> np.ndarray:
-        """Whether a region is a rectangle, upright or not, whose outline a hand must have made."""
+        """Say whether a region is a rectangle, upright or not, that a hand must have drawn."""
         _, fill, side = self._hulls
         return np.asarray((fill * self.solidity > _RECTANGLE_FILL) & (side >= _RECTANGLE_SIDE))
 
     def around(self, sigma: float, step: int, labels: np.ndarray | None = None) -> Samples:
-        """A Gaussian round the middle of each box, on a grid that turns with the image.
+        """Sample a Gaussian round the middle of each box, on a grid that turns with the image.
 
         With `labels`, only its labelled pixels, and none for a region without a neighbour.
         """
@@ -191,7 +191,7 @@ def _exits(owners: np.ndarray, points: np.ndarray, bits: np.ndarray) -> None:
 def _describe_hulls(
     points: np.ndarray, starts: np.ndarray, corners: np.ndarray, hulls: np.ndarray
 ) -> None:
-    """The pixels in each hull, how well it fills its smallest rectangle, and that one's width."""
+    """Measure each hull: its pixels, its share of its smallest rectangle, and that's width."""
     for region in range(len(starts) - 1):
         count = _hull(points, starts[region], starts[region + 1], corners)
         area = 0.0
@@ -213,7 +213,7 @@ def _describe_hulls(
 
 @inlined
 def _extent(corners: np.ndarray, count: int, down: int, across: int) -> float:
-    """How far some corners, of which the first is the origin, reach along a direction."""
+    """Measure how far some corners, of which the first is the origin, reach along a direction."""
     least = most = 0
     for corner in range(count):
         along = corners[corner, 0] * down + corners[corner, 1] * across
@@ -224,7 +224,7 @@ def _extent(corners: np.ndarray, count: int, down: int, across: int) -> float:
 
 @inlined
 def _hull(points: np.ndarray, first: int, stop: int, corners: np.ndarray) -> int:
-    """The closed convex hull of pixels in reading order, by Andrew's monotone chain.
+    """Find the closed convex hull of pixels in reading order, by Andrew's monotone chain.
 
     Returns how many of `corners` it has filled, counted from the first pixel.
     """

@@ -26,7 +26,7 @@ def measure_columns(channels: list[str]) -> list[str]:
 def measure_objects(
     annotated: AnnotatedImage, frame: Frame, progress: Progress | None = None
 ) -> np.ndarray:
-    """A row of `measure_columns` for each object, with NaN for what is not known.
+    """Make a row of `measure_columns` for each object, with NaN for what is not known.
 
     Its shape is that of its largest section, and its intensity that of all its pixels.
     """

@@ -79,7 +79,7 @@ def measure_regions(
 def _measure_piece(
     is_complete: bool, families: Sequence[FeatureFamily], *tile: Any
 ) -> tuple[Features, bool]:
-    """Finished here, on the worker, unless some of its objects go on in another piece."""
+    """Measure a piece, and finish its rows unless some objects go on in another piece."""
     features = measure_tile(families, *tile)
     return _finished(families, features) if is_complete else features, is_complete
 
@@ -92,7 +92,7 @@ def _finished(families: Sequence[FeatureFamily], features: Features) -> Features
 def measure_image(
     families: Sequence[FeatureFamily], image: Image, progress: Progress | None = None
 ) -> Features:
-    """One row for a whole image, over all its planes."""
+    """Measure one row for a whole image, over all its planes."""
     check_size(image, max(family.reach for family in families))
     annotated = AnnotatedImage.of(image)
     (frame,) = annotated.regions.frames()
@@ -108,7 +108,7 @@ def measure_image(
 def collect(
     families: Sequence[FeatureFamily], labels: np.ndarray, measured: Iterable[Measured]
 ) -> Features:
-    """A row for each of the sorted labels, in which those that were not measured say nothing."""
+    """Gather a row for each of the sorted labels. Those that were not measured say nothing."""
     features = [np.zeros((len(labels), family.row_width), np.int8) for family in families]
     for ids, by_family in measured:
         rows = np.searchsorted(labels, ids)
@@ -120,14 +120,14 @@ def collect(
 
 
 def _describes_areas(family: FeatureFamily) -> bool:
-    """Whether it measures a whole image, or a region that is larger than a tile."""
+    """Say whether it measures a whole image, or a region that is larger than a tile."""
     return family.describes_images and not family.cytoplasm
 
 
 def _pieces(
     sections: Sections, labels: np.ndarray | None, most: int
 ) -> Iterator[tuple[Box, np.ndarray, bool]]:
-    """Boxes, the rows to measure in each, and whether these lie in it whole."""
+    """Yield boxes, the rows to measure in each, and whether these lie in it whole."""
     extents = sections.extents
     if isinstance(sections, WholePlane):
         yield from ((box, rows, False) for box, rows in sections.tiles(np.zeros(1, int)))
@@ -160,7 +160,7 @@ def _joined(
     appearances: np.ndarray,
     results: Iterable[tuple[Features, bool]],
 ) -> Iterator[Measured]:
-    """Each object once, when the last of its tiles and planes has been measured."""
+    """Yield each object once, when the last of its tiles and planes has been measured."""
     is_split = appearances > 1
     left = appearances.copy()
     #: By label: each family's weighted sum, and its weight.
@@ -198,7 +198,7 @@ def measure_tile(
     tile: Tile,
     statistics: dict[FeatureFamily, Any],
 ) -> list[np.ndarray]:
-    """Each family's rows, which are zeros unless it is `asked`.
+    """Measure each family's rows, which are zeros unless it is `asked`.
 
     `in_nucleus` marks the nuclei that were drawn inside their cells, if there are any.
     """

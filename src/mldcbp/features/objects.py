@@ -41,7 +41,7 @@ class ObjectFamily(FeatureFamily):
 
     @abstractmethod
     def describe(self, patch: Patch, geometry: Geometry) -> np.ndarray:
-        """A row for each of the patch's regions."""
+        """Measure a row for each of the patch's regions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ def moments(samples: Samples, planes: Planes) -> Moments:
 
 
 def backdrop(patch: Patch, geometry: Geometry, planes: Planes) -> Moments:
-    """The mean of each plane, and a deviation that has the plane's gain and is never 0."""
+    """Measure the mean of each plane, and a deviation that has the plane's gain and is never 0."""
 
     def compute() -> Moments:
         inside = inner_moments(patch, geometry, planes)
@@ -123,7 +123,7 @@ def _moments(
     weights: np.ndarray,
     statistics: np.ndarray,
 ) -> None:
-    """NaN for a region without samples."""
+    """Compute each region's mean and deviation, which are NaN if it has no samples."""
     for plane in range(len(planes)):
         for region in range(len(starts) - 1):
             total = first = second = 0.0

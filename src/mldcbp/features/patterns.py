@@ -38,7 +38,7 @@ class PixelCode(NamedTuple):
 def explain_pixel(
     plane: Image, shape: Shape, place: np.ndarray, encoder: int, scale: int
 ) -> PixelCode | None:
-    """At a (row, column) of a plane that is encoded in `shape`. None if there is no code."""
+    """Explain the code at a (row, column) of a plane encoded in `shape`, if there is one."""
     coder = ScaledCodes(scale=scale)
     reach = coder.reach
     height, width = shape
@@ -64,7 +64,7 @@ def explain_pixel(
 
 
 def balance(code: np.ndarray) -> np.ndarray:
-    """From -5 to 5: how many more of a code's comparisons find its middle bright than its rim."""
+    """Count from -5 to 5 how many more comparisons find a code's middle bright than its rim."""
     bits = code[..., None] >> np.arange(9) & 1
     return np.asarray(
         2 * bits[..., 8] - 1 + bits[..., 4:8].sum(axis=-1) - bits[..., :4].sum(axis=-1)
@@ -72,7 +72,7 @@ def balance(code: np.ndarray) -> np.ndarray:
 
 
 def fold(shares: np.ndarray) -> np.ndarray:
-    """(..., 1024) shares of codes to (..., FOLDED_BINS) shares of patterns."""
+    """Fold (..., 1024) shares of codes to (..., FOLDED_BINS) shares of patterns."""
     return np.asarray(shares @ (folded_bins()[:, None] == np.arange(FOLDED_BINS)))
 
 
@@ -81,7 +81,7 @@ def bins_of_pattern(pattern: int) -> list[int]:
 
 
 def pattern_pictures(plane: Image, descriptor: Descriptor) -> dict[int, np.ndarray]:
-    """Each pattern that occurs in the middle of a plane, as (row, column, 3) uint8.
+    """Picture each pattern that occurs in the middle of a plane, as (row, column, 3) uint8.
 
     It is the mean of the windows with most contrast among those of the pattern's commonest code.
     """

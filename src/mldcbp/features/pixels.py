@@ -23,12 +23,12 @@ _COUNTS_AT_ONCE = 2**20
 
 
 def cell_side(window: int) -> int:
-    """Codes are counted in square cells. Their side is even, so that they can be halved."""
+    """Choose the side of the cells in which codes are counted: even, so that it can be halved."""
     return max(4, 2 * round(window / 8))
 
 
 def taper(distances: np.ndarray, sigma: float) -> np.ndarray:
-    """A Gaussian that peaks at 1, lowered so that it ends without a step."""
+    """Make a Gaussian that peaks at 1, lowered so that it ends without a step."""
     floor = math.exp(-(_REACH_IN_SIGMAS**2) / 2)
     heights = np.exp(-np.minimum((distances / sigma) ** 2, 30) / 2)
     return (np.maximum(heights - floor, 0) / (1 - floor)).astype(np.float32)
@@ -51,7 +51,7 @@ class PixelFeatures:
 
     @property
     def sigmas(self) -> list[float]:
-        """Of the windows. A narrower one would jump from cell to cell."""
+        """Give the σ of the windows. A narrower one would jump from cell to cell."""
         return [max(factor * self.window / 4, 0.55 * self.cell) for factor in WINDOW_FACTORS]
 
     @property
@@ -60,7 +60,7 @@ class PixelFeatures:
         return max(cells + self.texture.margin, filters.REACH)
 
     def needs(self, box: Box, shape: tuple[int, ...], beyond: int = 0) -> Box:
-        """The pixels on which the features depend, in a box and that far beyond it."""
+        """Find the pixels on which the features depend, in a box and that far beyond it."""
         reach = self.margin + beyond
         cell = self.cell
         rows, columns = (
@@ -70,14 +70,14 @@ class PixelFeatures:
         return rows, columns
 
     def pooling(self, places: np.ndarray, length: int) -> list[np.ndarray]:
-        """For each window, the (places, cells) weights along an axis of the halved plane."""
+        """Make each window's (places, cells) weights along an axis of the halved plane."""
         centres = (np.arange(math.ceil(length / self.cell)) + 0.5) * self.cell
         return [taper(2 * places[:, None] + 1 - centres, sigma) for sigma in self.sigmas]
 
     def at(
         self, pixels: np.ndarray, exposure: Exposure, places: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For (row, column) places in the halved plane: the window's counts, and the features.
+        """Measure the window's counts and the features at (row, column) places of the halved plane.
 
         The features are the mean root shares in each window, followed by the filters.
         """
@@ -98,7 +98,7 @@ class PixelFeatures:
         return counts * (totals[:, 0] > 0), np.hstack([means, responses.T])
 
     def at_exposures(self, rows: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        """Rows of `at`, each moved from its old exposure to its new one."""
+        """Move rows of `at` from their old exposures to new ones."""
         moved = rows.copy()
         responses = moved[:, len(WINDOW_FACTORS) * self.texture.width :]
         changes, distinct = pd.factorize(np.fromiter(zip(old, new, strict=True), object))
@@ -109,7 +109,7 @@ class PixelFeatures:
         return moved
 
     def projected(self, pixels: np.ndarray, axes: np.ndarray) -> np.ndarray:
-        """(k + 1, rows, columns) of cells: their root shares along k axes, and how full they are.
+        """Project cells' root shares on k axes, and add how full they are: (k + 1, rows, columns).
 
         Pooling is linear, so it can wait until a cell has been cut down to these few numbers.
         """
@@ -122,7 +122,7 @@ class PixelFeatures:
     def _cells(
         self, pixels: np.ndarray, wanted: np.ndarray
     ) -> Iterator[tuple[Any, np.ndarray, np.ndarray, np.ndarray]]:
-        """The wanted cells, some at a time: their places, counts, weighted root shares and weights.
+        """Yield the wanted cells in batches: places, counts, weighted root shares and weights.
 
         A cell weighs the share of its pixels that have codes. The plane is mirrored at its edges,
         or the cells there would have fewer codes, and so look like another texture.
@@ -158,7 +158,7 @@ class PixelFeatures:
 
 
 def _sparse(weights: np.ndarray) -> Any:
-    """Several times as fast as scipy's own conversion."""
+    """Make a sparse matrix, several times as fast as scipy's own conversion."""
     from scipy.sparse import csr_array
 
     height, width = weights.shape

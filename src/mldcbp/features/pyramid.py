@@ -19,7 +19,7 @@ _NO_DATA = 2.0**100
 def single_precision(
     window: np.ndarray, spare: int = 0
 ) -> tuple[np.ndarray, np.ndarray | None, float]:
-    """(channel, row, column) pixels as float32, where any is missing, and what was subtracted.
+    """Convert pixels to float32. Also return where any is missing, and what was subtracted.
 
     An offset far larger than the pixels' range would use up all their digits, so it comes off.
     The `spare` planes that follow the channels are left for the caller to fill.
@@ -45,7 +45,7 @@ def channel_pairs(channels: int) -> list[tuple[int, int]]:
 
 
 def pyramid(planes: np.ndarray, owners: np.ndarray | None, scales: Sequence[int]) -> Iterator[int]:
-    """Each scale, once the planes have been smoothed in place to σ of about half its step.
+    """Yield each scale, once the planes have been smoothed in place to σ of about half its step.
 
     Smoothing never mixes the pixels of two owners.
     """
@@ -62,7 +62,7 @@ def pyramid(planes: np.ndarray, owners: np.ndarray | None, scales: Sequence[int]
 
 
 def own_samples(owners: np.ndarray, step: int) -> np.ndarray:
-    """For each owned pixel, a bit for each of the 25 samples that has the same owner."""
+    """Set for each owned pixel a bit for each of the 25 samples that has the same owner."""
     bits = np.zeros(owners.shape, np.uint32)
     _mark_own_samples(owners, np.flatnonzero(owners.max(axis=1) >= 0), step, bits)
     return bits
@@ -86,7 +86,10 @@ def _mark_own_samples(owners: np.ndarray, rows: np.ndarray, step: int, bits: np.
 def _smooth(
     flat: np.ndarray, owners: np.ndarray | None, width: int, step: int, result: np.ndarray
 ) -> None:
-    """A 3×3 binomial filter with taps `step` apart. One outside the plane counts as the centre."""
+    """Apply a 3×3 binomial filter with taps `step` apart.
+
+    One outside the plane counts as the centre.
+    """
     height = flat.size // width
     down = step * width
     # One long loop fills whole vectors. What it gets wrong, at the ends of the rows, is redone.
@@ -112,7 +115,7 @@ def _smooth(
 def _binomial(
     flat: np.ndarray, owners: np.ndarray | None, at: int, up: int, down: int, left: int, right: int
 ) -> Any:
-    """Opposite taps are added first, so that a turn or a mirror changes no rounding."""
+    """Weigh three taps. Opposite ones are added first, so a turn changes no rounding."""
     sides = (_rise(flat, owners, at, -left) + _rise(flat, owners, at, right)) + (
         _rise(flat, owners, at, -up) + _rise(flat, owners, at, down)
     )
@@ -142,13 +145,13 @@ FOLDED_BINS = 102
 
 
 def bins_of_codes(orientation: bool) -> np.ndarray:
-    """The bin in which each of the 1024 codes counts, with or without its direction."""
+    """Find the bin in which each of the 1024 codes counts, with or without its direction."""
     return np.arange(1024, dtype=np.uint16) if orientation else folded_bins()
 
 
 @cache
 def folded_bins() -> np.ndarray:
-    """For each of the 1024 bins, its orbit under eighths of a turn and mirrors.
+    """Find the orbit of each of the 1024 bins under eighths of a turn and mirrors.
 
     Quarter turns and mirrors permute each encoder's bins exactly. An eighth of a turn gives
     each encoder the other's directions.
@@ -158,7 +161,7 @@ def folded_bins() -> np.ndarray:
 
 
 def _moved_bins(turn: int, mirror: int) -> np.ndarray:
-    """Where each bin goes when direction k becomes direction `mirror * k + turn`."""
+    """Say where each bin goes when direction k becomes direction `mirror * k + turn`."""
     codes = np.arange(512)
     moved = []
     for encoder in (0, 1):

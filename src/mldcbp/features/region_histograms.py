@@ -23,7 +23,7 @@ def region_histograms(
     descriptor: str | Descriptor = "MLD-CBP",
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """The histogram of the codes whose centres lie in each region.
+    """Count the histogram of the codes whose centres lie in each region.
 
     Parameters
     ----------
@@ -65,7 +65,7 @@ def count_codes(
     descriptor: Descriptor,
     progress: Progress | None = None,
 ) -> np.ndarray:
-    """A row of counts for each object of a frame."""
+    """Make a row of counts for each object of a frame."""
     check_size(annotated.image, descriptor.reach)
     families = [CodeCounts(descriptor=descriptor)]
     measured = measure_regions(families, annotated, frame, progress=progress)

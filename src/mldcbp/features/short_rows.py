@@ -47,12 +47,12 @@ class ScaleHistograms(FeatureFamily):
     @property
     @abstractmethod
     def layout(self) -> tuple[int, int, int]:
-        """The numbers of scales, parts and bins."""
+        """Return the numbers of scales, parts and bins."""
 
     @property
     @abstractmethod
     def kinds(self) -> list[str]:
-        """What each part counts."""
+        """Say what each part counts."""
 
     @property
     def embedding(self) -> type[Embedding]:
@@ -73,7 +73,7 @@ class ScaleHistograms(FeatureFamily):
         return replace(self, components=min(max(components, _FEWEST_COMPONENTS), _MOST_COMPONENTS))
 
     def shorten(self, values: np.ndarray) -> np.ndarray:
-        """As bytes: how far each scale can be believed, and then each histogram's components."""
+        """Shorten rows to bytes: how far each scale can be believed, and then the components."""
         if not self.components:
             return values
         counts = np.ascontiguousarray(values, np.float32).reshape(-1, *self.layout)
@@ -132,7 +132,7 @@ def _decode(rows: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.nd
 
 @cache
 def _mean_and_axes(components: int) -> tuple[np.ndarray, np.ndarray]:
-    """From generated textures, by tests/make_histogram_axes.py. Stored models depend on them."""
+    """Load the axes of tests/make_histogram_axes.py, on which stored models depend."""
     with files(__package__).joinpath("histogram_axes.npy").open("rb") as file:
         table = np.load(file)
     if not 0 < components < table.shape[1]:
@@ -150,7 +150,7 @@ def _project(
     scratch: np.ndarray,
     rows: np.ndarray,
 ) -> None:
-    """No matrix product, whose rounding would depend on the other rows."""
+    """Project rows without a matrix product, whose rounding would depend on the other rows."""
     count, scales, parts, bins = counts.shape
     components = axes.shape[1]
     departure, sums = scratch[0], scratch[1]
@@ -174,7 +174,7 @@ def _project(
 
 @inlined
 def _along_axes(vector: np.ndarray, axes: np.ndarray, sums: np.ndarray) -> None:
-    """Three bins at a time, so that each sum is stored a third as often."""
+    """Sum along the axes three bins at a time, so that each sum is stored a third as often."""
     bins, components = axes.shape
     for number in range(components):
         sums[number] = 0

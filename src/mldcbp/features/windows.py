@@ -39,18 +39,18 @@ class WindowGrid:
 
     @property
     def weights(self) -> np.ndarray:
-        """Peaking at 1, so that pooled counts still tell how many pixels stand behind them."""
+        """Make weights that peak at 1, so that pooled counts still tell the number of pixels."""
         offsets = np.arange(-2, 3) * self.cell / (self.window / 4)
         return np.exp(-(offsets**2) / 2).astype(np.float32)
 
     def block_side(self, family: CodeHistograms) -> int:
-        """How many cells to take at a time, so that memory is bounded."""
+        """Say how many cells to take at a time, so that memory is bounded."""
         most = max(8, min(64, 1024 // self.cell, math.isqrt(2**23 // family.width)))
         return math.ceil(max(self.cells) / math.ceil(max(self.cells) / most))  # equal shares
 
     @staticmethod
     def around(at: np.ndarray) -> Box:
-        """The box that holds some (row, column) positions."""
+        """Find the box that holds some (row, column) positions."""
         top, left = at.min(axis=0).tolist()
         bottom, right = at.max(axis=0).tolist()
         return slice(top, bottom + 1), slice(left, right + 1)
@@ -63,13 +63,13 @@ class WindowGrid:
         return rows, columns
 
     def needs(self, family: CodeHistograms, cells: Box) -> Tile:
-        """The pixels that `pooled` reads for these cells."""
+        """Find the pixels that `pooled` reads for these cells."""
         return tile_at(self.pixels(self._neighbourhood(cells).window), self.shape, family.margin)
 
     def pooled(
         self, family: CodeHistograms, window: np.ndarray, statistics: Any, cells: Box
     ) -> np.ndarray:
-        """The (rows, columns, width) counts of the windows around some cells."""
+        """Pool the (rows, columns, width) counts of the windows around some cells."""
         around = self._neighbourhood(cells)
         wanted = np.ones([span.stop - span.start for span in around.window], bool)
         counts = self._cell_counts(family, window, statistics, cells, wanted).reshape(
@@ -81,7 +81,7 @@ class WindowGrid:
     def pooled_at(
         self, family: CodeHistograms, window: np.ndarray, statistics: Any, at: np.ndarray
     ) -> np.ndarray:
-        """The same for a few (row, column) cells, at the cost of their neighbours alone."""
+        """Pool the windows of a few (row, column) cells, at the cost of their neighbours alone."""
         cells = self.around(at)
         side = len(self.weights)
         around = self._neighbourhood(cells).window
@@ -97,7 +97,7 @@ class WindowGrid:
         return np.asarray(np.einsum("nk,nkb->nb", weights, counts[wanted.cumsum()[places] - 1]))
 
     def spread(self, values: np.ndarray, cells: Box, pixels: Box) -> np.ndarray:
-        """(k, rows, columns) values of some cells, interpolated to a box of pixels."""
+        """Interpolate (k, rows, columns) values of some cells to a box of pixels."""
         down, across = map(self._interpolation, pixels, cells)
         return down @ values @ across.T
 
@@ -109,7 +109,7 @@ class WindowGrid:
         cells: Box,
         wanted: np.ndarray,
     ) -> np.ndarray:
-        """A row for each wanted cell in the neighbourhood of `cells`."""
+        """Count a row for each wanted cell in the neighbourhood of `cells`."""
         core = self.needs(family, cells).core
         slots = np.where(wanted, wanted.cumsum().reshape(wanted.shape) - 1, -1).astype(np.int32)
         slots = slots.repeat(self.cell, axis=1).repeat(self.cell, axis=0)
@@ -134,7 +134,7 @@ class WindowGrid:
 def _pool(
     counts: np.ndarray, weights: np.ndarray, top: int, bottom: int, left: int, right: int
 ) -> np.ndarray:
-    """Five weights down the columns, then along the rows. Beyond the edge they are 0."""
+    """Apply five weights down the columns, then along the rows. Beyond the edge they are 0."""
     height, width, bins = counts.shape
     pooled = np.empty((bottom - top, right - left, bins), np.float32)
     line = np.empty((width, bins), np.float32)

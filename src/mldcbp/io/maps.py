@@ -22,19 +22,19 @@ from mldcbp.io.rois.geojson import write_geojson
 
 
 def map_format(path: PathLike) -> str:
-    """The suffix in lower case, if a map can be saved under it."""
+    """Return the suffix in lower case, or refuse it if a map cannot be saved under it."""
     if (suffix := Path(path).suffix.lower()) not in {".tif", ".tiff", ".zarr", ".geojson"}:
         raise Refusal(f"A map cannot be saved as {path}. End it in .geojson, .tif or .zarr.")
     return suffix
 
 
 def probability_path(path: Path, name: Any) -> Path:
-    """Where one class's probability goes, beside the map at `path`."""
+    """Say where one class's probability goes, beside the map at `path`."""
     return beside_map(path, f"probability_{quote(str(name), safe=' +,()')}")
 
 
 def beside_map(path: Path, ending: str) -> Path:
-    """For an image that goes with the map at `path`."""
+    """Name the file of an image that goes with the map at `path`."""
     suffix = ".tif" if map_format(path) == ".geojson" else path.suffix
     inner = Path(path.stem).suffix if path.stem.lower().endswith(".ome") else ""
     return path.with_name(f"{path.stem.removesuffix(inner)}_{ending}{inner}{suffix}")
@@ -106,7 +106,7 @@ _TOLERANCE = 1.5
 
 
 def map_outlines(class_map: ClassMap, progress: Progress | None = None) -> Iterator[Outline]:
-    """An outline, in the image's own pixels, for each connected patch of each class."""
+    """Trace an outline, in the image's own pixels, for each connected patch of each class."""
     labels, image = class_map.labels, class_map.image
     zoom = np.divide(image.shape[-2:], labels.shape[-2:])
     boxes = [tile.box for tile in cut(labels.shape[-2:], 0)]
@@ -133,7 +133,7 @@ def map_outlines(class_map: ClassMap, progress: Progress | None = None) -> Itera
 
 
 def _tile_polygons(labels: np.ndarray, box: Box) -> list[tuple[int, Any, bool]]:
-    """The value and the polygon of each patch, and whether it reaches the rim of the tile.
+    """Trace each patch of a tile: its value, its polygon, and whether it reaches the rim.
 
     The rim is not simplified, so the pieces of a patch fit together again exactly.
     """
@@ -152,7 +152,7 @@ def _tile_polygons(labels: np.ndarray, box: Box) -> list[tuple[int, Any, bool]]:
 
 
 def _level_edges(padded: np.ndarray) -> np.ndarray:
-    """(n, 2, 2): the ends of each border along a row, cut wherever another border meets it."""
+    """Find the (n, 2, 2) ends of the borders along rows, cut wherever another border meets."""
     level = padded[1:] != padded[:-1]
     upright = padded[:, 1:] != padded[:, :-1]
     is_node = upright[1:] | upright[:-1]

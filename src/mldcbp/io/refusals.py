@@ -105,7 +105,7 @@ def check_declared_size(
 
 
 def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
-    """Only deflate stops inflating at the size that is asked for."""
+    """Open a zip's member if it is stored or deflated: only those stop at the size asked for."""
     if member.compress_type not in {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise Refusal("it is not compressed as ImageJ and QuPath do it")
     return archive.open(member)

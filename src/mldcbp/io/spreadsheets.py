@@ -24,7 +24,7 @@ def spelling(name: str) -> str:
 def find_header(
     path: Path, is_header: Callable[[list[str]], bool]
 ) -> tuple[list[str], list[Row]] | None:
-    """The header and the rows below it. The separator is the one that makes such a header."""
+    """Find the header and the rows below it. The separator is the one that makes such a header."""
     text = read_text(path)
     for separator in _SEPARATORS:
         for line, cells in split_rows(path, text, separator, strict=False):
@@ -34,7 +34,7 @@ def find_header(
 
 
 def trim(cell: str) -> str:
-    """Stray and no-break spaces in typed text are slips; text that we marked is exact."""
+    """Strip stray and no-break spaces from typed text. Text that we marked is exact."""
     return cell.strip().replace("\xa0", " ") if (text := unmark(cell)) == cell else text
 
 
@@ -150,7 +150,7 @@ Record = tuple[int, dict[str, str]]
 
 
 def read_plate_map(path: PathLike) -> pd.DataFrame:
-    """A row for each well, file or group that has a condition.
+    """Read a row for each well, file or group that has a condition.
 
     The columns are condition, and whichever of plate, well, file and group the map gives.
     """
@@ -182,7 +182,7 @@ def read_plate_map(path: PathLike) -> pd.DataFrame:
 
 
 def key_column(table: pd.DataFrame) -> str:
-    """The column by which a plate map names the images."""
+    """Find the column by which a plate map names the images."""
     return next(name for name in ("file", "well", "group") if name in table)
 
 

@@ -66,7 +66,7 @@ def write_table(frame: pd.DataFrame, path: PathLike, *, overwrite: bool = False)
 
 
 def format_rows(frame: pd.DataFrame, *, header: bool) -> str:
-    """CSV lines for a file opened as plain "utf-8": the header brings the byte-order mark.
+    """Make CSV lines for a file opened as plain "utf-8": the header brings the byte-order mark.
 
     Text that a spreadsheet would take for a formula, a number or a date gets a leading
     apostrophe, which `read_table` and `read_class_table` remove.
@@ -78,7 +78,7 @@ def format_rows(frame: pd.DataFrame, *, header: bool) -> str:
 
 
 def format_lines(frame: pd.DataFrame) -> list[str]:
-    """The text of each row, as `format_rows` writes it."""
+    """Make the text of each row, as `format_rows` writes it."""
     columns: list[list[str]] = []
     is_whole = [dtype == np.int64 for dtype in frame.dtypes]
     for are_whole, run in groupby(range(frame.shape[1]), is_whole.__getitem__):
@@ -125,7 +125,7 @@ def split_rows(path: Path, text: str, separator: str, *, strict: bool = True) ->
 
 
 def fit_row(path: Path, row: Row, width: int) -> list[str]:
-    """Its cells, as many as there are column names."""
+    """Cut or pad a row to as many cells as there are column names."""
     line, cells = row
     if any(cell.strip() for cell in cells[width:]):
         raise Refusal(
@@ -136,7 +136,7 @@ def fit_row(path: Path, row: Row, width: int) -> list[str]:
 
 
 def unmark(cell: str) -> str:
-    """Without the apostrophe that `format_rows` may have given it."""
+    """Drop the apostrophe that `format_rows` may have put before a text."""
     marked = cell.startswith(_TEXT_MARK) and _LOOKS_LIKE_NO_TEXT.fullmatch(cell[1:])
     return cell[1:] if marked else cell
 
@@ -194,7 +194,7 @@ def require_anndata() -> Any:
 def write_h5ad(
     table: pd.DataFrame, path: PathLike, *, channels: Sequence[str], overwrite: bool = False
 ) -> None:
-    """From a table with measures, whose means are those of `channels`."""
+    """Write as AnnData a table with measures, whose means are those of `channels`."""
     anndata = require_anndata()
     table = table.dropna(subset="label")
     means = [name for name in table if name.startswith("intensity_mean")]
@@ -212,12 +212,12 @@ def write_h5ad(
 
 
 def _plain_index(texts: Sequence[str]) -> pd.Index:
-    """Most releases of anndata cannot write the strings of pandas 3."""
+    """Make an index of objects, since most releases of anndata refuse the strings of pandas 3."""
     return pd.Index(texts, dtype=object)
 
 
 def _plain(table: pd.DataFrame, name: str) -> Any:
-    """Numbers or flags, or else categories of text."""
+    """Convert a column to numbers or flags, or else to categories of text."""
     column = table[name]
     if column.dtype.kind not in "biuf":
         text = text_column(table, name)

@@ -19,7 +19,7 @@ _COLOUR_STOPS, _SAMPLED_SIDE = 17, 256
 
 
 def stretch(pixels: np.ndarray) -> dict[str, Any]:
-    """The arguments of a layer whose contrast a few hot pixels do not decide."""
+    """Make the arguments of a layer whose contrast a few hot pixels do not decide."""
     step = max(pixels.shape[-2:]) // _SAMPLED_SIDE + 1
     sample = np.asarray(pixels[..., ::step, ::step], np.float32)
     sample = sample[np.isfinite(sample)]
@@ -28,7 +28,7 @@ def stretch(pixels: np.ndarray) -> dict[str, Any]:
 
 
 def outline_colour(layer: ImageLayer) -> str:
-    """White on a dark image. On a light one green."""
+    """Choose white for outlines on a dark image, and green on a light one."""
     grey = layer.thumbnail[..., :3].mean(axis=-1)
     # The thumbnail of an oblong image has black margins on two sides.
     level = max(np.median(grey[len(grey) // 2]), np.median(grey[:, len(grey) // 2]))
@@ -36,7 +36,7 @@ def outline_colour(layer: ImageLayer) -> str:
 
 
 def outline_style(layer: ImageLayer) -> dict[str, Any]:
-    """For objects on this image. napari's own colours are dim, and would be taken for classes."""
+    """Style objects on an image. napari's own colours are dim, and would be taken for classes."""
     return {"opacity": 1, "colormap": CyclicLabelColormap([outline_colour(layer)] * 2)}
 
 
@@ -51,7 +51,7 @@ def note_first_limits(layer: ImageLayer) -> None:
 
 
 def look_of(layers: Sequence[ImageLayer]) -> tuple[ChannelDisplay, ...]:
-    """Of the layers that are an image's channels. Nothing, if they do not say how to show it."""
+    """Read how layers show an image's channels, or nothing if they do not say."""
     looks = []
     for channel, layer in enumerate(layers):
         if layer.visible and not layer.rgb:
@@ -71,7 +71,7 @@ def settings_of(layers: Sequence[ImageLayer]) -> list[dict[str, Any]]:
 
 
 def apply_settings(layers: Sequence[ImageLayer], settings: Sequence[dict[str, Any]]) -> None:
-    """Those of another image, if that had the same kind of channels."""
+    """Apply the settings of another image, if that had the same kind of channels."""
     kinds = [(layer.rgb, layer.dtype) for layer in layers]
     if kinds == [(kept["rgb"], kept["dtype"]) for kept in settings]:
         for layer, kept in zip(layers, settings, strict=True):
@@ -81,8 +81,11 @@ def apply_settings(layers: Sequence[ImageLayer], settings: Sequence[dict[str, An
 
 
 def _limits(layer: ImageLayer, channels: int) -> tuple[float, float] | None:
-    """A single channel is stretched in each image, until the user sets its contrast. Several
-    keep theirs, or a marker that is absent would be stretched until its noise shone."""
+    """Give the contrast limits that are to hold for other images too.
+
+    A single channel is stretched in each image, until the user sets its contrast. Several
+    keep theirs, or a marker that is absent would be stretched until its noise shone.
+    """
     low, high = map(float, layer.contrast_limits)
     first = layer.metadata.get(_FIRST_LIMITS, tuple(layer.contrast_limits_range))
     return None if channels == 1 and (low, high) == first else (low, high)

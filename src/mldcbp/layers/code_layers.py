@@ -34,7 +34,7 @@ _QUIET = "codes above noise"
 def code_maps(
     display: Display, source: LayerImage, descriptor: Descriptor, scale: int, *, full: bool
 ) -> Steps[list[Labels]]:
-    """The exact maps, and for MLD-CBP one more that leaves the image and its background visible."""
+    """Add the exact maps, and for MLD-CBP one that leaves the image's background visible."""
     image = source.image()
     exact = at_scale(descriptor, scale)
     quiet = at_scale(descriptor, scale, above_noise=True)
@@ -123,7 +123,7 @@ def highlight(
 def show_evidence(
     display: Display, source: LayerImage, values: Any, names: Sequence[str], colours: Sequence[str]
 ) -> Any:
-    """In the first class's colour where it is positive, and clear where it is 0."""
+    """Show evidence in the first class's colour where it is positive, and clear where it is 0."""
     first, second = (np.divide(to_rgb(colour), 255) for colour in colours)
     shades = [(*second, 1), (*second, 0), (*first, 0), (*first, 1)]
     layer = display.layers.show(
@@ -187,7 +187,7 @@ def keep_under_regions(display: Display, layer: Any) -> None:
 
 
 def split_bin(descriptor: Descriptor, column: int) -> tuple[int, int]:
-    """The code plane and the code that a bin of the joined histogram counts."""
+    """Find the code plane and the code that a bin of the joined histogram counts."""
     starts = np.cumsum([0, *descriptor.bins])
     if not 0 <= column < starts[-1]:
         raise Refusal(f"{descriptor.name} has no bin {column}. Choose from 0 to {starts[-1] - 1}.")
@@ -205,7 +205,7 @@ def working_image(image: Image) -> Image:
 
 
 def _code_colours(descriptor: Descriptor, bins: int, *, is_faint: bool) -> np.ndarray:
-    """A colour of its own for every code. For MLD-CBP it is next to that of the `LEGEND`."""
+    """Give every code its own colour. For MLD-CBP it is next to that of the `LEGEND`."""
     side = int(np.ceil(np.cbrt(bins) - 1e-9))
     places = np.array(np.unravel_index(np.arange(bins), (side,) * 3)).T
     if not is_cross_binary(descriptor):  # from the corners of a cube that leaves out black
@@ -221,7 +221,7 @@ def _code_colours(descriptor: Descriptor, bins: int, *, is_faint: bool) -> np.nd
 
 
 def _code_features(bins: int, no_code: int) -> pd.DataFrame:
-    """What hovering shows."""
+    """Make the table that hovering over a code shows."""
     digits = (bins - 1).bit_length()
     names = [f"{code} = {code:0{digits}b}" for code in range(bins)]
     return pd.DataFrame({"index": [*range(bins), no_code], "code": [*names, "none"]})

@@ -31,7 +31,7 @@ def show() -> None:
 
 
 def write(folder: Path | None) -> str:
-    """Without a folder, make a new one here. Returns what to tell the user."""
+    """Write the sample into a folder, or into a new one here. Return what to tell the user."""
     names = (Path("mldcbp-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
     folder = folder or next(name for name in names if not name.exists())
     folder.mkdir(parents=True, exist_ok=True)
@@ -55,7 +55,7 @@ def write(folder: Path | None) -> str:
 
 
 def _draw(image: Any, examples: Any, predicted: Any) -> np.ndarray:
-    """As the viewer would: examples filled, and predictions outlined."""
+    """Draw the sample as the viewer would: examples filled, and predictions outlined."""
     picture = np.repeat(image.data[..., None] / 255, 3, axis=2)
     outlines = predicted.data * find_boundaries(predicted.data, connectivity=2, mode="inner")
     for labels, opacity in ((examples.data, examples.opacity), (outlines, 1.0)):

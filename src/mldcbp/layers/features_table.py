@@ -38,7 +38,7 @@ def is_new(layer: Labels | Shapes) -> bool:
 
 
 def listed_classes(layer: Labels | Shapes) -> dict[int, str]:
-    """The labels that have something in the column "class"."""
+    """List the labels that have something in the column "class"."""
     table = _by_label(layer)
     if "class" not in table:
         return {}
@@ -51,19 +51,19 @@ def listed_classes(layer: Labels | Shapes) -> dict[int, str]:
 
 
 def shape_names(layer: Shapes) -> list[list[str]]:
-    """The name and the class of each shape."""
+    """List the name and the class of each shape."""
     table = layer.features.reindex(columns=["name", "class"])
     return list(table.astype(object).fillna("").astype(str).to_numpy().tolist())
 
 
 def with_names(layer: Shapes, outlines: list[Outline]) -> list[Outline]:
-    """The outlines of a layer's shapes, with what its table calls them."""
+    """Give the outlines of a layer's shapes the names that its table has for them."""
     pairs = zip(outlines, shape_names(layer), strict=True)
     return [replace(outline, name=name, class_name=kind) for outline, (name, kind) in pairs]
 
 
 def value_names(layer: Labels) -> dict[int, str]:
-    """The class that each value stands for, in a class image that this plugin wrote."""
+    """Read the class that each value stands for, in a class image that this plugin wrote."""
     table = _by_label(layer)
     if "name" in table:
         return {int(value): str(name) for value, name in table["name"].dropna().items()}
@@ -73,7 +73,7 @@ def value_names(layer: Labels) -> dict[int, str]:
 
 
 def take_edits(layer: Labels | Shapes) -> dict[int, str | None]:
-    """The classes that were given or, as None, erased since the table was last seen."""
+    """Take the classes that were given or, as None, erased since the table was last seen."""
     table, classes = _by_label(layer), listed_classes(layer)
     seen = layer.metadata.get(_RECORD, _Record())
     edits: dict[int, str | None] = {n: c for n, c in classes.items() if seen.classes.get(n) != c}
@@ -118,7 +118,7 @@ def show(layer: Labels | Shapes, columns: pd.DataFrame) -> None:
 
 
 def follow_shapes(layer: Shapes) -> None:
-    """Adding or deleting a shape copies and moves rows, which are no edits by the user."""
+    """Keep track of rows that adding or deleting a shape moves, which are no edits."""
     table = _by_label(layer)
     seen = layer.metadata.get(_RECORD, _Record())
     take_edits(layer)

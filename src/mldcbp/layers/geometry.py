@@ -27,7 +27,10 @@ _NO_OUTLINE = Outline([])
 
 
 def labels_on(layer: Labels, source: LayerImage) -> Any:
-    """A layer's labels with the image's planes, rows and columns. One plane may stand for all."""
+    """Give a layer's labels with the image's planes, rows and columns.
+
+    One plane may stand for all.
+    """
     labels = labels_on_own_grid(layer, source)
     shape = source.shape[-2:]
     if _covers(layer, source):
@@ -51,7 +54,7 @@ def labels_on(layer: Labels, source: LayerImage) -> Any:
 
 
 def labels_on_own_grid(layer: Labels, source: LayerImage) -> Any:
-    """A layer's labels on their own grid, without any channel axis."""
+    """Give a layer's labels on their own grid, without any channel axis."""
     labels = as_array(finest(layer))
     shape = source.shape
     # napari lines layers up by their last axes, but a segmentation may simply lack the channels.
@@ -88,7 +91,7 @@ def _is_unplaced(layer: Labels, source: LayerImage) -> bool:
 
 
 def _covers(layer: Labels, source: LayerImage) -> bool:
-    """Whether its planes span just those of the image, to within half of one of its pixels."""
+    """Say whether its planes span just those of the image, to within half of one of its pixels."""
     matrix, offset = source.mapping_from(layer)
     shape = finest(layer).shape[-2:]
     zoom = np.divide(source.shape[-2:], shape)
@@ -98,7 +101,7 @@ def _covers(layer: Labels, source: LayerImage) -> bool:
 
 
 def shape_outlines(layer: Shapes, source: LayerImage) -> list[Outline]:
-    """One outline per shape. Lines and shapes on no plane of the image have no area."""
+    """Make one outline per shape. Lines and shapes on no plane of the image have no area."""
     matrix, offset = source.mapping_from(layer)
     stack = source.shape[:-2]
     # A slider that the shapes do not have puts them on every plane along it.
@@ -120,7 +123,7 @@ def shape_outlines(layer: Shapes, source: LayerImage) -> list[Outline]:
 
 
 def _outline_path(outline: Outline) -> np.ndarray:
-    """One polygon for napari, which goes to each further ring and back along the same line."""
+    """Make one polygon for napari, which goes to each further ring and back along the same line."""
     first, *others = outline.rings
     detours = [part for ring in others for part in (first[:1], ring, ring[:1])]
     return np.concatenate([first, *detours, first[:1]]) if others else first
@@ -129,7 +132,7 @@ def _outline_path(outline: Outline) -> np.ndarray:
 def outline_paths(
     outlines: Sequence[Outline], source: LayerImage
 ) -> tuple[list[np.ndarray], dict[str, Any]]:
-    """Polygons for a Shapes layer, and the placement that lays that layer on the image."""
+    """Make polygons for a Shapes layer, and the placement that lays that layer on the image."""
     flat = [_outline_path(outline) for outline in outlines]
     if not any(outline.plane for outline in outlines):
         return flat, _of_axes(source.placement(), source.axes[-2:])
@@ -141,7 +144,7 @@ def outline_paths(
 
 
 def shapes_layer(outlines: Sequence[Outline], source: LayerImage, name: str) -> Shapes:
-    """The outlines that have an area, with their classes, lying on the image."""
+    """Make a layer, lying on the image, of the outlines that have an area, with their classes."""
     drawn = [outline for outline in outlines if len(outline.rings)]
     paths, placement = outline_paths(drawn, source)
     features = {"name": [o.name for o in drawn], "class": [o.class_name for o in drawn]}
@@ -156,7 +159,7 @@ def _key(vertices: np.ndarray) -> bytes:
 
 
 def _of_axes(placement: dict[str, Any], axes: list[int]) -> dict[str, Any]:
-    """The placement of a layer that has only some of the axes."""
+    """Return the placement of a layer that has only some of the axes."""
     count = len(placement["scale"])
     shear = np.eye(len(placement["scale"]))
     given = np.asarray(placement["shear"])
@@ -170,7 +173,7 @@ def _of_axes(placement: dict[str, Any], axes: list[int]) -> dict[str, Any]:
 
 
 def point_pixels(layer: Points, source: LayerImage, shown: PlaneIndex) -> np.ndarray:
-    """The (*plane, row, column) of each point. Points without planes are on the one shown."""
+    """Find the (*plane, row, column) of each point. Points without planes are on the one shown."""
     matrix, offset = source.mapping_from(layer)
     pixels = np.round(layer.data @ matrix.T + offset).astype(int)
     for axis in np.flatnonzero(~matrix[:-2].any(axis=1)):
@@ -184,7 +187,7 @@ MOST_NEW_CLASSES = 12
 
 
 def is_our_strokes(layer: Any) -> bool:
-    """Whether the plugin made a layer for strokes, and so may redraw it."""
+    """Say whether the plugin made a layer for strokes, and so may redraw it."""
     return layer is not None and bool(layer.metadata.get("strokes"))
 
 
@@ -205,7 +208,10 @@ def new_strokes_layer(source: LayerImage) -> Labels:
 
 
 def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Annotation]:
-    """A stroke for each connected piece of each value. `known` are the values of the classes."""
+    """Make a stroke for each connected piece of each value.
+
+    `known` are the values of the classes.
+    """
 
     painted = (labels_on_own_grid if is_our_strokes(layer) else labels_on)(layer, source)
     painted = np.broadcast_to(painted, (*source.shape[:-2], *painted.shape[-2:]))

@@ -51,7 +51,7 @@ class LayerImage:
 
     @classmethod
     def guess(cls, layer: ImageLayer, others: Iterable[ImageLayer] = ()) -> "LayerImage":
-        """The channels that our reader opened from one image belong together."""
+        """Guess which layers are one image: the channels that our reader opened from it."""
         letters = [_LETTERS.get(label.lower()) for label in layer.axis_labels[:-2]]
         axis = letters.index("C") if "C" in letters and not layer.rgb else None
         token = _from_reader(layer).get("token")
@@ -66,7 +66,7 @@ class LayerImage:
 
     @classmethod
     def read_as(cls, layers: Sequence[ImageLayer], reading: Reading) -> "LayerImage":
-        """The layers of one image, read as the user has said before."""
+        """Read layers as one image, in the way that the user has said before."""
         first, *companions = layers
         source = cls(first, None, companions, None, reading.downsample, reading.tracks)
         if reading.planes is not None and len(reading.planes) == first.ndim - 2:
@@ -83,7 +83,7 @@ class LayerImage:
 
     @property
     def file(self) -> str:
-        """What a table calls the image, apart from its series."""
+        """Say what a table calls the image, apart from its series."""
         listed = self.layer.metadata.get("file") if self.layer.source.parent is None else None
         return str(listed or (self.paths and self.paths[0].name) or self.layer.name)
 
@@ -98,12 +98,12 @@ class LayerImage:
 
     @property
     def axes(self) -> list[int]:
-        """The layer's axes that are the image's planes, rows and columns."""
+        """List the layer's axes that are the image's planes, rows and columns."""
         return [axis for axis in range(self.layer.ndim) if axis != self.channel_axis]
 
     @property
     def letters(self) -> str:
-        """What each axis of planes is."""
+        """Say what each axis of planes is."""
         labels = (self.layer.axis_labels[axis].lower() for axis in self.axes[:-2])
         named = "".join(_LETTERS.get(label, UNNAMED) for label in labels).replace("C", UNNAMED)
         return self.plane_axes if self.plane_axes and len(self.plane_axes) == len(named) else named
@@ -114,14 +114,14 @@ class LayerImage:
 
     @property
     def pixel_size(self) -> PixelSize | None:
-        """In µm. A scale without units still counts, so that a change of it is noticed."""
+        """Give the pixel size in µm. A scale without units counts, so that a change is noticed."""
         if self.given_size:
             return self.given_size
         row, column = (abs(self._microns(axis, self.layer.scale)) for axis in self.axes[-2:])
         return None if row == column == 1 and not self._has_length(self.axes[-1]) else (row, column)
 
     def reading(self) -> Reading:
-        """How its files are read so that they give the image that the layers show."""
+        """Say how its files are read so that they give the image that the layers show."""
         depth = [a for a, letter in zip(self.axes, self.letters, strict=False) if letter == "Z"]
         spacing = [self._microns(a, self.layer.scale) for a in depth if self._has_length(a)]
         planes = self.letters
@@ -169,7 +169,7 @@ class LayerImage:
         return self.reading().calibrate(image)
 
     def placement(self, shape: Sequence[int] | None = None, corner: Any = (0, 0)) -> dict[str, Any]:
-        """The arguments that lay a new layer exactly on the image.
+        """Make the arguments that lay a new layer exactly on the image.
 
         Its planes may have any `shape`, or be the part of such a plane that starts at `corner`.
         """
@@ -185,7 +185,7 @@ class LayerImage:
         }
 
     def to_layer(self, array: Any) -> Any:
-        """An array of the image's planes, repeated along the channel axis so that sliders agree."""
+        """Repeat an array of the image's planes along the channel axis, so that sliders agree."""
         if self.channel_axis is None:
             return array
         shape = list(array.shape)
@@ -196,7 +196,7 @@ class LayerImage:
         return repeated
 
     def pixel_at(self, world: Any, units: Any) -> np.ndarray:
-        """The (*plane, row, column) of a world position in some units, not rounded."""
+        """Find the (*plane, row, column) of a world position in some units, not rounded."""
         position = convert(world, units, self.layer.units)
         return np.asarray(self.layer.world_to_data(position), float)[self.axes]
 
@@ -206,7 +206,7 @@ class LayerImage:
         return convert(self.layer.data_to_world(data), self.layer.units, units)
 
     def mapping_from(self, other: Layer) -> tuple[np.ndarray, np.ndarray]:
-        """The matrix and the offset that take another layer's data coordinates to pixels."""
+        """Find the matrix and the offset that take another layer's data coordinates to pixels."""
         origin, *steps = (  # napari maps one point at a time
             self.pixel_at(other.data_to_world(point), other.units)
             for point in np.eye(other.ndim + 1, other.ndim, k=-1)
@@ -246,7 +246,7 @@ class LayerImage:
 
 
 def finest(layer: Layer) -> Any:
-    """The array that a layer holds, at full resolution."""
+    """Return the array that a layer holds, at full resolution."""
     return layer.data[0] if layer.multiscale else layer.data
 
 
@@ -258,7 +258,7 @@ def place(layer: Layer, placement: dict[str, Any]) -> None:
 
 
 def convert(position: Any, units: Any, new_units: Any) -> np.ndarray:
-    """A position in other units. As in napari, axes are matched from the last."""
+    """Convert a position to other units. As in napari, axes are matched from the last."""
     converted = np.array(position, float)
     pairs = zip(converted[::-1], (units or ())[::-1], (new_units or ())[::-1], strict=False)
     for back, (value, old, new) in enumerate(pairs, 1):
@@ -268,7 +268,7 @@ def convert(position: Any, units: Any, new_units: Any) -> np.ndarray:
 
 
 def _from_reader(layer: Layer) -> dict[str, Any]:
-    """What our reader noted. A layer that napari derived from one of its layers inherits that."""
+    """Read what our reader noted, which a layer that napari derived from it inherits."""
     noted = layer.metadata.get("mldcbp", {})
     is_derived = layer.source.parent is not None or noted.get("shape") != finest(layer).shape
     return {} if is_derived else dict(noted)

@@ -48,7 +48,7 @@ _LABEL_TYPES = {np.dtype(name) for name in ("bool", "int32", "uint32", "int64", 
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
-    """napari's entry point."""
+    """Give napari the function that reads a path, or None."""
     if isinstance(path, list) or "://" in path:
         return _read_stack
     if is_roi_file(path):
@@ -57,7 +57,7 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
 
 
 def layer_data(file: ImageFile, axes: str | None = None) -> list[LayerData]:
-    """A layer for each channel, or one for an RGB image or for labels."""
+    """Make a layer for each channel, or one for an RGB image or for labels."""
     image = file.image
     name = _name(file)
     levels = [image.data, *image.coarser_levels]
@@ -75,7 +75,7 @@ def layer_data(file: ImageFile, axes: str | None = None) -> list[LayerData]:
 
 
 def image_layer_data(image: Image, name: str, source: ImageSource) -> list[LayerData]:
-    """The channels of an image as a composite, or one RGB layer."""
+    """Show an image's channels as a composite, or as one RGB layer."""
     levels = [image.data, *image.coarser_levels]
     count = 1 if image.rgb else image.channels
     noted = {
@@ -117,14 +117,14 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
 
 
 def label_layer_data(labels: Any, like: Image, name: str) -> LayerData:
-    """Labels that lie on the image, as an array or as a list of levels. See also `as_layer`."""
+    """Lay labels on the image, as an array or as a list of levels. See also `as_layer`."""
     levels = labels if isinstance(labels, list) else [labels]
     arguments = _placement(like, levels[0].ndim, len(levels)) | {"name": name, "metadata": {}}
     return levels if len(levels) > 1 else levels[0], arguments, "labels"
 
 
 def as_layer(data: LayerData) -> Layer:
-    """Labels are drawn as outlines, which napari has no argument for."""
+    """Make a layer. Labels are drawn as outlines, which napari has no argument for."""
     layer = Layer.create(*data)
     if data[2] == "labels":
         layer.contour = 1
@@ -132,7 +132,7 @@ def as_layer(data: LayerData) -> Layer:
 
 
 def read_outlines(path: PathLike, layer: ImageLayer, axes: Sequence[int]) -> list[Outline]:
-    """A ROI file's regions on an image whose planes, rows and columns are these of a layer's axes.
+    """Read a ROI file's regions for an image that lies along these axes of a layer.
 
     A shape lies on one plane or on all, so a region that lies on some comes once for each.
     """
@@ -151,7 +151,7 @@ def read_outlines(path: PathLike, layer: ImageLayer, axes: Sequence[int]) -> lis
 
 
 def outline_layers(outlines: list[Outline], source: LayerImage, name: str) -> list[Shapes]:
-    """A layer of the objects, after one of the annotations that they lie in if there are any."""
+    """Make a layer of the objects, after one of any annotations that they lie in."""
     objects, parents = split_parents(outlines)
     parts = {f"{name} annotations": parents, name: objects}
     return [shapes_layer(part, source, title) for title, part in parts.items() if part]
@@ -244,7 +244,7 @@ def _as_objects(file: ImageFile) -> ImageFile:
 
 
 def _read_stack(paths: str | list[str]) -> list[LayerData]:
-    """Folders, lists of files and addresses, with the pixels that napari's own reader gives."""
+    """Read folders, lists of files and addresses, to the pixels that napari's own reader gives."""
     if isinstance(paths, list) and len(paths) == 1 and (reader := get_reader(paths[0])):
         return reader(paths[0])
     data = magic_imread(paths)
@@ -257,7 +257,7 @@ def _read_stack(paths: str | list[str]) -> list[LayerData]:
 
 
 def _read_regions(path: str) -> list[LayerData]:
-    """Their coordinates are pixels, so they take the place of the topmost image."""
+    """Read ROI files as layers on the topmost image, since their coordinates are pixels."""
 
     viewer = current_viewer()
     images = [layer for layer in (viewer.layers if viewer else ()) if isinstance(layer, ImageLayer)]

@@ -121,7 +121,7 @@ class ResultLayers:
         return self.show(source, what, data, **style)
 
     def show_shapes(self, role: Role, data: list[np.ndarray], **style: Any) -> Shapes:
-        """Triangulating shapes is slow, so the layer keeps them until they change."""
+        """Colour shapes. Triangulating is slow, so the layer keeps them until they change."""
         layer = self.get(role)
         geometry = [shape.tobytes() for shape in data]
         if not isinstance(layer, Shapes) or layer.ndim != data[0].shape[1]:
@@ -141,7 +141,7 @@ class ResultLayers:
 
 
 def class_style(classes: Classes) -> dict[str, Any]:
-    """Colours for a layer of class values, and their names for the status bar."""
+    """Choose colours for a layer of class values, and their names for the status bar."""
     names = {0: None, **classes.names()}
     # A value that is painted shows in its future colour before it is a class.
     future = {value: default_colour(value) for value in range(1, 21)}
@@ -152,7 +152,7 @@ def class_style(classes: Classes) -> dict[str, Any]:
 
 
 def restyle(layer: Labels, classes: Classes, *, with_names: bool = True) -> None:
-    """Assigning colours redraws the layer, so do it only when a class has changed."""
+    """Assign colours, but only if a class has changed, since that redraws the layer."""
     if layer.metadata.get("classes") != classes.all:
         layer.metadata["classes"] = classes.all
         style = class_style(classes)
@@ -166,7 +166,10 @@ def direct_colours(colours: Mapping[int, Any]) -> DirectLabelColormap:
 
 
 def pyramid(data: Any, blank: int | None, shown: int = 1) -> list[Any]:
-    """Levels for a layer. Of lazy data, all but the first `shown` are any `blank` value given."""
+    """Make levels for a layer.
+
+    Of lazy data, all but the first `shown` are any `blank` value given.
+    """
     levels = [data]
     if max(data.shape[-2:]) > _LONGEST_SIDE:
         while max(levels[-1].shape[-2:]) > _LONGEST_SIDE // 4:

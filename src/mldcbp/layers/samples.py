@@ -34,7 +34,7 @@ _SIDE, _ACROSS = 512, 7
 
 
 def cells() -> list[tuple[Any, dict[str, Any], str]]:
-    """Simulated nuclei with three staining patterns, segmented, four of each annotated."""
+    """Simulate segmented nuclei with three staining patterns, four of each annotated."""
     image, labels, classes = make_cells()
     annotated = [
         label for name in CLASSES for label in [n for n in classes if classes[n] == name][1::4][:4]
@@ -47,7 +47,7 @@ def cells() -> list[tuple[Any, dict[str, Any], str]]:
 
 
 def tissue() -> list[tuple[Any, dict[str, Any], str]]:
-    """Colonic glands stained with DAB and haematoxylin, with a few strokes on each tissue."""
+    """Load colonic glands stained with DAB and haematoxylin, with a few strokes on each tissue."""
     image, strokes = make_tissue()
     features = {"index": [1, 2, 3], "class": list(STROKES)}
     style = {
@@ -63,7 +63,7 @@ def tissue() -> list[tuple[Any, dict[str, Any], str]]:
 
 
 def make_cells(seed: int = 0) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
-    """A field of simulated nuclei, its labels, and the true class of each."""
+    """Simulate a field of nuclei. Return it with its labels and the true class of each."""
     random = np.random.default_rng(seed)
     labels = _nuclei(random)
     kinds = np.r_[1, random.permutation(np.arange(_ACROSS**2 - 1) % 3)]
@@ -79,7 +79,7 @@ def make_cells(seed: int = 0) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
 
 
 def make_tissue() -> tuple[np.ndarray, np.ndarray]:
-    """The RGB image, and strokes whose values count the classes of `STROKES` from 1."""
+    """Make the RGB image, and strokes whose values count the classes of `STROKES` from 1."""
     image = data.immunohistochemistry()
     strokes = np.zeros(image.shape[:2], np.uint8)
     for value, lines in enumerate(STROKES.values(), 1):
@@ -89,7 +89,7 @@ def make_tissue() -> tuple[np.ndarray, np.ndarray]:
 
 
 def _nuclei(random: np.random.Generator) -> np.ndarray:
-    """Uneven ellipses that start on a grid and wander as far as their neighbours let them."""
+    """Draw uneven ellipses that start on a grid, and wander as far as their neighbours let them."""
     centres = (np.indices((_ACROSS, _ACROSS)).reshape(2, -1).T + 0.5) * _SIDE / _ACROSS
     for number in random.integers(1, len(centres), 4000):
         moved = np.clip(centres[number] + random.normal(0, 6, 2), 30, _SIDE - 30)
@@ -107,7 +107,7 @@ def _nuclei(random: np.random.Generator) -> np.ndarray:
 
 
 def _patterns(random: np.random.Generator) -> list[np.ndarray]:
-    """A whole field of each of `CLASSES`."""
+    """Simulate a whole field of each of `CLASSES`."""
 
     def ripples(sigma: float) -> np.ndarray:
         noise = random.normal(size=(_SIDE, _SIDE))

@@ -14,7 +14,7 @@ _compiled: set[type] = set()
 
 
 def warm_up_labels(display: Display, dtype: type = np.uint8) -> Steps[None]:
-    """A direct colormap needs a numba dictionary, which is compiled anew in every process."""
+    """Compile the numba dictionary of a direct colormap, which every process needs anew."""
 
     def work(_: object) -> None:
         # Not by using a colormap: its kernel is parallel, and a second thread in it can abort.
@@ -29,7 +29,7 @@ def warm_up_labels(display: Display, dtype: type = np.uint8) -> Steps[None]:
 
 
 def warm_up_shapes(display: Display) -> Steps[None]:
-    """The first Shapes layer after installing compiles napari's kernels, for many seconds."""
+    """Compile napari's kernels for shapes, which takes many seconds after installing."""
     if Shapes not in _compiled:
         notched = [(0, 0), (0, 2), (1, 1), (2, 2), (2, 0)]
         with display.paused():

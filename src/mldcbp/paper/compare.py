@@ -45,7 +45,7 @@ Sources = Source | Iterable[Source] | Mapping[str, Source]
 
 
 def named_datasets(sources: Sources, **reading: Any) -> dict[str, Dataset]:
-    """Unless a mapping names them, they go by their folders. `reading` is for `load_dataset`."""
+    """Load data sets, named by a mapping or by their folders. `reading` is for `load_dataset`."""
     if isinstance(sources, Mapping):
         named = {str(name): _loaded(source, reading) for name, source in sources.items()}
     else:
@@ -153,7 +153,7 @@ class _Steps:
     done: int = 0
 
     def stage(self, steps: int) -> Progress:
-        """The callback for the next stage, which is worth so many steps whatever it counts."""
+        """Make the callback for the next stage, which is worth so many steps whatever it counts."""
         start = self.done
         self.done += steps
 
@@ -198,14 +198,14 @@ class _Experiment:
         self.folds = list(run_jobs(inner_folds, jobs, total, steps.stage(total)))
 
     def scores(self) -> Iterator[tuple[object, ...]]:
-        """One method at a time, because each holds distances between all pairs of images."""
+        """Score one method at a time, because each holds distances between all pairs of images."""
         for method in self.families:
             for variant in _variants_of(method):
                 for split, outcome in enumerate(self._trials(method, variant)):
                     yield method.name, variant, split, *outcome
 
     def times(self) -> list[float]:
-        """Milliseconds for each method, as the mean of its candidates."""
+        """Time each method in milliseconds, as the mean of its candidates."""
         times = []
         report = self.steps.stage(0)
         for families in self.families.values():

@@ -47,7 +47,7 @@ class Comparison:
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
-        """The paper's Table 6: a row per method, by wins and then by mean accuracy."""
+        """Make the paper's Table 6: a row per method, by wins and then by mean accuracy."""
         wins = self._results["wins"].groupby("method", sort=False).sum()
         table = pd.DataFrame(
             {
@@ -64,22 +64,22 @@ class Comparison:
 
     @property
     def contests(self) -> int:
-        """The most wins that a method can have: over every other, on every data set."""
+        """Count the most wins that a method can have: over every other, on every data set."""
         return (len(self.methods) - 1) * len(self.datasets)
 
     @property
     def accuracy(self) -> pd.DataFrame:
-        """The mean over the splits (Table 4)."""
+        """Average the accuracy over the splits (Table 4)."""
         return self._by_method("accuracy")
 
     @property
     def spread(self) -> pd.DataFrame:
-        """The standard deviation over the splits."""
+        """Return the standard deviation over the splits."""
         return self._by_method("spread")
 
     @property
     def ranks(self) -> pd.DataFrame:
-        """1 for the most accurate; equals share the better rank (Table 5)."""
+        """Rank from 1 for the most accurate; equals share the better rank (Table 5)."""
         return self._by_method("rank")
 
     @property
@@ -88,19 +88,19 @@ class Comparison:
 
     @property
     def parameters(self) -> pd.DataFrame:
-        """The most frequent choice, for the methods that had one to make (Table 3)."""
+        """Return the most frequent choice, for the methods that had one to make (Table 3)."""
         table = self._by_method("parameters")
         return table[(table != "").any(axis=1)]
 
     @property
     def gamma_study(self) -> pd.DataFrame:
-        """The accuracy of the paper's histograms under each γ rule (Table 7)."""
+        """Return the accuracy of the paper's histograms under each γ rule (Table 7)."""
         rows = {label: (PAPER, variant) for variant, label in GAMMA_STUDY.items()}
         return self._variants(rows).rename_axis("rule")
 
     @property
     def reductions(self) -> pd.DataFrame:
-        """The accuracy of both presets with PCA or LDA; NaN where the examples are too few."""
+        """Give both presets' accuracy with PCA or LDA; NaN where the examples are too few."""
         endings = {UNCHANGED: "", **{kind: f" + {kind.upper()}" for kind in REDUCTIONS}}
         rows = {
             f"{preset} preset{ending}": (method, variant)
@@ -111,7 +111,7 @@ class Comparison:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """Every table in one, with a row per data set, method and variant."""
+        """Join every table in one, with a row per data set, method and variant."""
         standing = self._results[["rank", "wins"]].astype("Int64").assign(variant=UNCHANGED)
         return (
             self._averages.reset_index()
@@ -121,7 +121,7 @@ class Comparison:
 
     @property
     def caveat(self) -> str:
-        """What a reader must know before quoting the wins."""
+        """Say what a reader must know before quoting the wins."""
         sentences = [
             f"A win is a lead over one other method on one data set, with p < {SIGNIFICANCE} in a "
             "two-sided Wilcoxon signed-rank test over the splits. The splits share their images, "
@@ -140,7 +140,7 @@ class Comparison:
         return " ".join(sentences)
 
     def to_dict(self) -> dict[str, Any]:
-        """The tables as plain values, for JSON."""
+        """Give the tables as plain values, for JSON."""
         named_rows = "datasets", "accuracy", "spread", "ranks", "wins", "parameters"
         return {
             "caveat": self.caveat,
@@ -165,7 +165,7 @@ class Comparison:
 
     @cached_property
     def _results(self) -> pd.DataFrame:
-        """By data set and method, without the variants."""
+        """Index the results by data set and method, without the variants."""
         trials = self.scores[self.scores["variant"] == UNCHANGED]
         wins = {
             name: count_wins(rows.pivot(index="split", columns="method", values="accuracy"))
@@ -195,7 +195,7 @@ _MOST_FOR_EXACT_TEST = 50
 
 
 def count_wins(accuracies: pd.DataFrame) -> pd.Series:
-    """How many of the others each method beats, from a row per split and a column per method."""
+    """Count the methods that each beats, from a row per split and a column per method."""
     scores = accuracies.to_numpy().T
     wins = np.zeros(accuracies.shape[1], int)
     for first, second in combinations(range(len(scores)), 2):
@@ -205,7 +205,7 @@ def count_wins(accuracies: pd.DataFrame) -> pd.Series:
 
 
 def _significant_lead(differences: np.ndarray) -> float:
-    """The sum of the signed ranks, or 0 if chance could explain it."""
+    """Sum the signed ranks, or give 0 if chance could explain them."""
     from scipy.stats import rankdata, wilcoxon  # slow to import, and the Folders dock waits
 
     differences = differences.round(12)  # or rounding error would break ties

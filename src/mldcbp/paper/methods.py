@@ -39,7 +39,7 @@ class Method:
 
 
 def choose_methods(descriptors: Iterable[str | Descriptor] | str | None) -> list[Method]:
-    """Both presets, then the given descriptors, or else all that are registered."""
+    """List both presets, then the given descriptors, or else all that are registered."""
     if isinstance(descriptors, str | Descriptor):
         descriptors = [descriptors]
     methods = [
@@ -50,7 +50,7 @@ def choose_methods(descriptors: Iterable[str | Descriptor] | str | None) -> list
 
 
 def _method(given: str | Descriptor) -> Method:
-    """A name leaves the parameters open. A `Descriptor` fixes them."""
+    """Make a method. A name leaves the parameters open, and a `Descriptor` fixes them."""
     descriptor = get_descriptor(given)
     name = descriptor.name
     open_parameters = descriptor.candidates
@@ -85,7 +85,7 @@ TIMED_SIDE = 256
 def count_all(
     images: ImageSequence, spec: InputSpec, families: Sequence[CodeHistograms], progress: Progress
 ) -> tuple[dict[CodeHistograms, np.ndarray], list[str]]:
-    """Each family's counts, with a row per image, and each image's fingerprint."""
+    """Count each family's codes, with a row per image, and take each image's fingerprint."""
     rows: list[list[np.ndarray]] = []
     fingerprints = []
 
@@ -102,7 +102,7 @@ def count_all(
 
 
 def timing_patch(image: Image) -> np.ndarray:
-    """The middle of the first plane, cut or mirrored to `TIMED_SIDE` on each side."""
+    """Cut or mirror the middle of the first plane to `TIMED_SIDE` on each side."""
     plane = image.data[next(image.plane_indices())]
     top, left = (max(0, side - TIMED_SIDE) // 2 for side in plane.shape[1:])
     middle = np.asarray(plane[:, top : top + TIMED_SIDE, left : left + TIMED_SIDE])
@@ -111,7 +111,7 @@ def timing_patch(image: Image) -> np.ndarray:
 
 
 def milliseconds(family: CodeHistograms, patch: np.ndarray) -> float:
-    """On one thread. The best of several runs holds neither compilation nor other programs."""
+    """Time a family on one thread, as the best of several runs, which leaves out compiling."""
     whole = slice(0, TIMED_SIDE), slice(0, TIMED_SIDE)
     runs = repeat(
         lambda: family.total(patch, family.plane_statistics(patch), whole), number=1, repeat=7
@@ -122,7 +122,7 @@ def milliseconds(family: CodeHistograms, patch: np.ndarray) -> float:
 def _counts(
     image: Image, families: Sequence[CodeHistograms], progress: Progress
 ) -> Iterator[np.ndarray]:
-    """The threads share the families, or a large image's tiles, so that no job takes long."""
+    """Count codes. Threads share the families, or a large image's tiles, so jobs are short."""
     if math.prod(image.shape) > TILE_SIDE**2:
         return (measure_image([family], image, progress)[0][0] for family in families)
     jobs = (([family], image) for family in families)
@@ -130,7 +130,7 @@ def _counts(
 
 
 def _compact(counts: np.ndarray) -> np.ndarray:
-    """Some 20,000 counts are kept for each image, and most fit into two bytes."""
+    """Narrow counts to two bytes where they fit, since some 20,000 are kept for each image."""
     return counts.astype(np.min_scalar_type(counts.max())) if counts.dtype.kind == "i" else counts
 
 
@@ -148,7 +148,7 @@ class TrialScore(NamedTuple):
 
 
 def inner_folds(classes: np.ndarray, holdout: Holdout, train: np.ndarray) -> list[Split]:
-    """Folds of the training rows alone; none if a class is too small for them."""
+    """Make folds of the training rows alone; none if a class is too small for them."""
     inner = Holdout(holdout.units[train], holdout.groups[train], holdout.group_name)
     try:
         folds = cross_validation(classes[train], inner, folds=_INNER_FOLDS)
@@ -177,7 +177,7 @@ def svm_learner(model: TextureClassifier, family: FeatureFamily, counts: np.ndar
 
 
 def nearest_neighbour(counts: np.ndarray, progress: Progress | None = None) -> Learner:
-    """The class of the nearest training histogram by L1 distance, with areas made equal."""
+    """Find the class of the nearest training histogram by L1 distance, with areas made equal."""
     shares = scale_to_total(counts, 1)
     starts = range(0, len(shares), _ROWS_PER_JOB)
     jobs = ((shares[start : start + _ROWS_PER_JOB], shares, "cityblock") for start in starts)

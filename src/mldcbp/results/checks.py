@@ -131,12 +131,12 @@ class SpotCheck:
         )
 
     def rows_in(self, table: pd.DataFrame) -> np.ndarray:
-        """The position in a table of each object of the sample, or -1 if it is not there."""
+        """Find the position in a table of each object of the sample, or -1 if it is not there."""
         rows = {key: row for row, key in enumerate(_keys(table).itertuples(False, None))}
         return np.array([rows.get(tuple(key), -1) for key in self.objects])
 
     def is_current(self, table: pd.DataFrame, *, without_border: bool | None = None) -> bool:
-        """Whether every object of the table still has the class that it had at the draw.
+        """Say whether every object of the table still has the class that it had at the draw.
 
         With `without_border`, the sample must also have been drawn with that setting.
         """
@@ -153,7 +153,7 @@ class SpotCheck:
         )
 
     def judge(self, places: Iterable[int], name: Any) -> "SpotCheck":
-        """A copy in which some places of the sample have this class, or for None have none.
+        """Make a copy in which some places of the sample have this class, or for None have none.
 
         It need not be a class of the model: "debris" gets a share of its own.
         """
@@ -163,7 +163,7 @@ class SpotCheck:
         return replace(self, judged=judged)
 
     def renamed(self, old: str, new: str) -> "SpotCheck":
-        """A copy in which a class has another name, which may be that of a second class."""
+        """Make a copy in which a class has another name, which may be that of a second class."""
 
         def rename(names: Iterable[str]) -> list[str]:
             return [new if name == old else name for name in names]
@@ -190,16 +190,16 @@ class SpotCheck:
 
     @property
     def skipped(self) -> int:
-        """How many objects have no judgement although a later one has."""
+        """Count the objects that have no judgement although a later one has."""
         return self._reached - self.checked
 
     def accuracy(self) -> Estimate:
-        """The share of right predictions among the objects that are not examples."""
+        """Estimate the share of right predictions among the objects that are not examples."""
         hits = self._count({name: name for name in self.population})
         return Estimate(*(hits / sum(self.population.values())).tolist())
 
     def shares(self) -> pd.DataFrame:
-        """A row for each class: its `raw` share, and the `corrected` one from `low` to `high`."""
+        """Give each class its `raw` share, and the `corrected` one from `low` to `high`."""
         total = sum(self.population.values()) + sum(self.annotated.values())
         rows = []
         for name in sorted({*self.population, *self.annotated, *self.judged} - {""}):
@@ -211,7 +211,7 @@ class SpotCheck:
         return pd.DataFrame(rows, columns=["class", "raw", "corrected", "low", "high"])
 
     def corrections(self, table: pd.DataFrame, *, without_border: bool = False) -> pd.DataFrame:
-        """For each condition, group and class: the `shift` of its share, and that shift's variance.
+        """Estimate the `shift` of each condition's, group's and class's share, with its variance.
 
         A group of which nothing was judged has no rows.
         """
@@ -258,7 +258,7 @@ class SpotCheck:
         return max((place for place, name in enumerate(self.judged, 1) if name), default=0)
 
     def _count(self, wanted: dict[str, str]) -> np.ndarray:
-        """How many objects truly have the class `wanted` of their prediction: value, low, high."""
+        """Estimate with limits how many truly have the class `wanted` of their prediction."""
         conditions = self.conditions or [""] * len(self.judged)
         strata = list(zip(conditions, self.predicted[: self._reached], strict=False))
         drawn = Counter(strata)
@@ -284,7 +284,7 @@ class SpotCheck:
 
 
 def _lower_limit(hits: np.ndarray, seen: np.ndarray, sizes: np.ndarray) -> float:
-    """Of the total over strata of these sizes, each with `hits` among `seen`.
+    """Find the lower limit of the total over strata of these sizes, with `hits` among `seen`.
 
     Each stratum's Clopper-Pearson margin shrinks as it is exhausted, and the margins add in
     quadrature (the method of variance estimates recovery, MOVER).
@@ -296,7 +296,7 @@ def _lower_limit(hits: np.ndarray, seen: np.ndarray, sizes: np.ndarray) -> float
 
 
 def _population(table: pd.DataFrame, without_border: bool) -> tuple[np.ndarray, ...]:
-    """Each row's class, the rows that may be drawn, and the rows that the user has annotated."""
+    """Give each row's class, the rows that may be drawn, and those that are annotated."""
     names, tracks = final_classes(table), track_numbers(table)
     is_counted = counted_rows(table, without_border=without_border) & (names != "")
     is_example = np.isin(tracks, tracks[text_column(table, "annotated") != ""])
@@ -304,7 +304,7 @@ def _population(table: pd.DataFrame, without_border: bool) -> tuple[np.ndarray, 
 
 
 def _keys(table: pd.DataFrame) -> pd.DataFrame:
-    """Text that tells each row from all others."""
+    """Make text that tells each row from all others."""
     for columns in (KEY, [*KEY, "centroid_row", "centroid_column"]):
         keys = pd.DataFrame({name: text_column(table, name) for name in columns})
         if not keys.duplicated().any():
@@ -318,7 +318,7 @@ def _keys(table: pd.DataFrame) -> pd.DataFrame:
 def _checksums(
     keys: pd.DataFrame, names: np.ndarray, pool: np.ndarray, examples: np.ndarray
 ) -> dict[str, int]:
-    """Sums, so that they hold in any order of the rows and when two classes are merged."""
+    """Digest rows by sums, which hold in any order and when two classes are merged."""
     rows = np.concatenate([pool, examples])
     texts = ("\n".join(key).encode() for key in keys.iloc[rows].itertuples(False, None))
     # CRC is linear, so sums of it collide for similar keys. Its square does not.
@@ -350,7 +350,7 @@ class Forecasts(NamedTuple):
 
     @property
     def are_near_chance(self) -> bool:
-        """Whether they are hardly better than the same predictions in another order would be."""
+        """Say whether the predictions are hardly better than they would be in another order."""
         if len(self.given) < FEWEST_FORECASTS:
             return False
         chance = np.mean(self.predicted[:, None] == self.given)
@@ -362,7 +362,7 @@ class Forecasts(NamedTuple):
         return Forecasts(*(values[kept] for values in self))
 
     def accuracy(self) -> Estimate | None:
-        """Wilson's interval, with its upper limit raised by what may have been learnt since."""
+        """Give Wilson's interval, its upper limit raised by what may have been learnt since."""
         if (count := len(self.were_right)) < FEWEST_FORECASTS:
             return None
         from scipy.stats import binomtest  # slow to import

@@ -84,7 +84,7 @@ def compare_conditions(
 
 
 def replicates(summary: pd.DataFrame, of: str = "share") -> pd.DataFrame:
-    """The `value` of each class in each replicate that has a condition."""
+    """List the `value` of each class in each replicate that has a condition."""
     if of not in {"share", "per_mm2"}:
         raise Refusal(f'Conditions are compared of "share" or "per_mm2", not of {of!r}.')
     if not any(text_column(summary, "condition")):
@@ -104,7 +104,7 @@ def replicates(summary: pd.DataFrame, of: str = "share") -> pd.DataFrame:
 
 
 def find_reference(conditions: Iterable[str], reference: Any) -> str:
-    """The condition of that name, in any letter case. There must be another beside it."""
+    """Find the condition of that name, in any letter case. There must be another beside it."""
     names = [name for name in dict.fromkeys(conditions) if name]
     alike = [name for name in names if name.casefold() == str(reference).strip().casefold()]
     if reference not in names and len(alike) != 1:
@@ -116,7 +116,7 @@ def find_reference(conditions: Iterable[str], reference: Any) -> str:
 
 
 def choose_reference(conditions: Iterable[str], wanted: str | None) -> str:
-    """The wanted one, else one that sounds like a control, else the first. It takes two."""
+    """Choose the wanted one, else one that sounds like a control, else the first of several."""
     names = sorted(set(conditions) - {""})
     if len(names) < 2:
         return ""
@@ -128,7 +128,7 @@ def choose_reference(conditions: Iterable[str], wanted: str | None) -> str:
 
 
 def describe_comparison(comparison: pd.DataFrame, most: int = 24) -> list[str]:
-    """A line for each of the first differences in share, and each reason for having no interval."""
+    """Describe the first differences in share, and each reason for having no interval."""
     lines = [
         f"{row['class']}{stratum}: {row['condition']} against {row['reference']}, "
         f"{describe_difference(row['difference'], row['low'], row['high'])} points."
@@ -190,7 +190,7 @@ def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:
 
 
 def _corrected(values: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
-    """Each replicate is corrected by its own judgements, so their noise widens the interval."""
+    """Correct each replicate by its own judgements, whose noise then widens the interval."""
     strata = [name for name in STRATA if name in values]
     values = values[(values[strata] == "").all(axis=1)]
     values = values.merge(errors)

@@ -22,8 +22,10 @@ from mldcbp.features.pyramid import bins_of_codes
 
 
 def scatter(model: TextureClassifier, examples: Examples, kind: str) -> np.ndarray:
-    """(examples, 2) along the first "pca" or "lda" axes. Two classes have one LDA axis, and
-    take the second from PCA."""
+    """Place the examples along their first two "pca" or "lda" axes.
+
+    Two classes have one LDA axis, and take the second from PCA.
+    """
     vectors = model.embed(examples.by_family)
     targets = np.unique(examples.classes, return_inverse=True)[1]
     axes = reduce(vectors, targets, kind)
@@ -33,7 +35,7 @@ def scatter(model: TextureClassifier, examples: Examples, kind: str) -> np.ndarr
 
 
 def nearest_examples(model: TextureClassifier, examples: Examples, row: Features) -> np.ndarray:
-    """The examples in the order of their likeness to one row of the model's families."""
+    """Order the examples by their likeness to one row of the model's families."""
     by_family = examples.by_family
     pairs = zip(model.input_spec_.families, row, strict=True)
     vectors = model.embed(
@@ -49,7 +51,7 @@ _MOST_NAMED = 6
 
 
 def class_profiles(examples: Examples) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The mean of each channel (down) in the examples of each class (across), and its score.
+    """Average each channel (down) in the examples of each class (across), and score it.
 
     A score is a mean's distance from those of the other classes, in deviations of the examples.
     The channels that differ most come first.
@@ -67,12 +69,12 @@ def class_profiles(examples: Examples) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def heat_colour(score: float) -> tuple[int, int, int, float]:
-    """Red, green and blue up to 255, and an opacity up to 1."""
+    """Colour a score: red, green and blue up to 255, and an opacity up to 1."""
     return *(_HIGH if score > 0 else _LOW), min(abs(score) / _FULL_COLOUR, 1) * 0.85
 
 
 def describe_levels(model: TextureClassifier) -> str:
-    """A sentence, if the model relies on absolute levels."""
+    """Say in a sentence whether the model relies on absolute levels."""
     if not (names := model.level_channels_):
         return ""
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
@@ -101,7 +103,7 @@ def evidence(
     orientation: bool = False,
     progress: Progress | None = None,
 ) -> Any:
-    """The local mean of the log ratio of each code's share in two classes.
+    """Compute the local mean of the log ratio of each code's share in two classes.
 
     `counts` has the histograms of both classes' examples at each scale. The result is about 1
     where the texture is that of the first class's examples, and -1 for the second's. With
@@ -140,7 +142,7 @@ def evidence(
 
 
 def _shares(counts: np.ndarray, orientation: bool, scale: int) -> np.ndarray:
-    """For each code, the share of its bin, with every example counting alike."""
+    """Give each code the share of its bin, with every example counting alike."""
     bins = bins_of_codes(orientation)
     pooled = np.bincount(bins, scale_to_total(counts, 1).mean(axis=0)) * counts.sum()
     pooled += _PRIOR_COUNT * scale**2

@@ -34,7 +34,7 @@ Colours = Mapping[str, str]
 def plot_summary(
     summary: pd.DataFrame, colours: Colours, figure: Figure | None = None, *, ink: str = INK
 ) -> Figure:
-    """Each class's share in each group, or else in each image, from `summarise`'s table.
+    """Plot each class's share in each group, or else in each image, from `summarise`'s table.
 
     A `figure`, such as that of a dock's canvas, is cleared and drawn on, with text in `ink`.
     """
@@ -90,12 +90,12 @@ def plot_summary(
 
 
 def finest_level(summary: pd.DataFrame) -> str:
-    """That of the replicates, as far as a summary has any."""
+    """Find the level of the replicates, as far as a summary has any."""
     return next((name for name in ("group", "image") if (summary["level"] == name).any()), "all")
 
 
 def plot_overlay(overlay: Overlay, colours: Colours) -> Figure:
-    """The classes over the image, with a legend and a scale bar."""
+    """Draw the classes over the image, with a legend and a scale bar."""
     height, width = overlay.size
     size = overlay.picture.shape[1::-1]
     values = PIL.Image.fromarray(overlay.values.astype(np.int32))
@@ -122,14 +122,14 @@ def plot_overlay(overlay: Overlay, colours: Colours) -> Figure:
 
 
 def to_svg(figure: Figure) -> str:
-    """As an element for a page."""
+    """Render a figure as an SVG element for a page."""
     page = io.StringIO()
     _save(figure, page, format="svg", metadata=dict.fromkeys(_SVG_METADATA))
     return "<svg" + page.getvalue().partition("<svg")[2]
 
 
 def write_figure(figure: Figure, path: PathLike, *, overwrite: bool = False) -> None:
-    """In the format that the name ends in, such as .png, .pdf or .svg."""
+    """Write a figure in the format that the name ends in, such as .png, .pdf or .svg."""
     with replacing(path, overwrite=overwrite) as draft:
         _save(figure, draft)
 
@@ -154,7 +154,7 @@ def _legend(figure: Figure, names: Iterable[str], colours: Colours, ink: str) ->
 
 
 def shortened(name: str, room: int = 28) -> str:
-    """The ends of files' names differ more than their starts."""
+    """Shorten a name to its end, where files' names differ more than at their starts."""
     return name if len(name) <= room else "…" + name[1 - room :]
 
 
@@ -171,7 +171,7 @@ def plot_conditions(
     ink: str = INK,
     of: str = "share",
 ) -> Figure:
-    """A dot for each of `replicates`, and each interval, laid off from the reference's mean."""
+    """Plot a dot for each of `replicates`, and each interval from the reference's mean."""
     values = values.assign(panel=values["class"] + describe_strata(values))
     comparison = comparison.assign(panel=comparison["class"] + describe_strata(comparison))
     order = list(dict.fromkeys([*comparison["reference"][:1], *values["condition"]]))
@@ -213,7 +213,7 @@ def plot_conditions(
 def plot_compartments(
     summary: pd.DataFrame, colours: Colours, figure: Figure | None = None, *, ink: str = INK
 ) -> Figure:
-    """Each class's density in each compartment, or without areas its share of the cells there."""
+    """Plot each class's density in each compartment, or without areas its share there."""
     level = finest_level(summary)
     rows = summary[(summary["level"] == level) & (summary["compartment"] != "")]
     of = "per_mm2" if rows["per_mm2"].notna().any() else "share"
@@ -234,7 +234,7 @@ def plot_compartments(
 
 
 def well_shares(summary: pd.DataFrame) -> pd.DataFrame:
-    """The share of each class at each plate, row and column. Empty unless the groups are wells."""
+    """Give each class's share at each plate, row and column, if the groups are wells."""
     is_whole = text_column(summary, "compartment") == ""
     rows = summary[(summary["level"] == "group") & is_whole & (summary["class"] != NO_CLASS)]
     if not are_wells(rows["group"]):
@@ -251,7 +251,7 @@ def well_shares(summary: pd.DataFrame) -> pd.DataFrame:
 def plot_plate(
     wells: pd.DataFrame, colours: Colours, figure: Figure | None = None, *, ink: str = INK
 ) -> Figure:
-    """A heat map of `well_shares`."""
+    """Draw a heat map of `well_shares`."""
     plates = wells["plate"].where(wells["plate"] == "", ", " + wells["plate"])
     wells = wells.assign(panel=wells["class"] + plates + wells["frame"])
     last = wells[["row", "column"]].to_numpy(int).max(axis=0, initial=0)
@@ -281,7 +281,7 @@ def plot_plate(
 def _panels(
     figure: Figure | None, titles: Sequence[str], height: float, ink: str
 ) -> tuple[Figure, Iterator[tuple[str, Any]]]:
-    """A `figure`, such as that of a dock's canvas, is cleared and drawn on."""
+    """Make axes on a new figure, or on a cleared `figure`, such as that of a dock's canvas."""
     titles = titles[:_MOST_PANELS]
     across = max(min(len(titles), _PANELS_ACROSS), 1)
     down = max(math.ceil(len(titles) / across), 1)
@@ -299,7 +299,7 @@ def _panels(
 
 
 def _dots(axes: Any, names: pd.Series, values: pd.Series, order: list[str], colour: Any) -> None:
-    """A row of dots for each name."""
+    """Draw a row of dots for each name."""
     for place, name in enumerate(order):
         if (dot_values := values[names == name]).size:
             jitter = np.linspace(-0.15, 0.15, len(dot_values)) * (len(dot_values) > 1)
@@ -343,7 +343,7 @@ def plot_ranking(ranking: pd.DataFrame, ours: Collection[str]) -> Figure:
 
 
 def place_labels(texts: Sequence[str], dots: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    """The middle of each text, as near to its dot as it can be without covering anything."""
+    """Place the middle of each text, as near to its dot as it can be without covering anything."""
     middles = dots
     halves = np.full(dots.shape, _DOT_RADIUS)
     turns = np.radians([0, 180, 90, 270, *range(15, 360, 30)])

@@ -97,7 +97,7 @@ def class_colours(model: TextureClassifier) -> dict[str, str]:
 def _experiment(
     content: ReportContent, summary: pd.DataFrame, colours: dict[str, str]
 ) -> dict[str, Any]:
-    """The parts on the plate, the compartments and the conditions, as far as there are any."""
+    """Write the parts on the plate, the compartments and the conditions, if there are any."""
     parts: dict[str, Any] = {}
     if len(wells := figures.well_shares(summary)):
         parts["plate"] = to_svg(figures.plot_plate(wells, colours))
@@ -131,7 +131,7 @@ def _score_tables(scores: Report) -> dict[str, Any]:
 
 
 def _mistakes(predictions: pd.DataFrame) -> pd.DataFrame:
-    """A row per example that was ever wrong, the most often and most surely wrong first."""
+    """Make a row per example that was ever wrong, the most often and most surely wrong first."""
     wrong = predictions[predictions["predicted"] != predictions["actual"]]
     table = wrong.groupby("example").agg(
         actual=("actual", "first"),
@@ -175,7 +175,7 @@ def _name(examples: Examples, index: int) -> str:
 
 
 def _picture(examples: Examples, index: int, read: Read, look: DisplaySettings) -> str:
-    """As a data URL, or empty if the image is gone."""
+    """Make a data URL of an object's picture, or an empty one if the image is gone."""
     origin = {key: values[index] for key, values in examples.origins.items()}
     if (annotated := read(origin["name"])) is None:
         return ""

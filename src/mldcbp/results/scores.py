@@ -54,7 +54,7 @@ class Report:
 
     @property
     def accuracy(self) -> float:
-        """The mean over the splits."""
+        """Average the accuracy over the splits."""
         return float(self.split_accuracies.mean())
 
     @property
@@ -63,23 +63,23 @@ class Report:
 
     @property
     def recall(self) -> pd.Series:
-        """The share of each class that was recognised."""
+        """Return the share of each class that was recognised."""
         return self._right.groupby(self.predictions["actual"]).mean().reindex(self.classes)
 
     @property
     def balanced_accuracy(self) -> float:
-        """The mean recall, which a large class cannot flatter."""
+        """Average the recall, which a large class cannot flatter."""
         return float(self.recall.mean())
 
     @cached_property
     def confusion(self) -> pd.DataFrame:
-        """Counts, with actual classes down and predicted classes across."""
+        """Count predictions, with actual classes down and predicted classes across."""
         table = self.predictions.groupby(["actual", "predicted"]).size().unstack(fill_value=0)
         return table.reindex(index=self.classes, columns=self.classes, fill_value=0)
 
     @property
     def control_accuracy(self) -> float:
-        """What the control achieves on the same splits.
+        """Say what the control achieves on the same splits.
 
         For objects it has their shape and intensity, and else each channel's median, mean and
         deviation.
@@ -89,7 +89,10 @@ class Report:
 
     @cached_property
     def warning(self) -> str:
-        """What to try if classes are not told apart, or only by their images. Else it is empty."""
+        """Say what to try if classes are not told apart, or only by their images.
+
+        Else it is empty.
+        """
         chance = 1 / len(self.classes)
         if self.balanced_accuracy - chance < _LEAST_PROGRESS * (1 - chance):
             return NOT_TOLD_APART
@@ -104,19 +107,19 @@ class Report:
         return f"The classes {first} and {second} are not yet told apart. {_CURE}"
 
     def examples_in(self, actual: object, predicted: object = None) -> np.ndarray:
-        """The examples behind a row or a cell of the confusion matrix, the most frequent first."""
+        """List the examples behind a row or cell of the confusion matrix, commonest first."""
         rows = self.predictions[self.predictions["actual"] == actual]
         rows = rows if predicted is None else rows[rows["predicted"] == predicted]
         return np.asarray(rows["example"].value_counts().index)
 
     def renamed(self, names: Mapping[str, str]) -> "Report":
-        """The same scores under other names for the classes."""
+        """Copy the scores under other names for the classes."""
         columns = {c: self.predictions[c].map(names) for c in ("actual", "predicted", "control")}
         classes = np.array([names[name] for name in self.classes.tolist()])
         return replace(self, classes=classes, predictions=self.predictions.assign(**columns))
 
     def to_dict(self) -> dict[str, object]:
-        """The scores as plain values, for JSON."""
+        """Give the scores as plain values, for JSON."""
         return {
             "protocol": self.protocol,
             "accuracy": self.accuracy,

@@ -51,13 +51,13 @@ def find_holdout(examples: Examples) -> Holdout:
 
 
 def of_images(fingerprints: np.ndarray, groups: np.ndarray | None) -> Holdout:
-    """For whole images that are not `Examples`."""
+    """Describe whole images that are not `Examples`."""
     units = pd.factorize(fingerprints)[0]
     return _grouped(units, fingerprints, np.full(len(units), "") if groups is None else groups)
 
 
 def are_classes_apart(examples: Examples) -> bool:
-    """Whether some classes have images of their own, in which none of the others occurs."""
+    """Say whether some classes have images of their own, in which none of the others occurs."""
     rows = np.arange(len(examples))
     links = [_equal(_images(examples), rows), _equal(examples.classes, rows)]
     return bool(_components(len(rows), links).any())
@@ -78,7 +78,7 @@ def _grouped(units: np.ndarray, images: np.ndarray, groups: np.ndarray) -> Holdo
 
 
 def _same_thing(examples: Examples, rows: np.ndarray) -> Links:
-    """Among the examples of one image and its copies, the pairs that show one thing."""
+    """Pair the examples that show one thing, in one image and its copies."""
     origins = {name: values[rows] for name, values in examples.origins.items()}
     top, left, bottom, right = (origins[side] for side in SIDES)
     down = (top + bottom)[:, None] / 2
@@ -141,8 +141,11 @@ class Protocol:
     seed: int = 0
 
     def divide_examples(self, examples: Examples, *, by_image: bool = True) -> Splits:
-        """Named groups are held out whole. With `by_image` so are the images of regions, where
-        every class occurs in two of them."""
+        """Divide examples into splits.
+
+        Named groups are held out whole. With `by_image` so are the images of regions, where
+        every class occurs in two of them.
+        """
         units, groups, name, _ = find_holdout(examples)
         classes = examples.classes
         of_regions = examples.job == "regions"
@@ -153,7 +156,7 @@ class Protocol:
         return Splits(pairs, protocol + (caveat if of_regions else _NO_GROUPS))
 
     def divide(self, classes: np.ndarray, groups: Any = None, units: Any = None) -> Splits:
-        """With `units`, examples that share one stay on one side."""
+        """Divide classes into splits. With `units`, examples that share one stay on one side."""
         if self.splits < 1:
             raise Refusal(f"splits is {self.splits}. Ask for at least one.")
         if groups is not None:
@@ -223,7 +226,7 @@ class Protocol:
 
 
 def cross_validation(classes: np.ndarray, holdout: Holdout, folds: int = 5) -> Splits:
-    """Folds that keep each group whole if they can, else neighbours, and each unit always."""
+    """Make folds that keep each group whole if they can, else neighbours, and each unit always."""
     units, groups, name, positions = holdout
     if pairs := _stratified_folds(classes, groups, folds):
         caveat = _NO_GROUPS if name == "image" else ""
@@ -248,14 +251,14 @@ def cross_validation(classes: np.ndarray, holdout: Holdout, folds: int = 5) -> S
 
 
 def _spread(classes: np.ndarray, groups: np.ndarray) -> int:
-    """The fewest groups that any class occurs in."""
+    """Count the fewest groups that any class occurs in."""
     return min(len(np.unique(groups[classes == name])) for name in np.unique(classes))
 
 
 def _neighbourhoods(
     classes: np.ndarray, units: np.ndarray, positions: np.ndarray, folds: int
 ) -> list[Split]:
-    """Each fold has one cluster of places from each class. Empty unless all can be learnt."""
+    """Make folds of one cluster of places from each class, or none unless all can be learnt."""
     _, firsts, members = np.unique(units, return_index=True, return_inverse=True)
     fold_of_unit = np.zeros(len(firsts), int)
     for name in np.unique(classes):
@@ -270,7 +273,7 @@ def _neighbourhoods(
 
 
 def _stratified_folds(classes: np.ndarray, groups: np.ndarray, folds: int) -> list[Split]:
-    """Empty unless every fold can learn every class."""
+    """Make stratified folds, or none unless every fold can learn every class."""
     names, sizes = np.unique(classes, return_counts=True)
     distinct = np.unique(groups)
     if _spread(classes, groups) < 2:

@@ -37,7 +37,7 @@ def thumbnail(
     least_side: float = 0,
     look: DisplaySettings = USUAL_DISPLAY,
 ) -> np.ndarray:
-    """An object with its outline and `least_side` pixels or more, as (row, column, 3) uint8.
+    """Picture an outlined object in `least_side` pixels or more, as (row, column, 3) uint8.
 
     Without a `label` it shows the `box`, or else the whole plane. Without a `plane`, that is the
     middle one. The longer side has THUMBNAIL_SIDE pixels.
@@ -89,7 +89,7 @@ class Overlay:
     def of_objects(
         cls, annotated: AnnotatedImage, table: pd.DataFrame, look: DisplaySettings
     ) -> "Overlay":
-        """From the image's rows of a result table. It shows the plane that has most of them."""
+        """Draw an image's rows of a result table, on the plane that has most of them."""
         image = annotated.image
         shape = image.shape
         plane = plane_index(table["plane"].value_counts().index[0], shape)
@@ -112,7 +112,7 @@ class Overlay:
     def of_map(
         cls, image: Image, labels: Any, names: Mapping[int, str], name: str, look: DisplaySettings
     ) -> "Overlay":
-        """From a map of the image, which may be coarser. It shows the middle plane."""
+        """Draw the middle plane of an image's map, which may be coarser."""
         plane = tuple(side // 2 for side in image.shape[:-2])
         step = ceil(max(labels.shape[-2:]) / _OVERLAY_SIDE)
         box = slice(0, image.shape[-2]), slice(0, image.shape[-1])
@@ -152,7 +152,7 @@ def _square(box: Box, side: float, shape: tuple[int, ...]) -> Box:
 
 
 def _read(image: Image, plane: PlaneIndex, box: Box, side: int) -> np.ndarray:
-    """(channel, row, column), at most `side` across, from the coarsest level that will do."""
+    """Read (channel, row, column), at most `side` across, from the coarsest level that will do."""
     wanted = min(side / _longer_side(box), 1) * image.shape[-1]
     level = [image.data, *(a for a in image.coarser_levels if a.shape[-1] >= wanted)][-1]
     zoom = level.shape[-1] / image.shape[-1]
@@ -181,7 +181,7 @@ def _to_rgb(
 
 
 def _levels(values: np.ndarray, context: np.ndarray, limits: Any) -> np.ndarray:
-    """From 0 to 1."""
+    """Scale pixels from 0 to 1."""
     values, context = (
         np.nan_to_num(a.astype(np.float32), posinf=0, neginf=0) for a in (values, context)
     )

@@ -112,7 +112,7 @@ class ObjectFinder:
         )
 
     def find(self, image: Any, progress: Progress | None = None, *, within: Any = None) -> Any:
-        """Labels for an `Image` or a grey array, as `find_objects` gives them."""
+        """Find labels for an `Image` or a grey array, as `find_objects` gives them."""
         image = as_image(image)
         check_size(image, 2)
         self.check_ready()
@@ -153,7 +153,7 @@ class ObjectFinder:
             )
 
     def without_code(self) -> "ObjectFinder":
-        """As a file holds it."""
+        """Drop any function of the user's, as a file holds the finder."""
         if isinstance(self.segmenter, str):
             return self
         function = getattr(self.segmenter, "func", self.segmenter)  # that of a partial
@@ -162,7 +162,7 @@ class ObjectFinder:
 
     @property
     def advice(self) -> str:
-        """The offer of a better segmenter, if there is one to install."""
+        """Offer a better segmenter, if there is one to install."""
         is_section = self.segmenter == WATERSHED and self.contrast == "haematoxylin"
         return pretrained.OFFER if is_section and not pretrained.is_installed() else ""
 

@@ -37,7 +37,7 @@ class Size(NamedTuple):
         return np.pi / 4 * self.diameter**2
 
     def smooth(self, volume: np.ndarray, share: float) -> np.ndarray:
-        """With a σ of that share of the diameter, and at least 0.6 pixels."""
+        """Smooth with a σ of that share of the diameter, and at least 0.6 pixels."""
         smooth = gaussian(volume, max(share * self.diameter, 0.6))
         if len(volume) == 1:
             return smooth
@@ -92,7 +92,7 @@ def without_outliers(values: np.ndarray, noise: float) -> np.ndarray:
 
 
 def _background(signal: np.ndarray, known: np.ndarray, size: Size) -> np.ndarray:
-    """The lower envelope of each plane, by a grey opening of a smaller copy."""
+    """Find the lower envelope of each plane, by a grey opening of a smaller copy."""
     block = min(max(int(size.diameter / 3), 1), *signal.shape[1:])
     if known.all():
         means = _block_sums(signal, block) / block**2
@@ -123,7 +123,7 @@ def _padded(means: np.ndarray, width: int) -> np.ndarray:
 
 
 def _block_sums(volume: np.ndarray, side: int) -> np.ndarray:
-    """Of whole squares only."""
+    """Sum the pixels of whole squares."""
     depth, height, width = volume.shape
     whole = volume[:, : height - height % side, : width - width % side]
     bands = whole.reshape(depth, height // side, side, -1).sum(axis=2)
@@ -131,14 +131,14 @@ def _block_sums(volume: np.ndarray, side: int) -> np.ndarray:
 
 
 def _peaks(even: np.ndarray, size: Size) -> np.ndarray:
-    """The highest value within half a diameter, found at every second pixel."""
+    """Find the highest value within half a diameter, at every second pixel."""
     across = int(size.diameter / 2) | 1
     window = int(size.planes) | 1, across, across
     return repeat(ndi.maximum_filter(even[:, ::2, ::2], window), 2, even.shape)
 
 
 def _levels(heights: np.ndarray, least: float) -> tuple[float, float]:
-    """The level of the background, and the lowest threshold above it."""
+    """Find the level of the background, and the lowest threshold above it."""
     heights = without_outliers(heights, least / 5)
     otsu = threshold_otsu(heights)
     # In a crowded field, Otsu's threshold parts the dim objects from the bright ones.
@@ -152,14 +152,14 @@ def _levels(heights: np.ndarray, least: float) -> tuple[float, float]:
 
 
 def _is_noise(heights: np.ndarray) -> bool:
-    """Whether they are Gaussian, as those of noise are however coarse its grain."""
+    """Say whether ripples are Gaussian, as those of noise are however coarse its grain."""
     scores = (heights - heights.mean()) / (heights.std() or 1)
     squares = scores * scores
     return bool(abs(np.mean(squares * scores)) < 0.15 and abs(np.mean(squares * squares) - 3) < 0.3)
 
 
 def _noise(signal: np.ndarray, height: np.ndarray, size: Size, sampled: np.ndarray) -> float:
-    """The deviation of the noise that smoothing has left."""
+    """Estimate the deviation of the noise that smoothing has left."""
     sigma = max(FINE * size.diameter, 0.6)
     detail = (height - gaussian(height, sigma))[:, ::3, ::3]
     energy = gaussian(detail * detail, max(sigma / 2.5, 0.8))[sampled]

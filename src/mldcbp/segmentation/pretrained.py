@@ -79,7 +79,7 @@ def check_ready() -> None:
 
 
 def label_picture(picture: np.ndarray, pixel_size: float) -> np.ndarray:
-    """Labels for (row, column, colour) pixels of a size in µm."""
+    """Label (row, column, colour) pixels of a size in µm."""
     rgb = np.moveaxis(picture, -1, 0)
     stain = signal(rgb[:, ::4, ::4], "haematoxylin")
     # The network stretches each tile's contrast, which would make nuclei of the noise on glass.

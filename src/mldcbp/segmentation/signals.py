@@ -19,7 +19,7 @@ _HAEMATOXYLIN = np.array([1, 0.1, -0.7], np.float32)
 
 
 def signal(channels: np.ndarray, contrast: Contrast) -> np.ndarray:
-    """From (..., channel, row, column), with NaN where pixels are missing."""
+    """Make the signal of (..., channel, row, column), with NaN where pixels are missing."""
     values = with_nan(channels)
     if contrast == "bright":
         return values.mean(axis=-3)
@@ -30,7 +30,7 @@ def signal(channels: np.ndarray, contrast: Contrast) -> np.ndarray:
 
 
 def with_nan(channels: np.ndarray) -> np.ndarray:
-    """As floats, with NaN for what is masked, infinite, or the margin of an aligned image."""
+    """Convert to floats, with NaN for what is masked, infinite, or an aligned image's margin."""
     values = np.ma.filled(channels.astype(np.float32, order="C"), np.nan)
     if channels.dtype.kind == "f":
         values[np.isinf(values)] = np.nan
@@ -41,7 +41,7 @@ def with_nan(channels: np.ndarray) -> np.ndarray:
 
 
 def filled(channels: np.ndarray) -> np.ndarray:
-    """As `with_nan`, with each channel's median in place of NaN."""
+    """Do as `with_nan`, with each channel's median in place of NaN."""
     values = with_nan(channels)
     for plane in values:
         if not (known := np.isfinite(plane)).all():
@@ -50,7 +50,7 @@ def filled(channels: np.ndarray) -> np.ndarray:
 
 
 def is_transmitted_colour(rgb: np.ndarray) -> bool:
-    """Whether three channels look like one colour picture in transmitted light."""
+    """Say whether three channels look like one colour picture in transmitted light."""
     values = rgb[:, ::4, ::4]
     if _is_dark_field(values) or not values.std(axis=(1, 2)).all():
         return False
@@ -62,12 +62,12 @@ def is_transmitted_colour(rgb: np.ndarray) -> bool:
 
 
 def grey_contrasts(plane: np.ndarray) -> dict[Contrast, float]:
-    """Those that a first look does not rule out, each with the weight that its trial gets."""
+    """List the contrasts that a first look does not rule out, with the weights of their trials."""
     return {"bright": 1} if _is_dark_field(plane[None, ::2, ::2]) else {"bright": 1, "dark": 1}
 
 
 def colour_contrasts(rgb: np.ndarray) -> dict[Contrast, float]:
-    """As `grey_contrasts`, for a colour picture in transmitted light."""
+    """Do as `grey_contrasts`, for a colour picture in transmitted light."""
     density = _density(rgb)
     # Between the cells of a smear lies smooth glass. Between nuclei lies more tissue.
     smooth = gaussian(density.mean(axis=0, keepdims=True), 1.5)[0, ::2, ::2]
@@ -84,7 +84,7 @@ def _is_dark_field(channels: np.ndarray) -> bool:
 
 
 def _margin(is_lit: np.ndarray) -> np.ndarray:
-    """The zeros around one field. Around many separate objects, zeros are the background."""
+    """Mark the zeros around one field. Around many separate objects, zeros are the background."""
     nothing = np.zeros_like(is_lit)
     if is_lit[[0, -1]].all() and is_lit[:, [0, -1]].all():
         return nothing
@@ -99,7 +99,7 @@ def _margin(is_lit: np.ndarray) -> np.ndarray:
 
 
 def _density(values: np.ndarray) -> np.ndarray:
-    """Optical density, in which uneven light is an offset. A slight veil keeps black finite."""
+    """Compute optical density, in which uneven light is an offset. A veil keeps black finite."""
     density = np.maximum(values, 0)
     density /= np.fmax.reduce(density, axis=None) or 1
     density += 0.03
@@ -107,7 +107,7 @@ def _density(values: np.ndarray) -> np.ndarray:
 
 
 def block_means(planes: np.ndarray, side: int) -> np.ndarray:
-    """The mean of each square of that side. The edge is repeated to fill the last squares."""
+    """Take the mean of each square of that side. The edge is repeated to fill the last squares."""
     if side == 1:
         return planes
     *stack, height, width = planes.shape

@@ -33,7 +33,7 @@ class Pieces(NamedTuple):
 
 
 def split(mask: np.ndarray, brightness: np.ndarray, size: Size) -> Pieces:
-    """`brightness` is positive in the mask."""
+    """Split a mask into objects, given a `brightness` that is positive in it."""
     distances = size.smooth(_distances(mask, int(2 * size.diameter)), 0.05)
     # A frame of background spares the kernels every check of bounds.
     frame = [(int(len(mask) > 1),) * 2, (1, 1), (1, 1)]
@@ -59,7 +59,7 @@ def split(mask: np.ndarray, brightness: np.ndarray, size: Size) -> Pieces:
 def _borders(
     basins: np.ndarray, relief: np.ndarray, brightness: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each pair of neighbours, with the width and the brightness of their border. Widest first."""
+    """List each pair of neighbours with their border's width and brightness, widest first."""
     labels = basins.ravel()
     places, beside = [], []
     for step in np.array(basins.strides)[np.array(basins.shape) > 1] // basins.itemsize:
@@ -83,7 +83,7 @@ def _borders(
 
 @kernel
 def _distances(mask: np.ndarray, most: int) -> np.ndarray:
-    """The Euclidean distance to the background within each plane, up to `most`.
+    """Measure the Euclidean distance to the background within each plane, up to `most`.
 
     Not across planes: in flat nuclei that distance would be their thickness everywhere.
     """
@@ -169,7 +169,7 @@ def _covariance(sums: np.ndarray, axis: int, other: int) -> float:
 
 @kernel
 def _shape(sums: np.ndarray, dimensions: int) -> tuple[float, float, float]:
-    """The size of the ellipse or ellipsoid with these moments, its roundness and its thickness."""
+    """Measure the ellipse or ellipsoid with these moments: size, roundness and thickness."""
     zz = _covariance(sums, 0, 0)
     yy = _covariance(sums, 1, 1)
     xx = _covariance(sums, 2, 2)
@@ -212,7 +212,7 @@ def _merge(
     typical: float,
     weights: np.ndarray,
 ) -> np.ndarray:
-    """The label that each piece ends up with. `sums` and `summits` grow in place."""
+    """Find the label that each piece ends up with. `sums` and `summits` grow in place."""
     parents = np.empty(len(sums), np.int32)
     for label in range(len(parents)):
         parents[label] = label

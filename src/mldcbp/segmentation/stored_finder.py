@@ -31,7 +31,7 @@ SMALLEST = 0.45
 
 
 def label_plane(channels: np.ndarray, contrast: Contrast, diameter: float) -> np.ndarray:
-    """Labels 1, 2, ... for (channel, row, column) pixels."""
+    """Label the objects of (channel, row, column) pixels from 1."""
     signal = _signal(channels, contrast)
     shrink = max(int(diameter / WORKING_DIAMETER), 1)
     diameter /= shrink
@@ -55,7 +55,7 @@ def _signal(channels: np.ndarray, contrast: Contrast) -> np.ndarray:
 
 
 def _filled(channels: np.ndarray) -> np.ndarray:
-    """As floats, with the median for what is missing: NaN, or the zeros round an aligned image."""
+    """Convert to floats, with the median for NaN and for the zeros round an aligned image."""
     values = np.ma.filled(channels.astype(np.float32), np.nan)
     for plane in values:
         if 0 < np.mean(plane == 0) < 0.3:
@@ -67,7 +67,7 @@ def _filled(channels: np.ndarray) -> np.ndarray:
 
 
 def _split(mask: np.ndarray, diameter: float) -> np.ndarray:
-    """Labels for a mask, parted at its necks and without its specks."""
+    """Label a mask, parted at its necks and without its specks."""
     pieces = ndi.label(mask)[0]
     areas = np.bincount(pieces.ravel())
     least = _disc_area(SMALLEST * diameter)
@@ -92,13 +92,13 @@ def _split(mask: np.ndarray, diameter: float) -> np.ndarray:
 
 
 def _keep(labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Those labels for which `kept` is true, numbered anew."""
+    """Keep the labels for which `kept` is true, and number them anew."""
     kept[0] = False
     return (kept.cumsum() * kept).astype(np.int32)[labels]
 
 
 def _threshold(signal: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndarray]:
-    """The foreground, and the pixels that stand well clear of the background."""
+    """Find the foreground, and the pixels that stand well clear of the background."""
     sigma = max(diameter / 14, 0.8)
     side = int(BACKGROUND * diameter)
     signal = signal - signal.min()
@@ -127,7 +127,7 @@ def _threshold(signal: np.ndarray, diameter: float) -> tuple[np.ndarray, np.ndar
 
 
 def _is_noise(smooth: np.ndarray, side: int) -> bool:
-    """Whether the ripples are Gaussian, as those of noise are however coarse its grain."""
+    """Say whether the ripples are Gaussian, as those of noise are however coarse its grain."""
     ripples = (smooth - ndi.uniform_filter(smooth, side))[::2, ::2].astype(float)
     scores = (ripples - ripples.mean()) / (ripples.std() or 1)
     squares = scores * scores
@@ -135,7 +135,7 @@ def _is_noise(smooth: np.ndarray, side: int) -> bool:
 
 
 def _noise(signal: np.ndarray, smooth: np.ndarray, sigma: float) -> float:
-    """The deviation of the noise that smoothing has left, judged from the quieter pixels."""
+    """Estimate the deviation of the noise that smoothing has left, from the quieter pixels."""
     detail = smooth - ndi.gaussian_filter(smooth, sigma)
     quiet = np.quantile(ndi.uniform_filter(detail**2, int(4 * sigma))[::2, ::2], 0.2)
     # In the quietest fifth of white noise, the detail is about 0.3 of that deviation.

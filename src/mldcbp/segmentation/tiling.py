@@ -148,7 +148,7 @@ def join_sections(labels: Any, axis: int) -> None:
 
 
 def _matches_above(sections: np.ndarray, above: np.ndarray) -> np.ndarray:
-    """For each section, the object above that it continues, or 0. Each is continued once."""
+    """Find the object above that each section continues, or 0. Each is continued once."""
     areas = np.bincount(sections.ravel())
     areas_above = np.bincount(above.ravel())
     both = (sections > 0) & (above > 0)

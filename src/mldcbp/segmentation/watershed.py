@@ -41,7 +41,7 @@ class Objects(NamedTuple):
 
 
 def label(channels: np.ndarray, contrast: Contrast, size: Size) -> np.ndarray:
-    """Labels 1, 2, ... for (channel, row, column) pixels, which may have depth as a first axis."""
+    """Label (channel, row, column) pixels from 1. They may have depth as a first axis."""
     values = signal(channels, contrast)
     volume = values.reshape(-1, *values.shape[-2:])
     shrink = max(int(size.diameter / WORKING_DIAMETER), 1)
@@ -52,7 +52,7 @@ def label(channels: np.ndarray, contrast: Contrast, size: Size) -> np.ndarray:
 
 
 def segment(values: np.ndarray, contrast: Contrast, size: Size) -> Objects | None:
-    """The bright objects of a (depth, row, column) signal, or None if there are none."""
+    """Find the bright objects of a (depth, row, column) signal, or None if there are none."""
     mask = foreground(values, size, LEAST_HEIGHT[contrast])
     if mask is None or not mask.mask.any():
         return None
@@ -70,7 +70,7 @@ def segment(values: np.ndarray, contrast: Contrast, size: Size) -> Objects | Non
 def _evidence(
     pieces: Pieces, mask: Foreground, sharpness: np.ndarray, is_cut: np.ndarray, size: Size
 ) -> np.ndarray:
-    """A row for each piece, and a column for each of the `WEIGHTS`."""
+    """Make a row for each piece, and a column for each of the `WEIGHTS`."""
     widest_sections = pieces.counts / np.maximum(2 / 3 * pieces.thickness, 1)
     sizes = np.clip(widest_sections / size.area, 1e-6, 1)
     heights = np.maximum(pieces.brightness / mask.floor, 1)
@@ -91,7 +91,7 @@ def _evidence(
 
 @kernel
 def _outlines(labels: np.ndarray, height: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each label, the mean slope where it meets the background, and whether it is cut."""
+    """Measure each label's mean slope where it meets the background, and whether it is cut."""
     slopes = np.zeros(count)
     lengths = np.full(count, 1e-9)
     is_cut = np.zeros(count)
@@ -133,7 +133,7 @@ class Settings(NamedTuple):
 
 
 def estimate(image: Image, diameter: float | None, channel: int | str | None) -> Settings | None:
-    """None if no objects stand out."""
+    """Estimate the settings for an image, or return None if no objects stand out."""
     side = SAMPLE_SIDE if diameter is None else max(int(SAMPLE_DIAMETERS * diameter), 256)
     pixels = _most_detailed_square(image, min(side, 2 * SAMPLE_SIDE))
     choices = _choices(image, signals.filled(pixels), channel)
@@ -173,7 +173,7 @@ def mean_pixel_size(image: Image) -> float | None:
 def _choices(
     image: Image, sample: np.ndarray, channel: int | str | None
 ) -> dict[tuple[int | None, Contrast], float]:
-    """The channels and contrasts that are worth a trial, and the weight of each."""
+    """List the channels and contrasts that are worth a trial, and the weight of each."""
     stains = [n for n, name in enumerate(image.channel_names) if NUCLEAR_STAIN.search(name)]
     numbers = (
         (stains or range(image.channels)) if channel is None else [channel_number(image, channel)]
@@ -192,7 +192,7 @@ def _choices(
 
 
 def _most_detailed_square(image: Image, side: int) -> np.ndarray:
-    """The part with the most detail, which on a slide is tissue, as (channel, row, column)."""
+    """Find the part with the most detail, which on a slide is tissue, as (channel, row, column)."""
     stack = image.shape[:-2]
     shape = np.array(image.shape[-2:])
     numbers = _evenly_spaced(prod(stack) - 1, _MOST_PLANES)
@@ -218,7 +218,7 @@ def _most_detailed_square(image: Image, side: int) -> np.ndarray:
 
 
 def _detail(probe: np.ndarray) -> float:
-    """By the root of the steps, so that many objects count for more than one bright speck."""
+    """Sum the roots of the steps, so that many objects count for more than a bright speck."""
     values = np.ma.filled(probe[:, ::2, ::4].astype(np.float32), np.nan)
     with np.errstate(invalid="ignore"):
         steps = np.abs(np.diff(values))
@@ -242,7 +242,7 @@ class Trial(NamedTuple):
 
 
 def best_trial(signal: np.ndarray, contrast: Contrast, pixel_size: float | None) -> Trial:
-    """Of diameters from 12 to 192 pixels, each of which also finds its neighbours."""
+    """Try diameters from 12 to 192 pixels, each of which also finds its neighbours."""
     diameters = [TRIAL_DIAMETER * 2**n for n in range(5)]
     fitting = [d for d in diameters if d <= max(min(signal.shape), TRIAL_DIAMETER)]
     trials = [trial(signal, contrast, diameter) for diameter in fitting]

@@ -112,7 +112,7 @@ class CodeMapsWidget(Dock):
         self._hide_highlight()
 
     def _hide_highlight(self) -> bool:
-        """Whether any pixels were lit."""
+        """Hide the highlight, and say whether any pixels were lit."""
         is_lit = self._lit in self.workspace.viewer.layers and self._lit.visible
         if is_lit:
             self._lit.visible = False

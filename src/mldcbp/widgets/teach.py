@@ -169,7 +169,7 @@ class TeachWidget(Dock):
         self._show()
 
     def _undo(self) -> None:
-        """As a job, so that it comes after the answers that are still being taken in."""
+        """Undo as a job, so that it comes after the answers that are still being taken in."""
 
         def steps() -> Steps[None]:
             yield Work("Undoing", lambda _: None)
@@ -183,14 +183,14 @@ class TeachWidget(Dock):
         self.jobs.start(f"undo {next(self._numbers)}", steps())
 
     def _take_answers(self, shown: _Round) -> bool:
-        """From the project. Returns whether any has changed."""
+        """Read the answers from the project, and say whether any has changed."""
         before = shown.answers.copy()
         given = zip(self._teacher().answers(shown.rows), before, strict=True)
         shown.answers[:] = [new or (old if old == _SKIPPED else "") for new, old in given]
         return shown.answers != before
 
     def _show(self) -> None:
-        """This chooses the first cell that has no answer."""
+        """Show a round, and choose its first cell that has no answer."""
         shown = self._rounds[-1]
         colours = self.project.cells.classes.colours_by_name()
         self.view.show_rows(shown.rows, shown.thumbnail, colours, judged=shown.answers)
@@ -233,7 +233,7 @@ class TeachWidget(Dock):
         self._show_picture()
 
     def _on_number(self, number: int, *_: object) -> None:
-        """The number after the last class makes a new one, and 0 skips."""
+        """Answer by a key. The number after the last class makes a new one, and 0 skips."""
         classes = self.project.cells.classes.all
         if number == len(classes) + 1:
             name = controls.ask_for_text(self, "The name of the new class:")

@@ -37,7 +37,7 @@ class Legend(NamedTuple):
 
 
 def area_columns(*, by_region: bool) -> list[str]:
-    """The columns of `ClassMap.areas`."""
+    """List the columns of `ClassMap.areas`."""
     place = ["plane", *(["region", "region_name"] if by_region else [])]
     amounts = ["pixels", "share", "area_um2"]
     return ["file", "group", *place, "class", *amounts, "condition", "frame", "note"]
@@ -52,7 +52,7 @@ def with_shares(rows: Columns, classes: int, background: Collection[Any]) -> Col
 
 
 def without_overlaps(areas: pd.DataFrame) -> pd.DataFrame:
-    """The rows of `ClassMap.areas`, for one image or many, that may be added up."""
+    """Keep the rows of `ClassMap.areas`, for one image or many, that may be added up."""
     if "region" not in areas:
         return areas
     is_all = pd.to_numeric(areas["region"], errors="coerce").eq(0).fillna(False).astype(bool)
@@ -76,11 +76,11 @@ class ClassMap:
     probabilities: Sequence[Any] = ()
 
     def on_image_grid(self, array: Any) -> Any:
-        """The labels or the confidence in the image's own shape; a dask array if that is huge."""
+        """Enlarge the labels or the confidence to the image's shape; lazily if that is huge."""
         return resample_labels(array, (self.image.shape[-2], self.image.shape[-1]))
 
     def areas(self, name: str = "", group: str = "") -> pd.DataFrame:
-        """A row for each plane, region and class, in the image's own pixels and in µm².
+        """Make a row for each plane, region and class, in the image's own pixels and in µm².
 
         A class's share is of the classified pixels that are not background. Where regions
         overlap, their areas do not add up, so region 0 stands for all of them together.
@@ -89,7 +89,7 @@ class ClassMap:
         return join([named(self.area_rows(), name, group)], columns)
 
     def area_rows(self) -> Columns:
-        """The rows of `areas`, for a table of many images."""
+        """Make the rows of `areas`, for a table of many images."""
         names, axes = self.legend.names, self.image.axes
         keys = [(*key, value) for key in self._counts for value in names]
         planes, regions, values = zip(*keys, strict=True)
@@ -139,7 +139,10 @@ class ClassMap:
         return counters
 
     def _owners(self, plane: PlaneIndex) -> Iterator[tuple[Box, np.ndarray]]:
-        """Boxes with the row of each pixel's region, or -1. Regions that overlap come in turn."""
+        """Yield boxes with the row of each pixel's region, or -1.
+
+        Overlapping regions take turns.
+        """
         if self.regions is None:
             for box in (tile.box for tile in cut(self.labels.shape[-2:], 0)):
                 yield box, np.zeros([span.stop - span.start for span in box], np.int32)
@@ -224,7 +227,7 @@ def _borders(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _new_values(tiles: list[_Pieces], across: int, least: float) -> list[np.ndarray]:
-    """The value that each piece of each tile is to have."""
+    """Decide the value that each piece of each tile is to have."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -262,14 +265,14 @@ def _new_values(tiles: list[_Pieces], across: int, least: float) -> list[np.ndar
 
 
 def background_classes(classes: np.ndarray, wanted: Any = ()) -> list[Any]:
-    """Those that are asked for, and those whose names end in a star."""
+    """List the classes that are asked for as background, and those whose names end in a star."""
     return list(
         dict.fromkeys([*find_classes(classes, wanted), *filter(is_ignored, classes.tolist())])
     )
 
 
 def find_classes(classes: np.ndarray, wanted: Any) -> list[Any]:
-    """The classes with some names, or with one. A number may be given as text."""
+    """Find the classes with some names, or with one. A number may be given as text."""
     by_name = {str(name): name for name in classes.tolist()}
     names = [str(name) for name in np.atleast_1d(np.array(wanted, object))]
     if unknown := [name for name in names if name not in by_name]:

@@ -35,7 +35,7 @@ class KnownExposures:
 
     @classmethod
     def of(cls, brightness: np.ndarray, exposures: np.ndarray) -> Self:
-        """From each example's `window_brightness`, and the exposure of its plane."""
+        """Collect the known exposures from each example's brightness and its plane's exposure."""
         planes, distinct = pd.factorize(exposures)
         known = np.array(distinct.tolist())
         return cls(known, _in_spreads(brightness, known[planes]).astype(np.float32))
@@ -49,7 +49,7 @@ class KnownExposures:
         return self._best(sample, measured) if len(sample) else measured
 
     def choose_for_examples(self, brightness: np.ndarray, exposures: np.ndarray) -> np.ndarray:
-        """The same for each example's plane, of which only the examples' windows are known."""
+        """Choose an exposure for each example's plane, of which only those windows are known."""
         planes, measured = pd.factorize(exposures)
         best = (self._best(brightness[planes == n], e) for n, e in enumerate(measured))
         return np.fromiter(best, object)[planes]
@@ -68,7 +68,7 @@ class KnownExposures:
         return candidates[int(misfits.argmin())]
 
     def _distances(self, sample: np.ndarray, exposure: Exposure) -> tuple[float, float]:
-        """From a plane's windows to the nearest painted ones, and from those to the plane's."""
+        """Measure from a plane's windows to the nearest painted ones, and back."""
         from scipy.spatial import KDTree  # slow to import, and most commands do without
 
         windows = _in_spreads(sample, np.array([exposure]))
@@ -78,7 +78,7 @@ class KnownExposures:
 
 
 def towards_common(exposures: np.ndarray, share: float) -> np.ndarray:
-    """Each example's exposure, a share of the way to that of all the planes taken as one."""
+    """Move each example's exposure a share of the way to that of all planes taken as one."""
     planes, distinct = pd.factorize(exposures)
     separate = np.array(distinct.tolist())
     levels = separate[..., 0]

@@ -69,7 +69,7 @@ class PixelHead:
     def fit(
         cls, texture: Texture, rows: np.ndarray, targets: np.ndarray, places: np.ndarray
     ) -> Self:
-        """From rows of `PixelFeatures.at`. `places` are in units of the window."""
+        """Fit to rows of `PixelFeatures.at`. `places` are in units of the window."""
         random = np.random.default_rng(0)
         members = [random.permutation(np.flatnonzero(targets == n)) for n in np.unique(targets)]
         few = [rows_of_class[:100] for rows_of_class in members]
@@ -111,16 +111,16 @@ class PixelHead:
 
     @property
     def family_weights(self) -> dict[str, float]:
-        """The filters count as intensity."""
+        """Give each family's share of the model. The filters count as intensity."""
         texture = float(self.weights[: len(WINDOW_FACTORS)].sum())
         return {"texture": texture, "intensity": 1 - texture}
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
-        """The (rows, classes) probabilities of rows of `PixelFeatures.at`."""
+        """Compute the (rows, classes) probabilities of rows of `PixelFeatures.at`."""
         return self.probabilities(((_projected(rows, self.axes) - self.mean) / self.units).T).T
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
-        """(features, points), in units from the mean, to (classes, points)."""
+        """Turn standardised (features, points) into (classes, points) probabilities."""
         exponents, contests = self._matrices
         count = features.shape[1]
         decisions = np.empty((len(self.intercepts), 1, count), np.float32)
@@ -141,7 +141,7 @@ class PixelHead:
         return np.asarray(shares / shares.sum(axis=0))
 
     def shapes(self, texture: Texture, classes: int) -> dict[str, tuple[int, ...]]:
-        """The shape that each array must have, against which a stored one is checked."""
+        """List the shape that each array must have, against which a stored one is checked."""
         blocks = feature_layout(texture).blocks
         pairs = classes * (classes - 1) // 2
         return {
@@ -157,7 +157,7 @@ class PixelHead:
 
     @cached_property
     def _matrices(self) -> tuple[np.ndarray, ...]:
-        """Every kernel's exponent is linear in the features, each block's squared length and 1."""
+        """Write each kernel's exponent as a matrix on features, blocks' squared lengths and 1."""
         weighted = self.centres * self.gammas[:, None, self.blocks]
         lengths = (weighted * self.centres).sum(axis=2, keepdims=True)
         gammas = self.gammas[:, None].repeat(self.centres.shape[1], axis=1)
@@ -172,7 +172,7 @@ class PixelHead:
 def _fill_terms(
     features: np.ndarray, start: int, limits: np.ndarray, blocks: np.ndarray, terms: np.ndarray
 ) -> None:
-    """Some points' features within their limits, and then each block's squared length."""
+    """Fill in some points' clipped features, and then each block's squared length."""
     width = len(features)
     count = min(terms.shape[1], features.shape[1] - start)
     for row in range(width, len(terms) - 1):
@@ -192,7 +192,7 @@ def _fill_terms(
 def separation(
     texture: Texture, rows: np.ndarray, targets: np.ndarray, places: np.ndarray
 ) -> float:
-    """How well the best block tells two classes apart, given rows of `PixelFeatures.at`."""
+    """Measure how well the best block tells two classes apart, given rows of `PixelFeatures.at`."""
     blocks = feature_layout(texture).blocks
     features = _projected(rows, _principal_axes(texture, _windows(rows, texture.width)[:, 1]))
     units = np.where(blocks < len(WINDOW_FACTORS), 1, features.std(axis=0).clip(min=_LEAST_UNIT))
@@ -216,7 +216,7 @@ def _projected(rows: np.ndarray, axes: np.ndarray) -> np.ndarray:
 
 
 def _principal_axes(texture: Texture, roots: np.ndarray) -> np.ndarray:
-    """Every kind of histogram counts alike, and a coarse scale less, as its codes repeat."""
+    """Fit the axes of the histograms. Each kind counts alike, and a coarse scale less."""
     parts = (roots - roots.mean(axis=0)).reshape(-1, *texture.layout).astype(float)
     kinds = np.array(texture.kinds)
     spread = (parts**2).mean(axis=0).sum(axis=2) @ (kinds[:, None] == kinds)
@@ -231,7 +231,7 @@ def _principal_axes(texture: Texture, roots: np.ndarray) -> np.ndarray:
 
 
 def _near_borders(pure: np.ndarray, layout: Layout, random: np.random.Generator) -> np.ndarray:
-    """(class, copy, feature) copies, half of them as they would look beside another class."""
+    """Make (class, copy, feature) copies, half of them as they would look beside another class."""
     classes, copies, _ = pure.shape
     others = (np.arange(classes)[:, None] + random.integers(1, classes, copies)) % classes
     nearness = random.uniform(0.5, 1, (copies, 1)) * random.integers(0, 2, (copies, 1))
@@ -245,7 +245,7 @@ def _near_borders(pure: np.ndarray, layout: Layout, random: np.random.Generator)
 def _weigh(
     values: np.ndarray, blocks: np.ndarray, targets: np.ndarray, places: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each block's share, and its γ. A block is worth what it knows about distant strokes."""
+    """Find each block's share and γ. A block is worth what it knows about distant strokes."""
     distances = _block_distances(values, blocks)
     shares = (_correlations(distances, targets, places).clip(min=0) + _LEAST_CORRELATION) ** _POWER
     shares /= _MIXING[: len(shares)]  # of two that know as much, the finer draws the truer edge
@@ -259,7 +259,7 @@ def _block_distances(values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
 
 
 def _correlations(distances: np.ndarray, targets: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """For each block, between being far apart in it and being of different classes.
+    """Correlate, for each block, being far apart in it with being of different classes.
 
     Neighbours along a stroke are left out: they are alike in any wide window, whatever the class.
     """
@@ -275,7 +275,7 @@ def _correlations(distances: np.ndarray, targets: np.ndarray, places: np.ndarray
 def _fit_pair(
     one: np.ndarray, other: np.ndarray, gammas: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """An SVM whose kernel is taken to a few centres, by Nyström's method."""
+    """Fit an SVM whose kernel is taken to a few centres, by Nyström's method."""
     from sklearn.svm import LinearSVC  # a second to import, and prediction does without
 
     scale = np.sqrt(gammas)
@@ -290,7 +290,7 @@ def _fit_pair(
 
 
 def _cluster_centres(values: np.ndarray) -> np.ndarray:
-    """Two rounds of k-means. More would add little, and let rounding errors grow."""
+    """Run two rounds of k-means. More would add little, and let rounding errors grow."""
     centres = values[:CENTRES]
     for _ in range(2):
         nearest = distances_between(values, centres).argmin(axis=1) == np.arange(CENTRES)[:, None]

@@ -32,7 +32,7 @@ _SQUARE = 512
 
 
 def at_working_resolution(image: Image, downsample: float | None = None) -> Image:
-    """The image as strokes are measured in it: as chosen, or else coarser only if it is huge."""
+    """Set the resolution for strokes: as chosen, or else coarser only if the image is huge."""
     if downsample is None:
         downsample = working_downsample(image) if image.downsample == 1 else image.downsample
     if not 1 <= downsample < np.inf:
@@ -49,7 +49,10 @@ def pixel_features(spec: InputSpec) -> PixelFeatures:
 def stroke_examples(
     spec: StrokeSpec, annotated: AnnotatedImage, progress: Progress | None = None
 ) -> list[Examples]:
-    """The examples on the regions of each plane. An example's label is its connected stroke."""
+    """Measure the examples on the regions of each plane.
+
+    An example's label is its connected stroke.
+    """
     image = spec.matching_channels(annotated.image)
     image = image if annotated.cut_from else spec.for_map(image)
     shape = spec.working_shape(image)
@@ -80,12 +83,12 @@ def stroke_examples(
 
 
 def spread_over_strokes(examples: Examples) -> Examples:
-    """No more of each class, over all images, than is worth having."""
+    """Thin out the examples of each class evenly over its strokes, to as many as are of use."""
     return examples.take(_rows_to_keep(examples.spec, examples.classes, _strokes(examples)))
 
 
 def windows_to_keep(examples: Examples) -> np.ndarray:
-    """Of the pixels on strokes, those whose windows teach the classes of images and regions."""
+    """Choose the pixels on strokes whose windows teach the classes of images and regions."""
     return subsample_per_stroke(examples.classes, _strokes(examples), WINDOWS_PER_CLASS)
 
 
@@ -106,7 +109,7 @@ def fit_pixel_head(examples: Examples, targets: np.ndarray) -> PixelHead:
 
 
 def predict_pixels(head: PixelHead, examples: Examples) -> np.ndarray:
-    """The (examples, classes) probabilities of pixels on strokes, at the exposure of their map."""
+    """Compute the probabilities of pixels on strokes, at the exposure of their map."""
     assert examples.pixels is not None
     if head.exposures is None:
         return head.predict(examples.pixels)
@@ -119,7 +122,7 @@ def predict_pixels(head: PixelHead, examples: Examples) -> np.ndarray:
 def _need_of_levels(
     texture: Texture, rows: np.ndarray, targets: np.ndarray, places: np.ndarray
 ) -> float:
-    """From 0 to 1: how far the painted planes must be taken to have had one exposure.
+    """Judge from 0 to 1 how far the painted planes must be taken to have had one exposure.
 
     Two classes that never share a plane, as in a control well and a treated one, lose their
     difference in brightness if each plane is taken at its own. That is safe only if they also
@@ -156,7 +159,7 @@ def _measure_pixels(
     points: pd.DataFrame,
     progress: Progress | None,
 ) -> tuple[Any, ...]:
-    """The points in the order of measuring, and their counts, brightness and features."""
+    """Measure points. Return them in that order, with their counts, brightness and features."""
     features = pixel_features(spec)
     exposure = plane_exposure(image, index, shape)
     plane = nearest_level(image, shape)[index]
@@ -180,7 +183,7 @@ def _measure_windows(
     cells: pd.DataFrame,
     progress: Progress | None,
 ) -> tuple[Any, ...]:
-    """The cells in the order of measuring, and their counts and brightness."""
+    """Measure windows. Return their cells in that order, with their counts and brightness."""
     (family,) = spec.families
     grid = WindowGrid(shape, spec.window)
     assert isinstance(family, CodeHistograms)
@@ -196,7 +199,7 @@ def _measure_windows(
 
 
 def _squares(points: pd.DataFrame, side: int) -> tuple[pd.DataFrame, list[np.ndarray]]:
-    """The points square by square, and the (row, column) places in each square."""
+    """Yield the points square by square, and the (row, column) places in each square."""
     groups = [
         square for _, square in points.groupby([points["row"] // side, points["column"] // side])
     ]
@@ -228,7 +231,7 @@ _POINTS_PER_CELL = 12
 def painted_points(
     annotated: AnnotatedImage, index: PlaneIndex, shape: Shape, cell: int
 ) -> pd.DataFrame:
-    """The class, row, column and stroke of some points in every painted cell, in working pixels.
+    """Sample every painted cell: the class, row, column and stroke of points, in working pixels.
 
     A stroke is a connected set of cells of one class. If the image has no classes, each painted
     value is one.
@@ -302,7 +305,7 @@ def _points_in(
 
 
 def _connected_strokes(points: pd.DataFrame, cell: int) -> np.ndarray:
-    """Numbers from 1. The cells are linked as a graph, since a slide has too many to draw."""
+    """Number connected strokes from 1, through a graph, since a slide is too large to draw."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

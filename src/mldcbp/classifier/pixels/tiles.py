@@ -40,7 +40,7 @@ class ByPixel:
 
     @property
     def tile_side(self) -> int:
-        """Large, because the margin is wide, unless that would take much memory."""
+        """Choose a large side, because the margin is wide, unless that would take much memory."""
         planes = 10 + 9 * self.features.texture.channels + 2 * self.head.classes
         most = min(1280, 2 * math.isqrt(_MOST_VALUES // planes))
         return math.ceil(max(self.shape) / math.ceil(max(self.shape) / most))
@@ -56,7 +56,7 @@ class ByPixel:
     def classify(
         self, pixels: np.ndarray, exposure: Exposure, box: Box, probabilities: bool
     ) -> list[np.ndarray]:
-        """Classes from 1, or 0 where no code is near; the confidence; perhaps each class's."""
+        """Give a tile's classes from 1 (0 where no code is near), and their probabilities."""
         cells = self.features.projected(pixels, self.head.axes)
         filters = filter_bank(pixels, exposure, self.features.texture.colour)
         mean = self.head.mean[:, None, None]
@@ -80,7 +80,7 @@ class ByPixel:
     def _at(
         self, cells: np.ndarray, filters: np.ndarray, rows: np.ndarray, columns: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The features and the probabilities on a grid of points of the halved window."""
+        """Compute the features and the probabilities on a grid of points of the halved window."""
         down, across = (
             self.features.pooling(places, count * self.features.cell)
             for places, count in zip((rows, columns), cells.shape[1:], strict=True)
@@ -99,7 +99,7 @@ class ByPixel:
     def _densely(
         self, cells: np.ndarray, filters: np.ndarray, rows: "_Axis", columns: "_Axis"
     ) -> np.ndarray:
-        """The probabilities at every point under the box.
+        """Compute the probabilities at every point under the box.
 
         They are interpolated from every other point, except where the filters show a detail in
         between that could matter. That spares most of the work on glass and in pure textures.
@@ -171,7 +171,7 @@ def _midway(planes: np.ndarray, ones: np.ndarray, others: np.ndarray, out: np.nd
 def _detail(
     dense: np.ndarray, alternate: np.ndarray, gammas: np.ndarray, rows: Any, columns: Any
 ) -> np.ndarray:
-    """The kernel's squared distance from each point's filters to their interpolation."""
+    """Measure the kernel's squared distance from each point's filters to their interpolation."""
     detail = np.zeros(dense.shape[1:], np.float32)
     for number, row in np.ndindex(dense.shape[:2]):
         above = alternate[number, rows[0, row]]
@@ -224,7 +224,7 @@ class ByWindow:
         return [winners, confidence, *(spread if probabilities else ())]
 
     def _cells(self, box: Box) -> Tile:
-        """Those under a box, with a margin of one to interpolate to."""
+        """Find the cells under a box, with a margin of one to interpolate to."""
         side = self.grid.cell
         rows, columns = (slice(span.start // side, math.ceil(span.stop / side)) for span in box)
         return tile_at((rows, columns), self.grid.cells, 1)

@@ -82,7 +82,7 @@ class Clustering:
         return cls(projections, vectors, means.labels_, gaps, means.cluster_centers_)
 
     def distances(self, features: Features, one: Features) -> np.ndarray:
-        """From some objects to one, by how they look and not by where they lie."""
+        """Measure from some objects to one, by how they look and not by where they lie."""
         of_cells = {
             n: p for n, p in self.projections.items() if not p.family.describes_surroundings
         }
@@ -126,7 +126,7 @@ def choose_questions(
     count: int,
     random: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `count` objects to ask about, and those of them that were drawn at random.
+    """Choose up to `count` objects to ask about, and those of them that were drawn at random.
 
     Only objects that are `is_open` are chosen. The others have been asked about.
     """
@@ -187,7 +187,7 @@ def _representatives(
     count: int,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """Greedy k-medoids: each brings the `objects` nearest to one that has been asked about."""
+    """Choose by greedy k-medoids: each brings the `objects` nearest to one that was asked about."""
     if not count:
         return np.empty(0, int)
     represented = random.permutation(objects)[: max(_MOST_REPRESENTED, count)]
@@ -211,7 +211,7 @@ def _representatives(
 
 
 def _from_farthest_cluster(clustering: Clustering, is_open: np.ndarray) -> int:
-    """The most typical object of the cluster that is farthest from all that were asked about."""
+    """Choose the most typical object of the cluster that is farthest from all that were asked."""
     centres, clusters = clustering.centres, clustering.clusters
     distances = distances_between(centres, centres[np.unique(clusters[~is_open])])
     shares = np.bincount(clusters, minlength=len(centres)) / len(clusters)

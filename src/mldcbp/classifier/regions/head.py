@@ -44,7 +44,7 @@ class Prediction(NamedTuple):
 
     @classmethod
     def of(cls, probabilities: np.ndarray) -> "Prediction":
-        """With no sample marked."""
+        """Make a prediction in which no sample is marked."""
         return cls(
             probabilities.argmax(axis=1), probabilities, *np.zeros((2, len(probabilities)), bool)
         )
@@ -79,7 +79,7 @@ class Block:
 
     @property
     def weight(self) -> float:
-        """Its mean share."""
+        """Give the block's mean share over the pairs of classes."""
         return _mean_over_pairs(self.weights)
 
 
@@ -106,7 +106,7 @@ class Head:
         settings: HeadSettings,
         weights: np.ndarray | None = None,
     ) -> "Head":
-        """Several blocks need their `pair_weights`, and examples in the order of the classes."""
+        """Fit to examples in the order of their classes. Several blocks need `pair_weights`."""
         classes = targets.max() + 1
         alone = len(features) == 1
         known = np.array([has_features(values) | alone for values in features])
@@ -160,7 +160,7 @@ class Head:
         return Prediction.concatenate(parts)
 
     def decisions(self, features: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The SVM's pairwise decisions, and how far each sample is from the nearest example.
+        """Compute the SVM's pairwise decisions, and each sample's distance to the nearest example.
 
         Both are weighted means over the blocks that say something of the sample.
         """
@@ -192,8 +192,10 @@ class Head:
         return decisions, mean_gaps * np.where(has_only_texture, 1, _STEADIER_GAPS)
 
     def pruned(self) -> "Head":
-        """For rows of the first block alone: the same decisions from its support vectors, but no
-        sense of the unfamiliar."""
+        """Keep only the support vectors, for speed.
+
+        Rows of the first block alone get the same decisions, but none counts as unfamiliar.
+        """
         block = self.blocks[0]
         svm = self.texture_only_svm
         kept = np.asarray(svm.weights.any(axis=1) | ~svm.weights.any())
@@ -215,7 +217,7 @@ class Head:
 def _fit_metric(
     embedding: Embedding, values: np.ndarray, targets: np.ndarray, kind: str, is_scaled: bool
 ) -> tuple[Metric, tuple[float, float], np.ndarray, np.ndarray]:
-    """Also its scales, the distances between the examples, and each one's to its nearest."""
+    """Fit a block's metric. Also return its scales, all distances, and each one's nearest."""
     metric = Metric.fit(embedding.transform(values), targets, kind)
     distances, plain = metric.measure()
     means = (_mean_over_pairs(distances), _mean_over_pairs(plain)) if is_scaled else (1, 1)
@@ -225,7 +227,7 @@ def _fit_metric(
 
 
 def _kernel(distances: np.ndarray, gamma: float, scales: tuple[float, float]) -> np.ndarray:
-    """It takes the place of the distances."""
+    """Turn squared distances into RBF kernel values, in place."""
     distances *= -gamma / scales[0]
     return np.exp(distances, out=distances)
 
@@ -233,7 +235,7 @@ def _kernel(distances: np.ndarray, gamma: float, scales: tuple[float, float]) ->
 def _fit_texture_only_svm(
     kernel: np.ndarray, known: np.ndarray, targets: np.ndarray, settings: HeadSettings
 ) -> PairwiseSVM:
-    """From the examples that the first block measures, which may lack some classes."""
+    """Fit an SVM to the examples that the first block measures, which may lack some classes."""
     classes = targets.max() + 1
     present, numbers = np.unique(targets[known], return_inverse=True)
     weights = np.zeros((len(numbers), classes))
@@ -248,7 +250,7 @@ def _fit_texture_only_svm(
 
 
 def _mean_over_pairs(matrix: np.ndarray) -> float:
-    """The mean of a square matrix without its diagonal."""
+    """Average a square matrix without its diagonal."""
     return float(matrix.sum(dtype=float) - matrix.trace()) / max(matrix.size - len(matrix), 1)
 
 
@@ -264,7 +266,7 @@ def fit_pairs(
     targets: np.ndarray,
     penalty: float,
 ) -> tuple[list[PairwiseSVM], np.ndarray]:
-    """Each block's part of the decisions, and the intercepts for their weighted mean.
+    """Fit each block's part of the decisions, and the intercepts for their weighted mean.
 
     Parameters
     ----------

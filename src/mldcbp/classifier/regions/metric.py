@@ -36,7 +36,7 @@ class Metric:
 
     @classmethod
     def fit(cls, vectors: np.ndarray, targets: np.ndarray, kind: str) -> "Metric":
-        """`kind` is "plain", "damped" or one of the reductions."""
+        """Fit a metric whose `kind` is "plain", "damped" or one of the reductions."""
         # Damped vectors are departures from the mean already, and their origin must stay.
         centre = np.zeros_like(vectors[0]) if kind == "damped" else vectors.mean(axis=0)
         vectors = vectors - centre
@@ -47,11 +47,11 @@ class Metric:
         return cls(kind, vectors, centre, np.empty((len(centre), 0), vectors.dtype))
 
     def take(self, rows: np.ndarray) -> "Metric":
-        """The same way of measuring, to some of the training vectors."""
+        """Keep only some of the training vectors."""
         return replace(self, vectors=self.vectors[rows])
 
     def measure(self, vectors: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Squared distances to each training vector: for the kernel, and unaltered.
+        """Measure squared distances to each training vector: for the kernel, and unaltered.
 
         Without `vectors`, those between the training vectors themselves.
         """
@@ -78,7 +78,7 @@ class Metric:
 
     @cached_property
     def _vectors_and_directions(self) -> np.ndarray:
-        """Side by side, because one product takes little longer than either of two."""
+        """Stack vectors and directions, because one product takes little longer than either."""
         return np.concatenate([self.vectors, self.directions.T], dtype=self.vectors.dtype).T
 
     @cached_property
@@ -91,7 +91,7 @@ class Metric:
 
 
 def reduce(vectors: np.ndarray, targets: np.ndarray, kind: str) -> np.ndarray:
-    """The principal axes that hold 95% of the variance, or the discriminants among them."""
+    """Find the principal axes that hold 95% of the variance, or the discriminants among them."""
     from sklearn.decomposition import PCA
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
@@ -111,7 +111,7 @@ def reduce(vectors: np.ndarray, targets: np.ndarray, kind: str) -> np.ndarray:
 
 
 def _nuisances(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The main directions of variance within classes, each as long as what is taken out of it."""
+    """Find the main directions of variance within classes, each as long as what it loses."""
     from scipy.linalg import eigh
 
     residuals = within_classes(vectors, targets)
@@ -145,7 +145,7 @@ RULES: dict[str, Callable[[Training], float]] = {
 
 
 def choose_gamma(rule: str, distances: np.ndarray, features: int, total_count: float) -> float:
-    """γ by the named rule, given the squared distances between the training examples."""
+    """Choose γ by the named rule, given the squared distances between the training examples."""
     if rule not in RULES:
         raise Refusal(f"There is no γ rule {rule!r}. Choose from {', '.join(RULES)}.")
     count = len(distances)
@@ -154,7 +154,7 @@ def choose_gamma(rule: str, distances: np.ndarray, features: int, total_count: f
 
 
 def squared_distances(products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """From inner products, and the squared lengths of the vectors on either side."""
+    """Compute squared distances from inner products and the vectors' squared lengths."""
     distances = products * -2
     distances += rows[:, None]
     distances += columns
@@ -162,7 +162,7 @@ def squared_distances(products: np.ndarray, rows: np.ndarray, columns: np.ndarra
 
 
 def distances_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Squared, from each row of one array to each of the other."""
+    """Compute the squared distance from each row of one array to each of the other."""
     return squared_distances(first @ second.T, squared_lengths(first), squared_lengths(second))
 
 

@@ -42,7 +42,10 @@ class Measurement(NamedTuple):
 def prediction_columns(
     classes: Iterable[Any], *, by_region: bool, by_plane: bool = False, measures: Iterable[str] = ()
 ) -> list[str]:
-    """The columns of a table of objects, or of whole images. `measures` are any further ones."""
+    """List the columns of a table of objects, or of whole images.
+
+    `measures` are any further ones.
+    """
     place = OBJECT_COLUMNS if by_region else (["plane"] if by_plane else [])
     shares = [f"probability_{name}" for name in classes]
     answers = ["annotated", "predicted", "confidence", "unfamiliar", *shares, "class"]
@@ -86,7 +89,7 @@ def measure_frames(
 def describe_regions(
     spec: InputSpec, annotated: AnnotatedImage, frame: Frame, progress: Progress | None = None
 ) -> Columns:
-    """Where each region of a frame is, how large it is, and what class came with it.
+    """Say where each region of a frame is, how large it is, and what class came with it.
 
     Beside the table's columns, `reason` is the note for a region that gets no class, and
     `track_key` is equal in all rows of a track.
@@ -130,7 +133,7 @@ def describe_regions(
 
 
 def classify_objects(head: Head, classes: np.ndarray, frames: Sequence[Measurement]) -> Columns:
-    """A row for each object of some frames. All rows of a track get one class."""
+    """Make a row for each object of some frames. All rows of a track get one class."""
     predictions = []
     for rows, features in frames:
         prediction = Prediction.of(np.zeros((len(rows["label"]), len(classes))))
@@ -154,7 +157,7 @@ def classify_objects(head: Head, classes: np.ndarray, frames: Sequence[Measureme
 def classify_images(
     head: Head, classes: np.ndarray, images: Sequence[Sequence[Measurement]]
 ) -> list[Columns]:
-    """The rows of many whole images, which are much quicker to classify together."""
+    """Make the rows of many whole images, which are much quicker to classify together."""
     frames = [frame for image in images for frame in image]
     features = (values for frame in frames for _, values in frame.features)
     blocks = list(map(np.concatenate, zip(*features, strict=True)))
@@ -200,7 +203,7 @@ def with_user_classes(rows: Columns, annotated: np.ndarray, classes: np.ndarray)
 def shape_and_intensity(
     spec: InputSpec, annotated: AnnotatedImage, progress: Progress | None = None
 ) -> Columns:
-    """The optional measures of the objects of every frame."""
+    """Take the optional measures of the objects of every frame."""
     picked = replace(as_classified(spec, annotated), image=spec.matching_channels(annotated.image))
     parts = [measure_objects(picked, frame, progress) for frame in picked.regions.frames()]
     return dict(zip(measure_columns(spec.used_channels), np.concatenate(parts).T, strict=True))
@@ -209,7 +212,7 @@ def shape_and_intensity(
 def histogram_rows(
     annotated: AnnotatedImage, descriptor: Descriptor, progress: Progress | None = None
 ) -> Columns:
-    """A row for each region, with the counts of its codes in bin_0, bin_1 and so on."""
+    """Make a row for each region, with the counts of its codes in bin_0, bin_1 and so on."""
     frames = annotated.regions.frames()
     spec = InputSpec((), annotated.image.channels)
     working = annotated.with_image(spec.resampled(annotated.image))

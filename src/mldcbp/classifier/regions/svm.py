@@ -48,7 +48,7 @@ class PairwiseSVM:
         return cls(targets, weights, intercepts - intercepts.T)
 
     def decisions(self, kernel: np.ndarray) -> np.ndarray:
-        """(samples, classes, classes), positive where the first class beats the second."""
+        """Compute (samples, classes, classes) margins, positive where the first class wins."""
         weights = self.weights.astype(kernel.dtype)
         pull = np.stack(
             [kernel[:, class_rows] @ weights[class_rows] for class_rows in self._members], axis=1
@@ -57,14 +57,14 @@ class PairwiseSVM:
 
     @cached_property
     def _members(self) -> list[Any]:
-        """The examples of each class, as slices if they lie in order, which copy nothing."""
+        """List the examples of each class, as slices if they lie in order, which copy nothing."""
         order = np.argsort(self.targets, kind="stable")
         starts = np.searchsorted(self.targets[order], np.arange(len(self.intercepts) + 1))
         spans = [slice(start, stop) for start, stop in pairwise(starts)]
         return spans if (np.diff(self.targets) >= 0).all() else [order[span] for span in spans]
 
     def with_absent_classes_losing(self) -> "PairwiseSVM":
-        """A class that has no example here loses to every class that has."""
+        """Add the classes that have no example here, so that they lose to every class that has."""
         present = np.isin(np.arange(len(self.intercepts)), self.targets)
         wins = present[:, None] * 1.0 - present
         is_fitted = np.outer(present, present)
@@ -98,13 +98,13 @@ class PairwiseSVM:
 
 
 def vote(decisions: np.ndarray) -> np.ndarray:
-    """The class that wins most contests. As in libsvm, ties go to the first."""
+    """Find the class that wins most contests. As in libsvm, ties go to the first."""
     later = np.tri(decisions.shape[1], k=-1, dtype=bool)
     return np.asarray(((decisions > 0) | ((decisions == 0) & later)).sum(axis=2).argmax(axis=1))
 
 
 def probabilities(decisions: np.ndarray) -> np.ndarray:
-    """Pairwise odds coupled into one share per class (Price, Knerr, Personnaz and Dreyfus)."""
+    """Couple pairwise odds into one share per class (Price, Knerr, Personnaz and Dreyfus)."""
     odds_against = np.exp(np.minimum(-_LOG_ODDS_PER_MARGIN * decisions, 60))
     shares = 1 / odds_against.sum(axis=2)
     return np.asarray(shares / shares.sum(axis=1, keepdims=True))

@@ -45,7 +45,7 @@ def pair_weights(
     targets: np.ndarray,
     places: Places,
 ) -> np.ndarray:
-    """(blocks, classes, classes). A block has none for a class of which it measures nothing."""
+    """Weigh the blocks for each pair of classes, as (blocks, classes, classes)."""
     members = np.eye(targets.max() + 1)[targets]
     coverage = [has_features(values) @ members / members.sum(axis=0) for values in features]
     rows = _sample(targets)
@@ -99,7 +99,7 @@ def pair_weights(
 def _view_shares(
     families: Sequence[FeatureFamily], separation: np.ndarray, sizes: np.ndarray
 ) -> np.ndarray:
-    """For each block, from 0 to 1: how its channel and zone compare with the best ones."""
+    """Compare each block's channel and zone with the best ones, from 0 to 1."""
     views = [(isinstance(family, Levels), family.zone, family.channel) for family in families]
     numbers = np.array([views.index(view) for view in views])
     best = {n: np.sort(separation[numbers == n], axis=0)[-_BLOCKS_OF_A_VIEW:] for n in set(numbers)}
@@ -127,7 +127,7 @@ def _without_idle_blocks(families: Sequence[FeatureFamily], weights: np.ndarray)
 
 
 def _sample(targets: np.ndarray) -> np.ndarray:
-    """Some examples of each class, spread evenly over them."""
+    """Choose some examples of each class, spread evenly over them."""
     chosen = []
     for number in range(targets.max() + 1):
         rows = np.flatnonzero(targets == number)
@@ -139,7 +139,7 @@ def _sample(targets: np.ndarray) -> np.ndarray:
 def _separation(
     family: FeatureFamily, values: np.ndarray, members: np.ndarray, pairs: np.ndarray
 ) -> np.ndarray:
-    """For each two classes, the correlation between being of different ones and being far apart.
+    """Correlate, for each two classes, being of different ones with being far apart.
 
     `pairs` says how much each two examples count. The distances are not fitted to the classes.
     """
@@ -159,7 +159,7 @@ def _separation(
 
 
 def _trust(in_one_image: np.ndarray, members: np.ndarray, ground: np.ndarray) -> np.ndarray:
-    """Near 0 where each of two classes has images of its own, so that the ground could decide.
+    """Give near 0 where two classes each have images of their own, whose look could decide.
 
     Examples that are all in different images cannot show this. Then the sign of it is that the
     `ground` alone separates the classes cleanly, which real tissue does not.
@@ -175,13 +175,13 @@ def _trust(in_one_image: np.ndarray, members: np.ndarray, ground: np.ndarray) ->
 
 
 def _between(values: np.ndarray, members: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """The weighted mean over the pairs of examples with one from each of two classes."""
+    """Average over the pairs of examples with one from each of two classes."""
     total = members.T @ pairs @ members
     return np.asarray(members.T @ (pairs * values) @ members / np.maximum(total, 1e-9))
 
 
 def _within(values: np.ndarray, members: np.ndarray, pairs: np.ndarray | float = 1) -> np.ndarray:
-    """The same over the pairs within either of two classes, which count alike. 0 if none."""
+    """Average over the pairs within either of two classes, which count alike. 0 if none."""
     pairs = pairs * (1 - np.eye(len(members)))
     means = _between(values, members, pairs).diagonal()
     has_pairs = 1 * ((members.T @ pairs @ members).diagonal() > 1e-9)
@@ -202,7 +202,7 @@ _CLEAR_EVIDENCE = 1.25
 def level_evidence(
     family: Levels, values: np.ndarray, targets: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """How far levels count, from 0 to 1, and how well they separate each two classes.
+    """Say how far levels count, from 0 to 1, and how well they separate each two classes.
 
     The best of many channels separates a little by chance, which is taken off.
     """

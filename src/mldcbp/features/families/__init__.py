@@ -23,7 +23,7 @@ def family_names() -> list[str]:
 
 
 def choose_families(names: Iterable[str] | None, settings: FeatureSettings) -> list[FeatureFamily]:
-    """The blocks of objects for the named families, or for all."""
+    """List the blocks of objects for the named families, or for all."""
     known = family_names()
     names = [names] if isinstance(names, str) else names
     chosen = known if names is None else list(names)

@@ -63,7 +63,7 @@ class AbsoluteIntensity(PlaneFamily, stored_as="AbsoluteIntensity"):
 
 
 def _statistics(patch: Patch, geometry: Geometry, planes: Planes) -> tuple[np.ndarray, np.ndarray]:
-    """Five levels, as (5, plane, region), and the deviation.
+    """Measure five levels, as (5, plane, region), and the deviation.
 
     The levels are the mean, the mean less and plus how far pixels lie below and above it, and
     the means of the middle and of the rim.

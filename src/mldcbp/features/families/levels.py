@@ -70,7 +70,7 @@ class LevelEmbedding(Embedding):
 
     @property
     def shares(self) -> np.ndarray:
-        """Each channel's share of the variance that is left after weighting."""
+        """Return each channel's share of the variance that is left after weighting."""
         variances = (self.weights * self.deviation) ** 2
         return np.asarray(variances / max(variances.sum(), 1e-30))
 
@@ -79,7 +79,7 @@ class LevelEmbedding(Embedding):
         return np.flatnonzero(self.shares >= _RELIED_SHARE**2 * self.shares.max())
 
     def is_off_range(self, values: np.ndarray) -> np.ndarray:
-        """Whether the level or the background is, in the channels that hold half of the weight."""
+        """Mark rows whose level or background is off, in the channels with half of the weight."""
         is_outside = (values < self.limits[0]) | (values > self.limits[1])
         return np.asarray(np.logical_or(*np.split(is_outside, 2, axis=1)) @ self.shares >= 0.5)
 
@@ -125,7 +125,7 @@ class Levels(PlaneFamily, stored_as="Levels"):
 def _lower_means(
     planes: np.ndarray, starts: np.ndarray, places: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """(plane, region) the mean of the samples below the mean of those below the mean."""
+    """Average for each (plane, region) the samples below the mean of those below the mean."""
     averages = np.empty((len(planes), len(starts) - 1))
     for plane, region in np.ndindex(averages.shape):
         limit = np.inf

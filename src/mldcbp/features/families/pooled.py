@@ -49,10 +49,10 @@ class Pooled(PlaneFamily):
 
     @abstractmethod
     def samples(self, patch: Patch, geometry: Geometry) -> Samples:
-        """Where to pool."""
+        """Choose the samples over which to pool."""
 
     def pooled(self, patch: Patch) -> tuple[np.ndarray, np.ndarray]:
-        """(region, scale, plane, bin) sums of contrast, and (region, scale) sums of weights."""
+        """Sum contrast by (region, scale, plane, bin), and weights by (region, scale)."""
         return patch.shared(Pooled, lambda: _pool_all(patch))[self]
 
 
@@ -121,7 +121,7 @@ def _pool_all(patch: Patch) -> dict[Pooled, tuple[np.ndarray, np.ndarray]]:
 
 
 def _coded(shape: tuple[int, ...], step: int, known: np.ndarray | None) -> np.ndarray:
-    """For each pixel, whether its pattern lies in the patch and meets no missing pixel."""
+    """Mark the pixels whose patterns lie in the patch and meet no missing pixel."""
     if known is not None:
         return np.asarray((own_samples(known, step) == 2**25 - 1) & (known == 0)).ravel()
     coded = np.zeros(shape, bool)
@@ -290,7 +290,7 @@ def _likeness(
     sums: np.ndarray,
     likeness: np.ndarray,
 ) -> None:
-    """For each sample, from 0 to 1: how like the region is the object on which it lies.
+    """Judge from 0 to 1 how like the region is the object on which each sample lies.
 
     An object's level is that of its samples, so it does not matter if the patch cuts it. `sums`
     has a row of zeros for each object: for its planes, its count of samples and its likeness.

@@ -156,7 +156,7 @@ class Texture(CodeHistograms, ScaleHistograms, stored_as="Texture"):
 
     @property
     def _differences(self) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of channels, and the parent of each channel and each pair's difference."""
+        """List the pairs of channels, and the parent of each channel and each pair's difference."""
         pairs = np.array(self._pairs, np.intp).reshape(-1, 2)
         return pairs, np.append(np.arange(self.channels), pairs[:, 0])
 
@@ -164,7 +164,7 @@ class Texture(CodeHistograms, ScaleHistograms, stored_as="Texture"):
 def _whole_patterns(
     planes: np.ndarray, pairs: np.ndarray, slots: np.ndarray, step: int
 ) -> Iterator[Patterns]:
-    """The patterns that lie within the plane. It takes the slots from those that do not."""
+    """Count the patterns that lie within the plane. It takes the slots from those that do not."""
     width = slots.shape[1]
     rim = 2 * step
     planes = planes.reshape(len(planes), -1)
@@ -181,7 +181,7 @@ def _whole_patterns(
 def _own_patterns(
     channels: np.ndarray, pairs: np.ndarray, slots: np.ndarray, step: int, owners: np.ndarray
 ) -> Iterator[Patterns]:
-    """The patterns that lie mostly within their region, with none of its neighbours' pixels."""
+    """Count the patterns that lie mostly within their region, with no neighbour's pixels."""
     centres = np.flatnonzero((slots >= 0) & (owners >= 0))
     samples = own_samples(owners, step).take(centres)
     fits = np.bitwise_count(samples) >= MIN_SUPPORT
@@ -311,7 +311,7 @@ def sum_codes(
 
 @intrinsic
 def _add_four(typing: Any, flat: Any, at: Any, values: Any) -> Any:
-    """`flat[at : at + 4] += values` as one instruction, which numba does not find by itself."""
+    """Do `flat[at : at + 4] += values` as one instruction, which numba does not find by itself."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         four = ir.VectorType(ir.DoubleType(), 4)
@@ -369,7 +369,7 @@ def rescale(counts: np.ndarray, out: np.ndarray) -> None:
 
 @inlined
 def _total(counts: np.ndarray, row: int, level: int, part: int) -> float:
-    """In three running sums, so that no addition waits for the one before."""
+    """Add up in three running sums, so that no addition waits for the one before."""
     bins = counts.shape[3]
     a = 0.0
     b = 0.0

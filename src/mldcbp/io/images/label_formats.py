@@ -31,7 +31,7 @@ class LabelHeader:
     colours: Mapping[int, tuple[int, int, int]]
 
     def note(self, order: Sequence[int]) -> dict[str, Any]:
-        """For `restore`, from a file that keeps the plane axes in this order."""
+        """Note what `restore` needs, for a file that keeps the plane axes in this order."""
         names = {str(int(value)): str(name) for value, name in self.class_names.items()}
         return {
             "axes": self.axes,
@@ -43,7 +43,7 @@ class LabelHeader:
 
 
 def restore(stored: StoredImage) -> tuple[StoredImage, dict[int, str] | None]:
-    """The image that was given to `write_labels`, and its class names."""
+    """Restore the image that was given to `write_labels`, and its class names."""
     note = stored.note or {}
     levels = stored.levels
     if order := note.get("order"):
@@ -107,7 +107,7 @@ def write_tiff(
 
 
 def _palette(header: LabelHeader) -> np.ndarray | None:
-    """Without one, the values 1 and 2 of 255 look black."""
+    """Make a palette, without which the values 1 and 2 of 255 look black."""
     if not header.colours or header.dtype != np.uint8:
         return None
     palette = np.zeros((3, 256), np.uint16)
@@ -166,7 +166,7 @@ def _as_plain_stack(header: LabelHeader, order: list[int]) -> dict[str, Any]:
 def _strips(
     tiles: Iterator[LabelTile], header: LabelHeader, strip_rows: int
 ) -> Iterator[tuple[list[int], np.ndarray]]:
-    """Each strip, and the plane that it is part of."""
+    """Yield each strip, and the plane that it is part of."""
     height, width = header.shape[-2:]
     left_over = np.empty((0, width), header.dtype)
     for (*plane, rows, columns), pixels in tiles:
@@ -218,7 +218,7 @@ def write_zarr(path: Path, tiles: Iterator[LabelTile], header: LabelHeader) -> N
 
 
 def _merged_axes(planes: str) -> list[list[int]]:
-    """OME-Zarr allows time, then one axis of any other kind, then depth."""
+    """Merge axes into those that OME-Zarr allows: time, one of any other kind, and depth."""
     kinds = [{"T": 0, "Z": 2}.get(letter, 1) for letter in planes]
     return [
         [n for n, axis_kind in enumerate(kinds) if axis_kind == kind] for kind in sorted(set(kinds))

@@ -77,12 +77,12 @@ class ImageFile:
 
     @property
     def label_axes(self) -> str:
-        """The axes of a label image that matches this one."""
+        """Name the axes of a label image that matches this one."""
         return "".join(axis for axis in self.axes if axis not in "CS")
 
     @property
     def image(self) -> Image:
-        """The pixels, of which transparent ones are missing, and all that is known about them."""
+        """Make an `Image` of the pixels, in which transparent ones are missing."""
         data, *coarser = map(self._channels_before_rows, self.levels)
         return Image(
             data,
@@ -103,7 +103,7 @@ class ImageFile:
 
 
 def is_image_file(path: PathLike) -> bool:
-    """Whether this is a zarr store or is named like an image. Nothing is opened."""
+    """Say whether this is a zarr store or is named like an image. Nothing is opened."""
     path = Path(path)
     return is_zarr_store(path) if path.is_dir() else path.suffix.lower() in IMAGE_SUFFIXES
 
@@ -140,7 +140,7 @@ def list_series(path: PathLike) -> list[str]:
 
 
 def list_contents(path: Path) -> tuple[list[str], list[Path]]:
-    """The `list_series` of a file, and the further files that it needs, present or not."""
+    """Give the `list_series` of a file, and the further files that it needs, present or not."""
     companions = evident.companions(path) if path.suffix.lower() == ".vsi" else []
     if path.suffix.lower() in _TIFF_SUFFIXES:
         with suppress(BadFileError, PermissionError), refusing_damage(path, "an image"):
@@ -151,7 +151,7 @@ def list_contents(path: Path) -> tuple[list[str], list[Path]]:
 
 
 def list_labels(path: PathLike, series: str = "") -> list[Path]:
-    """The label images that an OME-Zarr image keeps under ``labels/``. None for other formats."""
+    """List the label images under an OME-Zarr image's ``labels/``; none for other formats."""
     path = existing(path)
     with refusing_damage(path, "an image"):
         return zarr_stores.list_labels(path, series) if is_zarr_store(path) else []
@@ -225,7 +225,7 @@ def read_objects(path: PathLike, *, like: Image) -> tuple[Any, str]:
 
 
 def _enlarged(labels: Any, file: ImageFile, image: Image) -> Any:
-    """Labels that were made on a coarser level, as their shape or their pixel size shows."""
+    """Enlarge labels that were made on a coarser level, as their shape or pixel size shows."""
     shape = labels.shape[-2:]
     is_level = any(level.shape[-2:] == shape for level in image.coarser_levels)
     if file.pixel_size and image.pixel_size and image.calibrated:
@@ -246,7 +246,7 @@ def _enlarged(labels: Any, file: ImageFile, image: Image) -> Any:
 def read_label_file(
     path: PathLike, *, axes: str | None = None, lazy: bool | None = None, series: str | None = None
 ) -> ImageFile:
-    """Integers or booleans with all that the file says of them. Channels are unnamed planes."""
+    """Read integers or booleans with what the file says of them. Channels become planes."""
     stored, file = _read(existing(path), axes, lazy, series, as_labels=True)
     levels = [_label_pixels(stored, file, level) for level in file.levels]
     planes = file.axes.removesuffix("S")[:-2].replace("C", UNNAMED)
@@ -255,7 +255,7 @@ def read_label_file(
 
 
 def read_class_names(path: PathLike) -> dict[int, str]:
-    """The names that `write_labels` saved with a label image; none for any other."""
+    """Read the names that `write_labels` saved with a label image; none for any other."""
     return _read(existing(path), None, True, None, as_labels=True)[1].class_names or {}
 
 
@@ -309,7 +309,7 @@ def _read_format(path: Path, series: str, lazy: bool | None, as_labels: bool) ->
 
 
 def _usable_names(names: tuple[str, ...], file: ImageFile) -> tuple[str, ...]:
-    """The channel names, if each channel has one of its own."""
+    """Keep the channel names, if each channel has one of its own."""
     names = tuple(str(name).strip() for name in names)
     count = 1 if file.channel_axis is None else file.data.shape[file.channel_axis]
     complete = len(set(names)) == len(names) == count
@@ -377,6 +377,6 @@ def read_picture(path: Path, header: bytes, *, as_labels: bool) -> StoredImage:
 
 
 def _palette_colours(picture: Picture) -> np.ndarray:
-    """Programs reorder a picture's palette to save space, so its indices are no intensities."""
+    """Look up a picture's colours. Programs reorder palettes, so indices are no intensities."""
     colours = np.array(picture.convert("RGBA"))[..., :3]
     return colours[..., 0] if (colours == colours[..., :1]).all() else colours

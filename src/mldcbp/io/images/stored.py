@@ -54,7 +54,7 @@ class Calibration(NamedTuple):
 
 
 def calibrate(steps: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Calibration:
-    """From (depth, row, column) in micrometres, with 0 or NaN for what the file leaves open."""
+    """Calibrate by (depth, row, column) in µm, with 0 or NaN for what the file leaves open."""
     depth, row, column = (float(step) if 0 < step < math.inf else None for step in steps)
     if row is None or column is None:
         return Calibration(z_spacing=depth)
@@ -64,20 +64,20 @@ def calibrate(steps: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Ca
 
 
 def micrometres(length: float | str, unit: str | None) -> float:
-    """NaN if the unit is no length."""
+    """Convert a length to µm, or give NaN if the unit is no length."""
     size = float(length) * _MICROMETRES.get(_plain(unit).removesuffix("s"), math.nan)
     return float(f"{size:.12g}")  # or 1e-7 metres would be 0.09999999999999999 µm
 
 
 def seconds(duration: float | str, unit: str | None) -> float | None:
-    """None if it is 0, or the unit is no time."""
+    """Convert a time to seconds, or give None if it is 0 or the unit is no time."""
     name = _plain(unit)
     length = _SECONDS.get(name) or _SECONDS.get(name.removesuffix("s"), 0)
     return float(duration) * length if 0 < float(duration) * length < math.inf else None
 
 
 def pixel_side(resolution: float, unit: str | None) -> float:
-    """The side at so many pixels per unit, or NaN if that is a setting for screen or print."""
+    """Find a pixel's side from a resolution, or NaN if that is a setting for screen or print."""
     if not 0 < resolution < math.inf:
         return math.nan
     side = micrometres(1 / resolution, unit)
@@ -88,7 +88,7 @@ def pixel_side(resolution: float, unit: str | None) -> float:
 
 
 def _plain(unit: str | None) -> str:
-    """ImageJ escapes the µ and the Å, each of which Unicode also has twice."""
+    """Spell a unit in one way: ImageJ escapes µ and Å, each of which Unicode also has twice."""
     text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), str(unit))
     return unicodedata.normalize("NFKC", text).strip().lower()
 
@@ -119,7 +119,7 @@ class StoredImage:
 
 
 def whole_pieces(piece: int) -> int:
-    """A chunk side near `TILE` that cuts through none of the file's own pieces."""
+    """Choose a chunk side near `TILE` that cuts through none of the file's own pieces."""
     return max(1, round(TILE / piece)) * piece
 
 
@@ -130,13 +130,13 @@ _PREVIEW = re.compile(
 
 
 def without_previews(titles: Sequence[str]) -> list[int]:
-    """The numbers of the images that are not photographs of a slide or its label, if any are."""
+    """Number the images that are not photographs of a slide or its label, if any are."""
     numbers = [n for n, title in enumerate(titles) if not _PREVIEW.fullmatch(title.strip())]
     return numbers or list(range(len(titles)))[:1]
 
 
 def name_series(titles: Sequence[str]) -> list[str]:
-    """The file's own titles if they tell the images apart, or else with a number from 1."""
+    """Name series by the file's own titles, with a number from 1 unless those differ."""
     titles = [title.strip() for title in titles]
     if len(titles) == 1:
         return [""]
@@ -188,7 +188,7 @@ class AmbiguousAxesError(Refusal):
 
 
 def check_axes(axes: str) -> str:
-    """The letters in upper case, if they can describe an image."""
+    """Return the letters in upper case, or refuse them if they cannot describe an image."""
     if not isinstance(axes, str):
         raise TypeError(f'axes must be text such as "CYX", not {axes!r}.')
     letters = axes.strip().upper()
@@ -203,7 +203,7 @@ def check_axes(axes: str) -> str:
 
 
 def name_axes(stored: StoredImage, given: str | None) -> str:
-    """The given axes if they fit the file, and else its own."""
+    """Take the given axes if they fit the file, and else its own."""
     shape = stored.levels[0].shape
     long = [index for index, length in enumerate(shape) if length > 1]
     if given is None:
@@ -224,7 +224,7 @@ def name_axes(stored: StoredImage, given: str | None) -> str:
 
 
 def name_four_samples(stored: StoredImage, axes: str, given: str | None) -> str:
-    """Four samples are RGBA or four channels. The user's word decides, or else the fourth."""
+    """Decide whether four samples are RGBA or channels, by the user's word or by the fourth."""
     pixels = stored.levels[0]
     axis = axes.find("S")
     given = given or ""

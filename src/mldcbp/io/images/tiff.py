@@ -59,7 +59,7 @@ def list_series(path: Path) -> list[str]:
 
 
 def first_look(path: Path) -> tuple[list[Path], bool]:
-    """The further files of an OME-TIFF, and whether this is a plain TIFF of one page."""
+    """Find the further files of an OME-TIFF, and whether this is a plain TIFF of one page."""
     with TiffFile(path) as tiff:
         return other_files(path, tiff), not (tiff.is_ome or tiff.pages.is_multipage)
 
@@ -102,7 +102,7 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
 
 
 def _images(tiff: TiffFile, described: list[Element]) -> dict[str, list[int]]:
-    """The numbers of each image's series. If all are alike, they stack into one image."""
+    """List the numbers of each image's series. If all are alike, they stack into one image."""
     if not tiff.series:
         raise Refusal("it holds no image")
     numbers = without_previews([series.name for series in tiff.series])
@@ -123,7 +123,7 @@ def _images(tiff: TiffFile, described: list[Element]) -> dict[str, list[int]]:
 
 
 def _is_thumbnail(series: TiffPageSeries, largest: int) -> bool:
-    """Beside planes of `largest` pixels."""
+    """Say whether a series is a thumbnail beside planes of `largest` pixels."""
     if series.keyframe.is_reduced:
         return True
     shape = _plane_shape(series)
@@ -158,7 +158,7 @@ def _check_complete(series: TiffPageSeries) -> None:
 
 
 def _name_samples(stored: StoredImage, series: TiffPageSeries) -> StoredImage:
-    """TIFF keeps colours, alpha and fluorescence channels alike on its samples axis."""
+    """Decide whether TIFF's samples axis holds colours, alpha or fluorescence channels."""
     if "S" not in stored.axes:
         return stored
     axis = stored.axes.index("S")
@@ -224,7 +224,7 @@ _FILE_REFERENCES = ".//{*}TiffData/{*}UUID"
 
 
 def open_tiff(path: Path) -> TiffFile:
-    """The file with only those images of its XML in which it has a part."""
+    """Open the file with only those images of its XML in which it has a part."""
     tiff = TiffFile(path)
     if not tiff.is_ome:
         return tiff
@@ -249,7 +249,7 @@ def open_tiff(path: Path) -> TiffFile:
 
 
 def other_files(path: Path, tiff: TiffFile) -> list[Path]:
-    """Those that an OME-TIFF's images go on in, or that describe them."""
+    """List the files that an OME-TIFF's images go on in, or that describe them."""
     if not tiff.is_ome:
         return []
     root = fromstring(tiff.ome_metadata or "")
@@ -258,7 +258,7 @@ def other_files(path: Path, tiff: TiffFile) -> list[Path]:
 
 
 def ome_images(path: Path, tiff: TiffFile) -> list[Element]:
-    """The description of each series of a file from `open_tiff`. None unless it is OME-TIFF."""
+    """Describe each series of a file from `open_tiff`, if it is OME-TIFF."""
     if tiff.is_ome:
         root = fromstring(tiff.ome_metadata or "")
     elif tiff.pages.first.is_ome:
@@ -269,7 +269,7 @@ def ome_images(path: Path, tiff: TiffFile) -> list[Element]:
 
 
 def begins_elsewhere(tiff: TiffFile, image: Element) -> bool:
-    """Whether the image's first plane is in another file, which stands for the whole of it."""
+    """Say whether the image's first plane is in another file, which stands for the whole of it."""
     first = min(
         image.findall(".//{*}TiffData"),
         key=lambda data: [int(data.get(f"First{axis}", 0)) for axis in "TZC"],
@@ -289,7 +289,7 @@ def ome_calibration(image: Element) -> Calibration:
 
 
 def ome_note(image: Element) -> str:
-    """What `write_labels` noted, as JSON. Empty in the files of other programs."""
+    """Read the JSON that `write_labels` noted. It is empty in the files of other programs."""
     key, _, note = image.findtext("{*}Description", "").partition("=")
     return note if key == NOTE_KEY else ""
 
@@ -314,7 +314,7 @@ def _length(attributes: dict[str, str], name: str, default_unit: str) -> float:
 
 
 def _part_in_file(path: Path, root: Element) -> Element:
-    """The XML without the images of other files, and with references only to other files."""
+    """Drop from the XML the images of other files, and its references to this one."""
     uuid = root.get("UUID")
     if (pointer := root.find("{*}BinaryOnly")) is not None:
         companion = path.parent / pointer.attrib["MetadataFile"]
@@ -410,7 +410,10 @@ class TiffChunks:
         return result.reshape([len(part) for part in wanted if np.ndim(part)])
 
     def _blank(self, shape: Any) -> np.ndarray:
-        """Masked, if tiles were never scanned, until pixels are assigned."""
+        """Make an empty chunk.
+
+        If tiles were never scanned, it is masked until pixels are assigned.
+        """
         zeros = np.zeros(shape, self.dtype)
         return np.ma.masked_array(zeros, True) if self._has_gaps else zeros
 
@@ -443,7 +446,7 @@ class TiffChunks:
         return np.memmap(file, dtype, "r", offset, shape)
 
     def _decode_segment(self, page: int, number: int) -> np.ndarray | None:
-        """A strip or tile as (depth, row, column, samples), or None if the file leaves it out."""
+        """Decode a strip or tile to (depth, row, column, samples), or None if the file lacks it."""
         file, offsets, counts = self._pages[page]
         if not offsets[number] or not counts[number]:
             return None
@@ -455,18 +458,18 @@ class TiffChunks:
 
 
 def has_gaps(series: tifffile.TiffPageSeries) -> bool:
-    """Whether the file leaves out tiles, as scanners do where they saw no tissue."""
+    """Say whether the file leaves out tiles, as scanners do where they saw no tissue."""
     pages: Any = () if series.dataoffset else series
     return any(0 in page.databytecounts or 0 in page.dataoffsets for page in pages)
 
 
 def _locate(page: Any) -> tuple[Path, tuple[int, ...], tuple[int, ...]]:
-    """An OME-TIFF series may go on in other files."""
+    """Find a page's file and place, since an OME-TIFF series may go on in other files."""
     return Path(page.parent.filehandle.path), page.dataoffsets, page.databytecounts
 
 
 def _overlap(window: slice, start: int, length: int) -> tuple[slice, slice]:
-    """What a window and a segment share, counted from the start of the one and of the other."""
+    """Find what a window and a segment share, counted from the start of each."""
     first = max(window.start, start)
     last = min(window.stop, start + length)
     return slice(first - window.start, last - window.start), slice(first - start, last - start)

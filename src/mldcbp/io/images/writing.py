@@ -87,7 +87,7 @@ def write_label_tiles(
     axes: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Like `write_labels`, for tiles that cover `shape`, or else `like`, in row-major order."""
+    """Do as `write_labels`, with tiles that cover `shape`, or else `like`, in row-major order."""
     if (write := _WRITERS.get(Path(path).suffix.lower())) is None:
         raise Refusal(f"Labels cannot be saved as {path}. End the name in .tif or .zarr.")
     kind = np.dtype(np.uint8 if np.dtype(dtype) == bool else dtype).newbyteorder("=")
@@ -135,7 +135,7 @@ def _cut(array: Any) -> Iterator[LabelTile]:
 def _checked(
     tiles: Iterable[LabelTile], header: LabelHeader, path: PathLike
 ) -> Iterator[LabelTile]:
-    """The tiles in the file's type, provided that they leave no gap and lose no value."""
+    """Yield the tiles in the file's type, provided that they leave no gap and lose no value."""
     height, width = header.shape[-2:]
     planes = np.ndindex(header.shape[:-2])
     plane = next(planes, None)

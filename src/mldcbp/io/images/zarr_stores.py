@@ -41,7 +41,7 @@ def is_zarr_store(path: Path) -> bool:
 
 
 def list_series(path: Path) -> list[str]:
-    """The paths of a group's images within it, such as "A/1/0" in a plate."""
+    """List the paths of a group's images within it, such as "A/1/0" in a plate."""
     members = [member.relative_to(path).as_posix() for member in _images_under(path)]
     return members if len(members) > 1 else [""]
 
@@ -89,7 +89,7 @@ def _open(path: Path) -> tuple[Any, dict[str, Any]]:
 
 
 def _images_under(path: Path) -> Iterator[Path]:
-    """Also those that are listed but absent or damaged, so that each fails by itself."""
+    """Yield a group's images, even absent or damaged ones, so that each fails by itself."""
     try:
         with refusing_damage(path, "an image"):
             node, ome = _open(path)
@@ -113,12 +113,12 @@ def _images_under(path: Path) -> Iterator[Path]:
 
 
 def _in_order(paths: Iterable[Path]) -> list[Path]:
-    """By length first, so that well 2 comes before well 10."""
+    """Sort paths by length first, so that well 2 comes before well 10."""
     return sorted(paths, key=lambda path: [(len(part), part) for part in path.parts])
 
 
 def _previews(path: Path) -> set[Path]:
-    """bioformats2raw numbers a slide's images, and keeps their names in OME's XML."""
+    """Find a slide's previews by their names, which bioformats2raw keeps in OME's XML."""
     if not (xml := path / "OME" / "METADATA.ome.xml").is_file():
         return set()
     titles = [image.get("Name", "") for image in fromstring(xml.read_bytes()).iterfind("{*}Image")]
@@ -139,7 +139,7 @@ def _image_folder(path: Path, series: str) -> Path:
 
 
 def _coordinates(pyramid: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
-    """The axes, and the steps that take the finest level's indices to their units."""
+    """Read the axes, and the steps that take the finest level's indices to their units."""
     steps = pyramid["datasets"][0].get("coordinateTransformations") or []
     if "coordinateSystems" not in pyramid:
         axes = pyramid.get("axes", "tczyx")  # fixed before version 0.3
@@ -153,7 +153,7 @@ def _coordinates(pyramid: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
 
 
 def _letters(axes: Any, ndim: int) -> str:
-    """Axes are given as names, or as mappings with a name and a type."""
+    """Give a letter to each axis, which may be a name, or a mapping with a name and a type."""
     described = [axis if isinstance(axis, Mapping) else {"name": axis} for axis in axes]
     letters = "".join(
         _LETTERS.get(axis.get("type", "")) or _LETTERS.get(str(axis["name"]).lower(), UNNAMED)
@@ -244,13 +244,13 @@ class ZarrChunks:
         return np.ma.masked_array(pixels, missing.reshape(pixels.shape))
 
     def _check(self, file: Path) -> None:
-        """The removal of a file shows in the date of its folder."""
+        """Refuse a store that has lost chunks. A removal shows in the date of its folder."""
         nearest = next(filter(Path.exists, [file, *file.parents]))
         if nearest.stat().st_mtime_ns > self._last_change:
             raise has_changed(self._folder)
 
     def _empty_chunks(self, pixels: np.ndarray, wanted: list[np.ndarray]) -> np.ndarray:
-        """Absent files, and chunks that a shard leaves out. Both are the fill value throughout."""
+        """Find absent files, and chunks that a shard leaves out. Both are all fill value."""
         missing = np.zeros(pixels.shape, bool)
         for numbers in product(*_chunk_numbers(wanted, self._array.chunks)):
             key = np.floor_divide(np.multiply(numbers, self._array.chunks), self._file_shape)
@@ -267,7 +267,7 @@ def _chunk_numbers(wanted: list[np.ndarray], sides: tuple[int, ...]) -> list[lis
 
 
 def _survey(folder: Path) -> tuple[int, int]:
-    """How many files of chunks there are, and when any of them or their folders last changed."""
+    """Count the files of chunks, and find when any of them or their folders last changed."""
     count = 0
     last_change = 0
     for parent, _, names in os.walk(folder, followlinks=True):

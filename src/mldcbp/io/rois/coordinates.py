@@ -15,7 +15,7 @@ _FARTHEST = 1e9
 
 
 def from_xy(points: ArrayLike) -> np.ndarray:
-    """A ring of (row, column) vertices, without a closing copy of the first."""
+    """Make a ring of (row, column) vertices, without a closing copy of the first."""
     xy = np.asarray(points, float)[:, :2]
     if xy.shape[1] != 2 or not (np.abs(xy) < _FARTHEST).all():
         raise Refusal("a vertex is not a position in an image")
@@ -28,7 +28,7 @@ def to_xy(ring: np.ndarray) -> np.ndarray:
 
 
 def plane_lengths(image: Image | None) -> dict[str, int]:
-    """The name and length of each axis that a plane index runs over."""
+    """List the name and length of each axis that a plane index runs over."""
     letters = enumerate(image.axes[:-2] if image else "")
     names = [f"axis {n}" if letter == UNNAMED else letter for n, letter in letters]
     return dict(zip(names, image.shape if image else (), strict=False))
@@ -37,7 +37,7 @@ def plane_lengths(image: Image | None) -> dict[str, int]:
 def plane_at(
     position: Mapping[str, int], axes: Mapping[str, int], what: str
 ) -> tuple[int | None, ...]:
-    """An outline's plane, in a stack with these axes, at a position such as {"Z": 2} from 0.
+    """Index an outline's plane, in a stack with these axes, at a position such as {"Z": 2} from 0.
 
     A region stands on every index of an axis that its position leaves open.
     """

@@ -140,7 +140,7 @@ def _features(
 
 
 def _identity(*place: Any) -> str:
-    """A UUID, as QuPath needs, which is the same in every export."""
+    """Make a UUID, as QuPath needs, which is the same in every export."""
     return str(uuid.uuid5(uuid.NAMESPACE_OID, repr(place)))
 
 
@@ -165,7 +165,7 @@ def _class_tiles(
 def _paint(
     outlines: list[Outline], values: np.ndarray, boxes: list[Box], shape: Sequence[int]
 ) -> Iterator[np.ndarray]:
-    """Where outlines overlap, the later one wins."""
+    """Paint outlines with their values. Where they overlap, the later one wins."""
     extents = [outline.box(shape) or np.s_[0:0, 0:0] for outline in outlines]
     corners = np.array([_corners(extent) for extent in extents], int).reshape(-1, 2, 2)
     for box in boxes:

@@ -29,7 +29,7 @@ _OLD_TYPES = {f"Path{kind.title()}Object": kind for kind in ("annotation", "dete
 
 
 def is_zipped_export(archive: zipfile.ZipFile) -> bool:
-    """QuPath zips one GeoJSON file."""
+    """Say whether a zip holds one GeoJSON file, as QuPath writes it."""
     names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
     return names == archive.namelist()[:1] and "".join(names).lower().endswith("json")
 
@@ -97,7 +97,7 @@ def write_geojson(
 
 
 def _unpacked(path: Path) -> bytes:
-    """No more of the text than shows that it is too long."""
+    """Unpack no more of the text than shows that it is too long."""
     suffix = path.suffix.lower()
     if suffix != ".zip":
         with gzip.open(path) if suffix == ".gz" else path.open("rb") as file:
@@ -135,7 +135,7 @@ def _rings(geometry: Mapping[str, Any]) -> list[Any]:
 
 
 def _class_name(classification: Any) -> str:
-    """In full, such as "Tumor: Positive"."""
+    """Read a class's full name, such as "Tumor: Positive"."""
     if not isinstance(classification, Mapping):
         return str(classification or "")
     name = ": ".join(classification.get("names", [])) or str(classification.get("name") or "")
@@ -166,7 +166,7 @@ def _geometry(outline: Outline, like: Image | None) -> dict[str, Any] | None:
 
 
 def _qupath_plane(plane: Sequence[int | None], like: Image | None) -> dict[str, int]:
-    """QuPath has only z and t. Other axes, such as stage positions, continue along z."""
+    """Give a plane as QuPath's z and t. Other axes, such as stage positions, continue along z."""
     axes = (like.axes[:-2] if like else "TZ")[-len(plane) :]
     lengths = like.shape[:-2] if like else (1, 1)
     place = {"c": -1, "z": 0, "t": 0}
@@ -194,7 +194,7 @@ def _properties(
 
 
 def _colour_of(class_name: str) -> list[int]:
-    """The same in every file. QuPath refuses a classification without a colour."""
+    """Choose a class's colour, the same in every file, since QuPath insists on one."""
     hue = zlib.crc32(class_name.encode()) / 2**32
     return [round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.8, 0.9)]
 
@@ -204,7 +204,7 @@ _QUPATH_GRID = 0.01
 
 
 def valid_polygons(rings: Sequence[np.ndarray]) -> Any:
-    """A shapely Polygon or MultiPolygon of what the (x, y) rings enclose an odd number of times."""
+    """Make a shapely geometry of what the (x, y) rings enclose an odd number of times."""
     rings = [ring for ring in rings if len(ring) >= 3]
     if not rings:
         return shapely.Polygon()
@@ -224,7 +224,7 @@ def valid_polygons(rings: Sequence[np.ndarray]) -> Any:
 
 
 def _crossings(rings: Sequence[np.ndarray], points: np.ndarray) -> np.ndarray:
-    """How many edges lie to the left of each point. Only edges level with it are looked at."""
+    """Count the edges to the left of each point. Only edges level with it are looked at."""
     starts = np.vstack(rings)
     ends = np.vstack([np.roll(ring, -1, axis=0) for ring in rings])
     by_row = np.argsort(points[:, 1])

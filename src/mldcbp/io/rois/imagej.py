@@ -89,7 +89,7 @@ def _class_name(roi: ImagejRoi) -> str:
 
 
 def _position(roi: ImagejRoi, image: Image) -> dict[str, int]:
-    """ImageJ counts from 1, and 0 stands for all."""
+    """Read a ROI's position. ImageJ counts from 1, and 0 stands for all."""
     counted = {"Z": roi.z_position, "T": roi.t_position}
     if any(counted.values()) or roi.position <= 0:
         return {axis: number - 1 for axis, number in counted.items() if number > 0}
@@ -104,7 +104,7 @@ def _position(roi: ImagejRoi, image: Image) -> dict[str, int]:
 
 
 def _paths(roi: ImagejRoi) -> Iterator[np.ndarray]:
-    """The closed (x, y) paths of a ROI that has an area."""
+    """List the closed (x, y) paths of a ROI that has an area."""
     if roi.subtype in {ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE}:
         return
     if roi.multi_coordinates is not None:
@@ -122,7 +122,7 @@ def _paths(roi: ImagejRoi) -> Iterator[np.ndarray]:
 
 
 def _off_pixel_centres(ring: np.ndarray) -> np.ndarray:
-    """Of the pixels whose centres are on an edge, ImageJ counts those on the right and below.
+    """Nudge a path, since ImageJ counts pixel centres on an edge to the right and below.
 
     An `Outline` counts them all, so a ring that can meet centres is moved a hair that way.
     """
@@ -138,7 +138,7 @@ def _off_pixel_centres(ring: np.ndarray) -> np.ndarray:
 
 
 def _rounded_box(corner: np.ndarray, size: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """A rectangle if the radii are 0, and an ellipse if they are half of the size."""
+    """Outline a rectangle if the radii are 0, and an ellipse if they are half of the size."""
     steps = min(256, math.ceil(math.pi / 4 * math.sqrt(max(*radii, 0) / (2 * _ARC_ERROR))))
     quarters = []
     for quarter, side in enumerate([(1, 1), (0, 1), (0, 0), (1, 0)]):
@@ -149,7 +149,7 @@ def _rounded_box(corner: np.ndarray, size: np.ndarray, radii: np.ndarray) -> np.
 
 
 def _spline(knots: np.ndarray) -> np.ndarray:
-    """The file has only the knots. ImageJ spaces them by the root of their distance."""
+    """Interpolate a file's knots, spaced by the root of their distance as in ImageJ."""
     from scipy.interpolate import CubicSpline
 
     closed = np.vstack([knots, knots[:1]])
@@ -161,7 +161,7 @@ def _spline(knots: np.ndarray) -> np.ndarray:
 
 
 def _composite(steps: np.ndarray) -> Iterator[np.ndarray]:
-    """roifile's own parser stops at the curves that ovals leave in a composite."""
+    """Parse a composite. roifile's own parser stops at the curves that ovals leave."""
     points: list[np.ndarray] = []
     at = 0
     while at < len(steps):

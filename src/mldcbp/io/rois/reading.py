@@ -21,7 +21,7 @@ def has_roi_suffix(path: Path) -> bool:
 
 
 def is_roi_file(path: PathLike) -> bool:
-    """Judged by the name, and for .zip and .json, which may be anything, by a look inside."""
+    """Say whether a file holds ROIs, by its name, and for .zip and .json by a look inside."""
     path = Path(path)
     suffix = path.suffix.lower()
     try:

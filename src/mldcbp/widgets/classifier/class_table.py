@@ -92,7 +92,7 @@ class ClassTable(QTableWidget):
         return list(self._project.task.classes)[row]
 
     def _put(self, row: int, column: int, text: str) -> QTableWidgetItem:
-        """Items are reused, so that a name that is being typed survives a refresh."""
+        """Fill a cell. Items are reused, so that a name that is being typed survives a refresh."""
         if (item := self.item(row, column)) is None:
             item = QTableWidgetItem()
             if column != _NAME:

@@ -320,7 +320,7 @@ class ClassifierWidget(Dock):
             )
 
     def _read_ahead(self) -> None:
-        """Once the user has nothing to wait for, and again when the image or the model changes."""
+        """Read the next image once nothing is awaited, and again if the image or model changes."""
         state = self.project.current, self.project.task_type, self.project.task.model
         if state != self._read_ahead_of and not self.jobs.busy and not self.background.busy:
             self._read_ahead_of = state
@@ -338,7 +338,7 @@ class ClassifierWidget(Dock):
         self.jobs.start("train", self.workspace.update.steps(), self._report_update, topic=_MODEL)
 
     def _score(self) -> None:
-        """Many examples take long to score, and would keep the next click waiting."""
+        """Score the examples, but many only on request: that would keep the next click waiting."""
         examples = self.project.task.examples
         is_quick = self.project.task.window or len(examples or ()) <= _MOST_SCORED_UNSEEN
         if examples is not None and (is_quick or self.tabs.currentWidget() is self.score):

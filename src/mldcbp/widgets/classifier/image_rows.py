@@ -71,7 +71,7 @@ class FindingRow(Panel):
 
     @property
     def is_wanted(self) -> bool:
-        """Not for an image that has a segmentation of the user's."""
+        """Say whether to show the row: not for an image that has a segmentation of the user's."""
         shown = self.workspace.images.current
         if shown is None or self.workspace.view is not self.workspace.cell_view:
             return False
@@ -99,7 +99,7 @@ class FindingRow(Panel):
         self.button.setText("Find objects" if self._within() is None else "Find inside shapes")
 
     def _within(self) -> Any:
-        """The shapes that are chosen or selected, or those in which the objects were found."""
+        """Find the shapes that are chosen or selected, or those in which the objects were found."""
         images = self.workspace.images
         if (shown := images.current) is None:
             return None

@@ -115,7 +115,7 @@ class HeatMap(QTableWidget):
         self._examples: Examples | None = None
 
     def show_examples(self, examples: Examples | None) -> None:
-        """It hides itself unless they have several channels."""
+        """Show the examples' means, or hide unless they have several channels."""
         has_channels = examples is not None and len(examples.spec.channel_labels) > 1
         self.title.setVisible(has_channels)
         self.setVisible(has_channels)

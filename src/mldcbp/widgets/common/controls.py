@@ -122,7 +122,7 @@ def add_action(
 
 
 def single_shot(parent: QWidget, action: Callable[[], object], milliseconds: int = 0) -> QTimer:
-    """A timer that calls `action` once, so long after it was last started."""
+    """Make a timer that calls `action` once, so long after it was last started."""
     timer = QTimer(parent)
     timer.setSingleShot(True)
     timer.setInterval(milliseconds)
@@ -147,7 +147,7 @@ def spin_box(tip: str, least: int, most: int, suffix: str = "") -> QSpinBox:
 
 
 def scrolling(content: QWidget) -> QScrollArea:
-    """For a page that must not make its dock taller than the screen."""
+    """Wrap a page that must not make its dock taller than the screen."""
     area = QScrollArea()
     area.setWidgetResizable(True)
     area.setFrameShape(QScrollArea.Shape.NoFrame)
@@ -213,7 +213,7 @@ def stack(
 
 
 def ask_to_save(parent: QWidget, title: str, name: str, suffix: str) -> Path | None:
-    """The dialog adds the suffix itself, so that it asks before overwriting the right file."""
+    """Ask for a file. The dialog adds the suffix, so it asks before replacing the right one."""
     dialog = QFileDialog(parent, title, name + suffix, f"*{suffix}")
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(suffix)
@@ -241,7 +241,7 @@ def ask_for_text(parent: QWidget, question: str, text: str = "") -> str | None:
 
 
 def ask_which(parent: QWidget, question: str, answers: list[str]) -> str | None:
-    """None if the user cancels."""
+    """Ask the user to choose an answer. Return None if they cancel."""
     box = QMessageBox(QMessageBox.Icon.Question, "MLD-CBP", question, parent=parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
     for answer in answers:

@@ -135,7 +135,7 @@ class Dock(QScrollArea):
         self.setWidget(column(*parts, stretch=stretch))
 
     def open_dock(self, name: str) -> Any:
-        """Another of the plugin's docks, opened or brought to the front."""
+        """Open another of the plugin's docks, or bring it to the front."""
         return open_dock(self.workspace.viewer, name)
 
     def sizeHint(self) -> QSize:

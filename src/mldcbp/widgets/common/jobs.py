@@ -90,7 +90,7 @@ class JobBar(QWidget):
         return self._run is not None
 
     def has_job(self, name: str) -> bool:
-        """Whether it is running, or waiting for its turn."""
+        """Say whether it is running, or waiting for its turn."""
         return name in self._waiting or (self._run is not None and self._run.name == name)
 
     def start(

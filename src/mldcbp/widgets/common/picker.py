@@ -67,7 +67,7 @@ class LayerPicker(Panel):
         return self.targets.value or Target()
 
     def show_choice(self, image: Any, target: Target | None) -> None:
-        """Without a target, the likeliest is chosen."""
+        """Show an image with its target, or without one the likeliest."""
         images = self._open_images.main_layers()
         chosen = image if image in images else images[-1] if images else None
         listed = {
@@ -93,7 +93,7 @@ class LayerPicker(Panel):
         self.axes.set_disabled_reason("" if shown else NO_IMAGE)
 
     def follow_layers(self, *, keep: bool = False) -> None:
-        """With `keep`, only take note of the layers that there are."""
+        """Choose newly opened layers. With `keep`, only take note of those that there are."""
         self._settle.stop()
         layers = self._open_images.user_layers(object)
         current = self._open_images.current

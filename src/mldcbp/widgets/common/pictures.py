@@ -29,13 +29,13 @@ from mldcbp.widgets.common.dock import Dock
 
 
 def to_qimage(picture: np.ndarray) -> QImage:
-    """From (row, column, 3) uint8."""
+    """Convert (row, column, 3) uint8 to an image for Qt."""
     height, width, _ = picture.shape
     return QImage(picture.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
 
 
 def fitted(picture: QImage, size: QSize) -> QPixmap:
-    """As large as fits into that size."""
+    """Scale a picture to be as large as fits into that size."""
     how = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
     return QPixmap.fromImage(picture.scaled(size, *how))
 
@@ -60,7 +60,7 @@ class Loader:
         return bool(self._pending)
 
     def get(self, row: int) -> QImage | str | None:
-        """The picture, or why there is none, or None while it is being made."""
+        """Return the picture, or why there is none, or None while it is being made."""
         if row not in self._cache and row not in self._pending:
             self._pending[row] = self._pool.submit(self.thumbnail, row)
         return self._cache.get(row)
@@ -99,7 +99,7 @@ class Gallery(QListView):
     undone = Signal()
 
     def __init__(self, *, is_dozen: bool = False) -> None:
-        """With `is_dozen`, twelve pictures fill it, and its owner moves the selection."""
+        """Make a gallery. With `is_dozen`, twelve pictures fill it, and its owner selects."""
         super().__init__()
         self._is_dozen = is_dozen
         self.rows = np.arange(0)
@@ -159,7 +159,10 @@ class Gallery(QListView):
     def update_rows(
         self, table: pd.DataFrame, colours: Mapping[str, str], judged: Sequence[str] | None = None
     ) -> None:
-        """New classes for the same rows. The pictures, the scrolling and the selection stay."""
+        """Show new classes for the same rows.
+
+        The pictures, the scrolling and the selection stay.
+        """
         self._table = table
         self._colours = colours
         self._judged = judged
@@ -185,7 +188,7 @@ class Gallery(QListView):
         return self._loader.busy
 
     def caption(self, place: int) -> tuple[str, str]:
-        """The class that is shown, and its confidence or a tick for the user's own."""
+        """Return the class that is shown, and its confidence or a tick for the user's own."""
         if self._judged is not None:
             return self._judged[place], ""
         if annotated := self._cell(place, "annotated"):
@@ -194,7 +197,7 @@ class Gallery(QListView):
         return self._cell(place, "predicted"), confidence and f"{float(confidence):.0%}"
 
     def tip(self, place: int) -> str:
-        """As plain text."""
+        """Describe a place as plain text."""
         columns = "file", "plane", "label", "annotated", "predicted", "note"
         cells = {name: self._cell(place, name) for name in columns if self._judged is None}
         lines = [f"{name}: {text}" for name, text in cells.items() if text]

@@ -67,7 +67,7 @@ class ScoreView(QWidget):
         self.show_score("")
 
     def show_score(self, score: Report | str, gamma: float | None = None) -> None:
-        """`score` may be the reason why there is none."""
+        """Show a score, or the reason why there is none."""
         if self._shown == (score, gamma):
             return
         self._shown = score, gamma

@@ -18,7 +18,7 @@ from mldcbp.widgets.common.dock import Dock, Panel
 
 class FrameView(QTableView):
     def __init__(self, tip: str, *, stretch_first: bool = False) -> None:
-        """With `stretch_first`, the names take the width that the numbers leave."""
+        """Make a table. With `stretch_first`, names take the width that the numbers leave."""
         super().__init__()
         self._stretch_first = stretch_first
         self.setToolTip(tip)
@@ -90,7 +90,7 @@ class Plot(pyqtgraph.PlotWidget):
         return QSize(300, self.minimumHeight())  # the dock would scroll to honour a larger one
 
     def _release(self) -> None:
-        """pyqtgraph's own menus have no parent to delete them."""
+        """Delete pyqtgraph's own menus, which have no parent to do so."""
         self.plotItem.ctrlMenu.deleteLater()
 
     def follow_theme(self) -> None:

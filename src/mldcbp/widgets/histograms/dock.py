@@ -62,7 +62,7 @@ class HistogramsWidget(Dock):
 
     @property
     def choice(self) -> tuple[Any, Any, Descriptor]:
-        """The image, the regions and the descriptor of the view."""
+        """Return the image, the regions and the descriptor of the view."""
         scale = self.views.scale.value
         is_readable = self.views.shows_patterns
         descriptor = at_scale(self.descriptor.value, scale, above_noise=is_readable)
@@ -93,7 +93,7 @@ class HistogramsWidget(Dock):
         self._draw()
 
     def _on_view(self) -> None:
-        """Whatever had been counted is counted again, if the new view needs other codes."""
+        """Count again what had been counted, if the new view needs other codes."""
         if self._counted == self.choice:
             self._draw()
             return

@@ -77,7 +77,7 @@ class RegionsPage(Panel):
             )
 
     def curves(self) -> list[Curve]:
-        """Those of the chosen regions, which are numbered on the image in the same colours."""
+        """List the chosen regions' curves, and number those on the image in the same colours."""
         shown = self.dock.picker.shown
         rows = self.view.selected_rows()[-_MOST_CURVES:]
         plotted = {
@@ -162,7 +162,7 @@ class RegionsPage(Panel):
         return what + "".join(f", plane {n}" for n in plane) + f" ({codes:,} codes)"
 
     def _number(self, shown: Any, plotted: dict[int, Any]) -> None:
-        """Every shape has its number. Of a segmentation, only the plotted objects have."""
+        """Number every shape, or of a segmentation only the plotted objects."""
         places = {}
         if isinstance(self._followed, Shapes) and len(self._labels) <= 100:
             rows = zip(self._labels, self._planes, self._centres, strict=True)
@@ -224,7 +224,7 @@ class RegionsPage(Panel):
         self._select_labels([self._labels[row] for row in self.view.selected_rows()])
 
     def _select_labels(self, labels: list[int]) -> None:
-        """On the plane shown, or else wherever the object's row puts it."""
+        """Select labels on the plane shown, or else wherever the object's row puts it."""
         if not self.is_counted or (shown := self.dock.picker.shown) is None:
             return
         plane = self.workspace.images.plane(shown)
@@ -246,7 +246,7 @@ class RegionsPage(Panel):
 
 
 def _listed(table: pd.DataFrame, *, with_planes: bool) -> pd.DataFrame:
-    """The columns that tell the regions apart, without any that are empty."""
+    """Keep the columns that tell the regions apart, without any that are empty."""
     names = ["label", "area"] if "label" in table else ["file"]
     remarks = [name for name in ("annotated", "note") if any(text_column(table, name))]
     return table.filter((["plane"] if with_planes else []) + names + remarks)

@@ -45,7 +45,7 @@ class HistogramPlot(Plot):
         self.scene().sigMouseClicked.connect(self._on_click)
 
     def show_curves(self, curves: Sequence[tuple[str, str, np.ndarray]]) -> None:
-        """Each has a name, a colour, and the share of each bin."""
+        """Plot curves, each of which has a name, a colour, and the share of each bin."""
         self.clear()
         self.curves = np.array([shares for *_, shares in curves])
         for name, colour, shares in curves:
@@ -58,7 +58,7 @@ class HistogramPlot(Plot):
             self.addItem(self._marker, ignoreBounds=True)
 
     def _on_click(self, event: Any) -> None:
-        """Bins are narrower than a screen pixel, so take the tallest of those near the click."""
+        """Choose the tallest bin near the click, since bins are narrower than a screen pixel."""
         view = self.getViewBox()
         if not self.curves.size or not view.sceneBoundingRect().contains(event.scenePos()):
             return
@@ -144,7 +144,7 @@ class PatternChart(QWidget):
 
 
 def rank_patterns(shares: np.ndarray, *, by_difference: bool) -> list[int]:
-    """The commonest first; or by turns, those that each curve has most in excess of the others."""
+    """Rank patterns by their share; or by turns, by each curve's excess over the others."""
     if not by_difference or len(shares) < 2:
         totals = shares.sum(axis=0)
         return [int(n) for n in np.argsort(-totals, kind="stable") if totals[n]]
@@ -189,7 +189,7 @@ class HistogramViews(Panel):
         return bool(self.kind.value != BINS)
 
     def allow_patterns(self, allowed: bool) -> None:
-        """Only MLD-CBP has patterns and scales."""
+        """Offer patterns and scales, which only MLD-CBP has."""
         if not allowed:
             self.kind.select(BINS)
             self.scale.select(1)

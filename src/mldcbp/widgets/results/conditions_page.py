@@ -114,7 +114,7 @@ class ConditionsPage(Panel):
         return partial(plot_conditions, values, rows, colours, of=of)
 
     def _show_groups(self) -> None:
-        """Cells are changed in place, so that one which is being typed in stays so."""
+        """List the groups. Cells are changed in place, so one that is being typed in stays so."""
         document = self.project.document
         groups = {}
         for image in self.project.task.images.values():
@@ -130,7 +130,7 @@ class ConditionsPage(Panel):
         self.groups.resizeColumnToContents(0)
 
     def _on_typed(self, item: QTableWidgetItem) -> None:
-        """It holds for all the rows that are selected."""
+        """Give a typed condition to all the rows that are selected."""
         numbers = {item.row(), *(other.row() for other in self.groups.selectedItems())}
         with self.jobs.reporting(), self.project.step():
             for number in sorted(numbers):

@@ -57,7 +57,7 @@ class ResultsWidget(Dock):
         self._refresh()
 
     def show_held_out(self, actual: str, predicted: str | None) -> None:
-        """The examples behind a row or a cell of the confusion matrix."""
+        """Show the examples behind a row or a cell of the confusion matrix."""
         self.tabs.setCurrentWidget(self.gallery)
         self.gallery.show_held_out(actual, predicted)
 

@@ -208,7 +208,7 @@ class SpotCheckPage(Panel):
         self._show_outcome()
 
     def _show_outcome(self, *, is_at_end: bool = False) -> None:
-        """Only at the end, since running figures would give the predictions away."""
+        """Show the result only at the end: running figures would give the predictions away."""
         check = self.project.document.spot_check
         if not (check.judged[-1] or (is_at_end and check.checked)):
             count = f"You have judged {check.checked} of {len(check.judged)}."

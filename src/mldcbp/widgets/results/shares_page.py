@@ -144,7 +144,7 @@ def _plot(kind: str, summary: pd.DataFrame, *arguments: Any, **options: Any) -> 
 
 
 def _readable(summary: pd.DataFrame, only: str | None) -> pd.DataFrame:
-    """The rows of `only` one class, with their compartments; or of all, for whole images."""
+    """Keep the rows of `only` one class, with compartments; or of all, for whole images."""
     rows = summary.loc[summary["level"].map(_LEVELS).sort_values(kind="stable").index]
     if "file" in rows:  # the only image of a group would repeat the group's rows
         repeats = (rows["level"] == "image") & (text_column(rows, "group") != "")

@@ -38,7 +38,7 @@ def in_chunks(
     lazy: bool,
     has_gaps: bool = False,
 ) -> Any:
-    """The array of which `read(first file, start, stop)` gives a chunk, masked if it `has_gaps`.
+    """Make an array whose chunks `read(first file, start, stop)` gives, masked if it `has_gaps`.
 
     Each call opens the file anew, so that none is held open and any process can make it.
     """

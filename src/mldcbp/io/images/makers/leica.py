@@ -54,12 +54,12 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
 
 
 def _images(file: Any) -> list[Any]:
-    """Without line scans, which have no rows, and lifetime data, which liffile cannot decode."""
+    """List the images, without line scans and the lifetime data that liffile cannot decode."""
     return [image for image in file.images if not image.is_flim and {"Y", "X"} <= set(image.dims)]
 
 
 def _calibration(image: Any) -> Calibration:
-    """From the XML, since liffile's coordinates do not say whether they have a unit."""
+    """Read the calibration from the XML, since liffile's coordinates have no unit."""
 
     def step(axis: str) -> tuple[float, str]:
         where = f"./Data/Image/ImageDescription/Dimensions/*[@DimID='{_DIMENSION_IDS[axis]}']"
@@ -72,7 +72,7 @@ def _calibration(image: Any) -> Calibration:
 
 
 def _channel_names(image: Any) -> tuple[str, ...]:
-    """The dyes, where the file gives them by channel."""
+    """Name the channels after their dyes, where the file gives them by channel."""
     channels = image.xml_element.findall("./Data/Image/ImageDescription/Channels/*")
     return tuple(
         channel.findtext("./ChannelProperty[Key='DyeName']/Value", "").removeprefix("Leica/")

@@ -160,7 +160,7 @@ def _calibration(metadata: Element, layout: _Layout) -> Calibration:
 
 
 def _channel_names(metadata: Element) -> tuple[str, ...]:
-    """A file that was put together in ZEN has names only in its display settings."""
+    """Read the channels' names, which a file put together in ZEN has only for display."""
     acquired, shown = (
         tuple(
             channel.get("Name", "") for channel in metadata.iterfind(f"Metadata/{part}/Channels/*")
