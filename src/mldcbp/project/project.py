@@ -32,6 +32,8 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 
 #: By the names that files hold.
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Cells, WholeImages, Tissue)}
+#: The results that are of no use once no layer shows their image.
+_ONLY_FOR_LAYERS = "map", "preview", "frames"
 
 
 class Project:
@@ -215,7 +217,7 @@ class Project:
                 self._set(replace(self.snapshot, current=None))
             if not self.document.uses(image):
                 self.edit(self.document.without_entries([image]))
-        self.snapshot.memo.release(lambda slot: slot in {("map", image), ("preview", image)})
+        self.snapshot.memo.release(lambda slot: slot[0] in _ONLY_FOR_LAYERS and slot[-1] == image)
 
     # Choosing
 

@@ -5,6 +5,7 @@ there, or are jobs that work it out.
 """
 
 import os
+import weakref
 from abc import ABC, abstractmethod
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -586,7 +587,8 @@ class Task(ABC):
 
     @property
     def _fitted(self) -> object:
-        return (trained := self.trained) and trained.estimator
+        """Identify the model weakly, or each image's rows would keep an outdated one alive."""
+        return (trained := self.trained) and weakref.ref(trained.estimator)
 
     @property
     def _model_values(self) -> Sequence[int]:
