@@ -20,6 +20,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import mldcbp
 from mldcbp import TextureClassifier
+from mldcbp.classifier.training import TrainingImage
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 from mldcbp.features.families import family_names
@@ -62,7 +63,7 @@ def annotated(image, labels, rows):
 def measured(name, zoom=1, **options):
     return TextureClassifier(**options).measure(
         [
-            lambda file=file, rows=rows: annotated(*read(name, file, zoom), rows)
+            TrainingImage(lambda file=file, rows=rows: annotated(*read(name, file, zoom), rows))
             for file, rows in trials(name)[0].groupby("file")
         ]
     )
