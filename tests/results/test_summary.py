@@ -110,3 +110,9 @@ def test_frames_without_tracks_are_counted_one_by_one():
         [1, 1, 20],
         [2, 1, 30],
     ]
+
+
+def test_images_without_a_group_are_not_pooled_into_one():
+    table = pd.DataFrame({"file": list("abc"), "group": ["well", "", ""], "label": 1})
+    summary = summarise(table.assign(predicted="x"))
+    assert summary.query("level == 'group'")["group"].tolist() == ["well", "b", "c"]

@@ -140,3 +140,15 @@ def test_a_model_of_strokes_makes_maps(user, dialogs, monkeypatch):
     monkeypatch.setattr(controls, "confirm", lambda *_: True)
     user.press(widget, apply.run_button)
     assert len(read_table(dialogs / "maps/areas.csv")) == 3
+
+
+def test_training_on_class_folders_leaves_a_project_of_cells_alone(user, class_folders):
+    image, labels, classes = cells()
+    user.space.annotate(user.viewer.add_image(image), user.viewer.add_labels(labels), classes)
+    before = user.space.table()
+    widget = user.open("Folders")
+    widget.learn.folder.value = class_folders
+    user.wait(widget)
+    user.press(widget, widget.learn.train_button)
+    assert "keeps its own model" in widget.jobs.message.text()
+    assert user.space.table().equals(before)

@@ -84,3 +84,9 @@ def test_a_blind_gallery_shows_the_judgements_alone(gallery, qtbot):
     assert {"#ff0000", "#0000ff"} & colours_on_screen(gallery, qtbot) == {"#0000ff"}
     assert (gallery.caption(1), gallery.tip(1)) == (("", ""), "")
     assert gallery.selected_places() == [1]
+
+
+def test_judging_goes_on_after_the_last_judgement(qtbot):
+    qtbot.addWidget(view := Gallery())
+    view.show_rows(pd.DataFrame({"label": range(5)}), None, {}, judged=["a", "", "b", "", ""])
+    assert view.currentIndex().row() == 3

@@ -33,6 +33,7 @@ from mldcbp.results.shares import summarise
 from mldcbp.results.splits import Protocol
 from mldcbp.results.table import Results
 
+TRAINED_IN_FOLDERS = "The model was trained in Folders."
 _TASK_OF_RESULTS: dict[str, type[Task]] = {"objects": Cells, "images": WholeImages, "maps": Tissue}
 
 
@@ -77,9 +78,10 @@ class ClassFolders:
         self.project.snapshot.memo.keep(("folder score",), inputs, (yield Work("Scoring", work)))
 
     def train(self) -> Steps[TextureClassifier]:
-        """Learn from the images, and make that the project's model."""
+        """Learn from the images. That becomes the project's model, unless it is about cells."""
         model = yield from self._fit()
-        self.project.open_model(model, WholeImages, "The model was trained in Folders.")
+        if not (self.project.cells.annotated or self.project.tissue.annotated):
+            self.project.open_model(model, WholeImages, TRAINED_IN_FOLDERS)
         return model
 
     def save_model(self, path: Path, *, overwrite: bool) -> Steps[None]:

@@ -65,6 +65,8 @@ class Summary:
         rows = images.merge(pd.DataFrame({"class": pd.Series(names, dtype=str)}), how="cross")
         rows = rows.merge(sums, how="left")
         rows[_AMOUNTS] = rows[_AMOUNTS].fillna(0)
+        if (rows["group"] != "").any():  # an image without a group is a replicate of its own
+            rows["group"] = rows["group"].mask(rows["group"] == "", rows["file"])
 
         levels = {
             "image": _IMAGE,

@@ -248,7 +248,7 @@ def ask_which(parent: QWidget, question: str, answers: list[str]) -> str | None:
         box.addButton(answer, QMessageBox.ButtonRole.AcceptRole)
     box.addButton(QMessageBox.StandardButton.Cancel)
     box.exec()
-    chosen = box.clickedButton().text()
+    chosen = (button := box.clickedButton()) and button.text()
     box.deleteLater()
     return chosen if chosen in answers else None
 

@@ -148,8 +148,11 @@ class Gallery(QListView):
         self.rows = np.arange(len(table)) if rows is None else np.array(rows, int)
         self.update_rows(table, colours, judged)
         self.model().setStringList([""] * len(self.rows))
-        waiting = (place for place, name in enumerate(judged or ()) if not name)
-        self.setCurrentIndex(self.model().index(next(waiting, 0)))
+        # Not a skipped one first: keys move on from there, and would replace later answers.
+        answered = [place for place, name in enumerate(judged or ()) if name]
+        waiting = [place for place, name in enumerate(judged or ()) if not name]
+        beyond = (place for place in waiting if place > max(answered, default=-1))
+        self.setCurrentIndex(self.model().index(next(beyond, min(waiting, default=0))))
 
     def picture_anew(self, thumbnail: Thumbnail) -> None:
         self._loader.collect(())

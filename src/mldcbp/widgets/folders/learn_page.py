@@ -10,7 +10,7 @@ from mldcbp.batch.examples import Dataset
 from mldcbp.batch.listing import list_folder
 from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.layers.reader import MOST_LAYERS
-from mldcbp.project.batches import ClassFolders
+from mldcbp.project.batches import TRAINED_IN_FOLDERS, ClassFolders
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.results.scores import Report
 from mldcbp.widgets.common import controls
@@ -134,9 +134,12 @@ class LearnPage(Panel):
         def steps() -> Steps[str]:
             if (folders := (yield from self._listing())) is None:
                 return ""
-            count = (yield from folders.train()).provenance_["examples"]
+            model = yield from folders.train()
             self._show_score()
-            return f"Trained on {count:,} images. Save the model, or use it under Apply."
+            trained = f"Trained on {model.provenance_['examples']:,} images."
+            if (opened := self.project.task.lesson.opened) and opened.note == TRAINED_IN_FOLDERS:
+                return f"{trained} Save the model, or use it under Apply."
+            return f"{trained} Your project keeps its own model, so save this one to apply it."
 
         self.jobs.start("train", naming_fields(steps()), str)
 

@@ -9,6 +9,7 @@ from superqt.utils import qdebounced
 
 from mldcbp.batch.replicates import describe_conditions
 from mldcbp.project import review
+from mldcbp.project.jobs import Steps
 from mldcbp.results.table import Results
 from mldcbp.widgets.common.controls import Button, Tabs, reserve_lines, row
 from mldcbp.widgets.common.dock import Dock
@@ -87,16 +88,25 @@ class ResultsWidget(Dock):
         )
         for button in (self.table_button, self.report_button):
             button.set_disabled_reason(reason)
-        self.tabs.setVisible(not reason)
         if reason:
+            self.tabs.hide()
+            self._made_from = None
             self.jobs.say(reason)
         # All images are classified for this dock, so it waits until it is looked at.
         elif self.is_in_front and self._made_from != (state := self._state()):
             self._made_from = state
-            self.jobs.start("table", self.workspace.results.steps(), self._show, topic="table")
+            self.jobs.start("table", self._results(), self._show, topic="table")
+
+    def _results(self) -> Steps[Results]:
+        try:
+            return (yield from self.workspace.results.steps())
+        except Exception:  # what is on show is of an earlier document
+            self.tabs.hide()
+            raise
 
     def _show(self, results: Results) -> str:
         task = self.project.task
+        self.tabs.show()
         has_objects = results.kind != "maps"
         thumbnails = review.thumbnails(task, results.rows, self.project.look)
         for page in (self.gallery, self.spot_check):

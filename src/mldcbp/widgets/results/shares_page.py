@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from napari.layers import Labels, Shapes
 from qtpy.QtWidgets import QMenu
@@ -153,7 +154,7 @@ def _readable(summary: pd.DataFrame, only: str | None) -> pd.DataFrame:
     if summary["images"].max() == 1:  # and the only image of all would repeat the totals
         rows = rows[rows["level"] == "all"]
     rows = rows[rows["class"] == only if only else text_column(rows, "compartment") == ""]
-    names = pd.Series("All", rows.index)
+    names = pd.Series(np.where(rows["level"] == "condition", "No condition", "All"), rows.index)
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])
     shown = rows.filter(["count"] if only else ["class", "count"]).rename(columns=str.capitalize)
