@@ -40,7 +40,7 @@ def test_models_of_several_channels_predict_as_they_did(name, tmp_path):
     for model in map(mldcbp.load_model, (path, tmp_path / "again")):
         probabilities = model.predict_regions(image, labels).filter(like="probability")
         np.testing.assert_allclose(probabilities, then["probabilities"], atol=0.002)
-        assert model.feature_weights_ == pytest.approx(then["weights"], abs=0.001)
+        assert list(model.feature_weights_) == list(then["weights"])
         if "map_areas" in then:
             areas = np.bincount(model.predict_map(image).ravel())
             assert areas.tolist() == pytest.approx(then["map_areas"], abs=20)

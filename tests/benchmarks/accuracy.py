@@ -17,12 +17,11 @@ import mldcbp
 from mldcbp import TextureClassifier
 from mldcbp.classifier.arrays import ArrayReading, whole_images
 from mldcbp.classifier.regions import metric
-from mldcbp.classifier.regions.svm import PairwiseSVM
 from mldcbp.core.image import to_grey
 from mldcbp.features import embedding
 from mldcbp.features.families.texture import Texture
 from mldcbp.results.scores import score
-from mldcbp.results.splits import Protocol, Splits
+from mldcbp.results.splits import Protocol
 
 DATA = Path(sys.argv[1])
 TRIALS = [
@@ -175,28 +174,12 @@ def ablation():
     row("the squared contrast weight", ("contrast²",))
     row("channel differences", ("colour",))
     for label, module, constant, value in (
-        ("blending of scales", embedding, "_BLEND", 0.0),
+        ("blending of scales", embedding, "BLEND", 0.0),
         ("the discount of coarse scales", embedding, "_COARSE_DISCOUNT", 0.0),
         ("damping", metric, "_HALVING_SHARE", 1e6),
     ):
         with patch.object(module, constant, value):
             row(label)
-
-    random, shares = np.random.default_rng(0), []
-    classes = dataset("kather").classes
-    members = [np.flatnonzero(classes == name) for name in np.unique(classes)]
-    sizes = [random.permutation([3, 25] * 4) for _ in range(100)]
-    trains = [
-        np.concatenate(
-            [random.choice(m, n, replace=False) for m, n in zip(members, s, strict=True)]
-        )
-        for s in sizes
-    ]
-    unequal = Splits([(train, np.setdiff1d(range(len(classes)), train)) for train in trains], "")
-    for balanced in (PairwiseSVM.balanced, lambda svm, _: svm):
-        with patch.object(PairwiseSVM, "balanced", balanced):
-            shares.append(score(TextureClassifier(), measured("kather"), unequal).balanced_accuracy)
-    show("kather, 3 or 25 per class: with and without midway boundaries", shares)
 
 
 if __name__ == "__main__":

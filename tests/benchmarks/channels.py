@@ -14,7 +14,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import mldcbp
 
@@ -47,9 +47,7 @@ def measures(name, file, ring):
     image, labels = read(name, file)
     pixels, wanted = np.moveaxis(image.data, 0, -1), ["label", "intensity_mean"]
     if not ring:
-        return np.arcsinh(
-            pd.DataFrame(regionprops_table(labels, pixels, wanted)).set_index("label")
-        )
+        return pd.DataFrame(regionprops_table(labels, pixels, wanted)).set_index("label")
     wanted += ["intensity_std", "intensity_min", "intensity_max", "area", "eccentricity"]
     zones = labels, expand_labels(labels, ring) * (labels == 0)
     parts = (
@@ -59,7 +57,7 @@ def measures(name, file, ring):
     return pd.concat([part.set_index("label") for part in parts], axis=1)
 
 
-def usual(name, train, test, ring=0):
+def usual(name, train, test, ring=0, gains=1):
     known, new = (
         [
             measures(name, file, ring).loc[label].values
@@ -67,9 +65,11 @@ def usual(name, train, test, ring=0):
         ]
         for rows in (train, test)
     )
-    regression = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    regression = make_pipeline(
+        FunctionTransformer(np.arcsinh), StandardScaler(), LogisticRegression(max_iter=1000)
+    )
     learner = RandomForestClassifier(100, random_state=0) if ring else regression
-    return learner.fit(known, train["class"]).predict(new)
+    return learner.fit(known, train["class"]).predict(np.multiply(new, gains))
 
 
 def show(name, title, learner):

@@ -81,7 +81,9 @@ def scores(space, objects):
     given, rest = objects[table["annotated"] != ""], objects[table["annotated"] == ""]
     predictions = {"ours": table["predicted"][rest.index].to_numpy()}
     for kind in ("plain", "rich"):
-        trees = RandomForestClassifier(100, random_state=0).fit(list(given[kind]), given["class"])
+        trees = RandomForestClassifier(100, random_state=0).fit(
+            list(given[kind]), table["annotated"][given.index]
+        )
         predictions[f"{kind} forest"] = trees.predict(list(rest[kind]))
     rows = []
     for learner, predicted in predictions.items():

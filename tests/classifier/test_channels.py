@@ -136,3 +136,37 @@ def test_both_outlines_of_qupath_cells_are_used(tmp_path):
     assert model.predict_regions(image, outlines)["area"].min() > 1200
     whole = TextureClassifier(cytoplasm=0).fit_regions(image, outlines, classes)
     assert {family.zone for family in whole.input_spec_.families} == {""}
+
+
+def test_an_empty_first_channel_does_not_make_all_images_one():
+    wells = [field([kind] * 4, seed) for seed, kind in enumerate(["diffuse", "spotted"] * 3)]
+    images, labels, classes = zip(*wells, strict=True)
+    weights = []
+    for place in (0, 1):
+        stacks = [np.roll([image.data[1], 0 * image.data[1]], place, axis=0) for image in images]
+        model = TextureClassifier(channel_axis=0, channels=[place])
+        weights.append(model.fit_regions(stacks, labels, classes).feature_weights_)
+    assert weights[0] == pytest.approx(weights[1])
+
+
+def test_a_negative_well_at_another_gain_is_marked():
+    model = TextureClassifier().fit_regions(*field(["diffuse", "dim"] * 8, 0))
+    assert model.predict_regions(*field(["dim"] * 16, 1, gain=3)[:2])["unfamiliar"].all()
+
+
+def test_the_levels_that_are_named_are_those_whose_gain_changes_answers():
+    random = np.random.default_rng(0)
+    labels = field(["dim"] * 64, 0)[1]
+    kinds = np.r_[0, np.arange(64) % 4]
+    heights = np.array([[1, 9, 1, 1], [1, 1, 4, 1], [1, 1, 1, 2.5], [2, 2, 2, 2], [1, 1, 1, 1]])
+    heights = heights[:, kinds] * random.lognormal(0, 0.15, (5, 65))
+    image = 100 * heights[:, labels] * (labels > 0) + random.normal(0, 30, (5, *labels.shape))
+    model = TextureClassifier(channel_axis=0).fit_regions(
+        image, labels, dict(enumerate(kinds[1:], 1))
+    )
+    before = model.predict_regions(image, labels)["predicted"]
+    decisive = []
+    for channel, gains in enumerate(1 + 2 * np.eye(5)):
+        after = model.predict_regions(image * gains[:, None, None], labels)["predicted"]
+        decisive += [f"channel {channel + 1}"] * bool((after != before).mean() > 0.03)
+    assert model.level_channels_ == decisive == ["channel 1", "channel 2", "channel 3"]

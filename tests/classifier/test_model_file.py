@@ -87,7 +87,7 @@ def test_the_old_file_survives(saved, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("header.json", header(version=4), "Upgrade"),
+        ("header.json", header(version=5), "Upgrade"),
         ("header.json", header(format="mldcbp examples file"), "not an MLD-CBP model"),
         ("header.json", header(classes=["a"]), "damaged"),
         ("header.json", channels(10**12), "channels"),

@@ -7,7 +7,13 @@ from textures import image_set
 
 import mldcbp
 from mldcbp.classifier.regions.metric import Metric
-from mldcbp.classifier.regions.svm import PairwiseSVM, probabilities, vote
+from mldcbp.classifier.regions.svm import (
+    PairwiseSVM,
+    held_out_margins,
+    probabilities,
+    soft_margin,
+    vote,
+)
 
 
 @parametrize_with_checks([mldcbp.AutoGammaSVC()])
@@ -52,7 +58,7 @@ def test_damping_is_whitening_by_the_shrunk_covariance_within_classes():
     )
     residuals = vectors - np.array([vectors[targets == t].mean(axis=0) for t in targets])
     scatter = residuals.T @ residuals
-    inverse = np.linalg.inv(np.eye(7) + scatter / (0.03 * scatter.trace()))
+    inverse = np.linalg.inv(np.eye(7) + scatter / ((0.012 + (6 / 12) ** 2) * scatter.trace()))
     lengths = [np.sqrt(np.diag(v @ inverse @ v.T)) for v in (new, vectors)]
     cosines = new @ inverse @ vectors.T / np.outer(*lengths)
     np.testing.assert_allclose(
@@ -69,3 +75,29 @@ def test_like_examples_of_different_classes_do_not_stall_the_solver(seed):
     kernel -= kernel.mean(axis=0)
     kernel = kernel - kernel.mean(axis=1, keepdims=True) + random.normal(0, 1e-8, kernel.shape)
     assert np.isfinite(PairwiseSVM.fit(kernel, np.arange(24) % 4, 100).decisions(kernel)).all()
+
+
+def test_held_out_margins_are_those_of_fitting_again_without_each_example():
+    random = np.random.default_rng(0)
+    signs = np.repeat([1.0, -1.0], [9, 5])
+    points = random.normal(size=(14, 3)) + signs[:, None] / 2
+    kernel = np.exp(-0.2 * ((points[:, None] - points) ** 2).sum(axis=2))
+    system = np.pad(kernel + 0.4 * (1 - kernel.mean()) * np.eye(14), (0, 1), constant_values=1)
+    system[-1, -1] = 0
+    decisions = []
+    for left_out in range(14):
+        kept = np.delete(np.arange(15), left_out)
+        solution = np.linalg.solve(system[np.ix_(kept, kept)], np.r_[signs, 0][kept])
+        decisions.append(system[left_out, kept] @ solution)
+    midway = (np.mean(decisions[:9]) + np.mean(decisions[9:])) / 2
+    np.testing.assert_allclose(held_out_margins(kernel, signs), signs * (decisions - midway))
+
+
+def test_a_wrong_answer_does_not_take_its_neighbours_with_it():
+    random = np.random.default_rng(0)
+    signs = np.repeat([1.0, -1.0], 12)
+    points = random.normal(size=(24, 8)) + signs[:, None]
+    answers = np.r_[-1, signs[1:]]
+    kernel = np.exp(-((points[:, None] - points) ** 2).mean(axis=2) / 8)
+    duals, intercept = soft_margin(kernel, answers)
+    assert (np.sign(kernel @ duals + intercept) == signs).all()

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from command_line import run
 from napari.components import ViewerModel
+from scipy.ndimage import gaussian_filter
 from textures import BLURS, cells, image_set, texture
 
 import mldcbp
 from mldcbp.project import memo, teach
+from mldcbp.project.teach import Teacher
 from mldcbp.results.checks import Forecasts
 
 
@@ -218,3 +221,33 @@ def test_a_box_gives_its_class_to_the_objects_in_it(space, truth):
     assert sorted(space.project.cells.class_values(space.project.current, ())) == [2, 3, 8, 9]
     space.undo()
     assert not space.project.task.lesson.counts
+
+
+def test_a_wrong_answer_is_asked_about_once_more_and_never_changed(space, truth):
+    slip = answer(space, truth, 2)[:1]
+    wrong = next(name for name in BLURS if name != truth[keys(slip)[0]])
+    space.correct(slip, wrong)
+    rows = space.suggest()
+    assert len(rows) == 12
+    assert keys(rows[rows["annotated"] != ""]) == keys(rows[:1]) == keys(slip)
+    alike = Teacher(space.project.cells, space.project.question_log).resembling(rows.iloc[0])
+    assert set(alike["annotated"]) == {truth[keys(slip)[0]]}
+    assert (space.suggest()["annotated"] == "").all()
+    assert space.table().set_index(["file", "label"])["class"][keys(slip)[0]] == wrong
+
+
+def test_a_new_batch_is_named_everywhere_and_asked_about_first(space, truth, tmp_path):
+    answer(space, truth, 3)
+    assert set(space.shares()["note"]) == {""}
+    folder = tmp_path / "images"
+    labels = tifffile.imread(folder / "0_mask.tif")
+    blurred = gaussian_filter(tifffile.imread(folder / "0.tif"), 1.5)
+    tifffile.imwrite(folder / "new.tif", blurred)
+    tifffile.imwrite(folder / "new_mask.tif", labels)
+    space.open_folder(folder)
+    assert set(space.suggest()["file"][:6]) == {"new.tif"}
+    assert set(space.shares().query("note != ''")["file"]) == {"new.tif"}
+    space.export(tmp_path / "report.html")
+    assert "may be wrong: new.tif (" in (tmp_path / "report.html").read_text("utf-8")
+    space.save_model(tmp_path / "model")
+    assert "may be wrong: new.tif (" in run(f"predict '{tmp_path}/model' '{folder}'").stderr

@@ -28,7 +28,7 @@ def figures(summary, query, column):
 
 def test_objects_are_counted_per_image_per_group_and_in_all():
     summary = summarise(OBJECTS, ["NA", "007", "absent"])
-    assert list(summary)[:-3] == [
+    assert list(summary)[:-5] == [
         "level",
         "group",
         "file",

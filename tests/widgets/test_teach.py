@@ -81,3 +81,22 @@ def test_a_drag_with_shift_gives_a_class_to_all_in_the_box(user, classifier):
     project = user.space.project
     assert sorted(project.cells.class_values(project.current, ())) == [1, 2, 3, 7, 8, 9]
     assert user.viewer.scene.camera.center == centre
+
+
+def test_a_doubted_answer_waits_for_a_key_beside_the_cells_that_it_resembles(user, classifier):
+    truth = cells()[2]
+    wrong = next(name for name in truth.values() if name != truth[1])
+    user.space.annotate(*user.viewer.layers[:2], truth | {1: wrong})
+    user.wait(classifier)
+    user.press(classifier, classifier.teach_button)
+    user.wait(teach := classifier.open_dock("Teach"))
+    assert f"You said {wrong}" in teach.question.text()
+    assert {teach.resembling.caption(n)[0] for n in range(4)} == {truth[1]}
+    assert teach.widget().minimumSizeHint().height() <= teach.viewport().height()
+    names = list(user.space.project.task.classes.values())
+    QTest.keyClick(teach.view, str(names.index(truth[1]) + 1))
+    user.wait(teach)
+    assert teach.resembling.isHidden()
+    assert user.space.table()["annotated"][0] == truth[1]
+    user.qtbot.waitUntil(lambda: not (teach.measuring.busy or teach.view.busy), timeout=60_000)
+    user.wait(classifier)

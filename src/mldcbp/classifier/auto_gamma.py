@@ -71,7 +71,7 @@ class AutoGammaSVC(ClassifierMixin, BaseEstimator):
         # LDA's axes have a scale of their own, on which Eq. 19 means nothing.
         rule = self.gamma or ("distances" if self.reduction == "lda" else "paper")
         embedding = ScaledCounts.of(X, self.bins, equalize=self.equalize)
-        settings = HeadSettings(self.C, rule, self.reduction, votes=True)
+        settings = HeadSettings(rule, self.reduction, self.C)
         self.head_ = Head.fit([embedding], [X], targets, settings)
         self.gamma_ = self.head_.gamma
         return self

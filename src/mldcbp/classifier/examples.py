@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,15 +30,6 @@ Origins = dict[str, np.ndarray]
 
 class TooFewClasses(Refusal):
     """There is nothing to tell apart yet."""
-
-
-class Places(NamedTuple):
-    """Where each example lies."""
-
-    #: A number for its image.
-    images: np.ndarray
-    #: (examples, 2) in the pixels that are measured.
-    centres: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,13 +107,13 @@ class Examples:
         return kept.measurable()
 
     @property
-    def places(self) -> Places | None:
-        """Say where the examples lie, if they are not windows along strokes."""
+    def image_numbers(self) -> np.ndarray:
+        """Number the examples' images, so that copies of one image count as one."""
         origins = self.origins
-        if self.job == "maps":
-            return None
-        images = pd.factorize(origins["fingerprint"])[0]
-        return Places(images, np.column_stack([origins["row"], origins["column"]]))
+        # A flat image has no fingerprint, and so is a copy of nothing but itself.
+        parts = origins["name"] + np.char.add("/", origins["part"].astype(str)).astype(object)
+        keys = np.where(origins["fingerprint"] == "", parts, origins["fingerprint"])
+        return np.asarray(pd.factorize(keys)[0])
 
 
 def check_classes(classes: Any, count: int | None = None) -> np.ndarray:

@@ -13,7 +13,7 @@ from mldcbp.descriptors.base import Descriptor
 from mldcbp.features.embedding import class_balance
 from mldcbp.segmentation.finder import WATERSHED_0_2
 
-VERSION = 3
+VERSION = 4
 MODEL_SUFFIX = ".mldcbp"
 
 #: A header and its arrays.
@@ -68,7 +68,7 @@ def from_json(parameters: dict[str, Any]) -> dict[str, Any]:
 
 def upgrade(header: dict[str, Any], arrays: Arrays) -> Contents:
     """Rewrite the contents of a file of any version as the present version holds them."""
-    for migrate in (_from_version_1, _from_version_2)[header["version"] - 1 :]:
+    for migrate in (_from_version_1, _from_version_2, _from_version_3)[header["version"] - 1 :]:
         header, arrays = migrate(header, arrays)
     return header, arrays
 
@@ -137,3 +137,10 @@ def _from_version_2(header: dict[str, Any], old: Arrays) -> Contents:
                 "lone_svm/intercepts": lone_svm.decisions(-baseline)[0],
             }
     return header | {"object_finder": finder_from_0_2(header.get("object_finder"))}, arrays
+
+
+def _from_version_3(header: dict[str, Any], arrays: Arrays) -> Contents:
+    """Upgrade a model whose levels had a parameter that mattered only while it learnt."""
+    for block in header["blocks"]:
+        block["parameters"].pop("forced", None)
+    return header, arrays

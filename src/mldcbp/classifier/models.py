@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from mldcbp.classifier.pixels.strokes import (
     windows_to_keep,
 )
 from mldcbp.classifier.pixels.tiles import ByPixel, ByWindow
+from mldcbp.classifier.regions import reliance
 from mldcbp.classifier.regions.head import Block, Head, HeadSettings, Prediction
 from mldcbp.classifier.regions.metric import Metric
 from mldcbp.classifier.regions.svm import PairwiseSVM
@@ -57,33 +59,39 @@ class RegionModel:
         """Return the model that classifies regions, which is this one."""
         return self
 
-    @property
+    @cached_property
     def family_weights(self) -> dict[str, float]:
-        """Add up the share of each family of features."""
-        weights = pd.Series([block.weight for block in self.head.blocks])
+        """Add up the share of each family of features in the decisions."""
+        weights = pd.Series(self._influences) + 1e-12
         by_name = weights.groupby([family.name for family in self.spec.families], sort=False).sum()
         return dict((by_name / by_name.sum()).items())
 
-    @property
+    @cached_property
     def channel_weights(self) -> dict[str, float]:
         """Add up the share of each channel that is weighed by itself, the largest first."""
         names = self.spec.channel_labels
         weights = np.zeros(len(names))
-        for family, block in zip(self.spec.families, self.head.blocks, strict=True):
-            if isinstance(block.embedding, LevelEmbedding):
-                weights += block.weight * block.embedding.shares
-            elif family.channel is not None:
-                weights[family.channel] += block.weight
+        for block in self._level_blocks:
+            weights += reliance.level_influences(block, self.head.gamma)
+        for family, influence in zip(self.spec.families, self._influences, strict=True):
+            if family.channel is not None:
+                weights[family.channel] += influence
         order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
         return {names[n]: float(weights[n] / weights.sum()) for n in order if len(names) > 1}
 
-    @property
+    @cached_property
     def level_channels(self) -> list[str]:
-        """Name the channels on whose absolute level it relies."""
-        embeddings = (block.embedding for block in self.head.blocks)
-        levels = (embedding for embedding in embeddings if isinstance(embedding, LevelEmbedding))
-        numbers = {number for embedding in levels for number in embedding.relied_on}
-        return [self.spec.channel_labels[number] for number in sorted(numbers)]
+        """Name the channels whose gain would change some answers."""
+        marks = [reliance.decisive_levels(block, self.head.gamma) for block in self._level_blocks]
+        return [self.spec.channel_labels[n] for n in np.flatnonzero(np.any(marks, axis=0))]
+
+    @cached_property
+    def _influences(self) -> list[float]:
+        return [reliance.influence(block, self.head.gamma) for block in self.head.blocks]
+
+    @property
+    def _level_blocks(self) -> list[Block]:
+        return [block for block in self.head.blocks if isinstance(block.embedding, LevelEmbedding)]
 
     def predict(self, features: Mapping[FeatureFamily, np.ndarray]) -> Prediction:
         """Classify rows of the families that it uses. Any others are passed over."""
@@ -293,12 +301,11 @@ def _weigh_blocks(examples: Examples, targets: np.ndarray) -> tuple[Examples, np
     The texture that counts most comes first, since maps and whole images need just that one.
     """
     families = examples.spec.families
-    places = examples.places
-    if places is None or len(families) == 1:
+    if examples.job == "maps" or len(families) == 1:
         return examples, None
-    weights = pair_weights(families, examples.features, targets, places)
+    weights = pair_weights(examples, targets)
     totals = weights.sum(axis=(1, 2))
-    kept = np.flatnonzero(totals).tolist() or list(range(len(families)))
+    kept = np.flatnonzero(totals).tolist()
     textures = [n for n in kept if families[n].describes_images and not families[n].cytoplasm]
     first = max(textures, key=lambda number: totals[number], default=kept[0])
     kept.sort(key=lambda number: number != first)

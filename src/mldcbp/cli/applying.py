@@ -252,6 +252,7 @@ def run_batch(
     """Run a batch into its table if it has one, and else to stdout as CSV or JSON."""
     from mldcbp.core.columns import NO_REGIONS
     from mldcbp.io.tables import format_rows
+    from mldcbp.results.shares import describe_unlike, unlike_images
 
     if model and batch.output == model.expanduser().resolve():
         raise Refusal(f"{model} is the model. Give the table its own name.")
@@ -261,6 +262,7 @@ def run_batch(
     done = 0
     empty = 0
     records = []
+    unlike = []
     notes = batch.listing.notes()
     failed: list[dict[str, str]] = []
     with connected(running.scheduler), progress_bars() as bar:
@@ -276,6 +278,9 @@ def run_batch(
             else:
                 done += 1
                 empty += rows["note"].tolist() == [NO_REGIONS]
+                unlike += unlike_images(rows) if any(rows.get("unfamiliar", ())) else []
+    if unlike:
+        notes += (describe_unlike(unlike),)
     if empty:
         notes += (f"Images without any objects: {empty:,} of {done:,}.",)
     if running.as_json:

@@ -121,10 +121,12 @@ class AnnotatedImage:
 def fingerprint(image: Image) -> str:
     """Digest an image so that copies match in any format, exposure or turn; empty if flat.
 
-    It is a digest of the order of brightness among a symmetric grid of pixels.
+    It is a digest of the order of brightness among a symmetric grid of pixels, in the first channel
+    that is not flat.
     """
-    plane = image.data[*(side // 2 for side in image.shape[:-2]), 0]
-    return _lazy_digest(plane) if is_lazy(plane) else _digest(plane)
+    channels = image.data[*(side // 2 for side in image.shape[:-2]), :]
+    digests = map(_lazy_digest if is_lazy(channels) else _digest, channels)
+    return next(filter(None, digests), "")
 
 
 @cached(LRUCache(1024), key=lambda plane: plane.name, lock=Lock())  # a dask name never changes

@@ -112,12 +112,10 @@ class FeatureFamily(ABC):
     describes_surroundings: ClassVar[bool] = False
     #: Its weight among blocks with equal evidence. A few measures carry over to other images
     #: less well than histograms of codes do.
-    prior_weight: ClassVar[float] = 0.5
+    prior_weight: ClassVar[float] = 1.0
     #: Whether it also describes a whole image, whose patches have no labels, and a region that
     #: is larger than a tile. Both are added up tile by tile.
     describes_images: ClassVar[bool] = False
-    #: Whether it measures an object against the brightness around it, which other cells change.
-    is_relative: ClassVar[bool] = False
     #: Whether each channel that is no colour gets a block of its own.
     is_by_channel: ClassVar[bool] = True
     #: Whether it has blocks for the object, for its cytoplasm, and by default in many channels.

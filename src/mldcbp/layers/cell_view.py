@@ -36,6 +36,7 @@ from mldcbp.project.annotations import ObjectKey
 from mldcbp.project.cells import Cells, WholeImages
 from mldcbp.project.document import Classes
 from mldcbp.project.jobs import Steps, Work
+from mldcbp.results.shares import UNLIKE_EXAMPLES
 
 UNFAMILIAR = "unlike any example"
 
@@ -117,7 +118,9 @@ class CellView(TaskView):
             notes.append(f"Unclassified: {is_unclassified.sum()} ({reason}).")
         if any(OTHER_EXPOSURE in remark for remark in remarks.unique()):
             notes.append(f"In this image {OTHER_EXPOSURE}. Check its exposure.")
-        elif unfamiliar := rows["unfamiliar"].sum():
+        elif (unfamiliar := rows["unfamiliar"].sum()) > max((~is_unclassified).sum() / 2, 1):
+            notes.append(f"This image is {UNLIKE_EXAMPLES}. Give some examples in it.")
+        elif unfamiliar:
             notes.append(f"Unlike any example: {unfamiliar} of {len(remarks)}.")
         return notes
 

@@ -703,7 +703,8 @@ class Workspace:
 
         Answer them with `correct`, also where the prediction is right, since `accuracy` counts
         those. One that you skip does not come again. A folder without objects is asked about
-        image by image.
+        image by image. An answer that disagrees with your others comes once more, with your class
+        in `annotated`, and images that are unlike your examples come first.
 
         Parameters
         ----------

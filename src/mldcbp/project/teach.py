@@ -2,10 +2,11 @@
 
 import functools
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import starmap, takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,7 +21,7 @@ from mldcbp.classifier.presets import input_spec_for
 from mldcbp.classifier.regions import asking, predictions
 from mldcbp.classifier.regions.asking import Clustering
 from mldcbp.classifier.regions.head import Prediction
-from mldcbp.core.columns import Columns, join, named, parse_plane
+from mldcbp.core.columns import KEY, Columns, join, named, parse_plane
 from mldcbp.core.messages import Refusal, naming
 from mldcbp.core.parallel import Progress, one_blas_thread
 from mldcbp.core.regions import plane_name
@@ -211,6 +212,12 @@ def _generator(name: str) -> np.random.Generator:
 
 # Fewer answers may change little by luck.
 _FEWEST_ANSWERS = 20
+# At most this share of a round repeats questions, each beside so many examples.
+_REPEATED_SHARE, _RESEMBLING = 0.25, 4
+# An image that is unlike the examples comes first until it has had so many questions.
+_QUESTIONS_PER_NEW_IMAGE = 12
+_DOUBTED = "this answer disagrees with your others"
+IN_NEW_BATCH = "its image is unlike your examples"
 
 
 class Change(NamedTuple):
@@ -227,6 +234,8 @@ class QuestionLog:
 
     #: By `Cells.question`. Those that were drawn at random have the model's forecast.
     asked: dict[object, Forecast | None] = field(default_factory=dict)
+    #: The answers that have been doubted, with the examples that their objects resemble.
+    repeated: dict[object, pd.DataFrame] = field(default_factory=dict)
     #: The questions that Next uncertain has gone to.
     visited: set[object] = field(default_factory=set)
     #: The class values that one pool's objects had in each round, by the model of that round.
@@ -267,7 +276,7 @@ class Teacher:
             raise Refusal("There is nothing to ask about. Open a folder, or choose an image.")
 
     def suggest(self, count: int, like: Any, *, wait: bool) -> Steps[pd.DataFrame]:
-        """Choose rows that have no class of the user's, and have not been asked about."""
+        """Choose rows that have not been asked about, after any whose answers are in doubt."""
         if not 1 <= count <= 1000:
             raise Refusal(f"count is {count}. Ask for 1 to 1,000 at a time.")
         task = self._task
@@ -285,20 +294,26 @@ class Teacher:
             is_open = is_unanswered
         examples = self._examples_by_class(model)
         random = np.random.default_rng([len(asked), sum(examples)])
+        most_repeated = int(count * _REPEATED_SHARE) if like is None else 0
+        repeated = yield from self._repeat_doubtful(pool, most_repeated)
+        count -= len(repeated)
+        closed = Counter(objects.files[~is_open].tolist())
+        has_had_turn = np.array([closed[f] >= _QUESTIONS_PER_NEW_IMAGE for f in objects.files])
 
         @one_blas_thread()
-        def choose(_: object) -> tuple[Prediction | None, np.ndarray, np.ndarray]:
+        def choose(_: object) -> tuple[Prediction | None, np.ndarray, np.ndarray, np.ndarray]:
             prediction = _predict(model, pool, objects) if model else None
+            is_new = np.zeros(len(objects), bool)
             if like is not None:
-                return prediction, np.flatnonzero(is_open)[:count], np.empty(0, int)
-            opinion = (
-                asking.ModelOpinion(prediction.probabilities, examples) if prediction else None
-            )
-            return prediction, *asking.choose_questions(
-                pool.clustering, is_open, opinion, count, random
-            )
+                return prediction, is_new, np.flatnonzero(is_open)[:count], np.empty(0, int)
+            opinion = None
+            if prediction:
+                is_new = _in_new_batch(objects, prediction) & ~has_had_turn
+                opinion = asking.ModelOpinion(prediction.probabilities, examples, is_new)
+            picks = asking.choose_questions(pool.clustering, is_open, opinion, count, random)
+            return prediction, is_new, *picks
 
-        prediction, chosen, drawn = yield Work("Choosing", choose)
+        prediction, in_new_batch, chosen, drawn = yield Work("Choosing", choose)
         for row in chosen.tolist():
             asked.setdefault(questions[row], None)
         if model and like is None:
@@ -307,7 +322,10 @@ class Teacher:
                 asked[questions[row]] = task.blank_forecast._replace(value=int(values[row]))
             self._question_log.note_round(pool, task.blank_forecast, values)
             task.memo.updated.emit()
-        return self._table(objects, chosen, model, prediction)
+        rows = self._table(objects, chosen, model, prediction)
+        rows = rows.assign(note=rows["note"].mask(in_new_batch[chosen], IN_NEW_BATCH))
+        rows = rows.iloc[np.argsort(~in_new_batch[chosen], kind="stable")]
+        return pd.concat([*repeated, rows], ignore_index=True)
 
     def next_uncertain(self) -> Steps[pd.DataFrame]:
         """Choose the most useful object that is no example and has not been visited."""
@@ -333,6 +351,11 @@ class Teacher:
         """Name the class that the user has given to each row, or give an empty text."""
         names = self._task.classes.names()
         return [names.get(self._answer(_key_of(row)), "") for row in rows.to_dict("records")]
+
+    def resembling(self, row: Any) -> pd.DataFrame | None:
+        """List the examples that a row resembles, if it is asked about for the second time."""
+        name, *place = _key_of(row)
+        return self._question_log.repeated.get(self._task.question(self._images[name], *place))
 
     def draw_pool(self, *, wait: bool) -> Steps[Pool]:
         """Measure the images and draw from them. Unless told to `wait`, the first few will do."""
@@ -399,32 +422,66 @@ class Teacher:
                 return spec_of(image)
         return spec_of(last)
 
+    def _repeat_doubtful(self, pool: Pool, most: int) -> Steps[list[pd.DataFrame]]:
+        """Give a row for each of a few answers that disagree with the others, once for each."""
+        task = self._task
+        model = task.model
+        examples = task.examples
+        if model is None or examples is None or not most:
+            return []
+        names = {image: name for name, image in self._images.items()}
+        places = zip(*(examples.origins[key] for key in ("entry", "plane", "label")), strict=True)
+        keys = [(names.get(image, ""), plane_name(plane), label) for image, plane, label in places]
+        listed = pd.DataFrame(keys, columns=KEY).assign(annotated=examples.classes)
+        is_in_place = listed["annotated"] == self.answers(listed)
+        targets = np.unique(examples.classes, return_inverse=True)[1]
+
+        @one_blas_thread()
+        def doubt(_: object) -> dict[int, np.ndarray]:
+            return asking.doubtful_examples(model.embed(examples.by_family), targets)
+
+        rows: list[pd.DataFrame] = []
+        for example, others in (yield Work("Choosing", doubt)).items():
+            name, *place = keys[example]
+            question = is_in_place[example] and task.question(self._images[name], *place)
+            if question and question not in self._question_log.repeated and len(rows) < most:
+                one = yield Work("Choosing", partial(self._find, pool, keys[example]))
+                alike = listed.iloc[others][is_in_place.to_numpy()[others]].head(_RESEMBLING)
+                self._question_log.repeated[question] = alike
+                row = self._table(one, np.arange(1), model, _predict(model, pool, one))
+                answer = examples.classes[example]
+                rows.append(row.assign(**{"annotated": answer, "class": answer, "note": _DOUBTED}))
+        return rows
+
+    def _find(self, pool: Pool, key: RowKey, progress: Progress | None) -> Objects:
+        """Measure or recall one object."""
+        name, _, label = key
+        if not (own := [source for source in self._sources if source.name == name]):
+            raise Refusal(f"There is no image {name!r} among the results. Give a row of a table.")
+        rank = partial(_are_others, key)
+        one = lowest_ranked(pool.spec, own, self._task.memo, rank, 1, progress)
+        if one.keys != [key]:
+            raise Refusal(f"{name} has no object {label} that can be measured. Give another.")
+        return one
+
     def _most_like(self, pool: Pool, like: Any, count: int) -> Steps[Objects]:
         """Find enough of the objects that are most like one row to leave `count` that are open."""
         if isinstance(like, pd.DataFrame) and len(like) != 1:
             raise Refusal(f"like has {len(like)} rows. Give one row of a table.")
         key = _key_of(like.iloc[0] if isinstance(like, pd.DataFrame) else like)
-        name, _, label = key
-        if not (own := [source for source in self._sources if source.name == name]):
-            raise Refusal(f"There is no image {name!r} among the results. Give a row of a table.")
         memo = self._task.memo
         pooled = {source.name for source in pool.sources}
         sources = [source for source in self._sources if source.name in pooled]
         count += len(self._question_log.asked) + len(self._answers) + 1
 
-        def are_others(objects: Objects) -> np.ndarray:
-            return np.array([other != key for other in objects.keys])
-
         def work(progress: Progress | None) -> Objects:
-            one = lowest_ranked(pool.spec, own, memo, are_others, 1, None)
-            if one.keys != [key]:
-                raise Refusal(f"{name} has no object {label} that can be measured. Give another.")
+            one = self._find(pool, key, None)
 
             def distances(objects: Objects) -> np.ndarray:
                 return pool.clustering.distances(objects.features, one.features)
 
             nearest = lowest_ranked(pool.spec, sources, memo, distances, count, progress)
-            return nearest.take(np.flatnonzero(are_others(nearest)))
+            return nearest.take(np.flatnonzero(_are_others(key, nearest)))
 
         return (yield Work("Searching", work))
 
@@ -457,6 +514,18 @@ def _key_of(row: Any) -> RowKey:
     """Identify a row. A whole image has no label, and most have no plane."""
     label = row.get("label")
     return row["file"], parse_plane(row.get("plane")) or 0, 1 if pd.isna(label) else int(label)
+
+
+def _are_others(key: RowKey, objects: Objects) -> np.ndarray:
+    return np.array([other != key for other in objects.keys])
+
+
+def _in_new_batch(objects: Objects, prediction: Prediction) -> np.ndarray:
+    """Mark the objects of the images that are unlike the examples."""
+    marks = np.zeros(len(objects), bool)
+    for rows in pd.Series(objects.files).groupby(objects.files).indices.values():
+        marks[rows] = predictions.taken_together(prediction.take(rows)).unfamiliar.mean() > 0.5
+    return marks
 
 
 def _predict(model: TextureClassifier, pool: Pool, objects: Objects) -> Prediction:

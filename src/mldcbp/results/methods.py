@@ -83,6 +83,7 @@ _ORIGINS = {
     "drawn": "drawn by hand",
     "map": "the patches of one class of a tissue map",
 }
+_HARD_MARGIN_RELEASES = "0.1.", "0.2.", "0.3."
 _LEAST_NAMED_WEIGHT = 0.05
 _SUBJECTS = {"images": "Whole images", "regions": "Objects", "maps": "Pixels"}
 
@@ -220,7 +221,9 @@ def _model(model: TextureClassifier) -> Iterator[str]:
         rule = f', with γ by the rule "{model.gamma}"'
     elif model.preset == "paper":
         rule = f", with γ by Eq. 19 of {_PAPER}"
-    yield f"The classifier was a support vector machine with a radial basis kernel{rule}."
+    is_soft = model.preset == "default" and not trained_by.startswith(_HARD_MARGIN_RELEASES)
+    kind = "least-squares " if is_soft and not model.window_ else ""
+    yield f"The classifier was a {kind}support vector machine with a radial basis kernel{rule}."
 
 
 def _training(model: TextureClassifier, examples: Examples | None) -> str:

@@ -23,7 +23,14 @@ from mldcbp.results.explaining import class_profiles, describe_levels, heat_colo
 from mldcbp.results.figures import plot_overlay, plot_summary, to_svg
 from mldcbp.results.methods import Read, ReportContent, describe_methods
 from mldcbp.results.scores import Report
-from mldcbp.results.shares import NO_DENSITY, describe_strata, lacks_density, summarise
+from mldcbp.results.shares import (
+    NO_DENSITY,
+    describe_strata,
+    describe_unlike,
+    lacks_density,
+    summarise,
+    unlike_images,
+)
 from mldcbp.results.thumbnails import Overlay, thumbnail
 
 _MOST_MISTAKES, _MOST_IMAGES = 48, 200
@@ -69,6 +76,8 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
             "summary_plot": to_svg(plot_summary(summary, colours)),
             "experiment": _experiment(content, summary, colours),
         }
+    unlike = unlike_images(content.results.rows) if content.results else []
+    cautions = describe_unlike(unlike), describe_levels(content.model)
     check = content.spot_check
     judged = check if check and check.checked else content.forecasts
     write_html(
@@ -76,7 +85,7 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
         path,
         overwrite=overwrite,
         title=content.title,
-        notes=[*content.notes, *filter(None, [describe_levels(content.model)])],
+        notes=[*content.notes, *filter(None, cautions)],
         colours=colours,
         without_border=content.without_border,
         overlay=overlay and to_svg(plot_overlay(overlay, colours)),

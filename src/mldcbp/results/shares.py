@@ -1,6 +1,6 @@
 """The count, share and area of each class: per image, group and condition, and in all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,14 @@ NO_CLASS = "(no class)"
 STRATA = ["frame", "within", "compartment"]
 #: Why a summary may have no densities.
 NO_DENSITY = "There are no cells per mm², because the size of the pixels is not known."
+#: Of an image, or a group, of which most objects are unfamiliar.
+UNLIKE_EXAMPLES = "unlike the examples"
+_MOST_NAMED = 5
 _IMAGE = ["condition", "group", "file", *STRATA]
 _SIZES = ["area", "area_um2", "volume", "volume_um3"]
 _UNKNOWN = [f"unknown_{name}" for name in _SIZES]
 #: `weight` is what a row adds to its class's share.
-_AMOUNTS = ["weight", "count", *_SIZES, *_UNKNOWN]
+_AMOUNTS = ["weight", "count", "unfamiliar", *_SIZES, *_UNKNOWN]
 _NO_FRAME = -1
 
 
@@ -96,7 +99,8 @@ class Summary:
         added = ["condition"] if "condition" in levels else []
         if self._kind == "objects":
             added += ["compartment", "mm2", "per_mm2"]
-        types = {"count": int, "area": "Int64", "volume": "Int64"}
+        added += [] if self._kind == "maps" else ["unfamiliar", "note"]
+        types = {"count": int, "unfamiliar": int, "area": "Int64", "volume": "Int64"}
         table = table.round(dict.fromkeys(types, 0)).astype(types)
         return table[
             ["level", "group", "file", *strata, "images", "class", *counts, "share", *sizes, *added]
@@ -128,7 +132,8 @@ def summarise(
         are known. A track counts once, at its mean size. Time points without tracks have rows of
         their own, told apart by `frame`. So have maps that were confined to regions, if others were
         not; they are told apart by `within`. Objects are counted in each `compartment`, and where
-        that is empty in the whole image. `per_mm2` is their count over that area.
+        that is empty in the whole image. `per_mm2` is their count over that area. `unfamiliar`
+        counts those that are unlike any example, and `note` says where that is most of them.
 
     Examples
     --------
@@ -139,6 +144,30 @@ def summarise(
     summary = Summary(classes, without_border=without_border)
     summary.add(Results.from_table(table))
     return summary.table()
+
+
+def unlike_images(table: pd.DataFrame) -> list[str]:
+    """Name the images of which most objects are unfamiliar, each with its count of those."""
+    has_class = text_column(table, "predicted") != ""
+    by_image = pd.Series(_are_unfamiliar(table)[has_class]).groupby(
+        text_column(table, "file")[has_class], sort=False
+    )
+    return [
+        f"{file} ({marked:,} of {total:,})" if total > 1 else str(file)
+        for file, marked, total in by_image.agg(["sum", "size"]).itertuples()
+        if marked > total / 2
+    ]
+
+
+def describe_unlike(images: Sequence[str]) -> str:
+    """Write a warning about `unlike_images`, if there are any."""
+    if not images:
+        return ""
+    more = f" and {len(images) - _MOST_NAMED:,} more" if images[_MOST_NAMED:] else ""
+    return (
+        f"Unlike the examples, so their classes may be wrong: {', '.join(images[:_MOST_NAMED])}"
+        f"{more}. Check their exposure and stain, or give examples in them."
+    )
 
 
 def describe_strata(summary: pd.DataFrame) -> np.ndarray:
@@ -184,6 +213,10 @@ def track_numbers(table: pd.DataFrame) -> np.ndarray:
     return numbers
 
 
+def _are_unfamiliar(table: pd.DataFrame) -> np.ndarray:
+    return np.asarray(text_column(table, "unfamiliar") == "True")
+
+
 def _amounts(results: Results, without_border: bool) -> pd.DataFrame:
     """Work out what each row adds to its image and class. An image that failed is left out."""
     is_map = results.kind == "maps"
@@ -205,7 +238,8 @@ def _amounts(results: Results, without_border: bool) -> pd.DataFrame:
         is_cut = without_border & (text_column(table, "touches_border") == "True")
         sizes = sizes.mask(pd.Series(is_cut), axis=0).groupby(tracks).transform("mean")
     amounts = sizes[_SIZES].join(sizes[_SIZES].isna().add_prefix("unknown_"))
-    amounts = amounts.assign(weight=weights, count=1)[_AMOUNTS].astype(float).fillna(0)
+    amounts = amounts.assign(weight=weights, count=1, unfamiliar=_are_unfamiliar(table))
+    amounts = amounts[_AMOUNTS].astype(float).fillna(0)
     rows = amounts.mul(is_counted, axis=0).assign(
         condition=text_column(table, "condition"),
         group=text_column(table, "group"),
@@ -234,7 +268,9 @@ def _totals(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     rows = rows.assign(lacks_area=rows["mm2"].isna())
     added = ["images", "mm2", "lacks_area", *_AMOUNTS]
     totals = rows.groupby([*keys, "class"], sort=False, as_index=False)[added].sum()
-    of_all_classes = totals.groupby(keys, sort=False)[["weight", *_UNKNOWN]].transform("sum")
+    of_all_classes = totals.groupby(keys, sort=False)[_AMOUNTS].transform("sum")
+    is_unlike = of_all_classes["unfamiliar"] > of_all_classes["weight"] / 2
+    totals["note"] = np.where(is_unlike, UNLIKE_EXAMPLES, "")
     totals["share"] = totals["weight"] / of_all_classes["weight"]
     totals[_SIZES] = totals[_SIZES].mask(of_all_classes[_UNKNOWN].to_numpy() > 0)
     totals["mm2"] = totals["mm2"].mask(totals["lacks_area"] > 0)

@@ -34,7 +34,7 @@ class Holdout(NamedTuple):
 def find_holdout(examples: Examples) -> Holdout:
     origins = examples.origins
     count = len(examples)
-    images = _images(examples)
+    images = examples.image_numbers
     links = [
         _same_thing(examples, rows)
         for rows in pd.Series(images).groupby(images).indices.values()
@@ -46,7 +46,7 @@ def find_holdout(examples: Examples) -> Holdout:
     holdout = _grouped(units, images, origins["group"])
     if examples.job == "images":
         return holdout
-    positions = origins["row"], origins["column"], _BETWEEN_IMAGES * pd.factorize(images)[0]
+    positions = origins["row"], origins["column"], _BETWEEN_IMAGES * images
     return holdout._replace(positions=np.column_stack(positions))
 
 
@@ -59,15 +59,8 @@ def of_images(fingerprints: np.ndarray, groups: np.ndarray | None) -> Holdout:
 def are_classes_apart(examples: Examples) -> bool:
     """Say whether some classes have images of their own, in which none of the others occurs."""
     rows = np.arange(len(examples))
-    links = [_equal(_images(examples), rows), _equal(examples.classes, rows)]
+    links = [_equal(examples.image_numbers, rows), _equal(examples.classes, rows)]
     return bool(_components(len(rows), links).any())
-
-
-def _images(examples: Examples) -> np.ndarray:
-    origins = examples.origins
-    # A flat image has no fingerprint, and so is a copy of nothing but itself.
-    part_names = origins["name"] + np.char.add("/", origins["part"].astype(str)).astype(object)
-    return np.where(origins["fingerprint"] == "", part_names, origins["fingerprint"])
 
 
 def _grouped(units: np.ndarray, images: np.ndarray, groups: np.ndarray) -> Holdout:

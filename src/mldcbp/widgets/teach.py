@@ -16,7 +16,7 @@ from mldcbp.project import folders, review
 from mldcbp.project.cells import Cells
 from mldcbp.project.document import Classes
 from mldcbp.project.jobs import Steps, Work
-from mldcbp.project.teach import Teacher
+from mldcbp.project.teach import IN_NEW_BATCH, Teacher
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, note, row
 from mldcbp.widgets.common.dock import Dock
@@ -27,6 +27,7 @@ from mldcbp.widgets.common.scores import AccuracyView
 _PICTURE_SIDE, _LEAST_GALLERY_HEIGHT = 160, 258
 #: A picture is so many times as wide as a typical cell. All share one scale, so sizes show.
 _SURROUNDINGS = 4
+_RESEMBLING_HEIGHT = 96
 _SKIPPED = "(skipped)"
 
 
@@ -36,6 +37,8 @@ class _Round:
     thumbnail: Thumbnail
     #: A class, `_SKIPPED` or nothing for each row.
     answers: list[str] = field(default_factory=list)
+    #: By their places, the rows that wait for a second answer, with the examples they resemble.
+    doubted: dict[int, pd.DataFrame] = field(default_factory=dict)
 
 
 class TeachWidget(Dock):
@@ -59,6 +62,12 @@ class TeachWidget(Dock):
             "Results", "See every cell's class, and the shares.", partial(self.open_dock, "Results")
         )
         self.accuracy = AccuracyView(self)
+        self._about_resembling = note("It looks most like these examples of yours:")
+        self.resembling = Gallery(is_dozen=True)
+        self.resembling.setFixedHeight(_RESEMBLING_HEIGHT)
+        self.resembling.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.resembling.setSelectionMode(Gallery.SelectionMode.NoSelection)
+        self._resembling_rows: pd.DataFrame | None = None
         #: Measures the rest of the folder while the user answers.
         self.measuring = JobBar()
         buttons = self.skip_button, self.like_button, self.back_button, self.next_button
@@ -73,6 +82,8 @@ class TeachWidget(Dock):
             row(*buttons, self.results_button),
             self.view,
             self.accuracy,
+            self._about_resembling,
+            self.resembling,
             self.jobs,
             self.measuring,
             stretch=self.view,
@@ -150,16 +161,22 @@ class TeachWidget(Dock):
             self.measuring.start("measure", self._measure_folder())
         return "" if len(rows) else "You have answered all of them."
 
+    def _thumbnail(self, rows: pd.DataFrame, peers: pd.DataFrame) -> Thumbnail:
+        """Picture some rows at the scale that suits their `peers`."""
+        width = peers["area"].median() ** 0.5 if "area" in peers and len(peers) else 0
+        return review.thumbnails(self.project.task, rows, self.project.look, _SURROUNDINGS * width)
+
     def _new_round(self, rows: pd.DataFrame) -> _Round:
-        width = rows["area"].median() ** 0.5 if "area" in rows and len(rows) else 0
-        thumbnail = review.thumbnails(
-            self.project.task, rows, self.project.look, _SURROUNDINGS * width
-        )
-        return _Round(rows, thumbnail, self._teacher().answers(rows))
+        shown = _Round(rows, self._thumbnail(rows, rows), [""] * len(rows))
+        for place, cell in enumerate(rows.to_dict("records")):
+            if cell["annotated"] and (alike := self._teacher().resembling(cell)) is not None:
+                shown.doubted[place] = alike
+        self._take_answers(shown)
+        return shown
 
     def _picture_anew(self) -> None:
         for shown in self._rounds:
-            shown.thumbnail = self._new_round(shown.rows).thumbnail
+            shown.thumbnail = self._thumbnail(shown.rows, shown.rows)
         if self._rounds:
             self.view.picture_anew(self._rounds[-1].thumbnail)
 
@@ -187,6 +204,8 @@ class TeachWidget(Dock):
         before = shown.answers.copy()
         given = zip(self._teacher().answers(shown.rows), before, strict=True)
         shown.answers[:] = [new or (old if old == _SKIPPED else "") for new, old in given]
+        for place in shown.doubted:
+            shown.answers[place] = ""
         return shown.answers != before
 
     def _show(self) -> None:
@@ -202,6 +221,34 @@ class TeachWidget(Dock):
         self.picture.clear()
         if isinstance(picture, QImage):
             self.picture.setPixmap(fitted(picture, self.picture.size()))
+        self._show_question()
+
+    def _show_question(self) -> None:
+        """Ask about the chosen cell. A doubted one has its likes in the place of the accuracy."""
+        task = self.project.task
+        shown = self._rounds[-1] if self._rounds and len(self.shown_rows) else None
+        alike = shown.doubted.get(self._place) if shown else None
+        if self.jobs.has_job("ask"):
+            question = "Choosing the next twelve…"
+        elif shown is None:
+            question = "Press Next twelve."
+        elif alike is not None:
+            answer = shown.rows["annotated"].iloc[self._place]
+            question = f"You said {answer}. Look again, and press its number."
+        elif shown.rows["note"].iloc[self._place] == IN_NEW_BATCH:
+            question = f"What is this {task.noun}? Its image is unlike your examples."
+        else:
+            how = "Press its number." if task.classes else "Press 1 to name it."
+            question = f"What is this {task.noun}? {how}"
+        self.question.setText(question)
+        self.accuracy.setVisible(alike is None)
+        for part in (self._about_resembling, self.resembling):
+            part.setVisible(alike is not None)
+        if shown and alike is not None and alike is not self._resembling_rows:
+            self._resembling_rows = alike
+            colours = task.classes.colours_by_name()
+            pictures = self._thumbnail(alike, shown.rows)
+            self.resembling.show_rows(alike, pictures, colours, judged=list(alike["annotated"]))
 
     def _refresh(self) -> None:
         project = self.project
@@ -226,9 +273,6 @@ class TeachWidget(Dock):
         self.results_button.set_disabled_reason(
             "" if project.task.has_model else "Waiting for answers of two classes."
         )
-        how = "Press its number." if len(classes) else "Press 1 to name it."
-        question = f"What is this {project.task.noun}? {how}" if has_cells else "Press Next twelve."
-        self.question.setText("Choosing the next twelve…" if is_asking else question)
         self.accuracy.refresh()
         self._show_picture()
 
@@ -257,6 +301,7 @@ class TeachWidget(Dock):
         had_class = any(shown.answers[place] not in {"", _SKIPPED} for place in places)
         for place in places:
             shown.answers[place] = name or _SKIPPED
+            shown.doubted.pop(place, None)
         if name or had_class:
             steps = self.workspace.correct.steps(shown.rows.iloc[places], name)
             self.jobs.start(f"answer {next(self._numbers)}", steps)

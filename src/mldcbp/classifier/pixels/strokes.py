@@ -10,7 +10,6 @@ from mldcbp.classifier.examples import MAX_EXAMPLES, Examples, origins_in
 from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
 from mldcbp.classifier.pixels.exposures import KnownExposures, towards_common
 from mldcbp.classifier.pixels.head import PixelHead, separation
-from mldcbp.classifier.regions.weighing import ENOUGH_WITHOUT_LEVELS
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Exposure, Image, PlaneIndex, check_size, is_lazy
 from mldcbp.core.messages import Option, Refusal
@@ -29,6 +28,8 @@ WINDOWS_PER_CLASS = 100
 PIXELS_PER_CLASS = 300
 # Points are measured together in squares of this side.
 _SQUARE = 512
+# Planes stop sharing one exposure as other blocks come to separate their classes so well.
+_ENOUGH_WITHOUT_LEVELS = 0.5, 0.75
 
 
 def at_working_resolution(image: Image, downsample: float | None = None) -> Image:
@@ -134,7 +135,7 @@ def _need_of_levels(
         members = [np.flatnonzero(targets == number) for number in pair]
         both = np.concatenate([every[:: 1 + len(every) // 100] for every in members])
         without_levels = separation(texture, rows[both], targets[both], places[both])
-        need = max(need, float(np.interp(without_levels, ENOUGH_WITHOUT_LEVELS, [1, 0])))
+        need = max(need, float(np.interp(without_levels, _ENOUGH_WITHOUT_LEVELS, [1, 0])))
     return need
 
 

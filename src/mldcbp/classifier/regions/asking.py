@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mldcbp.classifier.regions.metric import distances_between, squared_lengths
+from mldcbp.classifier.regions.metric import distances_between, mean_over_pairs, squared_lengths
+from mldcbp.classifier.regions.svm import contests, held_out_margins
 from mldcbp.features.embedding import Embedding
 from mldcbp.features.families.levels import Levels
 from mldcbp.features.family import FeatureFamily, has_features
@@ -107,6 +108,8 @@ _UNCERTAIN_PER_EXAMPLE, _CANDIDATES_PER_QUESTION = 4, 4
 _MOST_CANDIDATES, _MOST_REPRESENTED = 800, 1500
 # Among regions that are all but tied, the classes' need of examples decides.
 _NEAR_TIE = 0.05
+# About half of the answers that lie so far on a rival's side are wrong.
+_DOUBTFUL_MARGIN = -0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +120,8 @@ class ModelOpinion:
     probabilities: np.ndarray
     #: How many examples each class has.
     examples: Sequence[int]
+    #: Which objects lie in images that are unlike the examples.
+    in_new_batch: np.ndarray
 
 
 def choose_questions(
@@ -134,22 +139,43 @@ def choose_questions(
     before = is_open.copy()
     count = min(count, int(is_open.sum()))
     drawn = np.empty(0, int)
-    rare = round(count * _RARE_SHARE)
     candidates = np.flatnonzero(is_open)
     if opinion is not None:
         examples = sum(opinion.examples)
         share = min(_FIRST_RANDOM_SHARE + _RANDOM_SHARE_PER_EXAMPLE * examples, _RANDOM_SHARE)
         drawn = random.choice(candidates, round(count * share), replace=False)
         is_open[drawn] = False
+        strangers = np.flatnonzero(is_open & opinion.in_new_batch)
+        first = min(len(strangers), count - len(drawn))
+        is_open[_representatives(clustering, strangers, ~is_open, first, random)] = False
         order = most_uncertain_first(opinion.probabilities, opinion.examples)
         uncertain = len(candidates) * _UNCERTAIN_PER_EXAMPLE // max(examples, 1)
         candidates = order[is_open[order]][: max(uncertain, _CANDIDATES_PER_QUESTION * count)]
-    typical = count - len(drawn) - rare
+    left = count - int(np.sum(before & ~is_open))
+    rare = min(round(count * _RARE_SHARE), left)
+    typical = left - rare
     is_open[_representatives(clustering, candidates, ~is_open, typical, random)] = False
     for _ in range(rare):
         is_open[_from_farthest_cluster(clustering, is_open)] = False
     # In no order, so that nothing tells the user which of them are the test.
     return random.permutation(np.flatnonzero(before & ~is_open)), drawn
+
+
+def doubtful_examples(vectors: np.ndarray, targets: np.ndarray) -> dict[int, np.ndarray]:
+    """Find the examples that the others would clearly give another class, the clearest first.
+
+    Each comes with the others in the order of their likeness to it. The `vectors` are not damped,
+    since damping has learnt to overlook just what sets a wrong answer apart from its class.
+    """
+    distances = distances_between(vectors, vectors).astype(float)
+    kernel = np.exp(-distances / (2 * max(mean_over_pairs(distances), 1e-6)))
+    margins = np.ones(len(targets))
+    for _, _, rows, signs in contests(targets):
+        against_rival = held_out_margins(kernel[np.ix_(rows, rows)], signs)
+        margins[rows] = np.minimum(margins[rows], against_rival)
+    np.fill_diagonal(distances, np.inf)
+    doubtful = np.argsort(margins)[: np.sum(margins < _DOUBTFUL_MARGIN)].tolist()
+    return {example: np.argsort(distances[example])[:-1] for example in doubtful}
 
 
 def most_uncertain_first(probabilities: np.ndarray, examples: Sequence[int]) -> np.ndarray:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import combinations, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mldcbp.classifier.regions.metric import Metric, choose_gamma
-from mldcbp.classifier.regions.svm import PairwiseSVM, probabilities, vote
+from mldcbp.classifier.regions.metric import Metric, choose_gamma, mean_over_pairs
+from mldcbp.classifier.regions.svm import PairwiseSVM, contests, probabilities, soft_margin, vote
 from mldcbp.core.archive import stored
 from mldcbp.core.parallel import one_blas_thread, run_jobs
 from mldcbp.features.embedding import Embedding
@@ -23,13 +23,11 @@ _LAST_RESORT = 1e-7
 
 @dataclass(frozen=True)
 class HeadSettings:
-    penalty: float = 100.0
-    #: A rule of `gamma.RULES`.
+    #: A rule of `metric.RULES`.
     gamma: str = "distances"
     reduction: str | None = None
-    #: Count the pairwise votes as libsvm does. If not, move the boundaries between classes of
-    #: unequal size, and take the most probable class.
-    votes: bool = False
+    #: With one, it is libsvm's SVM, and its votes are counted. Without, it has a soft margin.
+    penalty: float | None = None
 
 
 class Prediction(NamedTuple):
@@ -38,16 +36,16 @@ class Prediction(NamedTuple):
     winners: np.ndarray
     #: (samples, classes)
     probabilities: np.ndarray
-    unfamiliar: np.ndarray
+    #: Its distance from the nearest example, which is 1 where it becomes unfamiliar.
+    strangeness: np.ndarray
     #: Whether a level that the model relies on is far from those of the examples.
     off_range: np.ndarray
 
     @classmethod
     def of(cls, probabilities: np.ndarray) -> "Prediction":
         """Make a prediction in which no sample is marked."""
-        return cls(
-            probabilities.argmax(axis=1), probabilities, *np.zeros((2, len(probabilities)), bool)
-        )
+        zeros = np.zeros(len(probabilities))
+        return cls(probabilities.argmax(axis=1), probabilities, zeros, zeros > 0)
 
     @classmethod
     def concatenate(cls, parts: Iterable["Prediction"]) -> "Prediction":
@@ -58,6 +56,10 @@ class Prediction(NamedTuple):
     def take(self, samples: Any) -> "Prediction":
         """Select some samples, by their numbers or by a slice."""
         return Prediction(*(column[samples] for column in self))
+
+    @property
+    def unfamiliar(self) -> np.ndarray:
+        return self.strangeness > 1
 
     @property
     def confidence(self) -> np.ndarray:
@@ -80,7 +82,7 @@ class Block:
     @property
     def weight(self) -> float:
         """Give the block's mean share over the pairs of classes."""
-        return _mean_over_pairs(self.weights)
+        return mean_over_pairs(self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +140,7 @@ class Head:
             weights = np.ones((1, classes, classes))
         else:
             weights = weights / np.maximum(weights.sum(axis=0), 1e-30)
-            svms, intercepts = fit_pairs(kernels, known, weights, targets, settings.penalty)
+            svms, intercepts = fit_pairs(kernels, known, weights, targets)
         least = 0 if alone else _LAST_RESORT
         blocks = tuple(
             Block(*parts, svm.with_absent_classes_losing(), shares + least)
@@ -147,7 +149,9 @@ class Head:
         shares = known * [[block.weight] for block in blocks]
         # Well beyond the gap at which nearly every training example has a neighbour.
         threshold = 2 * float(np.quantile((shares * gaps).sum(axis=0) / shares.sum(axis=0), 0.95))
-        return cls(blocks, intercepts, texture_only_svm, gamma, threshold, settings.votes)
+        return cls(
+            blocks, intercepts, texture_only_svm, gamma, threshold, settings.penalty is not None
+        )
 
     def predict(self, features: Sequence[np.ndarray]) -> Prediction:
         """Classify a bounded number of rows at a time."""
@@ -208,10 +212,10 @@ class Head:
         measured: Any = np.any([has_features(values) for values in features], axis=0)
         shares = probabilities(decisions) * measured[:, None]
         winners = vote(decisions) if self.votes else shares.argmax(axis=1)
-        unfamiliar = measured & (gaps > self.novelty_threshold)
+        strangeness = measured * gaps / max(self.novelty_threshold, 1e-9)
         blocks = zip(self.blocks, features, strict=True)
         off_range = [block.embedding.is_off_range(v) & has_features(v) for block, v in blocks]
-        return Prediction(winners, shares, unfamiliar, np.any(off_range, axis=0))
+        return Prediction(winners, shares, strangeness, np.any(off_range, axis=0))
 
 
 def _fit_metric(
@@ -220,7 +224,7 @@ def _fit_metric(
     """Fit a block's metric. Also return its scales, all distances, and each one's nearest."""
     metric = Metric.fit(embedding.transform(values), targets, kind)
     distances, plain = metric.measure()
-    means = (_mean_over_pairs(distances), _mean_over_pairs(plain)) if is_scaled else (1, 1)
+    means = (mean_over_pairs(distances), mean_over_pairs(plain)) if is_scaled else (1, 1)
     scale, plain_scale = (mean if mean > 1e-6 else 1.0 for mean in means)  # less is rounding error
     nearest = np.min(plain, axis=1, where=~np.eye(len(plain), dtype=bool), initial=plain.max())
     return metric, (scale, plain_scale), distances, nearest
@@ -242,29 +246,17 @@ def _fit_texture_only_svm(
     intercepts = np.zeros((classes, classes))
     if len(present) > 1:
         kernel = kernel if known.all() else kernel[np.ix_(known, known)]
-        svm = PairwiseSVM.fit(kernel, numbers, settings.penalty)
-        svm = svm if settings.votes else svm.balanced(kernel)
+        if settings.penalty is None:
+            svm = PairwiseSVM.fit_softly(kernel, numbers)
+        else:
+            svm = PairwiseSVM.fit(kernel, numbers, settings.penalty)
         weights[:, present] = svm.weights
         intercepts[np.ix_(present, present)] = svm.intercepts
     return PairwiseSVM(targets[known], weights, intercepts).with_absent_classes_losing()
 
 
-def _mean_over_pairs(matrix: np.ndarray) -> float:
-    """Average a square matrix without its diagonal."""
-    return float(matrix.sum(dtype=float) - matrix.trace()) / max(matrix.size - len(matrix), 1)
-
-
-# A distant third class shrinks a block's distances between two others. Its kernel is then scaled
-# up to this variance within the two, which is under half of what it would have without that class.
-_LEAST_VARIANCE, _LARGEST_GAIN = 0.16, 10
-
-
 def fit_pairs(
-    kernels: np.ndarray,
-    known: np.ndarray,
-    weights: np.ndarray,
-    targets: np.ndarray,
-    penalty: float,
+    kernels: np.ndarray, known: np.ndarray, weights: np.ndarray, targets: np.ndarray
 ) -> tuple[list[PairwiseSVM], np.ndarray]:
     """Fit each block's part of the decisions, and the intercepts for their weighted mean.
 
@@ -277,7 +269,6 @@ def fit_pairs(
         They add up to 1 for each two classes.
     targets : (examples,) array
         In rising order.
-    penalty : float
     """
     classes = weights.shape[1]
     spans = [slice(*ends) for ends in pairwise(np.searchsorted(targets, np.arange(classes + 1)))]
@@ -288,16 +279,14 @@ def fit_pairs(
     duals = np.zeros(members.shape)
     offsets = np.zeros(weights.shape)
     intercepts = np.zeros((classes, classes))
-    for first, second in combinations(range(classes), 2):
-        rows = np.r_[spans[first], spans[second]]
+    for first, second, rows, signs in contests(targets):
         pair = [first, second]
         # Kernels are centred midway between the two classes. An example that a block does not
         # measure then lies there, and so favours neither.
         middle = members[:, rows[:, None], pair].mean(axis=2)
         to_middle = to_classes[:, rows[:, None], pair].mean(axis=2)
         middle_length = np.sum(middle * to_middle, axis=1)
-        gains = (_LEAST_VARIANCE / np.maximum(1 - middle_length, 1e-6)).clip(1, _LARGEST_GAIN)
-        factors = (weights[:, first, second] * gains).astype(np.float32)
+        factors = weights[:, first, second].astype(np.float32)
         kernel = np.block(
             [
                 [np.einsum("b,bij->ij", factors, kernels[:, spans[a], spans[b]]) for b in pair]
@@ -308,14 +297,11 @@ def fit_pairs(
         shift = (to_middle - middle_length[:, None] / 2 * is_known).T * factors @ is_known
         kernel -= shift + shift.T
 
-        is_second = (targets[rows] == second).astype(int)
-        svm = PairwiseSVM.fit(kernel, is_second, penalty).balanced(kernel, fully=True)
-        signs = 1 - 2 * is_second
-        pair_duals = is_known * svm.weights.sum(axis=1) * signs
-        pair_duals = gains[:, None] * (pair_duals - middle * pair_duals.sum(axis=1, keepdims=True))
-        duals[:, rows, np.where(is_second, first, second)] = pair_duals * signs
+        pair_duals, intercepts[first, second] = soft_margin(kernel, signs)
+        pair_duals = is_known * pair_duals
+        pair_duals -= middle * pair_duals.sum(axis=1, keepdims=True)
+        duals[:, rows, np.where(signs > 0, second, first)] = pair_duals * signs
         offsets[:, first, second] = -np.sum(pair_duals * to_middle, axis=1)
-        intercepts[first, second] = svm.intercepts[0, 1]
     parts = [
         PairwiseSVM(targets[rows], block_duals[rows], block_offsets - block_offsets.T)
         for rows, block_duals, block_offsets in zip(known, duals, offsets, strict=True)

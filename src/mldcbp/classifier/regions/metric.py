@@ -14,7 +14,9 @@ from mldcbp.features.embedding import within_classes
 REDUCTIONS = ("pca", "lda")
 
 # A direction that holds this share of the variance within classes counts half.
-_HALVING_SHARE = 0.03
+_HALVING_SHARE = 0.012
+# That share is larger among few examples, whose directions are mostly luck or wrong answers.
+_FEW_EXAMPLES = 6
 _MOST_DAMPED = 32
 
 
@@ -121,7 +123,7 @@ def _nuisances(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
     variances, axes = eigh(products, subset_by_index=(max(count - _MOST_DAMPED, 0), count - 1))
     variances = np.maximum(variances, 0)
     deviations = axes * np.sqrt(variances) if is_tall else residuals.T @ axes
-    floor = _HALVING_SHARE * products.trace() + 1e-9
+    floor = (_HALVING_SHARE + (_FEW_EXAMPLES / len(vectors)) ** 2) * products.trace() + 1e-9
     return np.asarray(deviations / np.sqrt(variances + floor), vectors.dtype)
 
 
@@ -168,3 +170,8 @@ def distances_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def squared_lengths(vectors: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("ij,ij->i", vectors, vectors))
+
+
+def mean_over_pairs(matrix: np.ndarray) -> float:
+    """Average a square matrix without its diagonal."""
+    return float(matrix.sum(dtype=float) - matrix.trace()) / max(matrix.size - len(matrix), 1)

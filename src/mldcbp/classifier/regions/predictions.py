@@ -26,7 +26,10 @@ NO_AREA = "no area inside the image"
 NEEDS_TEXTURE = "a rectangle, a very large region or a cut one, which needs the texture family"
 MOSTLY_MISSING = "most of its pixels are missing"
 OTHER_EXPOSURE = "the background or the brightness is far from that of the examples"
+# A few cells beyond the examples' range are no sign of another exposure, but this share is.
 _OFF_RANGE_SHARE = 0.25
+# The median of an image stays under this. Cells that differ by noise alone come to two thirds.
+_USUAL_STRANGENESS = 0.72
 # The last digit of a matrix product depends on its number of rows, so that is always the same.
 _IMAGES_AT_ONCE = 48
 
@@ -140,18 +143,32 @@ def classify_objects(head: Head, classes: np.ndarray, frames: Sequence[Measureme
         for labels, values in features:
             for column, part in zip(prediction, head.predict(values), strict=True):
                 column[np.searchsorted(rows["label"], labels)] = part
-        # A few cells beyond the examples' range are no sign of another exposure, but many are.
-        prediction.off_range[:] = prediction.off_range.sum() > _OFF_RANGE_SHARE * len(rows["label"])
-        predictions.append(prediction)
+        predictions.append(taken_together(prediction))
     prediction = Prediction.concatenate(predictions)
     rows = _stack([frame.rows for frame in frames])
     if (is_off := prediction.off_range).any():
-        prediction.unfamiliar[is_off] = True
         rows["note"][is_off] = [f"{note} {OTHER_EXPOSURE}".strip() for note in rows["note"][is_off]]
     if "track_key" in rows:
         rows["track"] = pd.factorize(rows.pop("track_key"))[0] + 1
         prediction = _mean_by_track(prediction, rows["track"])
     return with_prediction(rows, prediction, classes)
+
+
+def taken_together(prediction: Prediction) -> Prediction:
+    """Judge the objects of one image as a whole. If it is unlike the examples, most get marked.
+
+    A shift that is too small to show in one object shows in the median of many.
+    """
+    strangeness = prediction.strangeness[prediction.confidence > 0]
+    if prediction.off_range.sum() > _OFF_RANGE_SHARE * len(strangeness):
+        everywhere = np.ones(len(prediction.winners), bool)
+        return prediction._replace(strangeness=np.inf * everywhere, off_range=everywhere)
+    limit = _USUAL_STRANGENESS + (1 - _USUAL_STRANGENESS) / max(len(strangeness), 1) ** 0.5
+    is_unlike = np.sum(strangeness > limit) > len(strangeness) / 2
+    return prediction._replace(
+        strangeness=prediction.strangeness / (limit if is_unlike else 1),
+        off_range=np.zeros_like(prediction.off_range),
+    )
 
 
 def classify_images(

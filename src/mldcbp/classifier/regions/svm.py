@@ -1,18 +1,23 @@
-"""A one-vs-one SVM held as plain arrays, with a confidence that needs no calibration set."""
+"""One-vs-one SVMs held as plain arrays, with a confidence that needs no calibration set."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
 
 from mldcbp.core.archive import stored
 
-# Decisions are ±1 on the margin. This slope matches held-out error rates (docs/accuracy.md).
-_LOG_ODDS_PER_MARGIN = 7.0
-# A rare class is taken to lie at least this far from a common one: half of the margins' distance.
-_LEAST_GAP = 1.0
+# The margins lie at ± the second number. Both match held-out error rates (docs/accuracy.md).
+_LOG_ODDS_PER_UNIT, _MARGIN = 7.0, 0.75
+# The softness of the margin, as a share of the kernel's variance.
+_RIDGE = 0.4
+# An example's ridge grows by this many times itself, for each margin by which it is misplaced.
+_FORGIVENESS = 6
+# A rare class is taken to lie at least this many margins from a common one.
+_LEAST_GAP = 0.75
 # Far more than any fit needs, but a fit that cannot end could not be cancelled either.
 _MOST_STEPS = 5_000_000
 
@@ -29,7 +34,19 @@ class PairwiseSVM:
     intercepts: np.ndarray = stored("intercepts")
 
     @classmethod
+    def fit_softly(cls, kernel: np.ndarray, targets: np.ndarray) -> "PairwiseSVM":
+        """Fit a least-squares SVM to each two classes."""
+        count = targets.max() + 1
+        weights = np.zeros((len(targets), count))
+        intercepts = np.zeros((count, count))
+        for first, second, rows, signs in contests(targets):
+            duals, intercepts[first, second] = soft_margin(kernel[np.ix_(rows, rows)], signs)
+            weights[rows, np.where(signs > 0, second, first)] = duals * signs
+        return cls(targets, weights, intercepts - intercepts.T)
+
+    @classmethod
     def fit(cls, kernel: np.ndarray, targets: np.ndarray, penalty: float) -> "PairwiseSVM":
+        """Fit libsvm's SVM, as the paper does."""
         from sklearn import config_context  # a second to import, and prediction does without
         from sklearn.svm import SVC
 
@@ -71,30 +88,67 @@ class PairwiseSVM:
         weights = self.weights * is_fitted[self.targets]
         return replace(self, weights=weights, intercepts=np.where(is_fitted, self.intercepts, wins))
 
-    def balanced(self, kernel: np.ndarray, *, fully: bool = False) -> "PairwiseSVM":
-        """Move each boundary to midway between its classes: `fully`, or as they differ in size.
 
-        In many dimensions every example is separable, so class weights change nothing; but a
-        rare class is held up by each example's likeness to itself, which no new sample has.
-        """
-        members = np.eye(len(self.intercepts))[self.targets]
-        sizes = members.sum(axis=0)
-        peers = sizes[self.targets] - 1
-        to_peers = (kernel @ members)[np.arange(len(kernel)), self.targets] - kernel.diagonal()
-        unseen = kernel.astype(float)
-        np.fill_diagonal(
-            unseen, np.where(peers, to_peers / np.maximum(peers, 1), kernel.diagonal())
-        )
-        means = self.decisions(members.T @ unseen / sizes[:, None])
-        of_first = np.einsum("iij->ij", means)
-        of_second = np.einsum("jij->ij", means)
-        imbalance = (sizes[:, None] - sizes) / (sizes[:, None] + sizes)
-        # A few examples that are unlike each other seem to lie amid the larger class, and a
-        # boundary there would give them most of it.
-        shortfall = np.maximum(_LEAST_GAP - (of_first - of_second), 0)
-        midway = (of_first + of_second - imbalance * shortfall) / 2
-        share = 1 if fully else abs(imbalance)
-        return replace(self, intercepts=self.intercepts - share * midway)
+def contests(targets: np.ndarray) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
+    """Yield each two classes, their examples, and for those 1 in the first and -1 in the second."""
+    members = [np.flatnonzero(targets == number) for number in range(targets.max() + 1)]
+    for (first, own), (second, rivals) in combinations(enumerate(members), 2):
+        signs = np.repeat([1.0, -1.0], [len(own), len(rivals)])
+        yield first, second, np.concatenate([own, rivals]), signs
+
+
+def soft_margin(kernel: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, float]:
+    """Fit a least-squares SVM to two classes, and return its dual weights and its intercept.
+
+    An example that the others would put on the wrong side counts less.
+    """
+    slack = 1 + _FORGIVENESS * np.maximum(-held_out_margins(kernel, signs), 0)
+    duals, _ = _least_squares(kernel, signs, slack)
+    # The boundary goes midway between the classes, or a rare one would be overlooked. No new
+    # sample is as like an example as that is like itself, so its classmates stand in for it.
+    decisions = kernel @ duals
+    for members in (signs > 0, signs < 0):
+        if (classmates := members.sum() - 1) > 0:
+            to_itself = kernel.diagonal()[members]
+            to_classmates = ((kernel @ members)[members] - to_itself) / classmates
+            decisions[members] += duals[members] * (to_classmates - to_itself)
+    first, second = _class_means(decisions, signs, 1 / slack)
+    # A few unlike examples seem to lie amid a larger class, and would take most of it.
+    shortfall = max(_LEAST_GAP - (first - second), 0)
+    midway = (first + second - signs.mean() * shortfall) / 2
+    return _MARGIN * duals, -_MARGIN * midway
+
+
+def held_out_margins(kernel: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """Say where the other examples would put each: 1 on its own margin, and -1 on its rival's."""
+    alike = np.ones(len(signs))
+    _, decisions = _least_squares(kernel, signs, alike)
+    return np.asarray(signs * (decisions - sum(_class_means(decisions, signs, alike)) / 2))
+
+
+def _least_squares(
+    kernel: np.ndarray, signs: np.ndarray, slack: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Solve for the dual weights, and for each example's leave-one-out decision.
+
+    The second follows from the first without fitting again (Cawley and Talbot 2004).
+    """
+    from scipy.linalg import cholesky, lapack
+
+    system = kernel.astype(float)
+    variance = max(system.diagonal().mean() - system.mean(), 1e-4)
+    system[np.diag_indices(len(signs))] += _RIDGE * variance * slack
+    root, _ = lapack.dtrtri(cholesky(system, overwrite_a=True, check_finite=False), overwrite_c=1)
+    of_signs = root @ (signs @ root)
+    of_intercept = root @ root.sum(axis=0)
+    duals = of_signs - of_intercept * of_signs.sum() / of_intercept.sum()
+    own_share = np.einsum("ij,ij->i", root, root) - of_intercept**2 / of_intercept.sum()
+    return duals, signs - duals / own_share
+
+
+def _class_means(decisions: np.ndarray, signs: np.ndarray, weights: np.ndarray) -> list[float]:
+    sides = signs > 0, signs < 0
+    return [decisions[side] @ weights[side] / weights[side].sum() for side in sides]
 
 
 def vote(decisions: np.ndarray) -> np.ndarray:
@@ -105,6 +159,6 @@ def vote(decisions: np.ndarray) -> np.ndarray:
 
 def probabilities(decisions: np.ndarray) -> np.ndarray:
     """Couple pairwise odds into one share per class (Price, Knerr, Personnaz and Dreyfus)."""
-    odds_against = np.exp(np.minimum(-_LOG_ODDS_PER_MARGIN * decisions, 60))
+    odds_against = np.exp(np.minimum(-_LOG_ODDS_PER_UNIT * decisions, 60))
     shares = 1 / odds_against.sum(axis=2)
     return np.asarray(shares / shares.sum(axis=1, keepdims=True))

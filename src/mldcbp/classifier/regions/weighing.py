@@ -1,129 +1,166 @@
-"""How much each block of features counts in telling each two classes apart."""
+"""How much each block of features counts in telling each two classes apart.
+
+A weight is the product of five factors: the block's prior weight, its evidence, the evidence of
+its channel, a guard against classes that each have images of their own, and the examples' variety.
+"""
 
 from collections.abc import Sequence
-from itertools import compress
 
 import numpy as np
-from scipy.special import ndtri
 
-from mldcbp.classifier.examples import Places
-from mldcbp.classifier.regions.metric import distances_between
-from mldcbp.features.families.levels import LevelEmbedding, Levels
+from mldcbp.classifier.examples import Examples
+from mldcbp.classifier.regions.metric import distances_between, mean_over_pairs
+from mldcbp.features.families.levels import Levels
 from mldcbp.features.family import FeatureFamily, has_features
 
-# A block that describes the object itself has this much evidence before it has shown any.
-_LEAST_EVIDENCE = 0.2
-# The ground has the most evidence that it can have at this separation. With more, a cell that
-# is unlike its neighbours would take their class.
-_GROUND_SEPARATION = 0.3
-# Examples that are about so many pixels apart share their surroundings.
-_NEIGHBOURHOOD = 100
-# What is taken from the ground's weight if the examples of each class share one image.
-_ONE_IMAGE_DISCOUNT = 0.3
-# The pairs of examples that count as mixed in an image before any has been seen.
-_PRIOR_PAIRS = 0.3
-# Where classes share images this often, against chance, what looks outside counts half.
+# A block has this much evidence before it has shown any.
+_LEAST_EVIDENCE = 0.35
+# A channel counts by its separation to this power. Smaller separations than the first are noise.
+_NOISE, _CHANNEL_POWER = 0.05, 4
+# Levels are picked for fitting the examples, and fail at another exposure. So they must decide.
+_LEVEL_POWER = 1.5
+# Where classes share images this often, against chance, what lies around a cell counts half.
 _HALVING_MIXTURE = 0.12
+# So many pairs of examples count as sharing an image before any has been seen.
+_PRIOR_PAIRS = 0.3
+# What the surroundings lose if the examples of each class lie in one image.
+_ONE_IMAGE_DISCOUNT = 0.8
+# A block with under this share of the largest weight is not measured, nor are any beyond so many.
+_IDLE_SHARE, _MOST_BLOCKS = 0.03, 24
 # More examples of a class would hardly change the weights.
 _MOST_PER_CLASS = 100
-# Where each class has its own images, levels lose their weight as other blocks separate so well.
-ENOUGH_WITHOUT_LEVELS = 0.5, 0.75
-# A channel or zone counts by its separation against the best one's, to this power. The constant is
-# added to both, since smaller separations are noise.
-_VIEW_POWER, _LEAST_VIEW_SEPARATION = 5, 0.05
-# Its separation is the mean of its best two blocks.
-_BLOCKS_OF_A_VIEW = 2
-# Luck moves a separation by about this, times the sum of 1 / examples over the two classes.
-_LUCK = 0.6
-# A block with no larger share in any decision is dropped, and so are any beyond so many.
-_IDLE_SHARE, _MOST_BLOCKS = 0.01, 24
 
 
-def pair_weights(
-    families: Sequence[FeatureFamily],
-    features: Sequence[np.ndarray],
-    targets: np.ndarray,
-    places: Places,
-) -> np.ndarray:
+def pair_weights(examples: Examples, targets: np.ndarray) -> np.ndarray:
     """Weigh the blocks for each pair of classes, as (blocks, classes, classes)."""
-    members = np.eye(targets.max() + 1)[targets]
-    coverage = [has_features(values) @ members / members.sum(axis=0) for values in features]
+    families = examples.spec.families
     rows = _sample(targets)
-    members = members[rows]
-    in_one_image = places.images[rows, None] == places.images[rows]
-    gaps = distances_between(places.centres[rows], places.centres[rows])
-    nearness = in_one_image * np.exp(-gaps / (2 * _NEIGHBOURHOOD**2))
-    evidence = [
-        level_evidence(family, values, targets)
-        if isinstance(family, Levels)
-        else (
-            1,
-            _separation(
-                family, values[rows], members, 1 - nearness * family.describes_surroundings
-            ),
-        )
-        for family, values in zip(families, features, strict=True)
-    ]
-    counts, separation = (np.array(part, float) for part in zip(*evidence, strict=True))
-    is_ground = np.array([family.describes_surroundings for family in families])
-    is_level = np.array([isinstance(family, Levels) for family in families])
-    is_forced = np.array([isinstance(family, Levels) and family.forced for family in families])
-    # The cytoplasm is the cell's own, although its patterns reach a little further.
-    looks_outside = np.array([f.looks_outside and not f.cytoplasm for f in families])
+    members = np.eye(targets.max() + 1)[targets[rows]]
+    examples = examples.take(rows)
+    blocks = zip(families, examples.features, strict=True)
+    separation = np.array([_separation(family, values, members) for family, values in blocks])
+    guard = _guard(examples, members, separation)
+    separation *= guard
 
-    trust = _trust(in_one_image, members, separation[is_ground].max(axis=0, initial=0))
-    factors = np.where(looks_outside[:, None, None], trust, 1.0)
-    # Between images, a level may differ by exposure. It then counts only if little else tells.
-    without_levels = separation[~looks_outside & ~is_level].max(axis=0, initial=0)
-    in_doubt = np.interp(without_levels, ENOUGH_WITHOUT_LEVELS, [1, 0])
-    is_believed = np.maximum(np.interp(trust, [0.5, 0.9], [0, 1]), in_doubt)
-    factors[is_level & ~is_forced] = counts[is_level & ~is_forced, None, None] * is_believed
-    separation *= factors
-    # In a control well, a dim cell is as bright against its neighbours as a bright one elsewhere.
-    is_relative = np.array([family.is_relative for family in families])
-    factors[is_relative] *= 1 - separation[is_level & ~is_forced].max(axis=0, initial=0)
-
-    # The root evens out middling evidence, which is noisy. A clean separation outweighs the rest.
-    weights = np.sqrt(separation / (1 - separation**2)) + _LEAST_EVIDENCE
-    weights[is_ground] = np.minimum(separation[is_ground] / _GROUND_SEPARATION, 1)
-    weights[is_ground] *= 1 - _ONE_IMAGE_DISCOUNT * _within(in_one_image, members)
-    # The ground is needed only as far as the objects themselves leave doubt.
-    weights[is_ground] *= 1 - separation[~is_ground].max(axis=0, initial=0) ** 2
-    weights *= factors * _view_shares(families, separation, members.sum(axis=0))
-    weights[~is_level] += 1e-4  # so that the other blocks share the decision if all are in doubt
-    for block, family, shares in zip(weights, families, coverage, strict=True):
-        block *= family.prior_weight * np.outer(shares, shares)
-    return _without_idle_blocks(families, weights * (1 - np.eye(len(trust))))
+    prior = np.array([family.prior_weight for family in families])[:, None, None]
+    weights = prior * _evidence(separation) * _channel_evidence(families, separation) * guard
+    weights *= _variety(examples, members)
+    return np.asarray(weights * _is_needed(families, weights)[:, None, None])
 
 
-def _view_shares(
-    families: Sequence[FeatureFamily], separation: np.ndarray, sizes: np.ndarray
-) -> np.ndarray:
-    """Compare each block's channel and zone with the best ones, from 0 to 1."""
-    views = [(isinstance(family, Levels), family.zone, family.channel) for family in families]
-    numbers = np.array([views.index(view) for view in views])
-    best = {n: np.sort(separation[numbers == n], axis=0)[-_BLOCKS_OF_A_VIEW:] for n in set(numbers)}
-    of_view = np.array([best[number].mean(axis=0) for number in numbers])
-    # Among many channels one separates two classes by luck, but not the others as well. So each
-    # pair's figure moves towards the mean of all pairs, as far as luck could explain.
-    overall = of_view.sum(axis=(1, 2), keepdims=True) / (len(sizes) * (len(sizes) - 1))
-    luck = _LUCK * (1 / sizes[:, None] + 1 / sizes)
-    steadied = overall.clip(of_view - luck, of_view + luck) + _LEAST_VIEW_SEPARATION
-    return np.asarray((steadied / steadied.max(axis=0)) ** _VIEW_POWER)
+def _separation(family: FeatureFamily, values: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Correlate, for each two classes, being of one class with being alike in a block.
 
-
-def _without_idle_blocks(families: Sequence[FeatureFamily], weights: np.ndarray) -> np.ndarray:
-    """Give no weight to channels that have next to none, so that they need not be measured.
-
-    Each kind of block keeps its best channel, for objects that the others cannot measure.
+    Only the choice among levels is fitted to the classes, so fitting cannot fake it.
     """
-    peaks = (weights / np.maximum(weights.sum(axis=0), 1e-30)).max(axis=(1, 2))
-    kinds = [(type(family), family.zone) for family in families]
-    is_kept = np.zeros(len(families), bool)
-    for place, block in enumerate(np.argsort(-peaks, kind="stable").tolist()):
-        is_first = kinds[block] not in compress(kinds, is_kept)
-        is_kept[block] = is_first or (peaks[block] > _IDLE_SHARE and place < _MOST_BLOCKS)
-    return np.asarray(weights * is_kept[:, None, None])
+    is_level = isinstance(family, Levels)
+    known = has_features(values)
+    values = values[known]
+    members = members[known]
+    if len(values) < 2:
+        return np.zeros((members.shape[1],) * 2)
+    embedding = family.embedding.fit(family, values, members.argmax(axis=1) * is_level)
+    vectors = embedding.comparable(values)
+    distances = distances_between(vectors, vectors).astype(float)
+    likeness = np.exp(-distances / (2 * max(mean_over_pairs(distances), 1e-6)))
+
+    within, between = _pair_means(likeness, members)
+    mean_square = np.mean(_pair_means(likeness**2, members), axis=0)
+    variance = mean_square - ((within + between) / 2) ** 2
+    correlation = (within - between) / 2 / np.sqrt(np.maximum(variance, 1e-6))
+    correlation = np.nan_to_num(correlation).clip(0, 0.99)
+    return np.asarray(correlation ** (_LEVEL_POWER if is_level else 1))
+
+
+def _pair_means(values: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Average over the pairs of examples within, and between, each two classes. NaN if none."""
+    others = 1 - np.eye(len(members))
+    pairs = members.T @ others @ members
+    means = members.T @ (others * values) @ members / np.where(pairs, pairs, np.nan)
+    own = means.diagonal()
+    # A class of one example has no pairs, and takes the other's mean.
+    return (np.fmin(own[:, None], own) + np.fmax(own[:, None], own)) / 2, means
+
+
+def _evidence(separation: np.ndarray) -> np.ndarray:
+    """Judge each block by its separation of each two classes, and of all."""
+    steadied = (separation + _overall(separation)) / 2  # one pair of classes has few examples
+    return np.asarray((steadied + _LEAST_EVIDENCE) ** 2)
+
+
+def _channel_evidence(families: Sequence[FeatureFamily], separation: np.ndarray) -> np.ndarray:
+    """Judge each block by all those of its channel and zone. The levels are a channel apart."""
+    channels = [(isinstance(family, Levels), family.zone, family.channel) for family in families]
+    is_peer = np.array([[one == other for other in channels] for one in channels])
+    means = np.tensordot(is_peer / is_peer.sum(axis=1, keepdims=True), _overall(separation), 1)
+    return np.asarray((means + _NOISE) ** _CHANNEL_POWER)
+
+
+def _guard(examples: Examples, members: np.ndarray, separation: np.ndarray) -> np.ndarray:
+    """Hold back the blocks that could learn the images, where two classes each have their own."""
+    families = examples.spec.families
+    is_level = np.array([isinstance(family, Levels) for family in families])
+    is_around = np.array([family.describes_surroundings for family in families])
+    # The cytoplasm is the cell's own, although its patterns reach a little further.
+    looks_outside = np.array([family.looks_outside and not family.cytoplasm for family in families])
+    trust = _trust(examples.image_numbers, members, separation[is_around].max(axis=0, initial=0))
+    guard = np.where(looks_outside[:, None, None], trust, 1)
+    # A positive and a negative well may differ in nothing but their levels.
+    doubt = 1 - separation[~looks_outside & ~is_level].max(axis=0, initial=0)
+    guard[is_level] = trust + (1 - trust) * doubt
+    return np.asarray(guard)
+
+
+def _variety(examples: Examples, members: np.ndarray) -> np.ndarray:
+    """Hold back the surroundings as far as each class's examples lie in one image.
+
+    They then show one place, and a lymphocyte in a tumour would be taken for a tumour cell.
+    """
+    images = examples.image_numbers
+    in_one_image, _ = _pair_means(images[:, None] == images, members)
+    is_around = np.array([family.describes_surroundings for family in examples.spec.families])
+    return np.asarray(
+        1 - _ONE_IMAGE_DISCOUNT * np.nan_to_num(in_one_image) * is_around[:, None, None]
+    )
+
+
+def _trust(images: np.ndarray, members: np.ndarray, by_surroundings: np.ndarray) -> np.ndarray:
+    """Say from 0 to 1 whether each two classes share images as often as chance would have it.
+
+    Examples that all lie in different images cannot show this. Then the sign of trouble is that
+    the surroundings alone separate the classes cleanly, which real tissue does not.
+    """
+    sizes = members.sum(axis=0)
+    together = members.T @ (images[:, None] == images) @ members - np.diag(sizes)
+    of_one_class = together.diagonal() / 2
+    total = sizes[:, None] + sizes
+    mixed_by_chance = np.outer(sizes, sizes) / (total * (total - 1) / 2)
+    expected = (together + of_one_class[:, None] + of_one_class) * mixed_by_chance
+    assumed = _PRIOR_PAIRS * (1 - by_surroundings**4) ** 2
+    mixture = (together + assumed) / (expected + _PRIOR_PAIRS)
+    return np.asarray(mixture**2 / (mixture**2 + _HALVING_MIXTURE**2))
+
+
+def _is_needed(families: Sequence[FeatureFamily], weights: np.ndarray) -> np.ndarray:
+    """Mark the blocks that are worth measuring.
+
+    Each kind but the levels keeps its best channel, for objects that the others cannot measure.
+    """
+    between_classes = 1 - np.eye(weights.shape[1])
+    shares = (weights / weights.max(axis=0) * between_classes).max(axis=(1, 2))
+    is_needed = np.zeros(len(families), bool)
+    kinds: set[object] = {(Levels, family.zone) for family in families}
+    for place, block in enumerate(np.argsort(-shares, kind="stable").tolist()):
+        kind = type(families[block]), families[block].zone
+        is_busy = shares[block] > _IDLE_SHARE and place < _MOST_BLOCKS
+        is_needed[block] = is_busy or kind not in kinds
+        kinds.add(kind)
+    return is_needed
+
+
+def _overall(separation: np.ndarray) -> np.ndarray:
+    """Average each block's separation over the pairs of classes, as (blocks, 1, 1)."""
+    return np.array([mean_over_pairs(block) for block in separation])[:, None, None]
 
 
 def _sample(targets: np.ndarray) -> np.ndarray:
@@ -134,97 +171,3 @@ def _sample(targets: np.ndarray) -> np.ndarray:
         count = min(len(rows), _MOST_PER_CLASS)
         chosen.append(rows[np.arange(count) * len(rows) // count])
     return np.concatenate(chosen)
-
-
-def _separation(
-    family: FeatureFamily, values: np.ndarray, members: np.ndarray, pairs: np.ndarray
-) -> np.ndarray:
-    """Correlate, for each two classes, being of different ones with being far apart.
-
-    `pairs` says how much each two examples count. The distances are not fitted to the classes.
-    """
-    known = has_features(values)
-    if not known.any():
-        return np.zeros((members.shape[1],) * 2)
-    values = values[known]
-    vectors = family.embedding.fit(family, values, np.zeros(len(values), int)).comparable(values)
-    members = members[known]
-    pairs = pairs[np.ix_(known, known)]
-    distances = distances_between(vectors, vectors).astype(float)
-    between = [_between(distances**power, members, pairs) for power in (1, 2)]
-    within = [_within(distances**power, members, pairs) for power in (1, 2)]
-    mean, square = np.add(between, within) / 2
-    correlation = (between[0] - within[0]) / 2 / np.sqrt(np.maximum(square - mean**2, 1e-6))
-    return np.asarray(correlation.clip(0, 0.99) * (within[0] > 0))
-
-
-def _trust(in_one_image: np.ndarray, members: np.ndarray, ground: np.ndarray) -> np.ndarray:
-    """Give near 0 where two classes each have images of their own, whose look could decide.
-
-    Examples that are all in different images cannot show this. Then the sign of it is that the
-    `ground` alone separates the classes cleanly, which real tissue does not.
-    """
-    sizes = members.sum(axis=0)
-    together = members.T @ in_one_image @ members - np.diag(sizes)
-    of_one_class = together.diagonal() / 2
-    total = sizes[:, None] + sizes
-    mixed_by_chance = np.outer(sizes, sizes) / (total * (total - 1) / 2)
-    expected = (together + of_one_class[:, None] + of_one_class) * mixed_by_chance
-    mixture = (together + _PRIOR_PAIRS * (1 - ground**4) ** 2) / (expected + _PRIOR_PAIRS)
-    return np.asarray(mixture**2 / (mixture**2 + _HALVING_MIXTURE**2))
-
-
-def _between(values: np.ndarray, members: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Average over the pairs of examples with one from each of two classes."""
-    total = members.T @ pairs @ members
-    return np.asarray(members.T @ (pairs * values) @ members / np.maximum(total, 1e-9))
-
-
-def _within(values: np.ndarray, members: np.ndarray, pairs: np.ndarray | float = 1) -> np.ndarray:
-    """Average over the pairs within either of two classes, which count alike. 0 if none."""
-    pairs = pairs * (1 - np.eye(len(members)))
-    means = _between(values, members, pairs).diagonal()
-    has_pairs = 1 * ((members.T @ pairs @ members).diagonal() > 1e-9)
-    return np.asarray((means[:, None] + means) / np.maximum(has_pairs[:, None] + has_pairs, 1))
-
-
-# The chance that levels count although no class differs in any of them.
-_FALSE_ALARMS = 0.01
-# Before any example, cells of one class are taken to vary this much on the scale of fold changes,
-# with the weight of so many examples. No class is taken to vary less than the third.
-_PRIOR_DEVIATION, _PRIOR_EXAMPLES, _LEAST_DEVIATION = 0.15, 2, 0.05
-# Levels begin to count, and count fully, where two classes differ by so many deviations.
-_DECIDING_EFFECTS = 2.0, 3.0
-# They count fully where the evidence is this many times what chance could give.
-_CLEAR_EVIDENCE = 1.25
-
-
-def level_evidence(
-    family: Levels, values: np.ndarray, targets: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Say how far levels count, from 0 to 1, and how well they separate each two classes.
-
-    The best of many channels separates a little by chance, which is taken off.
-    """
-    classes = targets.max() + 1
-    known = has_features(values)
-    members = np.eye(classes)[targets[known]]
-    sizes = members.sum(axis=0)
-    if np.count_nonzero(sizes) < 2:
-        return 0.0, np.zeros((classes, classes))
-    values = values[known]
-    folds = LevelEmbedding.fit(family, values, np.zeros(len(values), int)).transform(values)
-    means = members.T @ folds / np.maximum(sizes, 1)[:, None]
-    squares = np.sum((folds - members @ means) ** 2, axis=0) + _PRIOR_EXAMPLES * _PRIOR_DEVIATION**2
-    freedom = len(folds) - np.count_nonzero(sizes) + _PRIOR_EXAMPLES
-    means /= np.maximum(np.sqrt(squares / freedom), _LEAST_DEVIATION)
-    effects = np.array([abs(means - row).max(axis=1) for row in means])
-    precision = np.sqrt(np.outer(sizes, sizes) / np.maximum(sizes[:, None] + sizes, 1))
-
-    by_chance = -ndtri(_FALSE_ALARMS / (family.channels * classes * (classes - 1)))
-    is_real = np.interp(effects * precision / by_chance, [1, _CLEAR_EVIDENCE], [0, 1])
-    counts = float(np.max(is_real * np.interp(effects, _DECIDING_EFFECTS, [0, 1])))
-    squared = np.maximum(
-        effects**2 - 2 * np.log(2 * family.channels) / precision.clip(1e-9) ** 2, 0
-    )
-    return (1.0 if family.forced else counts), np.minimum(squared / (squared + 2), 0.99)

@@ -23,7 +23,7 @@ class RelativeIntensity(PlaneFamily, stored_as="RelativeIntensity"):
     """Against the backdrop, so that gain and offset drop out."""
 
     name = "intensity"
-    looks_outside = is_relative = True
+    looks_outside = True
     margin = BACKDROP_MARGIN
 
     @property
@@ -88,7 +88,7 @@ class Specks(PlaneFamily, stored_as="Specks"):
     """For each plane, how far its darkest and its brightest part stand out, and their sizes."""
 
     name = "intensity"
-    looks_outside = is_relative = True
+    looks_outside = True
     margin = BACKDROP_MARGIN
 
     @property

@@ -14,11 +14,11 @@ from mldcbp.features.objects import PlaneFamily, inner_moments, without_missing
 
 # The background is taken from a few dozen pixels this far round an object.
 _SIGMA, _STEP = 24, 14
+# Above this share of the mean, levels count as fold changes, which differ less between donors.
+_KNEE = 0.8
 # It is added to the variance within classes, in units of the whole variance, so that a channel
 # cannot seem perfect by luck. The weight is the Fisher ratio to this power.
-_LEAST_VARIANCE, _FISHER_POWER = 0.3, 1.5
-# A channel with a smaller share of the largest weight is not relied on.
-_RELIED_SHARE = 0.25
+_LEAST_VARIANCE, _FISHER_POWER = 0.3, 1.1
 # A level or a background is off range beyond this factor, and this share of a typical level.
 _FACTOR, _SLACK = 1.5, 0.03
 
@@ -40,7 +40,7 @@ class LevelEmbedding(Embedding):
     def fit(cls, family: Any, values: np.ndarray, targets: np.ndarray) -> Self:
         levels, backgrounds = np.split(values.astype(float), 2, axis=1)
         background = np.minimum(backgrounds.min(axis=0), levels.min(axis=0))
-        typical = 2 * (levels - background).mean(axis=0) + 1e-6 * abs(background) + 1e-30
+        typical = _KNEE * (levels - background).mean(axis=0) + 1e-6 * abs(background) + 1e-30
         folds = np.arcsinh((levels - background) / typical)
         mean, deviation = folds.mean(axis=0), folds.std(axis=0)
         weights = np.ones(len(mean))
@@ -74,9 +74,10 @@ class LevelEmbedding(Embedding):
         variances = (self.weights * self.deviation) ** 2
         return np.asarray(variances / max(variances.sum(), 1e-30))
 
-    @property
-    def relied_on(self) -> np.ndarray:
-        return np.flatnonzero(self.shares >= _RELIED_SHARE**2 * self.shares.max())
+    def at_gain(self, vectors: np.ndarray, gain: float) -> np.ndarray:
+        """Give the vectors that the same cells would have if their signal were so much stronger."""
+        folds = vectors / np.maximum(self.weights, 1e-30) + self.mean
+        return self.transform(self.background + self.typical * gain * np.sinh(folds))
 
     def is_off_range(self, values: np.ndarray) -> np.ndarray:
         """Mark rows whose level or background is off, in the channels with half of the weight."""
@@ -93,17 +94,16 @@ class Levels(PlaneFamily, stored_as="Levels"):
     needs_surroundings = False
     is_by_channel = False
     in_cytoplasm = in_panels = True
-    prior_weight = 2.0
     margin = int(GAUSSIAN_REACH * _SIGMA) + 1
-
-    #: Whether it counts whatever the examples show.
-    forced: bool = stored("forced", False)
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:
-        return (
-            [cls(channels=settings.channels, forced=settings.brightness)] if settings.levels else []
-        )
+        return super().blocks(settings) if settings.levels else []
+
+    @property
+    def prior_weight(self) -> float:  # type: ignore[override]
+        """Count each channel's level as a block of its own."""
+        return self.channels
 
     @property
     def width(self) -> int:

@@ -31,7 +31,6 @@ class _Localisation(PlaneFamily):
     name = "intensity"
     in_nucleus = False
     in_cytoplasm = in_panels = True
-    prior_weight = 1.0
     margin = 1
 
     def cell(self, patch: Patch, geometry: Geometry) -> _Cell:

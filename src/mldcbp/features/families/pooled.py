@@ -182,7 +182,7 @@ class EdgeCodes(PooledCodes, stored_as="EdgeCodes"):
 
     name = "edge"
     in_cytoplasm = in_panels = True
-    prior_weight = 1.2
+    prior_weight = 2.0
     row_bytes = 384
 
     def samples(self, patch: Patch, geometry: Geometry) -> Samples:
@@ -195,8 +195,6 @@ class EdgeContrast(Pooled, stored_as="EdgeContrast"):
 
     name = "edge"
     embedding = Whitened
-    is_relative = True
-    prior_weight = 0.3
 
     @classmethod
     def blocks(cls, settings: FeatureSettings) -> list[Self]:
@@ -234,7 +232,7 @@ class SurroundingCodes(PooledCodes, stored_as="SurroundingCodes"):
 
     name = "surroundings"
     describes_surroundings = True
-    prior_weight = 0.5
+    prior_weight = 0.3
     row_bytes = 144
     radius = int(GAUSSIAN_REACH * _SIGMA) + 1
 
@@ -250,7 +248,7 @@ class NeighbourCodes(SurroundingCodes, stored_as="NeighbourCodes"):
     so that a partly segmented image is not read as a sparse one.
     """
 
-    prior_weight = 2.0
+    prior_weight = 3.0
     row_bytes = 384
 
     #: Whether a neighbour counts the less, the more it differs in brightness. A lymphocyte in a

@@ -41,7 +41,7 @@ class Texture(CodeHistograms, ScaleHistograms, stored_as="Texture"):
 
     name = "texture"
     in_cytoplasm = in_panels = True
-    prior_weight = 0.9
+    prior_weight = 1.5
     row_bytes = 672
 
     scales: tuple[int, ...] = stored("scales", (1, 2, 4, 8))

@@ -14,6 +14,7 @@ from mldcbp.io.tables import write_table
 from mldcbp.layers.cell_view import UNFAMILIAR
 from mldcbp.project.batches import Application, Applied, read_model
 from mldcbp.project.jobs import Steps, Work, writing
+from mldcbp.results.shares import describe_unlike, unlike_images
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, MenuButton, add_action, column, form, note, row
 from mldcbp.widgets.common.dock import Dock, Panel
@@ -227,10 +228,7 @@ def _findings(applied: Applied) -> str:
         f"{name} ({share:.0%})" for name, share in totals[["class", "share"]].to_numpy()
     )
     notes = [f"Found: {shares}."] if shares else []
-    if "unfamiliar" in applied.results.rows and (
-        unfamiliar := applied.results.rows["unfamiliar"].sum()
-    ):
-        notes.append(f"Unlike any example: {unfamiliar:,}.")
+    notes += filter(None, [describe_unlike(unlike_images(applied.results.rows))])
     for name, reason in list(applied.failures.items())[:1]:
         named = with_name(name, in_field_terms(reason))
         notes.append(f"Failed: {len(applied.failures):,}. {named}")

@@ -10,6 +10,7 @@ from superqt.utils import qdebounced
 from mldcbp.batch.replicates import describe_conditions
 from mldcbp.project import review
 from mldcbp.project.jobs import Steps
+from mldcbp.results.shares import describe_unlike, unlike_images
 from mldcbp.results.table import Results
 from mldcbp.widgets.common.controls import Button, Tabs, reserve_lines, row
 from mldcbp.widgets.common.dock import Dock
@@ -116,7 +117,8 @@ class ResultsWidget(Dock):
         self.shares.show_results(results)
         self.conditions.show_results(results)
         sources = list(map(task.snapshot.source, task.images.values()))
-        return " ".join([review.describe_gaps(results.rows), *describe_conditions(sources)]).strip()
+        notes = describe_unlike(unlike_images(results.rows)), review.describe_gaps(results.rows)
+        return " ".join(filter(None, [*notes, *describe_conditions(sources)]))
 
     def _save_table(self) -> None:
         self.jobs.save_as("classes", ".csv", self.workspace.export.steps)
