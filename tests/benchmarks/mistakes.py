@@ -1,12 +1,14 @@
 """Wrong answers and other donors: python tests/benchmarks/mistakes.py DATA [PART ...]
 
-The parts are scores, gains and sittings. With release 0.3.0 on PYTHONPATH, it scores that instead.
+The parts are scores, gains, sittings and factors. For all but the last, release 0.3.0 can be put
+on PYTHONPATH, and is then scored instead.
 The forests need `pip install mahotas`.
 """
 
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import channels
 import numpy as np
@@ -51,6 +53,34 @@ def scores():
             ]
             cells = " | ".join(f"{few:.1f} / {many:.1f}" for few, many in table)
             print(f"| {learner.__name__}, {share:.0%} wrong | {cells} | {np.mean(table):.1f} |")
+
+
+def factors():
+    """What each part of the learner is worth, on the set that needs it most."""
+    from mldcbp.classifier.regions import metric, svm, weighing
+
+    def table():
+        return pd.Series(
+            {
+                (name, share): np.mean(
+                    [trials.balanced_accuracy(DATA / name, size, share=share) for size in SIZES]
+                )
+                for name in trials.OPTIONS
+                for share in (0, trials.WRONG_SHARE)
+            }
+        )
+
+    whole = table()
+    for label, module, constant, value in (
+        ("evidence", weighing, "_LEAST_EVIDENCE", 100),
+        ("the channel's evidence", weighing, "_CHANNEL_POWER", 0),
+        ("the ridge", svm, "_RIDGE", 0.01),
+        ("forgiving", svm, "_FORGIVENESS", 0),
+        ("less damping among few", metric, "_FEW_EXAMPLES", 0),
+    ):
+        with patch.object(module, constant, value):
+            change = table() - whole
+        print(f"| without {label} | {change.mean():+.1f} | {change.idxmin()} {change.min():+.1f} |")
 
 
 def gains():
@@ -115,5 +145,5 @@ def sittings():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[2:] or ("scores", "gains", "sittings"):
+    for part in sys.argv[2:] or ("scores", "gains", "sittings", "factors"):
         globals()[part]()

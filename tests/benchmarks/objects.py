@@ -20,6 +20,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import mldcbp
 from mldcbp import TextureClassifier
+from mldcbp.classifier.regions.predictions import taken_together
 from mldcbp.classifier.training import TrainingImage
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
@@ -198,6 +199,14 @@ def invariance():
         print(f"| the same class after {change} | {100 * np.mean(same):.2f} of {len(same)} |")
 
 
+def marked(prediction, examples):
+    """Which objects a table would call unfamiliar, given the others of their image."""
+    marks = np.zeros(len(examples), bool)
+    for rows in pd.Series(marks).groupby(examples.image_numbers).indices.values():
+        marks[rows] = taken_together(prediction.take(rows)).unfamiliar
+    return marks
+
+
 def confidence():
     print("| wrong at | under 50% | 50-70% | 70-90% | over 90% | AUC | unfamiliar | strangers |")
     for name, stranger in zip(SETS, ("chula_rbc", "consep", None), strict=True):
@@ -207,12 +216,19 @@ def confidence():
             found, strange = [], []
             for train in (examples.take(rows[f"{size}-{n}"]) for n in range(3)):
                 classes, own = predict(train, test)
-                found.append([classes != test.classes, own.confidence, own.unfamiliar])
+                found.append([classes != test.classes, own.confidence, marked(own, test)])
                 if stranger:
-                    strange.append(predict(train, measured(stranger))[1].unfamiliar.mean())
+                    strange.append(
+                        marked(predict(train, measured(stranger))[1], measured(stranger))
+                    )
             wrong, sure, unfamiliar = np.hstack(found)
             bands = pd.Series(wrong).groupby(pd.cut(sure, [0, 0.5, 0.7, 0.9, 2]), observed=False)
-            shares = *bands.mean(), roc_auc_score(wrong, -sure), unfamiliar.mean(), *strange[:1]
+            shares = (
+                *bands.mean(),
+                roc_auc_score(wrong, -sure),
+                unfamiliar.mean(),
+                np.mean(strange or np.nan),
+            )
             print(f"| {name}, {size} | " + " | ".join(f"{100 * s:.1f}" for s in shares) + " |")
 
 

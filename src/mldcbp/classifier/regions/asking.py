@@ -109,7 +109,7 @@ _MOST_CANDIDATES, _MOST_REPRESENTED = 800, 1500
 # Among regions that are all but tied, the classes' need of examples decides.
 _NEAR_TIE = 0.05
 # About half of the answers that lie so far on a rival's side are wrong.
-_DOUBTFUL_MARGIN = -0.25
+_DOUBTFUL_MARGIN = -0.35
 
 
 @dataclass(frozen=True, eq=False)
