@@ -27,7 +27,7 @@ from mldcbp.widgets.common.scores import AccuracyView
 _PICTURE_SIDE, _LEAST_GALLERY_HEIGHT = 160, 258
 #: A picture is so many times as wide as a typical cell. All share one scale, so sizes show.
 _SURROUNDINGS = 4
-_RESEMBLING_HEIGHT = 96
+_RESEMBLING_HEIGHT = 106
 _SKIPPED = "(skipped)"
 
 
@@ -234,7 +234,7 @@ class TeachWidget(Dock):
             question = "Press Next twelve."
         elif alike is not None:
             answer = shown.rows["annotated"].iloc[self._place]
-            question = f"You said {answer}. Look again, and press its number."
+            question = f"You said {answer}. Look again. What is it?"
         elif shown.rows["note"].iloc[self._place] == IN_NEW_BATCH:
             question = f"What is this {task.noun}? Its image is unlike your examples."
         else:
