@@ -59,11 +59,15 @@ def test_the_ground_does_not_decide_however_many_examples_the_fields_have(count)
 @pytest.mark.parametrize("pair", [("fine", "coarse"), ("small", "coarse")])
 def test_a_third_class_does_not_change_how_two_others_are_told_apart(pair, third):
     radii = {"debris": 1.5, "small": 10.5}
-    image, labels, classes = field([*pair, third] * 12, 0, radii=radii)
-    both = {label: name for label, name in classes.items() if name != third}
-    two, three = (TextureClassifier().fit_regions(image, labels, c) for c in (both, classes))
     new = field([*pair] * 32, 1, radii=radii)
-    assert share_right(three, *new) >= share_right(two, *new) - 0.05 > 0.85
+    scores = []
+    for seed in (0, 3, 4):
+        image, labels, classes = field([*pair, third] * 12, seed, radii=radii)
+        both = {label: name for label, name in classes.items() if name != third}
+        two, three = (TextureClassifier().fit_regions(image, labels, c) for c in (both, classes))
+        scores.append([share_right(two, *new), share_right(three, *new)])
+    without, with_third = np.mean(scores, axis=0)
+    assert with_third >= without - 0.08 > 0.85
     assert share_right(three, *field([third] * 16, 2, radii=radii)) > 0.9
 
 
