@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from qtpy.QtCore import QSize, Qt
@@ -37,8 +37,20 @@ class _Round:
     thumbnail: Thumbnail
     #: A class, `_SKIPPED` or nothing for each row.
     answers: list[str] = field(default_factory=list)
-    #: By their places, the rows that wait for a second answer, with the examples they resemble.
+    #: By their places, the rows that are asked about again, with the examples they resemble.
     doubted: dict[int, pd.DataFrame] = field(default_factory=dict)
+    #: Those of them for which no key has been pressed yet.
+    waiting: set[int] = field(default_factory=set)
+
+
+class _KeyPress(NamedTuple):
+    """What Undo needs to take back one answer or skip."""
+
+    shown: _Round
+    places: list[int]
+    waiting_before: set[int]
+    #: Skipping, or repeating an answer, leaves the project as it is.
+    made_an_edit: bool
 
 
 class TeachWidget(Dock):
@@ -89,6 +101,7 @@ class TeachWidget(Dock):
             stretch=self.view,
         )
         self._rounds: list[_Round] = []
+        self._pressed: list[_KeyPress] = []
         self._is_back = False
         self._asked_of: object = None
         self._numbers = count()
@@ -171,6 +184,7 @@ class TeachWidget(Dock):
         for place, cell in enumerate(rows.to_dict("records")):
             if cell["annotated"] and (alike := self._teacher().resembling(cell)) is not None:
                 shown.doubted[place] = alike
+                shown.waiting.add(place)
         self._take_answers(shown)
         return shown
 
@@ -190,23 +204,29 @@ class TeachWidget(Dock):
 
         def steps() -> Steps[None]:
             yield Work("Undoing", lambda _: None)
-            self.workspace.undo()
-            changed = [self._take_answers(one) for one in self._rounds]
-            if changed == [True, False]:
-                self._go_back()
-            elif self._rounds:
+            last = self._pressed.pop() if self._pressed else None
+            if last is None or last.made_an_edit:
+                self.workspace.undo()
+            if last is None or last.shown not in self._rounds:
+                return
+            for place in last.places:
+                last.shown.answers[place] = ""
+            last.shown.waiting = last.waiting_before
+            self._take_answers(last.shown)
+            if last.shown is self._rounds[-1]:
                 self._show()
+            else:
+                self._go_back()
+            self.view.select(last.places[0])
 
         self.jobs.start(f"undo {next(self._numbers)}", steps())
 
-    def _take_answers(self, shown: _Round) -> bool:
-        """Read the answers from the project, and say whether any has changed."""
-        before = shown.answers.copy()
-        given = zip(self._teacher().answers(shown.rows), before, strict=True)
+    def _take_answers(self, shown: _Round) -> None:
+        """Read the answers from the project."""
+        given = zip(self._teacher().answers(shown.rows), shown.answers, strict=True)
         shown.answers[:] = [new or (old if old == _SKIPPED else "") for new, old in given]
-        for place in shown.doubted:
+        for place in shown.waiting:
             shown.answers[place] = ""
-        return shown.answers != before
 
     def _show(self) -> None:
         """Show a round, and choose its first cell that has no answer."""
@@ -233,8 +253,8 @@ class TeachWidget(Dock):
         elif shown is None:
             question = "Press Next twelve."
         elif alike is not None:
-            answer = shown.rows["annotated"].iloc[self._place]
-            question = f"You said {answer}. Look again. What is it?"
+            answer = shown.answers[self._place] or shown.rows["annotated"].iloc[self._place]
+            question = f"You said {answer}, but it is unlike those. Answer again; Space keeps it."
         elif shown.rows["note"].iloc[self._place] == IN_NEW_BATCH:
             question = f"What is this {task.noun}? Its image is unlike your examples."
         else:
@@ -249,12 +269,14 @@ class TeachWidget(Dock):
             colours = task.classes.colours_by_name()
             pictures = self._thumbnail(alike, shown.rows)
             self.resembling.show_rows(alike, pictures, colours, judged=list(alike["annotated"]))
+            self.resembling.clearSelection()
 
     def _refresh(self) -> None:
         project = self.project
         classes = self.project.cells.classes
         if self._rounds and self._asked_of != self._subject():
             self._rounds = []
+            self._pressed = []
             self._asked_of = None
             self.view.show_rows(pd.DataFrame(), None, {}, judged=[])
             self.measuring.cancel()
@@ -298,16 +320,23 @@ class TeachWidget(Dock):
             return
         shown = self._rounds[-1]
         was_complete = all(shown.answers)
-        had_class = any(shown.answers[place] not in {"", _SKIPPED} for place in places)
+        edited = []
         for place in places:
-            shown.answers[place] = name or _SKIPPED
-            shown.doubted.pop(place, None)
-        if name or had_class:
-            steps = self.workspace.correct.steps(shown.rows.iloc[places], name)
+            old = (
+                shown.rows["annotated"].iloc[place]
+                if place in shown.waiting
+                else shown.answers[place]
+            )
+            shown.answers[place] = name or (old if place in shown.doubted else _SKIPPED)
+            edited += [place] if shown.answers[place] != (old or _SKIPPED) else []
+        self._pressed.append(_KeyPress(shown, places, shown.waiting, bool(edited)))
+        shown.waiting = shown.waiting - set(places)
+        if edited:
+            steps = self.workspace.correct.steps(shown.rows.iloc[edited], name)
             self.jobs.start(f"answer {next(self._numbers)}", steps)
         self._show()
         if all(shown.answers):
-            self.view.setCurrentIndex(self.view.model().index(places[-1]))
+            self.view.select(places[-1])
             if not was_complete:
                 self.ask()
 

@@ -110,6 +110,10 @@ _MOST_CANDIDATES, _MOST_REPRESENTED = 800, 1500
 _NEAR_TIE = 0.05
 # About half of the answers that lie so far on a rival's side are wrong.
 _DOUBTFUL_MARGIN = -0.35
+# A class needs so many examples to speak against an answer, or for one to stand out from it.
+_FEWEST_TO_DOUBT = 4
+# An answer is not doubted if one of so many nearest examples has its class.
+_NEAREST = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,12 +174,15 @@ def doubtful_examples(vectors: np.ndarray, targets: np.ndarray) -> dict[int, np.
     distances = distances_between(vectors, vectors).astype(float)
     kernel = np.exp(-distances / (2 * max(mean_over_pairs(distances), 1e-6)))
     margins = np.ones(len(targets))
-    for _, _, rows, signs in contests(targets):
-        against_rival = held_out_margins(kernel[np.ix_(rows, rows)], signs)
-        margins[rows] = np.minimum(margins[rows], against_rival)
+    is_known = np.bincount(targets) >= _FEWEST_TO_DOUBT
+    for first, second, rows, signs in contests(targets):
+        if is_known[first] and is_known[second]:
+            against_rival = held_out_margins(kernel[np.ix_(rows, rows)], signs)
+            margins[rows] = np.minimum(margins[rows], against_rival)
     np.fill_diagonal(distances, np.inf)
-    doubtful = np.argsort(margins)[: np.sum(margins < _DOUBTFUL_MARGIN)].tolist()
-    return {example: np.argsort(distances[example])[:-1] for example in doubtful}
+    misplaced = np.argsort(margins)[: np.sum(margins < _DOUBTFUL_MARGIN)].tolist()
+    orders = {example: np.argsort(distances[example])[:-1] for example in misplaced}
+    return {n: order for n, order in orders.items() if targets[n] not in targets[order[:_NEAREST]]}
 
 
 def most_uncertain_first(probabilities: np.ndarray, examples: Sequence[int]) -> np.ndarray:

@@ -23,8 +23,8 @@ _LEVEL_POWER = 1.5
 _HALVING_MIXTURE = 0.12
 # So many pairs of examples count as sharing an image before any has been seen.
 _PRIOR_PAIRS = 0.3
-# What the surroundings lose if the examples of each class lie in one image.
-_ONE_IMAGE_DISCOUNT = 0.8
+# What the surroundings lose if the examples of each class lie within about so many pixels.
+_ONE_FIELD_DISCOUNT, _FIELD = 0.85, 1500
 # A block with under this share of the largest weight is not measured, nor are any beyond so many.
 _IDLE_SHARE, _MOST_BLOCKS = 0.03, 24
 # More examples of a class would hardly change the weights.
@@ -112,16 +112,16 @@ def _guard(examples: Examples, members: np.ndarray, separation: np.ndarray) -> n
 
 
 def _variety(examples: Examples, members: np.ndarray) -> np.ndarray:
-    """Hold back the surroundings as far as each class's examples lie in one image.
+    """Hold back the surroundings as far as each class's examples lie in one field of view.
 
     They then show one place, and a lymphocyte in a tumour would be taken for a tumour cell.
     """
     images = examples.image_numbers
-    in_one_image, _ = _pair_means(images[:, None] == images, members)
+    places = np.column_stack([examples.origins["row"], examples.origins["column"]]) / _FIELD
+    nearness = (images[:, None] == images) * np.exp(-(distances_between(places, places) ** 2))
+    in_one_field = np.nan_to_num(_pair_means(nearness, members)[0])
     is_around = np.array([family.describes_surroundings for family in examples.spec.families])
-    return np.asarray(
-        1 - _ONE_IMAGE_DISCOUNT * np.nan_to_num(in_one_image) * is_around[:, None, None]
-    )
+    return np.asarray(1 - _ONE_FIELD_DISCOUNT * in_one_field * is_around[:, None, None])
 
 
 def _trust(images: np.ndarray, members: np.ndarray, by_surroundings: np.ndarray) -> np.ndarray:

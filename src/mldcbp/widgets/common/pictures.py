@@ -152,7 +152,12 @@ class Gallery(QListView):
         answered = [place for place, name in enumerate(judged or ()) if name]
         waiting = [place for place, name in enumerate(judged or ()) if not name]
         beyond = (place for place in waiting if place > max(answered, default=-1))
-        self.setCurrentIndex(self.model().index(next(beyond, min(waiting, default=0))))
+        self.select(next(beyond, min(waiting, default=0)))
+
+    def select(self, place: int) -> None:
+        """Select one place alone, even while Ctrl is held."""
+        flag = QItemSelectionModel.SelectionFlag.ClearAndSelect
+        self.selectionModel().setCurrentIndex(self.model().index(place), flag)
 
     def picture_anew(self, thumbnail: Thumbnail) -> None:
         self._loader.collect(())
@@ -216,10 +221,7 @@ class Gallery(QListView):
             if places:
                 self.keyed.emit(number, rows[places].tolist())
             if places and self.rows is rows and not self._is_dozen:
-                after = self.model().index(min(places[-1] + 1, len(rows) - 1))
-                self.selectionModel().setCurrentIndex(
-                    after, QItemSelectionModel.SelectionFlag.ClearAndSelect
-                )
+                self.select(min(places[-1] + 1, len(rows) - 1))
         elif self._is_undo(event):
             self.undone.emit()
         elif event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
