@@ -90,7 +90,7 @@ def test_a_doubted_answer_waits_for_a_key_beside_the_cells_that_it_resembles(use
     user.wait(classifier)
     user.press(classifier, classifier.teach_button)
     user.wait(teach := classifier.open_dock("Teach"))
-    assert f"You said {wrong}" in teach.question.text()
+    assert f"your other {wrong}" in teach.question.text()
     assert {teach.resembling.caption(n)[0] for n in range(4)} == {truth[1]}
     assert teach.widget().minimumSizeHint().height() <= teach.viewport().height()
     names = list(user.space.project.task.classes.values())
@@ -99,7 +99,7 @@ def test_a_doubted_answer_waits_for_a_key_beside_the_cells_that_it_resembles(use
         QTest.keyClick(teach.view, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
         user.wait(teach)
         assert teach.view.selected_places() == [0]
-        assert f"You said {wrong}" in teach.question.text()
+        assert f"your other {wrong}" in teach.question.text()
         assert user.space.project.task.lesson.counts.total() == len(truth)
     QTest.keyClick(teach.view, str(names.index(truth[1]) + 1))
     user.wait(teach)

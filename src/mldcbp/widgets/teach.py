@@ -12,6 +12,7 @@ from qtpy.QtGui import QColor, QIcon, QImage, QPixmap
 from qtpy.QtWidgets import QLabel, QListWidget, QListWidgetItem
 from superqt.utils import qdebounced
 
+from mldcbp.core.messages import Refusal
 from mldcbp.project import folders, review
 from mldcbp.project.cells import Cells
 from mldcbp.project.document import Classes
@@ -204,11 +205,11 @@ class TeachWidget(Dock):
 
         def steps() -> Steps[None]:
             yield Work("Undoing", lambda _: None)
-            last = self._pressed.pop() if self._pressed else None
-            if last is None or last.made_an_edit:
+            if not self._pressed or self._pressed[-1].shown not in self._rounds:
+                raise Refusal("No answer on show is left to take back. Use the Classifier's Undo.")
+            last = self._pressed.pop()
+            if last.made_an_edit:
                 self.workspace.undo()
-            if last is None or last.shown not in self._rounds:
-                return
             for place in last.places:
                 last.shown.answers[place] = ""
             last.shown.waiting = last.waiting_before
@@ -247,14 +248,14 @@ class TeachWidget(Dock):
         """Ask about the chosen cell. A doubted one has its likes in the place of the accuracy."""
         task = self.project.task
         shown = self._rounds[-1] if self._rounds and len(self.shown_rows) else None
-        alike = shown.doubted.get(self._place) if shown else None
+        alike = shown.doubted[self._place] if shown and self._place in shown.waiting else None
         if self.jobs.has_job("ask"):
             question = "Choosing the next twelve…"
         elif shown is None:
             question = "Press Next twelve."
         elif alike is not None:
-            answer = shown.answers[self._place] or shown.rows["annotated"].iloc[self._place]
-            question = f"You said {answer}, but it is unlike those. Answer again; Space keeps it."
+            answer = shown.rows["annotated"].iloc[self._place]
+            question = f"This is unlike your other {answer}. Answer again, or Space to keep it."
         elif shown.rows["note"].iloc[self._place] == IN_NEW_BATCH:
             question = f"What is this {task.noun}? Its image is unlike your examples."
         else:
