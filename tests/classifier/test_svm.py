@@ -90,7 +90,8 @@ def test_held_out_margins_are_those_of_fitting_again_without_each_example():
         solution = np.linalg.solve(system[np.ix_(kept, kept)], np.r_[signs, 0][kept])
         decisions.append(system[left_out, kept] @ solution)
     midway = (np.mean(decisions[:9]) + np.mean(decisions[9:])) / 2
-    np.testing.assert_allclose(held_out_margins(kernel, signs), signs * (decisions - midway))
+    expected = signs * (decisions - midway)
+    np.testing.assert_allclose(held_out_margins(kernel, signs), expected, atol=1e-4)
 
 
 def test_a_wrong_answer_does_not_take_its_neighbours_with_it():

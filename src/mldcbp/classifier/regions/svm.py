@@ -103,7 +103,7 @@ def soft_margin(kernel: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, floa
     An example that the others would put on the wrong side counts less.
     """
     slack = 1 + _FORGIVENESS * np.maximum(-held_out_margins(kernel, signs), 0)
-    duals, _ = _least_squares(kernel, signs, slack)
+    duals, _ = _solve(_factorise(kernel, slack), signs)
     # The boundary goes midway between the classes, or a rare one would be overlooked. No new
     # sample is as like an example as that is like itself, so its classmates stand in for it.
     decisions = kernel @ duals
@@ -120,30 +120,41 @@ def soft_margin(kernel: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, floa
 
 
 def held_out_margins(kernel: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    """Say where the other examples would put each: 1 on its own margin, and -1 on its rival's."""
+    """Say where the other examples would put each: 1 on its own margin, and -1 on its rival's.
+
+    That follows from one fit to all of them (Cawley and Talbot 2004).
+    """
+    from scipy.linalg import lapack
+
     alike = np.ones(len(signs))
-    _, decisions = _least_squares(kernel, signs, alike)
+    factor = _factorise(kernel, alike)
+    duals, of_intercept = _solve(factor, signs)
+    inverse, _ = lapack.strtri(factor, overwrite_c=1)
+    own_share = np.einsum("ij,ij->i", inverse, inverse) - of_intercept**2 / of_intercept.sum()
+    decisions = signs - duals / own_share
     return np.asarray(signs * (decisions - sum(_class_means(decisions, signs, alike)) / 2))
 
 
-def _least_squares(
-    kernel: np.ndarray, signs: np.ndarray, slack: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Solve for the dual weights, and for each example's leave-one-out decision.
+def _factorise(kernel: np.ndarray, slack: np.ndarray) -> np.ndarray:
+    """Add each example's ridge to a kernel, and take the Cholesky factor."""
+    from scipy.linalg import cholesky
 
-    The second follows from the first without fitting again (Cawley and Talbot 2004).
-    """
-    from scipy.linalg import cholesky, lapack
+    # Centring changes only the intercept, and lets single precision do.
+    means = kernel.mean(axis=0)
+    system = (kernel - means).astype(np.float32, copy=False)
+    system -= (means - means.mean())[:, None]
+    variance = max(system.diagonal().mean(), 1e-4)
+    system[np.diag_indices(len(slack))] += _RIDGE * variance * slack
+    return np.asarray(cholesky(system.T, overwrite_a=True, check_finite=False))
 
-    system = kernel.astype(float)
-    variance = max(system.diagonal().mean() - system.mean(), 1e-4)
-    system[np.diag_indices(len(signs))] += _RIDGE * variance * slack
-    root, _ = lapack.dtrtri(cholesky(system, overwrite_a=True, check_finite=False), overwrite_c=1)
-    of_signs = root @ (signs @ root)
-    of_intercept = root @ root.sum(axis=0)
-    duals = of_signs - of_intercept * of_signs.sum() / of_intercept.sum()
-    own_share = np.einsum("ij,ij->i", root, root) - of_intercept**2 / of_intercept.sum()
-    return duals, signs - duals / own_share
+
+def _solve(factor: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find the dual weights, which add up to 0, and those that would stand for an intercept."""
+    from scipy.linalg import cho_solve
+
+    sides = np.column_stack([signs, np.ones(len(signs))]).astype(np.float32)
+    of_signs, of_intercept = cho_solve((factor, False), sides, check_finite=False).astype(float).T
+    return of_signs - of_intercept * of_signs.sum() / of_intercept.sum(), of_intercept
 
 
 def _class_means(decisions: np.ndarray, signs: np.ndarray, weights: np.ndarray) -> list[float]:
