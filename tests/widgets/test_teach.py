@@ -63,6 +63,7 @@ def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeyp
         user.wait(teach)
     assert user.space.project.task.lesson.counts.total() == 36
     assert f"{user.space.accuracy().value:.0%}" in teach.accuracy.headline.text()
+    user.wait(classifier)
     assert classifier.accuracy.headline.text() == teach.accuracy.headline.text()
     assert teach.widget().minimumSizeHint().height() <= teach.viewport().height()
 
