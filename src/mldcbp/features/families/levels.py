@@ -20,7 +20,7 @@ _KNEE = 0.8
 # cannot seem perfect by luck. The weight is the Fisher ratio to this power.
 _LEAST_VARIANCE, _FISHER_POWER = 0.3, 1.1
 # A level or a background is off range beyond this factor, and this share of a typical level.
-_FACTOR, _SLACK = 1.5, 0.03
+_FACTOR, _SLACK = 1.5, 0.015
 
 
 @dataclass(frozen=True, eq=False)
