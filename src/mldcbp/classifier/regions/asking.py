@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mldcbp.classifier.regions.metric import distances_between, mean_over_pairs, squared_lengths
+from mldcbp.classifier.regions.metric import distances_between, rbf_kernel, squared_lengths
 from mldcbp.classifier.regions.svm import contests, held_out_margins
 from mldcbp.features.embedding import Embedding
 from mldcbp.features.families.levels import Levels
@@ -172,7 +172,7 @@ def doubtful_examples(vectors: np.ndarray, targets: np.ndarray) -> dict[int, np.
     since damping has learnt to overlook just what sets a wrong answer apart from its class.
     """
     distances = distances_between(vectors, vectors).astype(float)
-    kernel = np.exp(-distances / (2 * max(mean_over_pairs(distances), 1e-6)))
+    kernel = rbf_kernel(distances)
     margins = np.ones(len(targets))
     is_known = np.bincount(targets) >= _FEWEST_TO_DOUBT
     for first, second, rows, signs in contests(targets):

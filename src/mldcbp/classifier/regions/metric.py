@@ -168,6 +168,11 @@ def distances_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return squared_distances(first @ second.T, squared_lengths(first), squared_lengths(second))
 
 
+def rbf_kernel(distances: np.ndarray) -> np.ndarray:
+    """Turn the squared distances among some vectors into likenesses, with γ from their mean."""
+    return np.asarray(np.exp(-distances / (2 * max(mean_over_pairs(distances), 1e-6))))
+
+
 def squared_lengths(vectors: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("ij,ij->i", vectors, vectors))
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mldcbp.classifier.examples import Examples
-from mldcbp.classifier.regions.metric import distances_between, mean_over_pairs
+from mldcbp.classifier.regions.metric import distances_between, mean_over_pairs, rbf_kernel
 from mldcbp.features.families.levels import Levels
 from mldcbp.features.family import FeatureFamily, has_features
 
@@ -61,8 +61,7 @@ def _separation(family: FeatureFamily, values: np.ndarray, members: np.ndarray) 
         return np.zeros((members.shape[1],) * 2)
     embedding = family.embedding.fit(family, values, members.argmax(axis=1) * is_level)
     vectors = embedding.comparable(values)
-    distances = distances_between(vectors, vectors).astype(float)
-    likeness = np.exp(-distances / (2 * max(mean_over_pairs(distances), 1e-6)))
+    likeness = rbf_kernel(distances_between(vectors, vectors).astype(float))
 
     within, between = _pair_means(likeness, members)
     mean_square = np.mean(_pair_means(likeness**2, members), axis=0)
