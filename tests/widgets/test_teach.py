@@ -93,6 +93,11 @@ def test_a_doubted_answer_waits_for_a_key_beside_the_cells_that_it_resembles(use
     user.wait(teach := classifier.open_dock("Teach"))
     assert f"your other {wrong}" in teach.question.text()
     assert {teach.resembling.caption(n)[0] for n in range(4)} == {truth[1]}
+    teach.view.setFixedHeight(teach.view.minimumHeight())
+    for gallery, count in ((teach.view, 12), (teach.resembling, 4)):
+        tile = gallery.gridSize()
+        room = gallery.viewport().size()
+        assert (room.width() // tile.width()) * (room.height() // tile.height()) >= count
     assert teach.widget().minimumSizeHint().height() <= teach.viewport().height()
     names = list(user.space.project.task.classes.values())
     for key in (str(names.index(truth[1]) + 1), Qt.Key.Key_Space, str(names.index(wrong) + 1)):

@@ -1,12 +1,11 @@
 """Choosing the objects of a whole folder whose classes would teach the most, from a random pool."""
 
-import functools
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import starmap, takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -57,7 +56,7 @@ class Objects:
     def __len__(self) -> int:
         return len(self.positions)
 
-    @functools.cached_property
+    @cached_property
     def keys(self) -> list[RowKey]:
         planes, labels = (self.column(name) for name in ("plane", "label"))
         return list(zip(self.files, planes, labels, strict=True))
@@ -167,7 +166,7 @@ class _Rank(Analysis):
         return _lowest(self._ranked(job), self.count)
 
     def _ranked(self, job: ImageJob) -> Iterator[tuple[Objects, np.ndarray]]:
-        load = functools.cache(job.load)
+        load = cache(job.load)
         for rows, measured in job.measurer.measure(self.spec, job.source, load, job.progress):
             for labels, features in measured:
                 files = np.full(len(labels), job.source.name, object)
@@ -213,7 +212,7 @@ def _generator(name: str) -> np.random.Generator:
 # Fewer answers may change little by luck.
 _FEWEST_ANSWERS = 20
 # At most this share of a round repeats questions, each beside so many examples.
-_REPEATED_SHARE, _RESEMBLING = 0.25, 4
+_REPEATED_SHARE, RESEMBLING = 0.25, 4
 # An image that is unlike the examples comes first until it has had so many questions.
 _QUESTIONS_PER_NEW_IMAGE = 12
 _DOUBTED = "this answer disagrees with your others"
@@ -446,7 +445,7 @@ class Teacher:
             question = is_in_place[example] and task.question(self._images[name], *place)
             if question and question not in self._question_log.repeated and len(rows) < most:
                 one = yield Work("Choosing", partial(self._find, pool, keys[example]))
-                alike = listed.iloc[others][is_in_place.to_numpy()[others]].head(_RESEMBLING)
+                alike = listed.iloc[others][is_in_place.to_numpy()[others]].head(RESEMBLING)
                 self._question_log.repeated[question] = alike
                 row = self._table(one, np.arange(1), model, _predict(model, pool, one))
                 answer = examples.classes[example]

@@ -17,7 +17,7 @@ from mldcbp.project import folders, review
 from mldcbp.project.cells import Cells
 from mldcbp.project.document import Classes
 from mldcbp.project.jobs import Steps, Work
-from mldcbp.project.teach import IN_NEW_BATCH, Teacher
+from mldcbp.project.teach import IN_NEW_BATCH, RESEMBLING, Teacher
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, note, row
 from mldcbp.widgets.common.dock import Dock
@@ -63,7 +63,7 @@ class TeachWidget(Dock):
         self.classes = ClassButtons(self._on_number)
         self.classes.setFixedHeight(_PICTURE_SIDE)
         self.question = note()
-        self.view = Gallery(is_dozen=True)
+        self.view = Gallery(filled_by=12)
         self.view.setMinimumHeight(_LEAST_GALLERY_HEIGHT)
         self.skip_button = Button("Skip", "You cannot tell what it is (Space).", self._skip)
         self.like_button = Button(
@@ -76,7 +76,7 @@ class TeachWidget(Dock):
         )
         self.accuracy = AccuracyView(self)
         self._about_resembling = note("It looks most like these examples of yours:")
-        self.resembling = Gallery(is_dozen=True)
+        self.resembling = Gallery(filled_by=RESEMBLING)
         self.resembling.setFixedHeight(_RESEMBLING_HEIGHT)
         self.resembling.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.resembling.setSelectionMode(Gallery.SelectionMode.NoSelection)

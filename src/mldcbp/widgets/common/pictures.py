@@ -1,5 +1,6 @@
 """Pictures from arrays, as Qt shows them."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -98,10 +99,10 @@ class Gallery(QListView):
     #: For a dozen, the key for Undo.
     undone = Signal()
 
-    def __init__(self, *, is_dozen: bool = False) -> None:
-        """Make a gallery. With `is_dozen`, twelve pictures fill it, and its owner selects."""
+    def __init__(self, *, filled_by: int = 0) -> None:
+        """Make a gallery. If it is `filled_by` so many pictures, its owner does the selecting."""
         super().__init__()
-        self._is_dozen = is_dozen
+        self._filled_by = filled_by
         self.rows = np.arange(0)
         self._pool = pool = ThreadPoolExecutor(1, thread_name_prefix="mldcbp-gallery")
         self.destroyed.connect(lambda: pool.shutdown(wait=False, cancel_futures=True))
@@ -121,7 +122,7 @@ class Gallery(QListView):
         self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
         policy = Qt.ScrollBarPolicy
         self.setVerticalScrollBarPolicy(
-            policy.ScrollBarAlwaysOff if is_dozen else policy.ScrollBarAlwaysOn
+            policy.ScrollBarAlwaysOff if filled_by else policy.ScrollBarAlwaysOn
         )
         self.setHorizontalScrollBarPolicy(policy.ScrollBarAlwaysOff)
         self.setStyleSheet("QListView { font-size: 11px; }")
@@ -215,12 +216,12 @@ class Gallery(QListView):
     def keyPressEvent(self, event: Any) -> None:
         rows = self.rows
         places = self.selected_places()
-        is_asking = self._is_dozen or self._judged is not None
+        is_asking = self._filled_by or self._judged is not None
         is_skip = is_asking and event.key() == Qt.Key.Key_Space
         if (number := 0 if is_skip else _number(event)) is not None:
             if places:
                 self.keyed.emit(number, rows[places].tolist())
-            if places and self.rows is rows and not self._is_dozen:
+            if places and self.rows is rows and not self._filled_by:
                 self.select(min(places[-1] + 1, len(rows) - 1))
         elif self._is_undo(event):
             self.undone.emit()
@@ -246,11 +247,11 @@ class Gallery(QListView):
     def resizeEvent(self, event: Any) -> None:
         width = self.viewport().width() - 2
         caption = self.fontMetrics().height()
-        side = width // max(width // _LEAST_SIDE, 1)
-        if self._is_dozen:
+        side = max(width // max(width // _LEAST_SIDE, 1), _LEAST_SIDE)
+        if self._filled_by:
             height = self.viewport().height()
-            side = max(min(width // n, height * n // 12 - caption) for n in (3, 4, 6))
-        side = max(side, _LEAST_SIDE)
+            lines = {columns: math.ceil(self._filled_by / columns) for columns in (3, 4, 6)}
+            side = max(min(width // columns, height // n - caption) for columns, n in lines.items())
         self.setGridSize(QSize(side, side + caption))
         super().resizeEvent(event)
 
@@ -259,7 +260,7 @@ class Gallery(QListView):
         self.verticalScrollBar().setSingleStep(_LEAST_SIDE // 3)
 
     def _is_undo(self, event: Any) -> bool:
-        return self._is_dozen and bool(event.matches(QKeySequence.StandardKey.Undo))
+        return bool(self._filled_by and event.matches(QKeySequence.StandardKey.Undo))
 
     def _open(self, index: Any) -> None:
         if index.isValid() and self.rows[index.row()] >= 0:
