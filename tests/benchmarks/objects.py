@@ -2,6 +2,8 @@
 
 The parts are scores, families, sizes, invariance, confidence and stacks. DATA holds the
 public data sets that docs/accuracy.md lists. The forests of `scores` need `pip install mahotas`.
+
+What release 0.3.0 lacks is imported where it is used, so that mistakes.py can score that release.
 """
 
 import sys
@@ -20,25 +22,20 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import mldcbp
 from mldcbp import TextureClassifier
-from mldcbp.classifier.regions.predictions import taken_together
-from mldcbp.classifier.training import TrainingImage
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import as_image
 from mldcbp.features.families import family_names
-from mldcbp.results.scores import cross_validate
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from trials import listed
 
 DATA = Path(sys.argv[1])
 SETS = "consep", "chula_rbc", "discs"
 HEADER = " | ".join(f"{name}, 5 / 20 / 100" for name in SETS)
 
 
-@cache
 def trials(name):
-    """The objects that any trial names, by file and label, and each trial's rows among them."""
-    table = pd.read_csv(DATA / "objects" / name / "trials.csv").sort_values(["file", "label"])
-    table["row"] = table.groupby(["file", "label"]).ngroup()
-    rows = {trial: own["row"].to_numpy() for trial, own in table.groupby("trial")}
-    return table.drop_duplicates("row"), rows
+    return listed(DATA / "objects" / name)
 
 
 def read(name, file, zoom=1):
@@ -62,6 +59,8 @@ def annotated(image, labels, rows):
 
 @cache
 def measured(name, zoom=1, **options):
+    from mldcbp.classifier.training import TrainingImage
+
     return TextureClassifier(**options).measure(
         [
             TrainingImage(lambda file=file, rows=rows: annotated(*read(name, file, zoom), rows))
@@ -201,6 +200,8 @@ def invariance():
 
 def marked(prediction, examples):
     """Which objects a table would call unfamiliar, given the others of their image."""
+    from mldcbp.classifier.regions.predictions import taken_together
+
     marks = np.zeros(len(examples), bool)
     for rows in pd.Series(marks).groupby(examples.image_numbers).indices.values():
         marks[rows] = taken_together(prediction.take(rows)).unfamiliar
@@ -233,6 +234,8 @@ def confidence():
 
 
 def stacks():
+    from mldcbp.results.scores import cross_validate
+
     def load(name):
         image = mldcbp.read_image(DATA / "stacks" / name / "images" / f"{name}.ome.tif").image
         return image, mldcbp.read_labels(DATA / "stacks" / name / "labels" / f"{name}.ome.tif")
