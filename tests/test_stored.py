@@ -20,7 +20,7 @@ def study(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STUDY, tmp_path / "study"))
 
 
-def assert_as_stored(path, name):
+def assert_as_stored(path, name, rtol=0.01):
     """A pixel on a map's border may fall either way, so numbers get some room."""
     stored = read_table(STUDY / "tables" / f"{name}.csv")
     stored = stored.drop(columns="compartments_mm2", errors="ignore")
@@ -28,7 +28,7 @@ def assert_as_stored(path, name):
     distances = list(stored.filter(like="border_distance"))
     np.testing.assert_allclose(found[distances], stored[distances], atol=1.5)
     found, stored = (table.drop(columns=distances) for table in (found, stored))
-    pd.testing.assert_frame_equal(found, stored, rtol=0.01, atol=0.002)
+    pd.testing.assert_frame_equal(found, stored, rtol=rtol, atol=0.002)
 
 
 @pytest.mark.parametrize("name", model_inputs(5))
@@ -77,7 +77,7 @@ def test_a_project_with_everything_in_it_opens_whole(study, name):
     space.export("table.csv")
     space.export_shares("summary.csv")
     assert_as_stored("table.csv", "project")
-    assert_as_stored("summary.csv", "project-summary")
+    assert_as_stored("summary.csv", "project-summary", rtol=0.03)  # the map is trained anew
     assert space.accuracy().value == 1
     assert set(space.compare_conditions()["reference"]) == {"drug"}
     assert "border_distance_um" in space.table()

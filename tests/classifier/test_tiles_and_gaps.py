@@ -9,7 +9,7 @@ from textures import texture
 import mldcbp
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, as_image
-from mldcbp.features.filters import at_exposure, filter_bank
+from mldcbp.features.filters import Neighbourhood, against, filter_bank, filter_layout
 from mldcbp.results.scores import cross_validate
 
 
@@ -37,10 +37,11 @@ def test_a_tile_of_one_class_keeps_it(model, slide, value):
     assert (model.predict_map(slide[192 * value - 160 : 192 * value - 32, :128]) == value).all()
 
 
-@pytest.mark.parametrize("gain", [0.7, 16])
-def test_another_exposure_is_recognised(model, slide, gain):
-    found = model.predict_map(slide[:, ::-1] * float(gain))[:, ::-1]
-    assert (found == model.predict_map(slide)).mean() > 0.98
+@pytest.mark.parametrize("gain", [0.5, 0.8, 1.5, 16])
+def test_the_gain_of_an_image_that_was_not_painted_drops_out(model, slide, gain):
+    other = slide[::-1, ::-1]
+    assert (model.predict_map(other * float(gain)) == model.predict_map(other)).mean() > 0.999
+    assert not model.level_channels_
 
 
 def painted_apart(*planes):
@@ -58,6 +59,7 @@ def test_a_control_and_a_treated_image_may_differ_in_brightness_alone():
     model, examples = painted_apart(dim[:192], dim[192:] + 60)
     assert (model.predict_map(dim[::-1]) == 1).mean() > 0.98
     assert (model.predict_map(dim[::-1] + 60) == 2).mean() > 0.98
+    assert model.level_channels_ == ["channel 1"]
     assert (model.predict_examples(examples).winners + 1 == examples.classes).mean() > 0.98
 
 
@@ -86,11 +88,25 @@ def test_the_exposure_of_an_image_does_not_become_its_class_where_texture_tells(
 
 
 @pytest.mark.parametrize("colour", [False, True])
-def test_filters_move_to_another_exposure_as_if_they_were_taken_at_it(slide, colour):
-    pixels = np.moveaxis(slide[150:230], -1, 0)
-    old, new = ((150, 30), (90, 20), (170, 25)), ((200, 60), (80, 50), (100, 30))
-    before, after = (filter_bank(pixels, e, colour).reshape(-1, 40 * 128).T for e in (old, new))
-    np.testing.assert_allclose(at_exposure(before, old, new, colour), after, atol=0.02)
+def test_filters_move_to_another_neighbourhood_as_if_they_were_taken_in_it(slide, colour):
+    planes = np.moveaxis(slide[150:230], -1, 0).astype(np.float32)
+    greys = 1 if colour else 3
+    old = np.array([[150, 90, 170], [30, 20, 25]])[:, :greys]
+    new = np.array([[200, 80, 100], [60, 50, 30]])[:, :greys]
+    before, after = (
+        filter_bank(planes, colour, Neighbourhood(*one[..., None, None]), 0).reshape(-1, 80 * 256).T
+        for one in (old, new)
+    )
+    places = (Neighbourhood(*one[:, None]) for one in (old, new))
+    np.testing.assert_allclose(against(before, filter_layout(3, colour), *places), after, atol=0.02)
+
+
+@pytest.mark.parametrize("row", [410, 560], ids=["near", "far"])
+def test_glass_is_known_everywhere_wherever_it_was_painted(slide, row):
+    strokes = np.zeros(slide.shape[:2], np.uint8)
+    strokes[[96, 288, row], 20:236] = [[1], [2], [3]]
+    model = mldcbp.TextureClassifier(channel_axis=-1).fit_scribbles(slide, strokes)
+    assert (model.predict_map(slide)[392:] == 3).mean() > 0.99
 
 
 @pytest.mark.parametrize("lazy", [False, True])

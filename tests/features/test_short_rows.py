@@ -26,14 +26,14 @@ def test_an_object_takes_under_two_kilobytes(channels, colour):
 def test_the_axes_hold_most_of_how_other_textures_differ():
     roots = np.sqrt(histograms(30, seed=1))
     roots -= roots.mean(axis=0)
-    axes = short_rows._mean_and_axes(32)[1]
+    axes = short_rows.mean_and_axes(32)[1]
     np.testing.assert_allclose(axes.T @ axes, np.eye(32), atol=1e-5)
     assert np.sum((roots @ axes[:, :14]) ** 2) > 0.8 * np.sum(roots**2)
 
 
 def test_a_short_row_is_the_projected_root_of_the_histogram_drawn_to_the_mean():
     family = replace(Texture(scales=(1, 2)), components=10)
-    mean, axes = short_rows._mean_and_axes(10)
+    mean, axes = short_rows.mean_and_axes(10)
     random = np.random.default_rng(0)
     totals = np.array([[5000, 40], [3, 0]])
     counts = random.multinomial(totals[..., None].repeat(3, axis=2), random.dirichlet(300 * mean))

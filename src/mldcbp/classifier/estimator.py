@@ -281,17 +281,17 @@ class TextureClassifier(ClassifierOptions):
 
     @property
     def channel_weights_(self) -> dict[str, float]:
-        return self._model.regions.channel_weights
+        return self._model.channel_weights
 
     @property
     def level_channels_(self) -> list[str]:
         forced = self.input_spec_.channel_labels if self.brightness else []
-        return self._model.regions.level_channels or forced
+        return self._model.level_channels or forced
 
     @property
     def input_spec_(self) -> InputSpec:
         """Say which images the model takes, and what it measures in them."""
-        return self._model.regions.spec
+        return self._model.spec
 
     @property
     def window_(self) -> int | None:
@@ -365,7 +365,7 @@ class TextureClassifier(ClassifierOptions):
         self, annotated: AnnotatedImage, *, progress: Progress | None = None, measures: bool = False
     ) -> pd.DataFrame:
         """Make the table that the viewer and the command line give for one image."""
-        spec = self._fitted().regions.spec
+        spec = self._fitted().spec
         by_region = annotated.regions.source is not None
         with naming(annotated.name):
             frames = predictions.measure_frames(spec, annotated, progress)
@@ -507,7 +507,7 @@ class TextureClassifier(ClassifierOptions):
     def _reading(
         self, pixel_size: Size, axes: str | None = None, *, fitted: bool = False
     ) -> ArrayReading:
-        channels = self._fitted().regions.spec.channels if fitted else None
+        channels = self._fitted().spec.channels if fitted else None
         return ArrayReading(self.channel_axis, pixel_size, axes, channels)
 
     def _predict_images(

@@ -13,7 +13,7 @@ from mldcbp.core.annotated import AnnotatedImage, fingerprint
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import SIDES, Frame
-from mldcbp.features.exposure import brightness_statistics
+from mldcbp.features.brightness import brightness_statistics
 from mldcbp.features.family import FeatureFamily, has_features
 from mldcbp.features.measuring import Features, collect, measure_regions
 
@@ -87,8 +87,9 @@ class Examples:
         return replace(self, spec=spec, features=list(compress(self.features, kept)))
 
     def described(self) -> np.ndarray:
-        """Mark the examples that have features in at least one family."""
-        return np.asarray(np.any([has_features(values) for values in self.features], axis=0))
+        """Mark the examples that have features in at least one family, or as pixels."""
+        blocks = self.features if self.pixels is None else [self.pixels[:, :1]]
+        return np.asarray(np.any([has_features(values) for values in blocks], axis=0))
 
     def measurable(self) -> "Examples":
         """Drop the examples that have no features."""

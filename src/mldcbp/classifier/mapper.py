@@ -1,8 +1,11 @@
 """A class for every pixel of an image, computed tile by tile."""
 
 import math
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,7 @@ from mldcbp.core.regions import Regions, intersect
 from mldcbp.core.resampling import Shape, nearest_level, source_places, window_of
 from mldcbp.core.tiles import cut
 from mldcbp.features.family import CodeHistograms
+from mldcbp.features.pixels import taper
 
 #: A map with more pixels than this is kept compressed.
 COMPRESSED_PIXELS = 2**25
@@ -50,7 +54,7 @@ class Mapper:
         cls, model: RegionModel | PixelModel, image: Image, legend: Legend, options: MapOptions
     ) -> "Mapper":
         """Prepare a model to map an image, or refuse an image that does not fit it."""
-        spec = model.regions.spec
+        spec = model.spec
         family = spec.families[0]
         if not (isinstance(family, CodeHistograms) and not family.cytoplasm):
             raise Refusal("This model has no texture to map by. Train one that has.")
@@ -160,21 +164,28 @@ class Mapper:
             source_places(working, full, slice(0, full))
             for working, full in zip(self.shape, self.image.shape[-2:], strict=True)
         ]
-        work = dask.delayed(_TileWork(self.method, self.legend), nout=2, traverse=False)
-        layers: tuple[list[Any], list[Any]] = [], []
+        estimate = dask.delayed(_Estimate(self.method), traverse=False)
+        decide = dask.delayed(_Decide(self.method, self.legend), nout=2, traverse=False)
+        estimates = {}
         for plane in self.image.plane_indices():
             statistics = dask.delayed(self.method.statistics)(opaque(self.image), plane)
             for box in boxes:
                 pixels = window_of(level[plane], self.shape, self.method.needs(box))
-                rows, columns = (
-                    indices[(span.start <= indices) & (indices < span.stop)] - span.start
-                    for indices, span in zip(sources, box, strict=True)
-                )
-                results = work(pixels, statistics, opaque(box))
-                dtypes = (self.legend.dtype, "f4")
-                for layer, result, dtype in zip(layers, results, dtypes, strict=True):
-                    chunk = result.take(columns, axis=1).take(rows, axis=0)
-                    layer.append(dask.array.from_delayed(chunk, (len(rows), len(columns)), dtype))
+                estimates[_key(plane, box)] = estimate(pixels, statistics, opaque(box))
+        layers: tuple[list[Any], list[Any]] = [], []
+        for plane, box in product(self.image.plane_indices(), boxes):
+            rows, columns = (
+                indices[(span.start <= indices) & (indices < span.stop)] - span.start
+                for indices, span in zip(sources, box, strict=True)
+            )
+            near = self._neighbours(plane)
+            parts = [estimates[_key(other, box)] for other in near]
+            results = decide(parts, list(near.values()), opaque(box))
+            for layer, result, dtype in zip(
+                layers, results, (self.legend.dtype, "f4"), strict=True
+            ):
+                chunk = result.take(columns, axis=1).take(rows, axis=0)
+                layer.append(dask.array.from_delayed(chunk, (len(rows), len(columns)), dtype))
         labels, confidence = (
             dask.array.block(
                 [layer[at : at + across] for at in range(0, len(layer), across)]
@@ -191,8 +202,8 @@ class Mapper:
         boxes = self._boxes()
         places = [
             (plane, box)
-            for plane in self.image.plane_indices()
             for box in boxes
+            for plane in self.image.plane_indices()
             if inside is None or len(inside.sections(plane).near(box))
         ]
         if not places:
@@ -202,23 +213,50 @@ class Mapper:
             )
         return places
 
+    def _neighbours(self, plane: PlaneIndex) -> dict[PlaneIndex, float]:
+        """Weigh a plane, and then those along Z that lie within a few pixels of it."""
+        image = self.image
+        weights = {plane: 1.0}
+        if "Z" in image.axes and image.z_spacing and image.pixel_size and self.method.depth_sigma:
+            axis = image.axes.index("Z")
+            pixel = image.pixel_size[1] * image.shape[-1] / self.shape[1]
+            step = max(image.z_spacing / pixel, 1)
+            distances = (np.arange(image.shape[axis]) - plane[axis]) * step
+            heights = taper(distances, self.method.depth_sigma)
+            for depth in np.flatnonzero(heights).tolist():
+                weights[(*plane[:axis], depth, *plane[axis + 1 :])] = float(heights[depth])
+        return weights
+
     def _tiles(
         self, places: list[Place], progress: Progress | None, probabilities: bool = False
     ) -> Iterator[tuple[Place, list[np.ndarray]]]:
+        """Map some tiles. An estimate is made once, and held until its last neighbour is done."""
         level = nearest_level(self.image, self.shape)
-
-        def jobs() -> Iterator[tuple[Any, Any, Box]]:
-            known: dict[PlaneIndex, Any] = {}
-            for plane, box in places:
-                if plane not in known:
-                    known = {plane: self.method.statistics(self.image, plane)}
-                yield window_of(level[plane], self.shape, self.method.needs(box)), known[plane], box
-
-        work = _TileWork(self.method, self.legend, probabilities)
-        results = run_jobs(work, jobs(), len(places), progress, remote=is_lazy(level))
+        neighbours = cache(self._neighbours)
+        statistics = cache(partial(self.method.statistics, self.image))
+        sources = [(other, box) for plane, box in places for other in neighbours(plane)]
+        uses = Counter(starmap(_key, sources))
+        distinct = {_key(*source): source for source in sources}
+        jobs = (
+            (window_of(level[plane], self.shape, self.method.needs(box)), statistics(plane), box)
+            for plane, box in distinct.values()
+        )
+        made = run_jobs(_Estimate(self.method), jobs, len(uses), progress, remote=is_lazy(level))
+        decide = _Decide(self.method, self.legend, probabilities)
+        held = {}
+        waiting = deque(places)
         with one_blas_thread():
-            for mapped, place in zip(results, places, strict=True):
-                yield place, mapped
+            for estimate, key in zip(made, distinct, strict=True):
+                held[key] = estimate
+                while waiting:
+                    plane, box = waiting[0]
+                    keys = [_key(other, box) for other in neighbours(plane)]
+                    if not held.keys() >= set(keys):
+                        break
+                    parts = [held[key] for key in keys]
+                    yield waiting.popleft(), decide(parts, list(neighbours(plane).values()), box)
+                    uses.subtract(keys)
+                    held = {key: part for key, part in held.items() if uses[key]}
 
     def _blank(self, dtype: Any, path: Path | None) -> Any:
         shape = (*self.image.shape[:-2], *self.shape)
@@ -231,18 +269,39 @@ class Mapper:
         return zarr.create_array(path or {}, shape=shape, dtype=dtype, chunks=chunks, fill_value=0)
 
 
+def _key(plane: PlaneIndex, box: Box) -> tuple[int, ...]:
+    return *plane, box[0].start, box[1].start
+
+
 @dataclass(frozen=True, eq=False)
-class _TileWork:
-    """What travels to a cluster's workers: the model, without the image."""
+class _Estimate:
+    """Gives a tile's probabilities and its missing pixels. It travels to a cluster's workers."""
+
+    method: ByPixel | ByWindow
+
+    def __call__(self, pixels: np.ndarray, statistics: Any, box: Box) -> tuple[np.ndarray, Any]:
+        is_missing = None
+        if (missing := missing_pixels(pixels)).any():
+            is_missing = missing.any(axis=0)[intersect(box, self.method.needs(box))[1]]
+        return self.method.shares(pixels, statistics, box), is_missing
+
+
+@dataclass(frozen=True, eq=False)
+class _Decide:
+    """Gives a tile's labels, confidence and perhaps probabilities, from its planes' estimates."""
 
     method: ByPixel | ByWindow
     legend: Legend
     probabilities: bool = False
 
-    def __call__(self, pixels: np.ndarray, statistics: Any, box: Box) -> list[np.ndarray]:
-        winners, *shares = self.method.classify(pixels, statistics, box, self.probabilities)
-        if (missing := missing_pixels(pixels)).any():
-            is_missing = missing.any(axis=0)[intersect(box, self.method.needs(box))[1]]
-            for values in (winners, *shares):
-                values[is_missing] = 0
-        return [np.array([0, *self.legend.names], self.legend.dtype).take(winners), *shares]
+    def __call__(self, estimates: list[Any], weights: list[float], box: Box) -> list[np.ndarray]:
+        (shares, is_missing), *others = estimates
+        if others:
+            shares = np.tensordot(np.float32(weights), [part for part, _ in estimates], 1)
+            shares /= shares.sum(axis=0).clip(min=1e-12)
+        winners, confidence = self.method.winners(shares, box)
+        each = [self.method.winners(one[None], box)[1] for one in shares if self.probabilities]
+        for values in (winners, confidence, *each) if is_missing is not None else ():
+            values[is_missing] = 0
+        values = np.array([0, *self.legend.names], self.legend.dtype)
+        return [values.take(winners), confidence, *each]

@@ -1,9 +1,9 @@
 """What training learns: a model of regions, or a model of pixels. Classes are numbered from 0."""
 
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,9 @@ import pandas as pd
 from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
 from mldcbp.classifier.model_file import arrays_under, check_shapes, from_json, store_part, to_json
-from mldcbp.classifier.pixels.exposures import KnownExposures
+from mldcbp.classifier.pixels.earlier import EarlierByPixel, EarlierFeatures, KnownExposures
 from mldcbp.classifier.pixels.head import PixelHead, feature_layout
-from mldcbp.classifier.pixels.strokes import (
-    fit_pixel_head,
-    pixel_features,
-    predict_pixels,
-    windows_to_keep,
-)
+from mldcbp.classifier.pixels.strokes import fit_pixel_head, pixel_features
 from mldcbp.classifier.pixels.tiles import ByPixel, ByWindow
 from mldcbp.classifier.regions import reliance
 from mldcbp.classifier.regions.head import Block, Head, HeadSettings, Prediction
@@ -28,12 +23,13 @@ from mldcbp.classifier.regions.svm import PairwiseSVM
 from mldcbp.classifier.regions.weighing import pair_weights
 from mldcbp.core.archive import Arrays, Damaged, from_stored_fields, stored_fields
 from mldcbp.core.options import ClassifierOptions
-from mldcbp.core.parallel import one_blas_thread, run_jobs
+from mldcbp.core.parallel import one_blas_thread
 from mldcbp.core.resampling import Shape
 from mldcbp.features.cytoplasm import check_width
 from mldcbp.features.families.levels import LevelEmbedding
 from mldcbp.features.family import REGISTRY, CodeHistograms, FeatureFamily, has_features
 from mldcbp.features.measuring import Features
+from mldcbp.features.pixels import PixelFeatures
 from mldcbp.features.windows import WindowGrid
 
 
@@ -208,64 +204,85 @@ class RegionModel:
 class PixelModel:
     """Gives a class to every pixel."""
 
+    spec: InputSpec
+    features: PixelFeatures
     head: PixelHead
-    #: Learnt from windows along the same strokes, so that it classifies regions too.
-    regions: RegionModel
+    #: Makes a model of windows along the same strokes, which no map needs.
+    make_regions: Callable[[], RegionModel]
+    #: Only a model of release 0.3 has them.
+    exposures: KnownExposures | None = None
 
     @classmethod
     def fit(
         cls, options: ClassifierOptions, examples: Examples, targets: np.ndarray
     ) -> "PixelModel":
         """Learn from points on strokes."""
-        few = windows_to_keep(examples)
-        jobs = [
-            (fit_pixel_head, examples, targets),
-            (RegionModel.fit, options, examples.take(few), targets[few]),
-        ]
         with one_blas_thread():
-            head, regions = run_jobs(operator.call, jobs, len(jobs))
-        return cls(head, regions)
+            head = fit_pixel_head(examples, targets, options.brightness)
+        rows = np.flatnonzero(has_features(examples.features[0]))
+        windows = replace(examples, pixels=None).take(rows)
+        make_regions = partial(RegionModel.fit, replace(options), windows, targets[rows])
+        return cls(examples.spec, pixel_features(examples.spec), head, make_regions)
+
+    @cached_property
+    def regions(self) -> RegionModel:
+        """Give the model that classifies regions and whole images."""
+        return self.make_regions()
 
     @property
     def family_weights(self) -> dict[str, float]:
         """Give the shares of texture and of intensity."""
         return self.head.family_weights
 
+    @property
+    def channel_weights(self) -> dict[str, float]:
+        """Give no shares, since a map weighs its channels together."""
+        return {}
+
+    @property
+    def level_channels(self) -> list[str]:
+        """Name the channels whose gain would change the map."""
+        return self.spec.channel_labels if self.head.uses_level else []
+
     def predict_examples(self, examples: Examples) -> Prediction:
         """Classify measured points on strokes, such as those that were held out."""
-        if examples.pixels is None:
+        if examples.pixels is None or pixel_features(examples.spec) != self.features:
             return self.regions.predict_examples(examples)
-        return Prediction.of(predict_pixels(self.head, examples))
+        return Prediction.of(self.head.predict(self.features, examples.pixels))
 
     def tile_classifier(self, shape: Shape, window: int) -> ByPixel:
         """Make what maps the tiles of a plane of this shape."""
-        features = replace(pixel_features(self.regions.spec), window=window)
+        features = replace(self.features, window=window)
+        if isinstance(features, EarlierFeatures):
+            return EarlierByPixel(features, self.head, shape, self.exposures)
         return ByPixel(features, self.head, shape)
 
     def store(self, arrays: Arrays) -> dict[str, Any]:
         """Add its arrays to those of a file, and return its part of the header."""
         store_part(self.head, "pixels", arrays)
-        if self.head.exposures:
-            store_part(self.head.exposures, "known", arrays)
-        return self.regions.store(arrays)
+        if self.exposures:
+            store_part(self.exposures, "known", arrays)
+        is_local = not isinstance(self.features, EarlierFeatures)
+        return self.regions.store(arrays) | {"local_exposure": is_local}
 
     @classmethod
     def load(cls, header: dict[str, Any], arrays: Arrays, classes: int) -> "PixelModel":
         """Read what `store` wrote, or refuse parts that do not fit together."""
         regions = RegionModel.load(header, arrays, classes)
-        texture = pixel_features(regions.spec).texture
+        features = pixel_features(regions.spec)
+        if not header.get("local_exposure"):
+            features = EarlierFeatures(**vars(features))
         exposures = None
         if known := arrays_under("known", arrays):
             exposures = from_stored_fields(KnownExposures, known)
-            planes = len(exposures.exposures) or 1
-            windows = len(exposures.windows) or 1
-            check_shapes(exposures, {"exposures": (planes, texture.channels, 2)})
-            check_shapes(exposures, {"windows": (windows, 2 * texture.channels)})
-        head = from_stored_fields(PixelHead, arrays_under("pixels", arrays), exposures=exposures)
-        check_shapes(head, head.shapes(texture, classes))
-        if (head.blocks != feature_layout(texture).blocks).any():
+            channels = features.texture.channels
+            check_shapes(exposures, {"exposures": (len(exposures.exposures) or 1, channels, 2)})
+            check_shapes(exposures, {"windows": (len(exposures.windows) or 1, 2 * channels)})
+        head = from_stored_fields(PixelHead, arrays_under("pixels", arrays))
+        check_shapes(head, head.shapes(features, classes))
+        if (head.blocks != feature_layout(features).blocks).any():
             raise Damaged("its filters do not add up")
-        return cls(head, regions)
+        return cls(regions.spec, features, head, partial(copy, regions), exposures)
 
 
 def fit_head(

@@ -15,8 +15,6 @@ from mldcbp.core.messages import Refusal
 PlaneIndex = tuple[int, ...]
 #: Micrometres per pixel, as (row, column).
 PixelSize = tuple[float, float]
-#: The (level, spread) of each channel of a plane. See `features/exposure.py`.
-Exposure = tuple[tuple[float, float], ...]
 #: The letter of an axis whose meaning nobody has given.
 UNNAMED = "Q"
 
@@ -45,8 +43,6 @@ class Image:
     downsample: float = 1.0
     #: False for a pixel size without units, which serves to compare images but gives no areas.
     calibrated: bool = True
-    #: For a crop, that of the plane which it was cut from.
-    exposure: Exposure = ()
 
     def __post_init__(self) -> None:
         # A level that is also halved in depth has other planes, and so cannot stand for them.
@@ -131,9 +127,9 @@ class Image:
             )
         data, *levels = (a[..., list(channels), :, :] for a in (self.data, *self.coarser_levels))
         names = tuple(self.channel_names[n] for n in channels) if self.channel_names else ()
-        exposure = tuple(self.exposure[n] for n in channels) if self.exposure else ()
-        picked = replace(self, data=data, coarser_levels=tuple(levels), rgb=False)
-        return replace(picked, channel_names=names, exposure=exposure)
+        return replace(
+            self, data=data, coarser_levels=tuple(levels), rgb=False, channel_names=names
+        )
 
 
 def channel_labels(names: Sequence[str], count: int, *, rgb: bool = False) -> list[str]:

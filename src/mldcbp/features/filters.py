@@ -1,12 +1,10 @@
 """Fine filters at every second pixel: what lets a map follow membranes, lumens and edges."""
 
-from collections.abc import Iterator
-from itertools import accumulate, chain, pairwise
-from typing import NamedTuple
+from itertools import accumulate, pairwise, product
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mldcbp.core.image import Exposure
 from mldcbp.core.jit import kernel
 from mldcbp.core.smoothing import gaussian
 
@@ -16,6 +14,11 @@ REACH = 40
 _STEPS = [np.sqrt(wider**2 - sigma**2) / 2 for sigma, wider in pairwise([1, 2, 4, 8])]
 
 
+DEVIATION_BLOCK, _FIRST_COLOUR_BLOCK, LEVEL_BLOCK = 3, 4, 6
+# The usual spread of a stained section, as a share of its level.
+_USUAL_CONTRAST = 0.25
+
+
 class Layout(NamedTuple):
     """For each of some features."""
 
@@ -23,6 +26,42 @@ class Layout(NamedTuple):
     is_intensity: np.ndarray
     #: About how strongly it responds beside an edge at which the intensity changes by 1.
     at_edge: np.ndarray
+    #: The recording that it is of. The colours of one exposure are all 0.
+    greys: np.ndarray
+
+
+class Neighbourhood(NamedTuple):
+    """What pixels are taken against: a value for each recording and pixel, or one for all."""
+
+    level: Any
+    spread: Any
+
+    @property
+    def gain(self) -> np.ndarray:
+        """Give one over the spread, or 0 where all is flat."""
+        return _inverse(self.spread)
+
+    @property
+    def colour_gain(self) -> np.ndarray:
+        """Give one over the spread that is usual at this level. So faint tints stay faint."""
+        return _inverse(_USUAL_CONTRAST * np.sqrt(self.level**2 + self.spread**2))
+
+
+def _inverse(values: Any) -> np.ndarray:
+    values = np.asarray(values, np.float32)
+    return np.divide(1, values, where=values > 0, out=np.zeros_like(values))
+
+
+def against(rows: np.ndarray, layout: Layout, old: Neighbourhood, new: Neighbourhood) -> np.ndarray:
+    """Convert (points, filters) responses as they would be in other (points, grey) surroundings."""
+    is_colour = layout.blocks >= _FIRST_COLOUR_BLOCK
+    gains = np.where(
+        is_colour,
+        (new.colour_gain * _inverse(old.colour_gain))[:, layout.greys],
+        (new.gain * old.spread)[:, layout.greys],
+    )
+    shifts = ((old.level - new.level) * new.gain)[:, layout.greys] * layout.is_intensity
+    return np.where(layout.blocks == LEVEL_BLOCK, rows, rows * gains + shifts)
 
 
 def filter_layout(channels: int, colour: bool) -> Layout:
@@ -36,65 +75,55 @@ def filter_layout(channels: int, colour: bool) -> Layout:
         [0.1] * greys + [0.25] * greys + [0.45] * greys,
         [0.0] * (channels - greys),
         [0.0] * 3 * (channels - greys),
+        [0.0] * channels,
     ]
-    blocks = np.arange(6).repeat([len(flags) for flags in at_edge])
+    blocks = np.arange(len(at_edge)).repeat([len(flags) for flags in at_edge])
     flat = np.concatenate(at_edge)
-    return Layout(blocks, np.isnan(flat), np.nan_to_num(flat))
+    runs = [1, 1, 1, 2, 2, 1, 1, 3, 3, 1, 1, 1, 1]  # how many of each recording follow each other
+    of_greys = np.concatenate([np.arange(greys).repeat(run) for run in runs])
+    return Layout(blocks, np.isnan(flat), np.nan_to_num(flat), 0 * blocks if colour else of_greys)
 
 
-def filter_bank(pixels: np.ndarray, exposure: Exposure, colour: bool) -> np.ndarray:
-    """Compute (filter, rows / 2, columns / 2) responses of (channel, row, column) pixels.
+def filter_bank(planes: np.ndarray, colour: bool, around: Neighbourhood, zero: Any) -> np.ndarray:
+    """Compute the (filter, row, column) responses of halved planes, from which `zero` was taken.
 
     The blocks are the intensity; ridges at σ = 1 and 2; ridges and edges at σ = 4 and 8; the
-    local deviation; and, with `colour`, the differences between channels at σ = 1 and at 2 to 8.
-    Colours share their ridges and edges, whereas separate recordings each have their own.
+    local deviation; with `colour`, the differences between channels at σ = 1 and at 2 to 8; and
+    the absolute level, which alone depends on the exposure. Colours share their ridges and edges,
+    whereas separate recordings each have their own.
     """
-    levels, spreads = np.array(exposure).T[..., None, None]
-    spreads = np.sqrt(np.mean(spreads**2)) if colour else spreads
-    planes = _filled(((halved(pixels) - levels) / np.where(spreads, spreads, 1)).astype(np.float32))
-    responses = np.empty(
-        (len(filter_layout(len(planes), colour).blocks), *planes.shape[1:]), np.float32
-    )
-    for target, response in zip(
-        responses, chain.from_iterable(_responses(planes, colour)), strict=True
-    ):
-        target[:] = response
-    return responses
+    count = len(filter_layout(len(planes), colour).blocks)
+    responses = np.empty((count, *planes.shape[1:]), np.float32)
+    done = 0
 
+    def following(count: int = len(planes)) -> np.ndarray:
+        nonlocal done
+        done += count
+        return responses[done - count : done]
 
-def at_exposure(responses: np.ndarray, old: Exposure, new: Exposure, colour: bool) -> np.ndarray:
-    """Convert (points, filters) responses as they would be at another exposure.
-
-    Each changes by a gain and an offset, which any image with some contrast reveals.
-    """
-    if old == new:
-        return responses
-    levels, spreads = np.array(old).T[..., None, None]
-    noise = np.random.default_rng(0).normal(size=(len(old), 16, 16)).repeat(4, 1).repeat(4, 2)
-    probe = levels + np.where(spreads, spreads, 1) * noise
-    before, after = (filter_bank(probe, exposure, colour) for exposure in (old, new))
-    gains = after.std(axis=(1, 2)) / before.std(axis=(1, 2))
-    return np.asarray((responses - before.mean(axis=(1, 2))) * gains + after.mean(axis=(1, 2)))
-
-
-def _responses(planes: np.ndarray, colour: bool) -> Iterator[np.ndarray]:
-    """Yield the responses a few planes at a time, in the order of `filter_layout`."""
-    smooth = list(accumulate(_STEPS, gaussian, initial=planes))
+    smooth = list(accumulate(_STEPS, gaussian, initial=_filled(planes)))
     grey = [blurred.mean(axis=0, keepdims=True) for blurred in smooth] if colour else smooth
-    yield smooth[0]
-    for scales, kept in ((slice(0, 2), 2), (slice(2, 4), 3)):
-        yield from smooth[scales]
-        for plane in chain.from_iterable(grey[scales]):
-            yield _derivatives(np.pad(plane, 1, "edge"))[:kept]
+    gain = np.broadcast_to(around.gain, grey[0].shape).copy()
+    level = np.float32(around.level - zero)
+    colour_gain = around.colour_gain if colour else 0
+    for scales, kept in (((0,), 0), ((0, 1), 2), ((2, 3), 3)):
+        for scale in scales:
+            intensities = np.subtract(smooth[scale], level, out=following())
+            intensities *= gain
+        for scale, number in product(scales if kept else (), range(len(gain))):
+            _derivatives(np.pad(grey[scale][number], 1, "edge"), gain[number], following(kept))
     squares = grey[0] ** 2
     for step, mean in zip(_STEPS, grey[1:], strict=True):
         squares = gaussian(squares, step)
-        yield np.sqrt(np.maximum(squares - mean**2, 0) + 1e-4)
-    if colour:
-        yield from (blurred[:-1] - mean for blurred, mean in zip(smooth, grey, strict=True))
+        _deviation(squares.ravel(), mean.ravel(), gain.ravel(), following(len(mean)).ravel())
+    for blurred, mean in zip(smooth, grey, strict=True) if colour else ():
+        colours = np.subtract(blurred[:-1], mean, out=following(len(planes) - 1))
+        colours *= colour_gain
+    np.add(smooth[2], np.float32(zero), out=following())
+    return responses
 
 
-def halved(pixels: np.ndarray) -> np.ndarray:
+def halved(pixels: np.ndarray, dtype: type = float) -> np.ndarray:
     """Take the mean of each 2×2 square, with NaN for any that holds a missing pixel."""
     if np.ma.is_masked(pixels):
         pixels = np.ma.filled(pixels.astype(float), np.nan)
@@ -102,7 +131,7 @@ def halved(pixels: np.ndarray) -> np.ndarray:
     if any(odd := [side % 2 for side in pixels.shape[1:]]):
         pixels = np.pad(pixels, [(0, 0), (0, odd[0]), (0, odd[1])], "edge")
     with np.errstate(invalid="ignore", over="ignore"):
-        pairs = np.add(pixels[:, ::2], pixels[:, 1::2], dtype=float)
+        pairs = np.add(pixels[:, ::2], pixels[:, 1::2], dtype=dtype)
         means = (pairs[..., ::2] + pairs[..., 1::2]) / 4
     means[np.isinf(means)] = np.nan
     return means
@@ -117,17 +146,17 @@ def _filled(planes: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _derivatives(padded: np.ndarray) -> np.ndarray:
-    """Compute the two eigenvalues of the Hessian, and the magnitude of the gradient."""
-    out = np.empty((3, padded.shape[0] - 2, padded.shape[1] - 2), np.float32)
+def _derivatives(padded: np.ndarray, gain: np.ndarray, out: np.ndarray) -> None:
+    """Compute the two eigenvalues of the Hessian and, given room, the gradient's magnitude."""
     half, quarter = np.float32(0.5), np.float32(0.25)
     for row in range(out.shape[1]):
         above = padded[row]
         here = padded[row + 1]
         below = padded[row + 2]
+        gains = gain[row]
         larger = out[0, row]
         smaller = out[1, row]
-        slope = out[2, row]
+        slope = out[-1, row]
         for left in range(out.shape[2]):
             at, right = np.uintp(left + 1), np.uintp(left + 2)
             down = above[at] + below[at] - here[at] - here[at]
@@ -136,8 +165,16 @@ def _derivatives(padded: np.ndarray) -> np.ndarray:
             mean = half * (down + across)
             skew = half * (down - across)
             radius = np.sqrt(skew * skew + twist * twist)
-            larger[left] = mean + radius
-            smaller[left] = mean - radius
+            larger[left] = (mean + radius) * gains[left]
+            smaller[left] = (mean - radius) * gains[left]
+        for left in range(out.shape[2] if len(out) > 2 else 0):
+            at, right = np.uintp(left + 1), np.uintp(left + 2)
             rise, run = below[at] - above[at], here[right] - here[left]
-            slope[left] = np.sqrt(rise * rise + run * run)
-    return out
+            slope[left] = np.sqrt(rise * rise + run * run) * gains[left]
+
+
+@kernel
+def _deviation(squares: np.ndarray, mean: np.ndarray, gain: np.ndarray, out: np.ndarray) -> None:
+    for at in range(len(out)):
+        variance = max(squares[at] - mean[at] * mean[at], np.float32(0))
+        out[at] = np.sqrt(variance * gain[at] * gain[at] + np.float32(1e-4))

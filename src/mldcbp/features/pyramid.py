@@ -61,6 +61,16 @@ def pyramid(planes: np.ndarray, owners: np.ndarray | None, scales: Sequence[int]
             yield scale
 
 
+def coded_pixels(shape: tuple[int, ...], step: int, known: np.ndarray | None) -> np.ndarray:
+    """Mark the pixels whose patterns lie in the plane and meet no missing pixel."""
+    if known is not None:
+        return np.asarray((own_samples(known, step) == 2**25 - 1) & (known == 0)).ravel()
+    coded = np.zeros(shape, bool)
+    rim = 2 * step
+    coded[rim:-rim, rim:-rim] = True
+    return coded.ravel()
+
+
 def own_samples(owners: np.ndarray, step: int) -> np.ndarray:
     """Set for each owned pixel a bit for each of the 25 samples that has the same owner."""
     bits = np.zeros(owners.shape, np.uint32)

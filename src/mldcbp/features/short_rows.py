@@ -78,7 +78,7 @@ class ScaleHistograms(FeatureFamily):
             return values
         counts = np.ascontiguousarray(values, np.float32).reshape(-1, *self.layout)
         rows = np.zeros((len(counts), self.row_width), np.int8)
-        mean, axes = _mean_and_axes(self.components)
+        mean, axes = mean_and_axes(self.components)
         scratch = np.empty((2, len(mean)), np.float32)
         _project(counts, prior_counts(self.scales), mean, np.sqrt(mean), axes, scratch, rows)
         return rows
@@ -131,7 +131,7 @@ def _decode(rows: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.nd
 
 
 @cache
-def _mean_and_axes(components: int) -> tuple[np.ndarray, np.ndarray]:
+def mean_and_axes(components: int) -> tuple[np.ndarray, np.ndarray]:
     """Load the axes of tests/make_histogram_axes.py, on which stored models depend."""
     with files(__package__).joinpath("histogram_axes.npy").open("rb") as file:
         table = np.load(file)

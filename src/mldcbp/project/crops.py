@@ -18,7 +18,6 @@ from mldcbp.core.image import Image, PlaneIndex, is_lazy
 from mldcbp.core.outlines import Box, Outline
 from mldcbp.core.regions import SIDES, Regions
 from mldcbp.core.tiles import tile_at
-from mldcbp.features.exposure import plane_exposure
 from mldcbp.features.pixels import cell_side
 from mldcbp.project.annotations import Annotation, ObjectKey
 from mldcbp.project.memo import ArrayFile, Memo
@@ -85,7 +84,6 @@ class Cropper:
         self._fingerprint = fingerprint(original)
         self._image = spec.resampled(original)
         self._shape = self._image.shape[-2], self._image.shape[-1]
-        self._exposure = functools.cache(lambda at: plane_exposure(original, at, self._shape))
 
     @functools.cached_property
     def _regions(self) -> Regions | None:
@@ -135,13 +133,12 @@ class Cropper:
         return self._crop(planes, everything, None, {(None, 1): annotation.id})
 
     def stroke(self, stroke: Annotation) -> AnnotatedImage:
-        """Cut out a stroke, with the exposure of its plane."""
+        """Cut out a stroke."""
         outline = self._scaled(stroke)
         box = self._around(outline.box(self._shape) or np.s_[0:1, 0:1])
         corner = np.array([span.start for span in box])
         moved = Outline([ring - corner for ring in outline.rings])
-        crop = self._crop([stroke.plane], box, [moved], {(None, 1): stroke.id})
-        return replace(crop, image=replace(crop.image, exposure=self._exposure(stroke.plane)))
+        return self._crop([stroke.plane], box, [moved], {(None, 1): stroke.id})
 
     def _cluster(
         self, plane: PlaneIndex, annotations: dict[int, list[Annotation]]

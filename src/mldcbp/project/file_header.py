@@ -20,7 +20,6 @@ from pydantic import (
 from mldcbp.batch.identity import Signature
 from mldcbp.batch.source import Reading
 from mldcbp.core.archive import Damaged
-from mldcbp.core.image import Exposure
 from mldcbp.core.outlines import Outline
 from mldcbp.results.checks import SpotCheck
 from mldcbp.segmentation.finder import ObjectFinder
@@ -122,7 +121,6 @@ class CropImage(_Part):
     plane_axes: str = ""
     channel_names: tuple[str, ...] = ()
     z_spacing: float | None = None
-    exposure: Exposure = ()
 
 
 class StoredCrop(_Part):

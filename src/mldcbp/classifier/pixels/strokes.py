@@ -8,15 +8,15 @@ import pandas as pd
 
 from mldcbp.classifier.examples import MAX_EXAMPLES, Examples, origins_in
 from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
-from mldcbp.classifier.pixels.exposures import KnownExposures, towards_common
-from mldcbp.classifier.pixels.head import PixelHead, separation
+from mldcbp.classifier.pixels.head import PixelHead, Strokes
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.image import Exposure, Image, PlaneIndex, check_size, is_lazy
+from mldcbp.core.image import Image, PlaneIndex, check_size, is_lazy
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.core.resampling import Shape, nearest_level, window_of, working_downsample
-from mldcbp.features.exposure import plane_exposure, window_brightness
+from mldcbp.core.tiles import tile_at
+from mldcbp.features.brightness import window_brightness
 from mldcbp.features.families.texture import Texture
 from mldcbp.features.family import CodeHistograms
 from mldcbp.features.pixels import PixelFeatures, cell_side
@@ -24,12 +24,12 @@ from mldcbp.features.windows import WindowGrid
 
 #: Neighbouring windows overlap, so more of them would slow every map and teach little.
 WINDOWS_PER_CLASS = 100
+# A map that decides pixel by pixel needs windows only to classify regions, so it measures fewer.
+_WINDOWS_FOR_REGIONS = 30
 #: The filters differ from one pixel to the next, so more of those are worth having.
 PIXELS_PER_CLASS = 300
 # Points are measured together in squares of this side.
 _SQUARE = 512
-# Planes stop sharing one exposure as other blocks come to separate their classes so well.
-_ENOUGH_WITHOUT_LEVELS = 0.5, 0.75
 
 
 def at_working_resolution(image: Image, downsample: float | None = None) -> Image:
@@ -68,7 +68,9 @@ def stroke_examples(
         points[["row", "column"]] //= step
         points = points.drop_duplicates(["class", "row", "column"])
         points = points.iloc[_rows_to_keep(spec, *points[["class", "stroke"]].to_numpy().T)]
-        measure = _measure_pixels if spec.by_pixel else _measure_windows
+        windows = subsample_per_stroke(points["class"], points["stroke"], _WINDOWS_FOR_REGIONS)
+        points["window"] = points.index.isin(windows)
+        measure = measure_pixels if spec.by_pixel else _measure_windows
         with one_blas_thread():
             points, counts, brightness, *pixels = measure(
                 spec, image, index, shape, points, progress
@@ -77,7 +79,6 @@ def stroke_examples(
         corners = np.vstack([centres - window / 2, centres + window / 2])
         boxes = (corners * (image.shape[-1] / shape[1])).astype(int)
         origins = origins_in(annotated, [index] * len(points), points["stroke"].to_numpy(), boxes)
-        origins |= {"exposure": points["exposure"].to_numpy()} if spec.by_pixel else {}
         classes = np.array(points["class"].tolist())
         parts.append(Examples(spec, "maps", [counts], classes, origins, brightness, *pixels))
     return parts
@@ -88,55 +89,16 @@ def spread_over_strokes(examples: Examples) -> Examples:
     return examples.take(_rows_to_keep(examples.spec, examples.classes, _strokes(examples)))
 
 
-def windows_to_keep(examples: Examples) -> np.ndarray:
-    """Choose the pixels on strokes whose windows teach the classes of images and regions."""
-    return subsample_per_stroke(examples.classes, _strokes(examples), WINDOWS_PER_CLASS)
-
-
-def fit_pixel_head(examples: Examples, targets: np.ndarray) -> PixelHead:
+def fit_pixel_head(examples: Examples, targets: np.ndarray, brightness: bool | None) -> PixelHead:
+    """Learn a map from points on strokes."""
     assert examples.pixels is not None
     origins = examples.origins
-    features = pixel_features(examples.spec)
     keys = zip(origins["fingerprint"], origins["name"], origins["plane"], strict=True)
     planes = pd.factorize(np.fromiter(keys, object))[0]
-    # In windows, with each plane far from the others.
     corners = np.column_stack([origins["top"], origins["left"]])
     places = np.column_stack([corners / (origins["bottom"] - origins["top"]).mean(), 2 * planes])
-    share = _need_of_levels(features.texture, examples.pixels, targets, places)
-    exposures = towards_common(origins["exposure"], share)
-    rows = features.at_exposures(examples.pixels, origins["exposure"], exposures)
-    head = PixelHead.fit(features.texture, rows, targets, places)
-    return replace(head, exposures=KnownExposures.of(examples.brightness, exposures))
-
-
-def predict_pixels(head: PixelHead, examples: Examples) -> np.ndarray:
-    """Compute the probabilities of pixels on strokes, at the exposure of their map."""
-    assert examples.pixels is not None
-    if head.exposures is None:
-        return head.predict(examples.pixels)
-    measured = examples.origins["exposure"]
-    chosen = head.exposures.choose_for_examples(examples.brightness, measured)
-    features = pixel_features(examples.spec)
-    return head.predict(features.at_exposures(examples.pixels, measured, chosen))
-
-
-def _need_of_levels(
-    texture: Texture, rows: np.ndarray, targets: np.ndarray, places: np.ndarray
-) -> float:
-    """Judge from 0 to 1 how far the painted planes must be taken to have had one exposure.
-
-    Two classes that never share a plane, as in a control well and a treated one, lose their
-    difference in brightness if each plane is taken at its own. That is safe only if they also
-    differ otherwise.
-    """
-    is_painted = pd.crosstab(targets, places[:, 2]).to_numpy() > 0
-    need = 0.0
-    for pair in np.argwhere(np.triu(~(is_painted @ is_painted.T))):
-        members = [np.flatnonzero(targets == number) for number in pair]
-        both = np.concatenate([every[:: 1 + len(every) // 100] for every in members])
-        without_levels = separation(texture, rows[both], targets[both], places[both])
-        need = max(need, float(np.interp(without_levels, _ENOUGH_WITHOUT_LEVELS, [1, 0])))
-    return need
+    points = Strokes(examples.pixels, targets, _strokes(examples), places)
+    return PixelHead.fit(pixel_features(examples.spec), points, brightness)
 
 
 def _strokes(examples: Examples) -> np.ndarray:
@@ -152,7 +114,7 @@ def _rows_to_keep(spec: InputSpec, classes: np.ndarray, strokes: np.ndarray) -> 
     )
 
 
-def _measure_pixels(
+def measure_pixels(
     spec: StrokeSpec,
     image: Image,
     index: PlaneIndex,
@@ -160,20 +122,23 @@ def _measure_pixels(
     points: pd.DataFrame,
     progress: Progress | None,
 ) -> tuple[Any, ...]:
-    """Measure points. Return them in that order, with their counts, brightness and features."""
-    features = pixel_features(spec)
-    exposure = plane_exposure(image, index, shape)
-    plane = nearest_level(image, shape)[index]
-    squares, places = _squares(points, _SQUARE // 2)
+    """Measure points of the halved plane, and the counts round those that have a `window`.
 
-    def job(at: np.ndarray) -> tuple[Any, ...]:
+    Returns the points in another order, with their counts, brightness and features.
+    """
+    features = pixel_features(spec)
+    plane = nearest_level(image, shape)[index]
+    squares = _squares(points, _SQUARE // 2)
+
+    def job(square: pd.DataFrame) -> tuple[Any, ...]:
+        at = square[["row", "column"]].to_numpy()
         box = features.needs(WindowGrid.around(np.vstack([2 * at, 2 * at + 1])), shape)
         inner = at - [span.start // 2 for span in box]
-        return features, window_of(plane, shape, box), exposure, inner
+        return features, window_of(plane, shape, box), inner, square["window"].to_numpy()
 
-    measured = run_jobs(_pixels_at, map(job, places), len(places), progress, remote=is_lazy(plane))
-    squares["exposure"] = [exposure] * len(squares)
-    return squares, *map(np.concatenate, zip(*measured, strict=True))
+    jobs = map(job, squares)
+    measured = run_jobs(_pixels_at, jobs, len(squares), progress, remote=is_lazy(plane))
+    return pd.concat(squares), *map(np.concatenate, zip(*measured, strict=True))
 
 
 def _measure_windows(
@@ -190,28 +155,34 @@ def _measure_windows(
     assert isinstance(family, CodeHistograms)
     plane = spec.resampled(image.plane(index)).data
     statistics = family.plane_statistics(plane)
-    squares, places = _squares(cells, grid.block_side(family))
+    squares = _squares(cells, grid.block_side(family))
+    places = [square[["row", "column"]].to_numpy() for square in squares]
     jobs = (
         (family, grid, plane[:, *grid.needs(family, grid.around(at)).window], statistics, at)
         for at in places
     )
     measured = run_jobs(_windows_at, jobs, len(places), progress, remote=is_lazy(plane))
-    return squares, *map(np.concatenate, zip(*measured, strict=True))
+    return pd.concat(squares), *map(np.concatenate, zip(*measured, strict=True))
 
 
-def _squares(points: pd.DataFrame, side: int) -> tuple[pd.DataFrame, list[np.ndarray]]:
-    """Yield the points square by square, and the (row, column) places in each square."""
-    groups = [
-        square for _, square in points.groupby([points["row"] // side, points["column"] // side])
-    ]
-    return pd.concat(groups), [square[["row", "column"]].to_numpy() for square in groups]
+def _squares(points: pd.DataFrame, side: int) -> list[pd.DataFrame]:
+    """Divide points by the squares that they lie in."""
+    return [part for _, part in points.groupby([points["row"] // side, points["column"] // side])]
 
 
 def _pixels_at(
-    features: PixelFeatures, pixels: np.ndarray, exposure: Exposure, at: np.ndarray
+    features: PixelFeatures, pixels: np.ndarray, at: np.ndarray, has_window: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    counts, rows = features.at(pixels, exposure, at)
-    return counts, window_brightness(pixels, 2 * at, features.window), rows
+    texture = features.texture
+    counts = np.zeros((len(at), texture.width), np.float32)
+    half = features.window // 3  # such a square holds as many pixels as the Gaussian window
+    for number in np.flatnonzero(has_window):
+        spans = zip(2 * at[number], pixels.shape[1:], strict=True)
+        rows, columns = (slice(max(n - half, 0), min(n + half, side)) for n, side in spans)
+        tile = tile_at((rows, columns), pixels.shape[1:], texture.margin)
+        counts[number] = texture.finish(texture.total(pixels[:, *tile.window], None, tile.core))
+    brightness = window_brightness(pixels, 2 * at, features.window)
+    return counts, brightness, features.at(features.describe(pixels), at)
 
 
 def _windows_at(
@@ -262,7 +233,7 @@ def painted_points(
     return points.assign(stroke=_connected_strokes(points, cell))
 
 
-def subsample_per_stroke(classes: np.ndarray, strokes: np.ndarray, most: int) -> np.ndarray:
+def subsample_per_stroke(classes: Any, strokes: Any, most: int) -> np.ndarray:
     """Keep `most` rows of each class, drawn evenly from its strokes so that short ones count."""
     shuffled = pd.DataFrame({"class": classes, "stroke": strokes}).sample(frac=1, random_state=0)
     turns = shuffled.groupby("stroke").cumcount().sort_values(kind="stable")

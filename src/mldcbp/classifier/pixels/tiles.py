@@ -2,27 +2,25 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from mldcbp.classifier.pixels.head import COMPONENTS, PixelHead
 from mldcbp.classifier.regions.head import Head
-from mldcbp.core.image import Exposure, Image, PlaneIndex
+from mldcbp.core.image import Image, PlaneIndex
 from mldcbp.core.jit import kernel
 from mldcbp.core.outlines import Box
 from mldcbp.core.resampling import Shape, resample_image
 from mldcbp.core.tiles import Tile, tile_at
-from mldcbp.features.exposure import plane_exposure
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.features.family import CodeHistograms
-from mldcbp.features.filters import filter_bank
-from mldcbp.features.pixels import PixelFeatures, taper, taper_reach
+from mldcbp.features.pixels import PixelFeatures, interpolation, taper, taper_reach
 from mldcbp.features.windows import WindowGrid
 
 # A class is likelier where there is more of it within about this σ, in pixels. That is judged
-# from every sixth point, and a class that is absent there keeps a chance.
-_NEIGHBOURHOOD, _SPARSE_STEP, _LEAST_PRIOR = 40, 6, 0.1
+# from every sixth point.
+_NEIGHBOURHOOD, _SPARSE_STEP = 40, 6
 # A point is classified if its detail exceeds the first, times its best probability's excess over a
 # half, plus the second, times the excess of that one's log odds over 2.
 _DETAIL, _DETAIL_WHERE_SURE = 0.2, 0.3
@@ -38,6 +36,13 @@ class ByPixel:
     head: PixelHead
     shape: Shape
 
+    #: The σ along Z, in pixels, over which a volume's probabilities are averaged.
+    depth_sigma: ClassVar[float] = 1.5
+    #: A class that is absent from the neighbourhood keeps this much of its chance.
+    least_prior: ClassVar[float] = 0.05
+    #: In pixels of the halved plane.
+    grid_step: ClassVar[int] = 4
+
     @property
     def tile_side(self) -> int:
         """Choose a large side, because the margin is wide, unless that would take much memory."""
@@ -45,46 +50,47 @@ class ByPixel:
         most = min(1280, 2 * math.isqrt(_MOST_VALUES // planes))
         return math.ceil(max(self.shape) / math.ceil(max(self.shape) / most))
 
-    def statistics(self, image: Image, index: PlaneIndex) -> Exposure:
-        if self.head.exposures is None:
-            return plane_exposure(image, index, self.shape)
-        return self.head.exposures.choose(image, index, self.shape, self.features.window)
+    def statistics(self, image: Image, index: PlaneIndex) -> Any:
+        """Measure what a tile needs to know of its whole plane, which is nothing."""
+        return None
 
     def needs(self, box: Box) -> Box:
+        """Find the pixels on which a tile's classes depend."""
         return self.features.needs(box, self.shape, taper_reach(_NEIGHBOURHOOD) + 4)
 
-    def classify(
-        self, pixels: np.ndarray, exposure: Exposure, box: Box, probabilities: bool
-    ) -> list[np.ndarray]:
-        """Give a tile's classes from 1 (0 where no code is near), and their probabilities."""
-        cells = self.features.projected(pixels, self.head.axes)
-        filters = filter_bank(pixels, exposure, self.features.texture.colour)
-        mean = self.head.mean[:, None, None]
-        units = self.head.units[:, None, None]
-        cells[:-1] = (cells[:-1] - mean[:COMPONENTS] * cells[-1]) / units[:COMPONENTS]
-        filters -= mean[-len(filters) :]
-        filters /= units[-len(filters) :]
-        axes = [
-            _Axis.of(*along_axis)
-            for along_axis in zip(box, self.needs(box), filters.shape[1:], strict=True)
-        ]
+    def describe(self, pixels: np.ndarray, statistics: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Measure the cells' components with how full they are, and the filters."""
+        cells, filled, filters, _ = self.features.describe(pixels)
+        components = self.head.axes.T @ cells.reshape(filled.size, -1).T
+        return np.vstack([components.reshape(-1, *filled.shape), filled[None]]), filters
+
+    def shares(self, pixels: np.ndarray, statistics: Any, box: Box) -> np.ndarray:
+        """Compute a tile's probabilities at every second pixel; 0 where no code is near."""
+        cells, filters = self.describe(pixels, statistics)
+        axes = self._axes(box)
         down, across = (taper(2 * (a.dense[:, None] - a.sparse), _NEIGHBOURHOOD) for a in axes)
         around = down @ self._at(cells, filters, axes[0].sparse, axes[1].sparse)[1] @ across.T
-        around += _LEAST_PRIOR * around.sum(axis=0) + 1e-6
+        around += self.least_prior * around.sum(axis=0) + 1e-6
         around *= self._densely(cells, filters, *axes)
         around /= around.sum(axis=0).clip(min=1e-12)
-        place = axes[0].offset, axes[1].offset, *(span.stop - span.start for span in box)
-        each = (_doubled_winners(shares[None], *place)[1] for shares in around if probabilities)
-        return [*_doubled_winners(around, *place), *each]
+        return np.asarray(around)
+
+    def winners(self, shares: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """Give each pixel of a tile the best class, from 1, and that one's probability."""
+        rows, columns = self._axes(box)
+        size = (span.stop - span.start for span in box)
+        return _doubled_winners(shares, rows.offset, columns.offset, *size)  # type: ignore[no-any-return]
+
+    def _axes(self, box: Box) -> list["_Axis"]:
+        return [
+            _Axis.of(*spans, self.grid_step) for spans in zip(box, self.needs(box), strict=True)
+        ]
 
     def _at(
         self, cells: np.ndarray, filters: np.ndarray, rows: np.ndarray, columns: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Compute the features and the probabilities on a grid of points of the halved window."""
-        down, across = (
-            self.features.pooling(places, count * self.features.cell)
-            for places, count in zip((rows, columns), cells.shape[1:], strict=True)
-        )
+        down, across = map(self.features.pooling, (rows, columns), cells.shape[1:])
         features = np.empty((len(self.head.mean), len(rows), len(columns)), np.float32)
         *means, responses = np.split(features, COMPONENTS * np.arange(1, len(down) + 1))
         responses[:] = filters.take(rows, axis=1).take(columns, axis=2)
@@ -101,30 +107,30 @@ class ByPixel:
     ) -> np.ndarray:
         """Compute the probabilities at every point under the box.
 
-        They are interpolated from every other point, except where the filters show a detail in
-        between that could matter. That spares most of the work on glass and in pure textures.
+        They are interpolated from a grid, except where classes compete, or the filters show a
+        detail in between that could matter. That spares most of the work on glass and in pure
+        textures.
         """
-        features, shares = self._at(cells, filters, rows.alternate, columns.alternate)
-        shares = _between(shares, rows, columns)
+        features, shares = self._at(cells, filters, rows.grid, columns.grid)
+        down, across = (interpolation(axis.on_grid, len(axis.grid)) for axis in (rows, columns))
+        shares = down @ shares @ across.T
         count = len(filters)
-        filters = filters[
-            :, rows.dense[0] : rows.dense[-1] + 1, columns.dense[0] : columns.dense[-1] + 1
-        ]
-        gammas = self.head.gammas.max(axis=0)[self.head.blocks[-count:]]
-        detail = _detail(filters, features[-count:], gammas, rows.sides, columns.sides)
+        corner = int(rows.dense[0]), int(columns.dense[0])
+        gammas = (self.head.gammas.max(axis=0)[self.head.blocks] / self.head.units**2)[-count:]
         best = shares.max(axis=0)
         sure = best.clip(0.5, 0.999)
         log_odds = np.log(sure / (1 - sure))
-        least = _DETAIL * (sure - 0.5) + _DETAIL_WHERE_SURE * (log_odds - 2).clip(min=0)
-        doubtful = np.flatnonzero((detail > least) & (best > 0))
+        excess = -_DETAIL * (sure - 0.5) - _DETAIL_WHERE_SURE * (log_odds - 2).clip(min=0)
+        _add_detail(filters, corner, features[-count:] @ across.T, rows.on_grid, gammas, excess)
+        doubtful = np.flatnonzero((excess > 0) & (best > 0))
         for start in range(0, len(doubtful), _POINTS):
-            down, across = np.divmod(doubtful[start : start + _POINTS], best.shape[1])
-            corners = rows.sides[:, down] * features.shape[2] + columns.sides[:, across]
-            row_features = np.empty((len(features), len(down)), np.float32)
-            _midway(features[:-count].reshape(len(features) - count, -1), *corners, row_features)
-            row_features[-count:] = filters[:, down, across]
-            shares[:, down, across] = self.head.probabilities(row_features)
-        return shares
+            at = np.divmod(doubtful[start : start + _POINTS], best.shape[1])
+            chosen = np.empty((len(features), len(at[0])), np.float32)
+            _interpolate(features[:-count], rows.on_grid[at[0]], columns.on_grid[at[1]], chosen)
+            places = rows.dense[at[0]] * filters.shape[2] + columns.dense[at[1]]
+            filters.reshape(count, -1).take(places, axis=1, out=chosen[-count:], mode="clip")
+            shares[:, *at] = self.head.probabilities(chosen)
+        return np.asarray(shares)
 
 
 class _Axis(NamedTuple):
@@ -136,52 +142,68 @@ class _Axis(NamedTuple):
     #: All that the box's pixels are interpolated from, and its first pixel's place among theirs.
     dense: np.ndarray
     offset: int
-    #: Every other one, and for each dense point the two of those that it lies between.
-    alternate: np.ndarray
-    sides: np.ndarray
+    #: Some of them at even steps, and where each dense point lies among those.
+    grid: np.ndarray
+    on_grid: np.ndarray
     #: A few, throughout the window.
     sparse: np.ndarray
 
     @classmethod
-    def of(cls, span: slice, window: slice, length: int) -> "_Axis":
+    def of(cls, span: slice, window: slice, step: int) -> "_Axis":
         origin = window.start // 2
+        length = (window.stop + 1) // 2 - origin
         dense = np.arange(max((span.start - 1) // 2, 0), min(span.stop // 2 + 1, origin + length))
-        sides = np.array([dense // 2, (dense + 1) // 2])
-        alternate = (2 * np.arange(sides.min(), sides.max() + 1) - origin).clip(max=length - 1)
+        first = dense[0] // step
+        grid = (step * np.arange(first, dense[-1] // step + 2) - origin).clip(max=length - 1)
+        on_grid = (dense / step - first).astype(np.float32)
         sparse = np.arange(-origin % _SPARSE_STEP, length, _SPARSE_STEP)
-        offset = int(span.start - 2 * dense[0])
-        return cls(dense - origin, offset, alternate, sides - sides.min(), sparse)
-
-
-def _between(planes: np.ndarray, rows: _Axis, columns: _Axis) -> np.ndarray:
-    wide = planes.take(columns.sides[0], axis=2) + planes.take(columns.sides[1], axis=2)
-    return np.asarray((wide.take(rows.sides[0], axis=1) + wide.take(rows.sides[1], axis=1)) / 4)
+        return cls(dense - origin, int(span.start - 2 * dense[0]), grid, on_grid, sparse)
 
 
 @kernel
-def _midway(planes: np.ndarray, ones: np.ndarray, others: np.ndarray, out: np.ndarray) -> None:
+def _interpolate(
+    planes: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray
+) -> None:
+    """Interpolate each plane at some points, between the three nearest of the grid."""
+    width = planes.shape[2]
+    corners = np.empty((3, len(rows)), np.uintp)
+    weights = np.empty((2, len(rows)), np.float32)
+    for point in range(len(rows)):
+        down = rows[point] % 1
+        across = columns[point] % 1
+        first = int(rows[point]) * width + int(columns[point])
+        corners[0, point] = first
+        corners[1, point] = first + (width if down > across else 1)
+        corners[2, point] = first + width + 1
+        weights[0, point] = max(down, across)
+        weights[1, point] = min(down, across)
     for number in range(len(planes)):
-        plane = planes[number]
-        for point in range(len(ones)):
-            both = plane[np.uintp(ones[point])] + plane[np.uintp(others[point])]
-            out[number, point] = both * np.float32(0.5)
+        flat = planes[number].ravel()
+        for point in range(len(rows)):
+            a, b, c = flat[corners[0, point]], flat[corners[1, point]], flat[corners[2, point]]
+            out[number, point] = a + weights[0, point] * (b - a) + weights[1, point] * (c - b)
 
 
 @kernel
-def _detail(
-    dense: np.ndarray, alternate: np.ndarray, gammas: np.ndarray, rows: Any, columns: Any
-) -> np.ndarray:
-    """Measure the kernel's squared distance from each point's filters to their interpolation."""
-    detail = np.zeros(dense.shape[1:], np.float32)
-    for number, row in np.ndindex(dense.shape[:2]):
-        above = alternate[number, rows[0, row]]
-        below = alternate[number, rows[1, row]]
-        for column in range(dense.shape[2]):
-            left = np.uintp(columns[0, column])
-            right = np.uintp(columns[1, column])
-            mean = (above[left] + above[right] + below[left] + below[right]) * np.float32(0.25)
-            detail[row, column] += gammas[number] * (dense[number, row, column] - mean) ** 2
-    return detail
+def _add_detail(
+    filters: np.ndarray,
+    corner: tuple[int, int],
+    lines: np.ndarray,
+    rows: np.ndarray,
+    gammas: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add the kernel's squared distance from the filters to what lies between the grid's lines."""
+    for row, number in np.ndindex(len(out), len(filters)):
+        above = lines[number, int(rows[row])]
+        below = lines[number, int(rows[row]) + 1]
+        fraction = np.float32(rows[row] % 1)
+        actual = filters[number, corner[0] + row, corner[1] :]
+        detail = out[row]
+        gamma = gammas[number]
+        for column in range(len(detail)):
+            miss = actual[column] - above[column] - fraction * (below[column] - above[column])
+            detail[column] += gamma * miss * miss
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +213,9 @@ class ByWindow:
     family: CodeHistograms
     head: Head
     grid: WindowGrid
+
+    #: Its windows are too wide to gain from the neighbouring planes.
+    depth_sigma: ClassVar[float] = 0
 
     @property
     def tile_side(self) -> int:
@@ -207,21 +232,20 @@ class ByWindow:
     def needs(self, box: Box) -> Box:
         return self.grid.needs(self.family, self._cells(box).window).window
 
-    def classify(
-        self, pixels: np.ndarray, statistics: Any, box: Box, probabilities: bool
-    ) -> list[np.ndarray]:
-        cells = self._cells(box).window
-        pooled = self.grid.pooled(self.family, pixels, statistics, cells)
+    def shares(self, pixels: np.ndarray, statistics: Any, box: Box) -> np.ndarray:
+        pooled = self.grid.pooled(self.family, pixels, statistics, self._cells(box).window)
         rows = self.family.shorten(pooled.reshape(-1, self.family.width))
         shares = self.head.predict([rows]).probabilities
-        shares = shares.T.reshape(-1, *pooled.shape[:2]).astype(np.float32)
-        spread = self.grid.spread(shares, cells, box)
+        return shares.T.reshape(-1, *pooled.shape[:2]).astype(np.float32)
+
+    def winners(self, shares: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        spread = self.grid.spread(shares, self._cells(box).window, box)
         winners = np.zeros(spread.shape[1:], np.uint8)
         confidence = np.zeros_like(spread[0])
         for number, share in enumerate(spread, 1):
             winners[share > confidence] = number
             np.maximum(confidence, share, out=confidence)
-        return [winners, confidence, *(spread if probabilities else ())]
+        return winners, confidence
 
     def _cells(self, box: Box) -> Tile:
         """Find the cells under a box, with a margin of one to interpolate to."""

@@ -21,7 +21,7 @@ from mldcbp.features.objects import (
     inner_moments,
     without_missing,
 )
-from mldcbp.features.pyramid import FOLDED_BINS, bins_of_codes, own_samples, pyramid
+from mldcbp.features.pyramid import FOLDED_BINS, bins_of_codes, coded_pixels, pyramid
 from mldcbp.features.short_rows import ScaleHistograms
 
 # So many codes at a time stay in the processor's cache while every family takes its samples.
@@ -99,7 +99,7 @@ def _pool_all(patch: Patch) -> dict[Pooled, tuple[np.ndarray, np.ndarray]]:
     band = _BAND // len(planes)
     codes, contrast = (np.empty((len(planes), band), kind) for kind in (np.uint32, np.float32))
     for step in pyramid(planes, known, [scale for family in families for scale in family.scales]):
-        coded = _coded(planes.shape[1:], step, known)
+        coded = coded_pixels(planes.shape[1:], step, known)
         rim = 2 * step * (width + 1)
         pools = [
             (
@@ -118,16 +118,6 @@ def _pool_all(patch: Patch) -> dict[Pooled, tuple[np.ndarray, np.ndarray]]:
             for pool in pools:
                 _pool(codes, contrast, coded, span, *pool)
     return pooled_counts
-
-
-def _coded(shape: tuple[int, ...], step: int, known: np.ndarray | None) -> np.ndarray:
-    """Mark the pixels whose patterns lie in the patch and meet no missing pixel."""
-    if known is not None:
-        return np.asarray((own_samples(known, step) == 2**25 - 1) & (known == 0)).ravel()
-    coded = np.zeros(shape, bool)
-    rim = 2 * step
-    coded[rim:-rim, rim:-rim] = True
-    return coded.ravel()
 
 
 @kernel
