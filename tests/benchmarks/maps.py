@@ -16,7 +16,9 @@ import imagecodecs
 import imageio.v3 as iio
 import numpy as np
 import tifffile
+from napari.components import ViewerModel
 from scipy.ndimage import distance_transform_edt, gaussian_filter
+from skimage.draw import disk
 from skimage.feature import multiscale_basic_features
 from skimage.transform import downscale_local_mean, rescale
 from sklearn.ensemble import RandomForestClassifier
@@ -27,8 +29,13 @@ from mldcbp.io.maps import write_map
 DATA = Path(sys.argv[1] if sys.argv[1:] else ".")
 #: The least score in %, each image from its own strokes.
 TARGETS = {"vnc": 50, "wsss4luad": 62.5, "mosaics": 97}
+FOLDER_TARGETS = {"wsss4luad": 68, "vnc": 57, "nasa_super": 73}
 SLIDE_SHAPE, SLIDE_TILE, SLIDE_BLOCK = (65_000, 78_000), 512, 8192
 MOST_MEGABYTES = 2000
+
+SCRATCH = tempfile.TemporaryDirectory()
+#: A workspace does not keep its viewer alive.
+VIEWERS = []
 
 missed = []
 
@@ -38,21 +45,23 @@ def expect(holds, what):
         missed.append(what)
 
 
-def ours(image, strokes):
-    return mldcbp.TextureClassifier(channel_axis=-1).fit_scribbles(image, strokes).predict_map
+def ours(images, strokes):
+    model = mldcbp.TextureClassifier(channel_axis=-1 if images[0].ndim == 3 else None)
+    return model.fit_scribbles(list(images), list(strokes)).predict_map
 
 
-def forest(image, strokes):
+def forest(images, strokes):
     def features(pixels):
         axis = -1 if pixels.ndim == 3 else None
         return multiscale_basic_features(pixels, sigma_min=1, sigma_max=16, channel_axis=axis)
 
-    own = features(image)
+    own = {id(image): features(image) for image in images}
+    rows = [found[painted > 0] for found, painted in zip(own.values(), strokes, strict=True)]
     trees = RandomForestClassifier(100, n_jobs=-1, random_state=0)
-    trees.fit(own[strokes > 0], strokes[strokes > 0])
+    trees.fit(np.vstack(rows), np.concatenate([painted[painted > 0] for painted in strokes]))
 
     def predict(pixels):
-        found = own if pixels is image else features(pixels)
+        found = own[id(pixels)] if id(pixels) in own else features(pixels)
         return trees.predict(found.reshape(-1, found.shape[-1])).reshape(found.shape[:2])
 
     return predict
@@ -98,7 +107,7 @@ def accuracy():
     for name in ("vnc", "wsss4luad", "mosaics", "tissue"):
         scores, every, is_real = [], cases(name), name in {"vnc", "wsss4luad"}
         for n, (image, strokes, truth) in enumerate(every):
-            maps = [method(image, strokes) for method in (ours, forest)]
+            maps = [method([image], [strokes]) for method in (ours, forest)]
             if is_real:
                 shown = (image, truth), every[n - 1][::2]
                 scores.append([[mean_iou(own(a), b) for own in maps] for a, b in shown])
@@ -109,6 +118,59 @@ def accuracy():
         if is_real:
             show(f"{name}, mean IoU on another image", means[1])
         expect(100 * means[0, 0] >= TARGETS.get(name, 0), name)
+
+
+def taught(name, first, rounds):
+    """Paint one image of a folder and answer Teach from the truth. Gives the workspace and dabs."""
+    every = cases(name)
+    folder = Path(SCRATCH.name, name)
+    folder.mkdir(exist_ok=True)
+    for number, (image, _, _) in enumerate(every):
+        if not (path := folder / f"{number}.tif").exists():
+            tifffile.imwrite(path, image)
+    VIEWERS[:] = [viewer := ViewerModel()]
+    space = mldcbp.workspace(viewer)
+    space.open_folder(folder)
+    for _ in range(first):
+        space.next_image()
+    painted = [strokes * (number == first) for number, (_, strokes, _) in enumerate(every)]
+    for value in range(1, max(truth.max() for *_, truth in every) + 1):
+        space.add_class(str(value))
+    space.strokes(viewer.layers[0]).data = painted[first].copy()
+    for _ in range(rounds):
+        rows = space.suggest(12)
+        values = true_values(name, rows)
+        for value in np.unique(values[values > 0]):  # where the truth has none, it is skipped
+            space.correct(rows[values == value], str(value))
+        for row, value in zip(rows.itertuples(), values, strict=True):
+            strokes = painted[int(Path(row.file).stem)]
+            strokes[disk((row.centroid_row, row.centroid_column), 2.3, shape=strokes.shape)] = value
+    return space, painted
+
+
+def true_values(name, rows):
+    truths = (cases(name)[int(Path(file).stem)][2] for file in rows["file"])
+    places = zip(truths, rows["centroid_row"], rows["centroid_column"], strict=True)
+    return np.array([truth[row, column] for truth, row, column in places])
+
+
+def folders():
+    """Each image in turn is the painted one. The IoU is pooled over the folder."""
+    print("| | strokes alone | and 48 answers | the forest with both | accuracy holds |")
+    for name, target in FOLDER_TARGETS.items():
+        images, _, truths = zip(*cases(name), strict=True)
+        truth = np.concatenate([one.ravel() for one in truths])
+        scores = []
+        for first in range(len(images)):
+            alone = taught(name, first, 0)[0].model
+            space, painted = taught(name, first, 4)
+            methods = [alone.predict_map, space.model.predict_map, forest(images, painted)]
+            maps = [np.concatenate([one(image).ravel() for image in images]) for one in methods]
+            right = np.mean((maps[1] == truth)[truth > 0])
+            holds = (accuracy := space.accuracy()) and accuracy.low <= right <= accuracy.high
+            scores.append([*(mean_iou(found, truth) for found in maps), bool(holds)])
+        show(name, means := np.mean(scores, axis=0))
+        expect(100 * means[1] >= target and means[1] - means[2] >= 0.1, f"{name} with answers")
 
 
 def magnification():
@@ -141,7 +203,7 @@ def glass():
     strokes[1300:1450, 970:974] = strokes[2700:2704, 880:1050] = strokes[2300:2450, 1450:1454] = 3
     is_white = gaussian_filter(slide[..., 1], 1) > 220
     beyond = distance_transform_edt(is_white)
-    maps = [method(slide, strokes)(slide) for method in (ours, forest)]
+    maps = [method([slide], [strokes])(slide) for method in (ours, forest)]
     print("| | default | forest |")
     for near, far in ((4, 10), (10, 30), (30, np.inf)):
         wrong = [np.mean(found[(beyond > near) & (beyond <= far)] != 1) for found in maps]
@@ -156,7 +218,7 @@ def speed():
 
     def cost(method):
         start = np.array([time.perf_counter(), time.process_time()])
-        method(image, strokes)(image)
+        method([image], [strokes])(image)
         return [time.perf_counter(), time.process_time()] - start
 
     own, peer = np.min([cost(ours) for _ in range(5)], axis=0), cost(forest)

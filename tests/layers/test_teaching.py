@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 from textures import BLURS, cells, image_set, texture
 
 import mldcbp
-from mldcbp.project import memo, teach
+from mldcbp.project import memo, pool
 from mldcbp.project.teach import Teacher
 from mldcbp.results.checks import Forecasts
 
@@ -178,7 +178,7 @@ def test_each_image_is_measured_once_and_the_first_are_enough(space, tmp_path, m
 
 
 def test_a_large_folder_is_sampled_evenly(space, tmp_path, monkeypatch):
-    monkeypatch.setattr(teach, "_MOST_OBJECTS", 100)
+    monkeypatch.setattr(pool, "_MOST_OBJECTS", 100)
     write_folder(tmp_path / "images", 10, (8, 8))
     space.open_folder(tmp_path / "images")
     rows = space.suggest(500)

@@ -35,6 +35,7 @@ from mldcbp.core.options import DEFAULT_WINDOW, ClassifierOptions, MapOptions
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.features.family import FeatureFamily
 from mldcbp.features.measuring import Features, measure_image
+from mldcbp.features.pixels import PixelFeatures
 from mldcbp.segmentation.finder import ObjectFinder
 
 _VERSION = version("napari-mldcbp")
@@ -393,6 +394,16 @@ class TextureClassifier(ClassifierOptions):
     def predict_features(self, features: Mapping[FeatureFamily, np.ndarray]) -> Prediction:
         """Classify rows of the families that it uses. Any others are passed over."""
         return self._model.regions.predict(features)
+
+    def predict_points(self, features: PixelFeatures, rows: np.ndarray) -> Prediction:
+        """Classify rows of `features.at`. A model that maps by other features has no opinion."""
+        model = self._model
+        if (
+            isinstance(model, PixelModel)
+            and replace(model.features, window=features.window) == features
+        ):
+            return Prediction.of(model.head.predict(features, rows))
+        return Prediction.of(np.full((len(rows), len(self.classes_)), 1 / len(self.classes_)))
 
     def embed(self, features: Mapping[FeatureFamily, np.ndarray]) -> np.ndarray:
         """Turn rows of features into vectors that lie close if the model finds them alike."""

@@ -82,6 +82,12 @@ class Mapper:
             labels[inner], confidence[inner] = found
         return labels, confidence
 
+    def class_at(self, plane: PlaneIndex, point: tuple[int, int]) -> tuple[Any, float]:
+        """Give the class, or None, and the confidence at one of the image's own pixels."""
+        row, column = ((np.add(point, 0.5) * self.shape) // self.image.shape[-2:]).astype(int)
+        value, confidence = self.preview(plane, np.s_[row : row + 1, column : column + 1])
+        return self.legend.names.get(value.item()), confidence.item()
+
     def whole(
         self,
         *,
@@ -297,7 +303,7 @@ class _Decide:
     def __call__(self, estimates: list[Any], weights: list[float], box: Box) -> list[np.ndarray]:
         (shares, is_missing), *others = estimates
         if others:
-            shares = np.tensordot(np.float32(weights), [part for part, _ in estimates], 1)
+            shares = np.tensordot(np.array(weights, np.float32), [part for part, _ in estimates], 1)
             shares /= shares.sum(axis=0).clip(min=1e-12)
         winners, confidence = self.method.winners(shares, box)
         each = [self.method.winners(one[None], box)[1] for one in shares if self.probabilities]

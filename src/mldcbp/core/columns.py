@@ -19,6 +19,8 @@ Columns = dict[str, Any]
 
 #: What tells one row from all others. Whole images have no label, and most have no plane.
 KEY = ["file", "plane", "label"]
+#: A point of a map has these in the place of a label.
+POINT = ["centroid_row", "centroid_column"]
 OBJECT_COLUMNS = [
     *("plane", "label", "centroid_row", "centroid_column", "area", "area_um2"),
     *("volume", "volume_um3", "touches_border"),
@@ -102,6 +104,12 @@ def parse_plane(cell: Any) -> int | PlaneIndex | None:
     raise Refusal(
         f"The table has the plane {text!r}. Give a number from 0, or several as in (0, 2)."
     )
+
+
+def point_of(row: Any) -> tuple[int, int]:
+    """Read the pixel that a row's centroid lies in."""
+    down, across = (round(row[name]) for name in POINT)
+    return down, across
 
 
 def text_column(table: pd.DataFrame, column: str) -> np.ndarray:

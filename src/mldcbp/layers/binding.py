@@ -298,6 +298,9 @@ class ShownImage:
     def _take_strokes(self, strokes: list[Annotation]) -> None:
         project = self._project
         classes = project.tissue.classes
+        if self.strokes is not None and is_our_strokes(self.strokes):
+            answers = [one for one in project.tissue.annotations(self.id) if one.point]
+            strokes = geometry.with_answers(strokes, self.strokes, self.source, answers)
         for stroke in strokes:
             classes = classes.including_value(stroke.value)
         with project.step():

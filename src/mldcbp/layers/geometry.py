@@ -237,6 +237,27 @@ def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Ann
     return strokes
 
 
+def with_answers(
+    strokes: Sequence[Annotation], layer: Labels, source: LayerImage, answers: Sequence[Annotation]
+) -> list[Annotation]:
+    """Put answers about points in the place of their traced dabs, unless they were painted over."""
+    painted = labels_on_own_grid(layer, source)
+    zoom = np.divide(source.shape[-2:], painted.shape[-2:])
+    kept = [one for one in answers if painted[_under(one, zoom)] == one.value]
+
+    def is_dab(stroke: Annotation, answer: Annotation) -> bool:
+        reach = np.ptp(answer.outline.rings[0], axis=0) / 2 + zoom
+        is_near = (abs(stroke.outline.rings[0] - answer.point) <= reach).all()
+        return bool(is_near and stroke.plane == answer.plane and stroke.value == answer.value)
+
+    return [*(one for one in strokes if not any(is_dab(one, answer) for answer in kept)), *kept]
+
+
+def _under(answer: Annotation, zoom: np.ndarray) -> tuple[int, ...]:
+    """Find the pixel of a layer of strokes that an answer's point lies in."""
+    return *answer.plane, *((np.array(answer.point) + 0.5) // zoom).astype(int)
+
+
 def paint_strokes(layer: Labels, source: LayerImage, strokes: Sequence[Annotation]) -> None:
     shape = (*source.shape[:-2], *layer.data.shape[-2:])
     painted = np.zeros(shape, np.min_scalar_type(max((s.value for s in strokes), default=1)))
@@ -244,6 +265,8 @@ def paint_strokes(layer: Labels, source: LayerImage, strokes: Sequence[Annotatio
     for stroke, outline in zip(strokes, outlines.source, strict=True):
         if box := outline.box(shape[-2:]):
             painted[*stroke.plane, *box][outline.mask(box)] = stroke.value
+    for answer in (one for one in strokes if one.point):  # on a coarse grid it would vanish
+        painted[_under(answer, np.divide(source.shape[-2:], shape[-2:]))] = answer.value
     layer.data = source.to_layer(painted)
 
 

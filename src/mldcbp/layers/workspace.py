@@ -49,6 +49,7 @@ from mldcbp.project.jobs import Job, Steps, Work, run
 from mldcbp.project.memo import Memo
 from mldcbp.project.project import Project
 from mldcbp.project.saving import Recovery
+from mldcbp.project.teach import Teacher
 from mldcbp.project.tissue import Tissue
 from mldcbp.results.checks import DEFAULT_SIZE, Estimate, SpotCheck
 from mldcbp.results.explaining import class_profiles
@@ -706,6 +707,8 @@ class Workspace:
         image by image. An answer that disagrees with your others comes once more, with your class
         in `annotated`, and images that are unlike your examples come first.
 
+        With tissue chosen, the rows are points: file, plane, centroid_row and centroid_column.
+
         Parameters
         ----------
         count : int
@@ -730,40 +733,51 @@ class Workspace:
         ):
             project.choose_task(WholeImages)
         with self.display.keeping_results():
-            return (yield from project.task.suggest(project.question_log, count, like, wait=wait))
+            teacher = Teacher(project.task, project.question_log)
+            return (yield from teacher.suggest(count, like, wait=wait))
 
     def accuracy(self) -> Estimate | None:
         """Say how often the model is right on this folder: `value`, from `low` to `high`.
 
-        It comes from those cells of `suggest` that were drawn at random, and predicted before
+        It comes from those rows of `suggest` that were drawn at random, and predicted before
         they were answered. It is None until ten of them are, which takes about three rounds,
         and again once images or classes are added.
         """
-        forecasts = self.project.task.forecasts()
-        return forecasts.accuracy() if forecasts else None
+        return self.project.task.forecasts().accuracy()
 
     @Job
-    def next_uncertain(self) -> Steps[tuple[PlaneIndex, int]]:
+    def next_uncertain(self) -> Steps[tuple[PlaneIndex, Any]]:
         """Go to the region whose class would teach the most, and return its plane and label.
 
-        In a folder it may be in another image, which is then opened.
+        In a folder it may be in another image, which is then opened. A point of tissue has its
+        (row, column) in the place of a label.
         """
         self.images.sync_all(verify=False)
-        row = yield from self.project.task.next_uncertain(self.project.question_log)
+        task = self.project.task
+        row = yield from Teacher(
+            task, self.project.question_log, task.near_current
+        ).next_uncertain()
         place = review.place_in(row, 0)
         yield from self.go_to.steps(**place)
         shape = self._shown(self.project.task.images[place["file"]]).source.shape
-        return plane_index(place.get("plane", 0), shape), place.get("label", 1)
+        return plane_index(place.get("plane", 0), shape), place.get("label", place.get("point", 1))
 
     @Job
-    def go_to(self, file: str, plane: int | PlaneIndex = 0, label: int = 1) -> Steps[None]:
-        """Show the object of one row of `table`, opening its image if that is closed."""
+    def go_to(
+        self,
+        file: str,
+        plane: int | PlaneIndex = 0,
+        label: int = 1,
+        *,
+        point: tuple[int, int] | None = None,
+    ) -> Steps[None]:
+        """Show the object of one row of `table`, or a map or a `point` in it, opening its image."""
         if (image := self.project.task.images.get(file)) is None:
             raise Refusal(f"There is no image {file!r} among the results. Give a row's file.")
         if not self.images.showing(image):
             yield from self._step_to([image])
         index = plane_index(plane, self._shown(image).source.shape)
-        self._look_at(image, index, review.box_of(self._object_view().task, image, index, label))
+        self._look_at(image, index, self.project.task.box_of(image, index, point or label))
 
     @Job
     def go_to_example(self, number: int) -> Steps[None]:
@@ -775,7 +789,7 @@ class Workspace:
 
     @Job
     def correct(self, rows: pd.DataFrame, name: str | None) -> Steps[None]:
-        """Make some rows of `table` examples of a class, whether or not their images are open."""
+        """Make rows of `table` or `suggest` examples of a class, also in closed images."""
         self.images.sync_all(verify=False, strict=False)
         yield from self.project.correct(rows, name)
 

@@ -16,13 +16,15 @@ from mldcbp.core.image import PlaneIndex
 from mldcbp.core.outlines import Box, Outline, trace_labels
 from mldcbp.core.regions import SIDES, OutlineSections, Regions, Sections, intersect, plane_index
 
-#: The plane of an object's largest section, and its label, as in its row of a table.
-ObjectKey = tuple[PlaneIndex, int]
+#: The plane of an object's largest section and its label, or a point's plane and (row, column).
+ObjectKey = tuple[PlaneIndex, Any]
 
 # A new object takes an example over if they share half of the smaller and a fifth of both.
 _LEAST_SHARE, _LEAST_OVERLAP = 0.5, 0.2
 # Larger outlines are compared by their bounding boxes.
 _MOST_COMPARED_PIXELS = 2**24
+_POINT_TYPE = "point"
+_OCTAGON = np.array([(1, 2), (2, 1), (2, -1), (1, -2), (-1, -2), (-2, -1), (-2, 1), (-1, 2)])
 
 
 class Forecast(NamedTuple):
@@ -44,7 +46,7 @@ def scope_checksum(image_names: Iterable[str], class_values: Iterable[int]) -> i
 
 @dataclass(frozen=True)
 class Annotation:
-    """An example: an object, a whole image or a stroke, with its class."""
+    """An example: an object, a whole image, a stroke or a point, with its class."""
 
     #: Around the pixels as they were when the user chose them. A whole image has no rings.
     outline: Outline = field(compare=False)
@@ -64,6 +66,25 @@ class Annotation:
     def plane(self) -> PlaneIndex:
         """Give its plane, or the first of those that it spans."""
         return tuple(int(position or 0) for position in self.outline.plane)
+
+    @property
+    def point(self) -> tuple[int, int] | None:
+        """Give its pixel, if it is an answer about a point."""
+        if self.outline.object_type != _POINT_TYPE:
+            return None
+        row, column = self.outline.rings[0].mean(axis=0).round().astype(int).tolist()
+        return row, column
+
+
+def outline_point(plane: PlaneIndex, point: tuple[int, int], step: float) -> Outline:
+    """Make the dab that an answer about a point stands for. A working pixel is `step` wide."""
+    return Outline([step * _OCTAGON + point], plane, object_type=_POINT_TYPE)
+
+
+def plane_of_row(row: Mapping[str, Any], shape: tuple[int, ...]) -> PlaneIndex:
+    """Read the plane of a table's row, in an image of some shape."""
+    plane = plane_index(parse_plane(row.get("plane")) or 0, shape) if "plane" in row else ()
+    return plane or (0,) * len(shape[:-2])
 
 
 def outline_of(regions: Regions, plane: PlaneIndex, label: int) -> Outline | None:
@@ -114,8 +135,7 @@ def object_of_row(row: Mapping[str, Any], regions: Regions) -> ObjectKey | None:
 
     It is the nearest to the row's centroid. A row without one is taken by its label.
     """
-    plane = plane_index(parse_plane(row.get("plane")) or 0, regions.shape) if "plane" in row else ()
-    plane = plane or (0,) * len(regions.shape[:-2])
+    plane = plane_of_row(row, regions.shape)
     label = 1 if pd.isna(row.get("label")) else int(row["label"])
     if pd.isna(row.get("centroid_row")):
         return plane, label

@@ -3,8 +3,6 @@
 A whole image is one object, which fills its image.
 """
 
-import json
-import math
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,7 +22,6 @@ from mldcbp.batch.source import Content, ImageSource, origin_of
 from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.classifier.examples import Examples, region_examples
 from mldcbp.classifier.input_spec import InputSpec
-from mldcbp.classifier.model_file import to_json
 from mldcbp.classifier.presets import input_spec_for
 from mldcbp.classifier.regions.predictions import as_classified, with_user_classes
 from mldcbp.core.annotated import AnnotatedImage, RegionKey
@@ -33,42 +30,31 @@ from mldcbp.core.image import PlaneIndex
 from mldcbp.core.messages import Message, Option, Refusal
 from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import Progress
-from mldcbp.core.regions import Frame, Regions, plane_index, plane_name
+from mldcbp.core.regions import SIDES, Frame, Regions, plane_index, plane_name
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.io.rois.exports import export_predictions
 from mldcbp.io.tables import is_h5ad, require_anndata, write_h5ad
-from mldcbp.project import teach
 from mldcbp.project.annotations import (
     Annotation,
-    Forecast,
     ObjectKey,
     object_key,
     object_of_row,
     object_under,
     outline_of,
-    scope_checksum,
-    without_conflicts,
 )
 from mldcbp.project.crops import Cropper, Crops
 from mldcbp.project.document import Document, ImageId
 from mldcbp.project.jobs import Steps, Work
-from mldcbp.project.task import Task
-from mldcbp.project.teach import QuestionLog
+from mldcbp.project.pool import RegionSubjects, Subjects
+from mldcbp.project.task import Placements, Task
 from mldcbp.project.tissue import Tissue
-from mldcbp.results.checks import FEWEST_FORECASTS, Forecasts, SpotCheck
+from mldcbp.results.checks import SpotCheck
 from mldcbp.results.methods import ReportContent
-from mldcbp.results.scores import NOT_TOLD_APART
 from mldcbp.results.shares import counted_rows
 from mldcbp.results.table import ImageRows, Results
 from mldcbp.results.thumbnails import Overlay
 
 _NO_OBJECTS = "It has no objects yet. Choose its segmentation, or press Find objects."
-# Answers that change the class of a smaller share of the objects are hardly worth giving.
-_SETTLED_SHARE = 0.04
-_FORECASTS_PER_ROUND = 5
-
-#: The object under each annotation, by its id.
-Placements = dict[int, ObjectKey | None]
 
 
 class Cells(Task):
@@ -76,12 +62,10 @@ class Cells(Task):
 
     name = "regions"
     lesson_name = "cells"
-    noun = "cell"
+    noun = subject = "cell"
     formats: ClassVar[tuple[str, ...]] = ".geojson", ".h5ad"
     #: Whether rows have labels.
     by_region = True
-    #: So many images are enough for Teach's first questions.
-    first_images = 4
 
     # Objects, and the examples that lie on them
 
@@ -109,17 +93,11 @@ class Cells(Task):
         return content.regions if content else None
 
     def placements(self, image: ImageId) -> Placements:
-        """Find the object under each example. Without regions, as far as that is known."""
         known: Placements = self.memo.get(("placements", image), self.source(image).version(), dict)
         if regions := self.regions(image):
             new = (one for one in self.annotations(image) if one.id not in known)
             known |= {one.id: object_under(one, regions) for one in new}
         return known
-
-    def on_objects(self, image: ImageId) -> dict[ObjectKey, list[Annotation]]:
-        """Group the examples that are known to lie on an object."""
-        annotations = self.annotations(image)
-        return without_conflicts(annotations, self.placements(image)) if annotations else {}
 
     def detached(self, image: ImageId) -> list[Annotation]:
         """List the examples that have no object any more, and keep their own outlines."""
@@ -169,34 +147,20 @@ class Cells(Task):
             names[place] = name
         return self.outline_objects(image, names)
 
-    def annotating(
-        self,
-        image: ImageId,
-        objects: Mapping[ObjectKey, tuple[Outline, str | None]],
-        question_log: QuestionLog,
-    ) -> Document:
-        """Make the document in which some traced objects have a class, or for None have none."""
-        placements = self.placements(image)
-        old = [one for one in self.annotations(image) if placements.get(one.id) in objects]
-        forecasts = {placements[one.id]: one.forecast for one in old}
-        classes = self.classes
-        new = []
-        for (plane, label), (outline, name) in objects.items():
-            if name is not None:
-                classes = classes.including(name)
-                asked = question_log.asked.get(self.question(image, plane_name(plane), label))
-                forecast = forecasts.get((plane, label), asked)
-                new.append(Annotation(outline, classes.find(name).value, forecast))
-        lesson = self.lesson if classes is self.classes else replace(self.lesson, classes=classes)
-        return self.with_lesson(lesson.exchanging(image, old, new))
-
     def question(self, image: ImageId, plane: Any, label: int) -> object:
-        """Identify an object by its row. With other regions, its label means another."""
+        # With other regions, a label means another object.
         regions = self.document.entries[image].source.regions if self.by_region else None
         return image, regions, plane, label
 
+    def box_of(self, image: ImageId, plane: PlaneIndex, label: Any) -> np.ndarray:
+        regions = self.regions(image)
+        objects = regions.objects(regions.frame_of(plane)) if regions else {"label": np.empty(0)}
+        for row in np.flatnonzero(objects["label"] == label):
+            return np.array([objects[side][row] for side in SIDES])
+        name = self.document.entries[image].name
+        raise Refusal(f"{name} has no region {label} any more. Refresh the results.")
+
     def place_examples(self, images: Iterable[ImageId]) -> Steps[None]:
-        """Read the images for which it is not known on which objects the examples lie."""
         unplaced = [
             image
             for image in images
@@ -325,74 +289,14 @@ class Cells(Task):
 
     # Asking
 
-    @property
-    def can_ask(self) -> bool:
-        images = self.images.values()
-        return len(images) > 1 or any(map(self.is_ready, images))
-
-    def suggest(
-        self, question_log: QuestionLog, count: int, like: Any, *, wait: bool
-    ) -> Steps[pd.DataFrame]:
-        return teach.Teacher(self, question_log).suggest(count, like, wait=wait)
-
-    def next_uncertain(self, question_log: QuestionLog) -> Steps[pd.DataFrame]:
-        return teach.Teacher(self, question_log, self._near_current()).next_uncertain()
-
-    @cached_property
-    def blank_forecast(self) -> Forecast:
-        """Describe the present model, images and classes as a forecast records them."""
-        opened = self.lesson.opened and self.lesson.opened.estimator
-        method = to_json((opened or self.document.options).as_dict())
-        method |= opened.provenance_ if opened else {}
-        examples = opened.provenance_["examples"] if opened else self.lesson.counts.total()
-        checksum = zlib.crc32(json.dumps(method, sort_keys=True).encode())
-        return Forecast(0, examples, checksum, scope_checksum(self.images, self.classes.names()))
-
-    def forecasts(self) -> Forecasts:
-        now = self.blank_forecast
-        in_results = set(self.images.values())
-        checks = [
-            (then.value, one.value, then.examples)
-            for image in self.annotated
-            for one in self.annotations(image)
-            if image in in_results and (then := one.forecast)
-            if (then.method, then.scope) == (now.method, now.scope)
-        ]
-        predicted, given, examples = np.reshape(checks, (-1, 3)).T
-        return Forecasts(predicted, given, examples / max(now.examples, 1)).recent()
+    def subjects(self, spec: InputSpec) -> Subjects:
+        return RegionSubjects(spec, self.by_region)
 
     def spot_check_of(self, results: Results) -> SpotCheck | None:
         check = self.document.spot_check
         without_border = self.document.without_border
         is_current = check and check.is_current(results.rows, without_border=without_border)
         return check if is_current else None
-
-    def describe_accuracy(self) -> str:
-        forecasts = self.forecasts()
-        count = len(forecasts.were_right)
-        if (right := forecasts.accuracy()) is not None:
-            return (
-                f"Right on {right.value:.0%} of the {self.noun}s in this folder (between "
-                f"{right.low:.0%} and {right.high:.0%}), judging by {count} random ones."
-            )
-        rounds = math.ceil((FEWEST_FORECASTS - count) / _FORECASTS_PER_ROUND) + (not self.has_model)
-        number = "one more round" if rounds == 1 else f"about {rounds} rounds"
-        return f"No accuracy yet. To get one, answer {number} of twelve {self.noun}s in Teach."
-
-    def advise(self, question_log: QuestionLog) -> str:
-        forecasts = self.forecasts()
-        if forecasts.are_near_chance:
-            return NOT_TOLD_APART
-        # Teach asks about hard cases, on which a good model may cross-validate near chance.
-        if not len(forecasts.given) and (warning := super().advise(question_log)):
-            return warning
-        if self.lesson.opened or (change := question_log.last_change(self.blank_forecast)) is None:
-            return ""
-        verdict = "have stopped helping" if change.share < _SETTLED_SHARE else "still help"
-        return (
-            f"More answers {verdict}: the last {change.answers} changed the class of "
-            f"{change.share:.0%} of the {self.noun}s."
-        )
 
     # Exporting
 
@@ -444,16 +348,6 @@ class Cells(Task):
     @cached_property
     def _tissue(self) -> Tissue:
         return Tissue(self.snapshot)
-
-    def _near_current(self) -> dict[str, ImageId]:
-        """List the folder's images or, for a chosen image that is in none, that image."""
-        entries = self.document.entries
-        current = self.snapshot.current
-        if current is None:
-            return self.images
-        near = self.document.collection.listed if entries[current].is_listed else self._totalled()
-        wanted = set(near)
-        return {name: image for name, image in self.images.items() if image in wanted}
 
     def _stand_in(self, image: ImageId) -> AnnotatedImage:
         crops = self.crops(image).of(self.annotations(image)).images
@@ -566,7 +460,7 @@ class WholeImages(Cells):
     """Classifies images, each as one object."""
 
     name = "images"
-    noun = "image"
+    noun = subject = "image"
     formats = ()
     by_region = False
     first_images = 48

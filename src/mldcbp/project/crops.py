@@ -84,6 +84,8 @@ class Cropper:
         self._fingerprint = fingerprint(original)
         self._image = spec.resampled(original)
         self._shape = self._image.shape[-2], self._image.shape[-1]
+        #: How many of the image's pixels are one that is measured.
+        self.step = original.shape[-1] / self._shape[1]
 
     @functools.cached_property
     def _regions(self) -> Regions | None:

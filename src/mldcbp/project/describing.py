@@ -25,7 +25,6 @@ from mldcbp.project.annotations import ObjectKey
 from mldcbp.project.cells import Cells
 from mldcbp.project.document import ImageId
 from mldcbp.project.jobs import Steps, Work
-from mldcbp.project.review import box_of
 from mldcbp.project.task import Task
 from mldcbp.results import explaining
 from mldcbp.results.explaining import EVIDENCE_SCALES
@@ -124,7 +123,7 @@ def nearest_examples(
     if (examples := task.examples) is None:
         raise Refusal("This needs objects, and a model that was trained here. Train one first.")
     plane, label = place
-    box_of(task, image, plane, label)  # refuses a label that is not there
+    task.box_of(image, plane, label)  # refuses a label that is not there
     load = cache(lambda key: task.memo.load(task.source(key)))
 
     def picture(key: ImageId, at: PlaneIndex, number: int) -> np.ndarray | None:

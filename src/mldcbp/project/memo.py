@@ -111,6 +111,18 @@ class Memo(Measurer):
         with self._lock, suppress(ValueError):  # it is larger than the whole budget
             self._measurements[key] = value, cost
 
+    def store_array(self, key: Hashable, array: np.ndarray) -> None:
+        """Keep a measurement on disk."""
+        with suppress(OSError):  # a full disk only costs time
+            self.store(key, ArrayFile(array), array.nbytes)
+
+    def read_array(self, key: Hashable) -> Any:
+        """Return a measurement that is kept on disk, or None."""
+        with suppress(FileNotFoundError):  # the system has tidied its temporary folder
+            if file := self.recall(key):
+                return file.load()
+        return None
+
     def cached(
         self, key: Hashable, compute: Callable[[], Value], size: Callable[[Value], int]
     ) -> Value:
@@ -160,8 +172,7 @@ class Memo(Measurer):
                 measured = measure_regions(missing, working(), frame, progress=progress)
                 for family, values in zip(missing, collect(missing, labels, measured), strict=True):
                     by_family[family] = values
-                    with suppress(OSError):  # a full disk only costs time
-                        self.store((version, frame, family), ArrayFile(values), values.nbytes)
+                    self.store_array((version, frame, family), values)
             yield labels, [by_family[family] for family in families]
 
         def measurement(frame: Frame) -> Measurement:
@@ -180,7 +191,7 @@ class Memo(Measurer):
     ) -> dict[Any, np.ndarray]:
         """Return the rows of all of a frame's objects, for the families that are measured."""
         version = _version(spec, source_version)
-        by_family = {family: self._read((version, frame, family)) for family in spec.families}
+        by_family = {one: self.read_array((version, frame, one)) for one in spec.families}
         return {family: values for family, values in by_family.items() if values is not None}
 
     def has_measured(self, spec: InputSpec, source: ImageSource) -> bool:
@@ -189,12 +200,6 @@ class Memo(Measurer):
         frames = self.recall(version)
         keys = ((version, frame, family) for frame in frames or () for family in spec.families)
         return frames is not None and all(map(self.recall, keys))
-
-    def _read(self, key: Hashable) -> Any:
-        with suppress(FileNotFoundError):  # the system has tidied its temporary folder
-            if file := self.recall(key):
-                return file.load()
-        return None
 
 
 class ArrayFile:

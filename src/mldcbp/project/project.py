@@ -342,7 +342,6 @@ class Project:
         )
         if is_overtaken:  # the crops would lack the examples that have come meanwhile
             return (yield from self.correct(rows, name))
-        assert isinstance(task, Cells)
         with self.step():
             for image, (objects, pixels) in traced.items():
                 self.see({image: pixels} if pixels else {})
@@ -391,7 +390,7 @@ class Project:
 
     def _annotate(
         self,
-        task_type: type[Cells],
+        task_type: type[Task],
         image: ImageId,
         objects: Mapping[ObjectKey, tuple[Outline, str | None]],
     ) -> None:
@@ -440,7 +439,7 @@ def with_moved_planes(
     def moved(annotation: Annotation) -> Annotation:
         position = dict(zip(before, annotation.outline.plane or shown, strict=False))
         plane = tuple(position.get(axis, 0) for axis in after)
-        return replace(annotation, outline=Outline(annotation.outline.rings, plane))
+        return replace(annotation, outline=replace(annotation.outline, plane=plane))
 
     def in_lesson(lesson: Lesson) -> Lesson:
         old = lesson.examples.get(image, ())
@@ -460,9 +459,8 @@ def _trace_rows(
     """Trace what some rows show, and of a closed image cut the crops that they will need."""
     opened = task.loaded(image)
     objects = opened.outline_rows(image, rows, name)
-    assert isinstance(opened, Cells)
     is_closed = not task.snapshot.is_open(image)
-    if is_closed and not task.document.has_examples(image):
+    if is_closed and isinstance(opened, Cells) and not task.document.has_examples(image):
         objects = opened.outline_objects(image, _classes_in_file(opened, image)) | objects
     document = opened.annotating(image, objects, QuestionLog())
     after = replace(opened.snapshot, document=document)

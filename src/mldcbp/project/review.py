@@ -10,39 +10,31 @@ import numpy as np
 import pandas as pd
 from cachetools import LRUCache, cached
 
+from mldcbp.classifier.pixels.strokes import at_working_resolution
 from mldcbp.core.annotated import AnnotatedImage
-from mldcbp.core.columns import KEY
+from mldcbp.core.columns import KEY, POINT, point_of
 from mldcbp.core.image import PlaneIndex, is_lazy
 from mldcbp.core.look import DisplaySettings
 from mldcbp.core.messages import Refusal, with_name
 from mldcbp.core.regions import SIDES, plane_index, plane_name
-from mldcbp.project.cells import Cells
 from mldcbp.project.document import ImageId
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.task import Task
 from mldcbp.results import explaining
 from mldcbp.results.methods import ReportContent
 from mldcbp.results.scores import Report
-from mldcbp.results.thumbnails import thumbnail
+from mldcbp.results.thumbnails import point_thumbnail, thumbnail
 
 #: A gallery keeps so many bytes of the images that it has last pictured.
 _PICTURED_BYTES = 2**28
+_WINDOWS_AROUND_A_POINT = 4
 
 
 def place_in(table: pd.DataFrame, number: int) -> dict[str, Any]:
-    """Give the file, plane and label of one row, as far as it has them."""
+    """Give the file, plane and label or point of one row, as far as it has them."""
     (place,) = table.iloc[[number]].filter(KEY).dropna(axis=1).to_dict("records")
-    return dict(place)
-
-
-def box_of(task: Cells, image: ImageId, plane: PlaneIndex, label: int) -> np.ndarray:
-    """Give the top, left, bottom and right of an object of an open image, or refuse."""
-    regions = task.regions(image)
-    objects = regions.objects(regions.frame_of(plane)) if regions else {"label": np.empty(0)}
-    for row in np.flatnonzero(objects["label"] == label):
-        return np.array([objects[side][row] for side in SIDES])
-    name = task.document.entries[image].name
-    raise Refusal(f"{name} has no region {label} any more. Refresh the results.")
+    is_point = "label" not in table and POINT[0] in table
+    return dict(place) | ({"point": point_of(table.iloc[number])} if is_point else {})
 
 
 def example_place(task: Task, number: int) -> tuple[ImageId, PlaneIndex, np.ndarray]:
@@ -86,6 +78,10 @@ def thumbnails(
         row = place_in(table, number)
         annotated = read(row["file"])
         plane = plane_index(row["plane"], annotated.image.shape) if "plane" in row else None
+        if task.window:
+            image = at_working_resolution(annotated.image)
+            side = _WINDOWS_AROUND_A_POINT * task.window * image.downsample
+            return point_thumbnail(image, plane, row["point"], side, look)
         label = int(row.get("label", 1))
         return thumbnail(
             annotated.image, annotated.regions, plane, label, least_side=least_side, look=look

@@ -4,8 +4,11 @@ A task changes nothing. Its methods either look a result up in the memo, and giv
 there, or are jobs that work it out.
 """
 
+import json
+import math
 import os
 import weakref
+import zlib
 from abc import ABC, abstractmethod
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,6 +29,7 @@ from mldcbp.batch.source import Content, ImageSource
 from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.classifier.examples import Examples, TooFewClasses, check_count
 from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.model_file import to_json
 from mldcbp.classifier.presets import input_spec_for
 from mldcbp.classifier.training import TrainingImage, gather_examples
 from mldcbp.core.annotated import AnnotatedImage
@@ -35,20 +39,33 @@ from mldcbp.core.messages import Refusal
 from mldcbp.core.options import ClassifierOptions
 from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import Progress, one_blas_thread
-from mldcbp.project.annotations import Annotation, ObjectKey
+from mldcbp.core.regions import plane_name
+from mldcbp.project.annotations import (
+    Annotation,
+    Forecast,
+    ObjectKey,
+    scope_checksum,
+    without_conflicts,
+)
 from mldcbp.project.crops import Cropper, Crops
 from mldcbp.project.document import Classes, Document, ImageEntry, ImageId, Lesson
 from mldcbp.project.jobs import Steps, Work, single
 from mldcbp.project.memo import Memo
+from mldcbp.project.pool import Subjects
 from mldcbp.project.teach import QuestionLog
-from mldcbp.results.checks import Forecasts, SpotCheck
+from mldcbp.results.checks import FEWEST_FORECASTS, Forecasts, SpotCheck
 from mldcbp.results.conditions import choose_reference, compare_conditions
 from mldcbp.results.methods import ReportContent
-from mldcbp.results.scores import Report, score_or_reason
+from mldcbp.results.scores import NOT_TOLD_APART, Report, score_or_reason
 from mldcbp.results.shares import summarise
 from mldcbp.results.table import ImageRows, Results
 
-_TAUGHT_BY_PAINTING = "A map is taught and corrected by painting on it. Choose the objects first."
+# Answers that change the class of a smaller share of the objects are hardly worth giving.
+_SETTLED_SHARE = 0.04
+_FORECASTS_PER_ROUND = 5
+
+#: What lies under each annotation, by its id.
+Placements = dict[int, ObjectKey | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +192,10 @@ class Task(ABC):
     lesson_name: ClassVar[str]
     #: What one of the things is called.
     noun: ClassVar[str]
+    #: What one of those that Teach asks about is called.
+    subject: ClassVar[str]
+    #: So many images are enough for Teach's first questions.
+    first_images = 4
     #: What `export` can write.
     formats: ClassVar[tuple[str, ...]]
 
@@ -506,36 +527,126 @@ class Task(ABC):
     @property
     def can_ask(self) -> bool:
         """Say whether Teach has something to ask about."""
-        return False
+        images = self.images.values()
+        return len(images) > 1 or any(map(self.is_ready, images))
 
-    def suggest(
-        self, question_log: QuestionLog, count: int, like: Any, *, wait: bool
-    ) -> Steps[pd.DataFrame]:
-        """Choose rows that have no class of the user's, and have not been asked about."""
-        raise Refusal(_TAUGHT_BY_PAINTING)
+    @abstractmethod
+    def subjects(self, spec: InputSpec) -> Subjects:
+        """Give what Teach asks about, measured for a model with this input."""
 
-    def next_uncertain(self, question_log: QuestionLog) -> Steps[pd.DataFrame]:
-        """Choose the one row whose class would teach the most, and that has not been visited."""
-        raise Refusal(_TAUGHT_BY_PAINTING)
+    def question(self, image: ImageId, plane: Any, label: Any) -> object:
+        """Identify what a row shows."""
+        return image, plane, label
 
+    @abstractmethod
+    def placements(self, image: ImageId) -> Placements:
+        """Find the object or point that each example is of, as far as that is known."""
+
+    def place_examples(self, images: Iterable[ImageId]) -> Steps[None]:
+        """Read the images whose `placements` are not known."""
+        yield from ()
+
+    def on_objects(self, image: ImageId) -> dict[ObjectKey, list[Annotation]]:
+        """Group the examples that are known to lie on an object."""
+        annotations = self.annotations(image)
+        return without_conflicts(annotations, self.placements(image)) if annotations else {}
+
+    @abstractmethod
     def outline_rows(
         self, image: ImageId, rows: pd.DataFrame, name: str | None
     ) -> dict[ObjectKey, tuple[Outline, str | None]]:
         """Trace what some rows of an open image show, and give each its class."""
-        raise Refusal(_TAUGHT_BY_PAINTING)
-
-    def forecasts(self) -> Forecasts | None:
-        """Collect the random answers that speak for the present model, images and classes."""
-        return None
 
     @abstractmethod
+    def box_of(self, image: ImageId, plane: PlaneIndex, label: Any) -> np.ndarray:
+        """Give the top, left, bottom and right of what a row shows in an open image, or refuse."""
+
+    def annotating(
+        self,
+        image: ImageId,
+        objects: Mapping[ObjectKey, tuple[Outline, str | None]],
+        question_log: QuestionLog,
+    ) -> Document:
+        """Make the document in which some traced objects have a class, or for None have none."""
+        placements = self.placements(image)
+        old = [one for one in self.annotations(image) if placements.get(one.id) in objects]
+        forecasts = {placements[one.id]: one.forecast for one in old}
+        classes = self.classes
+        new = []
+        for (plane, label), (outline, name) in objects.items():
+            if name is not None:
+                classes = classes.including(name)
+                asked = question_log.asked.get(self.question(image, plane_name(plane), label))
+                forecast = forecasts.get((plane, label), asked)
+                new.append(Annotation(outline, classes.find(name).value, forecast))
+        lesson = self.lesson if classes is self.classes else replace(self.lesson, classes=classes)
+        return self.with_lesson(lesson.exchanging(image, old, new))
+
+    @cached_property
+    def blank_forecast(self) -> Forecast:
+        """Describe the present model, images and classes as a forecast records them."""
+        opened = self.lesson.opened and self.lesson.opened.estimator
+        method = to_json((opened or self.document.options).as_dict())
+        method |= opened.provenance_ if opened else {}
+        method |= {"window": self.window} if self.window else {}
+        examples = opened.provenance_["examples"] if opened else self.lesson.counts.total()
+        checksum = zlib.crc32(json.dumps(method, sort_keys=True).encode())
+        return Forecast(0, examples, checksum, scope_checksum(self.images, self.classes.names()))
+
+    def forecasts(self) -> Forecasts:
+        """Collect the random answers that speak for the present model, images and classes."""
+        now = self.blank_forecast
+        in_results = set(self.images.values())
+        checks = [
+            (then.value, one.value, then.examples)
+            for image in self.annotated
+            for one in self.annotations(image)
+            if image in in_results and (then := one.forecast)
+            if (then.method, then.scope) == (now.method, now.scope)
+        ]
+        predicted, given, examples = np.reshape(checks, (-1, 3)).T
+        return Forecasts(predicted, given, examples / max(now.examples, 1)).recent()
+
     def describe_accuracy(self) -> str:
         """Give the accuracy with its interval, or say what to do to get one."""
+        forecasts = self.forecasts()
+        count = len(forecasts.were_right)
+        if (right := forecasts.accuracy()) is not None:
+            return (
+                f"Right on {right.value:.0%} of the {self.subject}s in this folder (between "
+                f"{right.low:.0%} and {right.high:.0%}), judging by {count} random ones."
+            )
+        rounds = math.ceil((FEWEST_FORECASTS - count) / _FORECASTS_PER_ROUND) + (not self.has_model)
+        number = "one more round" if rounds == 1 else f"about {rounds} rounds"
+        return f"No accuracy yet. To get one, answer {number} of twelve {self.subject}s in Teach."
 
     def advise(self, question_log: QuestionLog) -> str:
         """Say whether the classes are being told apart, and whether more answers still help."""
+        forecasts = self.forecasts()
         score = self.known_score
-        return score.warning if isinstance(score, Report) else ""
+        if forecasts.are_near_chance:
+            return NOT_TOLD_APART
+        # Teach asks about hard cases, on which a good model may cross-validate near chance.
+        if not len(forecasts.given) and isinstance(score, Report) and score.warning:
+            return score.warning
+        if self.lesson.opened or (change := question_log.last_change(self.blank_forecast)) is None:
+            return ""
+        verdict = "have stopped helping" if change.share < _SETTLED_SHARE else "still help"
+        return (
+            f"More answers {verdict}: the last {change.answers} changed the class of "
+            f"{change.share:.0%} of the {self.subject}s."
+        )
+
+    @property
+    def near_current(self) -> dict[str, ImageId]:
+        """List the folder's images or, for a chosen image that is in none, that image."""
+        entries = self.document.entries
+        current = self.snapshot.current
+        if current is None:
+            return self.images
+        near = self.document.collection.listed if entries[current].is_listed else self._totalled()
+        wanted = set(near)
+        return {name: image for name, image in self.images.items() if image in wanted}
 
     # Exporting
 

@@ -1,4 +1,4 @@
-"""The task of tissue: it learns from strokes, and gives every pixel a class."""
+"""The task of tissue: it learns from strokes and named points, and gives every pixel a class."""
 
 import ctypes
 import math
@@ -18,24 +18,27 @@ from mldcbp.batch.predict import MapImage
 from mldcbp.batch.source import ImageSource
 from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.classifier.examples import Examples
-from mldcbp.classifier.input_spec import InputSpec
+from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
 from mldcbp.classifier.pixels.class_map import ClassMap, with_shares, without_overlaps
 from mldcbp.classifier.pixels.strokes import at_working_resolution
 from mldcbp.classifier.training import measure_examples
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import check_target
-from mldcbp.core.columns import Columns, join
+from mldcbp.core.columns import POINT, Columns, join, point_of
 from mldcbp.core.image import PlaneIndex, as_array
 from mldcbp.core.messages import Option, Refusal, naming
+from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import Progress, one_blas_thread
 from mldcbp.core.regions import Regions
+from mldcbp.features.families.texture import Texture
 from mldcbp.io.maps import probability_path, write_map
 from mldcbp.io.tables import is_h5ad
-from mldcbp.project.annotations import Annotation
+from mldcbp.project.annotations import Annotation, ObjectKey, outline_point, plane_of_row
 from mldcbp.project.crops import Crops
 from mldcbp.project.document import ImageId
 from mldcbp.project.jobs import Steps, Work
-from mldcbp.project.task import Predicted, Task
+from mldcbp.project.pool import PointSubjects, Subjects
+from mldcbp.project.task import Placements, Predicted, Task
 from mldcbp.results.methods import ReportContent
 from mldcbp.results.table import Results
 from mldcbp.results.thumbnails import Overlay
@@ -64,6 +67,7 @@ class Tissue(Task):
     name = "maps"
     lesson_name = "tissue"
     noun = "tissue"
+    subject = "point"
     formats = ".geojson", "probabilities"
 
     @property
@@ -207,8 +211,41 @@ class Tissue(Task):
         """Identify all that changes the map of any image."""
         return self._fitted, self.document.map_options
 
-    def describe_accuracy(self) -> str:
-        return "Judge a map by eye, on an image that you have not painted."
+    def subjects(self, spec: InputSpec) -> Subjects:
+        if not (isinstance(spec, StrokeSpec) and isinstance(spec.families[0], Texture)):
+            texture = Texture(channels=len(spec.channel_labels), scales=(1,))
+            inputs = (texture,), spec.channels, spec.picked, spec.pixel_size, spec.channel_names
+            spec = StrokeSpec(
+                *inputs, window=self.window, downsample=getattr(spec, "downsample", 1)
+            )
+        return PointSubjects(replace(spec, window=self.window))
+
+    def box_of(self, image: ImageId, plane: PlaneIndex, label: Any) -> np.ndarray:
+        picture = self._stand_in(image).image
+        if not isinstance(label, tuple):  # a row of a map's areas
+            return np.array([0, 0, *picture.shape[-2:]])
+        half = self.window * picture.downsample / 2
+        return np.r_[np.subtract(label, half), np.add(label, half)] + 0.5
+
+    def placements(self, image: ImageId) -> Placements:
+        return {one.id: (one.plane, one.point) for one in self.annotations(image) if one.point}
+
+    def outline_rows(
+        self, image: ImageId, rows: pd.DataFrame, name: str | None
+    ) -> dict[ObjectKey, tuple[Outline, str | None]]:
+        if "label" in rows or rows.reindex(columns=POINT).isna().any(axis=None):
+            raise Refusal(
+                "A map is taught by strokes, or by points with a centroid_row and a "
+                "centroid_column and no label. Give rows of `suggest`, or choose the objects first."
+            )
+        shape = self._stand_in(image).image.shape
+        step = self.cropper(image).step
+        places = [(plane_of_row(row, shape), point_of(row)) for row in rows.to_dict("records")]
+        for _, point in places:
+            if not all(0 <= at < side for at, side in zip(point, shape[-2:], strict=True)):
+                file = self.document.entries[image].name
+                raise Refusal(f"The point {point} lies outside {file}. Give its row and column.")
+        return {place: (outline_point(*place, step), name) for place in places}
 
     def export(
         self, target: Path, *, measures: bool, probabilities: bool, overwrite: bool
@@ -263,7 +300,7 @@ class Tissue(Task):
         return rows.groupby("class")["pixels"].sum().to_frame("area")
 
     def _without_model(self) -> str:
-        return "There is no model of tissue yet. Paint strokes of two classes, or open a model."
+        return "There is no model of tissue yet. Give examples of two classes, or open a model."
 
     def _model_settings(self) -> dict[str, Any]:
         return {"min_area_": self.document.map_options.min_area}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import PIL.Image
 import PIL.ImageColor
+import PIL.ImageDraw
 from scipy.ndimage import maximum_filter
 from skimage.segmentation import find_boundaries
 
@@ -25,6 +26,7 @@ _OVERLAY_SIDE = 1200
 _CONTEXT = 512
 #: The colours of an outline.
 _ON_LIGHT, _ON_DARK = PIL.ImageColor.getrgb(OUTLINE_GREEN), (200, 200, 200)
+_CROSS = "yellow"
 
 
 def thumbnail(
@@ -68,6 +70,26 @@ def thumbnail(
         near, far = (maximum_filter(np.asarray(grown) > 127, side) for side in (7, 11))
         picture[far & ~near] = _ON_LIGHT if np.median(picture) > 100 else _ON_DARK
     return picture
+
+
+def point_thumbnail(
+    image: Image,
+    plane: PlaneIndex | None,
+    point: tuple[int, int],
+    side: float,
+    look: DisplaySettings,
+) -> np.ndarray:
+    """Picture `side` pixels round a point, with a cross whose arms leave the point itself free."""
+    row, column = point
+    box = _square(np.s_[row : row + 1, column : column + 1], look.width * side, image.shape[-2:])
+    picture = PIL.Image.fromarray(thumbnail(image, plane=plane, box=box, look=look))
+    zoom = THUMBNAIL_SIDE / _longer_side(box)
+    centre = zoom * (np.array([column - box[1].start, row - box[0].start]) + 0.5)
+    drawing = PIL.ImageDraw.Draw(picture)
+    for colour, width in ("black", 5), (_CROSS, 3):
+        for way in np.array([(1, 0), (-1, 0), (0, 1), (0, -1)]):
+            drawing.line([*(centre + 7 * way), *(centre + 22 * way)], colour, width)
+    return np.asarray(picture)
 
 
 @dataclass(frozen=True, eq=False)

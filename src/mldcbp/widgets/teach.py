@@ -1,4 +1,4 @@
-"""Twelve cells from the whole folder at a time, each answered with one key."""
+"""Twelve cells or points from the whole folder at a time, each answered with one key."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,6 @@ from superqt.utils import qdebounced
 
 from mldcbp.core.messages import Refusal
 from mldcbp.project import folders, review
-from mldcbp.project.cells import Cells
 from mldcbp.project.document import Classes
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.teach import IN_NEW_BATCH, RESEMBLING, Teacher
@@ -72,7 +71,9 @@ class TeachWidget(Dock):
         self.back_button = Button("Back", "Show the last twelve again.", self._go_back)
         self.next_button = Button("Next twelve", "Leave the rest of these.", self.ask)
         self.results_button = Button(
-            "Results", "See every cell's class, and the shares.", partial(self.open_dock, "Results")
+            "Results",
+            "See the classes of all, and their shares.",
+            partial(self.open_dock, "Results"),
         )
         self.accuracy = AccuracyView(self)
         self._about_resembling = note("It looks most like these examples of yours:")
@@ -146,14 +147,11 @@ class TeachWidget(Dock):
     def _subject(self) -> object:
         """Identify the objects that are asked about. Rounds of others are not shown."""
         task = self.project.task
-        regions = [task.document.entries[image].source.regions for image in task.images.values()]
+        regions = [task.source(image).regions for image in task.images.values()]
         return self.project.question_log, self.project.task_type, task.images, regions
 
     def _teacher(self) -> Teacher:
-        task = self.project.task
-        return Teacher(
-            task if isinstance(task, Cells) else self.project.cells, self.project.question_log
-        )
+        return Teacher(self.project.task, self.project.question_log)
 
     def _measure_folder(self) -> Steps[None]:
         yield from folders.notice_changes(self.project)
@@ -232,7 +230,7 @@ class TeachWidget(Dock):
     def _show(self) -> None:
         """Show a round, and choose its first cell that has no answer."""
         shown = self._rounds[-1]
-        colours = self.project.cells.classes.colours_by_name()
+        colours = self.project.task.classes.colours_by_name()
         self.view.show_rows(shown.rows, shown.thumbnail, colours, judged=shown.answers)
         self.view.setFocus()
         self._refresh()
@@ -259,8 +257,9 @@ class TeachWidget(Dock):
         elif shown.rows["note"].iloc[self._place] == IN_NEW_BATCH:
             question = f"What is this {task.noun}? Its image is unlike your examples."
         else:
+            where = " at the cross" if task.window else ""
             how = "Press its number." if task.classes else "Press 1 to name it."
-            question = f"What is this {task.noun}? {how}"
+            question = f"What is this {task.noun}{where}? {how}"
         self.question.setText(question)
         self.accuracy.setVisible(alike is None)
         for part in (self._about_resembling, self.resembling):
@@ -274,7 +273,7 @@ class TeachWidget(Dock):
 
     def _refresh(self) -> None:
         project = self.project
-        classes = self.project.cells.classes
+        classes = self.project.task.classes
         if self._rounds and self._asked_of != self._subject():
             self._rounds = []
             self._pressed = []
@@ -286,11 +285,11 @@ class TeachWidget(Dock):
             self._take_answers(shown)
             self.view.update_rows(shown.rows, classes.colours_by_name(), shown.answers)
         has_cells = shown is not None and len(shown.rows) > 0
-        self.classes.show_classes(classes, project.cells.lesson.counts)
+        self.classes.show_classes(classes, project.task.lesson.counts)
         is_asking = self.jobs.has_job("ask")
         self.classes.setEnabled(has_cells and not is_asking)
         for button in (self.skip_button, self.like_button):
-            button.set_disabled_reason("" if has_cells else "Waiting for cells to ask about.")
+            button.set_disabled_reason("" if has_cells else "Waiting for something to ask about.")
         has_earlier = len(self._rounds) > 1 and not self._is_back
         self.back_button.set_disabled_reason("" if has_earlier else "There is no earlier round.")
         self.results_button.set_disabled_reason(
@@ -301,12 +300,12 @@ class TeachWidget(Dock):
 
     def _on_number(self, number: int, *_: object) -> None:
         """Answer by a key. The number after the last class makes a new one, and 0 skips."""
-        classes = self.project.cells.classes.all
+        classes = self.project.task.classes.all
         if number == len(classes) + 1:
             name = controls.ask_for_text(self, "The name of the new class:")
             if name and name.strip():
-                cells = self.project.cells
-                self.project.edit(cells.with_classes(cells.classes.including(name)))
+                task = self.project.task
+                self.project.edit(task.with_classes(task.classes.including(name)))
                 self._answer(name.strip())
         elif 0 <= number <= len(classes):
             self._answer(classes[number - 1].name if number else None)

@@ -28,8 +28,8 @@ WINDOWS_PER_CLASS = 100
 _WINDOWS_FOR_REGIONS = 30
 #: The filters differ from one pixel to the next, so more of those are worth having.
 PIXELS_PER_CLASS = 300
-# Points are measured together in squares of this side.
-_SQUARE = 512
+#: Points are measured together in squares of this side.
+SQUARE = 512
 
 
 def at_working_resolution(image: Image, downsample: float | None = None) -> Image:
@@ -128,7 +128,7 @@ def measure_pixels(
     """
     features = pixel_features(spec)
     plane = nearest_level(image, shape)[index]
-    squares = _squares(points, _SQUARE // 2)
+    squares = _squares(points, SQUARE // 2)
 
     def job(square: pd.DataFrame) -> tuple[Any, ...]:
         at = square[["row", "column"]].to_numpy()

@@ -2,14 +2,13 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mldcbp.classifier.regions.metric import distances_between, rbf_kernel, squared_lengths
 from mldcbp.classifier.regions.svm import contests, held_out_margins
-from mldcbp.features.embedding import Embedding
 from mldcbp.features.families.levels import Levels
 from mldcbp.features.family import FeatureFamily, has_features
 from mldcbp.features.measuring import Features
@@ -25,34 +24,67 @@ _LEAST_LEVEL_VARIANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class _Projection:
+class Projection:
     """One block's rows to short vectors, whose mean squared length is its weight."""
 
-    family: FeatureFamily
-    embedding: Embedding
+    #: Makes vectors of rows, between which distances mean something.
+    comparable: Callable[[np.ndarray], np.ndarray]
     axes: np.ndarray
+    describes_surroundings: bool = False
 
     @classmethod
-    def fit(cls, family: FeatureFamily, values: np.ndarray, weight: float) -> "_Projection":
+    def fit(
+        cls,
+        comparable: Callable[[np.ndarray], np.ndarray],
+        values: np.ndarray,
+        weight: float,
+        least_variance: float = 1e-12,
+    ) -> "Projection":
+        """Find the principal axes of some rows."""
         from sklearn.utils.extmath import randomized_svd  # a second to import
 
-        embedding = family.embedding.fit(family, values, np.zeros(len(values), int))
-        vectors = embedding.comparable(values)
+        vectors = comparable(values)
         vectors -= vectors.mean(axis=0)
         axes = randomized_svd(vectors, _COMPONENTS, n_iter=2, random_state=0)[2].T
-        least = _LEAST_LEVEL_VARIANCE if isinstance(family, Levels) else 1e-12
-        variance = max(squared_lengths(vectors @ axes).mean(), least)
-        return cls(family, embedding, axes * np.float32(np.sqrt(weight / variance)))
+        variance = max(squared_lengths(vectors @ axes).mean(), least_variance)
+        return cls(comparable, axes * np.float32(np.sqrt(weight / variance)))
 
     def transform(self, values: np.ndarray) -> np.ndarray:
-        vectors = self.embedding.comparable(values) @ self.axes
+        vectors = self.comparable(values) @ self.axes
         return np.asarray(vectors * has_features(values)[:, None], np.float32)
+
+
+def project_families(
+    families: Sequence[FeatureFamily], features: Features
+) -> dict[int, Projection]:
+    """Fit a projection for each block that measures some object, by the block's number."""
+    projections = {}
+    siblings = Counter((type(family), family.zone) for family in families)
+    for number, (family, values) in enumerate(zip(families, features, strict=True)):
+        if len(rows := np.flatnonzero(has_features(values))):
+            fitted = values[rows[:: len(rows) // _FITTED_OBJECTS + 1]]
+            embedding = family.embedding.fit(family, fitted, np.zeros(len(fitted), int))
+            # The channels share the weight of their kind of block.
+            weight = family.prior_weight / siblings[type(family), family.zone]
+            least = _LEAST_LEVEL_VARIANCE if isinstance(family, Levels) else 1e-12
+            one = Projection.fit(embedding.comparable, fitted, weight, least)
+            projections[number] = replace(one, describes_surroundings=family.describes_surroundings)
+    return projections
+
+
+def project_columns(values: np.ndarray) -> Projection:
+    """Fit a projection in which every column counts alike."""
+    fitted = values[:: len(values) // _FITTED_OBJECTS + 1]
+    units = fitted.std(axis=0).clip(min=1e-6)
+    return Projection.fit(lambda rows: rows / units, fitted, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Clustering:
+    """Some objects, sorted into kinds without a word from the user."""
+
     #: By the number of their block. One that measures no object has none.
-    projections: dict[int, _Projection]
+    projections: dict[int, Projection]
     #: A row for each object.
     vectors: np.ndarray
     clusters: np.ndarray
@@ -62,18 +94,11 @@ class Clustering:
     centres: np.ndarray
 
     @classmethod
-    def of(cls, families: Sequence[FeatureFamily], features: Features) -> "Clustering":
+    def of(cls, projections: dict[int, Projection], features: Features) -> "Clustering":
+        """Cluster the projected features."""
         from sklearn.cluster import KMeans
         from sklearn.exceptions import ConvergenceWarning
 
-        projections = {}
-        siblings = Counter((type(family), family.zone) for family in families)
-        for number, (family, values) in enumerate(zip(families, features, strict=True)):
-            if len(rows := np.flatnonzero(has_features(values))):
-                fitted = rows[:: len(rows) // _FITTED_OBJECTS + 1]
-                # The channels share the weight of their kind of block.
-                weight = family.prior_weight / siblings[type(family), family.zone]
-                projections[number] = _Projection.fit(family, values[fitted], weight)
         vectors = np.hstack([p.transform(features[number]) for number, p in projections.items()])
         count = min(_CLUSTERS, max(len(vectors) // 4, 1))
         with warnings.catch_warnings():
@@ -84,9 +109,7 @@ class Clustering:
 
     def distances(self, features: Features, one: Features) -> np.ndarray:
         """Measure from some objects to one, by how they look and not by where they lie."""
-        of_cells = {
-            n: p for n, p in self.projections.items() if not p.family.describes_surroundings
-        }
+        of_cells = {n: p for n, p in self.projections.items() if not p.describes_surroundings}
         parts = [
             squared_lengths(projection.transform(features[n]) - projection.transform(one[n]))
             for n, projection in (of_cells or self.projections).items()
@@ -126,6 +149,8 @@ class ModelOpinion:
     examples: Sequence[int]
     #: Which objects lie in images that are unlike the examples.
     in_new_batch: np.ndarray
+    #: In proportion to which they are drawn at random. By default, all alike.
+    chances: np.ndarray | None = None
 
 
 def choose_questions(
@@ -147,7 +172,9 @@ def choose_questions(
     if opinion is not None:
         examples = sum(opinion.examples)
         share = min(_FIRST_RANDOM_SHARE + _RANDOM_SHARE_PER_EXAMPLE * examples, _RANDOM_SHARE)
-        drawn = random.choice(candidates, round(count * share), replace=False)
+        chances = None if opinion.chances is None else opinion.chances[candidates]
+        chances = None if chances is None else chances / chances.sum()
+        drawn = random.choice(candidates, round(count * share), replace=False, p=chances)
         is_open[drawn] = False
         strangers = np.flatnonzero(is_open & opinion.in_new_batch)
         first = min(len(strangers), count - len(drawn))
