@@ -1,7 +1,8 @@
 """Maps beside the usual pixel classifier: `python tests/benchmarks/maps.py DATA [PART ...]`.
 
-The parts are accuracy, magnification, glass, speed and slide. DATA holds the folders maps, mosaics,
-kather and formats; docs/accuracy.md names their sources. Exits with 1 if a target is missed.
+The parts are slide, accuracy, folders, areas, gain, magnification, glass and speed. DATA holds the
+folders maps, mosaics, kather and formats; docs/accuracy.md names their sources. Exits with 1 if a
+target is missed.
 """
 
 import itertools
@@ -15,6 +16,7 @@ from pathlib import Path
 import imagecodecs
 import imageio.v3 as iio
 import numpy as np
+import pandas as pd
 import tifffile
 from napari.components import ViewerModel
 from scipy.ndimage import distance_transform_edt, gaussian_filter
@@ -25,6 +27,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import mldcbp
 from mldcbp.io.maps import write_map
+from mldcbp.results.checks import AreaCheck
 
 DATA = Path(sys.argv[1] if sys.argv[1:] else ".")
 #: The least score in %, each image from its own strokes.
@@ -104,8 +107,8 @@ def show(label, shares):
 
 def accuracy():
     print("| | default | forest |")
-    for name in ("vnc", "wsss4luad", "mosaics", "tissue"):
-        scores, every, is_real = [], cases(name), name in {"vnc", "wsss4luad"}
+    for name in (*FOLDER_TARGETS, "mosaics", "tissue"):
+        scores, every, is_real = [], cases(name), name in FOLDER_TARGETS
         for n, (image, strokes, truth) in enumerate(every):
             maps = [method([image], [strokes]) for method in (ours, forest)]
             if is_real:
@@ -120,7 +123,7 @@ def accuracy():
         expect(100 * means[0, 0] >= TARGETS.get(name, 0), name)
 
 
-def taught(name, first, rounds):
+def taught(name, first, answers):
     """Paint one image of a folder and answer Teach from the truth. Gives the workspace and dabs."""
     every = cases(name)
     folder = Path(SCRATCH.name, name)
@@ -137,9 +140,10 @@ def taught(name, first, rounds):
     for value in range(1, max(truth.max() for *_, truth in every) + 1):
         space.add_class(str(value))
     space.strokes(viewer.layers[0]).data = painted[first].copy()
-    for _ in range(rounds):
-        rows = space.suggest(12)
+    while answers:
+        rows = space.suggest(min(answers, 12))
         values = true_values(name, rows)
+        answers -= np.count_nonzero(values)
         for value in np.unique(values[values > 0]):  # where the truth has none, it is skipped
             space.correct(rows[values == value], str(value))
         for row, value in zip(rows.itertuples(), values, strict=True):
@@ -163,7 +167,7 @@ def folders():
         scores = []
         for first in range(len(images)):
             alone = taught(name, first, 0)[0].model
-            space, painted = taught(name, first, 4)
+            space, painted = taught(name, first, 48)
             methods = [alone.predict_map, space.model.predict_map, forest(images, painted)]
             maps = [np.concatenate([one(image).ravel() for image in images]) for one in methods]
             right = np.mean((maps[1] == truth)[truth > 0])
@@ -171,6 +175,45 @@ def folders():
             scores.append([*(mean_iou(found, truth) for found in maps), bool(holds)])
         show(name, means := np.mean(scores, axis=0))
         expect(100 * means[1] >= target and means[1] - means[2] >= 0.1, f"{name} with answers")
+
+
+def areas():
+    """Spot checks of 150 points, judged by the truth, of a map from one image's strokes."""
+    print("| | error of a share, raw | corrected | width of an interval | intervals that hold |")
+    for name in FOLDER_TARGETS:
+        truth = np.concatenate([one.ravel() for *_, one in cases(name)])
+        true = pd.Series(truth.astype(str)).value_counts(normalize=True)  # 0 is a class here
+        outcomes = []
+        for first in range(5):
+            space = taught(name, first, 0)[0]
+            results = space.results()
+            for seed in range(20):
+                check = AreaCheck.draw_points(results, space.model.classes_, 150, seed)
+                values = true_values(name, check.sample(results.rows))
+                for value in np.unique(values):
+                    check = check.judge(np.flatnonzero(values == value), value)
+                raw, corrected, low, high = check.shares().set_index("class").to_numpy().T[:4]
+                wanted = true[check.shares()["class"]].to_numpy()
+                holds = (low <= wanted) & (wanted <= high)
+                outcomes += zip(
+                    abs(raw - wanted), abs(corrected - wanted), high - low, holds, strict=True
+                )
+        show(name, means := np.mean(outcomes, axis=0))
+        expect(means[-1] >= 0.92, f"the intervals of {name}")
+
+
+def gain():
+    """The pixels are rounded to whole numbers again, as a camera would, but not clipped."""
+    print("| pixels of another image that change | ×0.5 | ×0.8 | ×1.5 |")
+    for name in FOLDER_TARGETS:
+        changes = []
+        every = cases(name)
+        for n, (image, strokes, _) in enumerate(every):
+            predict, other = ours([image], [strokes]), every[n - 1][0]
+            maps = [predict((other * factor).round()) for factor in (1.0, 0.5, 0.8, 1.5)]
+            changes.append([np.mean(found != maps[0]) for found in maps[1:]])
+        show(name, means := np.mean(changes, axis=0))
+        expect(means.max() < 0.02, f"{name} at another gain")
 
 
 def magnification():
@@ -315,6 +358,8 @@ def slide():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[2:] or ("slide", "accuracy", "magnification", "glass", "speed"):
-        globals()[part]()
+    parts = slide, accuracy, folders, areas, gain, magnification, glass, speed
+    for part in parts:
+        if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
+            part()
     sys.exit(f"Missed: {', '.join(missed)}." if missed else 0)

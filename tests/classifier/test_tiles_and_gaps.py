@@ -1,10 +1,11 @@
 """A tile is mapped as it is in its slide, and what was never scanned is not mapped."""
 
+import dask.array
 import imageio.v3 as iio
 import numpy as np
 import pytest
 import tifffile
-from textures import texture
+from textures import mosaic, texture
 
 import mldcbp
 from mldcbp.core.annotated import AnnotatedImage
@@ -125,3 +126,17 @@ def test_unscanned_parts_have_no_class(model, slide, tmp_path, name, lazy):
     found = np.asarray(model.predict_map(mldcbp.read_image(tmp_path / name, lazy=lazy).image))
     assert not found[576:].any()
     assert (found[:576] == model.predict_map(slide)).mean() > 0.99
+
+
+def test_neighbouring_planes_count_only_where_voxels_are_near_cubes():
+    image, truth, scribbles = mosaic()
+    model = mldcbp.TextureClassifier().fit_scribbles(image, scribbles, pixel_size=1)
+    stack = np.stack([image, image, image[:, ::-1], image, image])[:, None]
+
+    def middle(spacing, data=stack):
+        volume = Image(data, (1.0, 1.0), plane_axes="Z", z_spacing=spacing)
+        return np.asarray(model.predict_map(volume))[2]
+
+    assert (middle(10) == model.predict_map(image[:, ::-1])).all()
+    assert (middle(1) == truth).mean() > 0.9
+    assert (middle(1, dask.array.from_array(stack)) == middle(1)).mean() > 0.999

@@ -3,8 +3,9 @@
 import pytest
 import tifffile
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QImage
 from qtpy.QtTest import QTest
-from textures import cells
+from textures import BLURS, cells, mosaic
 
 from mldcbp.widgets.common import controls
 
@@ -112,4 +113,38 @@ def test_a_doubted_answer_waits_for_a_key_beside_the_cells_that_it_resembles(use
     assert teach.resembling.isHidden()
     assert user.space.table()["annotated"][0] == truth[1]
     user.qtbot.waitUntil(lambda: not (teach.measuring.busy or teach.view.busy), timeout=60_000)
+    user.wait(classifier)
+
+
+def test_tissue_is_taught_looked_over_and_checked_with_number_keys(user, dialogs):
+    (dialogs / "images").mkdir()
+    for seed in range(3):
+        tifffile.imwrite(dialogs / "images" / f"{seed}.tif", mosaic(seed=seed)[0])
+    classifier = user.open("Classifier")
+    user.press(classifier, classifier.folder_button)
+    user.space.strokes(user.viewer.layers[0])
+    user.add_classes(classifier, *BLURS)
+    user.press(classifier, classifier.teach_button)
+    teach, truth = classifier.open_dock("Teach"), mosaic()[1]
+    for _ in range(4):
+        user.wait(teach)
+        for column in teach.shown_rows["centroid_column"]:
+            QTest.keyClick(teach.view, str(truth[0, column]))
+    user.wait(teach)
+    assert user.space.project.tissue.lesson.counts.total() == 48
+    assert f"{user.space.accuracy().value:.0%}" in teach.accuracy.headline.text()
+    user.qtbot.waitUntil(lambda: isinstance(teach.view.picture(0), QImage), timeout=60_000)
+    user.wait(classifier)
+    results = teach.open_dock("Results")
+    user.qtbot.waitUntil(lambda: len(results.maps.table) == 3, timeout=60_000)
+    assert results.tabs.currentWidget() is results.maps
+    results.maps.view.opened.emit(int(results.maps.table["file"].argmax()))
+    user.wait(results)
+    assert user.space.images.current.entry.name == "2.tif"
+    results.tabs.setCurrentWidget(page := results.spot_check)
+    page.count.setValue(20)
+    user.press(results, page.draw_button)
+    for *_, column in user.space.project.task.spot_check.objects:
+        QTest.keyClick(page.view, str(truth[0, int(column)]))
+    assert "Corrected shares" in page.outcome.text()
     user.wait(classifier)

@@ -196,9 +196,9 @@ def list_folder(
     progress : callable, optional
         Called with (done, total). It may raise to stop the work.
     **reading
-        `axes`, such as "CYX", `pixel_size` in µm and `channel_names`, in place of what the files
-        say; `tracks`, if a label is one object through time; and `by_plane`, to classify each
-        plane of a stack on its own.
+        `axes`, such as "CYX", `pixel_size` and `z_spacing` in µm and `channel_names`, in place of
+        what the files say; `tracks`, if a label is one object through time; and `by_plane`, to
+        classify each plane of a stack on its own.
 
     Returns
     -------

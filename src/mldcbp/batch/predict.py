@@ -356,7 +356,7 @@ class MapImage(TableAnalysis):
             for path, content in zip(targets, contents, strict=False):
                 write_map(class_map, path, **content, overwrite=True, progress=job.progress)
             note = f"{annotated.note} {class_map.note}".strip()
-            return ImageRows(replace(class_map, note=note).area_rows())
+            return ImageRows(replace(class_map, note=note).area_rows(), sketch=class_map.sketch())
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class Reading:
         if self.axes:
             check_axes(self.axes)
         check_pixel_size(self.pixel_size)
+        if self.z_spacing is not None and not 0 < self.z_spacing < np.inf:
+            raise Refusal(Option("z_spacing"), f" is {self.z_spacing}. Give micrometres above 0.")
         names = self.channel_names or ()
         if isinstance(names, str) or "" in names or len({n.casefold() for n in names}) < len(names):
             cause = f" is {names!r}. Give a list with another name for each channel."

@@ -125,16 +125,21 @@ class Mapper:
             self._blank(np.float32, folder and folder / f"probability {value}")
             for value in (self.legend.names if probabilities else ())
         ]
+        sums = np.zeros((*labels.shape[:-2], 2))
         for (plane, box), found in self._tiles(self._places(inside), progress, probabilities):
             mask = True if inside is None else inside.sections(plane).raster(box, np.empty(0)) != 0
             for target, values in zip((labels, certainty, *shares), found, strict=True):
                 if target is not None:
                     target[*plane, *box] = values * np.asarray(mask)
+            sums[plane] += self._sum_confidence(*found[:2], mask)
         if min_area:
             image_pixels = math.prod(self.image.shape[-2:]) / math.prod(self.shape)
             pixel_area = image_pixels * np.nan_to_num(self.image.pixel_area, nan=1)
             remove_islands(labels, certainty, min_area / pixel_area, self._boxes(), progress)
-        return ClassMap(labels, certainty, self.image, self.legend, inside, self.note, shares)
+        means = np.where(sums[..., 1], sums[..., 0] / sums[..., 1].clip(min=1), np.nan)
+        return ClassMap(
+            labels, certainty, self.image, self.legend, inside, self.note, shares, means
+        )
 
     def arrays(
         self, confidence: bool, regions: Any, min_area: float | None, progress: Progress | None
@@ -155,6 +160,12 @@ class Mapper:
             return dask.array.asarray(whole.on_image_grid(array), name=False)
 
         return on_own_grid(whole.labels), on_own_grid(whole.confidence) if confidence else None
+
+    def _sum_confidence(self, *tile: Any) -> tuple[float, int]:
+        """Add up and count a sample of a tile's (labels, confidence, mask), without background."""
+        labels, confidence, mask = (part[::4, ::4] for part in np.broadcast_arrays(*tile))
+        is_tissue = mask & ~np.isin(labels, [0, *self.legend.background])
+        return confidence[is_tissue].sum(), is_tissue.sum()
 
     def _lazy(self) -> tuple[Any, Any]:
         """Make dask arrays on the image's grid. A chunk is a tile, so that none is mapped twice."""

@@ -248,3 +248,10 @@ class FolderOptions(Options):
         kind=float,
         metavar="MICRONS",
     )
+    z_spacing: float | None = option(
+        None,
+        "Z step",
+        "µm between the planes of a stack, in place of what the files say.",
+        kind=float,
+        metavar="MICRONS",
+    )

@@ -46,6 +46,7 @@ class LayerImage:
     tracks: bool = False
     #: In µm, if the user has typed it. The layer's scale stays, so that other layers still fit.
     given_size: PixelSize | None = None
+    given_spacing: float | None = None
     #: The file did not say what its axes are, and nor has the user.
     undecided: bool = False
 
@@ -75,6 +76,8 @@ class LayerImage:
         size = check_pixel_size(reading.pixel_size) if reading.calibrated else None
         if size and not np.allclose(size, source.pixel_size or 0):
             source.given_size = size
+        if reading.z_spacing and not np.isclose(reading.z_spacing, source.z_spacing or 0):
+            source.given_spacing = reading.z_spacing
         return source
 
     @property
@@ -120,10 +123,17 @@ class LayerImage:
         row, column = (abs(self._microns(axis, self.layer.scale)) for axis in self.axes[-2:])
         return None if row == column == 1 and not self._has_length(self.axes[-1]) else (row, column)
 
+    @property
+    def z_spacing(self) -> float | None:
+        """Give the distance between the planes of a stack in µm, if that is known."""
+        if "Z" not in self.letters:
+            return None
+        axis = self.axes[self.letters.index("Z")]
+        own = abs(self._microns(axis, self.layer.scale)) if self._has_length(axis) else None
+        return self.given_spacing or own
+
     def reading(self) -> Reading:
         """Say how its files are read so that they give the image that the layers show."""
-        depth = [a for a, letter in zip(self.axes, self.letters, strict=False) if letter == "Z"]
-        spacing = [self._microns(a, self.layer.scale) for a in depth if self._has_length(a)]
         planes = self.letters
         if self.channel_axis is not None:
             planes = f"{planes[: self.channel_axis]}C{planes[self.channel_axis :]}"
@@ -134,7 +144,7 @@ class LayerImage:
             tracks=self.tracks and "T" in self.letters,
             planes=planes,
             calibrated=bool(self.given_size) or self._has_length(self.axes[-1]),
-            z_spacing=abs(spacing[0]) if spacing else None,
+            z_spacing=self.z_spacing,
             downsample=self.downsample,
         )
 

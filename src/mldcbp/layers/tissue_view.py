@@ -67,11 +67,11 @@ class TissueView(TaskView):
         if is_classified:
             on_show = task.shown_map(shown.id)
             rest = "" if on_show and on_show.whole else " Predict maps all of the image."
-            return f"Paint where the map is wrong.{rest}"
+            return f"Paint where the map is wrong, or press Teach for the whole folder.{rest}"
         if not task.classes:
             return (
-                "Press Add class for each kind of tissue. To classify cells instead, "
-                "change the choice under Classify."
+                "Press Teach and name what it shows, or press Add class and paint. To classify "
+                "cells instead, change the choice under Classify."
             )
         return ""
 

@@ -15,11 +15,11 @@ from napari.layers import Image, Labels, Layer, Shapes
 from mldcbp.batch.examples import Dataset
 from mldcbp.batch.listing import Listing
 from mldcbp.batch.placing import check_tissue_name
-from mldcbp.batch.source import Content, OwnRegions
+from mldcbp.batch.source import Content, OwnRegions, Reading
 from mldcbp.classifier.estimator import TextureClassifier, load_model
 from mldcbp.classifier.presets import check_options
 from mldcbp.core.atomic import PathLike, check_target
-from mldcbp.core.columns import KEY, NO_REGIONS
+from mldcbp.core.columns import NO_REGIONS
 from mldcbp.core.image import UNNAMED, PlaneIndex, check_pixel_size
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.regions import Regions, plane_index
@@ -147,6 +147,7 @@ class Workspace:
         tracks: bool = False,
         downsample: float | None = None,
         pixel_size: float | None = None,
+        z_spacing: float | None = None,
     ) -> Steps[None]:
         """Say how an image is read. For an image of a folder, this holds for the whole folder.
 
@@ -164,8 +165,8 @@ class Workspace:
             Along T, a label is one track and gets one class.
         downsample : float, optional
             Measure at one part in so many of the full resolution, in place of a `level`.
-        pixel_size : float, optional
-            In µm, in place of what the file says. It holds until you give another.
+        pixel_size, z_spacing : float, optional
+            In µm, in place of what the file says. Each holds until you give another.
         """
         shown = self.images.get(image)
         layer = shown.source.layer
@@ -191,6 +192,7 @@ class Workspace:
             "tracks": tracks,
             "downsample": float(layer.downsample_factors[level][-1]) if level else downsample,
             "given_size": check_pixel_size(pixel_size) or shown.source.given_size,
+            "given_spacing": Reading(z_spacing=z_spacing).z_spacing or shown.source.given_spacing,
         }
         with self.project.changing():
             shown.reread(self.images.plane(shown), **reading)
@@ -201,6 +203,7 @@ class Workspace:
             new = vars(shown.source.reading())
             changes = {n: new[n] for n in ("planes", "tracks", "downsample") if new[n] != old[n]}
             changes |= {"pixel_size": new["pixel_size"], "calibrated": True} if pixel_size else {}
+            changes |= {"z_spacing": z_spacing} if z_spacing else {}
             yield from folders.read_alike(self.project, changes)
 
     def set_group(self, image: ImageLike, group: str) -> None:
@@ -809,7 +812,7 @@ class Workspace:
 
     @Job
     def summary(self) -> Steps[pd.DataFrame]:
-        """Give the count and the area of each class in the chosen image."""
+        """Give the count and the area or volume of each class in the chosen image."""
         shown = self.images.current
         task = self.project.task
         if shown and task.has_model and shown.id in task.images.values():
@@ -863,25 +866,20 @@ class Workspace:
     def start_spot_check(
         self, size: int = DEFAULT_SIZE, *, by_condition: bool = False
     ) -> Steps[pd.DataFrame]:
-        """Draw a random sample of the predictions. Returns their places, not their classes."""
+        """Draw a random sample of the objects, or of the maps' points. Returns no classes."""
         results = yield from self.results.steps()
-        if results.kind == "maps":
-            raise Refusal("A spot check is of objects or whole images. Choose those first.")
-        document = self.project.document
-        rows = results.rows
-        check = SpotCheck.draw(
-            rows, size, without_border=document.without_border, by_condition=by_condition
-        )
-        self.project.edit(replace(document, spot_check=check))
-        return rows.iloc[check.rows_in(rows)].filter(KEY).reset_index(drop=True)
+        task = self.project.task
+        check = task.draw_spot_check(results, size, by_condition=by_condition)
+        self.project.edit(task.with_spot_check(check))
+        return check.sample(results.rows)
 
     def judge(self, places: Sequence[int], name: str | None) -> SpotCheck:
         """Say what some rows of the spot check's sample really are. They are never trained on."""
-        document = self.project.document
-        if document.spot_check is None:
+        task = self.project.task
+        if task.spot_check is None:
             raise Refusal("There is no spot check. Start one first.")
-        check = document.spot_check.judge(places, name)
-        self.project.edit(replace(document, spot_check=check))
+        check = task.spot_check.judge(places, name)
+        self.project.edit(task.with_spot_check(check))
         return check
 
     # Files

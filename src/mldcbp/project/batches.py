@@ -245,5 +245,8 @@ def take_over(project: Project, applied: Applied) -> None:
     for name, rows in table.groupby("file", sort=False):
         image = task.images.get(name)
         is_as_seen = image and task.source(image).version() == sources[name].version()
-        if image and is_as_seen and rows["class"].notna().any():
-            task.keep_predicted(image, Predicted(columns_of(rows), task.model_classes))
+        sketch = applied.results.sketches.get(name)  # a map of an earlier run has none
+        if image and is_as_seen and rows["class"].notna().any() and (sketch or not task.window):
+            task.keep_predicted(
+                image, Predicted(columns_of(rows), task.model_classes, None, sketch)
+            )

@@ -62,6 +62,7 @@ class Cells(Task):
 
     name = "regions"
     lesson_name = "cells"
+    check_name = "spot_check"
     noun = subject = "cell"
     formats: ClassVar[tuple[str, ...]] = ".geojson", ".h5ad"
     #: Whether rows have labels.
@@ -292,6 +293,10 @@ class Cells(Task):
     def subjects(self, spec: InputSpec) -> Subjects:
         return RegionSubjects(spec, self.by_region)
 
+    def draw_spot_check(self, results: Results, size: int, *, by_condition: bool) -> SpotCheck:
+        border = self.document.without_border
+        return SpotCheck.draw(results.rows, size, without_border=border, by_condition=by_condition)
+
     def spot_check_of(self, results: Results) -> SpotCheck | None:
         check = self.document.spot_check
         without_border = self.document.without_border
@@ -327,11 +332,6 @@ class Cells(Task):
         results = content.results
         read = content.read
         assert results is not None and read is not None
-        check = self.spot_check_of(results)
-        drawn = self.document.spot_check
-        if drawn and drawn.checked and check is None:
-            note = "A spot check was made of other predictions, and is left out."
-            content = replace(content, notes=[note, *content.notes])
         if self.by_region and (tissue := self._tissue).gives_compartments:
             content = replace(content, tissue_model=tissue.model, tissue_examples=tissue.examples)
         rows = results.rows
@@ -342,8 +342,7 @@ class Cells(Task):
             return Overlay.of_objects(annotated, rows, content.look) if annotated else None
 
         overlay = yield Work("Drawing", draw)
-        judged = check if check and check.checked else None
-        return replace(content, forecasts=self.forecasts(), spot_check=judged, overlay=overlay)
+        return replace(content, overlay=overlay)
 
     @cached_property
     def _tissue(self) -> Tissue:

@@ -24,7 +24,7 @@ from mldcbp.core.messages import Refusal
 from mldcbp.core.options import ClassifierOptions, MapOptions
 from mldcbp.core.outlines import is_ignored
 from mldcbp.project.annotations import Annotation
-from mldcbp.results.checks import SpotCheck
+from mldcbp.results.checks import AreaCheck, SpotCheck
 from mldcbp.segmentation.finder import ObjectFinder
 
 ImageId = str
@@ -283,7 +283,9 @@ class Document:
     distance_to: str = ""
     #: Whether summaries leave out the objects at an image's border.
     without_border: bool = False
+    #: Of the objects or whole images, and of the tissue.
     spot_check: SpotCheck | None = None
+    area_check: AreaCheck | None = None
 
     @property
     def entries(self) -> Mapping[ImageId, ImageEntry]:

@@ -73,6 +73,7 @@ def write_project(path: PathLike, project: StoredProject, *, overwrite: bool) ->
         reference=document.reference,
         distance_to=document.distance_to,
         spot_check=document.spot_check,
+        area_check=document.area_check,
         finder=document.collection.finder,
         kind=project.task_type.name,  # type: ignore[arg-type]
         shown=project.shown,
@@ -119,6 +120,7 @@ def read_project(path: PathLike) -> StoredProject:
             distance_to=header.distance_to,
             without_border=header.without_border,
             spot_check=header.spot_check,
+            area_check=header.area_check,
         )
         return StoredProject(document, pixels, TASKS[header.kind], header.shown, header.folder)
 

@@ -21,7 +21,7 @@ from mldcbp.batch.identity import Signature
 from mldcbp.batch.source import Reading
 from mldcbp.core.archive import Damaged
 from mldcbp.core.outlines import Outline
-from mldcbp.results.checks import SpotCheck
+from mldcbp.results.checks import AreaCheck, SpotCheck
 from mldcbp.segmentation.finder import ObjectFinder
 
 
@@ -179,6 +179,7 @@ class Header(_Part):
     distance_to: str = ""
     finder: StoredFinder | None = None
     spot_check: SpotCheck | None = None
+    area_check: AreaCheck | None = None
     folder: StoredPath | None = None
     object_model: StoredModel | None = None
     tissue_model: StoredModel | None = None

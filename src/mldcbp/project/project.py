@@ -296,11 +296,11 @@ class Project:
         task = self.task_with_class(name)
         old = task.classes.find(name)
         classes = task.classes.changing(old, **changes)
-        document = task.with_classes(classes)
-        if document.spot_check and document.cells is not self.document.cells:
-            check = document.spot_check.renamed(old.name, classes.names()[old.value])
-            document = replace(document, spot_check=check)
-        self.edit(document)
+        with self.step():
+            self.edit(task.with_classes(classes))
+            if check := task.spot_check:
+                renamed = check.renamed(old.name, classes.names()[old.value])
+                self.edit(self.view(type(task)).with_spot_check(renamed))
 
     def annotate(
         self, task_type: type[Cells], image: ImageId, names: Mapping[ObjectKey, str | None]

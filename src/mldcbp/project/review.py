@@ -23,7 +23,8 @@ from mldcbp.project.task import Task
 from mldcbp.results import explaining
 from mldcbp.results.methods import ReportContent
 from mldcbp.results.scores import Report
-from mldcbp.results.thumbnails import point_thumbnail, thumbnail
+from mldcbp.results.table import Results
+from mldcbp.results.thumbnails import map_thumbnail, point_thumbnail, thumbnail
 
 #: A gallery keeps so many bytes of the images that it has last pictured.
 _PICTURED_BYTES = 2**28
@@ -90,6 +91,29 @@ def thumbnails(
     return picture
 
 
+def contact_sheet(
+    task: Task, results: Results, look: DisplaySettings
+) -> tuple[pd.DataFrame, Callable[[int], np.ndarray]]:
+    """List every mapped plane, the least certain first, with a function that pictures a row."""
+    listed = [
+        (file, plane_name(plane), sketch.mean_confidence[plane].item())
+        for file, sketch in results.sketches.items()
+        for plane in np.ndindex(sketch.classes.shape[:-2])
+    ]
+    table = pd.DataFrame(listed, columns=["file", "plane", "confidence"])
+    table = table.sort_values("confidence", kind="stable", ignore_index=True)
+    colours = list(map(task.classes.colours_by_name().__getitem__, task.model_classes))
+    read = reader(task)
+
+    def picture(number: int) -> np.ndarray:
+        file, name, _ = table.iloc[number]
+        image = read(file).image
+        plane = plane_index(name, image.shape)
+        return map_thumbnail(image, plane, results.sketches[file].classes[plane], colours, look)
+
+    return table, picture
+
+
 def held_out_rows(
     task: Task, table: pd.DataFrame, actual: str, predicted: str | None
 ) -> np.ndarray:
@@ -124,7 +148,12 @@ def scatter(task: Task, kind: str) -> Steps[pd.DataFrame]:
 def write_report(task: Task, look: DisplaySettings, path: Path, *, overwrite: bool) -> Steps[None]:
     """Write the report of all results, with an overlay of the chosen image."""
     results = yield from task.results()
-    score = yield from task.score()
+    # Strokes lie where the classes are plain, so a score on them says little about a map.
+    score = "" if task.window else (yield from task.score())
+    check = task.spot_check_of(results)
+    notes = [describe_gaps(results.rows)]
+    if task.spot_check and task.spot_check.checked and check is None:
+        notes.insert(0, "A spot check was made of other predictions, and is left out.")
     images = task.images
     load = reader(task)
 
@@ -143,7 +172,9 @@ def write_report(task: Task, look: DisplaySettings, path: Path, *, overwrite: bo
         results=results,
         without_border=task.document.without_border,
         reference=task.document.reference,
-        notes=list(filter(None, [describe_gaps(results.rows)])),
+        forecasts=task.forecasts(),
+        spot_check=check if check and check.checked else None,
+        notes=list(filter(None, notes)),
     )
     chosen = next((name for name, image in images.items() if image == task.snapshot.current), None)
     content = yield from task.complete_report(content, chosen)

@@ -30,6 +30,7 @@ from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.classifier.examples import Examples, TooFewClasses, check_count
 from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.model_file import to_json
+from mldcbp.classifier.pixels.class_map import Sketch
 from mldcbp.classifier.presets import input_spec_for
 from mldcbp.classifier.training import TrainingImage, gather_examples
 from mldcbp.core.annotated import AnnotatedImage
@@ -148,6 +149,7 @@ class Predicted:
     classes: Sequence[str]
     #: A plane of each frame that has been classified. None if all have.
     planes: frozenset[PlaneIndex] | None = None
+    sketch: Sketch | None = None
 
     def renamed(self, classes: Sequence[str]) -> "Predicted":
         """Give the model's classes other names."""
@@ -190,6 +192,8 @@ class Task(ABC):
     name: ClassVar[str]
     #: The field of the document that holds its classes and examples.
     lesson_name: ClassVar[str]
+    #: The field of the document that holds its spot check.
+    check_name: ClassVar[str]
     #: What one of the things is called.
     noun: ClassVar[str]
     #: What one of those that Teach asks about is called.
@@ -446,7 +450,7 @@ class Task(ABC):
                     if outcome.error:
                         failed[image] = outcome
                     else:  # at once, so that a cancel keeps what is finished
-                        self._add_rows(image, outcome.result.rows, plane)
+                        self._add_rows(image, outcome.result, plane)
 
         if jobs:
             yield Work("Classifying", work)
@@ -472,7 +476,9 @@ class Task(ABC):
             if image in failed:
                 outcomes[image] = outcome._replace(error=failed[image].error)
             else:
-                outcomes[image] = outcome._replace(result=ImageRows(self.final_rows(image)))
+                rows = self.final_rows(image)
+                sketch = known.sketch if (known := self.predicted(image)) else None
+                outcomes[image] = outcome._replace(result=ImageRows(rows, sketch=sketch))
         return (yield from self._tabulate(model, outcomes, measures=measures))
 
     def shares(self, results: Results) -> pd.DataFrame:
@@ -491,9 +497,23 @@ class Task(ABC):
         conditions = (self.document.replicate_of(image).condition for image in self.images.values())
         return choose_reference(conditions, self.document.reference)
 
+    @property
+    def spot_check(self) -> SpotCheck | None:
+        """Give the last spot check, whatever has changed since it was drawn."""
+        return getattr(self.document, self.check_name)
+
+    def with_spot_check(self, check: SpotCheck) -> Document:
+        """Make the document in which this task has another spot check."""
+        changes: dict[str, Any] = {self.check_name: check}
+        return replace(self.document, **changes)
+
+    @abstractmethod
+    def draw_spot_check(self, results: Results, size: int, *, by_condition: bool) -> SpotCheck:
+        """Draw a random sample of this task's results."""
+
+    @abstractmethod
     def spot_check_of(self, results: Results) -> SpotCheck | None:
         """Give the spot check, if it was drawn from these very predictions."""
-        return None
 
     def compare(self, results: Results, reference: str, of: str) -> pd.DataFrame:
         """Compare the conditions, with the corrections of the spot check if there is one."""
@@ -516,6 +536,8 @@ class Task(ABC):
         totals = self._add_up(list(map(self.final_rows, classified))).reindex(index, fill_value=0)
         if "area" in totals and picture.pixel_area > 0:
             totals["area_um2"] = totals["area"] * picture.pixel_area
+        if "volume" in totals and picture.pixel_area > 0 and picture.z_spacing:
+            totals["volume_um3"] = totals["volume"] * picture.pixel_area * picture.z_spacing
         return totals
 
     @abstractmethod
@@ -746,8 +768,9 @@ class Task(ABC):
         inputs = trained.estimator, classes, settings
         return self.memo.get(("named model", self.lesson_name), inputs, dress)
 
-    def _add_rows(self, image: ImageId, rows: Columns, plane: PlaneIndex | None) -> None:
+    def _add_rows(self, image: ImageId, result: ImageRows, plane: PlaneIndex | None) -> None:
         """Remember the rows of all frames, or add those of one to the others."""
+        rows = result.rows
         planes = None if plane is None else frozenset([plane])
         known = self.predicted(image)
         if known and planes and (known.planes is None or planes <= known.planes):
@@ -755,7 +778,7 @@ class Task(ABC):
         if known and known.planes and planes:
             rows = {name: np.concatenate([known.rows[name], rows[name]]) for name in rows}
             planes |= known.planes
-        self.keep_predicted(image, Predicted(rows, self.model_classes, planes))
+        self.keep_predicted(image, Predicted(rows, self.model_classes, planes, result.sketch))
 
 
 def _by_distinct_names(entries: Sequence[ImageEntry]) -> dict[str, ImageId]:

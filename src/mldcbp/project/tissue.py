@@ -39,6 +39,7 @@ from mldcbp.project.document import ImageId
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.pool import PointSubjects, Subjects
 from mldcbp.project.task import Placements, Predicted, Task
+from mldcbp.results.checks import AreaCheck, SpotCheck
 from mldcbp.results.methods import ReportContent
 from mldcbp.results.table import Results
 from mldcbp.results.thumbnails import Overlay
@@ -66,6 +67,7 @@ class Tissue(Task):
 
     name = "maps"
     lesson_name = "tissue"
+    check_name = "area_check"
     noun = "tissue"
     subject = "point"
     formats = ".geojson", "probabilities"
@@ -150,7 +152,8 @@ class Tissue(Task):
                 whole = model.mapper(annotated.image, self.window).whole(
                     confidence=bool(confidence), regions=annotated.regions.source, progress=progress
                 )
-                self.keep_predicted(image, Predicted(whole.area_rows(), self.model_classes))
+                predicted = Predicted(whole.area_rows(), self.model_classes, sketch=whole.sketch())
+                self.keep_predicted(image, predicted)
             certainty = None if whole.confidence is None else as_array(whole.confidence)
             return ShownMap(as_array(whole.labels), certainty, whole)
 
@@ -210,6 +213,15 @@ class Tissue(Task):
     def map_inputs(self) -> object:
         """Identify all that changes the map of any image."""
         return self._fitted, self.document.map_options
+
+    def draw_spot_check(self, results: Results, size: int, *, by_condition: bool) -> SpotCheck:
+        if by_condition:
+            raise Refusal("A map is checked as a whole. Leave out ", Option("by_condition"), ".")
+        return AreaCheck.draw_points(results, self.model_classes, size)
+
+    def spot_check_of(self, results: Results) -> SpotCheck | None:
+        check = self.document.area_check
+        return check.measuring(results.rows) if check and check.is_current(results.rows) else None
 
     def subjects(self, spec: InputSpec) -> Subjects:
         if not (isinstance(spec, StrokeSpec) and isinstance(spec.families[0], Texture)):
@@ -296,8 +308,12 @@ class Tissue(Task):
         )
 
     def _add_up(self, parts: Sequence[Columns]) -> pd.DataFrame:
-        rows = without_overlaps(join(parts, ["file", "region", "class", "pixels"]))
-        return rows.groupby("class")["pixels"].sum().to_frame("area")
+        rows = without_overlaps(join(parts, ["file", "region", "class", "pixels", "volume"]))
+        return (
+            rows.groupby("class")["pixels"]
+            .sum()
+            .to_frame("volume" if rows["volume"].notna().any() else "area")
+        )
 
     def _without_model(self) -> str:
         return "There is no model of tissue yet. Give examples of two classes, or open a model."

@@ -1,18 +1,22 @@
 """Checking a random sample of the predictions, and correcting the classes' shares by it."""
 
+import operator
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
-from mldcbp.core.columns import KEY, final_classes, text_column
+from mldcbp.classifier.pixels.class_map import without_overlaps
+from mldcbp.core.columns import KEY, POINT, final_classes, parse_plane, text_column
 from mldcbp.core.messages import Refusal
+from mldcbp.core.regions import plane_name
 from mldcbp.results.shares import counted_rows, track_numbers
+from mldcbp.results.table import Results
 
 DEFAULT_SIZE = 150
 
@@ -72,6 +76,8 @@ class SpotCheck:
     checksums: dict[str, int] = field(default_factory=dict)
     conditions: list[str] = field(default_factory=list)
     populations: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    noun: ClassVar[str] = "objects"
 
     @classmethod
     def draw(
@@ -135,6 +141,10 @@ class SpotCheck:
         rows = {key: row for row, key in enumerate(_keys(table).itertuples(False, None))}
         return np.array([rows.get(tuple(key), -1) for key in self.objects])
 
+    def sample(self, table: pd.DataFrame) -> pd.DataFrame:
+        """List the places that are to be judged, in their order and without their classes."""
+        return table.iloc[self.rows_in(table)].filter(KEY).reset_index(drop=True)
+
     def is_current(self, table: pd.DataFrame, *, without_border: bool | None = None) -> bool:
         """Say whether every object of the table still has the class that it had at the draw.
 
@@ -152,7 +162,7 @@ class SpotCheck:
             and self.checksums in ({}, _checksums(_keys(table), names, pool, examples))
         )
 
-    def judge(self, places: Iterable[int], name: Any) -> "SpotCheck":
+    def judge(self, places: Iterable[int], name: Any) -> Self:
         """Make a copy in which some places of the sample have this class, or for None have none.
 
         It need not be a class of the model: "debris" gets a share of its own.
@@ -162,7 +172,7 @@ class SpotCheck:
             judged[place] = "" if name is None else str(name)
         return replace(self, judged=judged)
 
-    def renamed(self, old: str, new: str) -> "SpotCheck":
+    def renamed(self, old: str, new: str) -> Self:
         """Make a copy in which a class has another name, which may be that of a second class."""
 
         def rename(names: Iterable[str]) -> list[str]:
@@ -195,18 +205,15 @@ class SpotCheck:
 
     def accuracy(self) -> Estimate:
         """Estimate the share of right predictions among the objects that are not examples."""
-        hits = self._count({name: name for name in self.population})
+        hits = self._count(operator.eq)
         return Estimate(*(hits / sum(self.population.values())).tolist())
 
     def shares(self) -> pd.DataFrame:
         """Give each class its `raw` share, and the `corrected` one from `low` to `high`."""
         total = sum(self.population.values()) + sum(self.annotated.values())
         rows = []
-        for name in sorted({*self.population, *self.annotated, *self.judged} - {""}):
-            counts = (
-                self.population.get(name, 0),
-                *self._count(dict.fromkeys(self.population, name)),
-            )
+        for name in self._names:
+            counts = self.population.get(name, 0), *self._count_of({name})
             rows.append((name, *(np.add(counts, self.annotated.get(name, 0)) / total)))
         return pd.DataFrame(rows, columns=["class", "raw", "corrected", "low", "high"])
 
@@ -222,7 +229,7 @@ class SpotCheck:
         sample = pd.DataFrame({"judged": self.judged, "predicted": self.predicted})
         sample = sample.set_axis(pd.MultiIndex.from_frame(keys.iloc[self.rows_in(table)]))
         sample = sample[sample["judged"] != ""]
-        names = sorted({*self.population, *self.annotated, *self.judged} - {""})
+        names = self._names
         judged, predicted = (
             sample[[name]].to_numpy() == np.array(names, object) for name in sample
         )
@@ -244,12 +251,12 @@ class SpotCheck:
 
     def __str__(self) -> str:
         if not self.checked:
-            return f"None of the {len(self.judged)} objects of the sample has been judged yet."
+            return f"None of the {len(self.judged)} {self.noun} of the sample has been judged yet."
         skipped = (
             f" The {self.skipped} that were skipped widen the interval." if self.skipped else ""
         )
         return (
-            f"Accuracy {self.accuracy()}, from {self.checked} objects drawn at random out of "
+            f"Accuracy {self.accuracy()}, from {self.checked} {self.noun} drawn at random out of "
             f"{sum(self.population.values()):,}.{skipped}"
         )
 
@@ -257,8 +264,15 @@ class SpotCheck:
     def _reached(self) -> int:
         return max((place for place, name in enumerate(self.judged, 1) if name), default=0)
 
-    def _count(self, wanted: dict[str, str]) -> np.ndarray:
-        """Estimate with limits how many truly have the class `wanted` of their prediction."""
+    @property
+    def _names(self) -> list[str]:
+        return sorted({*self.population, *self.annotated, *self.judged} - {""})
+
+    def _count_of(self, names: Collection[str]) -> np.ndarray:
+        return self._count(lambda _, true: true in names)
+
+    def _count(self, is_wanted: Callable[[str, str], bool]) -> np.ndarray:
+        """Estimate with limits for how many the predicted and the true class are as wanted."""
         conditions = self.conditions or [""] * len(self.judged)
         strata = list(zip(conditions, self.predicted[: self._reached], strict=False))
         drawn = Counter(strata)
@@ -267,20 +281,132 @@ class SpotCheck:
         for condition, population in (self.populations or {"": self.population}).items():
             for name, size in population.items():
                 key = condition, name
-                rows.append(
-                    (name, size, drawn[key], outcomes[key, wanted[name]], outcomes[key, ""])
-                )
+                found = sum(outcomes[key, true] for true in self._names if is_wanted(name, true))
+                rows.append((name, size, drawn[key], found, outcomes[key, ""]))
         counts = pd.DataFrame(rows)
         sizes, seen, hits, skipped = counts.drop(columns=0).to_numpy().T
         _, all_seen, all_hits, all_skipped = counts.groupby(0).transform("sum").to_numpy().T
         # Where nothing was judged, the other conditions speak, or else the prediction itself.
-        rates = np.array([name == wanted[name] for name in counts[0]], float)
+        rates = np.array([is_wanted(name, name) for name in counts[0]], float)
         for right, judged in ((all_hits, all_seen - all_skipped), (hits, seen - skipped)):
             rates = np.where(judged > 0, right / np.maximum(judged, 1), rates)
         # People skip the hard ones, so each limit takes the skipped objects at their worst.
         low = _lower_limit(hits, seen, sizes)
         high = sizes.sum() - _lower_limit(seen - hits - skipped, seen, sizes)
         return np.array([np.clip(sizes @ rates, low, high), low, high])
+
+
+@dataclass(frozen=True)
+class AreaCheck(SpotCheck):
+    """Random points of some maps, by which their areas are corrected, as in stereology.
+
+    Its `objects` are the file, plane, row and column of each point, and its `population` counts
+    pixels. Where images differ in their pixel sizes, it counts those of the finest.
+
+    Attributes
+    ----------
+    background : list of str
+        The classes that are left out of the shares and the accuracy.
+    sizes : dict
+        The size of one of those pixels, by the name of the column that a summary has for it.
+    """
+
+    background: list[str] = field(default_factory=list)
+    sizes: dict[str, float] = field(default_factory=dict)
+
+    noun: ClassVar[str] = "points"
+
+    @classmethod
+    def draw_points(
+        cls, results: Results, classes: Sequence[str], size: int, seed: int | None = None
+    ) -> Self:
+        """Draw `size` points. A class gets them by the root of its area, so rare ones count."""
+        areas = _mapped_areas(results.rows)[0].groupby(["file", "class"])["weight"].sum()
+        numbers = {name: number for number, name in enumerate(classes, 1)}
+
+        def points(file: str, name: str) -> np.ndarray:
+            return np.flatnonzero(results.sketches[file].classes == numbers[name])
+
+        areas = areas[[len(points(*key)) > 0 for key in areas.index]]
+        if areas.empty:
+            raise Refusal("There is nothing to check, since no pixel has a class.")
+        chances = areas / np.sqrt(areas.groupby("class").transform("sum"))
+        random = np.random.default_rng(seed)
+        drawn = []
+        counts = random.multinomial(size, chances / chances.sum())
+        for (file, name), count in zip(areas.index, counts, strict=True):
+            sketch = results.sketches[file]
+            for at in random.permutation(points(file, name))[:count] if count else ():
+                *plane, row, column = map(int, np.unravel_index(at, sketch.classes.shape))
+                place = plane_name(tuple(plane)), sketch.rows[row], sketch.columns[column]
+                drawn.append(([file, *map(str, place)], name))
+        objects, names = zip(*(drawn[n] for n in random.permutation(len(drawn))), strict=True)
+        check = cls(list(objects), list(names), [""] * len(names), {}, {})
+        return replace(check, checksums=_area_checksums(results.rows)).measuring(results.rows)
+
+    def measuring(self, table: pd.DataFrame) -> Self:
+        """Make a copy with the pixel sizes and the background that its maps' table has now."""
+        rows, sizes = _mapped_areas(table)
+        by_class = rows.groupby("class")
+        population = {name: round(area) for name, area in by_class["weight"].sum().items() if area}
+        background = [name for name, count in by_class["share"].count().items() if not count]
+        return replace(self, population=population, background=background, sizes=sizes)
+
+    def sample(self, table: pd.DataFrame) -> pd.DataFrame:
+        rows = [(file, parse_plane(plane), *map(int, at)) for file, plane, *at in self.objects]
+        return pd.DataFrame(rows, columns=["file", "plane", *POINT])
+
+    def is_current(self, table: pd.DataFrame, *, without_border: bool | None = None) -> bool:
+        return "pixels" in table and self.checksums == _area_checksums(table)
+
+    def renamed(self, old: str, new: str) -> Self:
+        background = [new if name == old else name for name in self.background]
+        return replace(super().renamed(old, new), background=background)
+
+    def accuracy(self) -> Estimate:
+        """Estimate the share of the area that is mapped rightly, apart from the background."""
+        tissue = {name: n for name, n in self.population.items() if name not in self.background}
+        return SpotCheck.accuracy(replace(self, population=tissue or self.population))
+
+    def shares(self) -> pd.DataFrame:
+        """Give each class its `raw` share, and the `corrected` one from `low` to `high`.
+
+        Its corrected area or volume follows, with limits in columns that end in _low and _high.
+        """
+        tissues = set(self._names) - set(self.background)
+        mapped = sum(self.population.get(name, 0) for name in tissues)
+        rows = []
+        for name in self._names:
+            own = self._count_of({name})
+            # A share is least where the other tissues are largest.
+            totals = own + self._count_of(tissues - {name})[[0, 2, 1]]
+            shares = self.population.get(name, 0) / max(mapped, 1), *own / totals.clip(min=1)
+            row = dict(zip(("raw", "corrected", "low", "high"), shares, strict=True))
+            row = {"class": name} | (row if name in tissues else dict.fromkeys(row, np.nan))
+            for unit, size in self.sizes.items():
+                row |= zip((unit, f"{unit}_low", f"{unit}_high"), own * size, strict=True)
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+
+def _mapped_areas(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Give the rows of maps a `weight`, and say what one of that measures, if they agree."""
+    rows = without_overlaps(table[table["class"].notna()])
+    rows = rows.assign(weight=rows["pixels"].astype(float))
+    is_stack = rows["volume"].notna()
+    if is_stack.nunique() > 1 or rows["frame"].nunique() > 1:  # these add up to no size
+        return rows, {}
+    plain, in_microns = ("volume", "volume_um3") if is_stack.any() else ("area", "area_um2")
+    if rows[in_microns].isna().any():
+        return rows, {plain: 1.0}
+    finest = float((rows[in_microns] / rows["weight"]).min())
+    return rows.assign(weight=rows[in_microns] / finest), {in_microns: finest}
+
+
+def _area_checksums(table: pd.DataFrame) -> dict[str, int]:
+    rows = table[table["class"].notna()]
+    keys = pd.DataFrame({name: text_column(rows, name) for name in ("file", "plane", "pixels")})
+    return _checksums(keys, text_column(rows, "class"), np.arange(len(rows)), np.arange(0))
 
 
 def _lower_limit(hits: np.ndarray, seen: np.ndarray, sizes: np.ndarray) -> float:

@@ -71,7 +71,7 @@ def compare_conditions(
     values = replicates(summary, of)
     reference = find_reference(values["condition"], reference)
     comparison = _compare(values.assign(least_variance=0.0), reference)
-    if spot_check and spot_check.checked and of == "share":
+    if spot_check and spot_check.checked and of == "share" and "pixels" not in rows:
         errors = spot_check.corrections(rows, without_border=without_border)
         keys = [name for name in comparison if name in {"condition", "class", *STRATA}]
         corrected = _compare(_corrected(values, errors), reference)[[*keys, *_INTERVAL]]

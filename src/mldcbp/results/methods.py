@@ -94,10 +94,12 @@ def describe_methods(content: ReportContent) -> str:
     spot_check = content.spot_check
     program, *features = _model(content.model)
     sentences = [program, *_objects(content), *features, _training(content.model, content.examples)]
+    is_map = content.results is not None and content.results.kind == "maps"
     if content.forecasts and (accuracy := content.forecasts.accuracy()):
         sentences.append(
-            f"The accuracy was {accuracy}, on {len(content.forecasts.were_right)} examples that "
-            "were drawn at random from these images and predicted before they were given a class. "
+            f"The accuracy was {accuracy}, on {len(content.forecasts.were_right)} "
+            f"{'points of tissue' if is_map else 'examples'} that were drawn at random from these "
+            "images and predicted before they were given a class. "
             "The interval is Wilson's, with its upper limit raised for what was learnt afterwards."
         )
     if scores:
@@ -119,8 +121,9 @@ def describe_methods(content: ReportContent) -> str:
     if content.without_border:
         sentences.append("Objects that touched the edge of their image were not counted.")
     if spot_check and spot_check.checked:
+        drawn = "points of the maps" if is_map else "predictions, none of them an example,"
         sentences.append(
-            f"A random sample of {spot_check.checked} predictions, none of them an example, was "
+            f"A random sample of {spot_check.checked} {drawn} was "
             f"judged blind to the prediction, and gave an accuracy of {spot_check.accuracy()}. "
             "Corrected shares were estimated from it by stratifying on the predicted class, with "
             "Clopper–Pearson limits combined by the method of variance estimates recovery."
@@ -222,7 +225,7 @@ def _model(model: TextureClassifier) -> Iterator[str]:
     elif model.preset == "paper":
         rule = f", with γ by Eq. 19 of {_PAPER}"
     is_soft = model.preset == "default" and not trained_by.startswith(_HARD_MARGIN_RELEASES)
-    kind = "least-squares " if is_soft and not model.window_ else ""
+    kind = "least-squares " if is_soft else ""
     yield f"The classifier was a {kind}support vector machine with a radial basis kernel{rule}."
 
 
@@ -234,7 +237,9 @@ def _training(model: TextureClassifier, examples: Examples | None) -> str:
     counts = Counter(examples.classes.tolist())
     images = len(set(examples.origins["name"]))
     each = _listed(f"{name}: {counts[name]}" for name in model.classes_.tolist())
-    kind = {"images": "images", "maps": "places along brush strokes"}.get(examples.job, "examples")
+    kind = {"images": "images", "maps": "places along brush strokes or at named points"}.get(
+        examples.job, "examples"
+    )
     where = "" if examples.job == "images" else f" in {_images(images)}"
     return f"It learnt from {len(examples):,} {kind}{where} ({each})."
 

@@ -88,8 +88,8 @@ class Summary:
         texts = ["condition", "group", "file"]
         table[texts] = table[texts].astype(object).fillna("").astype(str)
 
-        by_class = rows.groupby("class")[["weight", "area"]].sum()
-        has_no_share = (by_class["weight"] == 0) & (by_class["area"] > 0)
+        by_class = rows.groupby("class")[["weight", "area", "volume"]].sum()
+        has_no_share = (by_class["weight"] == 0) & (by_class["area"] + by_class["volume"] > 0)
         table.loc[table["class"].map(has_no_share) | (table["class"] == ""), "share"] = np.nan
         table["class"] = table["class"].replace("", NO_CLASS)
         table["frame"] = table["frame"].astype("Int64").mask(table["frame"] == _NO_FRAME)
@@ -128,7 +128,8 @@ def summarise(
     DataFrame
         A row for each class at each `level`: "image" (unless whole images were classified), "group"
         and "condition" (if there are any) and "all". `share` is of the classified objects, or for a
-        map of its area. `area`, `area_um2`, `volume` and `volume_um3` are totals, given where they
+        map of its area or volume.
+        `area`, `area_um2`, `volume` and `volume_um3` are totals, given where they
         are known. A track counts once, at its mean size. Time points without tracks have rows of
         their own, told apart by `frame`. So have maps that were confined to regions, if others were
         not; they are told apart by `within`. Objects are counted in each `compartment`, and where
@@ -234,6 +235,8 @@ def _amounts(results: Results, without_border: bool) -> pd.DataFrame:
     frames = sizes.pop("frame").where(tracks >= 0)
     # The background of a map has an area, but no share.
     weights = sizes["area"] * sizes.pop("share").notna() if is_map else names != ""
+    if is_map:  # the planes of a stack add up to a volume, and to no area
+        sizes.loc[sizes["volume"].notna(), ["area", "area_um2"]] = np.nan
     if (tracks < 0).any():
         is_cut = without_border & (text_column(table, "touches_border") == "True")
         sizes = sizes.mask(pd.Series(is_cut), axis=0).groupby(tracks).transform("mean")

@@ -3,13 +3,14 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from mldcbp.classifier.pixels.class_map import Sketch
 from mldcbp.core.columns import AREA_COLUMNS, Columns, join, text_column
 
 #: What a row stands for: an object, a whole image, or the area of one class in a map.
@@ -26,6 +27,8 @@ class ImageRows(NamedTuple):
     rows: Columns
     #: By frame. An image without an axis of time is frame 0.
     areas: Mapping[int, CompartmentAreas] = MappingProxyType({})
+    #: Only a map has one.
+    sketch: Sketch | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,8 @@ class Results:
     images: np.ndarray
     #: The columns image, compartment and mm2. The whole image is the compartment "".
     areas: pd.DataFrame
+    #: Of maps, by their files. A table that is read back has none.
+    sketches: Mapping[str, Sketch] = field(default_factory=dict)
 
     @classmethod
     def of(cls, kind: ResultKind, parts: Sequence[ImageRows], columns: Iterable[str]) -> "Results":
@@ -49,7 +54,8 @@ class Results:
         def compartments(rows: np.ndarray) -> CompartmentAreas:
             return parts[owners[rows[0]]].areas.get(frames[rows[0]], {})
 
-        return cls._with_areas(kind, table, compartments)
+        sketches = {part.rows["file"][0]: part.sketch for part in parts if part.sketch}
+        return replace(cls._with_areas(kind, table, compartments), sketches=sketches)
 
     @classmethod
     def from_table(cls, table: "pd.DataFrame | Results") -> "Results":

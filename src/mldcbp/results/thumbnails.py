@@ -1,6 +1,6 @@
 """Pixels as people see them: thumbnails of objects, and classes drawn over an image."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -90,6 +90,20 @@ def point_thumbnail(
         for way in np.array([(1, 0), (-1, 0), (0, 1), (0, -1)]):
             drawing.line([*(centre + 7 * way), *(centre + 22 * way)], colour, width)
     return np.asarray(picture)
+
+
+def map_thumbnail(
+    image: Image,
+    plane: PlaneIndex,
+    classes: np.ndarray,
+    colours: Sequence[str],
+    look: DisplaySettings,
+) -> np.ndarray:
+    """Picture a plane in grey, tinted by a coarse map whose classes count from 1."""
+    grey = PIL.Image.fromarray(thumbnail(image, plane=plane, look=look)).convert("L")
+    palette = np.array([(0, 0, 0), *map(PIL.ImageColor.getrgb, colours)], np.uint8)
+    tints = PIL.Image.fromarray(palette[classes]).resize(grey.size, PIL.Image.Resampling.NEAREST)
+    return np.asarray(PIL.Image.blend(grey.convert("RGB"), tints, 0.55))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """A finished map, and the table of its areas."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.core.regions import Regions, plane_name
 from mldcbp.core.resampling import resample_labels, source_places
 from mldcbp.core.tiles import cut
+
+_SKETCH_SIDE = 160
 
 
 class Legend(NamedTuple):
@@ -40,7 +43,8 @@ def area_columns(*, by_region: bool) -> list[str]:
     """List the columns of `ClassMap.areas`."""
     place = ["plane", *(["region", "region_name"] if by_region else [])]
     amounts = ["pixels", "share", "area_um2"]
-    return ["file", "group", *place, "class", *amounts, "condition", "frame", "note"]
+    added = ["condition", "frame", "volume", "volume_um3"]
+    return ["file", "group", *place, "class", *amounts, *added, "note"]
 
 
 def with_shares(rows: Columns, classes: int, background: Collection[Any]) -> Columns:
@@ -59,6 +63,18 @@ def without_overlaps(areas: pd.DataFrame) -> pd.DataFrame:
     return areas[is_all | ~areas["file"].isin(areas["file"][is_all])]
 
 
+class Sketch(NamedTuple):
+    """A map at a grid of points: enough to look it over, and to draw random points from."""
+
+    #: (..., rows, columns) a place among the model's classes, from 1, or 0 for no class.
+    classes: np.ndarray
+    #: The image's own row and column that each of those lies in.
+    rows: np.ndarray
+    columns: np.ndarray
+    #: As in `ClassMap`.
+    mean_confidence: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class ClassMap:
     """The class of every pixel. `io.maps.write_map` saves one."""
@@ -74,16 +90,33 @@ class ClassMap:
     note: str = ""
     #: Like the confidence, for each class of the legend.
     probabilities: Sequence[Any] = ()
+    #: For each plane, over what is not background.
+    mean_confidence: Any = np.nan
 
     def on_image_grid(self, array: Any) -> Any:
         """Enlarge the labels or the confidence to the image's shape; lazily if that is huge."""
         return resample_labels(array, (self.image.shape[-2], self.image.shape[-1]))
 
+    def sketch(self) -> Sketch:
+        """Sample every plane."""
+        shape = self.labels.shape[-2:]
+        step = math.ceil(max(shape) / _SKETCH_SIDE)
+        spans = [slice(min(step, side) // 2, side, step) for side in shape]
+        rows, columns = (
+            ((np.r_[span] + 0.5) * full / side).astype(int)
+            for span, full, side in zip(spans, self.image.shape[-2:], shape, strict=True)
+        )
+        values = np.array([0, *self.legend.names])
+        order = np.argsort(values).astype(np.uint8)
+        classes = order[np.searchsorted(values, self.labels[..., *spans], sorter=order.astype(int))]
+        return Sketch(classes, rows, columns, self.mean_confidence)
+
     def areas(self, name: str = "", group: str = "") -> pd.DataFrame:
         """Make a row for each plane, region and class, in the image's own pixels and in µm².
 
         A class's share is of the classified pixels that are not background. Where regions
-        overlap, their areas do not add up, so region 0 stands for all of them together.
+        overlap, their areas do not add up, so region 0 stands for all of them together. A plane
+        of a z-stack also has its part of the volume, in voxels and in µm³.
         """
         columns = area_columns(by_region=self.regions is not None)
         return join([named(self.area_rows(), name, group)], columns)
@@ -101,6 +134,9 @@ class ClassMap:
             "area_um2": pixels * self.image.pixel_area,
             "note": np.full(len(keys), self.note, object),
         }
+        if "Z" in axes and self.image.shape[axes.index("Z")] > 1:
+            rows["volume"] = pixels
+            rows["volume_um3"] = rows["area_um2"] * (self.image.z_spacing or np.nan)
         if "T" in axes:
             rows["frame"] = np.array([plane[axes.index("T")] for plane in planes])
         if self.regions:

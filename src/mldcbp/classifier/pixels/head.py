@@ -32,8 +32,6 @@ _DEVIATION_BLOCK = len(WINDOW_FACTORS) + filters.DEVIATION_BLOCK
 _LEVEL_BLOCK = len(WINDOW_FACTORS) + filters.LEVEL_BLOCK
 # A place is empty if its own deviation is under about this share of the spread around it.
 _EMPTY = 0.1
-# A dab or an answer may lie at a border already. From this many points on, a stroke is mixed fully.
-_DAB_POINTS = 5, 15
 # The absolute level comes to count as its correlation leads those of all other blocks by so much.
 _LEAD_OF_LEVEL = 0.3, 0.5
 # Lighting is uneven, so the copies differ in brightness by this share of the spread around them.
@@ -98,8 +96,7 @@ class PixelHead:
         copies += random.normal(0, _SHADING, (*members.shape, 1)) * layout.is_intensity
         mean, units = _mean_and_units(copies, layout)
         pure = (copies - mean) / units
-        mixing = np.interp(sizes[members], _DAB_POINTS, [0, 1])[..., None]
-        mixed = pure + mixing * _towards_borders(copies, layout, random) / units
+        mixed = pure + _towards_borders(copies, layout, random) / units
         fitted = []
         for pair in np.transpose(np.triu_indices(len(members), 1)):
             both = members[pair, :_WEIGHED_COPIES].ravel()

@@ -12,6 +12,7 @@ from qtpy.QtWidgets import (
 from superqt.utils import signals_blocked
 
 from mldcbp.project.document import ObjectClass
+from mldcbp.widgets.common.controls import SIZE_TITLES
 from mldcbp.widgets.common.dock import Dock
 
 _KEY, _NAME, _EXAMPLES, _FOUND, _AREA = range(5)
@@ -57,7 +58,7 @@ class ClassTable(QTableWidget):
         project = self._project
         examples = project.task.lesson.counts
         totals = project.task.totals()
-        area, unit = ("area_um2", "µm²") if "area_um2" in totals else ("area", "px")
+        area = next((name for name in SIZE_TITLES if name in totals), "area")
         painting = bool(project.task.window)
         counted = (
             totals[[not object_class.background for object_class in project.task.classes]]
@@ -68,14 +69,14 @@ class ClassTable(QTableWidget):
             if with_totals:
                 amount = "Share" if painting else "In image"
                 self.setHorizontalHeaderLabels(
-                    ["Key", "Class", "Examples", amount, f"Area, {unit}"]
+                    ["Key", "Class", "Examples", amount, SIZE_TITLES[area]]
                 )
             self.setColumnHidden(_EXAMPLES, painting)
             self.setRowCount(len(project.task.classes))
             for row, object_class in enumerate(project.task.classes):
                 total = totals.loc[object_class.name]
-                has_share = "area" in total and not object_class.background
-                share = f"{total['area'] / max(counted['area'].sum(), 1):.0%}" if has_share else ""
+                has_share = area in total and not object_class.background
+                share = f"{total[area] / (counted[area].sum() or 1):.0%}" if has_share else ""
                 key = self._put(row, _KEY, str(row + 1) if row < 9 else "")
                 key.setData(Qt.ItemDataRole.DecorationRole, QColor(object_class.colour))
                 self._put(row, _NAME, object_class.name)

@@ -54,7 +54,9 @@ class ClassifierWidget(Dock):
         )
         self.undo_button = Button("Undo", "Take back the last step (Ctrl+Z).", self._undo)
         self.teach_button = Button(
-            "Teach", "The plugin shows cells from all images, and you name them.", self._teach
+            "Teach",
+            "The plugin shows cells or places of all images, and you name them.",
+            self._teach,
         )
         self.teach_button.setStyleSheet(controls.NEXT_STEP_STYLE)
         self.train_button = Button(
@@ -187,8 +189,11 @@ class ClassifierWidget(Dock):
         self.finding.refresh()
         self.picker.layout().setRowVisible(self.finding, self.finding.is_wanted)
         self.channel_options.refresh()
-        for page, task_type in (self.families, Cells), (self.map_options, Tissue):
-            is_wanted = shown is not None and task_type is project.task_type
+        for page, is_wanted in (
+            (self.families, shown is not None and project.task_type is Cells),
+            (self.map_options, shown is not None and project.task_type is Tissue),
+            (self.score, project.task_type is not Tissue),  # a score on strokes is too high
+        ):
             if not is_wanted and self.tabs.currentWidget() is page:
                 self.tabs.setCurrentIndex(0)
             self.tabs.setTabVisible(self.tabs.indexOf(page), is_wanted)
@@ -340,8 +345,9 @@ class ClassifierWidget(Dock):
     def _score(self) -> None:
         """Score the examples, but many only on request: that would keep the next click waiting."""
         examples = self.project.task.examples
-        is_quick = self.project.task.window or len(examples or ()) <= _MOST_SCORED_UNSEEN
-        if examples is not None and (is_quick or self.tabs.currentWidget() is self.score):
+        if examples is None or self.project.task.window:
+            return
+        if len(examples) <= _MOST_SCORED_UNSEEN or self.tabs.currentWidget() is self.score:
             self.jobs.start("score", self.workspace.score.steps())
 
     def _teach(self) -> None:

@@ -26,6 +26,13 @@ from qtpy.QtWidgets import (
 )
 from superqt.utils import signals_blocked
 
+#: By the columns of a summary, the most telling first.
+SIZE_TITLES = {
+    "area_um2": "Area, µm²",
+    "area": "Area, px",
+    "volume_um3": "Volume, µm³",
+    "volume": "Voxels",
+}
 #: For the one button that a newcomer should press next. It suits both of napari's themes.
 NEXT_STEP_STYLE = "QPushButton { background: #1f6feb; color: white; padding: 8px 22px; }"
 #: Work that follows the view waits until panning has stopped for so long.

@@ -209,7 +209,13 @@ class LayerPicker(Panel):
                 tip = "The working resolution for training. Results stay on the image's own pixels."
                 offer(text, tip, round(present) == downsample, downsample=downsample)
         tip = "Areas and densities need it. For a folder, it holds for every image."
-        add_action(menu, "Pixel size…", tip, self._ask_for_size)
+        size = source.pixel_size and source.pixel_size[1]
+        ask = partial(self._ask_for_length, "pixel_size", "The width of a pixel", size)
+        add_action(menu, "Pixel size…", tip, ask)
+        if "Z" in source.letters:
+            tip = "Volumes need it. For a folder, it holds for every image."
+            ask = partial(self._ask_for_length, "z_spacing", "The step in depth", source.z_spacing)
+            add_action(menu, "Z step…", tip, ask)
         menu.addSeparator()
         images = self._open_images.user_layers(Image)
         for other in images:
@@ -224,15 +230,12 @@ class LayerPicker(Panel):
                     companions=toggled,
                 )
 
-    def _ask_for_size(self) -> None:
-        size = self.shown and self.shown.source.pixel_size
-        text = controls.ask_for_text(
-            self, "The width of a pixel, in µm:", f"{size[1]:g}" if size else ""
-        )
+    def _ask_for_length(self, name: str, what: str, present: float | None) -> None:
+        text = controls.ask_for_text(self, f"{what}, in µm:", f"{present:g}" if present else "")
         if text and (match := re.fullmatch(r"\s*(\d*[.,]?\d+)\s*([uµμ]m)?\s*", text)):
-            self._read_as(pixel_size=float(match[1].replace(",", ".")))
+            self._read_as(**{name: float(match[1].replace(",", "."))})
         elif text:
-            self.jobs.say(f"{text!r} is no pixel size. Type micrometres, as in 0.25.", failed=True)
+            self.jobs.say(f"{text!r} is no length. Type micrometres, as in 0.25.", failed=True)
 
     def _read_as(self, **change: Any) -> None:
         if (shown := self.shown) is not None:

@@ -99,10 +99,11 @@ class Gallery(QListView):
     #: For a dozen, the key for Undo.
     undone = Signal()
 
-    def __init__(self, *, filled_by: int = 0) -> None:
+    def __init__(self, *, filled_by: int = 0, least_side: int = _LEAST_SIDE) -> None:
         """Make a gallery. If it is `filled_by` so many pictures, its owner does the selecting."""
         super().__init__()
         self._filled_by = filled_by
+        self._least_side = least_side
         self.rows = np.arange(0)
         self._pool = pool = ThreadPoolExecutor(1, thread_name_prefix="mldcbp-gallery")
         self.destroyed.connect(lambda: pool.shutdown(wait=False, cancel_futures=True))
@@ -203,7 +204,8 @@ class Gallery(QListView):
         if annotated := self._cell(place, "annotated"):
             return annotated, "✓"
         confidence = self._cell(place, "confidence")
-        return self._cell(place, "predicted"), confidence and f"{float(confidence):.0%}"
+        name = self._cell(place, "predicted") or self._cell(place, "caption")
+        return name, confidence and f"{float(confidence):.0%}"
 
     def tip(self, place: int) -> str:
         """Describe a place as plain text."""
@@ -247,7 +249,7 @@ class Gallery(QListView):
     def resizeEvent(self, event: Any) -> None:
         width = self.viewport().width() - 2
         caption = self.fontMetrics().height()
-        side = max(width // max(width // _LEAST_SIDE, 1), _LEAST_SIDE)
+        side = max(width // max(width // self._least_side, 1), self._least_side)
         if self._filled_by:
             height = self.viewport().height()
             lines = {columns: math.ceil(self._filled_by / columns) for columns in (3, 4, 6)}

@@ -134,7 +134,7 @@ class AccuracyView(Panel):
         self.headline = note()
         self.headline.setStyleSheet("font-weight: bold")
         self.headline.setToolTip(
-            "Some of the cells in Teach are drawn at random, and predicted before you answer.\n"
+            "Some of the questions in Teach are drawn at random, and predicted before you answer.\n"
             "This is how often those predictions were right, with its 95% interval."
         )
         self.advice = note()

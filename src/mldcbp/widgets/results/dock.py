@@ -15,7 +15,7 @@ from mldcbp.results.table import Results
 from mldcbp.widgets.common.controls import Button, Tabs, reserve_lines, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.results.conditions_page import ConditionsPage
-from mldcbp.widgets.results.review_pages import GalleryPage, SpotCheckPage
+from mldcbp.widgets.results.review_pages import GalleryPage, MapsPage, SpotCheckPage
 from mldcbp.widgets.results.shares_page import SharesPage
 
 _MILLISECONDS_AFTER_A_CHANGE = 300
@@ -25,12 +25,14 @@ class ResultsWidget(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.gallery = GalleryPage(self)
+        self.maps = MapsPage(self)
         self.shares = SharesPage(self)
         self.conditions = ConditionsPage(self)
         self.spot_check = SpotCheckPage(self)
         self.tabs = Tabs()
         for title, page in (
             ("Gallery", self.gallery),
+            ("Maps", self.maps),
             ("Shares", self.shares),
             ("Conditions", self.conditions),
             ("Spot check", self.spot_check),
@@ -72,7 +74,7 @@ class ResultsWidget(Dock):
     def _state(self) -> object:
         """Identify what the results are made from. Judgements, for one, do not change them."""
         project = self.project
-        document = replace(project.document, spot_check=None, reference="")
+        document = replace(project.document, spot_check=None, area_check=None, reference="")
         return (
             document,
             project.snapshot.pixels,
@@ -108,12 +110,18 @@ class ResultsWidget(Dock):
     def _show(self, results: Results) -> str:
         task = self.project.task
         self.tabs.show()
-        has_objects = results.kind != "maps"
-        thumbnails = review.thumbnails(task, results.rows, self.project.look)
-        for page in (self.gallery, self.spot_check):
-            self.tabs.setTabVisible(self.tabs.indexOf(page), has_objects)
-            if has_objects:
-                page.show_table(results.rows.copy(), thumbnails)
+        if results.kind == "maps":
+            self.maps.show_results(results)
+            shown, hidden = self.maps, self.gallery
+        else:
+            thumbnails = review.thumbnails(task, results.rows, self.project.look)
+            self.gallery.show_table(results.rows.copy(), thumbnails)
+            shown, hidden = self.gallery, self.maps
+        self.tabs.setTabVisible(self.tabs.indexOf(shown), True)
+        if self.tabs.currentWidget() is hidden:
+            self.tabs.setCurrentWidget(shown)
+        self.tabs.setTabVisible(self.tabs.indexOf(hidden), False)
+        self.spot_check.show_results(results)
         self.shares.show_results(results)
         self.conditions.show_results(results)
         sources = list(map(task.snapshot.source, task.images.values()))

@@ -1,15 +1,19 @@
-"""Looking at predictions one by one: the gallery that corrects them, and the blind spot check."""
+"""Looking predictions over: the gallery that corrects them, the maps, and the blind spot check."""
 
+from html import escape
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from qtpy.QtCore import Qt
 from superqt.utils import signals_blocked
 
 from mldcbp.core.columns import KEY
 from mldcbp.project import review
 from mldcbp.project.document import Classes
-from mldcbp.results.checks import DEFAULT_SIZE
+from mldcbp.results.checks import DEFAULT_SIZE, SpotCheck
+from mldcbp.results.table import Results
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, Choice, note, row, spin_box
 from mldcbp.widgets.common.dock import Panel
@@ -126,6 +130,38 @@ class GalleryPage(Panel):
         self.dock.go_to(self.table, number)
 
 
+class MapsPage(Panel):
+    """A contact sheet, on which a field that went wrong stands out."""
+
+    def __init__(self, dock: Any) -> None:
+        super().__init__(dock)
+        self.view = Gallery(least_side=130)
+        about = note(
+            "The least certain maps come first. Double-click one that looks wrong to open it, and "
+            "paint on it or answer more in Teach."
+        )
+        self._legend = note()
+        self._legend.setTextFormat(Qt.TextFormat.RichText)
+        self.fill(about, self.view, self._legend, stretch=self.view)
+        self.table = pd.DataFrame()
+        self.view.opened.connect(self._on_open)
+
+    def show_results(self, results: Results) -> None:
+        task = self.project.task
+        self.table, thumbnail = review.contact_sheet(task, results, self.project.look)
+        names = self.table["file"].map(lambda file: PurePosixPath(file).stem)
+        if self.table["file"].duplicated().any():
+            names = self.table["plane"].astype(str) + " of " + names
+        self.view.show_rows(self.table.assign(caption=names), thumbnail, {})
+        swatch = '<span style="color: {}">■</span>&nbsp;{}'
+        self._legend.setText(
+            " ".join(swatch.format(c.colour, escape(c.name)) for c in task.classes)
+        )
+
+    def _on_open(self, number: int) -> None:
+        self.dock.go_to(self.table, number)
+
+
 _ABOUT = (
     "When the model is final, draw a random sample and say what each one really is. You will "
     "not see the predictions, and your answers are not trained on."
@@ -160,56 +196,47 @@ class SpotCheckPage(Panel):
             self.outcome,
         )
         self.fill(*parts, stretch=self.view)
-        self._table = pd.DataFrame()
-        self._thumbnail = None
+        self._results: Results | None = None
+        self._rows = pd.DataFrame()
+        self._thumbnail: Any = None
         self._sample: object = None
         self.view.keyed.connect(self._on_key)
         dock.signals.changed.connect(self._on_project)
 
     def _on_project(self) -> None:
         """Follow the console, and Undo."""
-        check = self.project.document.spot_check
+        check = self.project.task.spot_check
         if (check and (check.objects, check.judged)) != self._sample:
             self.refresh()
 
-    def show_table(self, table: pd.DataFrame, thumbnail: Any) -> None:
-        self._table = table
-        self._thumbnail = thumbnail
-        self.by_condition.setVisible(bool(self.project.task.reference))
+    def show_results(self, results: Results) -> None:
+        self._results = results
+        self._rows = pd.DataFrame()
+        self.by_condition.setVisible(bool(self.project.task.reference) and results.kind != "maps")
         self.refresh()
 
     def refresh(self) -> None:
-        check = self.project.document.spot_check
-        classes = self.project.task.classes
-        if self._thumbnail is None:
+        task = self.project.task
+        if self._results is None:
             return
-        self._sample = check and (check.objects, check.judged)
+        drawn = task.spot_check
+        self._sample = drawn and (drawn.objects, drawn.judged)
+        check = task.spot_check_of(self._results)
+        self.outcome.setVisible(check is not None)
         if check is None:
-            self._about.setText(_ABOUT)
-            self.outcome.hide()
-            self.view.show_rows(self._table, self._thumbnail, {}, [], [])
+            self._about.setText(_OUTDATED if drawn else _ABOUT)
+            self.view.show_rows(self._rows, None, {}, [], [])
             return
-        is_current = check.is_current(
-            self._table, without_border=self.project.document.without_border
-        )
-        self.outcome.setVisible(is_current)
-        if is_current:
-            self._about.setText(f"Press a key for each: {describe_keys(classes)}. Space skips.")
-            self.view.show_rows(
-                self._table,
-                self._thumbnail,
-                classes.colours_by_name(),
-                check.rows_in(self._table),
-                check.judged,
-            )
-        else:
-            self._about.setText(_OUTDATED)
-            self.view.show_rows(self._table, self._thumbnail, {}, [], [])
-        self._show_outcome()
+        if not (rows := check.sample(self._results.rows)).equals(self._rows):
+            self._rows = rows
+            self._thumbnail = review.thumbnails(task, rows, self.project.look)
+        self._about.setText(f"Press a key for each: {describe_keys(task.classes)}. Space skips.")
+        colours = task.classes.colours_by_name()
+        self.view.show_rows(rows, self._thumbnail, colours, judged=check.judged)
+        self._show_outcome(check)
 
-    def _show_outcome(self, *, is_at_end: bool = False) -> None:
+    def _show_outcome(self, check: SpotCheck, *, is_at_end: bool = False) -> None:
         """Show the result only at the end: running figures would give the predictions away."""
-        check = self.project.document.spot_check
         if not (check.judged[-1] or (is_at_end and check.checked)):
             count = f"You have judged {check.checked} of {len(check.judged)}."
             self.outcome.setText(f"{count} The last one brings the result.")
@@ -217,18 +244,18 @@ class SpotCheckPage(Panel):
         right = check.accuracy()
         lines = [
             f"{name}: {corrected:.0%} ({low:.0%} to {high:.0%}); uncorrected {raw:.0%}"
-            for name, raw, corrected, low, high in check.shares().itertuples(index=False)
+            for name, raw, corrected, low, high, *_ in check.shares().dropna().itertuples(False)
         ]
         first = f"{right.value:.0%} right (95% interval {right.low:.0%} to {right.high:.0%})."
         skipped = f" The {check.skipped} that you skipped widen it." if check.skipped else ""
         self.outcome.setText("\n".join([f"{first}{skipped} Corrected shares:", *lines]))
 
     def _draw(self) -> None:
-        check = self.project.document.spot_check
+        check = self.project.task.spot_check
         if not (check and check.checked) or controls.confirm(
             self, "Discard the judgements of the last sample?"
         ):
-            evenly = self.by_condition.isChecked() and bool(self.project.task.reference)
+            evenly = self.by_condition.isChecked() and not self.by_condition.isHidden()
             steps = self.workspace.start_spot_check.steps(self.count.value(), by_condition=evenly)
             self.jobs.start("draw", steps, self._on_drawn)
 
@@ -245,5 +272,5 @@ class SpotCheckPage(Panel):
             with signals_blocked(self.dock.signals):  # the gallery keeps its place
                 check = self.workspace.judge(places, name)
             self._sample = check.objects, check.judged
-            self.view.update_rows(self._table, classes.colours_by_name(), check.judged)
-            self._show_outcome(is_at_end=len(check.judged) - 1 in places)
+            self.view.update_rows(self._rows, classes.colours_by_name(), check.judged)
+            self._show_outcome(check, is_at_end=len(check.judged) - 1 in places)

@@ -162,7 +162,7 @@ def _readable(summary: pd.DataFrame, only: str | None) -> pd.DataFrame:
         shown.insert(0, "Part", parts)
     shown.insert(0, "Where", names)
     shown["Share"] = rows["share"].map("{:.1%}".format, "ignore")
-    for column, title in (("per_mm2", "Per mm²"), ("area_um2", "Area, µm²"), ("area", "Area, px")):
+    for column, title in ({"per_mm2": "Per mm²"} | controls.SIZE_TITLES).items():
         if column in rows and rows[column].notna().any():
             return shown.assign(**{title: rows[column]})
     return shown
