@@ -33,5 +33,11 @@ def window_brightness(pixels: np.ndarray, centres: np.ndarray, window: int) -> n
     samples = pixels[:, rows[:, :, None], columns[:, None]].reshape(
         len(pixels), -1, len(offsets) ** 2
     )
-    values = np.ma.masked_invalid(samples.astype(float))
-    return np.ma.vstack([np.ma.median(values, axis=2), values.mean(2), values.std(2)]).filled(0).T
+    values = np.ma.filled(samples.astype(float), np.nan)
+    is_known = np.isfinite(values)
+    counts = is_known.sum(axis=2, keepdims=True).clip(min=1)
+    ordered = np.sort(np.where(is_known, values, np.inf))
+    medians = np.take_along_axis(ordered, np.dstack([(counts - 1) // 2, counts // 2]), 2).mean(2)
+    means = np.sum(values / counts, axis=2, where=is_known, keepdims=True)
+    variances = np.sum((values - means) ** 2 / counts, axis=2, where=is_known)
+    return np.vstack([np.nan_to_num(medians, posinf=0), means[..., 0], np.sqrt(variances)]).T

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,10 +60,6 @@ class Description(NamedTuple):
     filters: np.ndarray
     around: Neighbourhood
 
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self[:-1], *self.around))
-
 
 @dataclass(frozen=True)
 class PixelFeatures:
@@ -118,8 +114,8 @@ class PixelFeatures:
         centres = (np.arange(cells) + 0.5) * self.cell
         return [taper(2 * places[:, None] + 1 - centres, sigma) for sigma in self.sigmas]
 
-    def describe(self, pixels: np.ndarray) -> Description:
-        """Measure (channel, row, column) pixels."""
+    def describe(self, pixels: np.ndarray, wanted: Any = True) -> Description:
+        """Measure (channel, row, column) pixels. Only the `wanted` cells get their texture."""
         planes, missing, offset = single_precision(pixels)
         if missing is not None:
             planes[:, missing] = np.nan
@@ -130,15 +126,16 @@ class PixelFeatures:
         halves = filters.halved(planes, np.float32)
         inner = [slice(margin // 2, (margin + side + 1) // 2) for side in pixels.shape[1:]]
         filtered = self._filter(halves[:, *inner], offset)
-        return Description(*self._count(planes, halves), *filtered)
+        return Description(*self._count(planes, halves, wanted), *filtered)
 
-    def at(self, description: Description, places: np.ndarray) -> np.ndarray:
+    def at(self, pixels: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Give a row for each of some (row, column) places of the halved plane.
 
         It holds the texture in each window, the filters, and the neighbourhood's level and spread.
         """
-        cells, filled, responses, around = description
-        down, across = map(self.pooling, places.T, filled.shape)
+        shape = [math.ceil(side / self.cell) for side in pixels.shape[1:]]
+        down, across = map(self.pooling, places.T, shape)
+        cells, filled, responses, around = self.describe(pixels, down[-1].T @ across[-1] > 0)
         windows = np.zeros((len(places), len(down), self.width), np.float32)
         for number, weights in enumerate(zip(down, across, strict=True)):
             _pool_at(cells, filled, *weights, windows[:, number])
@@ -152,7 +149,9 @@ class PixelFeatures:
         windows = windows.reshape(len(rows), len(WINDOW_FACTORS), self.width)
         return windows, responses, Neighbourhood(*np.split(around, 2, axis=1))
 
-    def _count(self, planes: np.ndarray, halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _count(
+        self, planes: np.ndarray, halves: np.ndarray, wanted: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Average the codes in each cell. Coarse codes repeat, so the halved planes give those."""
         texture = self.texture
         margin = texture.margin
@@ -161,8 +160,9 @@ class PixelFeatures:
         pairs = channel_pairs(texture.channels) if texture.colour else []
         parents = np.array([*range(texture.channels), *(one for one, _ in pairs)])
         parts = len(texture.scales), len(self.kinds), vectors.shape[1] - 1
-        cells = np.empty((*shape, *parts), np.float32)
-        filled = np.empty(shape, np.float32)
+        cells = np.zeros((*shape, *parts), np.float32)
+        filled = np.zeros(shape, np.float32)
+        columns = [np.flatnonzero(row) for row in np.broadcast_to(wanted, shape)]
         levels = [(1, planes, [1])] if 1 in texture.scales else []
         if steps := [scale // 2 for scale in texture.scales if scale > 1]:
             levels.append((2, halves, steps))
@@ -180,11 +180,13 @@ class PixelFeatures:
                 flat = flat.reshape(len(parents), -1)
                 coded = coded_pixels(missing.shape, step, owners)
                 scale = texture.scales.index(step * pitch)
-                for row in range(shape[0]):
+                # Every second code will do, except where halving has just left out three in four.
+                grid = side, width, 1 if step * pitch == 2 else 2
+                for row in np.flatnonzero(list(map(len, columns))).tolist():
                     start = (rim + row * side) * width + rim
                     span = start, start + (side - 1) * width + shape[1] * side
                     encode_span(flat, parents, span, (step * width, step), codes, contrast)
-                    band = codes, contrast, coded[start:], (side, width, 3 - pitch)
+                    band = codes, contrast, coded[start:], grid, columns[row]
                     _average(*band, vectors, texture.channels, scale, cells[row], filled[row])
         return cells.reshape(*shape, -1), filled
 
@@ -244,13 +246,14 @@ def _average(
     contrast: np.ndarray,
     coded: np.ndarray,
     grid: tuple[int, int, int],
+    columns: np.ndarray,
     vectors: np.ndarray,
     channels: int,
     scale: int,
     cells: np.ndarray,
     filled: np.ndarray,
 ) -> None:
-    """Average the vectors of the codes in a row of cells, weighted as the texture family does.
+    """Average the vectors of the codes in some cells of a row, weighted as the texture family does.
 
     `grid` holds a cell's side, the width of a row of codes, and the step between those that count.
     The finest scale says how far each cell is `filled`, which then weighs all its means.
@@ -258,7 +261,8 @@ def _average(
     side, width, step = grid
     last = vectors.shape[1] - 1
     sums = np.empty((3, last + 1), np.float32)
-    for cell, plane in np.ndindex(len(cells), len(codes)):
+    for column, plane in np.ndindex(len(columns), len(codes)):
+        cell = columns[column]
         pairs = codes[plane].view(np.uint16)
         sums[:] = 0
         for row in range(side):

@@ -84,4 +84,4 @@ def _measure(
     features: PixelFeatures, pixels: np.ndarray, at: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     is_missing = np.broadcast_to(missing_pixels(pixels), pixels.shape)[:, *at.T].any(axis=0)
-    return features.at(features.describe(pixels), at // 2), np.asarray(~is_missing)
+    return features.at(pixels, at // 2), np.asarray(~is_missing)

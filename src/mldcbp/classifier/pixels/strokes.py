@@ -130,15 +130,18 @@ def measure_pixels(
     plane = nearest_level(image, shape)[index]
     squares = _squares(points, SQUARE // 2)
 
-    def job(square: pd.DataFrame) -> tuple[Any, ...]:
-        at = square[["row", "column"]].to_numpy()
+    places = points[["row", "column"]].to_numpy()
+    has_window = points["window"].to_numpy()
+
+    def job(square: np.ndarray) -> tuple[Any, ...]:
+        at = places[square]
         box = features.needs(WindowGrid.around(np.vstack([2 * at, 2 * at + 1])), shape)
         inner = at - [span.start // 2 for span in box]
-        return features, window_of(plane, shape, box), inner, square["window"].to_numpy()
+        return features, window_of(plane, shape, box), inner, has_window[square]
 
     jobs = map(job, squares)
     measured = run_jobs(_pixels_at, jobs, len(squares), progress, remote=is_lazy(plane))
-    return pd.concat(squares), *map(np.concatenate, zip(*measured, strict=True))
+    return points.iloc[np.concatenate(squares)], *map(np.concatenate, zip(*measured, strict=True))
 
 
 def _measure_windows(
@@ -156,18 +159,18 @@ def _measure_windows(
     plane = spec.resampled(image.plane(index)).data
     statistics = family.plane_statistics(plane)
     squares = _squares(cells, grid.block_side(family))
-    places = [square[["row", "column"]].to_numpy() for square in squares]
+    places = [cells[["row", "column"]].to_numpy()[square] for square in squares]
     jobs = (
         (family, grid, plane[:, *grid.needs(family, grid.around(at)).window], statistics, at)
         for at in places
     )
     measured = run_jobs(_windows_at, jobs, len(places), progress, remote=is_lazy(plane))
-    return pd.concat(squares), *map(np.concatenate, zip(*measured, strict=True))
+    return cells.iloc[np.concatenate(squares)], *map(np.concatenate, zip(*measured, strict=True))
 
 
-def _squares(points: pd.DataFrame, side: int) -> list[pd.DataFrame]:
-    """Divide points by the squares that they lie in."""
-    return [part for _, part in points.groupby([points["row"] // side, points["column"] // side])]
+def _squares(points: pd.DataFrame, side: int) -> list[np.ndarray]:
+    """Divide the numbers of some points by the squares that they lie in."""
+    return list(points.groupby([points["row"] // side, points["column"] // side]).indices.values())
 
 
 def _pixels_at(
@@ -182,7 +185,7 @@ def _pixels_at(
         tile = tile_at((rows, columns), pixels.shape[1:], texture.margin)
         counts[number] = texture.finish(texture.total(pixels[:, *tile.window], None, tile.core))
     brightness = window_brightness(pixels, 2 * at, features.window)
-    return counts, brightness, features.at(features.describe(pixels), at)
+    return counts, brightness, features.at(pixels, at)
 
 
 def _windows_at(
@@ -235,9 +238,17 @@ def painted_points(
 
 def subsample_per_stroke(classes: Any, strokes: Any, most: int) -> np.ndarray:
     """Keep `most` rows of each class, drawn evenly from its strokes so that short ones count."""
-    shuffled = pd.DataFrame({"class": classes, "stroke": strokes}).sample(frac=1, random_state=0)
-    turns = shuffled.groupby("stroke").cumcount().sort_values(kind="stable")
-    return np.sort(shuffled.loc[turns.index].groupby("class").head(most).index)
+    order = np.random.default_rng(0).permutation(len(strokes))
+    order = order[np.argsort(_turns(np.asarray(strokes)[order]), kind="stable")]
+    return np.sort(order[_turns(pd.factorize(classes)[0][order]) < most])
+
+
+def _turns(groups: np.ndarray) -> np.ndarray:
+    """Count for each row the earlier ones of its group."""
+    order = np.argsort(groups, kind="stable")
+    turns = np.empty(len(groups), int)
+    turns[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return turns
 
 
 def _class_by_label(annotated: AnnotatedImage, index: PlaneIndex) -> dict[int, Any]:
