@@ -1,13 +1,15 @@
 """How long the window keeps one waiting: xvfb-run python tests/benchmarks/interaction.py [DATA]
 
-A click is timed among 5,000 objects in 2048×2048 with 200 examples, and Next image on CoNSeP's
-fields if DATA is given. "Frozen" is the longest that Qt's loop went unserved.
+A click is timed among 5,000 objects in 2048×2048 with 200 examples, strokes and answers on three
+textures in RGB, and Next image on CoNSeP's fields if DATA is given.
+"Frozen" is the longest that Qt's loop went unserved.
 """
 
 import shutil
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import napari
@@ -18,7 +20,7 @@ from qtpy.QtTest import QTest
 import mldcbp
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from textures import cells
+from textures import cells, mosaic
 
 
 def until(condition):
@@ -88,6 +90,37 @@ def clicks(viewer, widget):
     space.new_project()
 
 
+def strokes_and_answers(viewer, widget, side):
+    image, truth, scribbles = mosaic(side)
+    layer = viewer.add_image(np.dstack([image, image // 2, mosaic(side, 1)[0]]), name="image")
+    space = mldcbp.workspace(viewer)
+    strokes = space.strokes(layer)
+    strokes.data = scribbles.copy()
+    widget.train_button.click()
+    until(lambda: not widget.jobs.busy)
+    rows = space.suggest(8)
+
+    def paint(number):
+        point = rows.loc[number, ["centroid_row", "centroid_column"]].astype(int)
+        strokes.paint(point + 20, truth[*point])
+
+    def answer(number):
+        row = rows.loc[[number]]
+        name = f"class {truth[0, row['centroid_column'].item()]}"
+        widget.jobs.start("answer", space.correct.steps(row, name))
+
+    for what, action in ("A stroke", paint), ("An answer", answer):
+        results = []
+        for number in rows.index:
+            pause(1)
+            before = viewer.layers["image map"].data
+            is_shown = lambda before=before: viewer.layers["image map"].data is not before  # noqa: E731
+            results.append(timed(viewer, widget, partial(action, number), is_shown))
+        report(f"{what} in {side}×{side}, until the map is repainted", results)
+    viewer.layers.clear()
+    space.new_project()
+
+
 def next_images(viewer, widget, data):
     space = mldcbp.workspace(viewer)
     with tempfile.TemporaryDirectory() as folder:
@@ -115,6 +148,8 @@ def main(data=None):
     _, widget = viewer.window.add_plugin_dock_widget("napari-mldcbp", "Classifier")
     print(f"Opening the Classifier: {time.perf_counter() - start:.2f} s")
     clicks(viewer, widget)
+    for side in (1024, 2048, 4096):
+        strokes_and_answers(viewer, widget, side)
     if data:
         next_images(viewer, widget, data)
     viewer.close()

@@ -263,8 +263,7 @@ def test_overlapping_regions_count_once_and_a_maps_settings_are_saved(viewer, sp
     pd.testing.assert_frame_equal(space.table(), table)
 
 
-def test_strokes_on_a_slide_train_alike_from_the_saved_crops(viewer, space, tmp_path, monkeypatch):
-    monkeypatch.setattr("mldcbp.project.tissue._MOST_PIXELS_AT_ONCE", 0)
+def test_strokes_on_a_slide_train_alike_from_the_saved_crops(viewer, space, tmp_path):
     pixels, _, scribbles = mosaic(600)
     space.strokes(viewer.add_image(pixels)).data[:] = scribbles
     space.train()

@@ -2,14 +2,17 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product, starmap
 from pathlib import Path
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from mldcbp.classifier.models import PixelModel, RegionModel
 from mldcbp.classifier.pixels.class_map import ClassMap, Legend, remove_islands
@@ -27,6 +30,8 @@ from mldcbp.features.pixels import taper
 
 #: A map with more pixels than this is kept compressed.
 COMPRESSED_PIXELS = 2**25
+# Enough for the tiles of an RGB image of 2048×2048.
+_KEPT_BYTES = 400 * 2**20
 
 Place = tuple[PlaneIndex, Box]
 
@@ -48,6 +53,8 @@ class Mapper:
     note: str
     #: The model's own least area of an island.
     min_area: float
+    #: Where to keep this image's measured tiles for the next model, if anywhere.
+    kept: "KeptTiles | None" = None
 
     @classmethod
     def of(
@@ -254,11 +261,17 @@ class Mapper:
         sources = [(other, box) for plane, box in places for other in neighbours(plane)]
         uses = Counter(starmap(_key, sources))
         distinct = {_key(*source): source for source in sources}
-        jobs = (
-            (window_of(level[plane], self.shape, self.method.needs(box)), statistics(plane), box)
-            for plane, box in distinct.values()
-        )
-        made = run_jobs(_Estimate(self.method), jobs, len(uses), progress, remote=is_lazy(level))
+        kept = self.kept
+
+        def job(plane: PlaneIndex, box: Box) -> tuple[Any, ...]:
+            key = self.method.measuring, plane, repr(box)
+            tile = kept and kept.recall(key)
+            pixels = tile or window_of(level[plane], self.shape, self.method.needs(box))
+            return pixels, statistics(plane), box, kept and partial(kept.store, key)
+
+        jobs = starmap(job, distinct.values())
+        is_remote = is_lazy(level) and not kept
+        made = run_jobs(_Estimate(self.method), jobs, len(uses), progress, remote=is_remote)
         decide = _Decide(self.method, self.legend, probabilities)
         held = {}
         waiting = deque(places)
@@ -286,6 +299,32 @@ class Mapper:
         return zarr.create_array(path or {}, shape=shape, dtype=dtype, chunks=chunks, fill_value=0)
 
 
+class _MeasuredTile(NamedTuple):
+    arrays: Sequence[np.ndarray]
+    #: None if every pixel was recorded.
+    is_missing: np.ndarray | None
+
+
+class KeptTiles:
+    """One image's measured tiles, so that the next stroke need not wait for them."""
+
+    def __init__(self) -> None:
+        self._tiles: LRUCache[Hashable, _MeasuredTile] = LRUCache(
+            _KEPT_BYTES, lambda tile: sum(array.nbytes for array in tile.arrays)
+        )
+        self._lock = Lock()
+
+    def recall(self, key: Hashable) -> _MeasuredTile | None:
+        """Return a tile, if it is still there."""
+        with self._lock:
+            return self._tiles.get(key)
+
+    def store(self, key: Hashable, tile: _MeasuredTile) -> None:
+        """Keep a tile, in the place of those that were used longest ago."""
+        with self._lock, suppress(ValueError):  # it is larger than all the room
+            self._tiles[key] = tile
+
+
 def _key(plane: PlaneIndex, box: Box) -> tuple[int, ...]:
     return *plane, box[0].start, box[1].start
 
@@ -296,11 +335,18 @@ class _Estimate:
 
     method: ByPixel | ByWindow
 
-    def __call__(self, pixels: np.ndarray, statistics: Any, box: Box) -> tuple[np.ndarray, Any]:
-        is_missing = None
-        if (missing := missing_pixels(pixels)).any():
-            is_missing = missing.any(axis=0)[intersect(box, self.method.needs(box))[1]]
-        return self.method.shares(pixels, statistics, box), is_missing
+    def __call__(
+        self, tile: Any, statistics: Any, box: Box, store: Callable[..., None] | None = None
+    ) -> tuple[np.ndarray, Any]:
+        """Take a tile's pixels, or what was measured in them before."""
+        if not isinstance(tile, _MeasuredTile):
+            is_missing = None
+            if (missing := missing_pixels(tile)).any():
+                is_missing = missing.any(axis=0)[intersect(box, self.method.needs(box))[1]]
+            tile = _MeasuredTile(self.method.measure(tile, statistics, box), is_missing)
+            if store:
+                store(tile)
+        return self.method.shares(tile.arrays, box), tile.is_missing
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
 from mldcbp.classifier.model_file import arrays_under, check_shapes, from_json, store_part, to_json
 from mldcbp.classifier.pixels.earlier import EarlierByPixel, EarlierFeatures, KnownExposures
 from mldcbp.classifier.pixels.head import PixelHead, feature_layout
-from mldcbp.classifier.pixels.strokes import fit_pixel_head, pixel_features
+from mldcbp.classifier.pixels.strokes import fit_pixel_head, pixel_features, window_rows
 from mldcbp.classifier.pixels.tiles import ByPixel, ByWindow
 from mldcbp.classifier.regions import reliance
 from mldcbp.classifier.regions.head import Block, Head, HeadSettings, Prediction
@@ -219,7 +219,7 @@ class PixelModel:
         """Learn from points on strokes."""
         with one_blas_thread():
             head = fit_pixel_head(examples, targets, options.brightness)
-        rows = np.flatnonzero(has_features(examples.features[0]))
+        rows = window_rows(examples)
         windows = replace(examples, pixels=None).take(rows)
         make_regions = partial(RegionModel.fit, replace(options), windows, targets[rows])
         return cls(examples.spec, pixel_features(examples.spec), head, make_regions)

@@ -33,7 +33,7 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 #: By the names that files hold.
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Cells, WholeImages, Tissue)}
 #: The results that are of no use once no layer shows their image.
-_ONLY_FOR_LAYERS = "map", "preview", "frames"
+_ONLY_FOR_LAYERS = "map", "preview", "tiles", "frames"
 
 
 class Project:

@@ -2,10 +2,10 @@
 
 import ctypes
 import math
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +19,17 @@ from mldcbp.batch.source import ImageSource
 from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.classifier.examples import Examples
 from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
+from mldcbp.classifier.mapper import KeptTiles, Mapper
 from mldcbp.classifier.pixels.class_map import ClassMap, with_shares, without_overlaps
 from mldcbp.classifier.pixels.strokes import at_working_resolution
 from mldcbp.classifier.training import measure_examples
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.atomic import check_target
 from mldcbp.core.columns import POINT, Columns, join, point_of
-from mldcbp.core.image import PlaneIndex, as_array
+from mldcbp.core.image import Image, PlaneIndex, as_array
 from mldcbp.core.messages import Option, Refusal, naming
 from mldcbp.core.outlines import Outline
-from mldcbp.core.parallel import Progress, one_blas_thread
+from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.core.regions import Regions
 from mldcbp.features.families.texture import Texture
 from mldcbp.io.maps import probability_path, write_map
@@ -44,11 +45,9 @@ from mldcbp.results.methods import ReportContent
 from mldcbp.results.table import Results
 from mldcbp.results.thumbnails import Overlay
 
-#: In a larger plane, each stroke is measured by itself, so that old ones are not read again.
-_MOST_PIXELS_AT_ONCE = 2**22
 #: An image with more pixels at its working resolution is not mapped whole at every stroke.
 _MOST_LIVE_PIXELS = 2**22
-_PREVIEW_SIDE = 768
+_PREVIEW_SIDE, _PREVIEW_STEP = 768, 384
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,35 +85,32 @@ class Tissue(Task):
     def measure_examples(
         self, image: ImageId, spec: InputSpec, progress: Progress | None
     ) -> list[Examples]:
+        """Measure each stroke once, whatever happens to its class or to the others."""
         names = self.classes.names()
-        source = self.source(image).with_regions(None)
-        readable = cache(lambda: self.loaded_if_possible(image, progress))
-
-        def measure(strokes: Sequence[Annotation]) -> list[Examples]:
-            if readable().snapshot.picture(image) is None:
-                by_id = {stroke.id: names[stroke.value] for stroke in strokes}
-                images = list(self.crops(image).with_classes(by_id))
-            else:
-                picture = readable()._stand_in(image).image
-                regions = Regions([stroke.outline for stroke in strokes], picture.shape)
-                numbered = enumerate(strokes, 1)
-                classes: Any = {(None, label): names[stroke.value] for label, stroke in numbered}
-                images = [AnnotatedImage(picture, regions, classes)]
-            return [part for one in images for part in measure_examples(one, spec, progress)]
-
-        def size(parts: list[Examples]) -> int:
-            return sum(np.asarray(part.pixels).nbytes + part.features[0].nbytes for part in parts)
-
-        def recall(strokes: Sequence[Annotation]) -> list[Examples]:
-            given = tuple((stroke.id, names[stroke.value]) for stroke in strokes)
-            key = "strokes", source.version(), spec, given
-            return self.memo.cached(key, lambda: measure(strokes), size)
-
+        version = self.source(image).with_regions(None).version()
         strokes = self.annotations(image)
-        sized = self.snapshot.picture(image) or source.signature
-        is_large = sized and math.prod(sized.shape[-2:]) > _MOST_PIXELS_AT_ONCE
-        groups = [[stroke] for stroke in strokes] if is_large else [strokes]
-        return [part for group in groups for part in recall(group)]
+        known = {one.id: self.memo.recall(("stroke", version, spec, one.id)) for one in strokes}
+        new = [one for one in strokes if known[one.id] is None]
+        task = self.loaded_if_possible(image, progress) if new else self
+
+        def measure(stroke: Annotation) -> None:
+            if task.snapshot.picture(image) is None:
+                images = list(self.crops(image).with_classes({stroke.id: "stroke"}))
+            else:
+                picture = task._stand_in(image).image
+                regions = Regions([stroke.outline], picture.shape)
+                images = [AnnotatedImage(picture, regions, {(None, 1): "stroke"})]
+            parts = [part for one in images for part in measure_examples(one, spec, None)]
+            size = sum(np.asarray(part.pixels).nbytes + part.features[0].nbytes for part in parts)
+            self.memo.store(("stroke", version, spec, stroke.id), parts, size)
+            known[stroke.id] = parts
+
+        deque(run_jobs(measure, zip(new), len(new), progress), maxlen=0)
+        return [
+            replace(part, classes=np.full(len(part), names[stroke.value]))
+            for stroke in strokes
+            for part in known[stroke.id]
+        ]
 
     def cut_crops(self, image: ImageId, earlier: Sequence[Annotation]) -> Crops:
         crops = map(self.cropper(image).stroke, [*self.annotations(image), *earlier])
@@ -145,15 +141,20 @@ class Tissue(Task):
         """Map all of an open image. By default, it does not matter whether with its confidence."""
         model = yield from self.require_model()
         source = self.source(image)
+        is_live = not self.is_too_large_for_live(image)
 
         def work(progress: Progress | None) -> ShownMap:
             with naming(source.name):
                 annotated = source.load()
-                whole = model.mapper(annotated.image, self.window).whole(
+                mapper = self._mapper(model, image, annotated.image, keeping=is_live)
+                whole = mapper.whole(
                     confidence=bool(confidence), regions=annotated.regions.source, progress=progress
                 )
                 predicted = Predicted(whole.area_rows(), self.model_classes, sketch=whole.sketch())
                 self.keep_predicted(image, predicted)
+            if not is_live:
+                with suppress(AttributeError, OSError, TypeError):  # only glibc has it
+                    ctypes.CDLL(None).malloc_trim(0)  # or each thread keeps its last tiles
             certainty = None if whole.confidence is None else as_array(whole.confidence)
             return ShownMap(as_array(whole.labels), certainty, whole)
 
@@ -173,7 +174,7 @@ class Tissue(Task):
         shown = self.shown_map(image)
         if picture is None or (shown and shown.whole):
             return
-        mapper = model.mapper(picture, self.window)
+        mapper = self._mapper(model, image, picture, keeping=True)
         shape = np.array(mapper.shape[-2:])
         zoom = shape / picture.shape[-2:]
         strokes = self.annotations(image)
@@ -324,9 +325,18 @@ class Tissue(Task):
     def _prediction_inputs(self, image: ImageId) -> object:
         return self.map_inputs, self.source(image).version()
 
+    def _mapper(
+        self, model: TextureClassifier, image: ImageId, picture: Image, *, keeping: bool
+    ) -> Mapper:
+        """Prepare to map an image, perhaps `keeping` its tiles for the model of the next stroke."""
+        mapper = model.mapper(picture, self.window)
+        if not keeping:
+            return mapper
+        self.memo.release(lambda slot: slot[0] == "tiles" and slot[1] != image)
+        inputs = self.source(image).with_regions(None).version(), model.input_spec_
+        return replace(mapper, kept=self.memo.get(("tiles", image), inputs, KeptTiles))
+
     def _show(self, what: str, image: ImageId, shown: ShownMap | None) -> None:
-        with suppress(AttributeError, OSError, TypeError):  # only glibc has it, and needs it
-            ctypes.CDLL(None).malloc_trim(0)  # or each thread keeps the memory of its last tiles
         self.memo.keep((what, image), self._prediction_inputs(image), shown)
         self.memo.updated.emit()
 
@@ -355,5 +365,7 @@ def _preview_corner(view: np.ndarray, stroke: np.ndarray, shape: np.ndarray) -> 
     """Place a preview in the middle of the view, or in a larger view as near a stroke as it can."""
     middle = view.mean(axis=0)
     slack = (np.ptp(view, axis=0) - _PREVIEW_SIDE).clip(min=0) / 2
-    start = middle + (stroke - middle).clip(-slack, slack) - _PREVIEW_SIDE / 2
+    # In large steps, so that the next stroke is likely to find the same tiles measured.
+    shift = ((stroke - middle) / _PREVIEW_STEP).round() * _PREVIEW_STEP
+    start = middle + shift.clip(-slack, slack) - _PREVIEW_SIDE / 2
     return np.asarray(start.clip(0, (shape - _PREVIEW_SIDE).clip(min=0)).astype(int))

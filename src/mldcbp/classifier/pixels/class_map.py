@@ -159,8 +159,8 @@ class ClassMap:
             ids = self.regions.sections(plane).extents["label"] if self.regions else np.ones(1, int)
             counts = np.zeros((len(ids), len(values)), np.int64)
             for box, owners in self._owners(plane):
-                classes = np.searchsorted(values, self.labels[*plane, *box])
-                _count(classes, owners, down[box[0]], across[box[1]], counts)
+                labels = np.ascontiguousarray(self.labels[*plane, *box])
+                _count(labels, values, owners, down[box[0]], across[box[1]], counts)
             for region, row in zip(ids.tolist(), counts.tolist(), strict=True):
                 counters[plane, region] = Counter(dict(zip(values.tolist(), row, strict=True)))
         if self.regions and self.regions.are_drawn:
@@ -192,11 +192,25 @@ class ClassMap:
 
 @kernel
 def _count(
-    classes: np.ndarray, owners: np.ndarray, down: np.ndarray, across: np.ndarray, out: np.ndarray
+    labels: np.ndarray,
+    values: np.ndarray,
+    owners: np.ndarray,
+    down: np.ndarray,
+    across: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    for row, column in np.ndindex(classes.shape):
-        if owners[row, column] >= 0:
-            out[owners[row, column], classes[row, column]] += down[row] * across[column]
+    """Add up the areas by region and by the place of the label among `values`, run by run."""
+    height, width = labels.shape
+    for row in range(height):
+        length = 0
+        for at in range(width):
+            length += across[at]
+            label = labels[row, at]
+            owner = owners[row, at]
+            if at + 1 == width or labels[row, at + 1] != label or owners[row, at + 1] != owner:
+                if owner >= 0:
+                    out[owner, np.searchsorted(values, label)] += down[row] * length
+                length = 0
 
 
 class _Pieces(NamedTuple):

@@ -5,7 +5,7 @@ Nothing that is trained today uses this module.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from threading import Lock
@@ -113,13 +113,21 @@ class EarlierByPixel(ByPixel):
         samples = _sample_plane(measure, image, index, self.shape, _PATCHES_ACROSS)
         return self.exposures.choose(measured, samples)
 
-    def describe(self, pixels: np.ndarray, exposure: Exposure) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def measuring(self) -> object:
+        return self.features, self.shape, self.head  # which projects the cells as they are counted
+
+    def project(self, cells: np.ndarray) -> np.ndarray:
+        return cells
+
+    def measure(self, pixels: np.ndarray, exposure: Exposure, box: Box) -> Sequence[np.ndarray]:
         colour = self.features.texture.colour
         levels, spreads = np.array(exposure).T[..., None, None]
         spreads = np.sqrt(np.mean(spreads**2)) if colour else spreads
         planes = ((halved(pixels) - levels) / np.where(spreads, spreads, 1)).astype(np.float32)
         responses = filter_bank(planes, colour, _AsTheyAre(0, 1), 0)
-        return self._cells(pixels), responses[: -len(planes)]
+        cells = self._cells(pixels)
+        return cells[:-1], cells[-1], responses[: -len(planes)]
 
     def _cells(self, pixels: np.ndarray) -> np.ndarray:
         """Project the root of each cell's histogram on the head's axes."""

@@ -14,11 +14,12 @@ from mldcbp.core.image import Image, PlaneIndex, check_size, is_lazy
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
+from mldcbp.core.regions import SIDES
 from mldcbp.core.resampling import Shape, nearest_level, window_of, working_downsample
 from mldcbp.core.tiles import tile_at
 from mldcbp.features.brightness import window_brightness
 from mldcbp.features.families.texture import Texture
-from mldcbp.features.family import CodeHistograms
+from mldcbp.features.family import CodeHistograms, has_features
 from mldcbp.features.pixels import PixelFeatures, cell_side
 from mldcbp.features.windows import WindowGrid
 
@@ -67,17 +68,18 @@ def stroke_examples(
             continue
         points[["row", "column"]] //= step
         points = points.drop_duplicates(["class", "row", "column"])
-        points = points.iloc[_rows_to_keep(spec, *points[["class", "stroke"]].to_numpy().T)]
-        windows = subsample_per_stroke(points["class"], points["stroke"], _WINDOWS_FOR_REGIONS)
-        points["window"] = points.index.isin(windows)
+        centres = (points[["row", "column"]].to_numpy() + 0.5) * step
+        boxes = np.hstack([centres - window / 2, centres + window / 2])
+        points[list(SIDES)] = (boxes * (image.shape[-1] / shape[1])).astype(int)
+        kept = _rows_to_keep(spec, points["class"].to_numpy(), points["stroke"].to_numpy(), points)
+        points = points.iloc[kept]
+        points["window"] = _turns(pd.factorize(points["class"])[0]) < _WINDOWS_FOR_REGIONS
         measure = measure_pixels if spec.by_pixel else _measure_windows
         with one_blas_thread():
             points, counts, brightness, *pixels = measure(
                 spec, image, index, shape, points, progress
             )
-        centres = (points[["row", "column"]].to_numpy().T + 0.5) * step
-        corners = np.vstack([centres - window / 2, centres + window / 2])
-        boxes = (corners * (image.shape[-1] / shape[1])).astype(int)
+        boxes = points[list(SIDES)].to_numpy().T
         origins = origins_in(annotated, [index] * len(points), points["stroke"].to_numpy(), boxes)
         classes = np.array(points["class"].tolist())
         parts.append(Examples(spec, "maps", [counts], classes, origins, brightness, *pixels))
@@ -86,7 +88,15 @@ def stroke_examples(
 
 def spread_over_strokes(examples: Examples) -> Examples:
     """Thin out the examples of each class evenly over its strokes, to as many as are of use."""
-    return examples.take(_rows_to_keep(examples.spec, examples.classes, _strokes(examples)))
+    return examples.take(
+        _rows_to_keep(examples.spec, examples.classes, _strokes(examples), examples.origins)
+    )
+
+
+def window_rows(examples: Examples) -> np.ndarray:
+    """Choose the points whose windows teach a map's model to classify regions too."""
+    rows = np.flatnonzero(has_features(examples.features[0]))
+    return np.asarray(rows[_turns(examples.classes[rows]) < _WINDOWS_FOR_REGIONS])
 
 
 def fit_pixel_head(examples: Examples, targets: np.ndarray, brightness: bool | None) -> PixelHead:
@@ -106,12 +116,20 @@ def _strokes(examples: Examples) -> np.ndarray:
     return np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
 
 
-def _rows_to_keep(spec: InputSpec, classes: np.ndarray, strokes: np.ndarray) -> np.ndarray:
+def _rows_to_keep(
+    spec: InputSpec, classes: np.ndarray, strokes: np.ndarray, places: Any
+) -> np.ndarray:
+    """Draw from each class's strokes in turn, so that short ones count.
+
+    The `top` and `left` of the places decide, so strokes give the same points in the same order
+    whether they are measured together or one by one.
+    """
     assert isinstance(spec, StrokeSpec)
+    numbers, names = pd.factorize(classes)
     most = PIXELS_PER_CLASS if spec.by_pixel else WINDOWS_PER_CLASS
-    return subsample_per_stroke(
-        classes, strokes, min(most, MAX_EXAMPLES // len(pd.unique(classes)))
-    )
+    order = np.argsort(_ranks(places["top"], places["left"]), kind="stable")
+    order = order[np.argsort(_turns(strokes[order]), kind="stable")]
+    return np.asarray(order[_turns(numbers[order]) < min(most, MAX_EXAMPLES // len(names))])
 
 
 def measure_pixels(
@@ -236,11 +254,9 @@ def painted_points(
     return points.assign(stroke=_connected_strokes(points, cell))
 
 
-def subsample_per_stroke(classes: Any, strokes: Any, most: int) -> np.ndarray:
-    """Keep `most` rows of each class, drawn evenly from its strokes so that short ones count."""
-    order = np.random.default_rng(0).permutation(len(strokes))
-    order = order[np.argsort(_turns(np.asarray(strokes)[order]), kind="stable")]
-    return np.sort(order[_turns(pd.factorize(classes)[0][order]) < most])
+def _ranks(rows: Any, columns: Any) -> np.ndarray:
+    """Rank places from 0 to 1 by a low-discrepancy sequence, so that the lowest lie evenly."""
+    return np.asarray((rows * 0.7548776662 + columns * 0.5698402910) % 1)
 
 
 def _turns(groups: np.ndarray) -> np.ndarray:
@@ -280,8 +296,7 @@ def _points_in(
     )
     label_numbers = pd.factorize(labels)[0]
     cells = pd.factorize(label_numbers << 48 | rows // cell << 24 | columns // cell)[0]
-    # A low-discrepancy sequence: evenly spread, and the same wherever the tiles are cut.
-    keep = (rows * 0.7548776662 + columns * 0.5698402910) % 1 * np.bincount(cells)[cells]
+    keep = _ranks(rows, columns) * np.bincount(cells)[cells]
     keep = (keep < _POINTS_PER_CELL) | ~pd.Series(cells).duplicated().to_numpy()
     points = pd.DataFrame({"label": labels[keep], "row": rows[keep], "column": columns[keep]})
     return points[points["label"].isin(wanted)]

@@ -1,6 +1,7 @@
 """Two ways from the pixels round a tile to the class and the confidence of each pixel in it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -25,7 +26,7 @@ _NEIGHBOURHOOD, _SPARSE_STEP = 40, 6
 # half, plus the second, times the excess of that one's log odds over 2.
 _DETAIL, _DETAIL_WHERE_SURE = 0.2, 0.3
 # How many values a tile may hold, and how many points are classified at a time.
-_MOST_VALUES, _POINTS = 10**7, 2**13
+_MOST_VALUES, _POINTS = 14 * 10**6, 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,11 @@ class ByPixel:
     grid_step: ClassVar[int] = 4
 
     @property
+    def measuring(self) -> object:
+        """Identify what `measure` depends on, apart from the image."""
+        return self.features, self.shape
+
+    @property
     def tile_side(self) -> int:
         """Choose a large side, because the margin is wide, unless that would take much memory."""
         planes = 10 + 9 * self.features.texture.channels + 2 * self.head.classes
@@ -58,15 +64,19 @@ class ByPixel:
         """Find the pixels on which a tile's classes depend."""
         return self.features.needs(box, self.shape, taper_reach(_NEIGHBOURHOOD) + 4)
 
-    def describe(self, pixels: np.ndarray, statistics: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Measure the cells' components with how full they are, and the filters."""
-        cells, filled, filters, _ = self.features.describe(pixels)
-        components = self.head.axes.T @ cells.reshape(filled.size, -1).T
-        return np.vstack([components.reshape(-1, *filled.shape), filled[None]]), filters
+    def measure(self, pixels: np.ndarray, statistics: Any, box: Box) -> Sequence[np.ndarray]:
+        """Give a tile's cells, how full they are, and its filters. No model has a say in those."""
+        return self.features.describe(pixels)[:3]
 
-    def shares(self, pixels: np.ndarray, statistics: Any, box: Box) -> np.ndarray:
+    def project(self, cells: np.ndarray) -> np.ndarray:
+        """Turn (rows, columns, numbers) cells into (components, rows, columns)."""
+        components = self.head.axes.T @ cells.reshape(-1, cells.shape[2]).T
+        return components.reshape(-1, *cells.shape[:2])
+
+    def shares(self, measured: Sequence[np.ndarray], box: Box) -> np.ndarray:
         """Compute a tile's probabilities at every second pixel; 0 where no code is near."""
-        cells, filters = self.describe(pixels, statistics)
+        cells, filled, filters = measured
+        cells = np.vstack([self.project(cells), filled[None]])
         axes = self._axes(box)
         down, across = (taper(2 * (a.dense[:, None] - a.sparse), _NEIGHBOURHOOD) for a in axes)
         around = down @ self._at(cells, filters, axes[0].sparse, axes[1].sparse)[1] @ across.T
@@ -218,6 +228,10 @@ class ByWindow:
     depth_sigma: ClassVar[float] = 0
 
     @property
+    def measuring(self) -> object:
+        return self.family, self.grid
+
+    @property
     def tile_side(self) -> int:
         return self.grid.block_side(self.family) * self.grid.cell
 
@@ -232,8 +246,11 @@ class ByWindow:
     def needs(self, box: Box) -> Box:
         return self.grid.needs(self.family, self._cells(box).window).window
 
-    def shares(self, pixels: np.ndarray, statistics: Any, box: Box) -> np.ndarray:
-        pooled = self.grid.pooled(self.family, pixels, statistics, self._cells(box).window)
+    def measure(self, pixels: np.ndarray, statistics: Any, box: Box) -> Sequence[np.ndarray]:
+        return [self.grid.pooled(self.family, pixels, statistics, self._cells(box).window)]
+
+    def shares(self, measured: Sequence[np.ndarray], box: Box) -> np.ndarray:
+        (pooled,) = measured
         rows = self.family.shorten(pooled.reshape(-1, self.family.width))
         shares = self.head.predict([rows]).probabilities
         return shares.T.reshape(-1, *pooled.shape[:2]).astype(np.float32)

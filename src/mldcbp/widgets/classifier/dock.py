@@ -219,7 +219,8 @@ class ClassifierWidget(Dock):
         for part in (self.accuracy, self.families, self.scatter):
             part.refresh()
         self.hint.setText(guidance.next_step(self.workspace))
-        self.score.show_score(task.known_score, task.model.gamma_ if task.model else None)
+        if not task.window:
+            self.score.show_score(task.known_score, task.model.gamma_ if task.model else None)
 
     def _show_buttons(self) -> None:
         project = self.project
