@@ -79,6 +79,8 @@ def regions() -> None:
 def maps() -> None:
     scene = Scene("tissue", "Classifier")
     scene.save("map-result")
+    scene.widget = scene.widget.open_dock("Teach")
+    scene.save("map-teach")
     scene.viewer.close()
 
 

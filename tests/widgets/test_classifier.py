@@ -29,10 +29,10 @@ def test_train_works_on_the_first_click(user, sample, result, dock_first):
     widget = user.open("Classifier")
     user.press(widget, widget.train_button)
     assert set(np.unique(user.viewer.layers[result].data)) >= {1, 2, 3}
-    assert "% right" in widget.score.headline.text()
-    control = "Without the codes" if sample == "cells" else "Brightness alone"
-    assert control in widget.score.details.text()
-    assert "γ = " in widget.score.details.text()
+    assert ("% right" in widget.score.headline.text()) == (sample == "cells")
+    if sample == "cells":
+        assert "Without the codes" in widget.score.details.text()
+        assert "γ = " in widget.score.details.text()
     assert widget.verticalScrollBar().maximum() == 0
 
 

@@ -39,7 +39,7 @@ class ResultsWidget(Dock):
         ):
             self.tabs.addTab(page, title)
         self.table_button = Button(
-            "Save table…", "A row for every cell or image, as CSV.", self._save_table
+            "Save table…", "A row for every cell, image or area, as CSV.", self._save_table
         )
         self.report_button = Button(
             "Save report…",

@@ -242,10 +242,13 @@ class SpotCheckPage(Panel):
             self.outcome.setText(f"{count} The last one brings the result.")
             return
         right = check.accuracy()
-        lines = [
-            f"{name}: {corrected:.0%} ({low:.0%} to {high:.0%}); uncorrected {raw:.0%}"
-            for name, raw, corrected, low, high, *_ in check.shares().dropna().itertuples(False)
-        ]
+        shares = check.shares().dropna()
+        lines = []
+        for name, raw, corrected, low, high, *size in shares.itertuples(False):
+            lines += [f"{name}: {corrected:.0%} ({low:.0%} to {high:.0%}); uncorrected {raw:.0%}"]
+            if size:
+                title = controls.SIZE_TITLES[shares.columns[-3]]
+                lines += ["    {}: {:,.0f} ({:,.0f} to {:,.0f})".format(title, *size)]
         first = f"{right.value:.0%} right (95% interval {right.low:.0%} to {right.high:.0%})."
         skipped = f" The {check.skipped} that you skipped widen it." if check.skipped else ""
         self.outcome.setText("\n".join([f"{first}{skipped} Corrected shares:", *lines]))
