@@ -65,6 +65,9 @@ def test_answers_alone_give_a_map_and_an_accuracy_that_is_the_maps(viewer, space
     right = np.mean(mapped == NAMES[TRUTH])
     assert right > 0.85
     assert space.accuracy().low < right <= space.accuracy().high
+    before = space.project.task.forecasts().predicted
+    space.change_class(names[before[0]], background=True)
+    assert space.project.task.forecasts().predicted.tolist() == before[before != before[0]].tolist()
 
 
 def test_answers_outlast_painting_and_go_with_the_eraser(space, strokes):

@@ -619,12 +619,13 @@ class Task(ABC):
         """Collect the random answers that speak for the present model, images and classes."""
         now = self.blank_forecast
         in_results = set(self.images.values())
+        background = {one.value for one in self.classes if one.background}
         checks = [
             (then.value, one.value, then.examples)
             for image in self.annotated
             for one in self.annotations(image)
             if image in in_results and (then := one.forecast)
-            if (then.method, then.scope) == (now.method, now.scope)
+            if (then.method, then.scope) == (now.method, now.scope) and then.value not in background
         ]
         predicted, given, examples = np.reshape(checks, (-1, 3)).T
         return Forecasts(predicted, given, examples / max(now.examples, 1)).recent()
@@ -643,7 +644,7 @@ class Task(ABC):
         return f"No accuracy yet. To get one, answer {number} of twelve {self.subject}s in Teach."
 
     def advise(self, question_log: QuestionLog) -> str:
-        """Say whether the classes are being told apart, and whether more answers still help."""
+        """Say whether the classes are being told apart, and whether more answers still matter."""
         forecasts = self.forecasts()
         score = self.known_score
         if forecasts.are_near_chance:
@@ -653,7 +654,7 @@ class Task(ABC):
             return score.warning
         if self.lesson.opened or (change := question_log.last_change(self.blank_forecast)) is None:
             return ""
-        verdict = "have stopped helping" if change.share < _SETTLED_SHARE else "still help"
+        verdict = "have stopped helping" if change.share < _SETTLED_SHARE else "still matter"
         return (
             f"More answers {verdict}: the last {change.answers} changed the class of "
             f"{change.share:.0%} of the {self.subject}s."

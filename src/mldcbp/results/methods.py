@@ -200,7 +200,7 @@ def _model(model: TextureClassifier) -> Iterator[str]:
         unit = "µm²" if spec.pixel_size else "pixels"
         yield f"Patches under {model.min_area_:g} {unit} were given the class around them."
     if model.background_:
-        yield f"Shares leave out the background, {_listed(map(str, model.background_))}."
+        yield f"Shares leave out what was classified as {_listed(map(str, model.background_))}."
     if list(weights) != ["texture"]:
         shares = _listed(f"{name} ({weight:.0%})" for name, weight in weights.items())
         yield f"The families of features, with the weights learnt for them, were {shares}."

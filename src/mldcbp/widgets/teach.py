@@ -259,6 +259,8 @@ class TeachWidget(Dock):
         else:
             where = " at the cross" if task.window else ""
             how = "Press its number." if task.classes else "Press 1 to name it."
+            # Guesses at borders are wrong about half of the time, and make the map worse.
+            how += " On a border, press Space." if task.window else ""
             question = f"What is this {task.noun}{where}? {how}"
         self.question.setText(question)
         self.accuracy.setVisible(alike is None)
