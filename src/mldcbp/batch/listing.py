@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ from mldcbp.core.messages import Option, Refusal, naming
 from mldcbp.core.parallel import Progress
 from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.refusals import existing
-from mldcbp.segmentation.finder import WATERSHED, ObjectFinder, Segmenter, check_segmenter
+from mldcbp.segmentation.finder import WATERSHED, ObjectFinder, check_segmenter
 
 _COLUMNS = ["file", "role", "class", "group", "regions", "note", "condition"]
 
@@ -283,31 +283,25 @@ def _identity(path: Path) -> Any:
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path).casefold()
 
 
-_WANTED, _MOST_TRIED = 3, 9
+_WANTED, _MOST_TRIED = 5, 12
 
 
-def estimate_finder(
-    listing: Listing,
-    diameter: float | None = None,
-    channel: int | str | None = None,
-    segmenter: Segmenter | None = None,
-) -> ObjectFinder:
+def estimate_finder(images: Sequence[ImageSource], **options: Any) -> ObjectFinder:
     """Estimate a finder from a few images, and take the middle one, so no odd field decides."""
-    check_segmenter(segmenter or WATERSHED)
+    check_segmenter(options.get("segmenter") or WATERSHED)
     finders, refusals = [], []
-    for number in np.random.default_rng(0).permutation(len(listing.images))[:_MOST_TRIED]:
-        image = listing.images[number]
+    for number in np.random.default_rng(0).permutation(len(images))[:_MOST_TRIED]:
         try:
-            with naming(image.name):
-                estimated = ObjectFinder.estimate(
-                    image.read(), diameter, channel, segmenter=segmenter
-                )
-            finders.append(estimated)
+            with naming(images[number].name):
+                finders.append(ObjectFinder.estimate(images[number].read(), **options))
         except (Refusal, OSError) as error:
             refusals.append(error)
         if len(finders) == _WANTED:
             break
     if not finders:
         raise refusals[0]
-    finders.sort(key=lambda finder: (finder.contrast, finder.channel or 0, finder.diameter or 0))
-    return finders[len(finders) // 2]
+    kinds = [(finder.contrast, finder.channel) for finder in finders]
+    usual = max(kinds, key=kinds.count)
+    alike = [finder for finder, kind in zip(finders, kinds, strict=True) if kind == usual]
+    # The lower of two, since clumps and glands make an estimate too large.
+    return sorted(alike, key=lambda finder: finder.diameter or 0)[(len(alike) - 1) // 2]

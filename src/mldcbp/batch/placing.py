@@ -1,6 +1,7 @@
 """The compartments of an image: from a model of tissue, or from regions that the user gave."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from mldcbp.batch.journal import model_stamp
-from mldcbp.batch.source import ImageSource, RegionSource
+from mldcbp.batch.source import ImageSource, OwnRegions, RegionSource
 from mldcbp.classifier.estimator import TextureClassifier
+from mldcbp.classifier.pixels.class_map import ClassMap
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.columns import NO_REGIONS, Columns, note_row
 from mldcbp.core.image import Image
@@ -20,6 +22,7 @@ from mldcbp.core.regions import Regions
 from mldcbp.io.images.reading import is_image_file, read_class_names
 from mldcbp.io.rois.reading import has_roi_suffix, read_rois
 from mldcbp.results import compartments
+from mldcbp.results.compartments import Territory
 from mldcbp.results.table import ImageRows
 
 
@@ -32,7 +35,7 @@ class Compartments:
     border_of: str | None = None
 
     def __post_init__(self) -> None:
-        check_tissue_name(self.border_of, self.model.classes_ if self.model else [])
+        check_compartment_name(self.border_of, self.model.classes_ if self.model else [])
 
     @property
     def columns(self) -> list[str]:
@@ -65,16 +68,16 @@ class Compartments:
             columns = note_row(NO_REGIONS) | {"image_mm2": np.array([annotated.searched_mm2])}
             rows = columns
         regions = _regions(source, image, within)
-        if self.model:
-            mapper = self.model.mapper(replace(image, downsample=1.0), self.window)
-            class_map = mapper.whole(regions=regions and regions.source, progress=progress)
-        elif regions:
-            has_names = isinstance(within, Path) and is_image_file(within)
-            names = read_class_names(str(within)) if has_names else {}
-            class_map = compartments.regions_as_map(regions, image, names)
-        else:
+        if (class_map := self._map(image, regions, within, progress)) is None:
             return ImageRows(columns)
-        places = compartments.locate(rows, class_map, self.border_of)
+        places = compartments.locate(rows, class_map)
+        if self.border_of:
+            drawn = _drawn_alone(self.border_of, regions, image) if not self.model else None
+            places |= compartments.measure_distances(rows, drawn or class_map, self.border_of)
+        if not self.model:  # whose maps leave that out
+            class_map = replace(
+                class_map, labels=compartments.where_scanned(class_map.labels, image)
+            )
         areas = compartments.measure_areas(class_map, annotated.regions)
         totals = {frame: sum(by_name.values()) for frame, by_name in areas.items()}
         if annotated.searched_share < 1:
@@ -89,14 +92,72 @@ class Compartments:
                 return ImageRows(columns)  # it stands for the whole image
         return ImageRows(columns | places, areas)
 
-
-def check_tissue_name(name: str | None, tissues: Iterable[Any]) -> None:
-    """Refuse a distance to a tissue that is not among those of a model, if there is a model."""
-    names = list(map(str, tissues))
-    if names and name not in {None, *names}:
-        raise Refusal(
-            f"There is no tissue {name!r} to measure a distance to. Choose from {', '.join(names)}."
+    def territory(
+        self, source: ImageSource, image: Image, within: RegionSource, progress: Progress | None
+    ) -> Territory:
+        """Say where the objects of a flat image can lie, and in which compartments."""
+        searched = _regions(source, image, None)
+        if isinstance(own := source.regions, OwnRegions) and own.searched_share < 1:
+            if own.searched is None:
+                raise Refusal("The shapes around its objects are not known. Find them again.")
+            searched = source.lay_on(image, own.searched.read())
+        territory = Territory(
+            image.shape,
+            searched=searched and compartments.regions_as_map(searched, image, {}).labels,
         )
+        if class_map := self._map(image, _regions(source, image, within), within, progress):
+            names = {value: str(name) for value, name in class_map.legend.names.items()}
+            return replace(territory, labels=class_map.labels, names=names)
+        return territory
+
+    def _map(
+        self, image: Image, regions: Regions | None, within: RegionSource, progress: Progress | None
+    ) -> ClassMap | None:
+        if self.model:
+            mapper = self.model.mapper(replace(image, downsample=1.0), self.window)
+            return mapper.whole(regions=regions and regions.source, progress=progress)
+        return (
+            compartments.regions_as_map(regions, image, _names_in_file(within)) if regions else None
+        )
+
+
+def check_compartment_name(name: str | None, known: Iterable[Any]) -> None:
+    """Refuse a compartment that is not among the `known` ones, which are read until it is found."""
+    names: dict[str, None] = {}
+    for one in map(str, known if name else ()):
+        if one == name:
+            return
+        names[one] = None
+    if names:
+        raise Refusal(
+            f"There is no compartment {name!r}. Choose from {', '.join(list(names)[:20])}."
+        )
+
+
+def compartment_names(images: Iterable[tuple[ImageSource, RegionSource]]) -> Iterator[str]:
+    """Read the names of the regions of some images, one image after another."""
+    for source, within in images:
+        with suppress(Refusal, OSError):  # its row in the table gives the reason
+            if within or _roi_file(source):
+                image = source.read()
+                class_map = Compartments()._map(
+                    image, _regions(source, image, within), within, None
+                )
+                yield from class_map.legend.names.values() if class_map else ()
+
+
+def _drawn_alone(name: str, regions: Regions | None, image: Image) -> ClassMap | None:
+    """Paint one compartment's outlines without the others, which would move its border."""
+    if regions is None or not regions.are_drawn:
+        return None
+    titled = zip(regions.source, compartments.titles_of(regions.source), strict=True)
+    own = [replace(outline, class_name=name) for outline, title in titled if title == name]
+    return compartments.regions_as_map(Regions.of(own, image), image, {}) if own else None
+
+
+def _names_in_file(within: RegionSource) -> dict[int, str]:
+    has_names = isinstance(within, Path) and is_image_file(within)
+    return read_class_names(str(within)) if has_names else {}
 
 
 def with_places(rows: Columns, places: ImageRows) -> ImageRows:

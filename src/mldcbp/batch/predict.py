@@ -14,7 +14,12 @@ from mldcbp.batch.engine import ImageJob, TableAnalysis
 from mldcbp.batch.identity import change_stamp, digest
 from mldcbp.batch.journal import model_stamp
 from mldcbp.batch.listing import Listing, list_folder
-from mldcbp.batch.placing import Compartments, with_places
+from mldcbp.batch.placing import (
+    Compartments,
+    check_compartment_name,
+    compartment_names,
+    with_places,
+)
 from mldcbp.batch.runs import Batch, Outputs
 from mldcbp.classifier.estimator import TextureClassifier, load_model
 from mldcbp.classifier.model_file import MODEL_SUFFIX
@@ -141,6 +146,9 @@ def prediction_batch(
         listing, None if h5ad else output, targets, resume=resume, overwrite=overwrite
     )
     tissue, files = _tissue_or_regions(within, listing, options)
+    if tissue is None:
+        regions = ((image, files.get(image.name)) for image in listing.images)
+        check_compartment_name(distance_to, compartment_names(regions))
     analysis = Classify(
         model,
         by_region,

@@ -152,6 +152,8 @@ class OwnRegions:
     edited: bool = False
     #: The share of the image in which they were looked for.
     searched_share: float = 1.0
+    #: The regions in which they were looked for.
+    searched: "OwnRegions | None" = None
     #: Stands for `data` in comparisons.
     checksum: str = field(init=False)
 

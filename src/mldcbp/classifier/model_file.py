@@ -11,7 +11,7 @@ from mldcbp.core.look import default_colour
 from mldcbp.descriptors import get_descriptor
 from mldcbp.descriptors.base import Descriptor
 from mldcbp.features.embedding import class_balance
-from mldcbp.segmentation.finder import WATERSHED_0_2
+from mldcbp.segmentation.finder import WATERSHED, WATERSHED_0_2, WATERSHED_0_3
 
 VERSION = 4
 MODEL_SUFFIX = ".mldcbp"
@@ -76,6 +76,12 @@ def upgrade(header: dict[str, Any], arrays: Arrays) -> Contents:
 def finder_from_0_2(fields: dict[str, Any] | None) -> dict[str, Any] | None:
     """Name the finder of release 0.2, so that it goes on finding what it found then."""
     return fields and fields | {"segmenter": WATERSHED_0_2}
+
+
+def finder_from_0_3(fields: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Do likewise for release 0.3, which also had other segmenters."""
+    is_ours = fields and fields.get("segmenter", WATERSHED) == WATERSHED
+    return fields | {"segmenter": WATERSHED_0_3} if fields and is_ours else fields
 
 
 def _from_version_1(old: dict[str, Any], arrays: Arrays) -> Contents:
@@ -143,4 +149,4 @@ def _from_version_3(header: dict[str, Any], arrays: Arrays) -> Contents:
     """Upgrade a model whose levels had a parameter that mattered only while it learnt."""
     for block in header["blocks"]:
         block["parameters"].pop("forced", None)
-    return header, arrays
+    return header | {"object_finder": finder_from_0_3(header.get("object_finder"))}, arrays

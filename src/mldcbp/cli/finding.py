@@ -32,6 +32,9 @@ class Finding:
         str | None,
         Option(metavar="watershed|instanseg", help="By default InstanSeg for H&E, if installed."),
     ] = None
+    whole_cells: Annotated[
+        bool, Option("--whole-cells", help="Find whole cells, in place of their nuclei.")
+    ] = False
 
     @property
     def asked(self) -> bool:
@@ -47,9 +50,15 @@ class Finding:
         from mldcbp.batch.listing import estimate_finder
 
         channel = self.object_channel
-        if known is None or channel is not None or self.segmenter:
+        if known is None or channel is not None or self.segmenter or self.whole_cells:
             chosen = int(channel) if channel and channel.isdecimal() else channel
-            known = estimate_finder(listing, self.diameter, chosen, self.segmenter)
+            known = estimate_finder(
+                listing.images,
+                diameter=self.diameter,
+                channel=chosen,
+                segmenter=self.segmenter,
+                whole_cells=self.whole_cells,
+            )
         elif self.diameter is not None:
             known = replace(known, diameter=self.diameter, pixel_size=None)
         tell(f"Finding {known}. {known.advice}".strip())

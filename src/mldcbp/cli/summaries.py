@@ -16,7 +16,7 @@ from mldcbp.results import conditions
 from mldcbp.results import figures as figures
 from mldcbp.results.figures import plot_summary, write_figure
 from mldcbp.results.report import class_colours
-from mldcbp.results.shares import NO_DENSITY, Summary, lacks_density
+from mldcbp.results.shares import NO_DENSITY, UNCHECKED_COUNTS, Summary, is_unchecked, lacks_density
 
 
 class SummaryFiles:
@@ -57,6 +57,8 @@ class SummaryFiles:
         """Say what was written, and what could not be said."""
         *most, last = map(str, self._paths)
         lines = [f"Wrote {', '.join(most)} and {last}."]
+        if is_unchecked(self._table):
+            lines.append(UNCHECKED_COUNTS)
         if lacks_density(self._table):
             lines.append(f"{NO_DENSITY} Give it with --pixel-size.")
         if self._reference:

@@ -32,6 +32,9 @@ NO_REGIONS = "no regions"
 #: How `origin` begins for objects that were found. Others are "file", "layer", "drawn" or "map".
 FOUND = "found: "
 
+#: Joins the names of regions in the `compartment` of an object that lies in several.
+OVERLAP = " ∩ "
+
 _TEXTS = {
     *("file", "group", "condition", "origin", "annotated", "region_name", "note"),
     *("compartment", "compartments_mm2"),
@@ -117,6 +120,26 @@ def text_column(table: pd.DataFrame, column: str) -> np.ndarray:
     if column not in table:
         return np.full(len(table), "", object)
     return np.where(table[column].isna(), "", table[column].astype(str).to_numpy(object))
+
+
+def compartments_of(table: pd.DataFrame) -> list[str]:
+    """List the compartments that a table's rows lie in."""
+    names = filter(None, pd.unique(text_column(table, "compartment")))
+    return list(dict.fromkeys(member for name in names for member in name.split(OVERLAP)))
+
+
+def lie_in(compartments: np.ndarray, name: str) -> np.ndarray:
+    """Mark the cells of a column `compartment` that lie in one of them, or for "" mark all."""
+    numbers, distinct = pd.factorize(compartments)
+    return np.array([not name or name in one.split(OVERLAP) for one in distinct], bool)[numbers]
+
+
+def by_compartment(table: pd.DataFrame) -> pd.DataFrame:
+    """Repeat each row for the whole image, whose compartment is "", and for each that it is in."""
+    inside = table[table["compartment"] != ""]
+    members = {name: name.split(OVERLAP) for name in inside["compartment"].unique()}
+    inside = inside.assign(compartment=inside["compartment"].map(members)).explode("compartment")
+    return pd.concat([table.assign(compartment=""), inside]).astype({"compartment": str})
 
 
 def final_classes(table: pd.DataFrame) -> np.ndarray:

@@ -119,12 +119,21 @@ class Outline:
         ].T
         return bool(np.sum(top_x + (row - top) * (bottom_x - top_x) / (bottom - top) > column) % 2)
 
+    @property
+    def is_detection(self) -> bool:
+        """Say whether QuPath found it, as one of all the objects that there are."""
+        return self.object_type in {"detection", "cell"}
+
     def mask(self, box: Box) -> np.ndarray:
         """Mark the pixels of `box` that belong to the region."""
         rows, columns = box
         mask = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
         _scan(self.edges - (rows.start, columns.start, rows.start, columns.start), mask)
         return mask
+
+
+#: The class of debris, and of whatever else the finder should not have outlined.
+NOT_A_CELL = "not a cell*"
 
 
 def is_ignored(class_name: object) -> bool:
@@ -134,7 +143,7 @@ def is_ignored(class_name: object) -> bool:
 
 def split_parents(outlines: Sequence[Outline]) -> tuple[list[Outline], list[Outline]]:
     """Split a QuPath file into objects, and the annotations that only say where those lie."""
-    has_detections = any(o.object_type in {"detection", "cell"} for o in outlines)
+    has_detections = any(outline.is_detection for outline in outlines)
     objects: list[Outline] = []
     parents: list[Outline] = []
     for outline in outlines:

@@ -292,8 +292,8 @@ class ShownImage:
             return origin.source, labels
         was = origin.source if isinstance(origin.source, OwnRegions) else None
         is_edited = (is_edited or bool(was and was.edited)) and origin.name != "drawn"
-        share = was.searched_share if was else 1.0
-        return OwnRegions.of(labels, origin.name, edited=is_edited, searched_share=share), labels
+        search = {"searched_share": was.searched_share, "searched": was.searched} if was else {}
+        return OwnRegions.of(labels, origin.name, edited=is_edited, **search), labels
 
     def _take_strokes(self, strokes: list[Annotation]) -> None:
         project = self._project

@@ -23,14 +23,20 @@ def part_in_view(images: OpenImages, shown: ShownImage) -> np.ndarray:
 
 
 def look_at(
-    images: OpenImages, display: Display, shown: ShownImage, plane: PlaneIndex, box: np.ndarray
+    images: OpenImages,
+    display: Display,
+    shown: ShownImage,
+    plane: PlaneIndex,
+    box: np.ndarray,
+    *,
+    is_object: bool = True,
 ) -> None:
-    """Put a (top, left, bottom, right) box of a plane in the middle, and mark it."""
+    """Put a (top, left, bottom, right) box of a plane in the middle. An object is marked."""
     viewer = images.viewer
     source = shown.source
     start, stop = np.reshape(box, (2, 2)) - 0.5
     middle = (start + stop) / 2
-    is_whole = bool((stop - start >= source.shape[-2:]).all())
+    is_whole = not is_object or bool((stop - start >= source.shape[-2:]).all())
     width = (stop - start).max() * (1.3 if is_whole else 6)
     centre, beside = (
         source.world_at((*plane, middle[0], middle[1] + shift), viewer.layers.units)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -14,7 +13,7 @@ from napari.layers import Image, Labels, Layer, Shapes
 
 from mldcbp.batch.examples import Dataset
 from mldcbp.batch.listing import Listing
-from mldcbp.batch.placing import check_tissue_name
+from mldcbp.batch.placing import check_compartment_name, compartment_names
 from mldcbp.batch.source import Content, OwnRegions, Reading
 from mldcbp.classifier.estimator import TextureClassifier, load_model
 from mldcbp.classifier.presets import check_options
@@ -40,8 +39,9 @@ from mldcbp.layers.cell_view import CellView, WholeImageView
 from mldcbp.layers.display import Display, TaskView
 from mldcbp.layers.geometry import is_our_strokes, labels_on, shape_outlines
 from mldcbp.layers.layer_image import finest
+from mldcbp.layers.square_view import SquareView
 from mldcbp.layers.tissue_view import TissueView
-from mldcbp.project import batches, describing, folders, review, saving
+from mldcbp.project import batches, counting, describing, folders, review, saving
 from mldcbp.project.batches import Applied
 from mldcbp.project.cells import Cells, WholeImages
 from mldcbp.project.document import ImageId
@@ -49,9 +49,11 @@ from mldcbp.project.jobs import Job, Steps, Work, run
 from mldcbp.project.memo import Memo
 from mldcbp.project.project import Project
 from mldcbp.project.saving import Recovery
+from mldcbp.project.task import Task
 from mldcbp.project.teach import Teacher
 from mldcbp.project.tissue import Tissue
 from mldcbp.results.checks import DEFAULT_SIZE, Estimate, SpotCheck
+from mldcbp.results.counts import DEFAULT_SQUARES, CountCheck, marked_cells
 from mldcbp.results.explaining import class_profiles
 from mldcbp.results.scores import Report
 from mldcbp.results.table import Results
@@ -103,6 +105,7 @@ class Workspace:
         self.tissue_view = TissueView(self.images, self.display)
         for view in self.cell_view, WholeImageView(self.images, self.display), self.tissue_view:
             self.display.views[view.task_type] = view
+        self.square_view = SquareView(self.images, self.display)
         self.recovery = Recovery(self.project)
         viewer.layers.events.inserted.connect(reader.outline_new_labels)
 
@@ -294,17 +297,24 @@ class Workspace:
         diameter: float | None = None,
         channel: int | str | None = None,
         segmenter: Segmenter | None = None,
+        whole_cells: bool = False,
         within: LayerLike = None,
     ) -> Steps[Labels | None]:
         """Find nuclei or cells, and choose them. Images without a mask then get theirs alike.
 
-        The options are those of `mldcbp.find_objects`. `within` is a layer of regions in this
+        The options are those of `mldcbp.find_objects`, and are estimated for all of an image's
+        folder. `within` is a layer of regions in this
         image. Densities are then taken over their area.
         """
         regions = None if within is None else self.regions_of(image, within).source
         shown = self.images.choose(image, None, Cells)
-        estimate = partial(ObjectFinder.estimate, shown.picture, diameter, channel)
-        finder = yield Work("Estimating the size", lambda _: estimate(segmenter=segmenter))
+        options = {
+            "diameter": diameter,
+            "channel": channel,
+            "segmenter": segmenter,
+            "whole_cells": whole_cells,
+        }
+        finder = yield from counting.choose_finder(self.project.cells, shown.id, options)
         layer = yield from finding.find(self.images, self.display, shown, finder, regions)
         if layer is not None and within is not None:
             layer.metadata[finding.WITHIN] = self.images.layer(within).unique_id
@@ -316,6 +326,17 @@ class Workspace:
         return (
             yield from finding.preview(self.images, self.display, self.images.get(image), options)
         )
+
+    def outline_object(self, image: ImageLike, pixel: Sequence[int]) -> int:
+        """Outline a missed object at a (*plane, row, column), and return its label.
+
+        If an object is there, it is removed instead.
+        """
+        return finding.outline_object(self.images, self.images.get(image), tuple(map(round, pixel)))
+
+    def join_objects(self, image: ImageLike, path: Sequence[Sequence[int]]) -> int:
+        """Join the objects that a line through some pixels crosses, and return their label."""
+        return finding.join_objects(self.images, self.images.get(image), np.round(path).astype(int))
 
     @Job
     def objects_from_map(self, image: ImageLike, name: str) -> Steps[Labels | None]:
@@ -469,17 +490,16 @@ class Workspace:
 
     def remove_class(self, name: str) -> None:
         """Remove a class with its examples, and a model that predicts it."""
-        self.images.sync_all(verify=False, strict=False)
-        task = self.project.task_with_class(name)
-        value = task.classes.find(name).value
-        for shown in self.images:
-            layer = shown.strokes if shown.layer_for(type(task)) is shown.strokes else None
-            if layer is not None and not is_our_strokes(layer) and (finest(layer) == value).any():
-                raise Refusal(
-                    f"Your layer {layer.name!r} has strokes of {name!r}. Erase its value {value} "
-                    "there, or clear that image's examples, and try again."
-                )
-        self.project.edit(task.with_lesson(task.lesson.without_class(value)))
+        task = self._task_that_can_drop(name)
+        self.project.edit(
+            task.with_lesson(task.lesson.without_class(task.classes.find(name).value))
+        )
+
+    def merge_classes(self, names: Sequence[str], new_name: str) -> None:
+        """Make one class of several, with all their examples. It may keep one of their names."""
+        for name in [] if isinstance(names, str) else set(names) - {new_name}:
+            self._task_that_can_drop(name)
+        self.project.merge_classes(names, new_name)
 
     def choose_class(self, name: str) -> None:
         """Make the next click, or the next stroke, give this class."""
@@ -532,7 +552,12 @@ class Workspace:
         active = self.viewer.layers.selection.active
         shown = self.images.current
         strokes = shown.strokes if shown and shown.layer is shown.strokes else None
-        if isinstance(active, Labels) and active.mode != "pan_zoom" and not is_our_strokes(active):
+        if shown and finding.was_mended_last(self.images):
+            finding.undo_mending(shown.regions)
+            shown.invalidate_checksum(shown.regions)
+        elif (
+            isinstance(active, Labels) and active.mode != "pan_zoom" and not is_our_strokes(active)
+        ):
             active.undo()
         elif strokes is not None and not is_our_strokes(strokes):
             strokes.undo()
@@ -603,7 +628,11 @@ class Workspace:
     def measure_distance(self, compartment: str | None) -> None:
         """Give each object its distance to this compartment's border, which is negative inside."""
         tissue = self.project.tissue
-        check_tissue_name(compartment, tissue.model_classes if tissue.gives_compartments else [])
+        entries = self.project.document.entries
+        drawn = compartment_names((tissue.snapshot.source(n), entries[n].within) for n in entries)
+        check_compartment_name(
+            compartment, tissue.model_classes if tissue.gives_compartments else drawn
+        )
         self.project.edit(replace(self.project.document, distance_to=compartment or ""))
 
     @Job
@@ -825,7 +854,7 @@ class Workspace:
         yield from self._catch_up()
         if (current := self.project.current) and current in self.project.task.images.values():
             self.project.enrol(current, self.project.task)
-        return (yield from self.project.task.results(measures=measures))
+        return (yield from self.project.task.checked_results(measures=measures))
 
     @Job
     def table(self, *, measures: bool = False) -> Steps[pd.DataFrame]:
@@ -841,7 +870,8 @@ class Workspace:
     def shares(self, *, without_border: bool | None = None) -> Steps[pd.DataFrame]:
         """Give the count, share and area of each class per image, per group and in all.
 
-        `without_border` leaves out the objects that an image's edge cuts, from now on.
+        After a check, the totals are the corrected ones, with their limits. `without_border` leaves
+        out the objects that an image's edge cuts, from now on.
         """
         if without_border is not None:
             self.project.edit(replace(self.project.document, without_border=without_border))
@@ -881,6 +911,84 @@ class Workspace:
         check = task.spot_check.judge(places, name)
         self.project.edit(task.with_spot_check(check))
         return check
+
+    @Job
+    def start_count_check(
+        self, size: int = DEFAULT_SQUARES, *, of: str | None = None, within: str | None = None
+    ) -> Steps[pd.DataFrame]:
+        """Draw random squares, whose cells you then give to `recount`.
+
+        Parameters
+        ----------
+        size : int
+            How many squares to draw. Each holds a handful of cells.
+        of, within : str, optional
+            The class and the compartment whose count you are after. More squares then lie where
+            they narrow its interval.
+
+        Returns
+        -------
+        DataFrame
+            The file, top, left, bottom and right of each square. The last two are outside it.
+        """
+        results = yield from self.results.steps()
+        aim = CountCheck(of=of or "", within=within or "")
+        return (yield from counting.draw_squares(self.project, results, size, aim)).table()
+
+    @Job
+    def add_squares(
+        self, size: int = DEFAULT_SQUARES, *, of: str | None = None, within: str | None = None
+    ) -> Steps[pd.DataFrame]:
+        """Go on with the count check, with the same aim unless you give another.
+
+        Returns the squares that have been recounted, followed by the new ones.
+        """
+        results = yield from self.results.steps()
+        aim: dict[str, Any] = {"of": of, "within": within}
+        given = {name: value for name, value in aim.items() if value is not None}
+        check = replace(counting.current_check(self.project), **given)
+        return (yield from counting.draw_squares(self.project, results, size, check)).table()
+
+    @Job
+    def show_square(self, number: int) -> Steps[None]:
+        """Show one square of the count check on the canvas, with its cells marked."""
+        square = counting.current_check(self.project).squares[number]
+        image = self.project.cells.images[square.file]
+        if not self.images.showing(image):
+            yield from self._step_to([image])
+        rows = (yield from self.project.cells.results({square.file: image})).rows
+        self.square_view.open(self._bring_forward(image), square, marked_cells(rows))
+
+    def recount(self, number: int, cells: pd.DataFrame) -> None:
+        """List every cell whose centre lies in a square, by row, column and class."""
+        check = counting.current_check(self.project).recounted(number, pd.DataFrame(cells))
+        self.project.edit(replace(self.project.document, count_check=check))
+
+    @Job
+    def checked_counts(self) -> Steps[pd.DataFrame]:
+        """Give each class's `raw` count, and the `corrected` one with its 95% limits.
+
+        There are rows for the whole images, whose `compartment` is empty, and for each compartment.
+        `low` and `high` are the limits. The same four follow per mm², as in `corrected_per_mm2`.
+        """
+        counting.current_check(self.project)
+        results = yield from self.results.steps()
+        return counting.checked_counts(results, self.project.task.shares(results))
+
+    @Job
+    def learn_to_find(self) -> Steps[ObjectFinder]:
+        """Fit the finder to the recounted squares, and find the objects of all images anew.
+
+        Those squares then no longer count in the check. Objects that you have mended stay.
+        """
+        project = self.project
+        self.images.sync_all(verify=False)
+        learnt = counting.current_check(project).learnt_from()
+        finder = yield from counting.fit_finder(project)
+        self.square_view.close()
+        project.edit(replace(project.document, count_check=learnt))
+        yield from finding.find_again(self.images, self.display, finder)
+        return finder
 
     # Files
 
@@ -971,6 +1079,20 @@ class Workspace:
             project.path = file.resolve()
         return saving.missing_files(project)
 
+    def _task_that_can_drop(self, name: str) -> Task:
+        """Find a class's task, or refuse if a layer of the user's would bring the class back."""
+        self.images.sync_all(verify=False, strict=False)
+        task = self.project.task_with_class(name)
+        value = task.classes.find(name).value
+        for shown in self.images:
+            layer = shown.strokes if shown.layer_for(type(task)) is shown.strokes else None
+            if layer is not None and not is_our_strokes(layer) and (finest(layer) == value).any():
+                raise Refusal(
+                    f"Your layer {layer.name!r} has strokes of {name!r}. Erase its value {value} "
+                    "there, or clear that image's examples, and try again."
+                )
+        return task
+
     def _choose(self, image: ImageLike, regions: LayerLike, *, strokes: bool = False) -> ShownImage:
         layer = None if regions is None else self.images.layer(regions)
         return self.images.choose(image, layer, task_of(layer, strokes=strokes))
@@ -1016,8 +1138,11 @@ class Workspace:
         return view
 
     def _look_at(self, image: ImageId, plane: PlaneIndex, box: np.ndarray) -> None:
+        navigation.look_at(self.images, self.display, self._bring_forward(image), plane, box)
+
+    def _bring_forward(self, image: ImageId) -> ShownImage:
         shown = self._shown(image)
         if image != self.project.current:
             self.images.choose(shown.source.layer, shown.layer, self.project.task_type)
             navigation.reveal(self.images, self.display, shown)
-        navigation.look_at(self.images, self.display, shown, plane, box)
+        return shown

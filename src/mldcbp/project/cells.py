@@ -5,10 +5,11 @@ A whole image is one object, which fills its image.
 
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -49,6 +50,8 @@ from mldcbp.project.pool import RegionSubjects, Subjects
 from mldcbp.project.task import Placements, Task
 from mldcbp.project.tissue import Tissue
 from mldcbp.results.checks import SpotCheck
+from mldcbp.results.compartments import Territory
+from mldcbp.results.counts import CountCheck, Recount, readable_files
 from mldcbp.results.methods import ReportContent
 from mldcbp.results.shares import counted_rows
 from mldcbp.results.table import ImageRows, Results
@@ -62,7 +65,8 @@ class Cells(Task):
 
     name = "regions"
     lesson_name = "cells"
-    check_name = "spot_check"
+    check_names = "spot_check", "count_check"
+    judged_subjects = "cells that were found"
     noun = subject = "cell"
     formats: ClassVar[tuple[str, ...]] = ".geojson", ".h5ad"
     #: Whether rows have labels.
@@ -303,6 +307,60 @@ class Cells(Task):
         is_current = check and check.is_current(results.rows, without_border=without_border)
         return check if is_current else None
 
+    @property
+    def is_checked_by_squares(self) -> bool:
+        """Say whether the images are flat, and their objects are meant to be all their cells."""
+        regions = self.regions(self.snapshot.current or "")
+        outlines = regions.source if regions and regions.are_drawn else []
+        are_picked = outlines and not any(one.is_detection for one in outlines)
+        is_flat = not regions or len(regions.shape) == 2
+        return self.by_region and is_flat and not are_picked
+
+    @property
+    def count_check(self) -> CountCheck | None:
+        """Give the count check, if it was drawn from these very images."""
+        check = self.document.count_check
+        return (
+            check
+            if self.by_region and check and set(check.drawn_from) == set(self.images)
+            else None
+        )
+
+    def checked_results(self, *, measures: bool = False) -> Steps[Results]:
+        results = yield from super().checked_results(measures=measures)
+        if not ((check := self.count_check) and check.counted):
+            return results
+        if set(check.chances) != set(readable_files(results.rows)):
+            return results  # other images can be read now
+        territories = yield from self.territories({square.file for square in check.counted})
+        border = self.document.without_border
+        recount = partial(Recount.of, check, results.rows, territories, without_border=border)
+        return replace(results, check=(yield Work("Correcting", lambda _: recount())))
+
+    def territories(self, files: Collection[str]) -> Steps[dict[str, Territory]]:
+        """Find where the objects of some images of the results can lie."""
+        compartments = yield from self._tissue.compartments()
+
+        def territory(image: ImageId, progress: Progress) -> Territory:
+            source = self.source(image)
+            if len((picture := source.read()).shape) > 2:
+                raise Refusal(f"{source.name} is a stack, which has no squares. Make a spot check.")
+            within = self.document.entries[image].within
+            return compartments.territory(source, picture, within, progress)
+
+        def work(progress: Progress | None) -> dict[str, Territory]:
+            on_image, on_tile = on_one_bar(progress)
+            found = {}
+            for done, file in enumerate(files):
+                on_image(done, len(files))
+                image = self.images[file]
+                key = "territory", self._placing_inputs(image, compartments)
+                compute = partial(territory, image, on_tile)
+                found[file] = self.memo.cached(key, compute, attrgetter("nbytes"))
+            return found
+
+        return (yield Work("Reading", work))
+
     # Exporting
 
     def export(
@@ -425,11 +483,15 @@ class Cells(Task):
             return compartments.place(rows, source, annotated, within, progress)
 
         order = zlib.crc32(np.asarray(rows.get("centroid_row", []), float).tobytes())
-        tissue = compartments.model and (self._tissue.map_inputs, self._tissue.model_classes)
-        regions = self._tissue.source(image).version()
-        inputs = tissue, compartments.border_of, source.version(), regions, order
+        inputs = self._placing_inputs(image, compartments), compartments.border_of, order
         places = self.memo.get(("places", image), inputs, place)
         return outcome._replace(result=with_places(rows, places))
+
+    def _placing_inputs(self, image: ImageId, compartments: Compartments) -> Hashable:
+        """Identify all that an image's compartments depend on."""
+        tissue = self._tissue
+        model = compartments.model and (tissue.map_inputs, tuple(tissue.model_classes))
+        return model, self.source(image).version(), tissue.source(image).version()
 
     def _add_up(self, parts: Sequence[Columns]) -> pd.DataFrame:
         rows = join(parts, ["track", "area"])
@@ -450,9 +512,9 @@ class Cells(Task):
     def _model_settings(self) -> dict[str, Any]:
         entries = (self.document.entries[image] for image in self.teachers[0].annotated)
         were_found = any(origin_of(entry.source.regions).startswith(FOUND) for entry in entries)
-        if were_found and not self.lesson.opened:
-            return {"object_finder_": self.document.collection.finder}
-        return {}
+        finder = self.document.collection.finder
+        is_ours = (finder and finder.weights) or (were_found and not self.lesson.opened)
+        return {"object_finder_": finder} if is_ours else {}
 
 
 class WholeImages(Cells):
@@ -460,6 +522,7 @@ class WholeImages(Cells):
 
     name = "images"
     noun = subject = "image"
+    judged_subjects = "images in this folder"
     formats = ()
     by_region = False
     first_images = 48

@@ -22,12 +22,15 @@ from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.core.look import default_colour
 from mldcbp.core.messages import Refusal
 from mldcbp.core.options import ClassifierOptions, MapOptions
-from mldcbp.core.outlines import is_ignored
+from mldcbp.core.outlines import NOT_A_CELL, is_ignored
 from mldcbp.project.annotations import Annotation
 from mldcbp.results.checks import AreaCheck, SpotCheck
+from mldcbp.results.counts import CountCheck
 from mldcbp.segmentation.finder import ObjectFinder
 
 ImageId = str
+
+_GREY = "#9a9a9a"
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class ObjectClass:
     value: int
     name: str
     colour: str
-    #: It is left out of the shares of a map.
+    #: It is left out of the shares. Of cells, that is any class whose name ends in a star.
     background: bool = False
     #: Files of regions may still call it by these.
     former_names: frozenset[str] = frozenset()
@@ -95,7 +98,7 @@ class Classes:
             value = next(number for number in count(1) if number not in self.names())
         usual_names = (f"class {number}" for number in count(value))
         name = name or next(usual for usual in usual_names if usual not in self.values())
-        colour = _as_hex(colour or default_colour(value))
+        colour = _as_hex(colour or (_GREY if name == NOT_A_CELL else default_colour(value)))
         return Classes((*self, ObjectClass(value, self._checked(name), colour, is_ignored(name))))
 
     def including(self, name: object, value: int | None = None, colour: str = "") -> "Classes":
@@ -123,6 +126,8 @@ class Classes:
         new = replace(old, **changes)
         name = old.name if new.name.strip() == old.name else self._checked(new.name)
         former_names = (new.former_names | {old.name}) - {name}
+        if is_ignored(name) != is_ignored(old.name):
+            new = replace(new, background=is_ignored(name))
         new = replace(new, name=name, colour=_as_hex(new.colour), former_names=former_names)
         return Classes(tuple(new if one.value == old.value else one for one in self))
 
@@ -131,7 +136,7 @@ class Classes:
         if not name:
             raise Refusal("A class needs a name. Type one.")
         if name in self.values():
-            raise Refusal(f"There is a class {name!r} already. Choose another name.")
+            raise Refusal(f"There is a class {name!r} already. Choose another name, or merge them.")
         return name
 
 
@@ -187,6 +192,18 @@ class Lesson:
         classes = Classes(tuple(one for one in self.classes if one.value != value))
         opened = None if self.opened and value in self.opened.values else self.opened
         return replace(lesson, classes=classes, opened=opened)
+
+    def merging(self, old: ObjectClass, into: ObjectClass) -> "Lesson":
+        """Give a class's examples to another class, and drop it."""
+        if self.opened and old.value in self.opened.values:
+            raise Refusal(f"The opened model predicts {old.name!r}. Train one here first.")
+        lesson = self
+        for image, examples in self.examples.items():
+            moved = [replace(one, value=into.value) for one in examples if one.value == old.value]
+            lesson = lesson.exchanging(image, (), moved)
+        former_names = into.former_names | old.former_names | {old.name}
+        lesson = lesson.without_class(old.value)
+        return replace(lesson, classes=lesson.classes.changing(into, former_names=former_names))
 
     def opening(self, model: TextureClassifier, note: str) -> "Lesson":
         """Use a model that was fitted elsewhere. Its classes join these by name."""
@@ -286,6 +303,7 @@ class Document:
     #: Of the objects or whole images, and of the tissue.
     spot_check: SpotCheck | None = None
     area_check: AreaCheck | None = None
+    count_check: CountCheck | None = None
 
     @property
     def entries(self) -> Mapping[ImageId, ImageEntry]:

@@ -74,6 +74,7 @@ def write_project(path: PathLike, project: StoredProject, *, overwrite: bool) ->
         distance_to=document.distance_to,
         spot_check=document.spot_check,
         area_check=document.area_check,
+        count_check=document.count_check,
         finder=document.collection.finder,
         kind=project.task_type.name,  # type: ignore[arg-type]
         shown=project.shown,
@@ -121,6 +122,7 @@ def read_project(path: PathLike) -> StoredProject:
             without_border=header.without_border,
             spot_check=header.spot_check,
             area_check=header.area_check,
+            count_check=header.count_check,
         )
         return StoredProject(document, pixels, TASKS[header.kind], header.shown, header.folder)
 
@@ -291,7 +293,10 @@ def _store_regions(
         return stored.StoredRegions(finder=regions) if regions else None
     data = regions.data
     described = stored.StoredRegions(
-        origin=regions.origin, edited=regions.edited, searched_share=regions.searched_share
+        origin=regions.origin,
+        edited=regions.edited,
+        searched_share=regions.searched_share,
+        searched=_store_regions(regions.searched, f"{prefix}/searched", arrays),
     )
     if isinstance(data, list):
         return described.model_copy(update={"outlines": list(map(stored.StoredOutline.of, data))})
@@ -314,4 +319,5 @@ def _read_regions(
         fills = data.lengths.sum(dtype=float) == math.prod(data.shape) <= MAX_PIXELS
         if not fills or data.lengths.shape != data.labels.shape:
             raise Damaged("a segmentation does not fill its image")
-    return OwnRegions(data, regions.origin, regions.edited, regions.searched_share)
+    searched: Any = _read_regions(regions.searched, f"{prefix}/searched", arrays)
+    return OwnRegions(data, regions.origin, regions.edited, regions.searched_share, searched)

@@ -22,6 +22,7 @@ from mldcbp.batch.source import Reading
 from mldcbp.core.archive import Damaged
 from mldcbp.core.outlines import Outline
 from mldcbp.results.checks import AreaCheck, SpotCheck
+from mldcbp.results.counts import CountCheck
 from mldcbp.segmentation.finder import ObjectFinder
 
 
@@ -110,6 +111,7 @@ class StoredRegions(_Part):
     origin: str = ""
     edited: bool = False
     searched_share: Annotated[float, Field(ge=0, le=1)] = 1
+    searched: "StoredRegions | None" = None
 
 
 class CropImage(_Part):
@@ -180,6 +182,7 @@ class Header(_Part):
     finder: StoredFinder | None = None
     spot_check: SpotCheck | None = None
     area_check: AreaCheck | None = None
+    count_check: CountCheck | None = None
     folder: StoredPath | None = None
     object_model: StoredModel | None = None
     tissue_model: StoredModel | None = None

@@ -58,7 +58,7 @@ class Memo(Measurer):
     is_portable = False
 
     def __init__(self) -> None:
-        budget = min(BUDGET, shutil.disk_usage(tempfile.gettempdir()).free // 4)
+        budget = min(BUDGET, shutil.disk_usage(_folder().name).free // 4)
         self._results: dict[Slot, list[tuple[object, Any]]] = {}
         self._measurements: LRUCache[Hashable, tuple[Any, int]]
         self._measurements = LRUCache(budget, lambda item: item[1])

@@ -10,7 +10,7 @@ import numpy as np
 from mldcbp.batch.identity import Swatch
 from mldcbp.batch.replicates import folder_group
 from mldcbp.batch.source import ImageSource, RunLengths
-from mldcbp.classifier.model_file import finder_from_0_2
+from mldcbp.classifier.model_file import finder_from_0_2, finder_from_0_3
 from mldcbp.core.archive import Arrays, Damaged
 from mldcbp.core.image import UNNAMED
 from mldcbp.core.outlines import Outline
@@ -44,7 +44,8 @@ def _from_3(header: Json) -> Json:
         meant = [one for one in header["images"] if one["is_listed"] or kind in one["kinds"]]
         names = [ImageSource(one["file"], series=one["series"]).name for one in meant]
         scopes[kind] = scope_checksum(names, [one["value"] for one in header["object_classes"]])
-    return header | {"images": [_image_from_3(image, scopes) for image in header["images"]]}
+    images = [_image_from_3(image, scopes) for image in header["images"]]
+    return header | {"images": images, "finder": finder_from_0_3(header.get("finder"))}
 
 
 def _image_from_3(image: Json, scopes: dict[str, int]) -> Json:
@@ -67,6 +68,7 @@ def _image_from_3(image: Json, scopes: dict[str, int]) -> Json:
     regions = image["regions"]
     if regions and (share := _SEARCHED_SHARE.search(regions.get("origin", ""))):
         regions = regions | {"searched_share": float(share[1]) / 100}
+    regions = regions and regions | {"finder": finder_from_0_3(regions.get("finder"))}
     replicate = (image["group"], condition) if is_typed else None
     changes = {"annotations": annotations, "crops": crops, "regions": regions}
     return image | changes | {"replicate": replicate}

@@ -298,9 +298,24 @@ class Project:
         classes = task.classes.changing(old, **changes)
         with self.step():
             self.edit(task.with_classes(classes))
-            if check := task.spot_check:
-                renamed = check.renamed(old.name, classes.names()[old.value])
-                self.edit(self.view(type(task)).with_spot_check(renamed))
+            self.edit(
+                self.view(type(task)).renaming_in_checks(old.name, classes.names()[old.value])
+            )
+
+    def merge_classes(self, names: Sequence[str], new_name: str) -> None:
+        """Make one class of several. It has the key and the colour of the first, or its own."""
+        if isinstance(names, str) or not names:
+            raise Refusal('Give a list of the classes to merge, as in ["a", "b"].')
+        task_type = type(self.task_with_class(names[0]))
+        classes = self.view(task_type).classes
+        kept = classes.find(new_name if new_name in classes.values() else names[0]).name
+        with self.step():
+            for old in dict.fromkeys(map(classes.find, names)):
+                if old.name != kept:
+                    task = self.view(task_type)
+                    self.edit(task.with_lesson(task.lesson.merging(old, task.classes.find(kept))))
+                    self.edit(self.view(task_type).renaming_in_checks(old.name, kept))
+            self.change_class(kept, name=new_name)
 
     def annotate(
         self, task_type: type[Cells], image: ImageId, names: Mapping[ObjectKey, str | None]

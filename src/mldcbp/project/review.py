@@ -147,7 +147,7 @@ def scatter(task: Task, kind: str) -> Steps[pd.DataFrame]:
 
 def write_report(task: Task, look: DisplaySettings, path: Path, *, overwrite: bool) -> Steps[None]:
     """Write the report of all results, with an overlay of the chosen image."""
-    results = yield from task.results()
+    results = yield from task.checked_results()
     # Strokes lie where the classes are plain, so a score on them says little about a map.
     score = "" if task.window else (yield from task.score())
     check = task.spot_check_of(results)

@@ -192,12 +192,14 @@ class Task(ABC):
     name: ClassVar[str]
     #: The field of the document that holds its classes and examples.
     lesson_name: ClassVar[str]
-    #: The field of the document that holds its spot check.
-    check_name: ClassVar[str]
+    #: The fields of the document that hold its checks, with the spot check first.
+    check_names: ClassVar[tuple[str, ...]]
     #: What one of the things is called.
     noun: ClassVar[str]
     #: What one of those that Teach asks about is called.
     subject: ClassVar[str]
+    #: What an accuracy is of.
+    judged_subjects: ClassVar[str]
     #: So many images are enough for Teach's first questions.
     first_images = 4
     #: What `export` can write.
@@ -500,12 +502,28 @@ class Task(ABC):
     @property
     def spot_check(self) -> SpotCheck | None:
         """Give the last spot check, whatever has changed since it was drawn."""
-        return getattr(self.document, self.check_name)
+        return getattr(self.document, self.check_names[0])
 
     def with_spot_check(self, check: SpotCheck) -> Document:
         """Make the document in which this task has another spot check."""
-        changes: dict[str, Any] = {self.check_name: check}
+        changes: dict[str, Any] = {self.check_names[0]: check}
         return replace(self.document, **changes)
+
+    def renaming_in_checks(self, old: str, new: str) -> Document:
+        """Make the document in whose checks a class has another name."""
+        checks = {name: getattr(self.document, name) for name in self.check_names}
+        return replace(self.document, **{n: c.renamed(old, new) for n, c in checks.items() if c})
+
+    def checked_results(self, *, measures: bool = False) -> Steps[Results]:
+        """Give the results of all images, with the check that corrects their summary."""
+        results = yield from self.results(measures=measures)
+        check = self.spot_check_of(results)
+        return replace(results, check=check if check and check.checked else None)
+
+    @property
+    def is_checked_by_squares(self) -> bool:
+        """Say whether squares can be recounted. Anything else gets a spot check."""
+        return False
 
     @abstractmethod
     def draw_spot_check(self, results: Results, size: int, *, by_condition: bool) -> SpotCheck:
@@ -636,7 +654,7 @@ class Task(ABC):
         count = len(forecasts.were_right)
         if (right := forecasts.accuracy()) is not None:
             return (
-                f"Right on {right.value:.0%} of the {self.subject}s in this folder (between "
+                f"Right on {right.value:.0%} of the {self.judged_subjects} (between "
                 f"{right.low:.0%} and {right.high:.0%}), judging by {count} random ones."
             )
         rounds = math.ceil((FEWEST_FORECASTS - count) / _FORECASTS_PER_ROUND) + (not self.has_model)

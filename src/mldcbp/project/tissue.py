@@ -66,7 +66,8 @@ class Tissue(Task):
 
     name = "maps"
     lesson_name = "tissue"
-    check_name = "area_check"
+    check_names = ("area_check",)
+    judged_subjects = "points of tissue"
     noun = "tissue"
     subject = "point"
     formats = ".geojson", "probabilities"

@@ -12,11 +12,12 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from mldcbp.classifier.pixels.class_map import without_overlaps
-from mldcbp.core.columns import KEY, POINT, final_classes, parse_plane, text_column
+from mldcbp.core.columns import KEY, POINT, final_classes, lie_in, parse_plane, text_column
 from mldcbp.core.messages import Refusal
+from mldcbp.core.outlines import is_ignored
 from mldcbp.core.regions import plane_name
 from mldcbp.results.shares import counted_rows, track_numbers
-from mldcbp.results.table import Results
+from mldcbp.results.table import Part, Results
 
 DEFAULT_SIZE = 150
 
@@ -78,6 +79,7 @@ class SpotCheck:
     populations: dict[str, dict[str, int]] = field(default_factory=dict)
 
     noun: ClassVar[str] = "objects"
+    finds_missed_cells: ClassVar[bool] = False
 
     @classmethod
     def draw(
@@ -209,13 +211,38 @@ class SpotCheck:
         return Estimate(*(hits / sum(self.population.values())).tolist())
 
     def shares(self) -> pd.DataFrame:
-        """Give each class its `raw` share, and the `corrected` one from `low` to `high`."""
-        total = sum(self.population.values()) + sum(self.annotated.values())
-        rows = []
-        for name in self._names:
-            counts = self.population.get(name, 0), *self._count_of({name})
-            rows.append((name, *(np.add(counts, self.annotated.get(name, 0)) / total)))
-        return pd.DataFrame(rows, columns=["class", "raw", "corrected", "low", "high"])
+        """Give each class its `raw` share, and the `corrected` one from `low` to `high`.
+
+        For a map, its corrected area or volume follows, with limits that end in _low and _high.
+        """
+        estimates = self._estimates()
+        names = {"share": "corrected", "share_low": "low", "share_high": "high"}
+        sizes = estimates.drop(columns=estimates.filter(like="count"))
+        return sizes.rename(columns=names).reset_index()
+
+    def estimate(self, rows: pd.DataFrame, part: Part, raw: pd.Series) -> pd.DataFrame | None:
+        """Correct one part of a table's summary by the objects that were judged in that part."""
+        if part == Part():
+            return self._estimates()
+        is_inside = lie_in(text_column(rows, "compartment"), part.compartment)
+        if part.condition:
+            is_inside &= text_column(rows, "condition") == part.condition
+        if not len(places := np.flatnonzero(is_inside[self.rows_in(rows)][: self._reached])):
+            return None
+        table = rows[is_inside]
+        everything = sum(self.population.values()) == len(_population(rows, False)[1])
+        names, pool, examples = _population(table, without_border=not everything)
+        by_condition = pd.Series(names[pool]).groupby(text_column(table, "condition")[pool])
+        own = replace(
+            self,
+            predicted=np.take(self.predicted, places).tolist(),
+            judged=np.take(self.judged, places).tolist(),
+            conditions=np.take(self.conditions, places).tolist() if self.conditions else [],
+            population=dict.fromkeys(self.classes, 0) | Counter(names[pool]),
+            annotated=Counter(names[examples]),
+            populations={name: Counter(some) for name, some in by_condition if self.conditions},
+        )
+        return own._estimates()
 
     def corrections(self, table: pd.DataFrame, *, without_border: bool = False) -> pd.DataFrame:
         """Estimate the `shift` of each condition's, group's and class's share, with its variance.
@@ -229,7 +256,7 @@ class SpotCheck:
         sample = pd.DataFrame({"judged": self.judged, "predicted": self.predicted})
         sample = sample.set_axis(pd.MultiIndex.from_frame(keys.iloc[self.rows_in(table)]))
         sample = sample[sample["judged"] != ""]
-        names = self._names
+        names = self.classes
         judged, predicted = (
             sample[[name]].to_numpy() == np.array(names, object) for name in sample
         )
@@ -265,8 +292,42 @@ class SpotCheck:
         return max((place for place, name in enumerate(self.judged, 1) if name), default=0)
 
     @property
-    def _names(self) -> list[str]:
+    def classes(self) -> list[str]:
+        """List the classes that were predicted, given or judged."""
         return sorted({*self.population, *self.annotated, *self.judged} - {""})
+
+    def _has_share(self, name: str) -> bool:
+        return not is_ignored(name)
+
+    @property
+    def _units(self) -> dict[str, float]:
+        """Say what one of the population is, by the columns of a summary."""
+        return {"count": 1}
+
+    def _estimates(self) -> pd.DataFrame:
+        """Estimate each class's share and amount, with their limits."""
+        counted = set(filter(self._has_share, self.classes))
+
+        def amount(names: Collection[str]) -> np.ndarray:
+            return self._count_of(names) + sum(self.annotated.get(name, 0) for name in names)
+
+        raw = Counter(self.population) + Counter(self.annotated)
+        rows = {}
+        for name in self.classes:
+            own = amount({name})
+            # A share is least where the other classes are largest.
+            totals = own + amount(counted - {name})[[0, 2, 1]]
+            shares = (
+                raw[name] / max(sum(map(raw.__getitem__, counted)), 1),
+                *own / totals.clip(min=1),
+            )
+            row = dict(zip(("raw", "share", "share_low", "share_high"), shares, strict=True))
+            rows[name] = row if name in counted else dict.fromkeys(row, np.nan)
+            for unit, size in self._units.items():
+                rows[name].update(
+                    zip((unit, f"{unit}_low", f"{unit}_high"), own * size, strict=True)
+                )
+        return pd.DataFrame.from_dict(rows, "index").rename_axis("class")
 
     def _count_of(self, names: Collection[str]) -> np.ndarray:
         return self._count(lambda _, true: true in names)
@@ -281,7 +342,7 @@ class SpotCheck:
         for condition, population in (self.populations or {"": self.population}).items():
             for name, size in population.items():
                 key = condition, name
-                found = sum(outcomes[key, true] for true in self._names if is_wanted(name, true))
+                found = sum(outcomes[key, true] for true in self.classes if is_wanted(name, true))
                 rows.append((name, size, drawn[key], found, outcomes[key, ""]))
         counts = pd.DataFrame(rows)
         sizes, seen, hits, skipped = counts.drop(columns=0).to_numpy().T
@@ -368,25 +429,24 @@ class AreaCheck(SpotCheck):
         tissue = {name: n for name, n in self.population.items() if name not in self.background}
         return SpotCheck.accuracy(replace(self, population=tissue or self.population))
 
-    def shares(self) -> pd.DataFrame:
-        """Give each class its `raw` share, and the `corrected` one from `low` to `high`.
+    def estimate(self, rows: pd.DataFrame, part: Part, raw: pd.Series) -> pd.DataFrame | None:
+        """Correct the areas of all maps together, or of one condition's."""
+        if not part.condition:
+            return self._estimates()
+        rows = rows[rows["condition"] == part.condition]
+        files = [file for file, *_ in self.objects[: self._reached]]
+        if not len(places := np.flatnonzero(np.isin(files, rows["file"].unique()))):
+            return None
+        predicted, judged = np.take([self.predicted, self.judged], places, axis=1).tolist()
+        own = replace(self, predicted=predicted, judged=judged).measuring(rows)
+        return replace(own, background=self.background)._estimates()
 
-        Its corrected area or volume follows, with limits in columns that end in _low and _high.
-        """
-        tissues = set(self._names) - set(self.background)
-        mapped = sum(self.population.get(name, 0) for name in tissues)
-        rows = []
-        for name in self._names:
-            own = self._count_of({name})
-            # A share is least where the other tissues are largest.
-            totals = own + self._count_of(tissues - {name})[[0, 2, 1]]
-            shares = self.population.get(name, 0) / max(mapped, 1), *own / totals.clip(min=1)
-            row = dict(zip(("raw", "corrected", "low", "high"), shares, strict=True))
-            row = {"class": name} | (row if name in tissues else dict.fromkeys(row, np.nan))
-            for unit, size in self.sizes.items():
-                row |= zip((unit, f"{unit}_low", f"{unit}_high"), own * size, strict=True)
-            rows.append(row)
-        return pd.DataFrame(rows)
+    def _has_share(self, name: str) -> bool:
+        return name not in self.background
+
+    @property
+    def _units(self) -> dict[str, float]:
+        return self.sizes
 
 
 def _mapped_areas(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, float]]:

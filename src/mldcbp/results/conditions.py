@@ -10,7 +10,14 @@ from scipy.special import stdtr, stdtrit
 from mldcbp.core.columns import text_column
 from mldcbp.core.messages import Refusal
 from mldcbp.results.checks import SpotCheck
-from mldcbp.results.shares import NO_CLASS, NO_DENSITY, STRATA, describe_strata, summarise
+from mldcbp.results.shares import (
+    NO_CLASS,
+    NO_DENSITY,
+    STRATA,
+    describe_strata,
+    summarise,
+    with_check,
+)
 from mldcbp.results.table import Results
 
 ONE_REPLICATE = (
@@ -71,10 +78,14 @@ def compare_conditions(
     values = replicates(summary, of)
     reference = find_reference(values["condition"], reference)
     comparison = _compare(values.assign(least_variance=0.0), reference)
-    if spot_check and spot_check.checked and of == "share" and "pixels" not in rows:
-        errors = spot_check.corrections(rows, without_border=without_border)
+    checked = values[:0]
+    if isinstance(table, Results) and table.check and table.check.finds_missed_cells:
+        checked = _recounted(values, summary, table, of)
+    elif spot_check and spot_check.checked and of == "share" and "pixels" not in rows:
+        checked = _corrected(values, spot_check.corrections(rows, without_border=without_border))
+    if len(checked):
         keys = [name for name in comparison if name in {"condition", "class", *STRATA}]
-        corrected = _compare(_corrected(values, errors), reference)[[*keys, *_INTERVAL]]
+        corrected = _compare(checked, reference)[[*keys, *_INTERVAL]]
         names = dict(zip(_INTERVAL, ("corrected", "corrected_low", "corrected_high"), strict=True))
         comparison = comparison.merge(corrected.rename(columns=names), how="left")
     if of == "share":  # few replicates give limits that no two shares can differ by
@@ -187,6 +198,19 @@ def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:
     basis = rows[["mean", "reference_mean", "replicates", "reference_replicates"]]
     tests = {"p": p, "p_adjusted": np.minimum(comparisons * p, 1), "note": notes}
     return rows[["condition", *keys]].assign(**intervals, reference=reference, **basis, **tests)
+
+
+def _recounted(
+    values: pd.DataFrame, summary: pd.DataFrame, results: Results, of: str
+) -> pd.DataFrame:
+    """Correct each replicate by its own squares. One that has none is left out."""
+    corrected = with_check(summary[summary["level"] == "group"], results, ["group"])
+    if "checked" not in corrected or not corrected["checked"].any():
+        return values[:0]
+    keys = [name for name in ("condition", *STRATA, "class") if name in values]
+    # A few replicates can agree by chance, however noisy their corrections are.
+    raw = values.assign(least_variance=values.groupby(keys)["value"].transform("var"))
+    return raw.drop(columns="value").merge(replicates(corrected[corrected["checked"]], of))
 
 
 def _corrected(values: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from mldcbp.core.atomic import PathLike, replacing
 from mldcbp.core.columns import text_column
 from mldcbp.core.wells import are_wells, row_letters, well_of_group
 from mldcbp.results.conditions import describe_intervals
-from mldcbp.results.shares import NO_CLASS, describe_strata
+from mldcbp.results.shares import NO_CLASS, UNCHECKED, describe_strata, is_unchecked
 from mldcbp.results.thumbnails import Overlay
 
 INK, GREY = "#1d2430", "#808080"
@@ -38,6 +38,10 @@ def plot_summary(
 
     A `figure`, such as that of a dock's canvas, is cleared and drawn on, with text in `ink`.
     """
+    if "checked" in summary:
+        rows = summary[summary["checked"] & (text_column(summary, "compartment") == "")]
+        where = [name or "all" for name in text_column(rows, "condition")]
+        return _plot_checked(rows.assign(where=where), "share", colours, figure, ink)
     level = finest_level(summary)
     rows = summary[(summary["level"] == level) & (text_column(summary, "compartment") == "")]
     names = list(dict.fromkeys(rows["class"]))
@@ -81,12 +85,40 @@ def plot_summary(
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
     axes.set(xlim=(0, 1), ylim=(max(len(labels), 1) - 0.5, -0.5), facecolor="none")
     what = "Share" if "count" in rows else "Share of the area"
+    what = _marked(what, summary)
     axes.set_xlabel(what if as_bars else f"{what}, with a dot for each {level}", color=ink)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.tick_params(colors=ink, left=False, labelsize=min(2 * figure.get_figwidth(), 10))
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(ink)
     return figure
+
+
+def _plot_checked(
+    rows: pd.DataFrame, of: str, colours: Colours, figure: Figure | None, ink: str
+) -> Figure:
+    """Plot checked numbers as bars with their intervals: a line for each class and `where`."""
+    rows = rows.dropna(subset=f"{of}_low")
+    rows = rows.iloc[np.argsort(pd.factorize(rows["class"])[0], kind="stable")][:_MOST_PANELS]
+    figure, panels = _panels(figure, [""], 0.9 + 0.3 * len(rows), ink)
+    _, axes = next(panels)
+    places = np.arange(len(rows))
+    axes.barh(places, rows[of], 0.7, color=[colours.get(name, GREY) for name in rows["class"]])
+    axes.hlines(places, rows[f"{of}_low"], rows[f"{of}_high"], ink)
+    parts = [column for column in ("class", "where") if rows[column].nunique() > 1] or ["where"]
+    labels = (", ".join(map(shortened, words)) for words in rows[parts].to_numpy())
+    axes.set_yticks(places, list(labels), parse_math=False)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    what = "Share" if of == "share" else "Cells per mm²"
+    axes.set_xlabel(f"{what}, checked (95% interval)", color=ink)
+    if of == "share":
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return figure
+
+
+def _marked(what: str, summary: pd.DataFrame) -> str:
+    return f"{what} ({UNCHECKED})" if is_unchecked(summary) else what
 
 
 def finest_level(summary: pd.DataFrame) -> str:
@@ -179,7 +211,7 @@ def plot_conditions(
     is_for_file = figure is None
     figure, panels = _panels(figure, titles, 1.4 + 0.35 * len(order), ink)
     if is_for_file:
-        corrected = " Coloured: corrected by a spot check." if "corrected" in comparison else ""
+        corrected = " Coloured: corrected by a check." if "corrected" in comparison else ""
         caption = (
             "Dots are replicates, and bars their means. Lines are intervals of the difference."
         )
@@ -217,6 +249,9 @@ def plot_compartments(
     level = finest_level(summary)
     rows = summary[(summary["level"] == level) & (summary["compartment"] != "")]
     of = "per_mm2" if rows["per_mm2"].notna().any() else "share"
+    if "checked" in summary:
+        rows = summary[(summary["level"] == "all") & (summary["compartment"] != "")]
+        return _plot_checked(rows.assign(where=rows["compartment"]), of, colours, figure, ink)
     rows = rows[rows["class"] != NO_CLASS].dropna(subset=of)
     order = list(rows["compartment"].unique())
     figure, panels = _panels(figure, list(rows["class"].unique()), 0.9 + 0.35 * len(order), ink)
@@ -227,7 +262,7 @@ def plot_compartments(
         _dots(axes, class_rows["compartment"], class_rows[of], order, colours.get(name, GREY))
         _bars(axes, pooled.groupby("compartment")[of].mean(), order, ink)
         what = "Share" if of == "share" else "Cells per mm²"
-        axes.set_xlabel(f"{what}, with a dot for each {level}", color=ink)
+        axes.set_xlabel(f"{_marked(what, summary)}, with a dot for each {level}", color=ink)
         if of == "share":
             axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure

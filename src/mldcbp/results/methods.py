@@ -17,7 +17,9 @@ from mldcbp.core.look import USUAL_DISPLAY, DisplaySettings
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.results.checks import Forecasts, SpotCheck
 from mldcbp.results.conditions import choose_reference, compare_conditions
+from mldcbp.results.counts import Recount
 from mldcbp.results.scores import Report
+from mldcbp.results.shares import is_unchecked, summarise
 from mldcbp.results.table import Results
 from mldcbp.results.thumbnails import Overlay
 from mldcbp.segmentation.finder import OBJECTS_WITH
@@ -59,6 +61,12 @@ class ReportContent:
         return self.results.rows if self.results else None
 
     @cached_property
+    def summary(self) -> pd.DataFrame | None:
+        """Summarise the results."""
+        classes = self.model.classes_
+        return self.results and summarise(self.results, classes, without_border=self.without_border)
+
+    @cached_property
     def comparison(self) -> pd.DataFrame | None:
         """Compare the conditions, if there are several."""
         if self.results is None:
@@ -95,9 +103,11 @@ def describe_methods(content: ReportContent) -> str:
     program, *features = _model(content.model)
     sentences = [program, *_objects(content), *features, _training(content.model, content.examples)]
     is_map = content.results is not None and content.results.kind == "maps"
+    is_of_objects = content.results is not None and content.results.kind == "objects"
     if content.forecasts and (accuracy := content.forecasts.accuracy()):
         sentences.append(
-            f"The accuracy was {accuracy}, on {len(content.forecasts.were_right)} "
+            f"The accuracy{' among the objects that were found' if is_of_objects else ''} was "
+            f"{accuracy}, on {len(content.forecasts.were_right)} "
             f"{'points of tissue' if is_map else 'examples'} that were drawn at random from these "
             "images and predicted before they were given a class. "
             "The interval is Wilson's, with its upper limit raised for what was learnt afterwards."
@@ -120,7 +130,9 @@ def describe_methods(content: ReportContent) -> str:
         )
     if content.without_border:
         sentences.append("Objects that touched the edge of their image were not counted.")
-    if spot_check and spot_check.checked:
+    if content.results and isinstance(recount := content.results.check, Recount):
+        sentences += _recount(recount)
+    elif spot_check and spot_check.checked:
         drawn = "points of the maps" if is_map else "predictions, none of them an example,"
         sentences.append(
             f"A random sample of {spot_check.checked} {drawn} was "
@@ -128,7 +140,26 @@ def describe_methods(content: ReportContent) -> str:
             "Corrected shares were estimated from it by stratifying on the predicted class, with "
             "Clopper–Pearson limits combined by the method of variance estimates recovery."
         )
+    if content.summary is not None and is_unchecked(content.summary):
+        sentences.append("The counts were not checked for missed or split cells.")
     return " ".join(sentences)
+
+
+def _recount(recount: Recount) -> Iterator[str]:
+    """Say how the counts were checked."""
+    check = recount.check
+    cells = sum(len(square.centres) for square in check.counted)
+    aim = " in ".join(filter(None, [check.of or "cells", check.within]))
+    yield (
+        f"All {cells:,} cells in {len(check.counted)} random squares were recounted by a person "
+        f"who saw the predictions. The squares were drawn with known chances, by their area and their "
+        f"predicted {aim}, and the finder had not learnt from them."
+    )
+    yield (
+        "The counts, shares and densities of all images together, and of each condition, are the "
+        "predicted ones plus the squares' differences, each weighted by the inverse of its chance. "
+        "Their 95% intervals are Student's, widened for errors too rare to have been seen."
+    )
 
 
 def _objects(content: ReportContent) -> Iterator[str]:

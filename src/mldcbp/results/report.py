@@ -25,10 +25,12 @@ from mldcbp.results.methods import Read, ReportContent, describe_methods
 from mldcbp.results.scores import Report
 from mldcbp.results.shares import (
     NO_DENSITY,
+    UNCHECKED_COUNTS,
     describe_strata,
     describe_unlike,
+    describe_value,
+    is_unchecked,
     lacks_density,
-    summarise,
     unlike_images,
 )
 from mldcbp.results.thumbnails import Overlay, thumbnail
@@ -46,7 +48,13 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
     overlay = content.overlay
     if not overlay and read and table is not None:
         overlay = _results_overlay(table, read, content.look)
-    context: dict[str, Any] = {"scores": scores, "summary": None, "profiles": None, "mistakes": []}
+    context: dict[str, Any] = {
+        "scores": scores,
+        "summary": None,
+        "is_of_objects": False,
+        "profiles": None,
+        "mistakes": [],
+    }
     caption = "The classes in"
     if scores:
         context |= _score_tables(scores)
@@ -65,14 +73,14 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
     if examples is not None and examples.job != "maps" and len(examples.spec.channel_labels) > 1:
         means, deviations = class_profiles(examples)
         context |= {"profiles": means, "shades": deviations.map(heat_colour)}
-    if content.results:
-        classes = content.model.classes_
-        summary = summarise(content.results, classes, without_border=content.without_border)
+    if (summary := content.summary) is not None:
         shown = summary.assign(stratum=describe_strata(summary))
         is_long = summary["file"].nunique() > _MOST_IMAGES + 1
         context |= {
             "summary": shown[shown["level"] != "image"] if is_long else shown,
             "is_long": is_long,
+            "unchecked": UNCHECKED_COUNTS if is_unchecked(summary) else "",
+            "is_of_objects": "per_mm2" in summary,
             "summary_plot": to_svg(plot_summary(summary, colours)),
             "experiment": _experiment(content, summary, colours),
         }
@@ -213,7 +221,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["difference"] = describe_difference
+_TEMPLATES.globals.update(difference=describe_difference, value=describe_value)
 
 
 def _percent(share: float) -> str:

@@ -1,15 +1,16 @@
 """The count, share and area of each class: per image, group and condition, and in all."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mldcbp.classifier.pixels.class_map import without_overlaps
-from mldcbp.core.columns import KEY, NO_REGIONS, final_classes, text_column
+from mldcbp.core.columns import FOUND, KEY, NO_REGIONS, by_compartment, final_classes, text_column
 from mldcbp.core.messages import Refusal
-from mldcbp.results.table import ResultKind, Results
+from mldcbp.core.outlines import is_ignored
+from mldcbp.results.table import Part, ResultKind, Results
 
 #: The class in a summary of what the model could not classify. It has no share.
 NO_CLASS = "(no class)"
@@ -19,12 +20,18 @@ STRATA = ["frame", "within", "compartment"]
 NO_DENSITY = "There are no cells per mm², because the size of the pixels is not known."
 #: Of an image, or a group, of which most objects are unfamiliar.
 UNLIKE_EXAMPLES = "unlike the examples"
+#: Of counts of objects that a finder gave, and that nobody has recounted.
+UNCHECKED = "unchecked"
+UNCHECKED_COUNTS = (
+    "These counts are unchecked. A finder misses some cells and splits others, so they can be far "
+    "off. Correct them in napari, under Results > Check, before you publish them."
+)
 _MOST_NAMED = 5
 _IMAGE = ["condition", "group", "file", *STRATA]
 _SIZES = ["area", "area_um2", "volume", "volume_um3"]
 _UNKNOWN = [f"unknown_{name}" for name in _SIZES]
 #: `weight` is what a row adds to its class's share.
-_AMOUNTS = ["weight", "count", "unfamiliar", *_SIZES, *_UNKNOWN]
+_AMOUNTS = ["weight", "count", "unfamiliar", "found", *_SIZES, *_UNKNOWN]
 _NO_FRAME = -1
 
 
@@ -51,8 +58,7 @@ class Summary:
         self._kind = results.kind
         rows = _amounts(results, self.without_border)
         self._areas.append(_areas(rows, results.areas))
-        inside = rows[rows["compartment"] != ""]
-        rows = pd.concat([rows.assign(compartment=""), inside])[[*_IMAGE, "class", *_AMOUNTS]]
+        rows = by_compartment(rows[[*_IMAGE, "class", *_AMOUNTS]])
         self._sums.append(rows.groupby([*_IMAGE, "class"], sort=False, as_index=False).sum())
 
     def table(self) -> pd.DataFrame:
@@ -90,7 +96,8 @@ class Summary:
 
         by_class = rows.groupby("class")[["weight", "area", "volume"]].sum()
         has_no_share = (by_class["weight"] == 0) & (by_class["area"] + by_class["volume"] > 0)
-        table.loc[table["class"].map(has_no_share) | (table["class"] == ""), "share"] = np.nan
+        has_no_share |= np.array([not name or is_ignored(name) for name in by_class.index], bool)
+        table.loc[table["class"].map(has_no_share).astype(bool), "share"] = np.nan
         table["class"] = table["class"].replace("", NO_CLASS)
         table["frame"] = table["frame"].astype("Int64").mask(table["frame"] == _NO_FRAME)
         strata = [name for name in STRATA[:2] if images[name].nunique() > 1]
@@ -134,7 +141,9 @@ def summarise(
         their own, told apart by `frame`. So have maps that were confined to regions, if others were
         not; they are told apart by `within`. Objects are counted in each `compartment`, and where
         that is empty in the whole image. `per_mm2` is their count over that area. `unfamiliar`
-        counts those that are unlike any example, and `note` says where that is most of them.
+        counts those that are unlike any example, and `note` says where that is most of them. It
+        also marks the counts of a finder as "unchecked". A class whose name ends in a star has no
+        share, and is in no other's.
 
     Examples
     --------
@@ -142,9 +151,66 @@ def summarise(
     >>> summarise(table).query("level == 'all'")["share"].tolist()
     [0.25, 0.75]
     """
-    summary = Summary(classes, without_border=without_border)
-    summary.add(Results.from_table(table))
-    return summary.table()
+    results = Results.from_table(table)
+    judged = results.check.classes if results.check else []
+    summary = Summary([*classes, *judged], without_border=without_border)
+    summary.add(results)
+    return with_check(summary.table(), results, ["condition", "all"])
+
+
+def with_check(summary: pd.DataFrame, results: Results, levels: list[str]) -> pd.DataFrame:
+    """Put checked numbers with their limits in the place of the raw ones, at some levels."""
+    if (check := results.check) is None:
+        return summary
+    keys = pd.DataFrame({name: text_column(summary, name) for name in ("level", *Part._fields)})
+    is_whole = (text_column(summary, "frame") == "") & (text_column(summary, "within") == "")
+    is_named = (keys["level"] != "condition") | (keys["condition"] != "")
+    wanted = keys[keys["level"].isin(levels) & is_whole & is_named]
+    estimates = []
+    for (_, *part), rows in wanted.groupby(list(keys)):
+        raw = summary.loc[rows.index].set_index("class").get("count")
+        if (estimate := check.estimate(results.rows, Part(*part), raw)) is not None:
+            estimates.append(estimate.reindex(summary["class"][rows.index]).set_axis(rows.index))
+    if not estimates:
+        return summary
+    checked = pd.concat(estimates).dropna(how="all")
+    if "per_mm2" in summary:
+        densities = checked.filter(like="count").div(
+            summary["mm2"].where(summary["mm2"] > 0), axis=0
+        )
+        checked = checked.join(densities.rename(columns=lambda n: n.replace("count", "per_mm2")))
+    summary = summary.assign(checked=summary.index.isin(checked.index))
+    for name in summary.columns.intersection(checked.columns):
+        summary[f"raw_{name}"] = summary[name]
+        is_whole_number = pd.api.types.is_integer_dtype(summary[name])
+        values = checked[name].dropna()
+        summary.loc[values.index, name] = values.round().astype(int) if is_whole_number else values
+        summary[[f"{name}_low", f"{name}_high"]] = checked[[f"{name}_low", f"{name}_high"]]
+    if check.finds_missed_cells:
+        notes = summary["note"][checked.index]
+        summary.loc[checked.index, "note"] = notes.str.removeprefix(UNCHECKED).str.lstrip("; ")
+    return summary
+
+
+def is_unchecked(summary: pd.DataFrame) -> bool:
+    """Say whether the totals of a summary are a finder's, and have not been recounted."""
+    notes = text_column(summary[summary["level"] == "all"], "note")
+    return bool(len(notes)) and all(note.startswith(UNCHECKED) for note in notes)
+
+
+def describe_value(row: Any, column: str) -> str:
+    """Write one number of a summary's row, with its interval if it has been checked."""
+    values = [row.get(column + end, np.nan) for end in ("", "_low", "_high")]
+    if pd.isna(values[0]):
+        return ""
+    if column == "share":
+        texts = [f"{value:.1%}" for value in values]
+    else:
+        is_whole = column.endswith("count") or values[0] >= 100
+        texts = [
+            f"{value:,.0f}" if is_whole or value >= 100 else f"{value:.3g}" for value in values
+        ]
+    return texts[0] if pd.isna(values[1]) else "{} ({} to {})".format(*texts)
 
 
 def unlike_images(table: pd.DataFrame) -> list[str]:
@@ -214,6 +280,12 @@ def track_numbers(table: pd.DataFrame) -> np.ndarray:
     return numbers
 
 
+def _each_distinct(test: Callable[[str], bool], texts: np.ndarray) -> np.ndarray:
+    """Apply a test to many texts, of which few differ."""
+    numbers, distinct = pd.factorize(texts)
+    return np.array(list(map(test, distinct)), bool)[numbers]
+
+
 def _are_unfamiliar(table: pd.DataFrame) -> np.ndarray:
     return np.asarray(text_column(table, "unfamiliar") == "True")
 
@@ -234,14 +306,20 @@ def _amounts(results: Results, without_border: bool) -> pd.DataFrame:
     tracks = track_numbers(table)
     frames = sizes.pop("frame").where(tracks >= 0)
     # The background of a map has an area, but no share.
-    weights = sizes["area"] * sizes.pop("share").notna() if is_map else names != ""
+    has_share = (names != "") & ~_each_distinct(is_ignored, names)
+    weights = sizes["area"] * sizes.pop("share").notna() if is_map else has_share
     if is_map:  # the planes of a stack add up to a volume, and to no area
         sizes.loc[sizes["volume"].notna(), ["area", "area_um2"]] = np.nan
     if (tracks < 0).any():
         is_cut = without_border & (text_column(table, "touches_border") == "True")
         sizes = sizes.mask(pd.Series(is_cut), axis=0).groupby(tracks).transform("mean")
     amounts = sizes[_SIZES].join(sizes[_SIZES].isna().add_prefix("unknown_"))
-    amounts = amounts.assign(weight=weights, count=1, unfamiliar=_are_unfamiliar(table))
+    amounts = amounts.assign(
+        weight=weights,
+        count=1,
+        unfamiliar=_are_unfamiliar(table) & has_share,
+        found=_each_distinct(lambda text: text.startswith(FOUND), text_column(table, "origin")),
+    )
     amounts = amounts[_AMOUNTS].astype(float).fillna(0)
     rows = amounts.mul(is_counted, axis=0).assign(
         condition=text_column(table, "condition"),
@@ -263,7 +341,11 @@ def _areas(rows: pd.DataFrame, areas: pd.DataFrame) -> pd.DataFrame:
     """List the area of each whole image, followed by that of each of its compartments."""
     key = [name for name in _IMAGE if name != "compartment"]
     images = rows.drop_duplicates(key)[[*key, "image"]]
-    return images.merge(areas, on="image")[[*_IMAGE, "mm2"]]
+    # An overlap is part of each region that it lies in.
+    parts = by_compartment(areas.assign(is_whole=areas["compartment"] == ""))
+    parts = parts[parts["is_whole"] == (parts["compartment"] == "")]
+    sums = parts.groupby(["image", "compartment"], sort=False)["mm2"].sum(min_count=1)
+    return images.merge(sums.reset_index(), on="image")[[*_IMAGE, "mm2"]]
 
 
 def _totals(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -273,7 +355,8 @@ def _totals(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     totals = rows.groupby([*keys, "class"], sort=False, as_index=False)[added].sum()
     of_all_classes = totals.groupby(keys, sort=False)[_AMOUNTS].transform("sum")
     is_unlike = of_all_classes["unfamiliar"] > of_all_classes["weight"] / 2
-    totals["note"] = np.where(is_unlike, UNLIKE_EXAMPLES, "")
+    notes = ["", UNLIKE_EXAMPLES, UNCHECKED, f"{UNCHECKED}; {UNLIKE_EXAMPLES}"]
+    totals["note"] = np.take(notes, is_unlike + 2 * (of_all_classes["found"] > 0))
     totals["share"] = totals["weight"] / of_all_classes["weight"]
     totals[_SIZES] = totals[_SIZES].mask(of_all_classes[_UNKNOWN].to_numpy() > 0)
     totals["mm2"] = totals["mm2"].mask(totals["lacks_area"] > 0)

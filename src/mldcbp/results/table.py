@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,32 @@ class ImageRows(NamedTuple):
     sketch: Sketch | None = None
 
 
+class Part(NamedTuple):
+    """What one block of a summary's rows counts. An empty name stands for all."""
+
+    condition: str = ""
+    group: str = ""
+    compartment: str = ""
+
+
+class Check(Protocol):
+    """What a person has said of a random sample of some results, which corrects their summary."""
+
+    @property
+    def classes(self) -> list[str]:
+        """List the classes that it speaks of."""
+
+    @property
+    def finds_missed_cells(self) -> bool:
+        """Say whether it also covers what the segmentation got wrong."""
+
+    def estimate(self, rows: pd.DataFrame, part: Part, raw: pd.Series) -> pd.DataFrame | None:
+        """Correct a part's `raw` counts by class, or give None if the sample says too little.
+
+        The columns are a summary's, each followed by its limits, as in `share_low`.
+        """
+
+
 @dataclass(frozen=True, eq=False)
 class Results:
     """The results of some images. Each frame of a film counts as an image."""
@@ -43,6 +69,7 @@ class Results:
     areas: pd.DataFrame
     #: Of maps, by their files. A table that is read back has none.
     sketches: Mapping[str, Sketch] = field(default_factory=dict)
+    check: Check | None = None
 
     @classmethod
     def of(cls, kind: ResultKind, parts: Sequence[ImageRows], columns: Iterable[str]) -> "Results":

@@ -15,22 +15,33 @@ from mldcbp.core.labels import empty_labels, runs_of
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions
-from mldcbp.segmentation import pretrained, stored_finder, watershed
+from mldcbp.segmentation import estimating, pretrained, stored_finder
+from mldcbp.segmentation.estimating import channel_number, mean_pixel_size
 from mldcbp.segmentation.foreground import Size
+from mldcbp.segmentation.outlining import grow_to_cells
 from mldcbp.segmentation.signals import CONTRASTS, Contrast
-from mldcbp.segmentation.tiling import check_diameter, check_pixels, join_sections, label_in_tiles
-from mldcbp.segmentation.watershed import channel_number, mean_pixel_size
+from mldcbp.segmentation.tiling import (
+    Planes,
+    check_diameter,
+    check_pixels,
+    join_sections,
+    label_in_tiles,
+)
+from mldcbp.segmentation.watershed import CLEAR, RECIPES, Standard, Watershed
 
 #: One of the names below, or a function from an image to labels.
 Segmenter = str | Callable[[np.ndarray], Any]
-WATERSHED, INSTANSEG, WATERSHED_0_2 = "watershed", "instanseg", "watershed 0.2"
-_NAMED = WATERSHED, INSTANSEG, WATERSHED_0_2
+WATERSHED, INSTANSEG = "watershed", "instanseg"
+#: The finders of stored models, which go on finding what they found in their releases.
+WATERSHED_0_2, WATERSHED_0_3 = "watershed 0.2", "watershed 0.3"
+WATERSHEDS = WATERSHED, WATERSHED_0_2, WATERSHED_0_3
+_NAMED = *WATERSHEDS, INSTANSEG
 #: A file holds this and a function's name in its place.
 FUNCTION = "the function "
 #: How `str` begins for a segmenter that is not ours.
 OBJECTS_WITH = "objects with "
 
-#: Each tile has its own threshold, so it should be about as large as a camera's field.
+#: Each tile finds its own background and noise, so it is about as large as a camera's field.
 TILE_SIDE = 1400
 _TILE_SIDE_0_2 = 2048
 _MOST_VOXELS_IN_TILE = 2**23
@@ -63,6 +74,10 @@ class ObjectFinder:
         The micrometres per pixel at which `diameter` holds. It is rescaled for other sizes.
     segmenter : str or callable
         As for `find_objects`. A saved model holds only the name of a function.
+    whole_cells : bool
+        As for `find_objects`.
+    weights : tuple of float, optional
+        What the watershed has learnt from recounted squares about which pieces are objects.
 
     Examples
     --------
@@ -81,8 +96,14 @@ class ObjectFinder:
     pixel_size: float | None = None
     _: KW_ONLY
     segmenter: Segmenter = WATERSHED
+    whole_cells: bool = False
+    weights: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
+        if self.weights is not None:
+            object.__setattr__(self, "weights", tuple(map(float, self.weights)))
+            if len(self.weights) != len(RECIPES["bright"].weights):
+                raise Refusal("These weights are not a finder's. Leave them out.")
         check_segmenter(self.segmenter)
         if self.diameter is not None:
             check_diameter(self.diameter)
@@ -99,12 +120,13 @@ class ObjectFinder:
         channel: int | str | None = None,
         *,
         segmenter: Segmenter | None = None,
+        whole_cells: bool = False,
     ) -> "ObjectFinder":
         """Decide from an `Image` or a grey array whatever is not given.
 
         Raises ValueError if it shows no objects to decide from.
         """
-        if finder := _estimate(as_image(image), diameter, channel, segmenter):
+        if finder := _estimate(as_image(image), diameter, channel, segmenter, whole_cells):
             return finder
         raise Refusal(
             "No objects stand out from the background of this image. Try another image, ",
@@ -116,31 +138,56 @@ class ObjectFinder:
         image = as_image(image)
         check_size(image, 2)
         self.check_ready()
-        size = mean_pixel_size(image)
-        diameter = self.diameter or _ASSUMED_DIAMETER
-        diameter *= self.pixel_size / size if self.pixel_size and size else 1
-        check_diameter(diameter)
+        diameter = self.diameter_in(image)
         depth_axis = image.axes.index("Z") if "Z" in image.axes else None
+        data = self.channels_of(image)
         in_tiles = partial(
             label_in_tiles,
-            data=self._channels(image),
             shape=image.shape,
             margin=int(3 * diameter),
             within=None if within is None else Regions.of(within, image),
             progress=progress,
         )
         side = max(TILE_SIDE, int(12 * diameter))
-        if self.segmenter == WATERSHED:
+        if self.segmenter in (WATERSHED, WATERSHED_0_3):
             depth = 1 if depth_axis is None else image.shape[depth_axis]
             side = min(side, max(int(sqrt(_MOST_VOXELS_IN_TILE / depth)), int(8 * diameter)))
-            typical = Size(diameter, 1 if depth == 1 else _planes_spanned(image, diameter))
-            label = partial(watershed.label, contrast=self.contrast, size=typical)
-            return as_array(in_tiles(label, side=side, depth_axis=depth_axis))
-        side = _TILE_SIDE_0_2 if self.segmenter == WATERSHED_0_2 else side
-        labels = in_tiles(self._plane_labeller(image, diameter), side=side)
-        if depth_axis is not None:
-            join_sections(labels, depth_axis)
+            survey = partial(self.survey, image) if self.segmenter == WATERSHED else None
+            label = self.watershed(image).label
+            labels = in_tiles(label, data, side=side, depth_axis=depth_axis, survey=survey)
+        else:
+            label_plane, side = self._plane_labeller(image, diameter, side)
+            labels = in_tiles(label_plane, data, side=side)
+            if depth_axis is not None:
+                join_sections(labels, depth_axis)
+        # Dark objects are whole cells already.
+        if self.whole_cells and self.contrast != "dark":
+            labels = grow_to_cells(labels, image, diameter, is_dark=self.contrast != "bright")
         return as_array(labels)
+
+    def diameter_in(self, image: Image) -> float:
+        """Give the diameter in an image's pixels."""
+        size = mean_pixel_size(image)
+        diameter = self.diameter or _ASSUMED_DIAMETER
+        diameter *= self.pixel_size / size if self.pixel_size and size else 1
+        check_diameter(diameter)
+        return diameter
+
+    def watershed(self, image: Image) -> Watershed:
+        """Set up our own finder for an image."""
+        diameter = self.diameter_in(image)
+        is_deep = "Z" in image.axes and image.shape[image.axes.index("Z")] > 1
+        size = Size(diameter, _planes_spanned(image, diameter) if is_deep else 1)
+        recipe = (CLEAR if self.segmenter == WATERSHED_0_3 else RECIPES)[self.contrast]
+        return Watershed(
+            self.contrast, size, recipe._replace(weights=self.weights or recipe.weights)
+        )
+
+    def survey(self, image: Image, planes: Planes = ()) -> Standard | None:
+        """Take the standard for all tiles of some planes from the most detailed part."""
+        _, box = estimating.most_detailed_square(image)
+        sample = np.asanyarray(self.channels_of(image)[*planes, ..., *box])
+        return self.watershed(image).survey(sample)
 
     def check_ready(self) -> None:
         """Refuse if the segmenter cannot run on this computer."""
@@ -167,18 +214,21 @@ class ObjectFinder:
         return pretrained.OFFER if is_section and not pretrained.is_installed() else ""
 
     def __str__(self) -> str:
-        if self.segmenter in (WATERSHED, WATERSHED_0_2):
+        if self.segmenter in WATERSHEDS:
             kind = {"haematoxylin": "haematoxylin-stained"}.get(self.contrast, self.contrast)
             text = f"{kind} objects about {self.diameter:.0f} pixels across"
         elif self.segmenter == INSTANSEG:
             text = f"{OBJECTS_WITH}InstanSeg's model {pretrained.MODEL} {pretrained.VERSION}"
         else:
             text = f"{OBJECTS_WITH}{self.without_code().segmenter}"
-        if self.channel is None:
-            return text
-        return f"{text} in {self.channel_name or f'channel {self.channel + 1}'}"
+        if self.channel is not None:
+            text += f" in {self.channel_name or f'channel {self.channel + 1}'}"
+        if self.whole_cells and self.contrast != "dark":
+            text += ", grown to whole cells"
+        return text + (", fitted to recounted squares" if self.weights else "")
 
-    def _channels(self, image: Image) -> Any:
+    def channels_of(self, image: Image) -> Any:
+        """Give the pixels in which objects are looked for."""
         if self.channel is not None:
             named = self.channel_name if image.channel_names else None
             return image.pick_channels([channel_number(image, named or self.channel)]).data
@@ -191,14 +241,19 @@ class ObjectFinder:
             )
         return image.data
 
-    def _plane_labeller(self, image: Image, diameter: float) -> Callable[[np.ndarray], np.ndarray]:
+    def _plane_labeller(
+        self, image: Image, diameter: float, side: int
+    ) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
+        """Choose what labels a tile of one plane, and the side of its tiles."""
         if callable(self.segmenter):
-            return partial(_label_with, self.segmenter)
+            return partial(_label_with, self.segmenter), side
         if self.segmenter == WATERSHED_0_2:
-            return partial(stored_finder.label_plane, contrast=self.contrast, diameter=diameter)
+            label = partial(stored_finder.label_plane, contrast=self.contrast, diameter=diameter)
+            return label, _TILE_SIDE_0_2
         size = mean_pixel_size(image) if image.calibrated else None
         size = size or pretrained.NUCLEUS_DIAMETER / diameter
-        return partial(_label_with, partial(pretrained.label_picture, pixel_size=size))
+        network = partial(pretrained.label_picture, pixel_size=size)
+        return partial(_label_with, network), min(side, int(pretrained.TILE_WIDTH / size))
 
 
 def find_objects(
@@ -208,6 +263,7 @@ def find_objects(
     *,
     channel: int | str | None = None,
     segmenter: Segmenter | None = None,
+    whole_cells: bool = False,
     within: Any = None,
     progress: Progress | None = None,
 ) -> Any:
@@ -232,6 +288,9 @@ def find_objects(
         By default it is InstanSeg for H&E if that is installed, and otherwise the watershed. A
         function gets one tile of one plane at a time, as (rows, columns) or as (rows, columns,
         channels), and returns its labels.
+    whole_cells : bool
+        Outline whole cells in place of nuclei. In a smear, those are all that is stained. Elsewhere
+        each nucleus grows through the stain around it, by up to its own diameter.
     within : mask, labels or list of Outline, optional
         Find only the objects that lie mostly in these regions.
     progress : callable, optional
@@ -251,13 +310,17 @@ def find_objects(
     24
     """
     image = as_image(image, channel_axis=channel_axis)
-    if finder := _estimate(image, diameter, channel, segmenter):
+    if finder := _estimate(image, diameter, channel, segmenter, whole_cells):
         return finder.find(image, progress, within=within)
     return as_array(empty_labels(image.shape))
 
 
 def _estimate(
-    image: Image, diameter: float | None, channel: int | str | None, segmenter: Segmenter | None
+    image: Image,
+    diameter: float | None,
+    channel: int | str | None,
+    segmenter: Segmenter | None,
+    whole_cells: bool,
 ) -> ObjectFinder | None:
     check_size(image, 2)
     check_pixels(image.shape)
@@ -265,10 +328,13 @@ def _estimate(
     if diameter is not None:
         check_diameter(diameter)
     contrast: Contrast = "bright"
+    estimate = partial(estimating.estimate, image, channel, whole_cells=whole_cells)
     if callable(segmenter):
         number = None if channel is None else channel_number(image, channel)
-    elif settings := watershed.estimate(image, diameter, channel):
-        diameter, contrast, number = settings
+    # First without the given diameter, so that changing it changes nothing else.
+    elif settings := estimate() or (diameter and estimate(diameter)):
+        estimated, contrast, number = settings
+        diameter = diameter or estimated
     else:
         return None
     if segmenter == INSTANSEG and (number is not None or image.channels != 3):
@@ -278,7 +344,15 @@ def _estimate(
         segmenter = INSTANSEG if is_section and pretrained.is_installed() else WATERSHED
     name = image.channel_names[number] if image.channel_names and number is not None else None
     size = mean_pixel_size(image)
-    return ObjectFinder(diameter, contrast, number, name, size, segmenter=segmenter)
+    return ObjectFinder(
+        float(diameter) if diameter else None,
+        contrast,
+        number,
+        name,
+        size,
+        segmenter=segmenter,
+        whole_cells=whole_cells,
+    )
 
 
 def check_segmenter(segmenter: Segmenter) -> None:

@@ -14,10 +14,6 @@ from mldcbp.segmentation.signals import interpolate, repeat
 
 #: The width of the square that sees only background, in diameters.
 BACKGROUND = 5
-#: The σ of the smoothing against noise, and of that which evens out an object, in diameters.
-FINE, COARSE = 0.06, 0.1
-#: How much of the detail between those two is added, which opens the gaps between neighbours.
-SHARPENING = 0.6
 #: An outline lies at this share of the brightest level nearby, so dim objects keep their size.
 EDGE = 0.41
 #: What is fainter than this share of the bright objects is taken for haze.
@@ -44,6 +40,24 @@ class Size(NamedTuple):
         return ndi.gaussian_filter1d(smooth, share * self.planes, axis=0, mode="nearest")
 
 
+class Recipe(NamedTuple):
+    """The constants for one kind of image."""
+
+    #: The weights of the evidence for an object: a constant; the logarithms of its size, of the
+    #: sharpness of its outline, of its fit to an ellipse and of its height above the floor; and
+    #: whether the image's edge cuts it.
+    weights: tuple[float, ...]
+    #: The faintest outline. In transmitted light, less than this is bare glass.
+    least_height: float = 0.0
+    #: The σ of the smoothing against noise, and of that which evens out an object, in diameters.
+    fine: float = 0.06
+    coarse: float = 0.1
+    #: How much of the detail between those two is added, which opens the gaps between neighbours.
+    sharpening: float = 0.6
+    #: The floor, as a share of the level that parts the clear objects from the background.
+    floor_share: float = 1.0
+
+
 class Foreground(NamedTuple):
     mask: np.ndarray
     #: The smoothed signal above its background.
@@ -52,8 +66,13 @@ class Foreground(NamedTuple):
     floor: float
 
 
-def foreground(signal: np.ndarray, size: Size, least_height: float) -> Foreground | None:
-    """Threshold a signal whose missing pixels are NaN. None if nothing stands out."""
+def foreground(
+    signal: np.ndarray, size: Size, recipe: Recipe, floor: float | None = None
+) -> Foreground | None:
+    """Threshold a signal whose missing pixels are NaN. None if nothing stands out.
+
+    A tile is given the `floor` of its slide.
+    """
     known = ~np.isnan(signal)
     # The levels are judged at every third pixel.
     grid = np.s_[:, ::3, ::3]
@@ -63,24 +82,26 @@ def foreground(signal: np.ndarray, size: Size, least_height: float) -> Foregroun
     raised = signal - _background(signal, known, size)
     if not known.all():
         raised[~known] = np.median(raised[known][::7])
-    height = size.smooth(raised, FINE)
-    even = size.smooth(height, COARSE)
+    height = size.smooth(raised, recipe.fine)
+    even = size.smooth(height, recipe.coarse)
     peaks = _peaks(even, size)
 
     if _is_noise(height[grid][sampled]):
         return None
-    least = max(least_height, 5 * _noise(signal, height, size, sampled))
+    sigma = max(recipe.fine * size.diameter, 0.6)
+    least = max(recipe.least_height, 5 * _noise(signal, height, sigma, sampled))
     # Glass and empty fields would pass for a very clean background.
     reach = 1, *[int(2 * size.diameter / 3) | 1] * 2
     rise = peaks[grid] - np.quantile(height[grid][sampled], 0.16)
     near_objects = ndi.maximum_filter(rise > 1.5 * least, reach) & sampled
     if not near_objects.any():
         return None
-    level, floor = _levels(height[grid][near_objects], least)
+    level, clear = _levels(height[grid][near_objects], least)
+    floor = max(floor or recipe.floor_share * clear, least)
 
     height -= level
     peaks -= level
-    sharpened = height + SHARPENING * (height - (even - level))
+    sharpened = height + recipe.sharpening * (height - (even - level))
     mask = (sharpened > np.maximum(EDGE * peaks, floor)) & known
     return Foreground(_fill_holes(mask, size), height, floor)
 
@@ -148,7 +169,7 @@ def _levels(heights: np.ndarray, least: float) -> tuple[float, float]:
     bright = np.median(heights[heights >= otsu]) - level
     # A clean background lets the threshold fall far below Otsu's. That of tissue does not.
     floor = min(max(4 * (level - low), FAINTEST * bright), otsu - level)
-    return float(level), float(max(floor, least))
+    return float(level), float(floor)
 
 
 def _is_noise(heights: np.ndarray) -> bool:
@@ -158,9 +179,8 @@ def _is_noise(heights: np.ndarray) -> bool:
     return bool(abs(np.mean(squares * scores)) < 0.15 and abs(np.mean(squares * squares) - 3) < 0.3)
 
 
-def _noise(signal: np.ndarray, height: np.ndarray, size: Size, sampled: np.ndarray) -> float:
+def _noise(signal: np.ndarray, height: np.ndarray, sigma: float, sampled: np.ndarray) -> float:
     """Estimate the deviation of the noise that smoothing has left."""
-    sigma = max(FINE * size.diameter, 0.6)
     detail = (height - gaussian(height, sigma))[:, ::3, ::3]
     energy = gaussian(detail * detail, max(sigma / 2.5, 0.8))[sampled]
     # In the quietest fifth of white noise, the detail is about 0.3 of that deviation.

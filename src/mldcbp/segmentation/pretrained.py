@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.messages import Refusal
-from mldcbp.segmentation.signals import LEAST_HEIGHT, filled, signal
+from mldcbp.segmentation.signals import FAINTEST_STAIN, filled, signal
 
 MODEL, VERSION = "brightfield_nuclei", "0.1.1"
 INSTALL = 'pip install "napari-mldcbp[instanseg]"'
@@ -23,6 +23,8 @@ OFFER = f"For H&E, the InstanSeg network is likely to do better: {INSTALL}"
 QUESTION = "InstanSeg needs its weights, once. Download them from github.com/instanseg?"
 #: In µm. Without a pixel size, the objects' diameter is taken to be that of such a nucleus.
 NUCLEUS_DIAMETER = 7.0
+#: In µm. The network enlarges a tile to pixels of 0.5 µm, and needs 1 kB for each of those.
+TILE_WIDTH = 500
 _FILE_NAME = "instanseg.pt"
 
 
@@ -84,7 +86,7 @@ def label_picture(picture: np.ndarray, pixel_size: float) -> np.ndarray:
     stain = signal(rgb[:, ::4, ::4], "haematoxylin")
     # The network stretches each tile's contrast, which would make nuclei of the noise on glass.
     span = np.fmax.reduce(stain, None) - np.fmin.reduce(stain, None)
-    if np.isnan(span) or span <= 3 * LEAST_HEIGHT["haematoxylin"]:
+    if np.isnan(span) or span <= 3 * FAINTEST_STAIN:
         return np.zeros(rgb.shape[1:], np.int32)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*CUDA is not available")

@@ -11,8 +11,8 @@ from mldcbp.core.smoothing import gaussian
 Contrast = Literal["bright", "dark", "haematoxylin"]
 CONTRASTS: tuple[Contrast, ...] = get_args(Contrast)
 
-#: The faintest outline of each kind. In transmitted light, less than this is bare glass.
-LEAST_HEIGHT = {"bright": 0.0, "dark": 0.01, "haematoxylin": 0.04}
+#: Less haematoxylin than this is bare glass.
+FAINTEST_STAIN = 0.04
 # Weights of the optical densities of red, green and blue. Haematoxylin absorbs red, and so do
 # blood and dirt, but they absorb blue too. Full colour deconvolution would amplify the noise.
 _HAEMATOXYLIN = np.array([1, 0.1, -0.7], np.float32)
@@ -69,13 +69,17 @@ def grey_contrasts(plane: np.ndarray) -> dict[Contrast, float]:
 def colour_contrasts(rgb: np.ndarray) -> dict[Contrast, float]:
     """Do as `grey_contrasts`, for a colour picture in transmitted light."""
     density = _density(rgb)
-    # Between the cells of a smear lies smooth glass. Between nuclei lies more tissue.
-    smooth = gaussian(density.mean(axis=0, keepdims=True), 1.5)[0, ::2, ::2]
-    gentle, steep = np.quantile(np.hypot(*np.gradient(smooth)), [0.4, 0.95])
     # Haematoxylin outlines nuclei better, unless they are brown with DAB, which hides it.
     red, green, blue = density[:, ::4, ::4]
     is_brown = np.mean((blue > green) & (blue > red + 0.4)) > 0.01
-    return {"dark": 1, "haematoxylin": 0.9 if is_brown or gentle < 0.1 * steep else 2.5}
+    return {"dark": 1, "haematoxylin": 0.9 if is_brown or is_smear(rgb) else 2.5}
+
+
+def is_smear(rgb: np.ndarray) -> bool:
+    """Say whether smooth glass lies between the objects. In a section, more tissue does."""
+    smooth = gaussian(_density(rgb).mean(axis=0, keepdims=True), 1.5)[0, ::2, ::2]
+    gentle, steep = np.quantile(np.hypot(*np.gradient(smooth)), [0.4, 0.95])
+    return bool(gentle < 0.1 * steep)
 
 
 def _is_dark_field(channels: np.ndarray) -> bool:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
+from itertools import groupby, product
 from math import ceil, prod
 from numbers import Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -29,20 +30,22 @@ Planes = tuple[int | slice, ...]
 
 
 def label_in_tiles(
-    label: Callable[[np.ndarray], np.ndarray],
+    label: Callable[..., np.ndarray],
     data: Any,
     shape: tuple[int, ...],
     *,
     side: int,
     margin: int,
     depth_axis: int | None = None,
+    survey: Callable[[Planes], object] | None = None,
     within: Regions | None = None,
     progress: Progress | None = None,
 ) -> Any:
     """Join what `label` finds in each window of `data`, with one number for each object.
 
     A window is one plane, or all along `depth_axis`. With `within`, only the objects that lie
-    mostly in those regions are kept. The result is as that of `empty_labels`.
+    mostly in those regions are kept. The result is as that of `empty_labels`. Where planes take
+    several tiles, `label` is also given their `survey`.
     """
     check_pixels(shape)
     # Tiles of equal size, since a sliver would have too few pixels for a threshold.
@@ -57,10 +60,15 @@ def label_in_tiles(
         for tile in tiles
         if within is None or _reaches(within, planes, tile.box)
     ]
-    jobs = ((data[*planes, ..., *tile.window],) for planes, tile in places)
+
+    def jobs() -> Iterator[tuple[Any, ...]]:
+        for planes, of_planes in groupby(places, itemgetter(0)):
+            surveyed = [survey(planes)] if survey and len(tiles) > 1 else []
+            yield from ((data[*planes, ..., *tile.window], *surveyed) for _, tile in of_planes)
+
     labels = empty_labels(shape)
     count = 0
-    results = run_jobs(label, jobs, len(places), progress)
+    results = run_jobs(label, jobs(), len(places), progress)
     for found, (planes, tile) in zip(results, places, strict=True):
         if found.any():
             window = labels[*planes, *tile.window]

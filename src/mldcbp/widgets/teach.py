@@ -1,27 +1,34 @@
 """Twelve cells or points from the whole folder at a time, each answered with one key."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 import pandas as pd
-from qtpy.QtCore import QSize, Qt
-from qtpy.QtGui import QColor, QIcon, QImage, QPixmap
-from qtpy.QtWidgets import QLabel, QListWidget, QListWidgetItem
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QImage
+from qtpy.QtWidgets import QLabel
 from superqt.utils import qdebounced
 
 from mldcbp.core.messages import Refusal
+from mldcbp.core.outlines import NOT_A_CELL
 from mldcbp.project import folders, review
-from mldcbp.project.document import Classes
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.teach import IN_NEW_BATCH, RESEMBLING, Teacher
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, note, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.jobs import JobBar
-from mldcbp.widgets.common.pictures import Gallery, Thumbnail, WidthChoice, fitted
+from mldcbp.widgets.common.pictures import (
+    NOT_A_CELL_KEY,
+    ClassButtons,
+    Gallery,
+    Thumbnail,
+    WidthChoice,
+    class_of_key,
+    fitted,
+)
 from mldcbp.widgets.common.scores import AccuracyView
 
 _PICTURE_SIDE, _LEAST_GALLERY_HEIGHT = 160, 258
@@ -59,7 +66,9 @@ class TeachWidget(Dock):
         self.picture = QLabel()
         self.picture.setFixedSize(_PICTURE_SIDE, _PICTURE_SIDE)
         self.picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.classes = ClassButtons(self._on_number)
+        self.classes = ClassButtons(
+            "Press a class's number, or click it. Its examples are in brackets.", self._on_number
+        )
         self.classes.setFixedHeight(_PICTURE_SIDE)
         self.question = note()
         self.view = Gallery(filled_by=12)
@@ -287,7 +296,7 @@ class TeachWidget(Dock):
             self._take_answers(shown)
             self.view.update_rows(shown.rows, classes.colours_by_name(), shown.answers)
         has_cells = shown is not None and len(shown.rows) > 0
-        self.classes.show_classes(classes, project.task.lesson.counts)
+        self._show_classes()
         is_asking = self.jobs.has_job("ask")
         self.classes.setEnabled(has_cells and not is_asking)
         for button in (self.skip_button, self.like_button):
@@ -300,6 +309,20 @@ class TeachWidget(Dock):
         self.accuracy.refresh()
         self._show_picture()
 
+    def _show_classes(self) -> None:
+        task = self.project.task
+        lines = {
+            NOT_A_CELL_KEY if one.name == NOT_A_CELL else key: (
+                f"{one.name} ({task.lesson.counts[one.value]})",
+                one.colour,
+            )
+            for key, one in enumerate(task.classes, 1)
+        }
+        lines[len(task.classes) + 1] = "New class…", "transparent"
+        if class_of_key(task, NOT_A_CELL_KEY):
+            lines[NOT_A_CELL_KEY] = lines.pop(NOT_A_CELL_KEY, ("not a cell", "transparent"))
+        self.classes.show_lines(lines)
+
     def _on_number(self, number: int, *_: object) -> None:
         """Answer by a key. The number after the last class makes a new one, and 0 skips."""
         classes = self.project.task.classes.all
@@ -309,8 +332,8 @@ class TeachWidget(Dock):
                 task = self.project.task
                 self.project.edit(task.with_classes(task.classes.including(name)))
                 self._answer(name.strip())
-        elif 0 <= number <= len(classes):
-            self._answer(classes[number - 1].name if number else None)
+        elif (name := class_of_key(self.project.task, number)) != "":
+            self._answer(name)
 
     def _skip(self) -> None:
         self._answer(None)
@@ -345,39 +368,3 @@ class TeachWidget(Dock):
     def _on_open(self, number: int) -> None:
         steps = self.workspace.go_to.steps(**review.place_in(self.shown_rows, number))
         self.jobs.start("go", steps)
-
-
-class ClassButtons(QListWidget):
-    """A list, because it scrolls when the classes are many."""
-
-    def __init__(self, on_number: Callable[[int], object]) -> None:
-        super().__init__()
-        self.setToolTip("Press a class's number, or click it. Its examples are in brackets.")
-        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the keys stay with the cells
-        self.setSelectionMode(QListWidget.SelectionMode.NoSelection)
-        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setIconSize(QSize(12, 12))
-        self.setStyleSheet("QListWidget::item { padding: 3px; }")
-        self._on_number = on_number
-        self._shown: list[tuple[str, str]] = []
-        self.clicked.connect(self._on_click)
-
-    def show_classes(self, classes: Classes, examples: Mapping[int, int]) -> None:
-        lines = [
-            (f"{object_class.name} ({examples[object_class.value]})", object_class.colour)
-            for object_class in classes
-        ]
-        lines.append(("New class…", "transparent"))
-        if lines == self._shown:
-            return
-        self._shown = lines
-        self.clear()
-        for number, (text, colour) in enumerate(lines, 1):
-            swatch = QPixmap(self.iconSize())
-            swatch.fill(QColor(colour))
-            self.addItem(
-                QListWidgetItem(QIcon(swatch), f"{number}  {text}" if number < 10 else text)
-            )
-
-    def _on_click(self, index: object) -> None:
-        self._on_number(index.row() + 1)  # type: ignore[attr-defined]

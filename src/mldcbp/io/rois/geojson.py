@@ -44,6 +44,8 @@ def read_geojson(path: Path, axes: Mapping[str, int]) -> list[Outline]:
     for feature in _features(json.loads(content)):
         geometry = feature["geometry"] or {}
         properties = feature.get("properties") or {}
+        if properties.get("isMissing"):  # an empty place of a tissue microarray
+            continue
         name = str(properties.get("name") or "")
         rings = [from_xy(ring) for ring in _rings(geometry) if len(ring)]
         position = _position(geometry, properties, axes)

@@ -1,18 +1,22 @@
 """The classes, with their keys, colours and counts."""
 
+from functools import partial
+from typing import Any
+
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
     QAbstractItemView,
     QColorDialog,
     QHeaderView,
+    QMenu,
     QTableWidget,
     QTableWidgetItem,
 )
 from superqt.utils import signals_blocked
 
 from mldcbp.project.document import ObjectClass
-from mldcbp.widgets.common.controls import SIZE_TITLES
+from mldcbp.widgets.common.controls import SIZE_TITLES, add_action
 from mldcbp.widgets.common.dock import Dock
 
 _KEY, _NAME, _EXAMPLES, _FOUND, _AREA = range(5)
@@ -27,7 +31,7 @@ class ClassTable(QTableWidget):
         self._jobs = dock.jobs
         self.setToolTip(
             "Click a class, or press its key, to use it.\n"
-            "Double-click its name or its colour to change that."
+            "Double-click its name or its colour to change that.\nRight-click to merge it."
         )
         self.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
@@ -52,6 +56,25 @@ class ClassTable(QTableWidget):
         self._workspace.add_class()
         self.choose(len(self._project.task.classes) - 1)
         self.editItem(self.item(self.rowCount() - 1, _NAME))
+
+    def contextMenuEvent(self, event: Any) -> None:
+        if (row := self.rowAt(event.pos().y())) >= 0:
+            self.merging_menu(self._class_at(row).name).popup(event.globalPos())
+
+    def merging_menu(self, name: str) -> QMenu:
+        """Offer to merge a class into each of the others."""
+        menu = QMenu(self)
+        menu.aboutToHide.connect(menu.deleteLater)
+        for other in self._project.task.classes.values():
+            if other != name:
+                add_action(
+                    menu, f"Merge {name} into {other}", "", partial(self._merge, name, other)
+                )
+        return menu
+
+    def _merge(self, name: str, other: str) -> None:
+        with self._jobs.reporting():
+            self._workspace.merge_classes([name, other], other)
 
     def refresh(self, *, with_totals: bool = True) -> None:
         """Show the classes. Without totals, the last ones stay while new ones are on their way."""

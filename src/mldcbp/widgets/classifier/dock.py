@@ -8,9 +8,10 @@ from qtpy.QtCore import QEvent, Qt
 from qtpy.QtGui import QKeySequence, QShortcut
 
 from mldcbp.core.image import is_lazy
-from mldcbp.layers import navigation, opening, warm_up
+from mldcbp.layers import finding, navigation, opening, warm_up
 from mldcbp.layers.cell_view import UNFAMILIAR
 from mldcbp.layers.choices import Target
+from mldcbp.layers.geometry import region_at
 from mldcbp.project.cells import Cells, WholeImages
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.tissue import Tissue
@@ -53,6 +54,7 @@ class ClassifierWidget(Dock):
             "Remove", "Remove the chosen class and its examples.", self._remove_class
         )
         self.undo_button = Button("Undo", "Take back the last step (Ctrl+Z).", self._undo)
+        self.mend = check_box("Mend outlines", guidance.HOW_TO_MEND)
         self.teach_button = Button(
             "Teach",
             "The plugin shows cells or places of all images, and you name them.",
@@ -104,7 +106,7 @@ class ClassifierWidget(Dock):
             self.recovery,
             self.picker,
             self.classes,
-            row(self.add_button, self.remove_button, self.undo_button),
+            row(self.add_button, self.remove_button, self.undo_button, self.mend),
             hint_row,
             row(self.train_button, self.predict_button, self.next_button, self.live),
             self.tabs,
@@ -152,6 +154,9 @@ class ClassifierWidget(Dock):
         self._view_timer = controls.single_shot(self, self._follow_view)
         self.signals.clicked.connect(self._on_click)
         self.signals.boxed.connect(self._on_box)
+        self.signals.dragged.connect(self._on_drag)
+        self.signals.takes_drag = self._is_mending_at
+        self.mend.toggled.connect(self._refresh)
         self.tabs.currentChanged.connect(self._score)
         self.picker.picked.connect(self._on_pick)
         self.score.cell_clicked.connect(self._on_cell)
@@ -218,7 +223,9 @@ class ClassifierWidget(Dock):
         self.heat_map.show_examples(task.examples if has_markers else None)
         for part in (self.accuracy, self.families, self.scatter):
             part.refresh()
-        self.hint.setText(guidance.next_step(self.workspace))
+        self.hint.setText(
+            guidance.HOW_TO_MEND if self.mend.isChecked() else guidance.next_step(self.workspace)
+        )
         if not task.window:
             self.score.show_score(task.known_score, task.model.gamma_ if task.model else None)
 
@@ -238,9 +245,12 @@ class ClassifierWidget(Dock):
         self.folder_button.setVisible(not (has_image or listed))
         no_model = "" if task.has_model else NO_MODEL
         self.remove_button.set_disabled_reason("" if task.classes else "Waiting for a class.")
-        self.undo_button.set_disabled_reason(
-            "" if project.history else "Waiting for a step to take back."
-        )
+        can_undo = project.history or finding.was_mended_last(self.workspace.images)
+        self.undo_button.set_disabled_reason("" if can_undo else "Waiting for a step to take back.")
+        shown = self.workspace.images.current
+        can_mend = bool(shown and project.task_type is Cells and finding.can_mend(shown))
+        self.mend.setVisible(can_mend)
+        self.mend.setChecked(can_mend and self.mend.isChecked())
         self.train_button.set_disabled_reason(guidance.training_needs(task))
         self.predict_button.set_disabled_reason(no_model if has_image else NO_IMAGE)
         self.next_button.setVisible(not (has_image and task.window))
@@ -275,12 +285,16 @@ class ClassifierWidget(Dock):
 
     def _on_key(self) -> None:
         self.signals.listen_for_clicks(True)
+        self.mend.setChecked(False)
         self.classes.choose(self._keys.index(self.sender()))
 
     def _on_click(self, position: Any) -> None:
         shown = self.workspace.images.current
         regions = shown and shown.objects
-        if shown and regions and is_lazy(regions.source):  # a first look at its labels takes long
+        if shown and self.mend.isChecked():
+            with self.jobs.reporting():
+                self.workspace.outline_object(shown.source.layer, self._pixel_at(position))
+        elif shown and regions and is_lazy(regions.source):  # a first look at its labels takes long
 
             def steps() -> Steps[None]:
                 plane = self.workspace.images.plane(shown)
@@ -296,6 +310,23 @@ class ClassifierWidget(Dock):
             if self._live_timer.isActive():  # begin while the example is being drawn
                 self._live_timer.stop()
                 self._update()
+
+    def _pixel_at(self, position: Any) -> Any:
+        shown = self.workspace.images.current
+        assert shown is not None
+        return (
+            shown.source.pixel_at(position, self.workspace.viewer.layers.units).round().astype(int)
+        )
+
+    def _is_mending_at(self, position: Any) -> bool:
+        shown = self.workspace.images.current
+        regions = shown.objects if shown and self.mend.isChecked() else None
+        return bool(regions and region_at(regions, self._pixel_at(position)))
+
+    def _on_drag(self, path: list[Any]) -> None:
+        if shown := self.workspace.images.current:
+            with self.jobs.reporting():
+                self.workspace.join_objects(shown.source.layer, list(map(self._pixel_at, path)))
 
     def _on_box(self, corner: Any, opposite: Any) -> None:
         display = self.workspace.display

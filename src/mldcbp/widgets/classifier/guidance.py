@@ -5,6 +5,10 @@ from mldcbp.layers.workspace import Workspace
 from mldcbp.project.task import Task
 
 NO_IMAGE = "Press Open a folder, or open one image. Or try File > Open Sample > MLD-CBP texture."
+HOW_TO_MEND = (
+    "Click a missed cell to outline it, or a wrong outline to remove it. Drag from one piece "
+    "across others to join them."
+)
 
 
 def training_needs(task: Task) -> str:

@@ -52,8 +52,13 @@ class FindingRow(Panel):
             "InstanSeg is a network for nuclei in stained sections. Automatic uses it for H&E.",
             [("Automatic", None), ("InstanSeg", INSTANSEG), ("Watershed", WATERSHED)],
         )
-        self.setLayout(row(self.button, self.diameter, self.channel, self.segmenter))
-        self.layout().setStretch(2, 1)
+        self.whole_cells = check_box(
+            "Whole cells",
+            "In a smear, that is all that is stained. Else they grow from the nuclei.",
+        )
+        self.setLayout(
+            row(self.button, self.diameter, self.channel, self.segmenter, self.whole_cells)
+        )
         self._finder: Any = None
         self._has_instanseg = pretrained.is_installed()
         #: Whether the settings have been changed since the last search began.
@@ -66,8 +71,9 @@ class FindingRow(Panel):
         dock.signals.layer_selected.connect(self.refresh)
         dock.signals.pointer_moved.connect(self._name_button)  # a shape may have been drawn
         self.diameter.valueChanged.connect(self._preview)
-        self.channel.currentIndexChanged.connect(self._preview)
-        self.segmenter.currentIndexChanged.connect(self._preview)
+        self.whole_cells.toggled.connect(self._on_whole_cells)
+        for choice in (self.channel, self.segmenter):
+            choice.currentIndexChanged.connect(self._preview)
 
     @property
     def is_wanted(self) -> bool:
@@ -92,8 +98,15 @@ class FindingRow(Panel):
         self._name_button()
         self._finder = finder
         if is_new and not self._is_choosing:
-            with signals_blocked(self.diameter):
+            with signals_blocked(self.diameter), signals_blocked(self.whole_cells):
                 self.diameter.setValue(round(finder.diameter or 0) if finder else 0)
+                self.whole_cells.setChecked(bool(finder and finder.whole_cells))
+
+    def _on_whole_cells(self) -> None:
+        """Estimate the width anew, since that of nuclei does not suit the cells of a smear."""
+        with signals_blocked(self.diameter):
+            self.diameter.setValue(self.diameter.minimum())
+        self._preview()
 
     def _name_button(self) -> None:
         self.button.setText("Find objects" if self._within() is None else "Find inside shapes")
@@ -114,6 +127,7 @@ class FindingRow(Panel):
         return {
             "diameter": self.diameter.value() if is_given else None,
             "channel": self.channel.value,
+            "whole_cells": self.whole_cells.isChecked(),
             "segmenter": None if self.segmenter.isHidden() else self.segmenter.value,
         }
 

@@ -1,7 +1,7 @@
 """What every dock is: a scrolling panel that hears the viewer for as long as it is open."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -45,6 +45,8 @@ class ViewerSignals(QObject):
     clicked = Signal(object)
     #: With the world positions at which a drag with Shift began and ended.
     boxed = Signal(object, object)
+    #: With the world positions along a drag that `takes_drag`.
+    dragged = Signal(list)
 
     def __init__(self, dock: "Dock") -> None:
         super().__init__(dock)
@@ -75,6 +77,8 @@ class ViewerSignals(QObject):
             source.connect(relay.emit)
         self.destroyed.connect(partial(_disconnect, self._relays))
         self._callbacks = viewer.mouse_drag_callbacks
+        #: Says whether a drag from a world position is the dock's, in which case it does not pan.
+        self.takes_drag: Callable[[Any], bool] = lambda _: False
 
     def listen_for_clicks(self, wanted: bool) -> None:
         if self._on_press in self._callbacks:
@@ -94,25 +98,34 @@ class ViewerSignals(QObject):
         is_box = "Shift" in event.modifiers  # with which napari does not pan
         canvas = QApplication.widgetAt(QCursor.pos()) if is_box else None
         band = canvas and QRubberBand(QRubberBand.Shape.Rectangle, canvas)
+        camera = viewer.scene.camera
+        pans = camera.mouse_pan
+        path = [position] if not is_box and self.takes_drag(position) else []
+        camera.mouse_pan = pans and not path
         yield
         while event.type == "mouse_move":
+            path += [event.position] if path else []
             travelled = max(travelled, float(np.hypot(*(event.pos - start))))
             if band:
                 corners = (QPoint(int(x), int(y)) for x, y in (start, event.pos))
                 band.setGeometry(QRect(*corners).normalized())
                 band.show()
             yield
+        camera.mouse_pan = pans
         if band:
             band.deleteLater()
         if travelled < _STEADY_HAND:
             self.clicked.emit(position)
         elif is_box:
             self.boxed.emit(position, event.position)
+        elif path:
+            self.dragged.emit(path)
 
 
 class Dock(QScrollArea):
     closing = Signal()
     came_to_front = Signal()
+    went_to_back = Signal()
     #: Of several such docks, the one that was used last gets the clicks on the canvas.
     takes_clicks = False
 
@@ -178,8 +191,7 @@ class Dock(QScrollArea):
     def _on_tab(self, in_front: bool) -> None:
         self.signals.listen_for_clicks(in_front and self.takes_clicks)
         self.is_in_front = in_front
-        if in_front:
-            self.came_to_front.emit()
+        (self.came_to_front if in_front else self.went_to_back).emit()
 
 
 class Panel(QWidget):

@@ -22,9 +22,18 @@ from qtpy.QtCore import (
     QTimer,
     Signal,
 )
-from qtpy.QtGui import QColor, QImage, QKeySequence, QPainter, QPen, QPixmap
-from qtpy.QtWidgets import QListView, QStyle, QStyledItemDelegate, QToolTip
+from qtpy.QtGui import QColor, QIcon, QImage, QKeySequence, QPainter, QPen, QPixmap
+from qtpy.QtWidgets import (
+    QListView,
+    QListWidget,
+    QListWidgetItem,
+    QStyle,
+    QStyledItemDelegate,
+    QToolTip,
+)
 
+from mldcbp.core.outlines import NOT_A_CELL
+from mldcbp.project.task import Task
 from mldcbp.widgets.common.controls import Choice
 from mldcbp.widgets.common.dock import Dock
 
@@ -82,9 +91,13 @@ class Loader:
 
 _LEAST_SIDE, _GAP, _FRAME = 88, 4, 3
 _NO_CLASS = "#808080"
-_KEYS = {int(Qt.Key.Key_0) + n: n for n in range(10)} | dict.fromkeys(
-    (int(Qt.Key.Key_Delete), int(Qt.Key.Key_Backspace)), 0
-)
+#: The number of the key X.
+NOT_A_CELL_KEY = -1
+_KEYS = {int(Qt.Key.Key_0) + n: n for n in range(10)} | {
+    int(Qt.Key.Key_Delete): 0,
+    int(Qt.Key.Key_Backspace): 0,
+    int(Qt.Key.Key_X): NOT_A_CELL_KEY,
+}
 
 
 class Gallery(QListView):
@@ -220,7 +233,7 @@ class Gallery(QListView):
         places = self.selected_places()
         is_asking = self._filled_by or self._judged is not None
         is_skip = is_asking and event.key() == Qt.Key.Key_Space
-        if (number := 0 if is_skip else _number(event)) is not None:
+        if (number := 0 if is_skip else key_number(event)) is not None:
             if places:
                 self.keyed.emit(number, rows[places].tolist())
             if places and self.rows is rows and not self._filled_by:
@@ -234,7 +247,7 @@ class Gallery(QListView):
 
     def event(self, event: Any) -> bool:
         is_key = event.type() == QEvent.Type.ShortcutOverride
-        if is_key and (_number(event) is not None or self._is_undo(event)):
+        if is_key and (key_number(event) is not None or self._is_undo(event)):
             event.accept()  # while it has the focus, these keys are its own
             return True
         return bool(super().event(event))
@@ -340,12 +353,58 @@ class _Delegate(QStyledItemDelegate):
         return self.parent().gridSize()
 
 
-def _number(event: Any) -> int | None:
+def key_number(event: Any) -> int | None:
+    """Read a key that gives or takes a class as a number."""
     # Shift is let through, because some keyboards need it for their digits.
     held = event.modifiers() & (
         Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
     )
     return None if held else _KEYS.get(event.key())
+
+
+def class_of_key(task: Task, number: int) -> str | None:
+    """Name the class that a key gives. That is None for 0, and empty for a key without one."""
+    if number == NOT_A_CELL_KEY:
+        return NOT_A_CELL if task.subject == "cell" else ""
+    return [None, *task.classes.values(), ""][min(number, len(task.classes) + 1)]
+
+
+def describe_keys(task: Task) -> str:
+    """List the keys that give classes."""
+    keys = enumerate(list(task.classes.values())[:9], 1)
+    texts = [f"{key} {name}" for key, name in keys if name != NOT_A_CELL]
+    return ", ".join([*texts, "X not a cell"] if class_of_key(task, NOT_A_CELL_KEY) else texts)
+
+
+class ClassButtons(QListWidget):
+    """A list of keys, because it scrolls when the classes are many."""
+
+    def __init__(self, tip: str, on_number: Callable[[int], object]) -> None:
+        super().__init__()
+        self.setToolTip(tip)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the keys stay with the cells
+        self.setSelectionMode(QListWidget.SelectionMode.NoSelection)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setIconSize(QSize(12, 12))
+        self.setStyleSheet("QListWidget::item { padding: 3px; }")
+        self._on_number = on_number
+        self._lines: dict[int, tuple[str, str]] = {}
+        self.clicked.connect(self._on_click)
+
+    def show_lines(self, lines: dict[int, tuple[str, str]]) -> None:
+        """Show a text and a colour for the number of each key."""
+        if lines == self._lines:
+            return
+        self._lines = lines
+        self.clear()
+        for number, (text, colour) in lines.items():
+            swatch = QPixmap(self.iconSize())
+            swatch.fill(QColor(colour))
+            key = "X" if number == NOT_A_CELL_KEY else number if number < 10 else ""
+            self.addItem(QListWidgetItem(QIcon(swatch), f"{key}  {text}".strip()))
+
+    def _on_click(self, index: Any) -> None:
+        self._on_number(list(self._lines)[index.row()])
 
 
 _WIDTHS = ("Zoom 140%", 0.7), ("Zoom 100%", 1.0), ("Zoom 50%", 2.0), ("Zoom 25%", 4.0)

@@ -1,4 +1,4 @@
-"""Every answer as a thumbnail, each class's share, the conditions, and the spot check."""
+"""Every answer as a thumbnail, each class's share, the conditions, and the check."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,8 +14,9 @@ from mldcbp.results.shares import describe_unlike, unlike_images
 from mldcbp.results.table import Results
 from mldcbp.widgets.common.controls import Button, Tabs, reserve_lines, row
 from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.results.check_pages import SamplePage, SquaresPage
 from mldcbp.widgets.results.conditions_page import ConditionsPage
-from mldcbp.widgets.results.review_pages import GalleryPage, MapsPage, SpotCheckPage
+from mldcbp.widgets.results.review_pages import GalleryPage, MapsPage
 from mldcbp.widgets.results.shares_page import SharesPage
 
 _MILLISECONDS_AFTER_A_CHANGE = 300
@@ -28,14 +29,16 @@ class ResultsWidget(Dock):
         self.maps = MapsPage(self)
         self.shares = SharesPage(self)
         self.conditions = ConditionsPage(self)
-        self.spot_check = SpotCheckPage(self)
+        self.squares = SquaresPage(self)
+        self.sample = SamplePage(self)
         self.tabs = Tabs()
         for title, page in (
             ("Gallery", self.gallery),
             ("Maps", self.maps),
             ("Shares", self.shares),
             ("Conditions", self.conditions),
-            ("Spot check", self.spot_check),
+            ("Check", self.squares),
+            ("Check", self.sample),
         ):
             self.tabs.addTab(page, title)
         self.table_button = Button(
@@ -43,7 +46,7 @@ class ResultsWidget(Dock):
         )
         self.report_button = Button(
             "Save report…",
-            "Scores, shares, spot check and Methods, as one page.",
+            "Scores, shares, check and Methods, as one page.",
             self._save_report,
         )
         reserve_lines(self.jobs, 2)
@@ -54,10 +57,12 @@ class ResultsWidget(Dock):
             button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the number keys stay with the gallery
         self.tabs.currentChanged.connect(self._on_page)
         self._made_from: object = None
+        self._spot_check: object = None
         refresh_soon = qdebounced(self._refresh, _MILLISECONDS_AFTER_A_CHANGE, parent=self)
         self.signals.changed.connect(refresh_soon)
         self.signals.look_changed.connect(refresh_soon)
         self.came_to_front.connect(refresh_soon)
+        self.went_to_back.connect(self.squares.stop)
         self._refresh()
 
     def show_held_out(self, actual: str, predicted: str | None) -> None:
@@ -70,10 +75,14 @@ class ResultsWidget(Dock):
 
     def _on_page(self) -> None:
         self.tabs.currentWidget().view.setFocus()
+        self.squares.stop()
+        self._refresh()
 
     def _state(self) -> object:
-        """Identify what the results are made from. Judgements, for one, do not change them."""
+        """Identify what the results are made from. Judgements wait until their page is left."""
         project = self.project
+        if self.tabs.currentWidget() is not self.sample:
+            self._spot_check = project.task.spot_check
         document = replace(project.document, spot_check=None, area_check=None, reference="")
         return (
             document,
@@ -81,6 +90,7 @@ class ResultsWidget(Dock):
             project.task_type,
             project.task.images,
             project.look,
+            self._spot_check,
         )
 
     def _refresh(self) -> None:
@@ -96,8 +106,8 @@ class ResultsWidget(Dock):
             self._made_from = None
             self.jobs.say(reason)
         # All images are classified for this dock, so it waits until it is looked at.
-        elif self.is_in_front and self._made_from != (state := self._state()):
-            self._made_from = state
+        elif self.is_in_front and self.squares.number is None and self._made_from != self._state():
+            self._made_from = self._state()
             self.jobs.start("table", self._results(), self._show, topic="table")
 
     def _results(self) -> Steps[Results]:
@@ -110,23 +120,28 @@ class ResultsWidget(Dock):
     def _show(self, results: Results) -> str:
         task = self.project.task
         self.tabs.show()
+        self.shares.show_results(results)
         if results.kind == "maps":
             self.maps.show_results(results)
-            shown, hidden = self.maps, self.gallery
+            self._offer(self.maps, self.gallery)
         else:
             thumbnails = review.thumbnails(task, results.rows, self.project.look)
             self.gallery.show_table(results.rows.copy(), thumbnails)
-            shown, hidden = self.gallery, self.maps
-        self.tabs.setTabVisible(self.tabs.indexOf(shown), True)
-        if self.tabs.currentWidget() is hidden:
-            self.tabs.setCurrentWidget(shown)
-        self.tabs.setTabVisible(self.tabs.indexOf(hidden), False)
-        self.spot_check.show_results(results)
-        self.shares.show_results(results)
+            self._offer(self.gallery, self.maps)
+        checks: list[Any] = [self.sample, self.squares]
+        wanted, other = checks[::-1] if task.is_checked_by_squares else checks
+        wanted.show_results(results)
+        self._offer(wanted, other)
         self.conditions.show_results(results)
         sources = list(map(task.snapshot.source, task.images.values()))
         notes = describe_unlike(unlike_images(results.rows)), review.describe_gaps(results.rows)
         return " ".join(filter(None, [*notes, *describe_conditions(sources)]))
+
+    def _offer(self, page: Any, in_place_of: Any) -> None:
+        self.tabs.setTabVisible(self.tabs.indexOf(page), True)
+        if self.tabs.currentWidget() is in_place_of:
+            self.tabs.setCurrentWidget(page)
+        self.tabs.setTabVisible(self.tabs.indexOf(in_place_of), False)
 
     def _save_table(self) -> None:
         self.jobs.save_as("classes", ".csv", self.workspace.export.steps)

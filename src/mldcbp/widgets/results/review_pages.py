@@ -1,4 +1,4 @@
-"""Looking predictions over: the gallery that corrects them, the maps, and the blind spot check."""
+"""Looking predictions over: the gallery that corrects them, and the maps."""
 
 from html import escape
 from pathlib import PurePosixPath
@@ -7,23 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from qtpy.QtCore import Qt
-from superqt.utils import signals_blocked
 
-from mldcbp.core.columns import KEY
+from mldcbp.core.columns import KEY, compartments_of, lie_in, text_column
 from mldcbp.project import review
-from mldcbp.project.document import Classes
-from mldcbp.results.checks import DEFAULT_SIZE, SpotCheck
 from mldcbp.results.table import Results
-from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Button, Choice, note, row, spin_box
+from mldcbp.widgets.common.controls import Choice, note, row
 from mldcbp.widgets.common.dock import Panel
-from mldcbp.widgets.common.pictures import Gallery, WidthChoice
-
-
-def describe_keys(classes: Classes) -> str:
-    return ", ".join(
-        f"{key} {object_class.name}" for key, object_class in enumerate(classes.all[:9], 1)
-    )
+from mldcbp.widgets.common.pictures import Gallery, WidthChoice, class_of_key, describe_keys
 
 
 class GalleryPage(Panel):
@@ -36,10 +26,15 @@ class GalleryPage(Panel):
             "Their order.",
             [("Unsure first", 1), ("Sure first", -1), ("By image", 0)],
         )
+        self.compartment = Choice("Show only the cells of one tissue or region.")
         self.view = Gallery()
         self._keys = note()
         self.fill(
-            row(self.which, self.order, WidthChoice(dock)), self.view, self._keys, stretch=self.view
+            row(self.which, self.order, WidthChoice(dock)),
+            self.compartment,
+            self.view,
+            self._keys,
+            stretch=self.view,
         )
         self.table = pd.DataFrame()
         self._thumbnail = None
@@ -47,7 +42,7 @@ class GalleryPage(Panel):
         self._reviewed = 0
         self._look = dock.project.look
         self._cell: tuple[str, str | None] | None = None
-        for choice in (self.which, self.order):
+        for choice in (self.which, self.order, self.compartment):
             choice.currentIndexChanged.connect(self._arrange)
         self.view.keyed.connect(self._on_key)
         self.view.opened.connect(self._on_open)
@@ -57,8 +52,13 @@ class GalleryPage(Panel):
         same_objects = table.filter(KEY).equals(self.table.filter(KEY))
         self.table = table
         self._offer(self.which.value)
+        names = compartments_of(table)
+        self.compartment.offer(
+            [("In any compartment", ""), *((f"In {n}", n) for n in names)], self.compartment.value
+        )
+        self.compartment.setVisible(bool(names))
         self._keys.setText(
-            f"A key corrects: {describe_keys(self.project.task.classes)}. Double-click to go there."
+            f"A key corrects: {describe_keys(self.project.task)}. Double-click to go there."
         )
         if not same_objects or self._look != self.project.look:
             self._thumbnail = thumbnail
@@ -111,14 +111,15 @@ class GalleryPage(Panel):
             rows = np.flatnonzero(
                 table["predicted"].notna() if which is None else table["predicted"] == which
             )
+        if within := self.compartment.value:
+            rows = rows[lie_in(text_column(table, "compartment")[rows], within)]
         order = np.argsort(
             self.order.value * table["confidence"].to_numpy(float)[rows], kind="stable"
         )
         return rows[order]
 
     def _on_key(self, number: int, rows: list[int]) -> None:
-        if number <= len(self.project.task.classes):
-            name = self.project.task.classes.all[number - 1].name if number else None
+        if (name := class_of_key(self.project.task, number)) != "":
             self._reviewed = max(self._reviewed, self.view.last_visible_place() + 1)
             self.table.loc[self.table.index[rows], "annotated"] = name or ""
             self.view.update_rows(self.table, self.project.task.classes.colours_by_name())
@@ -160,120 +161,3 @@ class MapsPage(Panel):
 
     def _on_open(self, number: int) -> None:
         self.dock.go_to(self.table, number)
-
-
-_ABOUT = (
-    "When the model is final, draw a random sample and say what each one really is. You will "
-    "not see the predictions, and your answers are not trained on."
-)
-_OUTDATED = (
-    "The predictions, or which objects count, have changed since this sample was drawn. "
-    "Draw a new one to check them."
-)
-
-
-class SpotCheckPage(Panel):
-    def __init__(self, dock: Any) -> None:
-        super().__init__(dock)
-        self.draw_button = Button("Draw a sample", "Draw at random from all images.", self._draw)
-        self.count = spin_box(
-            "A larger sample gives narrower intervals. You can stop early.", 10, 2000, " to judge"
-        )
-        self.count.setValue(DEFAULT_SIZE)
-        self.by_condition = controls.check_box(
-            "Evenly from each condition",
-            "This is best for correcting the differences between conditions.",
-            checked=True,
-        )
-        self.view = Gallery()
-        self._about = note(_ABOUT)
-        self.outcome = note()
-        parts = (
-            row(self.draw_button, self.count),
-            self.by_condition,
-            self._about,
-            self.view,
-            self.outcome,
-        )
-        self.fill(*parts, stretch=self.view)
-        self._results: Results | None = None
-        self._rows = pd.DataFrame()
-        self._thumbnail: Any = None
-        self._sample: object = None
-        self.view.keyed.connect(self._on_key)
-        dock.signals.changed.connect(self._on_project)
-
-    def _on_project(self) -> None:
-        """Follow the console, and Undo."""
-        check = self.project.task.spot_check
-        if (check and (check.objects, check.judged)) != self._sample:
-            self.refresh()
-
-    def show_results(self, results: Results) -> None:
-        self._results = results
-        self._rows = pd.DataFrame()
-        self.by_condition.setVisible(bool(self.project.task.reference) and results.kind != "maps")
-        self.refresh()
-
-    def refresh(self) -> None:
-        task = self.project.task
-        if self._results is None:
-            return
-        drawn = task.spot_check
-        self._sample = drawn and (drawn.objects, drawn.judged)
-        check = task.spot_check_of(self._results)
-        self.outcome.setVisible(check is not None)
-        if check is None:
-            self._about.setText(_OUTDATED if drawn else _ABOUT)
-            self.view.show_rows(self._rows, None, {}, [], [])
-            return
-        if not (rows := check.sample(self._results.rows)).equals(self._rows):
-            self._rows = rows
-            self._thumbnail = review.thumbnails(task, rows, self.project.look)
-        self._about.setText(f"Press a key for each: {describe_keys(task.classes)}. Space skips.")
-        colours = task.classes.colours_by_name()
-        self.view.show_rows(rows, self._thumbnail, colours, judged=check.judged)
-        self._show_outcome(check)
-
-    def _show_outcome(self, check: SpotCheck, *, is_at_end: bool = False) -> None:
-        """Show the result only at the end: running figures would give the predictions away."""
-        if not (check.judged[-1] or (is_at_end and check.checked)):
-            count = f"You have judged {check.checked} of {len(check.judged)}."
-            self.outcome.setText(f"{count} The last one brings the result.")
-            return
-        right = check.accuracy()
-        shares = check.shares().dropna()
-        lines = []
-        for name, raw, corrected, low, high, *size in shares.itertuples(False):
-            lines += [f"{name}: {corrected:.0%} ({low:.0%} to {high:.0%}); uncorrected {raw:.0%}"]
-            if size:
-                title = controls.SIZE_TITLES[shares.columns[-3]]
-                lines += ["    {}: {:,.0f} ({:,.0f} to {:,.0f})".format(title, *size)]
-        first = f"{right.value:.0%} right (95% interval {right.low:.0%} to {right.high:.0%})."
-        skipped = f" The {check.skipped} that you skipped widen it." if check.skipped else ""
-        self.outcome.setText("\n".join([f"{first}{skipped} Corrected shares:", *lines]))
-
-    def _draw(self) -> None:
-        check = self.project.task.spot_check
-        if not (check and check.checked) or controls.confirm(
-            self, "Discard the judgements of the last sample?"
-        ):
-            evenly = self.by_condition.isChecked() and not self.by_condition.isHidden()
-            steps = self.workspace.start_spot_check.steps(self.count.value(), by_condition=evenly)
-            self.jobs.start("draw", steps, self._on_drawn)
-
-    def _on_drawn(self, _: object) -> str:
-        self.refresh()
-        self.view.setFocus()
-        return ""
-
-    def _on_key(self, number: int, _: list[int]) -> None:
-        classes = self.project.task.classes
-        if number <= len(classes):
-            name = classes.all[number - 1].name if number else None
-            places = self.view.selected_places()
-            with signals_blocked(self.dock.signals):  # the gallery keeps its place
-                check = self.workspace.judge(places, name)
-            self._sample = check.objects, check.judged
-            self.view.update_rows(self._rows, classes.colours_by_name(), check.judged)
-            self._show_outcome(check, is_at_end=len(check.judged) - 1 in places)

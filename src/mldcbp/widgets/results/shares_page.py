@@ -12,13 +12,22 @@ from superqt.utils import signals_blocked
 
 from mldcbp.core.columns import text_column
 from mldcbp.core.wells import are_wells
-from mldcbp.results.shares import NO_DENSITY, lacks_density, name_strata, summarise
+from mldcbp.results.shares import (
+    NO_DENSITY,
+    describe_value,
+    is_unchecked,
+    lacks_density,
+    name_strata,
+    summarise,
+)
 from mldcbp.results.table import Results
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_action, note, row
 from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.views import Canvas, FrameView
 
+_UNCHECKED = "These counts are unchecked, and can be far off. Correct them under Check."
+_NO_DENSITY = f"{NO_DENSITY} Type it under Read as, in the Classifier."
 _LEVELS = {"all": 0, "condition": 1, "group": 2, "image": 3}
 
 
@@ -42,7 +51,7 @@ class SharesPage(Panel):
         self.view = FrameView(
             "In all, and for each condition, group and image.", stretch_first=True
         )
-        self.remark = note(f"{NO_DENSITY} Type it under Read as, in the Classifier.")
+        self.remark = note()
         top = row(self.plots, self.compartments)
         top.setStretch(0, 1)
         buttons = row(self.without_border, self.save_button, self.figure_button)
@@ -64,7 +73,10 @@ class SharesPage(Panel):
             self.without_border.setChecked(without_border)
         self.without_border.setVisible("touches_border" in results.rows)
         self.compartments.setVisible("compartment" in results.rows)
-        self.remark.setVisible(lacks_density(summary))
+        remarks = [_UNCHECKED] if is_unchecked(summary) else []
+        remarks += [_NO_DENSITY] if lacks_density(summary) else []
+        self.remark.setText(" ".join(remarks))
+        self.remark.setVisible(bool(remarks))
         names = [
             object_class.name
             for object_class in self.project.task.classes
@@ -157,12 +169,17 @@ def _readable(summary: pd.DataFrame, only: str | None) -> pd.DataFrame:
     names = pd.Series(np.where(rows["level"] == "condition", "No condition", "All"), rows.index)
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])
-    shown = rows.filter(["count"] if only else ["class", "count"]).rename(columns=str.capitalize)
+    if "checked" in rows:
+        names = names.mask(~rows["checked"], "Raw: " + names)
+    shown = pd.DataFrame({"Where": names})
     if any(parts := name_strata(rows)):
-        shown.insert(0, "Part", parts)
-    shown.insert(0, "Where", names)
-    shown["Share"] = rows["share"].map("{:.1%}".format, "ignore")
-    for column, title in ({"per_mm2": "Per mm²"} | controls.SIZE_TITLES).items():
-        if column in rows and rows[column].notna().any():
-            return shown.assign(**{title: rows[column]})
+        shown["Part"] = parts
+    if not only:
+        shown["Class"] = rows["class"]
+    sizes = {"per_mm2": "Per mm²"} | controls.SIZE_TITLES
+    size = [column for column in sizes if column in rows and rows[column].notna().any()][:1]
+    records = rows.to_dict("records")
+    for column, title in ({"count": "Count", "share": "Share"} | sizes).items():
+        if column in rows and (column not in sizes or column in size):
+            shown[title] = [describe_value(one, column) for one in records]
     return shown
