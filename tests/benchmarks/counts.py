@@ -170,9 +170,7 @@ def run_folder(fields, folder, random):
 
 
 def main(*names):
-    print(
-        "| | found | its error | after learning | error, raw | 24 squares | 48 | hold | if rare | aimed |"
-    )
+    print("| | found | off by | once learnt | raw error | 24 squares | 48 | hold | rare | aimed |")
     missed = []
     for folders in (consep, chula_rbc, dsb2018):
         if names and folders.__name__ not in names:

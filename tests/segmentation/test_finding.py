@@ -1,5 +1,5 @@
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 
@@ -279,16 +279,57 @@ def test_instanseg_is_offered_for_sections_and_once_installed_is_their_default(
     assert find_objects(section, segmenter="watershed").max() == 25
 
 
-def test_what_version_0_2_stored_finds_the_objects_that_it_found(tmp_path):
-    image, labels = (tifffile.imread(STORED / f"found-2{end}.tif") for end in ("", "-labels"))
-    mldcbp.load_model(STORED / "found-2.mldcbp").save(tmp_path / "again.mldcbp")
-    project = read_project(STORED / "found-2.mldcbp-examples")
-    for finder in (
-        mldcbp.load_model(tmp_path / "again.mldcbp").object_finder_,
-        project.document.collection.finder,
-    ):
-        assert np.array_equal(finder.find(image), labels)
-    assert not np.array_equal(find_objects(image), labels)
+@pytest.mark.parametrize("version", [2, 3])
+def test_what_a_release_stored_finds_the_objects_that_it_found(version, tmp_path):
+    name = STORED / f"found-{version}"
+    image, labels = mldcbp.read_image(f"{name}.tif").image, tifffile.imread(f"{name}-labels.tif")
+    mldcbp.load_model(f"{name}.mldcbp").save(tmp_path / "again.mldcbp")
+    collection = read_project(f"{name}.mldcbp-examples").document.collection
+    finders = {one.source.finder for one in collection.entries.values()} - {None}
+    finders |= {collection.finder, mldcbp.load_model(tmp_path / "again.mldcbp").object_finder_}
+    (finder,) = finders
+    assert np.array_equal(finder.find(image), labels)
+    assert not np.array_equal(replace(finder, segmenter="watershed").find(image), labels)
+
+
+def test_pale_nuclei_are_found_among_dark_ones():
+    truth = discs(20, 8)
+    is_pale = truth % 2 == 1
+    fibres = gaussian_filter(np.random.default_rng(0).normal(size=truth.shape), 2)
+    stain = np.where(is_pale, 0.25, 0.9) * (truth > 0) + 0.3 + 0.06 * fibres / fibres.std()
+    image = 255 * np.exp(-np.dstack([stain, 0.6 + 0 * stain, 0 * stain]) @ rgb_from_hed)
+    found = ObjectFinder(20, "haematoxylin").find(as_image(image, channel_axis=-1))
+    assert np.mean(found[is_pale] > 0) > 0.8
+    assert found.max() <= 66
+
+
+def test_a_tile_without_nuclei_is_judged_like_the_others(monkeypatch):
+    truth = np.tile(discs(20, 6), 4) * ~np.isin(np.arange(960) // 240, 2)
+    is_nucleus = (truth > 0) & (np.indices(truth.shape)[1] < 480)
+    light = gaussian_filter(3000.0 * is_nucleus + 40 * (truth > 0), 1) + 20
+    image = np.random.default_rng(0).poisson(light)
+    whole = ObjectFinder(20).find(image)
+    monkeypatch.setattr(finding, "TILE_SIDE", 240)
+    assert ObjectFinder(20).find(image).max() == whole.max() == 72
+
+
+def test_whole_cells_grow_from_their_nuclei_or_are_all_that_a_smear_shows():
+    cells = discs(36, 4)
+    nuclei = cells * (distance_transform_edt(cells) > 8)
+    markers = np.stack([fluorescent(nuclei), fluorescent(np.minimum(cells, 1))])
+    assert_same_objects(find_objects(markers, None, 0, channel=0), nuclei)
+    assert_same_objects(find_objects(markers, None, 0, channel=0, whole_cells=True), cells)
+    stains = np.dstack([1.2 * (nuclei > 0), 0.5 * (cells > 0), 0 * cells]) @ rgb_from_hed
+    smear = np.random.default_rng(0).normal(240 * np.exp(-stains), 0.5)
+    assert_same_objects(find_objects(smear, channel_axis=-1, whole_cells=True), cells)
+
+
+def test_the_width_changes_nothing_else():
+    cells = discs(60, 3)
+    granules = discs(10, 18) * (distance_transform_edt(cells) > 8)
+    image = fluorescent(np.minimum(cells, 1)) * np.where(granules, 0.3, 1)
+    contrasts = {ObjectFinder.estimate(image, width).contrast for width in (None, 10, 60)}
+    assert len(contrasts) == 1
 
 
 def test_refusals_name_their_cause():

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from qtpy.QtTest import QTest
+from scipy.ndimage import center_of_mass
 from skimage import data
 
 from mldcbp.core import labels
@@ -63,3 +65,30 @@ def test_weights_are_asked_for_and_without_them_the_watershed_is_used(user, monk
     assert questions == [pretrained.QUESTION]
     assert user.space.project.document.collection.finder.segmenter == "watershed"
     assert user.viewer.layers["a objects"].colormap.colors[1, 1] > 0.5  # green, on a light image
+
+
+def test_outlines_are_mended_with_the_mouse_and_debris_has_a_key(user):
+    image, labels, _ = make_cells()
+    missed, one, other = (center_of_mass(labels == label) for label in (9, 17, 18))
+    user.viewer.add_image(image)
+    layer = user.viewer.add_labels(labels * (labels != 9))
+    widget = user.open("Classifier")
+    user.press(widget, widget.mend)
+    centre = user.viewer.scene.camera.center
+    user.drag(missed)
+    user.drag(one, np.mean([one, other], axis=0), other)
+    assert layer.data[*np.int_(missed)]
+    assert layer.data[*np.int_(other)] == 17
+    assert user.viewer.scene.camera.center == centre
+    user.press(widget, widget.undo_button)
+    assert layer.data[*np.int_(other)] == 18
+
+    user.press(widget, widget.teach_button)
+    user.wait(teach := widget.open_dock("Teach"))
+    QTest.keyClick(teach.view, "x")
+    user.wait(teach)
+    user.space.add_class("debris")
+    widget.classes.merging_menu("not a cell*").actions()[0].trigger()
+    assert list(user.space.project.cells.classes.values()) == ["debris"]
+    assert user.space.project.cells.lesson.counts == {2: 1}
+    user.wait(widget)

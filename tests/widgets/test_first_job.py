@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 from scipy.ndimage import center_of_mass
 
@@ -64,15 +65,31 @@ def test_from_raw_images_to_the_report(user, dialogs, make_napari_viewer, qtbot)
     qtbot.wait(400)
     user.wait(results)
 
-    results.tabs.setCurrentWidget(page := results.spot_check)
-    page.count.setValue(20)
-    user.press(results, page.draw_button)
-    table = user.space.table()
-    QTest.keyClick(page.view, " ")
-    for name in true_classes(table.iloc[user.space.project.document.spot_check.rows_in(table)[1:]]):
-        QTest.keyClick(page.view, str(CLASSES.index(name) + 1))
-    assert "95% interval" in page.outcome.text()
-    assert "1 that you skipped" in page.outcome.text()
+    assert "unchecked" in results.shares.remark.text()
+    results.tabs.setCurrentWidget(page := results.squares)
+    user.press(results, page.start_button)
+    marks = user.space.square_view
+    while not marks.cells:
+        user.key(Qt.Key.Key_Return)
+        user.wait(results)
+    number, (*first, name), others = page.number, marks.cells[0], marks.cells[1:]
+    user.drag(first)  # which leaves the pointer there
+    user.key("X")
+    assert marks.cells == others
+    user.key(str(CLASSES.index(name) + 1))
+    user.drag(first)
+    for _ in range(3):
+        user.key(Qt.Key.Key_Return)
+        user.wait(results)
+    *kept, added = user.space.project.document.count_check.squares[number].cells
+    assert kept == others
+    assert added == (pytest.approx(first[0], abs=1), pytest.approx(first[1], abs=1), name)
+    user.press(results, page.stop_button)
+    qtbot.waitUntil(lambda: len(page.view.frame) == 3, timeout=60_000)
+    assert "would halve" in page.outcome.text()
+    assert "marks" not in user.viewer.layers
+    assert user.space.images.current.regions.visible
+    assert user.space.project.task.lesson.counts.total() == 12
 
     for button in (results.table_button, results.report_button):
         user.press(results, button)
@@ -82,4 +99,4 @@ def test_from_raw_images_to_the_report(user, dialogs, make_napari_viewer, qtbot)
     )
     assert np.mean(saved["predicted"] == true_classes(saved)) > 0.9
     report = html.unescape(re.sub("<[^>]*>", " ", (dialogs / "saved.html").read_text("utf-8")))
-    assert all(words in report for words in ("Spot check", "Methods", "watershed", "drug"))
+    assert all(words in report for words in ("recounted", "Methods", "watershed", "drug"))

@@ -141,10 +141,13 @@ def test_tissue_is_taught_looked_over_and_checked_with_number_keys(user, dialogs
     results.maps.view.opened.emit(int(results.maps.table["file"].argmax()))
     user.wait(results)
     assert user.space.images.current.entry.name == "2.tif"
-    results.tabs.setCurrentWidget(page := results.spot_check)
-    page.count.setValue(20)
-    user.press(results, page.draw_button)
-    for *_, column in user.space.project.task.spot_check.objects:
+    results.tabs.setCurrentWidget(page := results.sample)
+    user.press(results, page.start_button)
+    QTest.keyClick(page.view, " ")
+    for *_, column in user.space.project.task.spot_check.objects[1:]:
         QTest.keyClick(page.view, str(truth[0, int(column)]))
-    assert "Corrected shares" in page.outcome.text()
+    assert "1 that you skipped" in page.outcome.text()
+    results.tabs.setCurrentWidget(results.shares)
+    user.wait(results)
+    assert " to " in results.shares.view.frame["Share"].iloc[0]
     user.wait(classifier)

@@ -37,7 +37,7 @@ def look_at(
     start, stop = np.reshape(box, (2, 2)) - 0.5
     middle = (start + stop) / 2
     is_whole = not is_object or bool((stop - start >= source.shape[-2:]).all())
-    width = (stop - start).max() * (1.3 if is_whole else 6)
+    width = (stop - start).max() * (1.5 if not is_object else 1.3 if is_whole else 6)
     centre, beside = (
         source.world_at((*plane, middle[0], middle[1] + shift), viewer.layers.units)
         for shift in (0, width)

@@ -430,8 +430,8 @@ def restore(images: OpenImages, display: Display, stored: StoredProject) -> Step
 
 #: In a layer's metadata: it differs for each image that the layer has shown.
 _FILLING = "mldcbp_filling"
-#: The results that `Display` redraws for whichever objects it is given.
-_KEPT_RESULTS = "examples", "predicted"
+#: The results that are redrawn for whichever objects come next.
+_KEPT_RESULTS = "examples", "predicted", "square", "marks"
 
 
 def filling_of(layer: Layer) -> object:

@@ -121,7 +121,7 @@ class SquareView:
         points[:, source.axes] = np.reshape([mark[:2] for mark in marks], (-1, 2))
         if (layer := self._display.layers.get(role)) is None:
             style = {"name": "marks", "ndim": source.layer.ndim, "border_width": 0.15}
-            layer = self._display.layers.add(role, Points(**style))
+            layer = self._display.layers.add(role, Points(**style, **source.placement()))
         place(layer, source.placement())
         layer.data = points
         layer.selected_data = set()

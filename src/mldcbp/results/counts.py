@@ -1,7 +1,7 @@
 """Recounting random squares, which corrects counts for missed, split and misnamed cells.
 
 A count is the raw one plus what the squares differ by, each over its chance of being drawn: the
-difference estimator of survey sampling. It is unbiased whatever the finder and the model do.
+regression estimator of survey sampling. It holds whatever the finder and the model do.
 """
 
 import math
@@ -33,15 +33,15 @@ DEFAULT_SQUARES, MOST_SQUARES = 24, 1000
 #: The columns of a table of the cells in a square.
 CELL_COLUMNS = ["row", "column", "class"]
 
-_CELLS_PER_SQUARE = 8
+_CELLS_PER_SQUARE = 9
 # A square is from so many typical diameters wide to so many.
 _SIDES_IN_DIAMETERS = 4, 16
 # The rest of the chances go by the cells that were found.
 _SHARE_BY_AREA = 0.4
 # The rest of the chances are as if there were no aim, so that all other numbers hold too.
 _SHARE_AIMED = 0.8
-# Far from any cell that was found, as on bare glass, area counts this much.
-_BARE_AREA = 0.05
+# Until so many cells of a class have been seen, its errors are hardly taken to go with its count.
+_CELLS_FOR_A_SLOPE = 10
 # Squares in which no error showed do not rule errors out. So many are allowed for, downwards and
 # upwards.
 _UNSEEN_ERRORS = np.array([[1.0], [3.0]])
@@ -196,10 +196,14 @@ def readable_files(rows: pd.DataFrame) -> list[str]:
 
 def marked_cells(rows: pd.DataFrame) -> pd.DataFrame:
     """List the objects of a result table that count as cells, as a recount lists them."""
+    objects = _objects(rows)
+    return objects[~objects["class"].isin(list(filter(is_ignored, objects["class"].unique())))]
+
+
+def _objects(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.dropna(subset=POINT)
     names = pd.Series(final_classes(rows), rows.index).replace("", NO_CLASS)
-    cells = rows[POINT].set_axis(CELL_COLUMNS[:2], axis=1).assign(**{"class": names})
-    return cells[~names.map(is_ignored).astype(bool)]
+    return rows[POINT].set_axis(CELL_COLUMNS[:2], axis=1).assign(**{"class": names})
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,12 +274,10 @@ class Recount:
         if cells.empty and (part.compartment or squares.empty):
             return None
         # How many squares of the part each stands for.
-        weights = (
-            squares["draws"] / squares["chance"] * images["chance"].sum() / squares["draws"].sum()
-        )
-        typical = np.sqrt(
-            np.mean(weights[cells["square"].unique() if len(cells) else squares.index] ** 2)
-        )
+        draws = squares["draws"] / squares["draws"].sum()
+        weights = (draws * images["chance"].sum() / squares["chance"]).to_numpy()
+        has_cells = squares.index.isin(cells["square"]) | cells.empty
+        typical = np.sqrt(np.mean(weights[has_cells] ** 2))
         raw = raw[~raw.index.map(is_ignored).astype(bool)]
         true, found = (
             cells.groupby(["square", "class"])[name]
@@ -287,19 +289,29 @@ class Recount:
         )
         seen = true.sum(axis=0)
         errors = true - found
-        counts = np.maximum(raw.to_numpy() + weights.to_numpy() @ errors, seen)
-        limits = counts + _margins(errors, weights.to_numpy(), typical)
+        slopes = _slopes(errors, found, weights)
+        errors -= slopes * found
+        counts = np.maximum((1 + slopes) * raw.to_numpy() + weights @ errors, seen)
+        limits = counts + _margins(errors, weights, typical)
         has_share = raw.index != NO_CLASS
         total = counts[has_share].sum() or np.nan
         shares = np.where(has_share, counts / total, np.nan)
         # The error of a ratio, to the first order.
         share_errors = errors - np.outer(errors[:, has_share].sum(axis=1), shares)
-        share_limits = shares + _margins(share_errors, weights.to_numpy(), typical) / total
+        share_limits = shares + _margins(share_errors, weights, typical) / total
         values = [counts, *np.maximum(limits, seen), shares, *share_limits.clip(0, 1)]
         columns = [name + end for name in ("count", "share") for end in ("", "_low", "_high")]
         estimate = pd.DataFrame(np.transpose(values), raw.index, columns)
         # A replicate needs no interval of its own. Anything else does.
         return estimate if part.group or len(squares) > 1 else None
+
+
+def _slopes(errors: np.ndarray, found: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Fit each class's errors per cell that was found, by ridge regression over the squares."""
+    scaled = weights[:, None] * found
+    scaled -= scaled.mean(axis=0)
+    ridge = _CELLS_FOR_A_SLOPE * np.mean(weights**2)
+    return np.asarray(weights @ (scaled * errors) / (np.sum(scaled**2, axis=0) + ridge))
 
 
 def _margins(errors: np.ndarray, weights: np.ndarray, typical: float) -> np.ndarray:
@@ -320,7 +332,7 @@ def _grid(
     rows: pd.DataFrame, territories: Mapping[str, Territory], of: str, within: str
 ) -> pd.DataFrame:
     """Cut the images into squares, and give each its chance of being drawn."""
-    cells = marked_cells(rows)
+    cells = _objects(rows)  # with those that were taken for debris, which some are not
     side = _side(cells, rows)
     by_file = cells.groupby(rows["file"]).indices
     images = rows.drop_duplicates("file").set_index("file").loc[list(territories)]
@@ -388,10 +400,7 @@ def _squares_of(
     is_searched = territory.is_searched(centres) | has_cells
     # With its neighbours, which may hold a corner of what was searched.
     searched = ndi.uniform_filter(1.0 * is_searched.reshape(shape), 3).round(3)
-    nearness = ndi.uniform_filter(1.0 * has_cells.reshape(shape), 5)
-    areas = (stops - starts).prod(axis=1) * (
-        searched * (_BARE_AREA + np.minimum(2 * nearness, 1))
-    ).ravel()
+    areas = (stops - starts).prod(axis=1) * searched.ravel()
     inside = np.ones(len(starts))
     if within:
         is_inside = 1.0 * lie_in(territory.compartments_at(centres), within)

@@ -152,12 +152,13 @@ def _recount(recount: Recount) -> Iterator[str]:
     aim = " in ".join(filter(None, [check.of or "cells", check.within]))
     yield (
         f"All {cells:,} cells in {len(check.counted)} random squares were recounted by a person "
-        f"who saw the predictions. The squares were drawn with known chances, by their area and their "
-        f"predicted {aim}, and the finder had not learnt from them."
+        f"who saw the predictions. The squares were drawn with known chances, by their area and "
+        f"their predicted {aim}, and the finder had not learnt from them."
     )
     yield (
-        "The counts, shares and densities of all images together, and of each condition, are the "
-        "predicted ones plus the squares' differences, each weighted by the inverse of its chance. "
+        "The counts, shares and densities of all images together, and of each condition, are "
+        "regression estimates from the predicted ones, with each square weighted by the inverse of "
+        "its chance. "
         "Their 95% intervals are Student's, widened for errors too rare to have been seen."
     )
 

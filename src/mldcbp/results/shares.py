@@ -162,7 +162,9 @@ def with_check(summary: pd.DataFrame, results: Results, levels: list[str]) -> pd
     """Put checked numbers with their limits in the place of the raw ones, at some levels."""
     if (check := results.check) is None:
         return summary
-    keys = pd.DataFrame({name: text_column(summary, name) for name in ("level", *Part._fields)})
+    keys = pd.DataFrame(
+        {name: text_column(summary, name) for name in ("level", *Part._fields)}, summary.index
+    )
     is_whole = (text_column(summary, "frame") == "") & (text_column(summary, "within") == "")
     is_named = (keys["level"] != "condition") | (keys["condition"] != "")
     wanted = keys[keys["level"].isin(levels) & is_whole & is_named]
@@ -180,11 +182,9 @@ def with_check(summary: pd.DataFrame, results: Results, levels: list[str]) -> pd
         )
         checked = checked.join(densities.rename(columns=lambda n: n.replace("count", "per_mm2")))
     summary = summary.assign(checked=summary.index.isin(checked.index))
-    for name in summary.columns.intersection(checked.columns):
+    for name in [name for name in summary if f"{name}_low" in checked]:
         summary[f"raw_{name}"] = summary[name]
-        is_whole_number = pd.api.types.is_integer_dtype(summary[name])
-        values = checked[name].dropna()
-        summary.loc[values.index, name] = values.round().astype(int) if is_whole_number else values
+        summary[name] = checked[name].combine_first(summary[name].astype(float))
         summary[[f"{name}_low", f"{name}_high"]] = checked[[f"{name}_low", f"{name}_high"]]
     if check.finds_missed_cells:
         notes = summary["note"][checked.index]

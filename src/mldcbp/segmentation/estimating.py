@@ -46,6 +46,8 @@ def estimate(
 
     def attempt(number: int | None, contrast: Contrast) -> tuple[float, float, np.ndarray]:
         signal = signals.signal(pixels if number is None else pixels[[number]], contrast)
+        if whole_cells and contrast == "dark":
+            signal = signals.without_dark_nuclei(signal)
         if diameter:
             return *trial(signal, contrast, diameter), signal
         return *best_trial(signal, contrast, pixel_size), signal
@@ -157,7 +159,9 @@ def best_trial(signal: np.ndarray, contrast: Contrast, pixel_size: float | None)
         trials = [
             Trial(t.merit * prior, t.diameter) for t, prior in zip(trials, priors, strict=True)
         ]
-    return max(trials)
+    # In stained tissue, glands and vessels are round too, so of two scales the finer is preferred.
+    power = 0 if contrast == "bright" else -0.2
+    return trials[np.argmax([one.merit for one in trials] * np.power(fitting, power, dtype=float))]
 
 
 def trial(
@@ -185,8 +189,6 @@ def trial(
     known = signal[::3, ::3][np.isfinite(signal[::3, ::3])]
     spread = without_outliers(known, np.median(sharpness) / 5).std() or 1
     merit = shares.sum() / (small.size * spread) * count / (count + 4)
-    # In tissue, glands and folds are round too, so of two scales the finer is preferred.
-    merit *= (TRIAL_DIAMETER / diameter) ** 0.2
     # By area rather than by number, so that many specks do not outvote the objects.
     typical = np.quantile(widths, 0.5, weights=shares, method="inverted_cdf")
     return Trial(float(merit), float(typical))

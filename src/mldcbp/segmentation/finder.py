@@ -179,9 +179,8 @@ class ObjectFinder:
         is_deep = "Z" in image.axes and image.shape[image.axes.index("Z")] > 1
         size = Size(diameter, _planes_spanned(image, diameter) if is_deep else 1)
         recipe = (CLEAR if self.segmenter == WATERSHED_0_3 else RECIPES)[self.contrast]
-        return Watershed(
-            self.contrast, size, recipe._replace(weights=self.weights or recipe.weights)
-        )
+        recipe = recipe._replace(weights=self.weights or recipe.weights)
+        return Watershed(self.contrast, size, recipe, self.whole_cells)
 
     def survey(self, image: Image, planes: Planes = ()) -> Standard | None:
         """Take the standard for all tiles of some planes from the most detailed part."""

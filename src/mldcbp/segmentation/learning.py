@@ -36,6 +36,15 @@ class MarkedSquare(NamedTuple):
     weight: float
 
 
+class _Sample(NamedTuple):
+    """The candidates in and around some squares, with a row for each."""
+
+    evidence: np.ndarray
+    #: That of its square, or 0 if it lies in none.
+    weights: np.ndarray
+    is_cell: np.ndarray
+
+
 def learn_finder(
     finder: ObjectFinder,
     images: Iterable[tuple[Image, Sequence[MarkedSquare]]],
@@ -47,25 +56,38 @@ def learn_finder(
         raise Refusal(
             'Only the built-in finder can learn. Find the objects with "watershed" first.'
         )
+    finder = replace(finder, segmenter=WATERSHED)
     tried: dict[ObjectFinder, float] = {}
-    parts: dict[ObjectFinder, list[np.ndarray]] = {}
+    parts: dict[ObjectFinder, list[_Sample]] = {}
     marked = []
     for done, (image, squares) in enumerate(images):
         if progress:
             progress(done, count)
         tried = tried or _settings_to_try(finder, image)
         marked += [square.weight for square in squares for _ in square.centres]
-        work = partial(_candidates_in, image, squares, finder.diameter_in(image))
-        for one, rows in zip(tried, run_jobs(work, zip(tried), len(tried)), strict=True):
-            parts.setdefault(one, []).extend(rows)
-    scores = {}
-    for one, cost in tried.items():
-        if parts[one]:
-            weights, f1 = _fit(np.array(parts[one]), RECIPES[one.contrast].weights, marked)
-            scores[replace(one, weights=weights)] = f1 - cost
-    if not marked or not scores:
+        finders = list(dict.fromkeys([finder, *tried]))
+        work = partial(_samples, image, squares, finder.diameter_in(image))
+        for one, samples in zip(finders, run_jobs(work, zip(finders), len(finders)), strict=True):
+            parts.setdefault(one, []).extend(samples)
+    joined = {
+        one: _Sample(*map(np.concatenate, zip(*some, strict=True)))
+        for one, some in parts.items()
+        if some
+    }
+    if not marked or not (old := joined.get(finder)):
         raise Refusal("These squares hold no cell that the finder can see. Recount more of them.")
-    return max(scores, key=scores.__getitem__)
+    # The squares say by what factor the count is off. Their surroundings hold far more candidates,
+    # so a threshold that is set there is steadier.
+    was_found = old.evidence @ (finder.weights or RECIPES[finder.contrast].weights) > 0
+    wanted = round(was_found.sum() * sum(marked) / max(old.weights[was_found].sum(), min(marked)))
+    scores = {}
+    for one in tried.keys() & joined.keys():
+        sample = joined[one]
+        weights = _fit(sample, RECIPES[one.contrast].weights, wanted)
+        is_kept = (sample.evidence @ weights > 0) & (sample.weights > 0)
+        f1 = 2 * sample.is_cell[is_kept].sum() / (is_kept.sum() + len(marked))
+        scores[replace(one, weights=weights)] = f1 - tried[one]
+    return max(scores, key=lambda one: (scores[one], one.diameter))
 
 
 def _settings_to_try(finder: ObjectFinder, image: Image) -> dict[ObjectFinder, float]:
@@ -74,7 +96,7 @@ def _settings_to_try(finder: ObjectFinder, image: Image) -> dict[ObjectFinder, f
     is_stained = image.channels == 3 and finder.channel is None and finder.contrast != "bright"
     contrasts: list[Contrast] = ["dark", "haematoxylin"] if is_stained else [finder.contrast]
     return {
-        replace(finder, diameter=diameter, contrast=contrast, segmenter=WATERSHED, weights=None): (
+        replace(finder, diameter=diameter, contrast=contrast, weights=None): (
             _COST_OF_CHANGE * (abs(doublings) + (contrast != finder.contrast))
         )
         for contrast in contrasts
@@ -83,20 +105,20 @@ def _settings_to_try(finder: ObjectFinder, image: Image) -> dict[ObjectFinder, f
     }
 
 
-def _candidates_in(
+def _samples(
     image: Image, squares: Sequence[MarkedSquare], diameter: float, finder: ObjectFinder
-) -> list[np.ndarray]:
-    """Make a row for each candidate: its square's weight, whether it is a cell, its evidence."""
+) -> list[_Sample]:
+    """Find the candidates around an image's squares, and match those inside to the marks."""
     watershed = finder.watershed(image)
     shape = np.array(image.shape)
     is_tiled = shape.max() > TILE_SIDE
     standard = finder.survey(image) if is_tiled else None
-    margin = int(10 * watershed.size.diameter) if is_tiled else shape.max()
+    margin = int(15 * diameter) if is_tiled else shape.max()
     by_window: dict[tuple[int, ...], list[MarkedSquare]] = {}
     for square in squares:
         corners = (np.reshape(square.box, (2, 2)) + np.c_[[-margin, margin]]).clip(0, shape)
         by_window.setdefault(tuple(corners.ravel().tolist()), []).append(square)
-    rows: list[np.ndarray] = []
+    samples = []
     for (top, left, bottom, right), inside in by_window.items():
         pixels = np.asanyarray(finder.channels_of(image)[:, top:bottom, left:right])
         if (candidates := watershed.candidates(pixels, standard)) is None:
@@ -105,16 +127,19 @@ def _candidates_in(
         numbers = np.flatnonzero(candidates.pieces.counts > 3)
         small = np.reshape(ndi.center_of_mass(labels > 0, labels, numbers), (-1, 2))
         centres = (small + 0.5) * watershed.shrink - 0.5 + (top, left)
+        sample = _Sample(
+            candidates.evidence[numbers], np.zeros(len(numbers)), np.zeros(len(numbers), bool)
+        )
+        # Of two pieces of one cell, the more convincing is taken for it.
+        preference = np.tanh(sample.evidence @ watershed.recipe.weights / 4)
         for square in inside:
-            is_inside = ((centres >= square.box[:2]) & (centres < square.box[2:])).all(axis=1)
-            evidence = candidates.evidence[numbers[is_inside]]
-            # Of two pieces of one cell, the more convincing is taken for it.
-            preference = np.tanh(evidence @ watershed.recipe.weights / 4)
-            is_cell = _are_matched(
-                centres[is_inside] / diameter, square.centres / diameter, preference
+            own = ((centres >= square.box[:2]) & (centres < square.box[2:])).all(axis=1)
+            sample.weights[own] += square.weight
+            sample.is_cell[own] = _are_matched(
+                centres[own] / diameter, square.centres / diameter, preference[own]
             )
-            rows.extend(np.column_stack([np.full(len(evidence), square.weight), is_cell, evidence]))
-    return rows
+        samples.append(sample)
+    return samples
 
 
 def _are_matched(found: np.ndarray, marked: np.ndarray, preference: np.ndarray) -> np.ndarray:
@@ -125,20 +150,18 @@ def _are_matched(found: np.ndarray, marked: np.ndarray, preference: np.ndarray) 
     return np.isin(np.arange(len(found)), pairs[0][gains[pairs] > 0])
 
 
-def _fit(
-    rows: np.ndarray, usual: Sequence[float], marked: Sequence[float]
-) -> tuple[tuple[float, ...], float]:
-    """Fit the weights by logistic regression, so that as many are found as marked. Adds the F1."""
-    stands_for, is_cell, evidence = rows[:, 0], rows[:, 1], rows[:, 2:]
+def _fit(sample: _Sample, usual: Sequence[float], wanted: int) -> tuple[float, ...]:
+    """Fit the weights by logistic regression, with a constant that keeps so many candidates."""
+    evidence = sample.evidence[sample.weights > 0]
+    signs = np.where(sample.is_cell[sample.weights > 0], -1, 1)
 
     def loss(weights: np.ndarray) -> float:
-        misfit = np.logaddexp(0, (1 - 2 * is_cell) * (evidence @ weights)).sum()
+        misfit = np.logaddexp(0, signs * (evidence @ weights)).sum()
         return float(misfit + _STIFFNESS * np.sum((weights - usual)[1:] ** 2))
 
     weights = minimize(loss, usual).x
-    scores = evidence @ weights
-    order = np.argsort(-scores)
-    kept = int(np.abs(stands_for[order].cumsum() - sum(marked)).argmin()) + 1
-    # Halfway to the next candidate. Where all were needed, any others are welcome too.
-    weights[0] -= np.r_[scores[order], scores.min() - 2][kept - 1 : kept + 1].mean()
-    return tuple(weights.round(3)), 2 * is_cell[order[:kept]].sum() / (kept + len(marked))
+    scores = np.sort(sample.evidence @ weights)[::-1]
+    kept = int(np.clip(wanted, 1, len(scores)))
+    # Halfway to the next candidate. Where all are needed, any others are welcome too.
+    weights[0] -= np.r_[scores, scores[-1] - 2][kept - 1 : kept + 1].mean()
+    return tuple(weights.round(3))

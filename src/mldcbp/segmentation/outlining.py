@@ -40,27 +40,28 @@ def bridge(pieces: np.ndarray, path: np.ndarray, diameter: float) -> np.ndarray:
 
 
 def grow_to_cells(nuclei: Any, image: Image, diameter: float, *, is_dark: bool) -> Any:
-    """Grow each nucleus by up to a diameter, through whatever any channel stains."""
+    """Grow each nucleus by up to a diameter, through whatever the channels stain."""
     sigma = max(diameter / 8, 1)
     sign = -1 if is_dark else 1
 
     def smoothed(plane: tuple[int, ...], box: Any) -> np.ndarray:
         return sign * gaussian(filled(np.asanyarray(image.data[*plane, :, *box])), sigma)
 
-    # One threshold for each channel, from outside the nuclei, holds in all tiles.
+    # One threshold, from outside the nuclei, holds in all tiles.
     plane, box = estimating.most_detailed_square(image)
-    outside = smoothed(plane, box)[
-        :, expand_labels(np.asarray(nuclei[*plane, *box]), 2 * sigma) == 0
-    ]
+    sample = smoothed(plane, box)
+    weights = 1 / sample.std(axis=(1, 2)).clip(min=1e-12)
+    outside = weights @ sample[:, expand_labels(np.asarray(nuclei[*plane, *box]), sigma) == 0]
     if not outside.size:
         return nuclei
-    thresholds = np.array([threshold_li(values[::7]) for values in outside])[:, None, None]
+    # In transmitted light, all that is a tenth darker than the glass is stained.
+    threshold = 0.9 * np.quantile(outside, 0.005) if is_dark else threshold_li(outside[::7])
     cells = empty_labels(image.shape)
     for plane in image.plane_indices():
         for tile in cut(image.shape[-2:], int(2 * diameter)):
             if (seeds := np.asarray(nuclei[*plane, *tile.window])).any():
                 distances = ndi.distance_transform_edt(seeds == 0)
-                is_stained = (smoothed(plane, tile.window) > thresholds).any(axis=0)
+                is_stained = np.tensordot(weights, smoothed(plane, tile.window), 1) > threshold
                 mask = (is_stained & (distances <= diameter)) | (seeds > 0)
                 cells[*plane, *tile.box] = watershed(distances, seeds, mask=mask)[tile.core]
     return cells

@@ -29,6 +29,13 @@ def signal(channels: np.ndarray, contrast: Contrast) -> np.ndarray:
     return np.einsum("c,...cij->...ij", _HAEMATOXYLIN, density)
 
 
+def without_dark_nuclei(density: np.ndarray) -> np.ndarray:
+    """Cap the density at that of usual stain, so that a cell is outlined and not its nucleus."""
+    known = density[np.isfinite(density)][::7]
+    stained = known[known > np.quantile(known, 0.05) + 0.1] if known.size else known
+    return np.minimum(density, np.median(stained)) if stained.size else density
+
+
 def with_nan(channels: np.ndarray) -> np.ndarray:
     """Convert to floats, with NaN for what is masked, infinite, or an aligned image's margin."""
     values = np.ma.filled(channels.astype(np.float32, order="C"), np.nan)

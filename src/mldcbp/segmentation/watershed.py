@@ -7,7 +7,14 @@ import numpy as np
 
 from mldcbp.core.jit import kernel
 from mldcbp.segmentation.foreground import Recipe, Size, foreground
-from mldcbp.segmentation.signals import FAINTEST_STAIN, Contrast, block_means, enlarge, signal
+from mldcbp.segmentation.signals import (
+    FAINTEST_STAIN,
+    Contrast,
+    block_means,
+    enlarge,
+    signal,
+    without_dark_nuclei,
+)
 from mldcbp.segmentation.splitting import Pieces, split
 
 #: Larger objects are found on a smaller copy, in which they are still this many pixels across.
@@ -53,6 +60,7 @@ class Watershed(NamedTuple):
     contrast: Contrast
     size: Size
     recipe: Recipe
+    whole_cells: bool = False
 
     @property
     def shrink(self) -> int:
@@ -65,6 +73,8 @@ class Watershed(NamedTuple):
         """Find the candidates on the smaller copy, or None if nothing stands out."""
         values = signal(channels, self.contrast)
         small = block_means(values.reshape(-1, *values.shape[-2:]), self.shrink)
+        if self.whole_cells and self.contrast == "dark":
+            small = without_dark_nuclei(small)
         size = self.size._replace(diameter=self.size.diameter / self.shrink)
         return find_candidates(small, size, self.recipe, standard)
 

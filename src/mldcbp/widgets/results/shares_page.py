@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QMenu
 from superqt.utils import signals_blocked
 
 from mldcbp.core.columns import text_column
+from mldcbp.core.outlines import is_ignored
 from mldcbp.core.wells import are_wells
 from mldcbp.results.shares import (
     NO_DENSITY,
@@ -166,6 +167,7 @@ def _readable(summary: pd.DataFrame, only: str | None) -> pd.DataFrame:
     if summary["images"].max() == 1:  # and the only image of all would repeat the totals
         rows = rows[rows["level"] == "all"]
     rows = rows[rows["class"] == only if only else text_column(rows, "compartment") == ""]
+    rows = rows[~rows["class"].map(is_ignored).astype(bool)] if "count" in rows else rows
     names = pd.Series(np.where(rows["level"] == "condition", "No condition", "All"), rows.index)
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])
