@@ -73,6 +73,9 @@ def regions() -> None:
     scene.save("regions-gallery")
     scene.widget.tabs.setCurrentWidget(scene.widget.shares)
     scene.save("regions-shares")
+    scene.widget.tabs.setCurrentWidget(scene.widget.squares)
+    scene.press(scene.widget.squares.start_button)
+    scene.save("regions-check")
     scene.viewer.close()
 
 

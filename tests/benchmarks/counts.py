@@ -90,11 +90,9 @@ def dsb2018(random):
 
 
 def compartments(labels, cells):
-    """1 within 12 pixels of the commonest class's nuclei, and 2 elsewhere."""
+    """1 within 12 pixels of epithelial nuclei, where lymphocytes are rare, and 2 elsewhere."""
     near = np.isin(labels, cells["label"][cells["class"] == "epithelial"])
-    return np.where(
-        ndi.distance_transform_edt(~near) * near.any() + 99 * ~near.any() < 12, 1, 2
-    ).astype("u1")
+    return (2 - ndi.maximum_filter(near, 25)).astype("u1")
 
 
 def teach(space, truth, random, answers=48):
@@ -194,8 +192,6 @@ def main(*names):
             *(f"{f:.0%} |" for f in figures),
             flush=True,
         )
-        table.to_pickle(f"/tmp/{folders.__name__}.pkl")
-        print(found.round(2).T)
         if figures[1] > 0.15 or (errors.round(2) > [0.15, 0.1]).any() or np.nanmin(holding) < 0.92:
             missed.append(folders.__name__)
     sys.exit(f"Missed: {', '.join(missed)}." if missed else 0)
