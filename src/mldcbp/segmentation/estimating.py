@@ -33,9 +33,9 @@ class Settings(NamedTuple):
 
 
 def estimate(
-    image: Image, channel: int | str | None, diameter: float | None = None, *, whole_cells: bool
+    image: Image, diameter: float | None, channel: int | str | None, *, whole_cells: bool
 ) -> Settings | None:
-    """Estimate the settings by trying many diameters, or one. None if no objects stand out."""
+    """Estimate the settings for an image, or return None if no objects stand out."""
     plane, box = most_detailed_square(image)
     pixels = np.asanyarray(image.data[*plane, :, *box])
     sample = signals.filled(pixels)
@@ -44,21 +44,26 @@ def estimate(
         choices = {(None, "dark" if signals.is_smear(sample) else "haematoxylin"): 1}
     pixel_size = mean_pixel_size(image) if image.calibrated else None
 
-    def attempt(number: int | None, contrast: Contrast) -> tuple[float, float, np.ndarray]:
+    def attempt(number: int | None, contrast: Contrast, only: float | None) -> tuple[Trial, Any]:
         signal = signals.signal(pixels if number is None else pixels[[number]], contrast)
         if whole_cells and contrast == "dark":
             signal = signals.without_dark_nuclei(signal)
-        if diameter:
-            return *trial(signal, contrast, diameter), signal
-        return *best_trial(signal, contrast, pixel_size), signal
+        if only:
+            return trial(signal, contrast, only), signal
+        return best_trial(signal, contrast, pixel_size), signal
 
-    merits, diameters, planes = zip(*run_jobs(attempt, choices, len(choices)), strict=True)
-    best = int(np.argmax(np.multiply(merits, list(choices.values()))))
-    if not merits[best]:
-        return None
-    number, contrast = list(choices)[best]
-    refined = trial(planes[best], contrast, diameters[best], across=20).diameter
-    return Settings(float(np.clip(round(refined, 1), MIN_DIAMETER, MAX_DIAMETER)), contrast, number)
+    # A given diameter is the last resort for a choice, so that changing it changes nothing else.
+    for only in dict.fromkeys([None, diameter] if len(choices) > 1 else [diameter]):
+        attempts = list(run_jobs(attempt, [(*choice, only) for choice in choices], len(choices)))
+        merits = np.multiply([one.merit for one, _ in attempts], list(choices.values()))
+        if merits.any():
+            number, contrast = list(choices)[merits.argmax()]
+            best, signal = attempts[merits.argmax()]
+            if diameter is None:
+                refined = trial(signal, contrast, best.diameter, across=20).diameter
+                diameter = np.clip(round(refined, 1), MIN_DIAMETER, MAX_DIAMETER)
+            return Settings(float(diameter), contrast, number)
+    return None
 
 
 def channel_number(image: Image, channel: int | str) -> int:

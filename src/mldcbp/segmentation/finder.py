@@ -327,13 +327,10 @@ def _estimate(
     if diameter is not None:
         check_diameter(diameter)
     contrast: Contrast = "bright"
-    estimate = partial(estimating.estimate, image, channel, whole_cells=whole_cells)
     if callable(segmenter):
         number = None if channel is None else channel_number(image, channel)
-    # First without the given diameter, so that changing it changes nothing else.
-    elif settings := estimate() or (diameter and estimate(diameter)):
-        estimated, contrast, number = settings
-        diameter = diameter or estimated
+    elif settings := estimating.estimate(image, diameter, channel, whole_cells=whole_cells):
+        diameter, contrast, number = settings
     else:
         return None
     if segmenter == INSTANSEG and (number is not None or image.channels != 3):
@@ -344,7 +341,7 @@ def _estimate(
     name = image.channel_names[number] if image.channel_names and number is not None else None
     size = mean_pixel_size(image)
     return ObjectFinder(
-        float(diameter) if diameter else None,
+        diameter,
         contrast,
         number,
         name,
