@@ -21,6 +21,7 @@ def run_json(line, status=0):
 def refusal(line):
     """The one line that a failing command prints."""
     result = run(line, status=1)
-    (message,) = result.stderr.splitlines()
+    *before, message = result.stderr.splitlines()
+    assert all(" each" in line for line in before)  # what was understood of a plate
     assert not result.stdout
     return message

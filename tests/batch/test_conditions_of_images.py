@@ -47,6 +47,21 @@ def test_a_plate_map_in_any_form_gives_wells_their_conditions(tmp_path, text):
             "plate,well,condition\nPlate 1,A1,x\nPlate 12,A1,y",
             {"plate1/A01": "x", "plate12/A01": "y"},
         ),
+        (
+            ["run1/plate1/A01_s2.png", "run1/plate2/A01_s1.png", "run1/plate2/A02_s1.png"],
+            "Metadata_Plate,Metadata_Well,condition\n1,A1,x\n1,A2,x\n2,A1,y",
+            {"run1/plate1/A01": "x", "run1/plate2/A01": "y", "run1/plate2/A02": ""},
+        ),
+        (
+            ["P1_A01.png", "P2_A01.png"],
+            "plate,well,condition\nP1,A1,x\nP2,A1,y",
+            {"P1/A01": "x", "P2/A01": "y"},
+        ),
+        (
+            ["A01.png", "A02.png", "A03.png", "A04.png"],
+            "well,condition,µM,replicate\nA1,DMSO,0,1\nA2,x,1,1\nA3,x,1,2\nA4,x,10,1",
+            {"A01": "DMSO", "A02": "x, µM 1", "A03": "x, µM 1", "A04": "x, µM 10"},
+        ),
         (["a.png", "b.png"], "file,mouse,condition\nA.PNG,m1,x\nb,m2,y", {"m1": "x", "m2": "y"}),
         (["m1/a.png", "m2/a.png"], "animal,genotype\nm1,x\nm2,y", {"m1": "x", "m2": "y"}),
         (["a.png", "b.png"], "file,condition\na.png,x\nb.png,y", {"a.png": "x", "b.png": "y"}),
@@ -60,7 +75,8 @@ def test_images_are_matched_by_well_file_or_group(tmp_path, names, text, expecte
     ("text", "message"),
     [
         ("A01,DMSO\nA02,drug", "no plate map"),
-        ("well,treatment,dose\nA01,x,1", "several columns that may hold the condition"),
+        ("well,drug,dose\nA01,x,1", "which column holds the condition"),
+        ("well,condition,cells\nA01,x,310\nA02,x,295", "cells has another value in each well"),
         ("well,condition\nA01,x\nA1,y", "line 3, lists A01 again"),
         ("well,condition\nA01,DMSO\nA02,dmso", "Spell them alike"),
         ("well,condition\n17,x", "line 2, has the well '17'"),

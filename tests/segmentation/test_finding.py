@@ -326,10 +326,10 @@ def test_whole_cells_grow_from_their_nuclei_or_are_all_that_a_smear_shows():
 
 def test_the_width_changes_nothing_else():
     cells = discs(60, 3)
-    granules = discs(10, 18) * (distance_transform_edt(cells) > 8)
-    image = fluorescent(np.minimum(cells, 1)) * np.where(granules, 0.3, 1)
-    contrasts = {ObjectFinder.estimate(image, width).contrast for width in (None, 10, 60)}
-    assert len(contrasts) == 1
+    nuclei = cells * (distance_transform_edt(cells) > 22)
+    stains = np.dstack([0.6 * (nuclei > 0), 2.0 * (cells > 0), 0 * cells]) @ rgb_from_hed
+    smear = as_image(np.random.default_rng(0).normal(240 * np.exp(-stains), 0.5), channel_axis=-1)
+    assert len({ObjectFinder.estimate(smear, width).contrast for width in (None, 16, 60)}) == 1
 
 
 def test_refusals_name_their_cause():

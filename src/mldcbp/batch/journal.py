@@ -151,7 +151,15 @@ def image_stamps(listing: Listing) -> dict[str, str]:
     def stamp_of(image: ImageSource) -> str:
         files = [of(path, image.series) for path in (*image.files, *image.companions)]
         return digest(
-            [*files, image.reading, image.classes, image.group, image.condition, image.finder]
+            [
+                *files,
+                image.reading,
+                image.classes,
+                image.group,
+                image.condition,
+                image.finder,
+                *filter(None, [image.layout]),
+            ]
         )
 
     return {image.name: stamp_of(image) for image in listing.images}

@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from mldcbp.batch.class_tables import with_class_folders, with_table
+from mldcbp.batch.layouts import suspect_layout
 from mldcbp.batch.names import HIDDEN, composed, folded, stem_of, with_series
 from mldcbp.batch.pairing import NO_IMAGE
 from mldcbp.batch.replicates import (
     describe_conditions,
     folder_group,
     group_of,
+    has_well,
     with_folder_conditions,
     with_plate_map,
 )
@@ -81,8 +83,8 @@ class Listing:
             rows.append((image.name, "image", given, image.group, regions, note, image.condition))
             for path in image.paths[1:]:
                 rows.append((self._shown(path), "channel", "", "", "", f"of {image.name}", ""))
-            if regions:
-                served.setdefault(regions, []).append(image.name)
+            for path in image.region_files:
+                served.setdefault(self._shown(path), []).append(image.name)
         for file, (first, *more) in served.items():
             note = f"of {first}" + (f" and {len(more):,} more" if more else "")
             rows.append((file, "regions", "", "", "", note, ""))
@@ -91,20 +93,41 @@ class Listing:
         table = pd.DataFrame(rows, columns=_COLUMNS).astype(str)
         return table if any(table["condition"]) else table.drop(columns="condition")
 
+    def describe(self) -> str:
+        """Say in one line how the names were understood, if they say more than that of an image."""
+        wells = Counter(map(folder_group, filter(has_well, self.images)))
+        layouts = [image.layout for image in self.images if image.layout]
+        amounts = {
+            "time point": [layout.shape[0] for layout in layouts],
+            "plane": [layout.shape[1] for layout in layouts],
+            "channel": [len(layout.channels) for layout in layouts],
+        }
+        joined = [
+            _amount(counts, noun)
+            for noun, counts in reversed(amounts.items())
+            if max(counts, default=1) > 1
+        ]
+        if not wells:
+            loose = [image.file for image in self.images if not (image.layout or image.series)]
+            line = (
+                ", ".join([_amount([len(self.images)], "image"), *joined]) + "." if joined else ""
+            )
+            return " ".join(filter(None, [line, suspect_layout(loose)]))
+        plates = {well.rpartition("/")[0] for well in wells}
+        counted = _amount([len(plates)], "plate"), _amount([len(wells)], "well")
+        return ", ".join([*counted, _amount(wells.values(), "field") + " each", *joined]) + "."
+
     def notes(self) -> tuple[str, ...]:
-        """Write a sentence for each reason why files were joined or passed over, with a count."""
+        """Write a sentence on the conditions, and for each reason why files were passed over."""
         counts = Counter(reason for reason in self.passed_over.values() if reason != HIDDEN)
         firsts = {reason: path for path, reason in reversed(self.passed_over.items())}
-        joined = sum(len(image.paths) > 1 for image in self.images)
-        about = f"Joined the files of {joined:,} field(s), as the channels of one image each."
-        return (
-            ((about,) if joined else ())
-            + describe_conditions(self.images)
-            + tuple(
-                f"Passed over {reason}: {self._shown(firsts[reason])}"
-                + (f" and {count - 1:,} more." if count > 1 else ".")
-                for reason, count in counts.items()
-            )
+        passed_over = (
+            f"Passed over {reason}: {self._shown(firsts[reason])}"
+            + (f" and {count - 1:,} more." if count > 1 else ".")
+            for reason, count in counts.items()
+        )
+        return tuple(
+            filter(None, [self.describe(), *describe_conditions(self.images), *passed_over])
         )
 
     def keeping(self, images: Iterable[ImageSource], reason: str) -> "Listing":
@@ -161,6 +184,7 @@ def list_folder(
     find_regions: bool = False,
     table: PathLike | None = None,
     class_folders: bool = False,
+    pattern: str | None = None,
     group_pattern: str | None = None,
     group_by_folder: bool = False,
     plate_map: PathLike | None = None,
@@ -184,6 +208,10 @@ def list_folder(
         A CSV file with the columns file and class, and perhaps label, plane and group.
     class_folders : bool
         Unless the table gives classes, take each image's class from its folder.
+    pattern : str, optional
+        A regular expression for the files' paths, in place of the makers' layouts. It names any
+        of the parts plate, well, field, channel, plane, time and cycle, as in ``(?P<well>...)``.
+        Files that differ only in the last four are joined into one image.
     group_pattern : str, optional
         A regular expression that finds the group in each file's name, or else in its folders.
     group_by_folder : bool
@@ -224,7 +252,7 @@ def list_folder(
     table = None if table is None else _absolute(table)
     is_archive = given.is_file() and given.name.lower().endswith(ARCHIVE_SUFFIXES)
     archive = UnpackedArchive(given) if is_archive else None
-    search = Search(archive.folder if archive else given, progress)
+    search = Search(archive.folder if archive else given, progress, pattern)
     if regions is not None and names_own_labels(Path(regions).expanduser(), search.source):
         search.take_own_labels(Path(regions))
     elif regions is not None:
@@ -254,7 +282,7 @@ def list_folder(
             else i
             for i in images
         ]
-    elif condition_folders or all(image.paths[1:] for image in images):  # names may give the well
+    elif condition_folders or all(map(has_well, images)):
         images = [replace(image, group=image.group or folder_group(image)) for image in images]
     if plate_map is not None:
         plate_map = _absolute(plate_map)
@@ -269,6 +297,12 @@ def list_folder(
     return Listing(
         images, search.passed_over, search.root, given, table, by_region, archive, plate_map
     )
+
+
+def _amount(counts: Iterable[int], noun: str) -> str:
+    """Write a number or a range of things, as in "2 to 4 fields"."""
+    least, *_, most = sorted([*counts] * 2)
+    return f"{f'{least:,} to ' * (least < most)}{most:,} {noun}{'s' * (most > 1)}"
 
 
 def _absolute(path: PathLike) -> Path:

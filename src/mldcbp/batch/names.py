@@ -3,12 +3,9 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from mldcbp.core.wells import Well
 from mldcbp.io.images.reading import IMAGE_SUFFIXES
 from mldcbp.io.images.zarr_stores import is_zarr_store
 from mldcbp.io.rois.reading import ROI_SUFFIXES
@@ -63,61 +60,6 @@ def comparable(folders: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(folded, drop_generic_folders(folders)))
 
 
-#: In each, `rest` is the part of the name in which the files of one field differ.
-_PATTERNS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        # Harmony: r02c03f01p01-ch1sk1fk1fl1
-        r"r(?P<row>\d\d)c(?P<column>\d\d)f\d+p\d+\w*?(?P<rest>-ch(?P<channel>\d+))(sk|t)\w*$",
-        # ImageXpress: plate_B03_s1_w1, perhaps followed by an identifier
-        r"(^|_)(?P<well>[A-Z]{1,2}\d\d)(_s\d+)?(?P<rest>_w(?P<channel>\d)([0-9A-F-]{36})?)$",
-        # Yokogawa: plate_B03_T0001F001L01A01Z01C01
-        r"_(?P<well>[A-Z]{1,2}\d\d)_T\d+F\d+L\d+(?P<rest>A\d+)Z\d+(?P<last>C(?P<channel>\d+))$",
-    )
-]
-_THUMBNAIL = re.compile(r"_[A-Z]{1,2}\d\d(_s\d+)?(_w\d)?_thumb([0-9A-F-]{36})?$", re.IGNORECASE)
-
-
-class ChannelFile(NamedTuple):
-    #: The name that the files of its field have in common.
-    field: str
-    well: str
-    channel: int
-
-
-def parse(path: Path) -> ChannelFile | None:
-    stem = stem_of(path.name)
-    if not (match := next(filter(None, (pattern.search(stem) for pattern in _PATTERNS)), None)):
-        return None
-    parts = match.groupdict()
-    field = stem[: match.start("rest")] + stem[match.end("rest") :]
-    if "well" not in parts:
-        parts["well"] = str(Well(int(parts["row"]), int(parts["column"])))
-    field = field.removesuffix(parts.get("last", ""))
-    return ChannelFile(field, parts["well"].upper(), int(parts["channel"]))
-
-
-def is_thumbnail(path: Path) -> bool:
-    """Say whether a file is the small copy that ImageXpress saves beside each image."""
-    return bool(_THUMBNAIL.search(stem_of(path.name)))
-
-
-def fields(paths: Iterable[Path]) -> dict[Path, list[Path]]:
-    """Group the files of each field that has several, in the order of their channels.
-
-    A field goes by a path of its own, after which its mask may be named.
-    """
-    by_field = defaultdict(list)
-    for path in paths:
-        if name := parse(path):
-            by_field[path.with_name(name.field + path.suffix.lower())].append((name.channel, path))
-    return {
-        field: [path for _, path in sorted(numbered_paths)]
-        for field, numbered_paths in by_field.items()
-        if numbered_paths[1:]
-    }
-
-
 HIDDEN = "hidden or system files"
 _SYSTEM = {
     *("__macosx", "$recycle.bin", "system volume information", "@eadir"),
@@ -135,7 +77,7 @@ def walk(
     """
     above = (*_above, folder.resolve())
     with os.scandir(folder) as found:
-        entries = sorted(found, key=lambda entry: _natural_order(entry.name))
+        entries = sorted(found, key=lambda entry: natural_order(entry.name))
     slides = {f"_{e.name[:-4]}_" for e in entries if e.name.lower().endswith(".vsi")}
     for entry in entries:
         path = folder / entry.name
@@ -155,6 +97,7 @@ def walk(
             yield from walk(path, _above=above)
 
 
-def _natural_order(name: str) -> tuple[list[int | str], str]:
+def natural_order(name: str) -> tuple[list[int | str], str]:
+    """Make a key by which 2 sorts before 10."""
     pieces = enumerate(_NUMBERS.split(folded(name)))
     return [int(piece) if n % 2 else piece for n, piece in pieces], name

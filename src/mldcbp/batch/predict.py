@@ -172,7 +172,9 @@ def _tissue_or_regions(
         return within, {}
     if Path(within).suffix.lower() == MODEL_SUFFIX:
         return load_model(within), {}
-    paired = list_folder(listing.source, regions=within, axes=options.get("axes"))
+    paired = list_folder(
+        listing.source, regions=within, pattern=options.get("pattern"), axes=options.get("axes")
+    )
     files = {i.name: i.regions for i in paired.images if isinstance(i.regions, Path)}
     for image in listing.images:
         if image.name not in files:
@@ -231,7 +233,8 @@ class Classify(TableAnalysis):
 
     @property
     def columns(self) -> list[str]:
-        measures = measure_columns(self.model.input_spec_.used_channels) if self.measures else []
+        spec = self.model.input_spec_
+        measures = measure_columns(spec.used_channels, spec.cytoplasm) if self.measures else []
         distances = self.compartments.columns if self.compartments and self.by_region else []
         added = [*distances, *measures]
         return predictions.prediction_columns(

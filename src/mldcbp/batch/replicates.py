@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from mldcbp.batch import names
 from mldcbp.batch.names import composed, drop_generic_folders, folded, stem_of
 from mldcbp.batch.source import ImageSource
 from mldcbp.core.messages import Refusal
-from mldcbp.core.wells import find_wells
+from mldcbp.core.wells import find_wells, parse_well
 from mldcbp.io.spreadsheets import key_column, read_plate_map
 
 #: The series of an OME-Zarr plate, such as B/03/0.
@@ -61,28 +60,43 @@ def _bracketed(match: re.Match[str]) -> str:
     return "/".join(parts) if match.re.groups else match[0]
 
 
+def has_well(image: ImageSource) -> bool:
+    """Say whether a layout, or an OME-Zarr plate, gives an image's well."""
+    return bool(image.layout and image.layout.group) or bool(_well_in_store(image))
+
+
 def folder_group(image: ImageSource) -> str:
     """Name a group by an image's folders and well, not by its class: a slide may have several."""
     *parents, file = image.file.split("/")
     folders = list(drop_generic_folders(parents))
+    if image.layout and image.layout.group:
+        folders = image.layout.group.split("/")
+    elif well := _well_in_store(image):
+        folders += [stem_of(file), well]  # a row of wells is no condition
     if (name := image.class_folder or image.classes.get((None, None), "")) in folders:
         folders.remove(name)
-    if (well := _FIELD_OF_WELL.fullmatch(image.series)) and image.path.is_dir():
-        folders += [stem_of(file), well[1] + well[2]]  # a row of wells is no condition
-    if image.paths[1:] and (named := names.parse(image.path)):
-        folders += [named.well] if named.well not in folders else []
     return "/".join(folders)
+
+
+def _well_in_store(image: ImageSource) -> str:
+    match = _FIELD_OF_WELL.fullmatch(image.series)
+    return match[1] + match[2] if match and image.path.is_dir() else ""
 
 
 def with_folder_conditions(images: Sequence[ImageSource], *, asked: bool) -> list[ImageSource]:
     """Take each image's condition from its folder.
 
-    Unless conditions are `asked` for, they must be several, and each group must lie in one.
+    Unless conditions are `asked` for, they must be several, and each group must lie in one. Folders
+    that hold the same wells are plates.
     """
     conditions = [_upper_folder(image, asked=asked) for image in images]
     groups = [image.group for image in images]
     is_nested = len(set(zip(groups, conditions, strict=True))) == len(set(groups))
-    if not asked and not (is_nested and all(conditions) and len(set(conditions)) > 1):
+    wells = set(map(folder_group, filter(has_well, images)))
+    are_plates = len({well.rpartition("/")[2] for well in wells}) < len(wells)
+    if not asked and (
+        are_plates or not (is_nested and all(conditions) and len(set(conditions)) > 1)
+    ):
         return list(images)
     return [replace(i, condition=name) for i, name in zip(images, conditions, strict=True)]
 
@@ -115,6 +129,8 @@ def describe_conditions(images: Sequence[ImageSource]) -> tuple[str, ...]:
 
 def _upper_folder(image: ImageSource, *, asked: bool) -> str:
     folders = drop_generic_folders(image.file.split("/")[:-1])
+    if has_well(image):
+        folders = tuple(folder_group(image).split("/")[:-1])
     if image.group != folder_group(image):  # it is from a pattern or a table
         return "/".join(name for name in folders if name != image.group)
     return image.group.rpartition("/")[0] or (image.group if asked else "")
@@ -126,7 +142,8 @@ def _by_name(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> 
     for row in table.to_dict("records"):
         rows[folded(stem_of(row[key])).removeprefix("./")].append(row)
     replicates = []
-    for image in images:
+    plates = _plates_in_map(images, [one.file.rpartition("/")[0] for one in images], table, path)
+    for image, plate in zip(images, plates, strict=True):
         group = image.group or folder_group(image)
         names = [image.name, *map(str, image.paths), group, *group.split("/")[::-1]]
         endings = (
@@ -134,7 +151,7 @@ def _by_name(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> 
             for parts in (name.replace("\\", "/").split("/") for name in names)
             for start in range(len(parts))
         )
-        matches = (_on_plate(rows.get(ending, []), image, path) for ending in endings)
+        matches = (_on_plate(rows.get(ending, []), plate, image, path) for ending in endings)
         row = next(filter(None, matches), {})
         new_group = row.get("group") or row.get("well") or group or (image.name if row else "")
         new_group = image.group if key == "group" and image.group else new_group
@@ -162,33 +179,92 @@ def _by_well(images: Sequence[ImageSource], table: pd.DataFrame, path: Path) -> 
                     "that finds the well, or list the files in the plate map."
                 )
     replicates = []
-    for image, (folder, well) in zip(images, best, strict=True):
-        row = _on_plate(rows.get(well, []), image, path)
-        place = "/".join(filter(None, [folder, row.get("plate") if not folder else "", well]))
+    plates = _plates_in_map(images, [before for before, _ in best], table, path)
+    folders = {
+        (before.rpartition("/")[0], plate)
+        for (before, _), plate in zip(best, plates, strict=True)
+        if plate
+    }
+    are_apart = len(folders) == len({folder for folder, _ in folders})
+    for image, (before, well), plate in zip(images, best, plates, strict=True):
+        row = _on_plate(rows.get(well, []), plate, image, path)
+        parts = before.rpartition("/")[0], "" if are_apart or has_well(image) else plate, well
+        place = "/".join(filter(None, parts))
         group = row.get("group") or place or image.group
         replicates.append(replace(image, group=group, condition=row.get("condition", "")))
     return replicates
 
 
 def _possible_wells(image: ImageSource) -> list[tuple[str, str]]:
-    """List the wells in an image's path with their folders, or only that of a pattern's group."""
-    *folders, file = image.file.split("/")
-    name = "/".join([*drop_generic_folders(folders), stem_of(file), image.series]).rstrip("/")
+    """List the wells in an image's path, each with all that stands before it."""
+    if has_well(image):
+        folders, slash, well = folder_group(image).rpartition("/")
+        return [
+            (
+                folders + slash + (image.layout.plate if image.layout else ""),
+                str(parse_well(well) or well),
+            )
+        ]
+    *parents, file = image.file.split("/")
+    name = "/".join([*drop_generic_folders(parents), stem_of(file), image.series]).rstrip("/")
     in_name = find_wells(name)
     if image.group != folder_group(image) and (in_group := find_wells(image.group)):
         in_name = [match for match in in_name if match[1] == in_group[-1][1]][:1] or in_group[-1:]
-    return [(folder, str(well)) for folder, well in in_name]
+    return [(before, str(well)) for before, well in in_name]
 
 
-def _on_plate(rows: list[dict[str, str]], image: ImageSource, path: Path) -> dict[str, str]:
-    """Choose the row whose plate the image's path names, or an empty one."""
-    words = _words(" ".join([image.name, *(file.parent.name for file in image.paths[:1])]))
-    fitting = [row for row in rows if not row.get("plate") or _words(row["plate"]) in words]
+def _plates_in_map(
+    images: Sequence[ImageSource], places: Sequence[str], table: pd.DataFrame, path: Path
+) -> list[str]:
+    """Find what a map calls each image's plate, from the part of its path that could name one."""
+    listed = {name: _words(name) for name in table.get("plate", ()) if name}
+    parts = {place: re.split(r"[/_]", place) for place in places}
+    # In exp1/plate2, the 1 is that of all plates, and so names none.
+    shared = set.intersection(*map(set, parts.values())) if len(parts) > 1 else set()
+    plates = {}
+    for place, image in dict(zip(places, images, strict=True)).items():
+        texts = [" ".join(part for part in parts[place] if part not in shared), place]
+        texts.append(
+            image.path.parents[image.file.count("/")]
+            .as_posix()
+            .removesuffix("/Images")
+            .rpartition("/")[2]
+        )
+        # A number alone is too easily found where it means something else.
+        fitting = (
+            [
+                name
+                for name, words in listed.items()
+                if words in _words(text) and not (shared and n and name.isdecimal())
+            ]
+            for n, text in enumerate(texts)
+        )
+        names = next(filter(None, fitting), [""])
+        longest = [
+            one
+            for one in names
+            if not any(listed[one] in listed[other] for other in names if other != one)
+        ]
+        if len(longest) != 1:
+            raise Refusal(
+                f"{image.name} may be on plate {names[0]} or {names[1]} of {path}. In the map, "
+                "give each plate the whole name of its folder."
+            )
+        plates[place] = longest[0]
+    return list(map(plates.__getitem__, places))
+
+
+def _on_plate(
+    rows: list[dict[str, str]], plate: str, image: ImageSource, path: Path
+) -> dict[str, str]:
+    """Choose the row of an image's plate, or an empty one."""
+    fitting = [row for row in rows if row.get("plate", "") in {"", plate}]
     if len({row["condition"] for row in fitting}) > 1:
         raise Refusal(f"{path} gives {image.name} several conditions. Keep one of the rows.")
     return fitting[0] if fitting else {}
 
 
 def _words(text: str) -> str:
-    """Split a text into words, so that plate 1 is found in plate_1 and not in plate_12."""
-    return " ".join(["", *re.findall(r"[^\W\d_]+|\d+", folded(text)), ""])
+    """Split a text into words, so that plate 1 is found in plate_01 and not in plate_12."""
+    words = re.findall(r"[^\W\d_]+|\d+", folded(text))
+    return " ".join(["", *(str(int(word)) if word.isdecimal() else word for word in words), ""])

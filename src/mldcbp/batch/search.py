@@ -7,10 +7,13 @@ import tarfile
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from mldcbp.batch import names
+from mldcbp.batch import layouts
 from mldcbp.batch.names import REGION_FOLDERS, comparable, composed, folded, stem_of, walk
 from mldcbp.batch.pairing import (
     PREVIEWS,
@@ -25,12 +28,13 @@ from mldcbp.batch.pairing import (
     pair,
     place_of,
 )
-from mldcbp.batch.source import ImageSource, Reading, files_of
+from mldcbp.batch.source import Field, FilePlace, ImageSource, Reading, files_of
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.parallel import Progress
 from mldcbp.io.images.reading import list_contents, list_labels
-from mldcbp.io.images.zarr_stores import is_zarr_store
+from mldcbp.io.images.zarr_stores import is_zarr_store, list_cycles
 from mldcbp.io.refusals import BadFileError, refusing_damage
+from mldcbp.io.rois.reading import has_roi_suffix
 
 EARLIER_RESULTS = "earlier results"
 
@@ -38,7 +42,7 @@ EARLIER_RESULTS = "earlier results"
 class Search:
     """The images of a source, and their regions by one of three ways."""
 
-    def __init__(self, source: Path, progress: Progress | None) -> None:
+    def __init__(self, source: Path, progress: Progress | None, pattern: str | None = None) -> None:
         self.source = source
         self.progress = progress
         self.root = source if _is_folder(source) else source.parent
@@ -46,6 +50,12 @@ class Search:
         self.images: list[ImageId] = []
         self.pairs: dict[ImageId, Pairing] = {}
         self._companions: dict[Path, list[Path]] = {}
+        self._pattern = pattern or ""
+        self._layouts = [layouts.own_layout(pattern)] if pattern else list(layouts.LAYOUTS.values())
+        self._named = cache(self._read_name)
+        self._mask_names = cache(
+            lambda path: one.mask_names() if (one := self._named(path)) else ()
+        )
 
     def find_images(self, apart: Path | None = None) -> None:
         if self.source == self.root:
@@ -116,32 +126,108 @@ class Search:
             self.pairs = self._pair(places, self.root)
 
     def listed(self, reading: Reading) -> list[ImageSource]:
+        """Make a source of each image, or of each field that several files make up."""
+        named = [self._named(path) for path, series in self.images if not series]
+        fields, unused = layouts.find_fields(list(filter(None, named)), self._pattern)
+        field_of = {file.path: one for one in fields for file in one.files}
+        unused |= dict.fromkeys(self._strays(field_of), layouts.NO_FIELD)
+        cycles = self._cycles()
+        later_cycles = {(path, one) for (path, _), others in cycles.items() for one in others}
         images = []
-        depth = len(self.root.parts)
-        fields = self._fields()
-        field_of = {path: field for field, paths in fields.items() for path in paths}
         for path, series in self.images:
-            paths = fields[field_of[path]] if path in field_of else [path]
-            if path != paths[0]:
+            field = field_of.get(path)
+            if (
+                path in unused
+                or (path, series) in later_cycles
+                or (field and field.files[0].path != path)
+            ):
                 continue
-            # Its mask may be named after the field, or after the file of any channel.
-            names = [*paths, field_of.get(path, path)]
-            best = _best([self.pairs.get((name, series)) for name in names])
-            regions, problem = (best, None) if isinstance(best, Path) else (None, best)
-            file = composed("/".join(path.parts[depth:]))
-            described = file, tuple(paths), series, reading, regions, problem
-            images.append(ImageSource(*described, companions=tuple(self._companions[path])))
+            image = ImageSource(
+                self._name_of(path),
+                (path,),
+                series,
+                reading,
+                companions=tuple(self._companions[path]),
+            )
+            best = self.pairs.get((path, series))
+            if field:
+                best, masks = self._regions_of(field)
+                layout = replace(field.field, masks=masks) if masks else field.field
+                image = replace(
+                    image, paths=tuple(file.path for file in field.files), layout=layout
+                )
+            elif others := cycles.get((path, series)):
+                places = tuple(FilePlace(0, 0, f"cycle {n + 1}") for n in range(len(others) + 1))
+                image = replace(
+                    image, paths=(path, *map(path.joinpath, others)), layout=Field(places)
+                )
+            if best is not None:
+                image = (
+                    replace(image, regions=best)
+                    if isinstance(best, Path)
+                    else replace(image, problem=best)
+                )
+            images.append(image)
+        self.passed_over |= unused
         for path in files_of(images):
             self.passed_over.pop(path, None)
         if self.source != self.root:  # its neighbours were not asked for
             self.passed_over.clear()
         return images
 
-    def _fields(self) -> dict[Path, list[Path]]:
-        return names.fields(path for path, series in self.images if not series)
+    def _name_of(self, path: Path) -> str:
+        return composed("/".join(path.parts[len(self.root.parts) :]))
+
+    def _read_name(self, path: Path) -> layouts.NamedFile | None:
+        name = self._name_of(path) if path.is_relative_to(self.root) else composed(path.name)
+        return layouts.read_name(path, name, self._layouts)
+
+    def _strays(self, in_fields: Mapping[Path, layouts.FieldFiles]) -> list[Path]:
+        """Find what lies among the fields of a plate and is none, such as correction frames."""
+        if self._pattern:
+            if not (fitting := {path for path, _ in self.images if self._named(path)}):
+                example = self._name_of(self.images[0][0]) if self.images else "a file"
+                raise Refusal(
+                    Option("pattern"),
+                    f" fits no file. It is searched for in names such as {example}.",
+                )
+            return [path for path, _ in self.images if path not in fitting]
+        balance: Counter[Path] = Counter()
+        others = []
+        for path, _ in self.images:
+            is_in_well = path in in_fields and bool(in_fields[path].field.group)
+            balance[path.parent] += 1 if is_in_well else -1
+            others += [] if is_in_well else [path]
+        return [path for path in others if balance[path.parent] >= 0]
+
+    def _cycles(self) -> dict[ImageId, list[str]]:
+        """Find the images of OME-Zarr plates that were stained again, with their later series."""
+        stores = dict.fromkeys(path for path, series in self.images if series and path.is_dir())
+        return {(path, first): later for path in stores for first, *later in list_cycles(path)}
+
+    def _regions_of(self, field: layouts.FieldFiles) -> tuple[Pairing | None, tuple[str, ...]]:
+        """Find a field's regions, and the `Field.masks` if each plane has its own."""
+        by_plane: dict[tuple[int, int], list[Pairing | None]] = {}
+        for file, place in zip(field.files, field.field.places, strict=True):
+            # A mask may be named after the file of any channel, after the plane or after the field.
+            names = file.path, *self._mask_names(file.path)
+            by_plane.setdefault(place[:2], []).extend(self.pairs.get((name, "")) for name in names)
+        masks = [_best(by_plane[at]) for at in sorted(by_plane)]
+        files = [one for one in masks if isinstance(one, Path)]
+        if len(set(files)) == len(masks) > 1 and not any(map(has_roi_suffix, files)):
+            return files[0], tuple(
+                Path(os.path.relpath(one, files[0].parent)).as_posix() for one in files
+            )
+        return _best(masks), ()
+
+    def _stand_ins(self, paths: Iterable[Path]) -> list[Path]:
+        """List the names of planes and fields that masks may go by, though no file has them."""
+        paths = set(paths)
+        return [name for path in paths for name in self._mask_names(path) if name not in paths]
 
     def _pair(self, places: dict[Path, Place], root: Path) -> dict[ImageId, Pairing]:
-        return pair([*self.images, *((field, "") for field in self._fields())], places, root)
+        stand_ins = dict.fromkeys(sorted(self._stand_ins(path for path, _ in self.images)))
+        return pair([*self.images, *((name, "") for name in stand_ins)], places, root)
 
     def _assign_roles(
         self,
@@ -157,9 +243,10 @@ class Search:
             for path, reason in walk(folder, deep=deep)
             if apart is None or path.parts[: len(apart.parts)] != apart.parts
         }
-        candidates |= dict.fromkeys(filter(names.is_thumbnail, candidates), PREVIEWS)
+        candidates |= dict.fromkeys(filter(layouts.is_thumbnail, candidates), PREVIEWS)
         images = [path for path, _ in self.images]
-        owners = {folded(stem_of(p.name)) for p in (*images, *names.fields([*images, *candidates]))}
+        named = images if all_regions else [*images, *candidates]
+        owners = {folded(stem_of(p.name)) for p in (*images, *self._stand_ins(named))}
         readable = [path for path, reason in candidates.items() if not reason]
         roles = assign_roles(readable, folder, owners, all_regions=all_regions)
         self.passed_over |= {path: reason for path, reason in candidates.items() if reason}

@@ -1,28 +1,29 @@
 """One image of an experiment: where it is, how it is read, and what divides it."""
 
 import hashlib
+import os
 import uuid
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mldcbp.batch import names
 from mldcbp.batch.identity import Signature, change_stamp
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.columns import FOUND
 from mldcbp.core.image import UNNAMED, Image, PixelSize, PlaneIndex, as_array, check_pixel_size
-from mldcbp.core.labels import empty_labels, runs_of
-from mldcbp.core.messages import Option, Refusal
+from mldcbp.core.labels import empty_labels, label_objects, runs_of
+from mldcbp.core.messages import Option, Refusal, numbered
 from mldcbp.core.outlines import WORKING_AREA, Outline, split_parents
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Regions, is_outlines, plane_index
 from mldcbp.io.images.reading import read_image, read_labels, read_objects
-from mldcbp.io.images.stored import check_axes
+from mldcbp.io.images.stored import LARGE_BYTES, check_axes
 from mldcbp.io.rois.reading import has_roi_suffix, read_rois
 from mldcbp.segmentation.finder import ObjectFinder
+from mldcbp.segmentation.tiling import join_sections
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,48 @@ TableKey = tuple[int | PlaneIndex | None, int | None]
 RegionSource = Path | ObjectFinder | OwnRegions | None
 
 
+class FilePlace(NamedTuple):
+    """Where one file lies in the image that it is part of."""
+
+    time: int
+    plane: int
+    channel: str
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """What the names of an image's files say of it."""
+
+    #: One for each of its paths.
+    places: tuple[FilePlace, ...]
+    #: Its well, after any folders or names that tell the plates apart.
+    group: str = ""
+    #: What the names themselves call its plate.
+    plate: str = ""
+    #: In µm, from the maker's index file.
+    pixel_size: float | None = None
+    #: If each plane has a mask of its own: their paths from the folder of the first.
+    masks: tuple[str, ...] = ()
+    #: The user's, if the names were read by that.
+    pattern: str = ""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Count its time points and its planes."""
+        times, planes, _ = zip(*self.places, strict=True)
+        return max(times) + 1, max(planes) + 1
+
+    @property
+    def channels(self) -> list[str]:
+        """Name its channels."""
+        return list(dict.fromkeys(place.channel for place in self.places))
+
+    def stacked(self, planes: Sequence[Any]) -> Any:
+        """Stack an array for each time and plane, along those of the two axes that it has."""
+        stack = [length for length in self.shape if length > 1]
+        return np.stack(planes).reshape(*stack, *planes[0].shape) if stack else planes[0]
+
+
 @dataclass(frozen=True, eq=False)
 class Content:
     """What has been read of a source, or what its layers hold. It is used in place of the files."""
@@ -209,7 +252,7 @@ class ImageSource:
 
     #: Its path within the listed folder, with forward slashes, or else the name of its layer.
     file: str
-    #: One file, or one for each channel. None for a layer that came from no file.
+    #: One file, or those of a `layout`. None for a layer that came from no file.
     paths: tuple[Path, ...] = ()
     series: str = ""
     reading: Reading = field(default_factory=Reading)
@@ -231,6 +274,7 @@ class ImageSource:
     content: Content | None = None
     #: Further files that `paths` lead to, such as the other parts of an OME-TIFF.
     companions: tuple[Path, ...] = ()
+    layout: Field | None = None
 
     @property
     def name(self) -> str:
@@ -244,7 +288,7 @@ class ImageSource:
     @property
     def identity(self) -> Hashable:
         """Identify the image by its place on disk."""
-        return self.paths[:1], self.series
+        return self.paths[:1], self.series, bool(self.layout and self.layout.shape != (1, 1))
 
     @property
     def finder(self) -> ObjectFinder | None:
@@ -253,7 +297,17 @@ class ImageSource:
     @property
     def files(self) -> list[Path]:
         """List the files of the image and of its regions."""
-        return [*self.paths, *([self.regions] if isinstance(self.regions, Path) else [])]
+        return [*self.paths, *self.region_files]
+
+    @property
+    def region_files(self) -> list[Path]:
+        """List the file of its regions, or the mask of each plane."""
+        if not isinstance(first := self.regions, Path):
+            return []
+        masks = self.layout.masks if self.layout else ()
+        if masks[:1] != (first.name,):
+            return [first]
+        return [Path(os.path.normpath(first.parent / name)) for name in masks]
 
     def stamped(self) -> "ImageSource":
         """Look at its files, so that `version` tells whether they have changed since."""
@@ -264,7 +318,7 @@ class ImageSource:
         """Identify what `load` gives, as far as the `stamps` tell."""
         files = *self.paths, *self.companions
         pixels = self.revision or tuple(map(self.stamps.get, files))
-        mask = self.stamps.get(self.regions) if isinstance(self.regions, Path) else None
+        mask = tuple(map(self.stamps.get, self.region_files))
         classes = tuple(self.classes.items())
         return self.paths, self.series, pixels, self.reading, self.regions, mask, classes
 
@@ -275,23 +329,80 @@ class ImageSource:
         content = self.content and replace(self.content, regions=None, note="")
         return replace(self, regions=regions, problem=None, content=content)
 
+    def with_paths(self, shown: tuple[Path, ...]) -> "ImageSource":
+        """Keep the channels of which layers show a file, or take other files altogether."""
+        if not (self.layout and shown and set(shown) <= set(self.paths)):
+            return replace(self, paths=shown, layout=None)
+        files = dict(zip(self.paths, self.layout.places, strict=True))
+        channels = {files[path].channel for path in shown}
+        kept = {path: place for path, place in files.items() if place.channel in channels}
+        return replace(
+            self, paths=tuple(kept), layout=replace(self.layout, places=tuple(kept.values()))
+        )
+
     def read_files(self) -> Image:
         """Read the image with the axes that its layers have."""
         if not self.paths:
             raise Refusal("It is closed, and came from no file. Open it again.")
-        options = {"axes": self.reading.axes, "series": self.series or None}
-        image, *others = (read_image(path, **options).image for path in self.paths)  # type: ignore[arg-type]
-        if any(other.shape != image.shape for other in others):
-            files = ", ".join(path.name for path in self.paths)
-            raise Refusal(f"The channels {files} differ in size. Export the field again.")
-        if others:
-            data = np.concatenate([channel.data for channel in (image, *others)], axis=-3)
-            # By the files' numbers, so that a field that lacks one is not read with the next.
-            named = list(filter(None, map(names.parse, self.paths)))
-            labels = tuple(f"channel {name.channel}" for name in named)
-            labels = labels if len(labels) == data.shape[-3] else ()
-            image = replace(image, data=data, rgb=False, channel_names=labels, coarser_levels=())
+        image = read_image(self.path, axes=self.reading.axes, series=self.series or None).image
+        if self.paths[1:]:
+            image = self._joined(image)
+        if self.layout and self.layout.pixel_size:
+            image = replace(image, pixel_size=check_pixel_size(self.layout.pixel_size))
         return self.reading.calibrate(image)
+
+    def _joined(self, first: Image) -> Image:
+        """Join the files of a field into one image. A large one is read as it is needed."""
+        layout = self.layout or Field(
+            tuple(FilePlace(0, 0, f"channel {n}") for n, _ in enumerate(self.paths, 1))
+        )
+        lazy = first.data.nbytes * len(self.paths) > LARGE_BYTES or None
+        parts = [
+            first,
+            *(read_image(path, axes=self.reading.axes, lazy=lazy).image for path in self.paths[1:]),
+        ]
+        by_place = dict(zip(layout.places, parts, strict=True))
+        if len(by_place) < len(parts):
+            raise Refusal("Several of its files have the same channel, plane and time. Keep one.")
+        if odd := [
+            path.name
+            for path, one in zip(self.paths, parts, strict=True)
+            if one.shape != first.shape
+        ]:
+            raise Refusal(f"{odd[0]} and {self.path.name} differ in size. Export the field again.")
+
+        def pixels(time: int, plane: int, channel: str) -> Any:
+            if part := by_place.get(FilePlace(time, plane, channel)):
+                return part.data
+            # A channel that was taken at one depth, as brightfield often is, stands for all.
+            own = [place for place in by_place if (place.time, place.channel) == (time, channel)]
+            if len(own) != 1:
+                raise Refusal(
+                    f"Its files lack plane {plane + 1} of time point {time + 1} in "
+                    f"{channel or 'the stack'}. Copy or export the field again."
+                )
+            return by_place[own[0]].data
+
+        channels = layout.channels
+        planes = [
+            np.concatenate([pixels(time, plane, one) for one in channels], axis=-3)
+            for time, plane in np.ndindex(layout.shape)
+        ]
+        names = [
+            name
+            for channel, part in zip(channels, parts, strict=False)
+            for name in (part.channel_labels if part.channels > 1 else [channel])
+        ]
+        added = "".join(
+            letter for letter, length in zip("TZ", layout.shape, strict=True) if length > 1
+        )
+        image = replace(
+            first,
+            data=layout.stacked(planes),
+            plane_axes=added + first.axes[:-2],
+            coarser_levels=(),
+        )
+        return replace(image, rgb=False, channel_names=numbered(names)) if channels[1:] else image
 
     def read(self, stored: Image | None = None) -> Image:
         """Read the image as it is measured. `stored` spares a second call of `read_files`."""
@@ -329,7 +440,12 @@ class ImageSource:
         axis = self.reading.channel_axis
         if axis is not None and getattr(labels, "ndim", 0) > len(image.shape):
             labels = labels.max(axis=axis)  # drawn on any channel
-        regions = Regions.of(labels, image, tracks=self.reading.tracks)
+        in_nucleus = None
+        if getattr(labels, "shape", None) == (2, *image.shape):  # cells, and their nuclei
+            labels, in_nucleus = labels[0], labels[1] > 0
+        regions = replace(
+            Regions.of(labels, image, tracks=self.reading.tracks), in_nucleus=in_nucleus
+        )
         return replace(regions, spanned_axes=()) if self.reading.by_plane else regions
 
     def read_regions(
@@ -343,6 +459,14 @@ class ImageSource:
             return source and source.read(), ""
         if has_roi_suffix(source):
             return _chosen(read_rois(source, image), strokes=strokes), ""
+        if self.layout and (files := self.region_files)[1:]:
+            planes = [
+                read_labels(one) if strokes else label_objects(read_labels(one))[0] for one in files
+            ]
+            labels = np.asarray(self.layout.stacked(planes))
+            if "Z" in image.axes and not (strokes or reading.by_plane):
+                join_sections(labels := labels.astype(np.int32), image.axes.index("Z"))
+            return labels, ""
         if strokes:
             return read_labels(source), ""
         if reading.by_plane:

@@ -32,6 +32,11 @@ class InputSpec:
     by_plane: bool = stored("by_plane", False)
 
     @property
+    def cytoplasm(self) -> int:
+        """Say how far beyond an object its cytoplasm is measured, if at all."""
+        return max(family.cytoplasm for family in self.families)
+
+    @property
     def margin(self) -> int:
         return max(family.full_margin for family in self.families)
 

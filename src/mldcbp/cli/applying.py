@@ -264,6 +264,9 @@ def run_batch(
     records = []
     unlike = []
     notes = batch.listing.notes()
+    if (understood := batch.listing.describe()) and not running.as_json:
+        tell(understood)  # before the work, so that it can be stopped
+        notes = notes[1:]
     failed: list[dict[str, str]] = []
     with connected(running.scheduler), progress_bars() as bar:
         for file, rows, error in batch.run(bar("Files"), bar("Tiles")):

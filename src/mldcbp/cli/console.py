@@ -1,5 +1,6 @@
 """What makes a function a command, and how it speaks: results to stdout, all else to stderr."""
 
+import errno
 import inspect
 import io
 import json
@@ -44,7 +45,12 @@ def show_csv(lines: str) -> None:
     if _stdout.is_terminal and _stderr.is_terminal:
         tell(lines.removesuffix("\n"))  # the same screen, but above the progress bars
     else:
-        typer.echo(lines.encode(errors="replace"), nl=False)
+        try:
+            typer.echo(lines.encode(errors="replace"), nl=False)
+        except OSError as error:  # Windows calls a closed pipe an invalid argument
+            raise (
+                BrokenPipeError(errno.EPIPE, "") if error.errno == errno.EINVAL else error
+            ) from None
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

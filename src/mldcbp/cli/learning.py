@@ -214,6 +214,8 @@ def list_source(
         **reading.as_dict(),
     )
     listing.check_results([result] if result else [])
+    if understood := listing.describe():
+        tell(understood)  # before the work, so that it can be stopped
     return finding.applied_to(listing)
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -33,6 +34,10 @@ _CAUSES: dict[int | None, str] = {
 def check_target(path: PathLike, *, overwrite: bool) -> Path:
     """Refuse a path that cannot be written, before any long work is spent on it."""
     target = Path(path).expanduser()
+    if os.name == "nt" and (unfit := re.search(r'[<>:"|?*]', target.name)):
+        raise OSError(
+            f"Windows allows no {unfit[0]} in a name such as {target.name}. Leave it out."
+        )
     if target.exists() and not overwrite:
         raise FileExistsError(
             Message(

@@ -19,6 +19,10 @@ PixelSize = tuple[float, float]
 UNNAMED = "Q"
 
 
+class Unitless(float):
+    """A time step whose file does not say that it is in seconds, or in what else."""
+
+
 @dataclass(frozen=True, eq=False)
 class Image:
     """Pixels as (..., channel, row, column), in numpy or dask. Build one with `as_image`."""
@@ -237,10 +241,28 @@ def as_array(data: Any) -> Any:
 
         if is_lazy(getattr(data, "data", None)):  # xarray
             return data.data
-        return dask.array.from_array(data, chunks=data.chunks, name=False)
+        is_on_disk = hasattr(getattr(data, "store", None), "root")
+        return dask.array.from_array(
+            _LocalZarr(data) if is_on_disk else data, data.chunks, name=False
+        )
     if isinstance(data, list | tuple) and len({np.shape(part) for part in data}) > 1:
         raise Refusal("These images differ in shape, so they are no stack. Give one at a time.")
     return np.asanyarray(data)
+
+
+class _LocalZarr:
+    """zarr gives zeros for a store that it cannot see, as on a worker of another machine."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+
+    def __getitem__(self, index: Any) -> Any:
+        if not (root := self._array.store.root).is_dir():
+            raise FileNotFoundError(
+                f"{root} cannot be seen. Give a full path that all workers have."
+            )
+        return self._array[index]
 
 
 def missing_pixels(pixels: np.ndarray) -> Any:

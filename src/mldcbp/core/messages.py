@@ -1,6 +1,7 @@
 """Error messages whose options each front end spells in its own way."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -65,3 +66,13 @@ def naming(name: str) -> Iterator[None]:
         if not name:
             raise
         raise Refusal(f"{name}: ", *Message.of(error).parts) from error
+
+
+def numbered(names: Iterable[str]) -> tuple[str, ...]:
+    """Tell repeated names apart, as in DAPI and DAPI (2)."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return tuple(distinct)

@@ -211,6 +211,14 @@ class MapOptions(Options):
 class FolderOptions(Options):
     """What the files of a folder may not say themselves, as `list_folder` takes it."""
 
+    pattern: str | None = option(
+        None,
+        "File names",
+        "A regular expression for the files' names, with any of the named parts plate, well, "
+        "field, channel, plane, time and cycle.",
+        metavar="REGEX",
+        placeholder=r"As makers write them; or (?P<well>\w\d\d)_c(?P<channel>\d)",
+    )
     group_pattern: str | None = option(
         None,
         "Groups",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 MOST_ROWS, MOST_COLUMNS = 32, 48
 _WELL = re.compile(
-    r"(?<![a-z\d])(?:r(?P<number>\d\d)c|(?:well)?(?P<letters>a[a-f]|[a-z])[/ -]?)"
+    r"(?<![a-z\d])(?:r(?P<number>\d\d)c|(?:well)?(?P<letters>a[a-f]|[a-z])(?:[/ -]|_(?=\d\d))?)"
     r"(?P<column>\d{1,3})(?!\d)",
     re.IGNORECASE,
 )
@@ -33,16 +33,24 @@ def parse_well(text: str) -> Well | None:
     return match and _well(match)
 
 
+def well_at(row: str, column: str) -> Well | None:
+    """Read a well from its row, as a letter or a number, and its column."""
+    return parse_well(f"r{int(row):02}c{column}" if row.isdecimal() else row + column)
+
+
 def find_wells(path: str) -> list[tuple[str, Well]]:
-    """Find whatever looks like a well in a path, each with the folders before it."""
+    """Find whatever looks like a well in a path, each with all that stands before it."""
     candidates = ((match, _well(match)) for match in _WELL.finditer(path))
-    return [(path[: match.start()].rpartition("/")[0], well) for match, well in candidates if well]
+    return [(path[: match.start()], well) for match, well in candidates if well]
 
 
 def well_of_group(group: str) -> tuple[str, Well] | None:
     """Find the folders and the well of a group whose name ends in one."""
     wells = find_wells(group)
-    return wells[-1] if wells and re.search(f"{wells[-1][1].column}$", group) else None
+    if not (wells and re.search(f"{wells[-1][1].column}$", group)):
+        return None
+    before, well = wells[-1]
+    return before.rstrip("/_- "), well
 
 
 def are_wells(groups: Iterable[str]) -> bool:

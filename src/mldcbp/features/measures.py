@@ -17,14 +17,18 @@ from mldcbp.features.measuring import collect, measure_regions
 _LENGTHS = "perimeter", "axis_minor_length", "axis_major_length"
 
 
-def measure_columns(channels: list[str]) -> list[str]:
+def measure_columns(channels: list[str], cytoplasm: int) -> list[str]:
+    """Name the measures. Those of the cytoplasm are there if that has a width."""
     endings = [f"_{name}" for name in channels] if len(channels) > 1 else [""]
-    intensities = (f"intensity_{kind}{end}" for kind in ("mean", "std") for end in endings)
+    zones = ["intensity", "cytoplasm"] if cytoplasm else ["intensity"]
+    intensities = (
+        f"{zone}_{kind}{end}" for zone in zones for kind in ("mean", "std") for end in endings
+    )
     return [*_LENGTHS, *(f"{name}_um" for name in _LENGTHS), "solidity", *intensities]
 
 
 def measure_objects(
-    annotated: AnnotatedImage, frame: Frame, progress: Progress | None = None
+    annotated: AnnotatedImage, frame: Frame, cytoplasm: int, progress: Progress | None = None
 ) -> np.ndarray:
     """Make a row of `measure_columns` for each object, with NaN for what is not known.
 
@@ -33,18 +37,21 @@ def measure_objects(
     image = annotated.image
     objects = annotated.regions.objects(frame)
     size = image.pixel_size if image.calibrated else None
-    families = _Lengths(pixel_size=size), _Sums(channels=image.channels)
-    shape, sums = (np.zeros((len(objects["label"]), family.width)) for family in families)
+    families = [_Lengths(pixel_size=size), _Sums(channels=image.channels)]
+    if cytoplasm:
+        families.append(_Sums(channels=image.channels, zone="cytoplasm", cytoplasm=cytoplasm))
+    shape, *sums = (np.zeros((len(objects["label"]), family.width)) for family in families)
     for number, plane in enumerate(frame):
         measured = measure_regions(families, annotated, (plane,), progress=progress)
-        plane_shape, plane_sums = collect(families, objects["label"], measured)
+        plane_shape, *plane_sums = collect(families, objects["label"], measured)
         shape[objects["section"] == number] = plane_shape[objects["section"] == number]
-        sums += plane_sums
-    with np.errstate(invalid="ignore"):
-        mean, square = np.split(sums[:, 1:] / sums[:, :1], 2, axis=1)
-    return np.hstack(
-        [np.where(shape, shape, np.nan), mean, np.sqrt((square - mean**2).clip(min=0))]
-    )
+        sums = list(map(np.add, sums, plane_sums))
+    columns = [np.where(shape, shape, np.nan)]
+    for zone in sums:
+        with np.errstate(invalid="ignore"):
+            mean, square = np.split(zone[:, 1:] / zone[:, :1], 2, axis=1)
+        columns += [mean, np.sqrt((square - mean**2).clip(min=0))]
+    return np.hstack(columns)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.messages import Refusal
-from mldcbp.core.wells import parse_well
+from mldcbp.core.wells import parse_well, well_at
 from mldcbp.io.refusals import existing
 from mldcbp.io.tables import Row, fit_row, read_text, split_rows, unmark
 
@@ -135,16 +135,16 @@ def _parse_label(path: Path, line: int, text: str) -> int:
 
 _HEADINGS = {
     **dict.fromkeys(FILE_HEADINGS, "file"),
-    **dict.fromkeys(
-        ("well", "wells", "wellid", "wellname", "wellposition", "metadatawell"), "well"
-    ),
+    **dict.fromkeys(("well", "wells", "wellid", "wellname", "wellposition"), "well"),
     **dict.fromkeys(("group", "sample", "animal", "mouse", "patient", "slide"), "group"),
-    **dict.fromkeys(("plate", "plateid", "platename", "barcode"), "plate"),
+    **dict.fromkeys(("plate", "plateid", "platename", "platenumber", "plateno"), "plate"),
+    **dict.fromkeys(("barcode", "platebarcode", "assayplatebarcode"), "plate"),
     **dict.fromkeys(("column", "col"), "column"),
     "row": "row",
 }
 _CONDITION_HEADINGS = "condition", "treatment"
-_DOSE_HEADINGS = "dose", "conc"
+#: These tell wells apart without making them another condition.
+_REMARK_HEADINGS = {"replicate", "rep", "repeat", "note", "notes", "comment", "comments"}
 
 Record = tuple[int, dict[str, str]]
 
@@ -152,7 +152,8 @@ Record = tuple[int, dict[str, str]]
 def read_plate_map(path: PathLike) -> pd.DataFrame:
     """Read a row for each well, file or group that has a condition.
 
-    The columns are condition, and whichever of plate, well, file and group the map gives.
+    The columns are condition, and whichever of plate, well, file and group the map gives. Any
+    other column that tells the wells of a condition apart, such as a dose, joins its name.
     """
     path = existing(path)
     if sheet := find_header(path, _is_table_header):
@@ -171,7 +172,7 @@ def read_plate_map(path: PathLike) -> pd.DataFrame:
     key = key_column(table)
     if len(blank := table.index[table[key] == ""]):
         raise Refusal(f"{path}, line {blank[0]}, has a condition but no {key}. Fill that in.")
-    table = table.drop_duplicates()
+    table = _with_details(path, table.drop_duplicates())
     if len(repeats := table[key][table.filter(["plate", key]).duplicated().to_numpy()]):
         line, name = next(repeats.items())
         raise Refusal(
@@ -181,13 +182,38 @@ def read_plate_map(path: PathLike) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
+def _with_details(path: Path, table: pd.DataFrame) -> pd.DataFrame:
+    """Split the conditions by the further columns, whose names begin with a space."""
+    details = [name for name in table if name.startswith(" ")]
+    conditions = table["condition"]
+    for name in details:
+        check_spellings(path, table[name].rename(name.strip()))
+        varies = table[name].groupby(conditions).transform("nunique") > 1
+        split = conditions.mask(
+            varies & (table[name] != ""), conditions + "," + name + " " + table[name]
+        )
+        if varies.any() and split[varies].is_unique:
+            raise Refusal(
+                f"In {path}, the column {name.strip()} has another value in each well of "
+                f"{conditions[varies].iloc[0]}. If those wells are replicates, delete it or call "
+                "it note. If they are not, put its values into the names of the conditions."
+            )
+        conditions = split
+    return table.drop(columns=details).assign(condition=conditions).drop_duplicates()
+
+
+def _heading(cell: str) -> str:
+    """Spell a heading plainly, and without the prefix that CellProfiler gives it."""
+    return spelling(cell).removeprefix("metadata")
+
+
 def key_column(table: pd.DataFrame) -> str:
     """Find the column by which a plate map names the images."""
     return next(name for name in ("file", "well", "group") if name in table)
 
 
 def _is_table_header(cells: list[str]) -> bool:
-    names = {_HEADINGS.get(spelling(cell)) for cell in cells if cell.strip()}
+    names = {_HEADINGS.get(_heading(cell)) for cell in cells if cell.strip()}
     has_key = bool(names & {"file", "well", "group"}) or names >= {"row", "column"}
     return has_key and None in names and not _is_grid_header(cells)
 
@@ -201,9 +227,23 @@ def _is_grid_header(cells: list[str]) -> bool:
 
 
 def _table_records(path: Path, header: list[str], body: list[Row]) -> Iterator[Record]:
-    spellings = list(map(spelling, header))
-    positions = {_HEADINGS[name]: spellings.index(name) for name in spellings if name in _HEADINGS}
-    positions["condition"] = _condition_position(path, header)
+    spellings = list(map(_heading, header))
+    positions = {
+        _HEADINGS[name]: spellings.index(name) for name in spellings[::-1] if name in _HEADINGS
+    }
+    others = {
+        n: name
+        for n, name in enumerate(spellings)
+        if name and name not in {*_HEADINGS, *_REMARK_HEADINGS}
+    }
+    named = (n for heading in _CONDITION_HEADINGS for n, name in others.items() if name == heading)
+    if (position := next(named, next(iter(others)) if len(others) == 1 else None)) is None:
+        raise Refusal(
+            f"{path} does not say which column holds the condition: "
+            f"{', '.join(header[n].strip() for n in others) or 'it has none'}. Name one condition."
+        )
+    positions |= {" " + header[n].strip(): n for n in others if n != position}
+    positions["condition"] = position
     for row in body:
         cells = fit_row(path, row, len(header))
         record = {name: trim(cells[position]) for name, position in positions.items()}
@@ -212,28 +252,12 @@ def _table_records(path: Path, header: list[str], body: list[Row]) -> Iterator[R
         if cells == header or not record["condition"]:  # joined tables repeat their header
             continue
         if "well" not in positions and {"row", "column"} <= set(positions):
-            record["well"] = f"r{letter:0>2}c{number}" if letter.isdecimal() else letter + number
+            record["well"] = str(well_at(letter, number) or letter + number)
         if record.get("well"):
             record["well"] = _well_name(path, row[0], record["well"])
         if "file" in record:
             record["file"] = record["file"].replace("\\", "/")
         yield row[0], record
-
-
-def _condition_position(path: Path, header: list[str]) -> int:
-    names = {n: spelling(name) for n, name in enumerate(header) if spelling(name)}
-    others = {n: name for n, name in names.items() if name not in _HEADINGS}
-    # Doses of one treatment must not be pooled unasked.
-    has_doses = any(name.startswith(_DOSE_HEADINGS) for name in others.values())
-    for heading in ["condition"] if has_doses else _CONDITION_HEADINGS:
-        if len(named := [n for n, name in others.items() if name == heading]) == 1:
-            return named[0]
-    if len(others) == 1:
-        return next(iter(others))
-    raise Refusal(
-        f"{path} has several columns that may hold the condition: "
-        f"{', '.join(header[n].strip() for n in others)}. Name exactly one of them condition."
-    )
 
 
 def _grid_records(path: Path, header: list[str], body: list[Row]) -> Iterator[Record]:

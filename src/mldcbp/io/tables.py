@@ -14,7 +14,7 @@ import pandas as pd
 
 from mldcbp.core.atomic import PathLike, replacing
 from mldcbp.core.columns import KEY, text_column
-from mldcbp.core.messages import Refusal
+from mldcbp.core.messages import Refusal, numbered
 from mldcbp.io.refusals import existing
 
 #: Where a row ends in the file, and its cells.
@@ -199,13 +199,20 @@ def write_h5ad(
     table = table.dropna(subset="label")
     means = [name for name in table if name.startswith("intensity_mean")]
     names = [":".join(key) for key in zip(*(text_column(table, n) for n in KEY), strict=True)]
+    around = [name for name in table if name.startswith("cytoplasm_mean")]
+    others = [name for name in table if name not in {*means, *around}]
     # HDF5 takes a slash in a name for a folder.
-    columns = {name.replace("/", "_"): _plain(table, name) for name in table if name not in means}
+    headings = numbered(name.replace("/", "_") for name in others)
+    columns = {heading: _plain(table, name) for heading, name in zip(headings, others, strict=True)}
+    places = table[["centroid_column", "centroid_row"]]
+    if table["volume"].notna().any():
+        places = places.assign(z=[np.ravel(plane)[-1] for plane in table["plane"]])
     cells = anndata.AnnData(
         table[means].to_numpy(np.float32),
         obs=pd.DataFrame(columns, _plain_index(names)),
         var=pd.DataFrame(index=_plain_index(channels)),
-        obsm={"spatial": table[["centroid_column", "centroid_row"]].to_numpy(float)},
+        obsm={"spatial": places.to_numpy(float)},
+        layers={"cytoplasm": table[around].to_numpy(np.float32)} if around else None,
     )
     with replacing(path, overwrite=overwrite) as draft:
         cells.write_h5ad(draft)

@@ -15,7 +15,7 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Layer, Shapes
 
 from mldcbp.batch.identity import Signature
-from mldcbp.batch.source import Content, ImageSource, OwnRegions, RegionSource
+from mldcbp.batch.source import Content, ImageSource, OwnRegions, RegionSource, origin_of
 from mldcbp.classifier.examples import MAX_CLASSES
 from mldcbp.core.image import Image, PlaneIndex
 from mldcbp.core.messages import Refusal
@@ -229,10 +229,13 @@ class ShownImage:
         image = layers.image()
         old = self.entry.source.reading
         reading = replace(layers.reading(), by_plane=old.by_plane, channel_names=old.channel_names)
-        project.update_source(self.id, paths=layers.paths, series=layers.series, reading=reading)
+        source = replace(
+            self.entry.source.with_paths(layers.paths), series=layers.series, reading=reading
+        )
+        project.update_entry(self.id, source=source)
         regions = self.objects
         fits = regions and regions.shape == image.shape
-        regions = self.entry.source.lay_on(image, regions.source) if regions and fits else None
+        regions = self._laid_on(image, source, regions.source) if regions and fits else None
         project.update_pixels(self.id, revision=uuid.uuid4().hex, content=Content(image, regions))
         self._seen["image"] = state
 
@@ -255,9 +258,16 @@ class ShownImage:
         assert content is not None and content.image is not None
         note = content.note if origin == self.entry.source.regions else ""
         source = self.entry.source.with_regions(origin)
-        regions = source.lay_on(content.image, labels)
+        regions = self._laid_on(content.image, source, labels)
         self._project.update_entry(self.id, source=source)
         self._project.update_pixels(self.id, content=Content(content.image, regions, note))
+
+    def _laid_on(self, image: Image, source: ImageSource, labels: Any) -> Regions:
+        """Divide the image. Cells from a file keep the nuclei that it has for them."""
+        regions = source.lay_on(image, labels)
+        old = self.objects
+        has_nuclei = old and old.shape == image.shape and origin_of(source.regions) == "file"
+        return replace(regions, in_nucleus=old.in_nucleus) if old and has_nuclei else regions
 
     def _sync_strokes(self, verify: bool) -> None:
         layer = self.strokes

@@ -106,6 +106,8 @@ class Workspace:
         for view in self.cell_view, WholeImageView(self.images, self.display), self.tissue_view:
             self.display.views[view.task_type] = view
         self.square_view = SquareView(self.images, self.display)
+        #: That of the folder which was opened last.
+        self.listing: Listing | None = None
         self.recovery = Recovery(self.project)
         viewer.layers.events.inserted.connect(reader.outline_new_labels)
 
@@ -235,6 +237,7 @@ class Workspace:
         listing = yield Work("Listing", lambda _: listing.stamped())
         opening.close_folder(self.images, self.display)
         folders.add_listing(self.project, listing)
+        self.listing = listing
         yield from self._step_to(self.project.document.collection.listed)
 
     @Job
@@ -246,13 +249,16 @@ class Workspace:
         yield from self._step_to(self.project.document.collection.listed)
 
     @Job
-    def open_folder(self, folder: PathLike, *, axes: str | None = None) -> Steps[int]:
+    def open_folder(
+        self, folder: PathLike, *, axes: str | None = None, pattern: str | None = None
+    ) -> Steps[int]:
         """Open the first image of a folder, with its mask. Returns how many images there are.
 
         The results are then of this folder, while examples from other images still count.
         `axes`, such as "CYX", overrides what the files say. Subfolders become groups.
+        `pattern` is as for `mldcbp.list_folder`, and `listing` then says how the folder was read.
         """
-        listing = yield from folders.list_images(folder, axes)
+        listing = yield from folders.list_images(self.project.document, folder, axes, pattern)
         yield from self.open_listing.steps(listing)
         return len(listing.images)
 

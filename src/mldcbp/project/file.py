@@ -186,6 +186,7 @@ def _store_image(
         paths=source.paths,
         series=source.series,
         reading=source.reading,
+        layout=source.layout,
         group=source.group,
         condition=source.condition,
         replicate=document.replicates.get(image),
@@ -207,10 +208,12 @@ def _store_image(
 def _read_entry(image: stored.StoredImage, prefix: str, arrays: Arrays) -> ImageEntry:
     regions = _read_regions(image.regions, f"{prefix}/regions", arrays)
     source = ImageSource(image.file, image.paths, image.series, image.reading, regions)
+    if image.layout and len(image.layout.places) != len(image.paths):
+        raise Damaged(f"the files of {image.file} do not add up")
     folder_reading = from_json(image.folder_reading)
     Reading(**folder_reading)  # refuses what no image could be read with
     return ImageEntry(
-        replace(source, group=image.group, condition=image.condition),
+        replace(source, group=image.group, condition=image.condition, layout=image.layout),
         within=_read_regions(image.within, f"{prefix}/within", arrays),
         is_listed=image.is_listed,
         tasks=frozenset(image.kinds),

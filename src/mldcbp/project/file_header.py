@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from mldcbp.batch.identity import Signature
+from mldcbp.batch.source import Field as Layout
 from mldcbp.batch.source import Reading
 from mldcbp.core.archive import Damaged
 from mldcbp.core.outlines import Outline
@@ -140,6 +141,7 @@ class StoredImage(_Part):
     paths: tuple[StoredPath, ...]
     series: str
     reading: Reading
+    layout: Layout | None = None
     group: str
     condition: str = ""
     #: A group and a condition that the user has given in their place.

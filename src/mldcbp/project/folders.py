@@ -28,11 +28,21 @@ from mldcbp.project.task import Pixels, Snapshot
 from mldcbp.project.tissue import Tissue
 
 
-def list_images(folder: PathLike, axes: str | None) -> Steps[Listing]:
-    """List a folder, with its subfolders as groups."""
+def list_images(
+    document: Document, folder: PathLike, axes: str | None, pattern: str | None
+) -> Steps[Listing]:
+    """List a folder, with its subfolders as groups. It keeps the pattern that it was given."""
+    sources = (entry.source for entry in document.entries.values() if entry.source.layout)
+    inside = (
+        one for one in sources if one.path.is_relative_to(Path(folder).expanduser().absolute())
+    )
+    if pattern is None and (known := next(inside, None)) and known.layout:
+        pattern = known.layout.pattern
 
     def work(progress: Progress | None) -> Listing:
-        listing = list_folder(folder, find_regions=True, axes=axes, progress=progress)
+        listing = list_folder(
+            folder, find_regions=True, axes=axes, pattern=pattern, progress=progress
+        )
         try:
             listing.images[0].read()
         except Refusal as error:  # now, before the project has changed
@@ -225,6 +235,7 @@ def _listed_anew(
     return replace(
         new,
         paths=old.paths if keeps_reading and content else new.paths,
+        layout=old.layout if keeps_reading and content else new.layout,
         regions=regions,
         problem=None if regions else new.problem,
         reading=old.reading if keeps_reading else new.reading,

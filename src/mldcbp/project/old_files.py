@@ -2,12 +2,15 @@
 
 import hashlib
 import re
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from mldcbp.batch.identity import Swatch
+from mldcbp.batch.layouts import LAYOUTS, find_fields, read_name
+from mldcbp.batch.names import drop_generic_folders
 from mldcbp.batch.replicates import folder_group
 from mldcbp.batch.source import ImageSource, RunLengths
 from mldcbp.classifier.model_file import finder_from_0_2, finder_from_0_3
@@ -62,6 +65,14 @@ def _image_from_3(image: Json, scopes: dict[str, int]) -> Json:
         crops.append(crop | {"examples": shown})
     # It did not say whether a group was typed, so one that the folders give is taken to be theirs.
     source = ImageSource(image["file"], tuple(map(Path, image["paths"])), image["series"])
+    named = [
+        read_name(path, path.name, LAYOUTS.values()) for path in source.paths[:-1] and source.paths
+    ]
+    if named and all(named):  # the channels of one field
+        (joined,), _ = find_fields(list(filter(None, named)))
+        folders = drop_generic_folders(source.file.split("/")[:-1])
+        group = "/".join(dict.fromkeys([*folders, joined.field.group]))
+        source = replace(source, layout=replace(joined.field, group=group))
     by_folder = {"", str(PurePosixPath(source.file).parent), source.paths and folder_group(source)}
     condition = image.get("condition", "")
     is_typed = condition or image["group"] not in by_folder
@@ -71,7 +82,7 @@ def _image_from_3(image: Json, scopes: dict[str, int]) -> Json:
     regions = regions and regions | {"finder": finder_from_0_3(regions.get("finder"))}
     replicate = (image["group"], condition) if is_typed else None
     changes = {"annotations": annotations, "crops": crops, "regions": regions}
-    return image | changes | {"replicate": replicate}
+    return image | changes | {"replicate": replicate, "layout": source.layout}
 
 
 def _id_in_3(kind: str, outline: Outline) -> int:

@@ -9,6 +9,7 @@ from scipy.special import stdtr, stdtrit
 
 from mldcbp.core.columns import text_column
 from mldcbp.core.messages import Refusal
+from mldcbp.core.wells import well_of_group
 from mldcbp.results.checks import SpotCheck
 from mldcbp.results.shares import (
     NO_CLASS,
@@ -24,6 +25,7 @@ ONE_REPLICATE = (
     "There is no interval, because {} has only one replicate. Cells of one well or animal are not "
     "independent, so give each condition at least two groups."
 )
+NO_CONTROL = "{} is not compared, because its plates have no wells of {}."
 NO_VARIATION = "There is no interval, because the replicates do not vary."
 _ALPHA = 0.05
 _INTERVAL = ["difference", "low", "high"]
@@ -40,9 +42,9 @@ def compare_conditions(
 ) -> pd.DataFrame:
     """Give each class's difference from a reference condition, with a 95% interval.
 
-    Each `group` is a replicate, and counts the same however many cells it has. The interval is
-    Welch's. It and `p_adjusted` allow for the number of conditions that are compared, by
-    Bonferroni's rule.
+    Each `group` is a replicate, and counts the same however many cells it has. Wells, such as
+    "plate 2/B03", are compared only with those of their own plate. The interval is Welch's. It and
+    `p_adjusted` allow for the number of conditions that are compared, by Bonferroni's rule.
 
     Parameters
     ----------
@@ -169,35 +171,87 @@ def describe_difference(
     return "" if np.isnan(difference) else middle + interval
 
 
+def plates_of(values: pd.DataFrame, reference: str) -> pd.Series:
+    """Name each replicate's plate, if any plate holds the reference beside another condition."""
+    wells = (well_of_group(group) for group in values["group"])
+    folders = (well[0].split("/") if well else [] for well in wells)
+    own = zip(folders, values["condition"], strict=True)
+    plates = pd.Series(
+        ["/".join(n for n in names if n != condition) for names, condition in own],
+        values.index,
+        str,
+    )
+    is_reference = values["condition"] == reference
+    return plates if plates[is_reference].isin(plates[~is_reference]).any() else plates.str[:0]
+
+
 def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:
-    keys = [name for name in (*STRATA, "class") if name in values]
-    moments = values.groupby(["condition", *keys], sort=False, as_index=False).agg(
+    """Compare by a linear model with a level for each plate. On one plate, it is Welch's test."""
+    keys = ["condition", *(name for name in (*STRATA, "class") if name in values)]
+    values = values.assign(plate=plates_of(values, reference))
+    moments = values.groupby([*keys, "plate"], sort=False, as_index=False).agg(
         mean=("value", "mean"),
         variance=("value", "var"),
         replicates=("value", "size"),
         least=("least_variance", "mean"),
     )
-    moments["variance"] = np.maximum(moments["variance"], moments["least"])
+    moments["squares"] = np.fmax(moments["variance"], moments["least"]).fillna(0) * (
+        moments["replicates"] - 1
+    )
     is_reference = moments["condition"] == reference
-    base = moments[is_reference].set_index(keys).drop(columns="condition").add_prefix("reference_")
-    rows = moments[~is_reference].join(base, on=keys, how="inner").reset_index(drop=True)
-    counts = rows[["replicates", "reference_replicates"]].to_numpy()
-    variances = rows[["variance", "reference_variance"]].to_numpy() / counts
-    error = np.sqrt(variances.sum(axis=1))
-    difference = rows["mean"] - rows["reference_mean"]
-    error[error < 1e-12 * rows[["mean", "reference_mean"]].abs().max(axis=1).clip(lower=1)] = np.nan
+    shared = [*keys[1:], "plate"]
+    base = (
+        moments[is_reference].set_index(shared).drop(columns="condition").add_prefix("reference_")
+    )
+    every = moments[~is_reference].merge(moments[is_reference][keys[1:]].drop_duplicates())
+    rows = every[keys].drop_duplicates(ignore_index=True)
+    pairs = every.join(base, on=shared, how="inner").merge(rows.reset_index(names="row"))
+
+    def total(terms: Any) -> np.ndarray:
+        """Add up a value or two of each plate, for each row. NaN without a plate."""
+        return np.asarray(
+            pd.DataFrame(terms).groupby(pairs["row"].to_numpy()).sum().reindex(rows.index), float
+        )
+
+    def both(name: str) -> np.ndarray:
+        return np.asarray(pairs[[name, f"reference_{name}"]], float)
+
+    counts = both("replicates")
+    sizes = counts.sum(axis=1, keepdims=True)
+    information = counts.prod(axis=1, keepdims=True) / sizes
+    weights = information / total(information)[pairs["row"]]
+    means = total(weights * both("mean"))
+    difference = means[:, 0] - means[:, 1]
+    # Each side's variance is from its own residuals, over the freedom that the fit leaves them.
+    misfits = (both("mean") @ [1, -1] - difference[pairs["row"]])[:, None]
+    pull = counts * (counts[:, ::-1] / sizes) ** 2
+    freedoms = total(counts - counts / sizes - pull * weights / information).round(9)
     with np.errstate(divide="ignore", invalid="ignore"):
-        freedom = error**4 / (variances**2 / (counts - 1)).sum(axis=1)
+        squares = total(both("squares") + pull * misfits**2)
+        variances = np.where(freedoms > 0, squares / freedoms, np.nan) * total(weights**2 / counts)
+        error = np.sqrt(variances.sum(axis=1))
+        error[error < 1e-12 * np.abs(means).max(axis=1).clip(min=1)] = np.nan
+        freedom = error**4 / (variances**2 / freedoms).sum(axis=1)
     comparisons = max(rows["condition"].nunique(), 1)
     margin = stdtrit(freedom, 1 - _ALPHA / 2 / comparisons) * error
     p = 2 * stdtr(freedom, -abs(difference) / error)
-    lone = np.where(counts[:, 0] < 2, rows["condition"], reference)
+    used = np.nan_to_num(total(counts)).astype(int)
+    lone = np.where(used[:, 0] < 2, rows["condition"], reference)
     notes = np.where(np.isnan(error), NO_VARIATION, "")
-    notes = np.where(counts.min(axis=1) < 2, list(map(ONE_REPLICATE.format, lone)), notes)
+    notes = np.where(used.min(axis=1) < 2, list(map(ONE_REPLICATE.format, lone)), notes)
+    notes = np.where(
+        used[:, 0] == 0, [NO_CONTROL.format(name, reference) for name in rows["condition"]], notes
+    )
     intervals = {"difference": difference, "low": difference - margin, "high": difference + margin}
-    basis = rows[["mean", "reference_mean", "replicates", "reference_replicates"]]
+    basis = dict(
+        zip(
+            ("mean", "reference_mean", "replicates", "reference_replicates"),
+            [*means.T, *used.T],
+            strict=True,
+        )
+    )
     tests = {"p": p, "p_adjusted": np.minimum(comparisons * p, 1), "note": notes}
-    return rows[["condition", *keys]].assign(**intervals, reference=reference, **basis, **tests)
+    return rows.assign(**intervals, reference=reference, **basis, **tests)
 
 
 def _recounted(

@@ -125,8 +125,9 @@ def describe_methods(content: ReportContent) -> str:
     if (comparison := content.comparison) is not None and len(comparison):
         sentences.append(
             f"Each condition's mean share over its replicates was compared with that of "
-            f"{comparison['reference'].iloc[0]} by Welch's t-test, with Bonferroni's adjustment of "
-            "intervals and p values for the number of conditions."
+            f"{comparison['reference'].iloc[0]} by Welch's t-test, within plates where there were "
+            "several, with Bonferroni's adjustment of intervals and p values for the number of "
+            "conditions."
         )
     if content.without_border:
         sentences.append("Objects that touched the edge of their image were not counted.")
@@ -236,7 +237,7 @@ def _model(model: TextureClassifier) -> Iterator[str]:
     if list(weights) != ["texture"]:
         shares = _listed(f"{name} ({weight:.0%})" for name, weight in weights.items())
         yield f"The families of features, with the weights learnt for them, were {shares}."
-    if width := max(family.cytoplasm for family in spec.families):
+    if width := spec.cytoplasm:
         yield (
             "Nucleus and cytoplasm were measured apart. Where no cell was outlined, its cytoplasm "
             f"reached {width} pixels beyond the nucleus, or halfway to the next."

@@ -222,8 +222,17 @@ def shape_and_intensity(
 ) -> Columns:
     """Take the optional measures of the objects of every frame."""
     picked = replace(as_classified(spec, annotated), image=spec.matching_channels(annotated.image))
-    parts = [measure_objects(picked, frame, progress) for frame in picked.regions.frames()]
-    return dict(zip(measure_columns(spec.used_channels), np.concatenate(parts).T, strict=True))
+    parts = [
+        measure_objects(picked, frame, spec.cytoplasm, progress)
+        for frame in picked.regions.frames()
+    ]
+    return dict(
+        zip(
+            measure_columns(spec.used_channels, spec.cytoplasm),
+            np.concatenate(parts).T,
+            strict=True,
+        )
+    )
 
 
 def histogram_rows(

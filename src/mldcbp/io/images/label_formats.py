@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from mldcbp.core.image import UNNAMED
+from mldcbp.core.image import UNNAMED, Unitless
 from mldcbp.core.messages import Refusal
 from mldcbp.io.images.stored import NOTE_KEY, TILE, Calibration, StoredImage
 
@@ -237,9 +237,10 @@ def _attributes(header: LabelHeader, merged: list[list[int]], levels: int) -> di
     size, spacing, origin, time_step = header.calibration
     steps = dict(zip("TZYX", (time_step, spacing, *(size or (None, None))), strict=True))
     starts = dict(zip("ZYX", origin, strict=True))
+    with_unit = {name for name, step in steps.items() if step and not isinstance(step, Unitless)}
     axes = [
         {"name": letter.lower(), "type": _AXIS_TYPES.get(letter, "other")}
-        | ({"unit": "second" if letter == "T" else "micrometer"} if steps.get(letter) else {})
+        | ({"unit": "second" if letter == "T" else "micrometer"} if letter in with_unit else {})
         for letter in letters
     ]
 

@@ -15,7 +15,7 @@ from PIL.ImageFile import ImageFile as Picture
 from mldcbp.core.atomic import PathLike
 from mldcbp.core.image import UNNAMED, Image, PixelSize, is_lazy, without_alpha
 from mldcbp.core.labels import label_objects
-from mldcbp.core.messages import Refusal
+from mldcbp.core.messages import Refusal, numbered
 from mldcbp.core.resampling import resample_labels, source_places
 from mldcbp.io.images import tiff, zarr_stores
 from mldcbp.io.images.label_formats import restore
@@ -220,6 +220,10 @@ def read_labels(
 def read_objects(path: PathLike, *, like: Image) -> tuple[Any, str]:
     """Read a segmentation of the image `like`, and a note on it, as `label_objects` gives them."""
     file = read_label_file(path)
+    # DeepCell's Mesmer saves cells and nuclei together, along the last axis or the first.
+    for axis in (-1, 0):
+        if (both := np.moveaxis(file.data, axis, 0)).shape == (2, *like.shape):
+            return both[::-1] if np.count_nonzero(both[1]) > np.count_nonzero(both[0]) else both, ""
     labels, note = label_objects(file.data, axes=like.axes)
     return _enlarged(labels, file, like), note
 
@@ -309,13 +313,12 @@ def _read_format(path: Path, series: str, lazy: bool | None, as_labels: bool) ->
 
 
 def _usable_names(names: tuple[str, ...], file: ImageFile) -> tuple[str, ...]:
-    """Keep the channel names, if each channel has one of its own."""
+    """Keep the channel names, if each channel has one. A panel may repeat its nuclear stain."""
     names = tuple(str(name).strip() for name in names)
     count = 1 if file.channel_axis is None else file.data.shape[file.channel_axis]
-    complete = len(set(names)) == len(names) == count
-    return (
-        names if complete and not file.rgb and not any(map(_PLACEHOLDER.fullmatch, names)) else ()
-    )
+    is_telling = len(set(names)) > 1 or count == 1
+    is_usable = len(names) == count and is_telling and not any(map(_PLACEHOLDER.fullmatch, names))
+    return numbered(names) if is_usable and not file.rgb else ()
 
 
 def _label_pixels(stored: StoredImage, file: ImageFile, labels: Any) -> Any:

@@ -208,7 +208,8 @@ def _channel_names(tiff: TiffFile, described: list[Element], number: int) -> tup
         return ome_channel_names(described[number])
     if tiff.series[number].kind == "qpi":
         pages: Any = tiff.series[number]
-        planes = [fromstring(page.description.encode()) for page in pages]
+        # As text, since Akoya declares UTF-16 but stores UTF-8.
+        planes = [fromstring(page.description) for page in pages]
         return tuple(p.findtext("Biomarker", "").strip() or p.findtext("Name", "") for p in planes)
     imagej = tiff.imagej_metadata or {}
     labels = imagej.get("Labels")

@@ -2,16 +2,19 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
-from itertools import product
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import fromstring
 
 import numpy as np
 
-from mldcbp.core.image import UNNAMED
+from mldcbp.core.image import UNNAMED, Unitless
+from mldcbp.core.resampling import resample_labels
 from mldcbp.io.images.stored import (
     NOTE_KEY,
     Calibration,
@@ -46,6 +49,23 @@ def list_series(path: Path) -> list[str]:
     return members if len(members) > 1 else [""]
 
 
+def list_cycles(path: Path) -> list[list[str]]:
+    """List the series that show one field, for a plate whose wells were imaged several times."""
+    # OME-Zarr 0.4, "well" metadata: with several acquisitions, each image names its own.
+    cycles = []
+    with suppress(BadFileError), refusing_damage(path, "a plate"):
+        plate = _open(path)[1].get("plate", {})
+        for well in plate["wells"] if plate.get("acquisitions", [])[1:] else ():
+            by_acquisition = defaultdict(list)
+            for image in _open(path / well["path"])[1]["well"]["images"]:
+                by_acquisition[image.get("acquisition", 0)].append(
+                    f"{well['path']}/{image['path']}"
+                )
+            rounds = (by_acquisition[number] for number in sorted(by_acquisition))
+            cycles += [list(filter(None, field)) for field in zip_longest(*rounds)]
+    return cycles
+
+
 def list_labels(path: Path, series: str) -> list[Path]:
     folder = (path / series if series else _image_folder(path, series)) / "labels"
     return list(_images_under(folder)) if is_zarr_store(folder) else []
@@ -70,14 +90,34 @@ def read(path: Path, series: str, *, lazy: bool | None, as_labels: bool) -> Stor
     arrays = [node[dataset["path"]] for dataset in pyramid["datasets"]]
     described, transforms = _coordinates(pyramid)
     axes = _letters(described, arrays[0].ndim)
+    levels = [pixels(folder, array, axes) for folder, array in zip(folders, arrays, strict=True)]
+    calibration = _calibration(described, transforms, axes)
+    if path.parent.name == "labels" and not calibration.pixel_size and axes.endswith("YX"):
+        levels = _on_own_image(levels, transforms, path.parents[1])
     return StoredImage(
-        [pixels(folder, array, axes) for folder, array in zip(folders, arrays, strict=True)],
+        levels,
         axes,
-        _calibration(described, transforms, axes),
+        calibration,
         tuple(channel.get("label") or "" for channel in ome.get("omero", {}).get("channels", [])),
         is_labels=is_labels,
         note=node.attrs.get(NOTE_KEY),
     )
+
+
+def _on_own_image(levels: list[Any], transforms: list[Any], image: Path) -> list[Any]:
+    """Enlarge labels to their image's pixels, by scales that have no unit."""
+    # OME-Zarr 0.4, "axes" and "multiscales": a scale MUST be given, and its unit only SHOULD.
+    node, ome = _open(image) if is_zarr_store(image) else (None, {})
+    if node is None or "multiscales" not in ome:
+        return levels
+    pyramid = ome["multiscales"][0]
+    own, theirs = (
+        np.prod([[1, 1], *(step["scale"][-2:] for step in steps if "scale" in step)], axis=0)
+        for steps in (transforms, _coordinates(pyramid)[1])
+    )
+    shape = node[pyramid["datasets"][0]["path"]].shape[-2:]
+    covers = (abs(levels[0].shape[-2:] * own - shape * theirs) < own).all()
+    return [resample_labels(levels[0], shape)] if covers and (own > theirs).all() else levels
 
 
 def _open(path: Path) -> tuple[Any, dict[str, Any]]:
@@ -177,7 +217,9 @@ def _calibration(described: list[Any], transforms: list[Any], axes: str) -> Cali
         [micrometres(values[n], units[n]) if n >= 0 else 0 for n in map(axes.find, "ZYX")]
         for values in (scale, offset)
     )
-    time_step = seconds(scale[axes.index("T")], units[axes.index("T")]) if "T" in axes else None
+    time_step = None
+    if (axis := axes.find("T")) >= 0 and (units[axis] or scale[axis] != 1):
+        time_step = seconds(scale[axis], units[axis]) if units[axis] else Unitless(scale[axis])
     return calibrate(steps, origin)._replace(time_step=time_step)
 
 
@@ -186,7 +228,7 @@ def _pixels(path: Path, array: Any, axes: str, *, lazy: bool | None, is_labels: 
         raise BadFileError(f"{path} has the shape {array.shape}. An image needs rows and columns.")
     check_declared_size(path, array.shape, array.dtype, in_memory=lazy is False)
     check_declared_size(path, array.chunks, array.dtype, in_memory=True)
-    chunks = ZarrChunks(path, array, is_labels=is_labels)
+    chunks = ZarrChunks(path, array, axes.find("C"), is_labels=is_labels)
     return chunks[(slice(None),) * array.ndim] if lazy is False else chunks.to_dask(axes)
 
 
@@ -196,11 +238,12 @@ _DESCRIPTIONS = "zarr.json", ".zarray"
 class ZarrChunks:
     """zarr itself gives the fill value for any file that it cannot find.
 
-    In labels that is right for a chunk that was never written. In an image, such a chunk is
-    missing. A file that goes or changes after opening is an error in both.
+    That is right for a chunk that was never written (Zarr 2, "Chunks"). But a place that every
+    channel of an image lacks was not scanned, and a file that goes after opening is an error.
     """
 
-    def __init__(self, folder: Path, array: Any, *, is_labels: bool) -> None:
+    def __init__(self, folder: Path, array: Any, channel_axis: int, *, is_labels: bool) -> None:
+        self._channel_axis = channel_axis
         self._folder = folder.absolute()
         self._array = array
         self._description = OpenedFiles.of(filter(Path.exists, map(folder.joinpath, _DESCRIPTIONS)))
@@ -240,7 +283,7 @@ class ZarrChunks:
                 self._check(self._folder / self._array.metadata.encode_chunk_key(numbers))
         if not self._has_gaps:
             return pixels
-        missing = self._empty_chunks(pixels.reshape(list(map(len, wanted))), wanted)
+        missing = self._unscanned(wanted)
         return np.ma.masked_array(pixels, missing.reshape(pixels.shape))
 
     def _check(self, file: Path) -> None:
@@ -249,17 +292,28 @@ class ZarrChunks:
         if nearest.stat().st_mtime_ns > self._last_change:
             raise has_changed(self._folder)
 
-    def _empty_chunks(self, pixels: np.ndarray, wanted: list[np.ndarray]) -> np.ndarray:
-        """Find absent files, and chunks that a shard leaves out. Both are all fill value."""
-        missing = np.zeros(pixels.shape, bool)
-        for numbers in product(*_chunk_numbers(wanted, self._array.chunks)):
-            key = np.floor_divide(np.multiply(numbers, self._array.chunks), self._file_shape)
-            file = self._folder / self._array.metadata.encode_chunk_key(tuple(key.tolist()))
-            sides = zip(wanted, self._array.chunks, numbers, strict=True)
+    def _unscanned(self, wanted: list[np.ndarray]) -> np.ndarray:
+        """Mark the places of which no channel has a chunk."""
+        missing = np.zeros(list(map(len, wanted)), bool)
+        chunks = self._array.chunks
+        for numbers in product(*_chunk_numbers(wanted, chunks)):
+            sides = zip(wanted, chunks, numbers, strict=True)
             part = np.ix_(*(places // side == number for places, side, number in sides))
-            is_left_out = self._array.shards and (pixels[part] == self._array.fill_value).all()
-            missing[part] = is_left_out or not file.exists()
+            peers = [[number] for number in numbers]
+            if (axis := self._channel_axis) >= 0:
+                peers[axis] = list(range(math.ceil(self.shape[axis] / chunks[axis])))
+            missing[part] = all(map(self._is_left_out, product(*peers)))
         return missing
+
+    def _is_left_out(self, numbers: tuple[int, ...]) -> bool:
+        """Say whether a chunk's file is absent, or its shard holds only the fill value for it."""
+        array = self._array
+        start = np.multiply(numbers, array.chunks)
+        key = array.metadata.encode_chunk_key(tuple((start // self._file_shape).tolist()))
+        if not (self._folder / key).exists():
+            return True
+        box = tuple(map(slice, start.tolist(), (start + array.chunks).tolist()))
+        return bool(array.shards and (array[box] == array.fill_value).all())
 
 
 def _chunk_numbers(wanted: list[np.ndarray], sides: tuple[int, ...]) -> list[list[int]]:

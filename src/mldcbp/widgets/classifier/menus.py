@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QApplication, QMenu
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QApplication, QDialog, QMenu
 
 from mldcbp.classifier.model_file import MODEL_SUFFIX
+from mldcbp.core.options import FolderOptions
 from mldcbp.io.images.stored import AmbiguousAxesError
 from mldcbp.layers.choices import may_hold_classes
 from mldcbp.project import saving
@@ -18,7 +19,10 @@ from mldcbp.project.jobs import Steps
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, MenuButton, add_action, note, row
 from mldcbp.widgets.common.dock import Panel
+from mldcbp.widgets.common.jobs import JobBar
 from mldcbp.widgets.common.picker import NO_IMAGE
+from mldcbp.widgets.common.settings import OptionsForm
+from mldcbp.widgets.folders.fields import ListingView, naming_fields
 
 ABOUT_FOLDERS = "Step through a folder's images with their masks, and get results for all of them."
 NO_MODEL = "Waiting for a model. Train one, or open one under Model."
@@ -49,6 +53,9 @@ class ClassifierMenus(Panel):
     def _fill_project(self, menu: QMenu) -> None:
         no_image = "" if self.project.current else NO_IMAGE
         add_action(menu, "Open a folder of images…", ABOUT_FOLDERS, self.open_folder)
+        tip = "See what each file was taken for, or give a pattern for their names."
+        reason = "" if self.workspace.listing else "Waiting for a folder."
+        add_action(menu, "Files…", tip, self.show_files, disabled_reason=reason)
         tip = "Images of one animal or well are held out together, and summed in the results."
         add_action(
             menu, "Name this image's group…", tip, self._name_group, disabled_reason=no_image
@@ -198,12 +205,47 @@ class ClassifierMenus(Panel):
         if folder := controls.ask_for_folder(self, "Open a folder of images"):
             self.jobs.start("folder", steps(folder), self._report_folder)
 
+    def show_files(self) -> QDialog:
+        """Show the table of the folder's files, with a field for a pattern of the user's."""
+        dialog = QDialog(self, windowTitle="The folder's files")
+        files = ListingView()
+        form = OptionsForm(FolderOptions, ["pattern"])
+        about = note()
+        jobs = JobBar()
+
+        def read(pattern: str | None) -> Steps[None]:
+            assert self.workspace.listing is not None
+            if pattern is not None:
+                yield from naming_fields(
+                    self.workspace.open_folder.steps(self.workspace.listing.source, pattern=pattern)
+                )
+            about.setText(self.workspace.listing.describe())
+            yield from files.showing(self.workspace.listing)
+
+        again = Button(
+            "Read again",
+            "Open the folder by this pattern.",
+            lambda: jobs.start("read", read(form.values()["pattern"] or ""), lambda _: ""),
+        )
+        dialog.setLayout(controls.stack(about, files, form, again, jobs, stretch=files, margin=8))
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.resize(760, 480)
+        dialog.show()
+        jobs.start("read", read(None))
+        return dialog
+
     def _report_folder(self, count: int) -> str:
         document = self.project.document
         examples = *document.cells.examples.items(), *document.tissue.examples.items()
         others = sum(len(some) for image, some in examples if not document.entries[image].is_listed)
         caution = f" {others} examples from other images still count; Project > New starts afresh."
-        return f"The folder has {count:,} images." + (caution if others else "")
+        understood = self.workspace.listing and self.workspace.listing.describe()
+        about = (
+            f"{understood} See Project > Files."
+            if understood
+            else f"The folder has {count:,} images."
+        )
+        return about + (caution if others else "")
 
     def _open_regions(self) -> None:
         if shown := self.workspace.images.current:

@@ -44,7 +44,9 @@ def path_field(
 
 def reading_form(on_change: Callable[[], None]) -> OptionsForm:
     """Make the rows for what the files do not say themselves."""
-    rows = OptionsForm(FolderOptions, ["group_pattern", "group_by_folder", "axes", "channel_names"])
+    rows = OptionsForm(
+        FolderOptions, ["pattern", "group_pattern", "group_by_folder", "axes", "channel_names"]
+    )
     rows.changed.connect(on_change)
     return rows
 

@@ -20,7 +20,8 @@ def library(name: str, path: Path) -> Any:
         package = name.partition(".")[0]
         raise BadFileError(
             f"{path} is in a microscope maker's format, which needs the package {package}. Install "
-            'it with: pip install "napari-mldcbp[formats]"'
+            'it with: pip install "napari-mldcbp[formats]". If it has no build for this '
+            "computer, convert the file to OME-TIFF with Fiji or QuPath."
         ) from error
 
 

@@ -1,5 +1,6 @@
 """Evident's (Olympus's) VSI, through slideio."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -68,7 +69,9 @@ def _open(path: Path) -> Iterator[Any]:
             f"{path} lacks its folder {_pixel_folder(path).name}, which holds the image; the file "
             "itself has only a preview. Copy that folder beside it, and rename both or neither."
         )
-    with slideio.open_slide(str(path), "VSI") as slide:
+    # On Windows, slideio takes the name's bytes to be in the system's code page.
+    name = str(path).encode("mbcs", "replace") if os.name == "nt" else str(path)
+    with slideio.open_slide(name, "VSI") as slide:
         yield slide
 
 
