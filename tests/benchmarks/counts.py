@@ -160,7 +160,11 @@ def run_folder(fields, folder, random):
         if rare["class"].item() in space.model.classes_:
             aim = {"of": rare["class"].item(), "within": rare["compartment"].item()}
             recount(space, space.start_count_check(24, **aim), truth)
-            outcomes.append(judged(space, rare, squares=24, aimed=True))
+            outcomes.append(
+                judged(
+                    space, true.assign(target=true.index == rare.index[0]), squares=24, aimed=True
+                )
+            )
     recount(space, space.start_count_check(12), truth)
     space.learn_to_find()
     found.append(space.table()["label"].count() / total)
@@ -168,7 +172,7 @@ def run_folder(fields, folder, random):
 
 
 def main(*names):
-    print("| | found | off by | once learnt | raw error | 24 squares | 48 | hold | rare | aimed |")
+    print("| | found | off by | learnt | raw | 24 | 48 | hold | rare | the aim | beside the aim |")
     missed = []
     for folders in (consep, chula_rbc, dsb2018):
         if names and folders.__name__ not in names:
@@ -182,10 +186,13 @@ def main(*names):
         table = pd.concat(outcomes for outcomes, _ in runs)
         found = np.array([ratios for _, ratios in runs])
         plain = table[~table["aimed"]]
+        aimed = table[table["aimed"]]
         common = plain[(plain["compartment"] == "") & (plain["share"] >= COMMON)]
         rare = plain[(plain["compartment"] != "") & (plain["share"] < COMMON)]
         errors = common.groupby("squares")["corrected"].mean()
-        holding = [part["holds"].mean() for part in (plain, rare, table[table["aimed"]])]
+        holding = [
+            part["holds"].mean() for part in (plain, rare, aimed[aimed["target"].eq(True)], aimed)
+        ]
         figures = *np.abs(found - 1).mean(axis=0), common["raw"].mean(), *errors, *holding
         print(
             f"| {folders.__name__} | {found[:, 0].mean():.2f} |",

@@ -7,6 +7,7 @@ import pandas as pd
 from napari.layers import Layer, Points
 
 from mldcbp.core.messages import Refusal
+from mldcbp.core.outlines import is_ignored
 from mldcbp.layers import navigation
 from mldcbp.layers.binding import OpenImages, ShownImage
 from mldcbp.layers.display import Display
@@ -31,6 +32,9 @@ class SquareView:
         self._hidden: list[Layer] = []
         #: The row, column and class of each mark in the square.
         self.cells: list[tuple[float, float, str]] = []
+        #: The marks of each square that has been mended, before and after each step.
+        self._steps: dict[Square, list[list[tuple[float, float, str]]]] = {}
+        #: The objects around the square, and those in it that were taken for debris.
         self._neighbours: list[tuple[float, float, str]] = []
 
     @property
@@ -46,9 +50,10 @@ class SquareView:
         corners = np.reshape(square.box, (2, 2))
         around = (corners + self._side * np.c_[[-1, 1]]).clip(0, shown.source.shape)
         is_near = ((points >= around[0]) & (points < around[1])).all(axis=1)
-        is_inside = square.holds(points)
+        is_inside = square.holds(points) & ~found["class"].map(is_ignored).to_numpy(bool)
         own = found[is_inside].itertuples(False, None)
-        self.cells = list(own if square.cells is None else square.cells)
+        first = list(own if square.cells is None else square.cells)
+        self.cells = list(self._steps.get(square, [first])[-1])
         self._neighbours = list(found[is_near & ~is_inside].itertuples(False, None))
         layers = self._display.layers
         others = [layers.get((shown.source.layer, what)) for what in _HIDDEN_RESULTS]
@@ -88,15 +93,27 @@ class SquareView:
         point = self._pixel_at(world)
         if not self._square.holds(point[None] + 0.5)[0]:
             raise Refusal("That is outside the square. A cell counts only if its centre is inside.")
-        self.cells.append((float(point[0]), float(point[1]), name))
-        self._draw()
+        self._mend([*self.cells, (float(point[0]), float(point[1]), name)])
 
-    def change(self, world: Any, name: str | None) -> None:
-        """Give any mark at a world position another class, or with None remove it."""
+    def change(self, world: Any, name: str | None) -> bool:
+        """Give a mark another class, or with None remove it. Returns whether one was there."""
         if (number := self._mark_at(world)) is not None:
             row, column, _ = self.cells[number]
-            self.cells[number : number + 1] = [(row, column, name)] if name else []
+            changed = [(row, column, name)] if name else []
+            self._mend([*self.cells[:number], *changed, *self.cells[number + 1 :]])
+        return number is not None
+
+    def undo(self) -> None:
+        """Take back the last change to this square's marks."""
+        if len(steps := self._steps.get(self._square, [])) > 1:
+            steps.pop()
+            self.cells = steps[-1]
             self._draw()
+
+    def _mend(self, cells: list[tuple[float, float, str]]) -> None:
+        self._steps.setdefault(self._square, [self.cells]).append(cells)
+        self.cells = cells
+        self._draw()
 
     @property
     def _side(self) -> int:

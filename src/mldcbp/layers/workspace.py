@@ -993,6 +993,7 @@ class Workspace:
         finder = yield from counting.fit_finder(project)
         self.square_view.close()
         project.edit(replace(project.document, count_check=learnt))
+        project.history.clear()  # Undo would bring the squares back, but not the old objects
         yield from finding.find_again(self.images, self.display, finder)
         return finder
 

@@ -39,7 +39,7 @@ _SIDES_IN_DIAMETERS = 4, 16
 # The rest of the chances go by the cells that were found.
 _SHARE_BY_AREA = 0.4
 # The rest of the chances are as if there were no aim, so that all other numbers hold too.
-_SHARE_AIMED = 0.8
+_SHARE_AIMED = 0.7
 # Until so many cells of a class have been seen, its errors are hardly taken to go with its count.
 _CELLS_FOR_A_SLOPE = 10
 # Squares in which no error showed do not rule errors out. So many are allowed for, downwards and
@@ -195,12 +195,7 @@ def readable_files(rows: pd.DataFrame) -> list[str]:
 
 
 def marked_cells(rows: pd.DataFrame) -> pd.DataFrame:
-    """List the objects of a result table that count as cells, as a recount lists them."""
-    objects = _objects(rows)
-    return objects[~objects["class"].isin(list(filter(is_ignored, objects["class"].unique())))]
-
-
-def _objects(rows: pd.DataFrame) -> pd.DataFrame:
+    """List the objects of a result table as a recount lists cells."""
     rows = rows.dropna(subset=POINT)
     names = pd.Series(final_classes(rows), rows.index).replace("", NO_CLASS)
     return rows[POINT].set_axis(CELL_COLUMNS[:2], axis=1).assign(**{"class": names})
@@ -242,7 +237,8 @@ class Recount:
             raw = by_file.get(square.file, found[:0])
             raw = raw[square.holds(raw[CELL_COLUMNS[:2]].to_numpy(float))]
             listed = [(*cell, 0, 1) for cell in raw.itertuples(False)]
-            listed += [(*cell, 1, 0) for cell in square.cells or () if not is_ignored(cell[2])]
+            listed += [(*cell, 1, 0) for cell in square.cells or ()]
+            listed = [cell for cell in listed if not is_ignored(cell[2])]
             cells = pd.DataFrame(listed, columns=[*CELL_COLUMNS, "true", "raw"])
             points = cells[CELL_COLUMNS[:2]].to_numpy(float)
             territory = territories[square.file]
@@ -289,9 +285,15 @@ class Recount:
         )
         seen = true.sum(axis=0)
         errors = true - found
-        slopes = _slopes(errors, found, weights)
+        # A ridge regression of the errors on what was found, over the squares.
+        centred = weights[:, None] * found
+        centred -= centred.mean(axis=0)
+        leverage = centred / (np.sum(centred**2, axis=0) + _CELLS_FOR_A_SLOPE * np.mean(weights**2))
+        slopes = weights @ (leverage * errors)
         errors -= slopes * found
         counts = np.maximum((1 + slopes) * raw.to_numpy() + weights @ errors, seen)
+        # Where the squares hold less of a class than their share, its slope is stretched.
+        errors *= 1 + abs((raw.to_numpy() - weights @ found) * leverage)
         limits = counts + _margins(errors, weights, typical)
         has_share = raw.index != NO_CLASS
         total = counts[has_share].sum() or np.nan
@@ -304,14 +306,6 @@ class Recount:
         estimate = pd.DataFrame(np.transpose(values), raw.index, columns)
         # A replicate needs no interval of its own. Anything else does.
         return estimate if part.group or len(squares) > 1 else None
-
-
-def _slopes(errors: np.ndarray, found: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Fit each class's errors per cell that was found, by ridge regression over the squares."""
-    scaled = weights[:, None] * found
-    scaled -= scaled.mean(axis=0)
-    ridge = _CELLS_FOR_A_SLOPE * np.mean(weights**2)
-    return np.asarray(weights @ (scaled * errors) / (np.sum(scaled**2, axis=0) + ridge))
 
 
 def _margins(errors: np.ndarray, weights: np.ndarray, typical: float) -> np.ndarray:
@@ -332,7 +326,7 @@ def _grid(
     rows: pd.DataFrame, territories: Mapping[str, Territory], of: str, within: str
 ) -> pd.DataFrame:
     """Cut the images into squares, and give each its chance of being drawn."""
-    cells = _objects(rows)  # with those that were taken for debris, which some are not
+    cells = marked_cells(rows)  # with those that were taken for debris, which some are not
     side = _side(cells, rows)
     by_file = cells.groupby(rows["file"]).indices
     images = rows.drop_duplicates("file").set_index("file").loc[list(territories)]

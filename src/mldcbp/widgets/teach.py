@@ -12,7 +12,6 @@ from qtpy.QtWidgets import QLabel
 from superqt.utils import qdebounced
 
 from mldcbp.core.messages import Refusal
-from mldcbp.core.outlines import NOT_A_CELL
 from mldcbp.project import folders, review
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.teach import IN_NEW_BATCH, RESEMBLING, Teacher
@@ -312,15 +311,12 @@ class TeachWidget(Dock):
     def _show_classes(self) -> None:
         task = self.project.task
         lines = {
-            NOT_A_CELL_KEY if one.name == NOT_A_CELL else key: (
-                f"{one.name} ({task.lesson.counts[one.value]})",
-                one.colour,
-            )
+            key: (f"{one.name} ({task.lesson.counts[one.value]})", one.colour)
             for key, one in enumerate(task.classes, 1)
         }
         lines[len(task.classes) + 1] = "New class…", "transparent"
         if class_of_key(task, NOT_A_CELL_KEY):
-            lines[NOT_A_CELL_KEY] = lines.pop(NOT_A_CELL_KEY, ("not a cell", "transparent"))
+            lines[NOT_A_CELL_KEY] = "Not a cell", "transparent"
         self.classes.show_lines(lines)
 
     def _on_number(self, number: int, *_: object) -> None:

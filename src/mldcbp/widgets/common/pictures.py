@@ -372,7 +372,7 @@ def class_of_key(task: Task, number: int) -> str | None:
 def describe_keys(task: Task) -> str:
     """List the keys that give classes."""
     keys = enumerate(list(task.classes.values())[:9], 1)
-    texts = [f"{key} {name}" for key, name in keys if name != NOT_A_CELL]
+    texts = [f"{key} {name}" for key, name in keys]
     return ", ".join([*texts, "X not a cell"] if class_of_key(task, NOT_A_CELL_KEY) else texts)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QAbstractSpinBox, QApplication, QLineEdit, QTextEdit
 from superqt.utils import signals_blocked
 
@@ -14,6 +15,7 @@ from mldcbp.core.columns import compartments_of, text_column
 from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import is_ignored
 from mldcbp.project import counting, review
+from mldcbp.project.cells import Cells
 from mldcbp.project.jobs import Steps
 from mldcbp.results.checks import SpotCheck
 from mldcbp.results.counts import DEFAULT_SQUARES
@@ -37,10 +39,14 @@ _ABOUT_SQUARES = (
     "squares, and every count is corrected and gets an interval."
 )
 _HOW_TO_RECOUNT = (
-    "Square {} of {}. Give one mark to each cell whose centre is inside it.\n"
-    "• Click a missed cell to add it.\n"
+    "Square {} of {}. Each cell whose centre is inside it needs one large mark.\n"
+    "• Look for cells without one, pale ones too, and click them.\n"
     "• Point at a mark and press a number to change its class, or X to remove it.\n"
     "• Press Enter when the square is right."
+)
+_BEFORE_LEARNING = (
+    "All cells will be found anew, as you have counted them in these squares. The check then needs "
+    "new squares, and this cannot be undone. Go on?"
 )
 _ENTER = Qt.Key.Key_Return, Qt.Key.Key_Enter
 
@@ -122,15 +128,19 @@ class SquaresPage(Panel):
             return False
         is_typing = isinstance(QApplication.focusWidget(), QLineEdit | QAbstractSpinBox | QTextEdit)
         number = key_number(event)
-        if (
-            is_typing
-            or QApplication.activeModalWidget()
-            or (number is None and event.key() not in _ENTER)
-        ):
+        is_undo = event.matches(QKeySequence.StandardKey.Undo)
+        is_ours = number is not None or is_undo or event.key() in _ENTER
+        if is_typing or QApplication.activeModalWidget() or not is_ours:
             return False
         event.accept()
-        if event.type() == QEvent.Type.KeyPress and self._is_ready and not event.isAutoRepeat():
-            self._go_on(1) if number is None else self._on_number(number)
+        if event.type() != QEvent.Type.KeyPress or not self._is_ready or event.isAutoRepeat():
+            return True
+        if is_undo:
+            self._mend(self._square.undo)
+        elif number is None:
+            self._go_on(1)
+        else:
+            self._on_number(number)
         return True
 
     @property
@@ -180,10 +190,7 @@ class SquaresPage(Panel):
             self._results and self._results.check and self._results.check.finds_missed_cells
         )
         if not (check and is_checked and "checked" in summary):
-            is_outdated = task.document.count_check and not check
-            self.outcome.setText(
-                "The images have changed since the last check." * bool(is_outdated)
-            )
+            self.outcome.setText(_without_result(task))
             self.view.show_frame(pd.DataFrame())
             return
         more = check.squares_to_halve()
@@ -239,10 +246,12 @@ class SquaresPage(Panel):
             self._mend(partial(self._square.click, position, chosen.name))
 
     def _on_number(self, number: int) -> None:
+        """Change the mark under the pointer, or where there is none the class of the next click."""
         if (name := class_of_key(self.project.cells, number)) != "":
             name = None if is_ignored(name) else name
-            self._choose(number if name else 0)
-            self._mend(partial(self._square.change, self.workspace.viewer.cursor.position, name))
+            if not self._square.change(self.workspace.viewer.cursor.position, name) and name:
+                self.project.choose_class(name)
+            self._show_state()
 
     def _choose(self, number: int) -> None:
         if name := class_of_key(self.project.cells, number):
@@ -256,8 +265,8 @@ class SquaresPage(Panel):
         self._show_state()
 
     def _learn(self) -> None:
-        text = "The finder has learnt. Teach a round on its new cells, and then check them."
-        self.jobs.start("learn", self.workspace.learn_to_find.steps(), lambda _: text)
+        if controls.confirm(self, _BEFORE_LEARNING):
+            self.jobs.start("learn", self.workspace.learn_to_find.steps())
 
 
 _ABOUT_SAMPLE = (
@@ -353,6 +362,20 @@ class SamplePage(Panel):
             self._sample = check.objects, check.judged
             self.view.update_rows(self._rows, task.classes.colours_by_name(), check.judged)
             self._show_outcome(check, is_at_end=len(check.judged) - 1 in places)
+
+
+def _without_result(task: Cells) -> str:
+    """Say why a count check has no result, unless there has been none."""
+    if (check := task.count_check) is None:
+        return "The images have changed since the last check." if task.document.count_check else ""
+    if not (learnt := sum(square.is_learnt for square in check.squares)):
+        return ""
+    mended = sum(task.document.entries[one].has_edited_regions for one in task.images.values())
+    return (
+        f"The finder has learnt from {learnt} squares, which no longer count. Teach a round on its "
+        "new cells, and then check them."
+        + (f" Images that keep the outlines which you mended: {mended}." if mended else "")
+    )
 
 
 def _before_and_after(rows: pd.DataFrame, of: str, title: str) -> pd.DataFrame:
