@@ -1,6 +1,7 @@
 """What the tables that people type have in common: any separator, a title, and slips."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -35,14 +36,17 @@ def find_header(
 
 def trim(cell: str) -> str:
     """Strip stray and no-break spaces from typed text. Text that we marked is exact."""
-    return cell.strip().replace("\xa0", " ") if (text := unmark(cell)) == cell else text
+    if (text := unmark(cell)) != cell:
+        return text
+    return unicodedata.normalize("NFC", cell.strip().replace("\xa0", " "))
 
 
 def check_spellings(path: Path, column: pd.Series) -> None:
     """Refuse names that differ only in case or spaces. The column's index holds their lines."""
     first: dict[str, str] = {}
     for line, text in column.drop_duplicates().items():
-        if (other := first.setdefault(" ".join(text.casefold().split()), text)) != text:
+        plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if (other := first.setdefault(" ".join(plain.split()), text)) != text:
             raise Refusal(
                 f"{path}, line {line}, has the {column.name} {text!r}, and an earlier line "
                 f"{other!r}. Spell them alike, or let them differ in more than case and spaces."
@@ -185,6 +189,8 @@ def read_plate_map(path: PathLike) -> pd.DataFrame:
 def _with_details(path: Path, table: pd.DataFrame) -> pd.DataFrame:
     """Split the conditions by the further columns, whose names begin with a space."""
     details = [name for name in table if name.startswith(" ")]
+    numbers = [*details, *table.filter(["plate"])]
+    table = table.assign(**{name: table[name].map(_plain_number) for name in numbers})
     conditions = table["condition"]
     for name in details:
         check_spellings(path, table[name].rename(name.strip()))
@@ -200,6 +206,11 @@ def _with_details(path: Path, table: pd.DataFrame) -> pd.DataFrame:
             )
         conditions = split
     return table.drop(columns=details).assign(condition=conditions).drop_duplicates()
+
+
+def _plain_number(text: str) -> str:
+    """Drop the decimals that a spreadsheet adds to a whole number, as in 2.0."""
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", text)
 
 
 def _heading(cell: str) -> str:
