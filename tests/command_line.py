@@ -1,6 +1,7 @@
 """Running `mldcbp` in this process."""
 
 import json
+import os
 import shlex
 
 from typer.testing import CliRunner
@@ -9,7 +10,8 @@ from mldcbp.cli import app
 
 
 def run(line, status=0):
-    result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    words = shlex.split(line.replace(os.sep, "/"))  # shlex would take a backslash for an escape
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -96,7 +97,8 @@ def test_one_part_of_a_plate_is_harmed_before_or_during_a_run(model, seed):
 
     def progress(done, total):
         if done == moment and not harmed:
-            harmed.append(harm(chance, fields[victim], is_listed=True))
+            with suppress(PermissionError):  # Windows protects a file that is being read
+                harmed.append(harm(chance, fields[victim], is_listed=True))
 
     if moment is None:
         harmed.append(harm(chance, fields[victim], is_listed=False))

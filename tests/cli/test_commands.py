@@ -128,6 +128,7 @@ def test_the_papers_protocol_on_an_archive_shaped_like_hela():
     assert scores == run_json("evaluate download/hela --preset paper --sample 20")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="names on Windows cannot hold <, > or :")
 def test_names_are_never_markup_and_the_report_shows_the_mistakes():
     name = "[red]<b>:cat:"
     Path("cells/fine").rename(f"cells/{name}")
