@@ -31,6 +31,7 @@ jobs:
         include:
           - {os: windows-latest, python: "3.12", resolution: highest}
           - {os: macos-latest, python: "3.12", resolution: highest}
+          - {os: ubuntu-latest, python: "3.14", resolution: highest}
           - {os: ubuntu-latest, python: "3.11", resolution: lowest-direct}
     steps:
       - uses: actions/checkout@v4
@@ -42,5 +43,5 @@ jobs:
         with:
           qt: true
       - run: python -m pip install uv
-      - run: uv pip install --system --resolution ${{ matrix.resolution }} --editable ".[gui,formats,test]"
+      - run: uv pip install --system --resolution ${{ matrix.resolution }} --editable ".[anndata,gui,formats,test]"
       - run: python -m pytest -q

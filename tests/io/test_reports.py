@@ -60,7 +60,8 @@ def test_the_page_has_every_section_and_text_stays_text(trained, tmp_path):
     drawn = [unescape(text) for text in re.findall(">([^<]*)</text>", page)]
     assert [drawn.count(text) for text in (*NAMES.values(), "20 µm")] == [2, 2, 2, 1]
     rows = scores.predictions
-    for figures in np.transpose(precision_recall_fscore_support(rows["actual"], rows["predicted"])):
+    by_class = precision_recall_fscore_support(rows["actual"], rows["predicted"], average=None)
+    for figures in np.transpose(by_class):
         assert "".join(f"<td>{share:.1%}" for share in figures[:3]) in page
     for words in (
         *("44 pixels across", "0.3 µm per pixel", "steps of 1 and 2 pixels", "19 examples"),

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -139,11 +139,15 @@ class NamedFile(NamedTuple):
             else 0
         )
         names = self.without(["channel", "other", "cycle"]), text[:end] or self.without(_JOINED)
-        of_plane, of_field = (
-            stem_of(name.rpartition("/")[2]) + self.path.suffix.lower() for name in names
-        )
+        suffix = self.path.suffix.lower()
         steps = sum(name in self.parts and "/" in text[self.match.end(name) :] for name in _JOINED)
-        return self.path.with_name(of_plane), self.path.parents[steps] / of_field
+        folders = self.path.parts[:-1], self.path.parts[: -1 - steps]
+        return _path_in(folders[0], names[0], suffix), _path_in(folders[1], names[1], suffix)
+
+
+@lru_cache  # the files of a field share these, and a path is slow to make
+def _path_in(folder: tuple[str, ...], name: str, suffix: str) -> Path:
+    return Path(*folder, stem_of(name.rpartition("/")[2]) + suffix)
 
 
 _BEFORE_NUMBER = re.compile(r"[-_. ]*[A-Za-z]*[_ ]?$")

@@ -179,7 +179,8 @@ class Search:
         return composed("/".join(path.parts[len(self.root.parts) :]))
 
     def _read_name(self, path: Path) -> layouts.NamedFile | None:
-        name = self._name_of(path) if path.is_relative_to(self.root) else composed(path.name)
+        is_inside = path.parts[: len(self.root.parts)] == self.root.parts
+        name = self._name_of(path) if is_inside else composed(path.name)
         return layouts.read_name(path, name, self._layouts)
 
     def _strays(self, in_fields: Mapping[Path, layouts.FieldFiles]) -> list[Path]:
@@ -223,7 +224,7 @@ class Search:
     def _stand_ins(self, paths: Iterable[Path]) -> list[Path]:
         """List the names of planes and fields that masks may go by, though no file has them."""
         paths = set(paths)
-        return [name for path in paths for name in self._mask_names(path) if name not in paths]
+        return list({name for path in paths for name in self._mask_names(path)} - paths)
 
     def _pair(self, places: dict[Path, Place], root: Path) -> dict[ImageId, Pairing]:
         stand_ins = dict.fromkeys(sorted(self._stand_ins(path for path, _ in self.images)))

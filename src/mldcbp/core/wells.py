@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 MOST_ROWS, MOST_COLUMNS = 32, 48
@@ -33,6 +34,7 @@ def parse_well(text: str) -> Well | None:
     return match and _well(match)
 
 
+@lru_cache(MOST_ROWS * MOST_COLUMNS)  # it is asked of every file of a plate
 def well_at(row: str, column: str) -> Well | None:
     """Read a well from its row, as a letter or a number, and its column."""
     return parse_well(f"r{int(row):02}c{column}" if row.isdecimal() else row + column)
