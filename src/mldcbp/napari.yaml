@@ -7,12 +7,6 @@ contributions:
     - id: napari-mldcbp.classifier
       title: Classify by texture
       python_name: mldcbp.widgets.classifier.dock:ClassifierWidget
-    - id: napari-mldcbp.teach
-      title: Teach by answering
-      python_name: mldcbp.widgets.teach:TeachWidget
-    - id: napari-mldcbp.results
-      title: Review and count the classes
-      python_name: mldcbp.widgets.results.dock:ResultsWidget
     - id: napari-mldcbp.code_maps
       title: Texture code maps
       python_name: mldcbp.widgets.code_maps:CodeMapsWidget
@@ -33,15 +27,12 @@ contributions:
       python_name: mldcbp.layers.reader:get_reader
   widgets:
     - {command: napari-mldcbp.classifier, display_name: Classifier}
-    - {command: napari-mldcbp.teach, display_name: Teach}
-    - {command: napari-mldcbp.results, display_name: Results}
     - {command: napari-mldcbp.code_maps, display_name: Code maps}
     - {command: napari-mldcbp.histograms, display_name: Histograms}
     - {command: napari-mldcbp.folders, display_name: Folders}
   menus:
     napari/layers/classify:
       - command: napari-mldcbp.classifier
-      - command: napari-mldcbp.teach
       - command: napari-mldcbp.folders
     napari/layers/segment:
       - command: napari-mldcbp.classifier
@@ -49,7 +40,6 @@ contributions:
       - command: napari-mldcbp.code_maps
     napari/layers/measure:
       - command: napari-mldcbp.histograms
-      - command: napari-mldcbp.results
   sample_data:
     - {command: napari-mldcbp.cells, key: cells, display_name: Simulated nuclei}
     - {command: napari-mldcbp.tissue, key: tissue, display_name: Immunohistochemistry with strokes}

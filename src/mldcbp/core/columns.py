@@ -65,6 +65,11 @@ def join(parts: Sequence[Columns], columns: Iterable[str]) -> pd.DataFrame:
     return pd.DataFrame(table, copy=False)
 
 
+def without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the columns in which no row has anything."""
+    return table.loc[:, (table.notna() & (table.astype(object) != "")).any()]
+
+
 def columns_of(table: pd.DataFrame) -> Columns:
     """Turn the rows of one image back into columns, as they were before `join`."""
     return {

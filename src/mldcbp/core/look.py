@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from colorsys import hsv_to_rgb
 from dataclasses import dataclass
 
-#: For outlines on a light section, where it also shows on the dark nuclei.
-OUTLINE_GREEN = "#00b000"
 #: By napari's names, in the order in which channels take them.
 COLOURS = {
     "green": (0, 1, 0),
@@ -42,10 +40,10 @@ class DisplaySettings:
     #: The channels that are shown, of images that have `count`. Others get `usual_look`.
     channels: tuple[ChannelDisplay, ...] = ()
     count: int = 0
-    #: The picture of an object is this many times as wide as usual,
-    width: float = 1.0
-    #: and also shows so many pixels of cytoplasm.
+    #: The picture of an object also shows so many pixels of cytoplasm.
     cytoplasm: int = 0
+    #: Each channel's highest level in the folder, if that is known.
+    brightest: tuple[float, ...] = ()
 
 
 USUAL_DISPLAY = DisplaySettings()
@@ -62,17 +60,27 @@ def colour_names(names: Sequence[str]) -> list[str]:
     return [colour or next(turns) for colour in usual] if names[1:] else ["gray"]
 
 
+def nuclear_stains(names: Sequence[str]) -> list[int]:
+    """Find the channels that are named after a stain of nuclei."""
+    return [n for n, name in enumerate(names) if re.search(_USUAL_COLOURS["blue"], name, re.I)]
+
+
+def in_colour(channel: int, colour: str) -> ChannelDisplay:
+    """Show a channel from black to one of `COLOURS`."""
+    return ChannelDisplay(channel, ((0, 0, 0), COLOURS[colour]))
+
+
 def shown_at_first(names: Sequence[str]) -> list[int]:
     """Choose the channels to show: all of a few; of many, a nuclear stain and the first others."""
     numbers = list(range(len(names)))
-    stains = [n for n in numbers if re.search(_USUAL_COLOURS["blue"], names[n], re.I)]
+    stains = nuclear_stains(names)
     few = stains[:1] + [n for n in numbers if n not in stains]
     return numbers if len(names) <= _MOST_SHOWN else sorted(few[:_SHOWN_OF_MANY])
 
 
 def usual_look(names: Sequence[str]) -> tuple[ChannelDisplay, ...]:
     colours = colour_names(names)
-    return tuple(ChannelDisplay(n, ((0, 0, 0), COLOURS[colours[n]])) for n in shown_at_first(names))
+    return tuple(in_colour(n, colours[n]) for n in shown_at_first(names))
 
 
 # Okabe and Ito's colours, which stay apart in colour blindness, and some more.

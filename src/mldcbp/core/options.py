@@ -145,11 +145,11 @@ class ClassifierOptions(Options):
     )
     colour: bool | None = option(
         None,
-        "Compare channels",
-        "Use the differences between channels, which needs a steady balance between them. By "
-        "default this is done for RGB.",
+        "Colour counts",
+        "Colour is the differences between channels, and needs a steady balance between them. By "
+        "default it counts in RGB images.",
         kind=bool,
-        choices={"In RGB images": None, "Always": True, "Never": False},
+        choices={"In colour photographs": None, "Always": True, "Never": False},
     )
     descriptor: "str | Descriptor | None" = option(
         None,
@@ -165,7 +165,6 @@ class ClassifierOptions(Options):
         "Reduce first",
         "Project the features before the SVM, as the paper proposes. It seldom helps.",
         metavar="pca|lda",
-        choices={"No": None, "By PCA": "pca", "By LDA": "lda"},
     )
 
     @classmethod

@@ -192,7 +192,12 @@ def require_anndata() -> Any:
 
 
 def write_h5ad(
-    table: pd.DataFrame, path: PathLike, *, channels: Sequence[str], overwrite: bool = False
+    table: pd.DataFrame,
+    path: PathLike,
+    *,
+    channels: Sequence[str],
+    features: np.ndarray | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Write as AnnData a table with measures, whose means are those of `channels`."""
     anndata = require_anndata()
@@ -211,7 +216,8 @@ def write_h5ad(
         table[means].to_numpy(np.float32),
         obs=pd.DataFrame(columns, _plain_index(names)),
         var=pd.DataFrame(index=_plain_index(channels)),
-        obsm={"spatial": places.to_numpy(float)},
+        obsm={"spatial": places.to_numpy(float)}
+        | ({} if features is None else {"X_mldcbp": features}),
         layers={"cytoplasm": table[around].to_numpy(np.float32)} if around else None,
     )
     with replacing(path, overwrite=overwrite) as draft:

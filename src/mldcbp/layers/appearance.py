@@ -8,7 +8,7 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Shapes
 from napari.utils.colormaps import CyclicLabelColormap
 
-from mldcbp.core.look import OUTLINE_GREEN, ChannelDisplay
+from mldcbp.core.look import ChannelDisplay
 
 #: The events of a layer after which its pictures look different.
 EVENTS = "visible", "colormap", "contrast_limits", "gamma"
@@ -28,11 +28,11 @@ def stretch(pixels: np.ndarray) -> dict[str, Any]:
 
 
 def outline_colour(layer: ImageLayer) -> str:
-    """Choose white for outlines on a dark image, and green on a light one."""
+    """Choose white for outlines on a dark image, and black on a light one. No class has either."""
     grey = layer.thumbnail[..., :3].mean(axis=-1)
     # The thumbnail of an oblong image has black margins on two sides.
     level = max(np.median(grey[len(grey) // 2]), np.median(grey[:, len(grey) // 2]))
-    return OUTLINE_GREEN if level > 100 else "white"
+    return "black" if level > 100 else "white"
 
 
 def outline_style(layer: ImageLayer) -> dict[str, Any]:
@@ -47,6 +47,7 @@ def recolour_outlines(objects: Labels, image: ImageLayer) -> None:
 
 
 def note_first_limits(layer: ImageLayer) -> None:
+    """Take a layer's contrast for one that the user has not set."""
     layer.metadata[_FIRST_LIMITS] = tuple(layer.contrast_limits)
 
 
@@ -56,16 +57,21 @@ def look_of(layers: Sequence[ImageLayer]) -> tuple[ChannelDisplay, ...]:
     for channel, layer in enumerate(layers):
         if layer.visible and not layer.rgb:
             colours = layer.colormap.map(np.linspace(0, 1, _COLOUR_STOPS))[:, :3].tolist()
-            limits = _limits(layer, len(layers))
+            limits = _users_limits(layer)
             looks.append(ChannelDisplay(channel, tuple(map(tuple, colours)), limits, layer.gamma))
     return tuple(looks)
 
 
 def settings_of(layers: Sequence[ImageLayer]) -> list[dict[str, Any]]:
+    """Read the settings that are to hold for the folder's next image.
+
+    A single channel is stretched in each image, until the user sets its contrast. Several
+    keep theirs, or a marker that is absent would be stretched until its noise shone.
+    """
     return [
-        {name: getattr(layer, name) for name in _KEPT}
-        | ({"contrast_limits": limits} if (limits := _limits(layer, len(layers))) else {})
-        | {"rgb": layer.rgb, "dtype": layer.dtype}
+        {name: getattr(layer, name) for name in (*_KEPT, "rgb", "dtype")}
+        | ({"contrast_limits": layer.contrast_limits} if layers[1:] or _users_limits(layer) else {})
+        | {"is_set_by_user": bool(_users_limits(layer))}
         for layer in layers
     ]
 
@@ -75,25 +81,22 @@ def apply_settings(layers: Sequence[ImageLayer], settings: Sequence[dict[str, An
     kinds = [(layer.rgb, layer.dtype) for layer in layers]
     if kinds == [(kept["rgb"], kept["dtype"]) for kept in settings]:
         for layer, kept in zip(layers, settings, strict=True):
-            for name in kept.keys() - {"rgb", "dtype"}:
+            for name in kept.keys() & {*_KEPT, "contrast_limits"}:
                 if getattr(layer, name) != kept[name]:  # each assignment redraws the layer
                     setattr(layer, name, kept[name])
+            is_set = kept["is_set_by_user"]
+            layer.metadata[_FIRST_LIMITS] = None if is_set else tuple(layer.contrast_limits)
 
 
-def _limits(layer: ImageLayer, channels: int) -> tuple[float, float] | None:
-    """Give the contrast limits that are to hold for other images too.
-
-    A single channel is stretched in each image, until the user sets its contrast. Several
-    keep theirs, or a marker that is absent would be stretched until its noise shone.
-    """
+def _users_limits(layer: ImageLayer) -> tuple[float, float] | None:
     low, high = map(float, layer.contrast_limits)
     first = layer.metadata.get(_FIRST_LIMITS, tuple(layer.contrast_limits_range))
-    return None if channels == 1 and (low, high) == first else (low, high)
+    return None if (low, high) == first else (low, high)
 
 
-def clear_white_fill(layer: Labels | Shapes) -> None:
+def clear_white_fill(layer: Labels | Shapes, image: ImageLayer) -> None:
     """Take away the white with which napari fills new shapes, since it hides the texture."""
     if isinstance(layer, Shapes) and layer.nshapes and (layer.face_color == 1).all():
         layer.face_color = layer.current_face_color = "transparent"
         if not np.ptp(layer.edge_color[:, :3]):  # a grey edge alone is lost on tissue
-            layer.edge_color = layer.current_edge_color = OUTLINE_GREEN
+            layer.edge_color = layer.current_edge_color = outline_colour(image)

@@ -29,6 +29,7 @@ from mldcbp.layers.geometry import (
     paint_on_regions,
     point_pixels,
     region_at,
+    shapes_layer,
 )
 from mldcbp.layers.layer_image import PLACEMENT, place
 from mldcbp.layers.result_layers import class_style, direct_colours, outline, restyle
@@ -41,7 +42,10 @@ from mldcbp.results.shares import UNLIKE_EXAMPLES
 UNFAMILIAR = "unlike any example"
 
 _NO_CLASS = "There is no class to give yet. Press Add class first."
-_FILL = 0.45
+_FILL, _SHAPE_FILL = 0.45, 0.15
+#: In a layer's metadata: by each drawn shape's label, how long the history was before and after.
+_DRAWN = "mldcbp_drawn"
+_MOST_CAPTIONS = 100
 #: In a larger image, drawing the cytoplasm would hold up the window.
 _MOST_PIXELS_WITH_CYTOPLASM = 2**25
 _FRAMES = (None, "frames")
@@ -50,7 +54,6 @@ _FRAMES = (None, "frames")
 class CellView(TaskView):
     task_type: ClassVar[type[Cells]] = Cells
     marks: ClassVar[tuple[type[Layer], ...]] = Points, Labels
-    gesture = "click a few that have it"
 
     @property
     def task(self) -> Cells:
@@ -76,31 +79,41 @@ class CellView(TaskView):
     def has_results(self, shown: ShownImage) -> bool:
         return self.task.predicted(shown.id) is not None
 
-    def hint(self, shown: ShownImage, *, is_classified: bool) -> str:
+    def hint(self, shown: ShownImage) -> str:
         task = self.task
-        listed = task.document.collection.listed
-        if is_classified:
-            onwards = "then Next image" if len(listed) > 1 else "then see Results"
-            return (
-                f"Filled: examples. Outlined: predicted. Click or Shift-drag to correct, {onwards}."
-            )
+        chosen = self.project.chosen_class
+        if task.is_drawn:
+            return self._hint_for_shapes()
         if task.by_region and shown.regions is None:
-            if shown.entry.is_listed and not any(map(task.is_ready, listed)):
-                return (
-                    "To classify cells, press Find objects. To classify whole images, press Teach."
-                )
+            return "This image has no cells yet. Go back to Open, and press Find cells."
+        if chosen is None:
+            return f"Press Add class for each kind of {task.noun} that you can see."
+        clicking = (
+            f"A click on {'a cell' if task.by_region else 'the image'} makes it an example of "
+            f"{chosen.name}"
+        )
+        if task.has_model:
+            return f"{clicking}. Examples are filled, and predictions are outlined."
+        return f"{clicking}. The others are classified once two classes have one."
+
+    def _hint_for_shapes(self) -> str:
+        task = self.task
+        chosen = self.project.chosen_class
+        if not task.classes:
+            return "Press Add class for each kind of texture that you can see."
+        if chosen is None:
             return (
-                "Press Find objects, or open this image's mask. If a mask opens as an image, "
-                "right-click its layer and choose Convert to Labels."
+                "Drag a box on the image, and it is classified. If that is wrong, choose the "
+                "right class and click the box."
             )
-        if isinstance(shown.layer, Shapes) and shown.layer.nshapes and not task.classes:
-            return (
-                "For the cells in these shapes, press Find inside shapes. To classify the "
-                "shapes themselves, press Add class."
-            )
-        if isinstance(shown.layer, Shapes) and not shown.layer.nshapes and len(task.classes) > 1:
-            return "Draw some shapes. Then choose a class and click one."
-        return ""
+        if not task.lesson.counts[chosen.value]:
+            return f"Drag a box on the image, round an example of {chosen.name}."
+        if not task.has_model:
+            return f"Draw more examples of {chosen.name}, or press Add class for the next kind."
+        return (
+            f"Each box that you draw is an example of {chosen.name}. Give each class a few, and "
+            "then press Classify new shapes."
+        )
 
     def caveats(self, shown: ShownImage) -> list[str]:
         notes = []
@@ -136,8 +149,43 @@ class CellView(TaskView):
     # Giving classes
 
     def pick_tool(self, shown: ShownImage, value: int) -> None:
-        if shown.layer is not None:
+        if shown.layer is not None and not shown.layer.mode.startswith("add_"):
             shown.layer.mode = "pan_zoom"
+
+    def shapes(self, shown: ShownImage) -> Shapes:
+        """Choose the layer in which an image's regions are drawn, with a tool to draw them."""
+        layer = shown.regions
+        if not isinstance(layer, Shapes):
+            layer = shapes_layer([], shown.source, f"{shown.source.layer.name} shapes")
+            self.images.viewer.add_layer(layer)
+        self.images.choose(shown.source.layer, layer, Cells)
+        self.images.viewer.layers.selection.active = layer
+        layer.mode = layer.mode if layer.mode.startswith("add_") else "add_rectangle"
+        return layer
+
+    def take_drawn_shape(self, shown: ShownImage) -> None:
+        """Make the shape that was just drawn an example, if a class is chosen."""
+        layer: Any = shown.regions
+        self.images.sync(shown, verify=False)
+        steps_before = len(self.project.history)
+        if chosen := self.project.chosen_class:
+            place = self.place_of(shown, layer.nshapes)
+            self.project.annotate(Cells, shown.id, {place: chosen.name})
+        drawn = layer.metadata.setdefault(_DRAWN, {})
+        drawn[layer.nshapes] = steps_before, len(self.project.history)
+
+    def was_drawn_last(self, shown: ShownImage) -> bool:
+        """Say whether the user's last step was to draw an image's last shape."""
+        layer = shown.layer
+        drawn = layer.metadata.get(_DRAWN, {}) if isinstance(layer, Shapes) else {}
+        return bool(drawn and drawn.get(layer.nshapes, (0, -1))[1] == len(self.project.history))
+
+    def undo_drawing(self, shown: ShownImage) -> None:
+        """Remove the shape that `was_drawn_last`, with its example."""
+        before, after = shown.layer.metadata[_DRAWN].pop(shown.layer.nshapes)
+        if after > before:
+            self.project.undo()
+        shown.layer.remove([shown.layer.nshapes - 1])
 
     def place_of(self, shown: ShownImage, key: int | tuple[int, ...]) -> ObjectKey:
         """Read (*plane, label). A label alone means its shape's plane, or else the plane shown."""
@@ -166,13 +214,14 @@ class CellView(TaskView):
         detached = (one for one in self.task.detached(shown.id) if one.plane == tuple(plane))
         under = [one for one in detached if one.outline.contains(row, column)]
         chosen = project.chosen_class
-        if place and chosen is None:
+        if place and not self.task.classes:
             raise Refusal(_NO_CLASS)
         with project.step():
             project.exchange(self.task_type, shown.id, under)
-            if place and chosen:
-                has_it = self.task.class_values(shown.id, place[0]).get(place[1]) == chosen.value
-                project.annotate(self.task_type, shown.id, {place: None if has_it else chosen.name})
+            if place:
+                present = self.task.class_values(shown.id, place[0]).get(place[1])
+                name = chosen.name if chosen and chosen.value != present else None
+                project.annotate(self.task_type, shown.id, {place: name})
 
     def box(self, shown: ShownImage, corner: Any, opposite: Any) -> int:
         """Give the chosen class to the regions of the plane shown whose middles lie in a box."""
@@ -314,6 +363,8 @@ class CellView(TaskView):
             layer.name = name
             # The segmentation's own colours would be taken for classes, and hide the texture.
             regions_layer.contour = regions_layer.contour or 1
+            regions_layer.opacity = 1
+            appearance.recolour_outlines(regions_layer, shown.source.layer)
 
     def _draw_cytoplasm(self, shown: ShownImage) -> None:
         """Outline how far each cell of the plane on show is measured."""
@@ -400,7 +451,7 @@ class CellView(TaskView):
         ):
             return
         if display.layers.get(role) is None:
-            appearance.clear_white_fill(shapes)
+            appearance.clear_white_fill(shapes, shown.source.layer)
         placement = {name: getattr(shapes, name) for name in PLACEMENT}
         placement["affine"] = shapes.affine.affine_matrix
         size = np.median([np.ptp(vertices, axis=0).max() for vertices in shapes.data])
@@ -408,7 +459,11 @@ class CellView(TaskView):
         name = f"{shapes.name} classes"
         layer = display.layers.show_shapes(role, shapes.data, name=name, **style, **placement)
         place(layer, placement)
-        self._colour(layer, self._columns(shown).reindex(range(1, shapes.nshapes + 1)), _FILL)
+        self._colour(layer, self._columns(shown).reindex(range(1, shapes.nshapes + 1)), _SHAPE_FILL)
+        colour = appearance.outline_colour(shown.source.layer)
+        layer.text = {"string": "caption", "anchor": "upper_left", "color": colour, "size": 10}
+        layer.text.translation = np.r_[np.zeros(layer.ndim - 2), -style["edge_width"], 0]
+        layer.text.visible = shapes.nshapes <= _MOST_CAPTIONS
 
     def _draw_detached(self, shown: ShownImage) -> None:
         classes = self.task.classes
@@ -433,10 +488,13 @@ class CellView(TaskView):
         def colours_of(names: pd.Series) -> np.ndarray:
             return np.array([colours.get(name, np.zeros(4)) for name in names])
 
-        caption = given.where(given != "", predicted)
+        confidence = table["confidence"].astype(float).map(" {:.0%}".format, na_action="ignore")
+        caption = (given + " ✓").where(
+            given != "", predicted + confidence.astype(object).fillna("")
+        )
         layer.features = table.assign(**{"class": given}, predicted=predicted, caption=caption)
         layer.face_color = colours_of(given) * (1, 1, 1, fill)
-        layer.edge_color = colours_of(predicted)
+        layer.edge_color = colours_of(given.where(given != "", predicted))
 
 
 class WholeImageView(CellView):

@@ -6,6 +6,7 @@ import numpy as np
 from napari.layers import Image, Labels, Layer, Shapes
 
 from mldcbp.batch.names import stem_of
+from mldcbp.batch.source import origin_of
 from mldcbp.core.messages import Refusal
 from mldcbp.core.resampling import working_downsample
 from mldcbp.layers.binding import OpenImages, ShownImage
@@ -26,25 +27,10 @@ class Target(NamedTuple):
     layer: Layer | None = None
 
 
-def targets(images: OpenImages, *, to_classify: bool) -> list[tuple[str, Target]]:
-    """List every choice, with its description."""
-    labels = images.user_layers(Labels)
-    shapes = images.user_layers(Shapes)
-    offers = [
-        (f"Cells, from {layer.name.removesuffix(' objects')}", Target(Cells, layer))
-        for layer in labels
-        if not is_our_strokes(layer)
-    ]
-    offers += [(f"Drawn regions, from {layer.name}", Target(Cells, layer)) for layer in shapes]
-    if not to_classify:
-        return [*offers, ("The whole image", Target())]
-    return [
-        *offers,
-        ("Cells, still to be found", Target(Cells)),
-        ("Whole images", Target()),
-        ("Tissue, from new strokes", Target(Tissue)),
-        *((f"Tissue, from {layer.name}", Target(Tissue, layer)) for layer in labels),
-    ]
+def targets(images: OpenImages, kinds: tuple[type, ...]) -> list[tuple[str, Target]]:
+    """List the layers of some types that could hold regions, by their names."""
+    layers = images.user_layers(*kinds)
+    return [(layer.name, Target(Cells, layer)) for layer in layers if not is_our_strokes(layer)]
 
 
 def likely_target(images: OpenImages, shown: ShownImage, *, to_classify: bool) -> Target:
@@ -59,6 +45,30 @@ def likely_target(images: OpenImages, shown: ShownImage, *, to_classify: bool) -
         last = Target(used[0], shown.layer_for(used[0]))
         if last != Target(Cells) and (to_classify or last.task_type is not Tissue):
             return last
+    for layer in _near(images, shown):
+        if target := target_for(layer, source, to_classify=to_classify):
+            return target
+    if not to_classify or "class" in source.layer.metadata:
+        return Target()
+    is_slide = source.layer.multiscale or (
+        source.layer.rgb and len(images.main_layers()) == 1 and not entry.is_listed
+    )
+    first_guess = Tissue if is_slide else Cells
+    return Target(used[0] if used else chosen if _is_under_way(project) else first_guess)
+
+
+def likely_cells(images: OpenImages, shown: ShownImage) -> Layer | None:
+    """Find the layer that most likely holds an image's cells, if it has any."""
+    if shown.regions is not None and origin_of(shown.entry.source.regions) != "drawn":
+        return shown.regions
+    offers = (target_for(layer, shown.source, to_classify=True) for layer in _near(images, shown))
+    cells = (one.layer for one in offers if one and one.task_type is Cells)
+    return next((layer for layer in cells if isinstance(layer, Labels)), None)
+
+
+def _near(images: OpenImages, shown: ShownImage) -> list[Layer]:
+    """List the layers that came with an image or are named after it, the likeliest first."""
+    source = shown.source
     layers = images.user_layers(Image, Labels, Shapes)
     pictures = images.main_layers()
     after = layers[layers.index(source.layer) + 1 :]
@@ -69,16 +79,7 @@ def likely_target(images: OpenImages, shown: ShownImage, *, to_classify: bool) -
         for candidate in layers
         if candidate.name.startswith(stem) and not candidate.name[len(stem) :][:1].isdigit()
     ]
-    for layer in reversed([*(layers if len(pictures) == 1 else ()), *along, *named]):
-        if target := target_for(layer, source, to_classify=to_classify):
-            return target
-    if not to_classify or "class" in source.layer.metadata:
-        return Target()
-    is_slide = source.layer.multiscale or (
-        source.layer.rgb and len(pictures) == 1 and not entry.is_listed
-    )
-    first_guess = Tissue if is_slide else Cells
-    return Target(used[0] if used else chosen if _is_under_way(project) else first_guess)
+    return [*(layers if len(pictures) == 1 else ()), *along, *named][::-1]
 
 
 def has_cells_in_use(images: OpenImages, shown: ShownImage) -> bool:

@@ -15,12 +15,12 @@ from mldcbp.core.image import Image, PlaneIndex
 from mldcbp.core.look import to_rgb
 from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import Progress
-from mldcbp.descriptors import Descriptor
+from mldcbp.descriptors import MLDCBP, Descriptor
 from mldcbp.features.codes import at_scale, codes, is_cross_binary
 from mldcbp.features.patterns import balance
 from mldcbp.layers.appearance import clear_white_fill
 from mldcbp.layers.display import Display
-from mldcbp.layers.layer_image import LayerImage
+from mldcbp.layers.layer_image import Channel, LayerImage
 from mldcbp.layers.result_layers import RESULT, direct_colours
 from mldcbp.layers.warm_up import warm_up_labels
 from mldcbp.project.jobs import Steps, Work
@@ -32,10 +32,11 @@ _QUIET = "codes above noise"
 
 
 def code_maps(
-    display: Display, source: LayerImage, descriptor: Descriptor, scale: int, *, full: bool
+    display: Display, channel: Channel, descriptor: Descriptor, scale: int, *, full: bool
 ) -> Steps[list[Labels]]:
     """Add the exact maps, and for MLD-CBP one that leaves the image's background visible."""
-    image = source.image()
+    source = channel.source
+    image = channel.image()
     exact = at_scale(descriptor, scale)
     quiet = at_scale(descriptor, scale, above_noise=True)
     has_quiet = quiet != exact and min(image.shape[-2:]) > 2 * quiet.reach * image.downsample
@@ -60,7 +61,7 @@ def code_maps(
             features=_code_features(bins, descriptor.no_code),
             opacity=0.7 if is_faint else 1.0,
         )
-        layer.name = f"{source.layer.name} {name}" + (f", scale {scale}" if scale > 1 else "")
+        layer.name = f"{channel.name} {name}" + (f", scale {scale}" if scale > 1 else "")
         keep_under_regions(display, layer)
         return layer
 
@@ -76,6 +77,13 @@ def code_maps(
     return layers
 
 
+def on_show(display: Display, source: LayerImage) -> list[Any]:
+    """List an image's visible layers of codes."""
+    names = _QUIET, "highlight", *(f"{MLDCBP.name} {number}" for number in range(2))
+    layers = (display.layers.get((source.layer, name)) for name in names)
+    return [layer for layer in layers if layer is not None and layer.visible]
+
+
 def show_encoder(
     display: Display, source: LayerImage, layers: Sequence[Labels], number: int | None
 ) -> None:
@@ -89,14 +97,15 @@ def show_encoder(
 
 def highlight(
     display: Display,
-    source: LayerImage,
+    channel: Channel,
     index: PlaneIndex,
     descriptor: Descriptor,
     columns: Sequence[int],
 ) -> Steps[Any]:
     """Light up the pixels of a plane that count in some bins of the histogram, and dim the rest."""
     wanted = [split_bin(descriptor, n) for n in columns]
-    plane = source.image().plane(index)
+    source = channel.source
+    plane = channel.image().plane(index)
 
     def find(_: object) -> Any:
         maps = codes(working_image(plane), descriptor=descriptor)
@@ -114,7 +123,7 @@ def highlight(
     style = {"colormap": DirectLabelColormap(color_dict=colours, background_value=2), "opacity": 1}
     layer = display.layers.show_planes(source, "highlight", {index: lit}, lit, **style)
     what = name_bin(descriptor, columns[0]) if len(columns) == 1 else "pattern"
-    layer.name = f"{source.layer.name} {what}"
+    layer.name = f"{channel.name} {what}"
     layer.visible = True
     keep_under_regions(display, layer)
     return layer
@@ -179,7 +188,7 @@ def keep_under_regions(display: Display, layer: Any) -> None:
     ]
     drawn = [other for other in layers[images[-1] :] if isinstance(other, Shapes | Points)]
     for other in drawn:
-        clear_white_fill(other)
+        clear_white_fill(other, layers[images[-1]])
     if drawn and layers.index(layer) > layers.index(drawn[0]):
         active = layers.selection.active
         layers.move(layers.index(layer), layers.index(drawn[0]))

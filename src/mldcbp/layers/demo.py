@@ -23,10 +23,9 @@ def show() -> None:
         raise Refusal('The window needs Qt. Install the "gui" extra, or pass --output FOLDER.')
     viewer = napari.Viewer(title="MLD-CBP demo")
     viewer.window.resize(1340, 700)
-    classifier = open_dock(viewer, "Classifier")
+    open_dock(viewer, "Classifier")
     viewer.open_sample("napari-mldcbp", "cells")
     workspace(viewer).choose("sample", "cells")
-    classifier.train_button.click()
     napari.run()
 
 

@@ -32,8 +32,6 @@ class TaskView(ABC):
     task_type: ClassVar[type[Task]]
     #: The types of layer that it can take classes from.
     marks: ClassVar[tuple[type[Layer], ...]] = ()
-    #: How an example is given, once its class is chosen.
-    gesture: ClassVar[str]
 
     def __init__(self, images: OpenImages, display: "Display") -> None:
         self.images = images
@@ -60,8 +58,12 @@ class TaskView(ABC):
         """Say whether some of an image has been classified by the present model."""
 
     @abstractmethod
-    def hint(self, shown: ShownImage, *, is_classified: bool) -> str:
-        """Say what only this task asks of the user next, or give an empty text."""
+    def hint(self, shown: ShownImage) -> str:
+        """Say what the user should do next on the image."""
+
+    def is_partly_classified(self, shown: ShownImage) -> bool:
+        """Say whether only a preview of the part in view is on show."""
+        return False
 
     def caveats(self, shown: ShownImage) -> list[str]:
         """List what the user should know about an image's examples and predictions."""

@@ -219,7 +219,7 @@ def _editable_labels(images: OpenImages, shown: ShownImage) -> Any:
     if shown.regions is None or not can_mend(shown):
         raise Refusal(
             "Objects are mended in a Labels layer of the image's own shape that is in memory. "
-            "Press Find objects. On a whole slide, let the finder learn under Results > Check."
+            "Press Find cells. On a whole slide, let the finder learn under Check > Recount."
         )
     return shown.regions.data
 

@@ -15,6 +15,7 @@ from mldcbp.core.outlines import Outline
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import LabelSections, Regions
 from mldcbp.core.resampling import resample_labels
+from mldcbp.layers.appearance import outline_colour
 from mldcbp.layers.layer_image import LayerImage, finest, place
 from mldcbp.project.annotations import Annotation, ObjectKey, trace_mask
 
@@ -134,7 +135,7 @@ def outline_paths(
 ) -> tuple[list[np.ndarray], dict[str, Any]]:
     """Make polygons for a Shapes layer, and the placement that lays that layer on the image."""
     flat = [_outline_path(outline) for outline in outlines]
-    if not any(outline.plane for outline in outlines):
+    if len(source.shape) == 2 or (outlines and not any(outline.plane for outline in outlines)):
         return flat, _of_axes(source.placement(), source.axes[-2:])
     paths = [np.zeros((len(path), source.layer.ndim)) for path in flat]
     for points, path, outline in zip(paths, flat, outlines, strict=True):
@@ -148,7 +149,13 @@ def shapes_layer(outlines: Sequence[Outline], source: LayerImage, name: str) -> 
     drawn = [outline for outline in outlines if len(outline.rings)]
     paths, placement = outline_paths(drawn, source)
     features = {"name": [o.name for o in drawn], "class": [o.class_name for o in drawn]}
-    style = {"shape_type": "polygon", "face_color": "transparent", "edge_color": "yellow"}
+    style = {
+        "ndim": len(placement["scale"]),
+        "shape_type": "polygon",
+        "face_color": "transparent",
+        "edge_color": outline_colour(source.layer),
+        "edge_width": float(np.clip(min(source.shape[-2:]) / 300, 1, 4)),
+    }
     layer = Shapes(paths, name=name, features=features, **style, **placement)
     layer.metadata[_OUTLINES] = dict(zip(map(_key, layer.data), drawn, strict=True))
     return layer

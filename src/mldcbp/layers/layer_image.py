@@ -1,9 +1,9 @@
 """An Image layer as an `Image`, and other layers' places on it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from napari.layers import Image as ImageLayer
@@ -253,6 +253,41 @@ class LayerImage:
         if self.channel_axis is None:
             return [level[..., None, :, :] for level in levels]
         return [np.moveaxis(level, self.channel_axis, -3) for level in levels]
+
+
+class Channel(NamedTuple):
+    """The channel of an image that one of its layers shows, or all of a colour image."""
+
+    source: LayerImage
+    layer: ImageLayer
+    #: Along the axis of channels, if the layer has one.
+    position: int | None = None
+
+    @classmethod
+    def on_show(cls, source: LayerImage, layer: ImageLayer, viewer: Any) -> "Channel":
+        """Take a layer, at the place where its slider of channels stands."""
+        if (axis := source.channel_axis) is None:
+            return cls(source, layer)
+        place = layer.world_to_data(convert(viewer.dims.point, viewer.layers.units, layer.units))
+        return cls(source, layer, int(np.clip(round(place[axis]), 0, layer.data.shape[axis] - 1)))
+
+    @property
+    def name(self) -> str:
+        return self.layer.name + ("" if self.position is None else f" channel {self.position + 1}")
+
+    @property
+    def number(self) -> int | None:
+        """Count it among the image's channels, unless it is the only one or is in colour."""
+        if self.layer.rgb or (self.position is None and not self.source.companions):
+            return None
+        axis = self.source.channel_axis
+        each = 1 if axis is None else self.layer.data.shape[axis]
+        return self.source.layers.index(self.layer) * each + (self.position or 0)
+
+    def image(self) -> Image:
+        """Read its pixels."""
+        image = replace(self.source, layer=self.layer, companions=[]).image()
+        return image.pick_channels(None if self.position is None else [self.position])
 
 
 def finest(layer: Layer) -> Any:

@@ -165,7 +165,8 @@ def _add_layers(
             close_layers(images, display, old)
         layers = [images.viewer.add_layer(reader.as_layer(one)) for one in data]
     layers[0].metadata["file"] = entry.source.file
-    appearance.note_first_limits(layers[0])
+    for layer in layers:
+        appearance.note_first_limits(layer)
     pixels = read.pixels
     images.project.update_pixels(
         entry.id, content=content, stamps=pixels.stamps, revision=pixels.revision

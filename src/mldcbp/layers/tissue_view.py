@@ -23,7 +23,6 @@ _CONFIDENCE_STYLE = {"colormap": "magma", "contrast_limits": (0, 1), "opacity": 
 class TissueView(TaskView):
     task_type = Tissue
     marks = (Shapes,)
-    gesture = "paint a stroke on it"
 
     def __init__(self, images: OpenImages, display: Display) -> None:
         super().__init__(images, display)
@@ -62,18 +61,17 @@ class TissueView(TaskView):
     def has_results(self, shown: ShownImage) -> bool:
         return self.project.tissue.shown_map(shown.id) is not None
 
-    def hint(self, shown: ShownImage, *, is_classified: bool) -> str:
-        task = self.project.tissue
-        if is_classified:
-            on_show = task.shown_map(shown.id)
-            rest = "" if on_show and on_show.whole else " Predict maps all of the image."
-            return f"Paint where the map is wrong, or press Teach for the whole folder.{rest}"
-        if not task.classes:
-            return (
-                "Press Teach and name what it shows, or press Add class and paint. To classify "
-                "cells instead, change the choice under Classify."
-            )
-        return ""
+    def hint(self, shown: ShownImage) -> str:
+        if (chosen := self.project.chosen_class) is None:
+            return "Press Add class for each kind of tissue, and for the background."
+        painting = f"Paint a stroke on {chosen.name}"
+        if self.project.tissue.has_model:
+            return f"{painting} where the map is wrong, or choose another class."
+        return f"{painting}. The map appears once two classes have one."
+
+    def is_partly_classified(self, shown: ShownImage) -> bool:
+        on_show = self.project.tissue.shown_map(shown.id)
+        return bool(on_show and not on_show.whole)
 
     def layer_to_teach_in(self, shown: ShownImage) -> Labels:
         return self.strokes(shown, shown.strokes)

@@ -18,12 +18,12 @@ from mldcbp.batch.source import Content, OwnRegions, Reading
 from mldcbp.classifier.estimator import TextureClassifier, load_model
 from mldcbp.classifier.presets import check_options
 from mldcbp.core.atomic import PathLike, check_target
-from mldcbp.core.columns import NO_REGIONS
+from mldcbp.core.columns import NO_REGIONS, without_empty_columns
 from mldcbp.core.image import UNNAMED, PlaneIndex, check_pixel_size
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.regions import Regions, plane_index
 from mldcbp.descriptors import Descriptor, get_descriptor
-from mldcbp.io.tables import write_table
+from mldcbp.io.tables import is_h5ad, require_anndata, write_table
 from mldcbp.layers import (
     appearance,
     choices,
@@ -38,10 +38,10 @@ from mldcbp.layers.binding import OpenImages, ShownImage, task_of
 from mldcbp.layers.cell_view import CellView, WholeImageView
 from mldcbp.layers.display import Display, TaskView
 from mldcbp.layers.geometry import is_our_strokes, labels_on, shape_outlines
-from mldcbp.layers.layer_image import finest
+from mldcbp.layers.layer_image import Channel, finest
 from mldcbp.layers.square_view import SquareView
 from mldcbp.layers.tissue_view import TissueView
-from mldcbp.project import batches, counting, describing, folders, review, saving
+from mldcbp.project import batches, counting, describing, folders, measuring, review, saving
 from mldcbp.project.batches import Applied
 from mldcbp.project.cells import Cells, WholeImages
 from mldcbp.project.document import ImageId
@@ -271,6 +271,16 @@ class Workspace:
         return (yield from self._step_to(folders.onwards(self.project, step)))
 
     @Job
+    def show_image(self, file: str) -> Steps[str]:
+        """Open and classify any image of the folder, by the name that its rows have as `file`."""
+        document = self.project.document
+        if not (
+            named := [n for n in document.collection.listed if document.entries[n].name == file]
+        ):
+            raise Refusal(f"The folder has no image {file!r}. Give a row's file.")
+        return (yield from self._step_to(named))
+
+    @Job
     def open_regions(self, image: ImageLike, path: PathLike) -> Steps[Shapes]:
         """Add an ImageJ or QuPath file as shapes that lie on the image."""
         source = self.images.get(image).source
@@ -374,12 +384,16 @@ class Workspace:
         """Add a Labels layer of codes for each of the descriptor's encoders, and return those.
 
         Unless `full`, they are hidden, and a further layer shows the codes above the noise.
-        `scale` is as for `mldcbp.codes`.
+        `scale` is as for `mldcbp.codes`. Of several channels, they are those of the layer given.
         """
-        source = self.images.get(image).source
+        channel = self.channel_of(image)
         coder = get_descriptor(descriptor)
-        source.check_view(self.viewer)
-        return (yield from code_layers.code_maps(self.display, source, coder, scale, full=full))
+        channel.source.check_view(self.viewer)
+        return (yield from code_layers.code_maps(self.display, channel, coder, scale, full=full))
+
+    def channel_of(self, image: ImageLike) -> Channel:
+        """Find the channel that a layer shows."""
+        return Channel.on_show(self.images.get(image).source, self.images.layer(image), self.viewer)
 
     @Job
     def histograms(
@@ -389,13 +403,13 @@ class Workspace:
         *,
         descriptor: str | Descriptor = "MLD-CBP",
     ) -> Steps[pd.DataFrame]:
-        """Count the codes of each region, in the rows that `mldcbp features` gives."""
+        """Count each region's codes in a layer's channel, in the rows of `mldcbp features`."""
         shown = self.images.get(image)
         shown.source.check_view(self.viewer)
         layer = None if regions is None else self.images.layer(regions)
         if layer and features_table.is_new(layer) and features_table.listed_classes(layer):
             self._choose(image, layer)  # so that the classes which it came with count
-        content = Content(shown.source.image(), self.regions_of(image, regions))
+        content = Content(self.channel_of(image).image(), self.regions_of(image, regions))
         # With a memo of its own, since these regions need not be the image's objects.
         snapshot = replace(self.project.snapshot.seeing(shown.id, content=content), memo=Memo())
         task = WholeImages(snapshot) if layer is None else Cells(snapshot)
@@ -417,11 +431,12 @@ class Workspace:
 
     @Job
     def class_counts(
-        self, *, descriptor: str | Descriptor = "MLD-CBP"
+        self, *, descriptor: str | Descriptor = "MLD-CBP", channel: int | None = None
     ) -> Steps[dict[str, np.ndarray]]:
-        """Give, for each class, the histograms of its examples in every image."""
+        """Give each class's histograms of its examples, in one `channel` or added up over all."""
         self.images.sync_all()
-        return (yield from describing.class_counts(self.project.task, get_descriptor(descriptor)))
+        coder = get_descriptor(descriptor)
+        return (yield from describing.class_counts(self.project.task, coder, channel))
 
     def class_histograms(self, *, descriptor: str | Descriptor = "MLD-CBP") -> pd.DataFrame:
         """Give a row per class: the mean share of each bin over its examples."""
@@ -439,11 +454,11 @@ class Workspace:
         descriptor: str | Descriptor = "MLD-CBP",
     ) -> Steps[Labels]:
         """Light up the pixels of the plane shown that count in one or more bins."""
-        shown = self.images.get(image)
-        plane = self.images.plane(shown)
+        channel = self.channel_of(image)
+        plane = channel.source.shown_plane(self.viewer)
         coder = get_descriptor(descriptor)
         columns = np.atleast_1d(column).tolist()
-        return (yield from code_layers.highlight(self.display, shown.source, plane, coder, columns))
+        return (yield from code_layers.highlight(self.display, channel, plane, coder, columns))
 
     @Job
     def evidence_map(self, image: ImageLike, first: str, second: str) -> Steps[Image]:
@@ -507,11 +522,11 @@ class Workspace:
             self._task_that_can_drop(name)
         self.project.merge_classes(names, new_name)
 
-    def choose_class(self, name: str) -> None:
-        """Make the next click, or the next stroke, give this class."""
+    def choose_class(self, name: str | None) -> None:
+        """Make the next click, stroke or drawn shape give this class; for shapes, perhaps None."""
         chosen = self.project.choose_class(name)
         if (shown := self.images.current) is not None:
-            self.view.pick_tool(shown, chosen.value)
+            self.view.pick_tool(shown, chosen.value if chosen else 0)
             if shown.layer is not None:
                 self.viewer.layers.selection.active = shown.layer
 
@@ -549,16 +564,29 @@ class Workspace:
         shown = self._choose(image, regions)
         return (yield from self.view.take_classes(shown, self.images.layer(marks)))
 
+    def shapes(self, image: ImageLike) -> Shapes:
+        """Choose the layer in which the regions of an image are drawn, making one if need be."""
+        return self.cell_view.shapes(self.images.get(image))
+
     def strokes(self, image: ImageLike, layer: Labels | str | None = None) -> Labels:
         """Choose the layer to paint in for a map; without `layer`, one is made."""
         return self.tissue_view.strokes(self.images.get(image), layer)
+
+    @property
+    def can_undo(self) -> bool:
+        """Say whether there is a step to take back."""
+        shown = self.images.current
+        was_drawn = shown is not None and self.cell_view.was_drawn_last(shown)
+        return bool(self.project.history or was_drawn or finding.was_mended_last(self.images))
 
     def undo(self) -> None:
         """Take back the last step; or the last stroke of a brush in one of your own layers."""
         active = self.viewer.layers.selection.active
         shown = self.images.current
         strokes = shown.strokes if shown and shown.layer is shown.strokes else None
-        if shown and finding.was_mended_last(self.images):
+        if shown and self.cell_view.was_drawn_last(shown):
+            self.cell_view.undo_drawing(shown)
+        elif shown and finding.was_mended_last(self.images):
             finding.undo_mending(shown.regions)
             shown.invalidate_checksum(shown.regions)
         elif (
@@ -628,8 +656,9 @@ class Workspace:
         With a model of tissue, its classes are the compartments, and it maps only these regions.
         """
         layer = None if regions is None else self.images.layer(regions)
-        self.images.confine(self.images.get(image), layer)
-        appearance.clear_white_fill(layer)
+        shown = self.images.get(image)
+        self.images.confine(shown, layer)
+        appearance.clear_white_fill(layer, shown.source.layer)
 
     def measure_distance(self, compartment: str | None) -> None:
         """Give each object its distance to this compartment's border, which is negative inside."""
@@ -818,14 +847,6 @@ class Workspace:
         self._look_at(image, index, self.project.task.box_of(image, index, point or label))
 
     @Job
-    def go_to_example(self, number: int) -> Steps[None]:
-        """Show the example in one row of `scatter`."""
-        image, plane, box = review.example_place(self.project.task, number)
-        if not self.images.showing(image):
-            yield from self._step_to([image])
-        self._look_at(image, plane, box)
-
-    @Job
     def correct(self, rows: pd.DataFrame, name: str | None) -> Steps[None]:
         """Make rows of `table` or `suggest` examples of a class, also in closed images."""
         self.images.sync_all(verify=False, strict=False)
@@ -835,6 +856,15 @@ class Workspace:
     def scatter(self, kind: str = "pca") -> Steps[pd.DataFrame]:
         """Place the examples along their first two "pca" or "lda" axes: x, y and class."""
         return (yield from review.scatter(self.project.task, kind))
+
+    @Job
+    def overview(self) -> Steps[pd.DataFrame]:
+        """Place a sample of the folder's cells or images so that those which look alike are near.
+
+        It needs no class. The rows are like those of `suggest`, with the columns x and y.
+        """
+        yield from self._catch_up()
+        return (yield from Teacher(self.project.task, self.project.question_log).overview())
 
     def class_profiles(self) -> pd.DataFrame:
         """Give the mean of each channel (down) in the examples of each class (across)."""
@@ -868,8 +898,11 @@ class Workspace:
 
         The results are the images that have been annotated or classified, and those of an opened
         folder, for the chosen task. Whatever its model has not seen yet is classified now.
-        `measures` adds the shape and the intensity of each object.
+        `measures` adds the shape and the intensity of each object, and needs no model.
         """
+        if measures and not self.project.task.has_model:
+            yield from self._catch_up()
+            return (yield from measuring.measures_table(self.project))
         return (yield from self.results.steps(measures=measures)).table()
 
     @Job
@@ -1006,13 +1039,15 @@ class Workspace:
         *,
         measures: bool = False,
         probabilities: bool = False,
+        empty_columns: bool = True,
         overwrite: bool = False,
     ) -> Steps[Path]:
         """Write results in the format that the file's ending names.
 
-        A .csv file gets `table`, an .h5ad file the same as AnnData, and an .html file a report. A
-        .geojson, .tif or .zarr file gets the classes of the chosen image, and with `probabilities`
-        a map gets an image for each class beside it.
+        A .csv file gets `table`, and an .html file a report. An .h5ad file gets the measures and
+        the features as AnnData, and needs no model. A .geojson, .tif or .zarr file gets the classes
+        of the chosen image, and with `probabilities` a map gets an image for each class beside it.
+        Without `empty_columns`, a table leaves out the columns in which no row has anything.
         """
         target = check_target(path, overwrite=overwrite)
         suffix = target.suffix.lower()
@@ -1021,7 +1056,15 @@ class Workspace:
             raise Refusal(f"A {suffix} file cannot hold ", wish, ". Leave that out.")
         if suffix == ".csv":
             rows = yield from self.table.steps(measures=measures)
+            rows = rows if empty_columns else without_empty_columns(rows)
             yield Work("Writing", lambda _: write_table(rows, target, overwrite=overwrite))
+            return target
+        if is_h5ad(target) and ".h5ad" in self.project.task.formats and not probabilities:
+            require_anndata()
+            rows = yield from self.table.steps(measures=True)
+            yield from measuring.write_with_features(
+                self.project, rows, target, overwrite=overwrite
+            )
             return target
         yield from self._catch_up()
         task = self.project.task
@@ -1114,6 +1157,8 @@ class Workspace:
         chosen = self.project.chosen_class
         if chosen and self.project.task.window:  # or the brush would be that of the image's mask
             self.choose_class(chosen.name)
+        elif self.project.task.is_drawn:
+            self.cell_view.shapes(shown)
         return remark
 
     def _catch_up(self, *, thoroughly: bool = True) -> Steps[None]:

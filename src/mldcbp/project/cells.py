@@ -34,7 +34,6 @@ from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import SIDES, Frame, Regions, plane_index, plane_name
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.io.rois.exports import export_predictions
-from mldcbp.io.tables import is_h5ad, require_anndata, write_h5ad
 from mldcbp.project.annotations import (
     Annotation,
     ObjectKey,
@@ -57,7 +56,7 @@ from mldcbp.results.shares import counted_rows
 from mldcbp.results.table import ImageRows, Results
 from mldcbp.results.thumbnails import Overlay
 
-_NO_OBJECTS = "It has no objects yet. Choose its segmentation, or press Find objects."
+_NO_OBJECTS = "It has no objects yet. Choose its segmentation, or press Find cells."
 
 
 class Cells(Task):
@@ -86,6 +85,19 @@ class Cells(Task):
 
     def is_ready(self, image: ImageId) -> bool:
         return self.document.entries[image].source.regions is not None
+
+    @cached_property
+    def is_folder_drawn(self) -> bool:
+        collection = self.document.collection
+        origins = (origin_of(collection.entries[n].source.regions) for n in collection.listed)
+        return self.by_region and not collection.finder and "drawn" in origins
+
+    @property
+    def is_drawn(self) -> bool:
+        if not self.by_region or (image := self.snapshot.current) is None:
+            return False
+        regions = self.document.entries[image].source.regions
+        return origin_of(regions) == "drawn" if regions else self.is_folder_drawn
 
     def loaded(self, image: ImageId, progress: Progress | None = None) -> Self:
         annotated = self.memo.load(self.source(image), progress)
@@ -369,12 +381,6 @@ class Cells(Task):
         if probabilities:
             raise Refusal("Only a map has images of probabilities. The table has those of objects.")
         model = yield from self.require_model()
-        if is_h5ad(target):
-            require_anndata()
-            table = (yield from self.results(measures=True)).table()
-            write = partial(write_h5ad, channels=model.input_spec_.channel_labels)
-            yield Work("Writing", lambda _: write(table, target, overwrite=overwrite))
-            return
         if measures:
             raise Refusal("Only a .csv or .h5ad file holds ", Option("measures"), ". Export one.")
         if (image := self.snapshot.current) is None:
@@ -535,6 +541,10 @@ class WholeImages(Cells):
 
     def is_ready(self, image: ImageId) -> bool:
         return False
+
+    @property
+    def can_ask(self) -> bool:
+        return len(self.images) > 1
 
     def regions(self, image: ImageId) -> Regions | None:
         picture = self.snapshot.picture(image)

@@ -110,7 +110,7 @@ def fit_finder(project: Project) -> Steps[ObjectFinder]:
     if not squares:
         raise Refusal("There is nothing to learn from. Recount some squares first.")
     if (finder := usable_finder(task)) is None:
-        raise Refusal("These objects are not the finder's. Press Find objects first.")
+        raise Refusal("These objects are not the finder's. Press Find cells first.")
     files = list(dict.fromkeys(square.file for square in squares))
 
     def marked() -> Iterator[tuple[Image, list[MarkedSquare]]]:

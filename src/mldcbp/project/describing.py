@@ -28,7 +28,7 @@ from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.task import Task
 from mldcbp.results import explaining
 from mldcbp.results.explaining import EVIDENCE_SCALES
-from mldcbp.results.thumbnails import thumbnail
+from mldcbp.results.thumbnails import Portrait
 
 #: The table of histograms is held in memory.
 MAX_HISTOGRAMS = 50_000
@@ -60,9 +60,14 @@ def region_histograms(task: Cells, image: ImageId, descriptor: Descriptor) -> St
     return (yield Work("Counting", work))
 
 
-def class_counts(task: Task, descriptor: Descriptor) -> Steps[dict[str, np.ndarray]]:
+def class_counts(
+    task: Task, descriptor: Descriptor, channel: int | None
+) -> Steps[dict[str, np.ndarray]]:
     """Count the codes of every example, and group the histograms by class."""
-    examples = yield from task.gather(ClassifierOptions("paper", descriptor=descriptor))
+    channels = None if channel is None else (channel,)
+    examples = yield from task.gather(
+        ClassifierOptions("paper", descriptor=descriptor, channels=channels)
+    )
     names = [name for name in task.classes.values() if name in examples.classes]
     return {name: examples.features[0][examples.classes == name] for name in names}
 
@@ -128,7 +133,7 @@ def nearest_examples(
 
     def picture(key: ImageId, at: PlaneIndex, number: int) -> np.ndarray | None:
         try:
-            return thumbnail(load(key).image, load(key).regions, at, number, look=look)
+            return Portrait.of_object(load(key), at, number, look).picture()
         except (Refusal, OSError):  # its image or its object is gone
             return None
 

@@ -255,6 +255,13 @@ class ImageEntry:
         return {path: change_stamp(path, self.source.series) for path in files}
 
     @property
+    def has_regions(self) -> bool:
+        """Say whether it has objects, or a way to them. A layer without a shape is neither."""
+        regions = self.source.regions
+        data = regions.data if isinstance(regions, OwnRegions) else None
+        return bool(data if isinstance(data, list) else regions)
+
+    @property
     def has_edited_regions(self) -> bool:
         """Say whether some of its regions were drawn or edited by hand."""
         own = (one for one in (self.source.regions, self.within) if isinstance(one, OwnRegions))

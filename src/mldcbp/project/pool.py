@@ -32,6 +32,10 @@ from mldcbp.project.memo import Memo
 
 #: A kind that is 1% of the objects has 60 among so many. Wide rows make a pool smaller.
 _MOST_OBJECTS, _MOST_NUMBERS = 6000, 3 * 10**7
+#: Of the area of a typical object.
+_SLIVER = 0.6
+#: More would take t-SNE over a few seconds.
+_MOST_PLOTTED = 1500
 
 #: An image's name, a plane, and an object's label or a point's place, as a table gives them.
 RowKey = tuple[str, Any, Any]
@@ -128,6 +132,10 @@ class Subjects(ABC):
         """Weigh some for a random draw, unless all count alike."""
         return None
 
+    def slivers(self, objects: Objects) -> np.ndarray:
+        """Mark those of which an image's edge leaves too little to judge."""
+        return np.zeros(len(objects), bool)
+
     def doubtful(self, model: TextureClassifier, examples: Examples) -> dict[int, np.ndarray]:
         """Do as `asking.doubtful_examples`, if answers of this kind are ever asked for again."""
         return {}
@@ -173,6 +181,12 @@ class RegionSubjects(Subjects):
         by_plane = len(set(names)) < len(names) or any(plane for _, plane, _ in objects.keys)
         classes = model.classes_ if model else ()
         return predictions.prediction_columns(classes, by_region=self.by_region, by_plane=by_plane)
+
+    def slivers(self, objects: Objects) -> np.ndarray:
+        if not (self.by_region and len(objects)):
+            return super().slivers(objects)
+        areas = np.array(objects.column("area"))
+        return np.asarray((areas < _SLIVER * np.median(areas)) & objects.column("touches_border"))
 
     def doubtful(self, model: TextureClassifier, examples: Examples) -> dict[int, np.ndarray]:
         targets = np.unique(examples.classes, return_inverse=True)[1]
@@ -251,6 +265,11 @@ class Pool:
     sources: Sequence[ImageSource]
     objects: Objects
     clustering: Clustering
+
+    @cached_property
+    def layout(self) -> np.ndarray:
+        """Place the first of its objects in a plane."""
+        return self.clustering.layout([values[:_MOST_PLOTTED] for values in self.objects.features])
 
     @classmethod
     def draw(

@@ -117,7 +117,8 @@ class Project:
         """Give the class that a click or a stroke gives."""
         classes = self.task.classes
         value = self._chosen_values.get(self.task.lesson_name)
-        return next((one for one in classes if one.value == value), next(iter(classes), None))
+        usual = None if value == 0 and self.task.is_drawn else next(iter(classes), None)
+        return next((one for one in classes if one.value == value), usual)
 
     # Changing it
 
@@ -241,8 +242,12 @@ class Project:
                 self.history.clear()
             self.notify()
 
-    def choose_class(self, name: str) -> ObjectClass:
+    def choose_class(self, name: str | None) -> ObjectClass | None:
         """Choose the class of the next click. Another task's is copied, or if unused is moved."""
+        if name is None:
+            self._chosen_values[self.task.lesson_name] = 0
+            self.notify()
+            return self.chosen_class
         owner = self.task_with_class(name)
         wanted = owner.classes.find(name)
         if owner.lesson_name != self.task.lesson_name:
@@ -278,7 +283,7 @@ class Project:
         if is_sample and any(one.is_listed or document.has_work(one.id) for one in others):
             raise Refusal(
                 "A sample would mix with your own images. Save the project, and choose "
-                "Project > New to try the sample."
+                "More > Project > New to try the sample."
             )
         with self.step():
             left = document.without_examples(entry.id for entry in others)
@@ -388,7 +393,7 @@ class Project:
         changed = [
             replace(entry, source=entry.source.with_regions(finder))
             for entry in self.document.entries.values()
-            if finder and (entry.source.regions is None or entry.source.finder)
+            if finder and (entry.source.finder or not entry.has_regions)
             if self.cells.regions(entry.id) is None
             if entry.is_listed or not self.snapshot.is_open(entry.id)
         ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +11,26 @@ import numpy as np
 import pandas as pd
 from cachetools import LRUCache, cached
 
+from mldcbp.batch.source import ImageSource
 from mldcbp.classifier.pixels.strokes import at_working_resolution
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.columns import KEY, POINT, point_of
-from mldcbp.core.image import PlaneIndex, is_lazy
+from mldcbp.core.image import is_lazy
 from mldcbp.core.look import DisplaySettings
 from mldcbp.core.messages import Refusal, with_name
-from mldcbp.core.regions import SIDES, plane_index, plane_name
-from mldcbp.project.document import ImageId
+from mldcbp.core.regions import plane_index, plane_name
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.task import Task
 from mldcbp.results import explaining
 from mldcbp.results.methods import ReportContent
 from mldcbp.results.scores import Report
 from mldcbp.results.table import Results
-from mldcbp.results.thumbnails import map_thumbnail, point_thumbnail, thumbnail
+from mldcbp.results.thumbnails import Portrait, map_thumbnail, middle_plane
 
 #: A gallery keeps so many bytes of the images that it has last pictured.
 _PICTURED_BYTES = 2**28
-_WINDOWS_AROUND_A_POINT = 4
+_WINDOWS_AROUND_A_POINT, _WIDTHS_AROUND_AN_OBJECT = 4, 2.6
+_IMAGES_FOR_CONTRAST = 12
 
 
 def place_in(table: pd.DataFrame, number: int) -> dict[str, Any]:
@@ -36,14 +38,6 @@ def place_in(table: pd.DataFrame, number: int) -> dict[str, Any]:
     (place,) = table.iloc[[number]].filter(KEY).dropna(axis=1).to_dict("records")
     is_point = "label" not in table and POINT[0] in table
     return dict(place) | ({"point": point_of(table.iloc[number])} if is_point else {})
-
-
-def example_place(task: Task, number: int) -> tuple[ImageId, PlaneIndex, np.ndarray]:
-    """Give the image, plane and box of one of the model's examples."""
-    if (examples := task.examples) is None:
-        raise Refusal("The examples have changed. Train again.")
-    origin = {name: values[number] for name, values in examples.origins.items()}
-    return origin["entry"], origin["plane"], np.array([origin[side] for side in SIDES])
 
 
 def describe_gaps(rows: pd.DataFrame) -> str:
@@ -69,26 +63,59 @@ def reader(task: Task) -> Callable[[str], AnnotatedImage]:
     return cached(LRUCache(_PICTURED_BYTES, size))(load)
 
 
-def thumbnails(
-    task: Task, table: pd.DataFrame, look: DisplaySettings, least_side: float = 0
-) -> Callable[[int], np.ndarray]:
-    """Make a function that pictures a row of a table, for a worker to call."""
-    read = reader(task)
+class Portraits:
+    """Pictures the rows of a table at one scale, on a worker."""
 
-    def picture(number: int) -> np.ndarray:
-        row = place_in(table, number)
-        annotated = read(row["file"])
-        plane = plane_index(row["plane"], annotated.image.shape) if "plane" in row else None
-        if task.window:
+    def __init__(
+        self,
+        task: Task,
+        table: pd.DataFrame,
+        look: DisplaySettings,
+        peers: pd.DataFrame | None = None,
+    ) -> None:
+        """Take the scale from the objects of `peers`, by default from the table's own."""
+        self._task = task
+        self._table = table
+        self._given_look = look
+        self._read = reader(task)
+        areas = (table if peers is None else peers).reindex(columns=["area"])["area"].dropna()
+        self._side = _WIDTHS_AROUND_AN_OBJECT * areas.quantile(0.9) ** 0.5 if len(areas) else 0
+
+    def __call__(self, number: int) -> np.ndarray:
+        return self.portrait(number).picture()
+
+    def portrait(self, number: int) -> Portrait:
+        """Frame what one row shows."""
+        row = place_in(self._table, number)
+        annotated = self._read(row["file"])
+        look = self._given_look if annotated.image.rgb else self._look
+        shape = annotated.image.shape
+        plane = plane_index(row["plane"], shape) if "plane" in row else middle_plane(shape)
+        if window := self._task.window:
             image = at_working_resolution(annotated.image)
-            side = _WINDOWS_AROUND_A_POINT * task.window * image.downsample
-            return point_thumbnail(image, plane, row["point"], side, look)
-        label = int(row.get("label", 1))
-        return thumbnail(
-            annotated.image, annotated.regions, plane, label, least_side=least_side, look=look
-        )
+            side = _WINDOWS_AROUND_A_POINT * window * image.downsample
+            y, x = row["point"]
+            return Portrait(image, look, plane, np.s_[y : y + 1, x : x + 1], side, is_point=True)
+        return Portrait.of_object(annotated, plane, int(row.get("label", 1)), look, self._side)
 
-    return picture
+    @cached_property
+    def _look(self) -> DisplaySettings:
+        """Find how bright each channel gets in a sample of the images."""
+        task = self._task
+        images = list(task.images.values())
+        levels = []
+        for image in images[:: len(images) // _IMAGES_FOR_CONTRAST + 1]:
+            source = task.snapshot.source(image)
+            with suppress(Refusal, OSError):  # its own pictures give the reason
+                measure = partial(_highest_levels, source)
+                levels.append(task.memo.cached(("levels", source.version()), measure, len))
+        return replace(self._given_look, brightest=tuple(map(max, zip(*levels, strict=False))))
+
+
+def _highest_levels(source: ImageSource) -> tuple[float, ...]:
+    image = source.read()
+    row, column = (side // 2 for side in image.shape[-2:])
+    return Portrait(image, box=np.s_[row : row + 1, column : column + 1]).highest_levels()
 
 
 def contact_sheet(

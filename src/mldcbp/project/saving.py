@@ -65,7 +65,8 @@ def save(project: Project, path: Path, *, overwrite: bool) -> Steps[None]:
         if known and path.exists() and content_stamp(path) != known:
             raise Refusal(
                 f"Another window has saved {path.name} since you opened it. Take its work over "
-                "with Examples > Add those of a saved project and save again, or choose another "
+                "with More > Examples > Add those of a saved project and save again, or choose "
+                "another "
                 "name."
             )
         write(progress)

@@ -255,12 +255,23 @@ class Task(ABC):
 
         def belongs(entry: ImageEntry) -> bool:
             is_chosen = entry.id == self.snapshot.current and self.is_ready(entry.id)
-            is_meant = entry.is_listed or self.name in entry.tasks or is_chosen
+            is_listed = entry.is_listed and (entry.has_regions or not self.is_folder_drawn)
+            is_meant = is_listed or self.name in entry.tasks or is_chosen
             return is_meant and bool(
                 entry.source.paths or self.snapshot.pixels_of(entry.id).revision
             )
 
         return _by_distinct_names(list(filter(belongs, self.document.entries.values())))
+
+    @property
+    def is_folder_drawn(self) -> bool:
+        """Say whether the folder's regions are drawn by hand, so that most images have none."""
+        return False
+
+    @property
+    def is_drawn(self) -> bool:
+        """Say whether the regions of the chosen image are drawn by hand, or are to be."""
+        return False
 
     def is_taken(self, image: ImageId, annotation: Annotation) -> bool:
         """Say whether an annotation from elsewhere lies on something that has a class here."""
@@ -392,7 +403,7 @@ class Task(ABC):
         """Give something with an image's channels and pixel size, without reading any file."""
         name = self.document.entries[image].name
         if not self.snapshot.is_open(image):
-            name += ", which is closed (see Examples > Clear)"
+            name += ", which is closed (see More > Examples > Clear)"
         return replace(self._stand_in(image), name=name)
 
     def cropper(self, image: ImageId) -> Cropper:
@@ -568,7 +579,7 @@ class Task(ABC):
     def can_ask(self) -> bool:
         """Say whether Teach has something to ask about."""
         images = self.images.values()
-        return len(images) > 1 or any(map(self.is_ready, images))
+        return any(map(self.is_ready, images))
 
     @abstractmethod
     def subjects(self, spec: InputSpec) -> Subjects:
@@ -659,7 +670,7 @@ class Task(ABC):
             )
         rounds = math.ceil((FEWEST_FORECASTS - count) / _FORECASTS_PER_ROUND) + (not self.has_model)
         number = "one more round" if rounds == 1 else f"about {rounds} rounds"
-        return f"No accuracy yet. To get one, answer {number} of twelve {self.subject}s in Teach."
+        return f"No accuracy yet. To get one, answer {number} of twelve questions."
 
     def advise(self, question_log: QuestionLog) -> str:
         """Say whether the classes are being told apart, and whether more answers still matter."""

@@ -114,6 +114,7 @@ class Teacher:
         is_unanswered = self._unanswered(objects)
         questions = self._questions(objects)
         is_open = is_unanswered & [question not in asked for question in questions]
+        is_open &= ~pool.subjects.slivers(objects)
         if is_open.sum() < count and len(pool.sources) < len(self._sources):
             return (yield from self.suggest(count, like, wait=True))
         if not is_open.any():  # those that were skipped get another turn
@@ -175,6 +176,15 @@ class Teacher:
         visited.add(questions[row])
         return (yield from self._table(pool, pool.objects, np.array([row]), model))
 
+    def overview(self) -> Steps[pd.DataFrame]:
+        """Give the rows of a random sample, with an x and a y by which like ones are near."""
+        pool = yield from self.draw_pool(wait=True)
+        yield from self._task.place_examples(self._images.values())
+        x, y = (yield Work("Arranging", lambda _: pool.layout)).T
+        model = (yield from self._task.train()) if self._task.has_model else None
+        rows = yield from self._table(pool, pool.objects, np.arange(len(x)), model)
+        return rows.assign(annotated=self.answers(rows), x=x, y=y)
+
     def answers(self, rows: pd.DataFrame) -> list[str]:
         """Name the class that the user has given to each row, or give an empty text."""
         names = self._task.classes.names()
@@ -190,7 +200,7 @@ class Teacher:
         task = self._task
 
         def work(progress: Progress | None) -> Pool:
-            subjects = self._subjects()
+            subjects = self.subjects()
             if not wait:
                 with suppress(Refusal):  # the first images may have no objects
                     some = first_images(subjects, self._sources, task.memo, task.first_images)
@@ -229,7 +239,7 @@ class Teacher:
         counts = self._task.lesson.counts
         return [counts[value] for value in model.map_values_.tolist()] if model else []
 
-    def _subjects(self) -> Subjects:
+    def subjects(self) -> Subjects:
         """Decide what to measure: as the model does, or else as suits the first readable image."""
         task = self._task
         if trained := task.trained:

@@ -68,6 +68,12 @@ def class_profiles(examples: Examples) -> tuple[pd.DataFrame, pd.DataFrame]:
     return means.T.loc[order], scores.loc[order]
 
 
+def has_markers(examples: Examples) -> bool:
+    """Say whether examples have several channels that are not the colours of a photograph."""
+    is_colour = any(getattr(family, "colour", False) for family in examples.spec.families)
+    return len(examples.spec.channel_labels) > 1 and not is_colour
+
+
 def heat_colour(score: float) -> tuple[int, int, int, float]:
     """Colour a score: red, green and blue up to 255, and an opacity up to 1."""
     return *(_HIGH if score > 0 else _LOW), min(abs(score) / _FULL_COLOUR, 1) * 0.85

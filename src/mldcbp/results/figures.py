@@ -44,6 +44,8 @@ def plot_summary(
         return _plot_checked(rows.assign(where=where), "share", colours, figure, ink)
     level = finest_level(summary)
     rows = summary[(summary["level"] == level) & (text_column(summary, "compartment") == "")]
+    if "frame" in rows and rows["frame"].nunique() > 1:
+        return _plot_over_time(rows, _marked("Share", summary), level, colours, figure, ink)
     names = list(dict.fromkeys(rows["class"]))
     units = rows[:: len(names) or 1]
     shares = rows["share"].to_numpy().reshape(len(units), len(names))
@@ -94,11 +96,33 @@ def plot_summary(
     return figure
 
 
+def _plot_over_time(
+    rows: pd.DataFrame, what: str, level: str, colours: Colours, figure: Figure | None, ink: str
+) -> Figure:
+    """Plot a curve for each class in each film or group, with a panel for each condition."""
+    rows = rows.dropna(subset=["frame", "share"]).sort_values("frame", kind="stable")
+    conditions = text_column(rows, "condition")
+    figure, panels = _panels(figure, list(dict.fromkeys(conditions)), 3, ink)
+    for condition, axes in panels:
+        own = rows[conditions == condition]
+        curves = own.groupby(list(own.filter(["class", "group", "file", "within"])), dropna=False)
+        for (name, *_), curve in curves:
+            axes.plot(curve["frame"], curve["share"], color=colours.get(name, GREY), linewidth=1.2)
+        several = f", with curves for each {level}" if len(curves) > own["class"].nunique() else ""
+        axes.set_xlabel(f"Frame{several}", color=ink)
+        axes.set_ylabel(what, color=ink)
+        axes.set_ylim(-0.02, 1.02)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(figure, dict.fromkeys(rows["class"]), colours, ink)
+    return figure
+
+
 def _plot_checked(
     rows: pd.DataFrame, of: str, colours: Colours, figure: Figure | None, ink: str
 ) -> Figure:
     """Plot checked numbers as bars with their intervals: a line for each class and `where`."""
-    rows = rows.dropna(subset=f"{of}_low")
+    rows = rows.dropna(subset=[f"{of}_low", "share"])
     rows = rows.iloc[np.argsort(pd.factorize(rows["class"])[0], kind="stable")][:_MOST_PANELS]
     figure, panels = _panels(figure, [""], 0.9 + 0.3 * len(rows), ink)
     _, axes = next(panels)
@@ -252,7 +276,7 @@ def plot_compartments(
     if "checked" in summary:
         rows = summary[(summary["level"] == "all") & (summary["compartment"] != "")]
         return _plot_checked(rows.assign(where=rows["compartment"]), of, colours, figure, ink)
-    rows = rows[rows["class"] != NO_CLASS].dropna(subset=of)
+    rows = rows[rows["class"] != NO_CLASS].dropna(subset=[of, "share"])
     order = list(rows["compartment"].unique())
     figure, panels = _panels(figure, list(rows["class"].unique()), 0.9 + 0.35 * len(order), ink)
     for name, axes in panels:
@@ -272,6 +296,7 @@ def well_shares(summary: pd.DataFrame) -> pd.DataFrame:
     """Give each class's share at each plate, row and column, if the groups are wells."""
     is_whole = text_column(summary, "compartment") == ""
     rows = summary[(summary["level"] == "group") & is_whole & (summary["class"] != NO_CLASS)]
+    rows = rows[rows.groupby("class")["share"].transform("count") > 0]  # no background has one
     if not are_wells(rows["group"]):
         return pd.DataFrame(columns=["class", "share", "plate", "row", "column", "frame"])
     places = filter(None, map(well_of_group, rows["group"]))

@@ -19,7 +19,7 @@ from mldcbp.core.look import DisplaySettings
 from mldcbp.core.regions import SIDES, plane_name
 from mldcbp.results import figures as figures
 from mldcbp.results.conditions import describe_difference, replicates
-from mldcbp.results.explaining import class_profiles, describe_levels, heat_colour
+from mldcbp.results.explaining import class_profiles, describe_levels, has_markers, heat_colour
 from mldcbp.results.figures import plot_overlay, plot_summary, to_svg
 from mldcbp.results.methods import Read, ReportContent, describe_methods
 from mldcbp.results.scores import Report
@@ -33,7 +33,7 @@ from mldcbp.results.shares import (
     lacks_density,
     unlike_images,
 )
-from mldcbp.results.thumbnails import Overlay, thumbnail
+from mldcbp.results.thumbnails import Overlay, Portrait
 
 _MOST_MISTAKES, _MOST_IMAGES = 48, 200
 
@@ -70,7 +70,7 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
         if not overlay and examples.job == "regions":
             overlay = _held_out_overlay(scores, examples, read, content.look)
             caption = "The classes predicted, while they were held out, for the examples in"
-    if examples is not None and examples.job != "maps" and len(examples.spec.channel_labels) > 1:
+    if examples is not None and examples.job != "maps" and has_markers(examples):
         means, deviations = class_profiles(examples)
         context |= {"profiles": means, "shades": deviations.map(heat_colour)}
     if (summary := content.summary) is not None:
@@ -204,13 +204,11 @@ def _picture(examples: Examples, index: int, read: Read, look: DisplaySettings) 
     ):
         top, left, bottom, right = (int(origin[side]) for side in SIDES)
         box = slice(max(top, 0), bottom), slice(max(left, 0), right)
-        pixels = thumbnail(annotated.image, plane=origin["plane"], box=box, look=look)
-    elif regions.source is None:
-        pixels = thumbnail(annotated.image, look=look)
+        portrait = Portrait(annotated.image, look, origin["plane"], box)
     else:
-        pixels = thumbnail(annotated.image, regions, origin["plane"], origin["label"], look=look)
+        portrait = Portrait.of_object(annotated, origin["plane"], origin["label"], look)
     encoded = io.BytesIO()
-    PIL.Image.fromarray(pixels).save(encoded, "JPEG", quality=90)
+    PIL.Image.fromarray(portrait.picture()).save(encoded, "JPEG", quality=90)
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 

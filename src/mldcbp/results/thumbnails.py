@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -10,86 +11,185 @@ import pandas as pd
 import PIL.Image
 import PIL.ImageColor
 import PIL.ImageDraw
-from scipy.ndimage import maximum_filter
+import PIL.ImageOps
+from scipy.ndimage import distance_transform_edt
 from skimage.segmentation import find_boundaries
 
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.image import Image, PlaneIndex
-from mldcbp.core.look import OUTLINE_GREEN, USUAL_DISPLAY, DisplaySettings, usual_look
+from mldcbp.core.look import (
+    COLOURS,
+    USUAL_DISPLAY,
+    ChannelDisplay,
+    DisplaySettings,
+    in_colour,
+    nuclear_stains,
+    shown_at_first,
+    usual_look,
+)
 from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Box
-from mldcbp.core.regions import Regions, plane_index
+from mldcbp.core.regions import plane_index
 
 THUMBNAIL_SIDE = 160
 _OVERLAY_SIDE = 1200
 #: The contrast is that of this much of the surroundings, so that a dim object looks dim.
-_CONTEXT = 512
-#: The colours of an outline.
-_ON_LIGHT, _ON_DARK = PIL.ImageColor.getrgb(OUTLINE_GREEN), (200, 200, 200)
-_CROSS = "yellow"
+_CONTEXT, _CONTEXT_SAMPLES = 1024, 256
+#: A field that is ten times dimmer than the brightest is shown at 40% of its brightness. So it can
+#: be read, and yet a difference in level is seen.
+_DIMMING = 0.4
+_MARK = "yellow"
+_MARKERS_IN_COLOUR = 3
 
 
-def thumbnail(
-    image: Image,
-    regions: Regions | None = None,
-    plane: PlaneIndex | None = None,
-    label: int | None = None,
-    box: Box | None = None,
-    *,
-    least_side: float = 0,
-    look: DisplaySettings = USUAL_DISPLAY,
-) -> np.ndarray:
-    """Picture an outlined object in `least_side` pixels or more, as (row, column, 3) uint8.
+@dataclass(frozen=True, eq=False)
+class Portrait:
+    """An object or a point in its surroundings, or a whole plane."""
 
-    Without a `label` it shows the `box`, or else the whole plane. Without a `plane`, that is the
-    middle one. The longer side has THUMBNAIL_SIDE pixels.
-    """
-    plane = tuple(side // 2 for side in image.shape[:-2]) if plane is None else plane
-    shape = image.shape[-2:]
-    mask = None
-    if regions is not None and regions.source is not None and label is not None:
-        sections = regions.sections(plane)
+    image: Image
+    look: DisplaySettings = USUAL_DISPLAY
+    #: By default, the middle one.
+    plane: PlaneIndex | None = None
+    #: What is in question. By default, the whole plane.
+    box: Box | None = None
+    #: So many pixels of the image are shown across, or more if the box needs them.
+    side: float = 0
+    #: The objects of the plane, and the row of this one among them.
+    sections: Any = None
+    row: int = 0
+    is_point: bool = False
+
+    @classmethod
+    def of_object(
+        cls,
+        annotated: AnnotatedImage,
+        plane: PlaneIndex,
+        label: int,
+        look: DisplaySettings = USUAL_DISPLAY,
+        side: float = 0,
+    ) -> "Portrait":
+        """Frame an object with its cytoplasm. An image without regions is one object."""
+        if annotated.regions.source is None:
+            return cls(annotated.image, look, plane)
+        sections = annotated.regions.sections(plane)
         rows = np.flatnonzero((sections.extents["label"] == label) & (sections.extents["area"] > 0))
         if not len(rows):
             raise Refusal(f"The object {label} has no pixels in this image.")
-        object_box = sections.box(rows)
-        length = _longer_side(object_box)
-        side = max(1.5 * length, length + 2 * look.cytoplasm) + 12
-        box = _square(object_box, look.width * max(side, least_side), shape)
-        if _longer_side(box) <= 8 * _CONTEXT:
-            mask = np.asarray(sections.mask(int(rows[0]), box))
-    box = box or (slice(0, shape[0]), slice(0, shape[1]))
-    context = _square(box, max(_CONTEXT, _longer_side(box)), shape)
-    pixels = _to_rgb(image, _read(image, plane, box, 320), _read(image, plane, context, 128), look)
-    zoom = THUMBNAIL_SIDE / max(pixels.shape[:2])
-    size = ceil(zoom * pixels.shape[1] - 1e-6), ceil(zoom * pixels.shape[0] - 1e-6)
-    picture = np.array(PIL.Image.fromarray(pixels).resize(size, PIL.Image.Resampling.BICUBIC))
-    if mask is not None:
-        grown = PIL.Image.fromarray(mask * np.uint8(255)).resize(size, PIL.Image.Resampling.BICUBIC)
-        # A little way out, where it hides nothing and cannot be taken for a stained rim.
-        near, far = (maximum_filter(np.asarray(grown) > 127, side) for side in (7, 11))
-        picture[far & ~near] = _ON_LIGHT if np.median(picture) > 100 else _ON_DARK
-    return picture
+        box = sections.box(rows)
+        side = max(side, _longer_side(box) + 12) + 2 * look.cytoplasm
+        return cls(annotated.image, look, plane, box, side, sections, int(rows[0]))
 
+    def picture(
+        self,
+        size: int = THUMBNAIL_SIDE,
+        *,
+        width: float = 1,
+        channels: Sequence[ChannelDisplay] = (),
+        is_marked: bool = True,
+    ) -> np.ndarray:
+        """Picture `width` times its side, as (row, column, 3) uint8 that is `size` across."""
+        box = self._around(width * self.side) if self.side else self._subject
+        pixels = _read(self.image, self._plane, box, 2 * size)
+        picture = PIL.Image.fromarray(self._in_colour(pixels, channels or self.channels))
+        picture = PIL.ImageOps.contain(picture, (size, size), PIL.Image.Resampling.BICUBIC)
+        if is_marked and self.is_point:
+            self._draw_cross(picture, box)
+        elif is_marked and self.sections is not None and _longer_side(box) <= 4 * _CONTEXT:
+            mask = PIL.Image.fromarray(
+                np.asarray(self.sections.mask(self.row, box)) * np.uint8(255)
+            )
+            is_inside = np.asarray(mask.resize(picture.size, PIL.Image.Resampling.BICUBIC)) > 127
+            # A little way out, where it hides no membrane.
+            distance = distance_transform_edt(~is_inside) - size / 32
+            ring = PIL.Image.fromarray((distance > 0) & (distance <= 1.5))
+            picture.paste(_MARK, mask=ring)
+        return np.asarray(picture)
 
-def point_thumbnail(
-    image: Image,
-    plane: PlaneIndex | None,
-    point: tuple[int, int],
-    side: float,
-    look: DisplaySettings,
-) -> np.ndarray:
-    """Picture `side` pixels round a point, with a cross whose arms leave the point itself free."""
-    row, column = point
-    box = _square(np.s_[row : row + 1, column : column + 1], look.width * side, image.shape[-2:])
-    picture = PIL.Image.fromarray(thumbnail(image, plane=plane, box=box, look=look))
-    zoom = THUMBNAIL_SIDE / _longer_side(box)
-    centre = zoom * (np.array([column - box[1].start, row - box[0].start]) + 0.5)
-    drawing = PIL.ImageDraw.Draw(picture)
-    for colour, width in ("black", 5), (_CROSS, 3):
-        for way in np.array([(1, 0), (-1, 0), (0, 1), (0, -1)]):
-            drawing.line([*(centre + 7 * way), *(centre + 22 * way)], colour, width)
-    return np.asarray(picture)
+    @property
+    def channels(self) -> Sequence[ChannelDisplay]:
+        """Choose the channels of the canvas, if it shows an image like this one."""
+        fits = self.look.channels and self.look.count == self.image.channels
+        return self.look.channels if fits else usual_look(self.image.channel_labels)
+
+    def markers(self) -> list[int]:
+        """Order the channels by how far an object's mean exceeds those of the objects around."""
+        if self.sections is None or self.side > _CONTEXT:
+            return list(range(self.image.channels))
+        box = self._around(max(_CONTEXT // 2, 2 * self.side))
+        pixels = _finite(np.asarray(self.image.data[*self._plane, :, *box]))
+        labels = np.asarray(self.sections.raster(box, np.array([self.row])))
+        labels, owners, areas = np.unique(labels, return_inverse=True, return_counts=True)
+        means = np.array([np.bincount(owners.ravel(), one.ravel()) / areas for one in pixels])
+        own = means[:, labels.searchsorted(self.sections.extents["label"][self.row])]
+        others = means[:, labels != 0]
+        excess = (own - others.mean(axis=1)) / others.std(axis=1).clip(min=1e-12)
+        return np.argsort(-excess, kind="stable").tolist()
+
+    def own_channels(self, markers: Sequence[int]) -> Sequence[ChannelDisplay]:
+        """Choose its first `markers`, where there are too many and the user has chosen none."""
+        labels = self.image.channel_labels
+        usual = shown_at_first(labels)
+        if len(usual) == len(labels) or [one.channel for one in self.channels] != usual:
+            return self.channels
+        stains = nuclear_stains(labels)
+        markers = [n for n in markers if n not in stains][:_MARKERS_IN_COLOUR]
+        colours = [*zip(stains[:1], ["blue"], strict=False), *zip(markers, COLOURS, strict=False)]
+        return [in_colour(number, colour) for number, colour in colours]
+
+    def highest_levels(self) -> tuple[float, ...]:
+        """Find the level of each channel that only a few hot pixels exceed."""
+        return tuple(np.quantile(self._context, 0.999, axis=(1, 2)).tolist())
+
+    @property
+    def _plane(self) -> PlaneIndex:
+        return middle_plane(self.image.shape) if self.plane is None else self.plane
+
+    @property
+    def _subject(self) -> Box:
+        return self.box or np.s_[0 : self.image.shape[-2], 0 : self.image.shape[-1]]
+
+    def _around(self, side: float) -> Box:
+        return _square(self._subject, side, self.image.shape[-2:])
+
+    @cached_property
+    def _context(self) -> np.ndarray:
+        box = self._around(max(_CONTEXT, _longer_side(self._subject)))
+        return _finite(_read(self.image, self._plane, box, _CONTEXT_SAMPLES))
+
+    def _limits(self, channel: int) -> tuple[float, float]:
+        """Stretch a channel, but the less the dimmer it is here than in the folder's brightest."""
+        low, high = np.quantile(self._context[channel], [0.001, 0.999])
+        brightest = self.look.brightest
+        if len(brightest) == self.image.channels and brightest[channel] > high > low:
+            high = low + (high - low) * ((brightest[channel] - low) / (high - low)) ** _DIMMING
+        return low, high
+
+    def _in_colour(self, pixels: np.ndarray, channels: Sequence[ChannelDisplay]) -> np.ndarray:
+        """Leave colour photographs as they are, and add up any other channels in their colours."""
+        if self.image.rgb and pixels.dtype == np.uint8:
+            return np.ascontiguousarray(np.moveaxis(pixels, 0, -1))
+        if self.image.rgb:
+            return _as_bytes(
+                _stretched(np.moveaxis(pixels, 0, -1), *np.quantile(self._context, [0.001, 0.999]))
+            )
+        picture = np.zeros((*pixels.shape[1:], 3))
+        for shown in channels:
+            levels = _stretched(pixels[shown.channel], *shown.limits or self._limits(shown.channel))
+            stops = np.linspace(0, 1, len(shown.colours))
+            for number, colour in enumerate(zip(*shown.colours, strict=True)):
+                picture[..., number] += np.interp(levels**shown.gamma, stops, colour)
+        return _as_bytes(picture)
+
+    def _draw_cross(self, picture: PIL.Image.Image, box: Box) -> None:
+        """Draw a cross whose arms leave the point itself free."""
+        place = [
+            own.start - shown.start + 0.5 for own, shown in zip(self._subject, box, strict=True)
+        ]
+        centre = np.array(place[::-1]) * max(picture.size) / _longer_side(box)
+        drawing = PIL.ImageDraw.Draw(picture)
+        for colour, width in ("black", 5), (_MARK, 3):
+            for way in np.array([(1, 0), (-1, 0), (0, 1), (0, -1)]):
+                drawing.line([*(centre + 7 * way), *(centre + 22 * way)], colour, width)
 
 
 def map_thumbnail(
@@ -100,7 +200,7 @@ def map_thumbnail(
     look: DisplaySettings,
 ) -> np.ndarray:
     """Picture a plane in grey, tinted by a coarse map whose classes count from 1."""
-    grey = PIL.Image.fromarray(thumbnail(image, plane=plane, look=look)).convert("L")
+    grey = PIL.Image.fromarray(Portrait(image, look, plane).picture()).convert("L")
     palette = np.array([(0, 0, 0), *map(PIL.ImageColor.getrgb, colours)], np.uint8)
     tints = PIL.Image.fromarray(palette[classes]).resize(grey.size, PIL.Image.Resampling.NEAREST)
     return np.asarray(PIL.Image.blend(grey.convert("RGB"), tints, 0.55))
@@ -149,7 +249,7 @@ class Overlay:
         cls, image: Image, labels: Any, names: Mapping[int, str], name: str, look: DisplaySettings
     ) -> "Overlay":
         """Draw the middle plane of an image's map, which may be coarser."""
-        plane = tuple(side // 2 for side in image.shape[:-2])
+        plane = middle_plane(image.shape)
         step = ceil(max(labels.shape[-2:]) / _OVERLAY_SIDE)
         box = slice(0, image.shape[-2]), slice(0, image.shape[-1])
         values = np.asarray(labels[*plane, ::step, ::step])
@@ -165,12 +265,16 @@ class Overlay:
         look: DisplaySettings,
         *drawn: Any,
     ) -> "Overlay":
-        pixels = _read(image, plane, box, _OVERLAY_SIDE)
         height, width = np.multiply([s.stop - s.start for s in box], image.pixel_size or 1).tolist()
         values, names, opacity = drawn
-        picture = _to_rgb(image, pixels, pixels, look)
+        picture = Portrait(image, look, plane, box).picture(min(_longer_side(box), _OVERLAY_SIDE))
         unit = "µm" if image.pixel_size else "pixels"
         return cls(name, picture, values, names, opacity, (height, width), unit)
+
+
+def middle_plane(shape: tuple[int, ...]) -> PlaneIndex:
+    """Find the plane that stands for a stack."""
+    return tuple(side // 2 for side in shape[:-2])
 
 
 def _longer_side(box: Box) -> int:
@@ -197,30 +301,13 @@ def _read(image: Image, plane: PlaneIndex, box: Box, side: int) -> np.ndarray:
     return np.asarray(level[*plane, :, *spans])
 
 
-def _to_rgb(
-    image: Image, channels: np.ndarray, context: np.ndarray, look: DisplaySettings
-) -> np.ndarray:
-    """Colour photographs stay as they are. Channels that have no limits are stretched."""
-    if image.rgb and channels.dtype == np.uint8:
-        return np.ascontiguousarray(np.moveaxis(channels, 0, -1))
-    if image.rgb:
-        picture = np.moveaxis(_levels(channels, context, None), 0, -1)
-    else:
-        fits = look.channels and look.count == image.channels
-        picture = np.zeros((*channels.shape[1:], 3))
-        for shown in look.channels if fits else usual_look(image.channel_labels):
-            levels = _levels(channels[shown.channel], context[shown.channel], shown.limits)
-            stops = np.linspace(0, 1, len(shown.colours))
-            for number, colour in enumerate(zip(*shown.colours, strict=True)):
-                picture[..., number] += np.interp(levels**shown.gamma, stops, colour)
+def _finite(pixels: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+
+
+def _stretched(pixels: np.ndarray, low: float, high: float) -> np.ndarray:
+    return np.asarray(((_finite(pixels) - low) / (high - low if high > low else 1)).clip(0, 1))
+
+
+def _as_bytes(picture: np.ndarray) -> np.ndarray:
     return np.asarray((255 * picture).clip(0, 255).round(), np.uint8)
-
-
-def _levels(values: np.ndarray, context: np.ndarray, limits: Any) -> np.ndarray:
-    """Scale pixels from 0 to 1."""
-    values, context = (
-        np.nan_to_num(a.astype(np.float32), posinf=0, neginf=0) for a in (values, context)
-    )
-    low, high = limits or np.quantile(context, [0.001, 0.999])
-    high = high if limits else max(high, np.quantile(values, 0.99))
-    return np.asarray(((values - low) / (high - low if high > low else 1)).clip(0, 1))

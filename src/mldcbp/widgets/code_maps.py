@@ -7,13 +7,15 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel
 from superqt.utils import qthrottled
 
-from mldcbp.features.codes import at_scale, is_cross_binary
+from mldcbp.descriptors import MLDCBP
+from mldcbp.features.codes import at_scale
 from mldcbp.features.patterns import PixelCode, explain_pixel
 from mldcbp.layers import code_layers
+from mldcbp.layers.layer_image import Channel
 from mldcbp.widgets.common.controls import Button, Choice, note, row
 from mldcbp.widgets.common.dock import Dock
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
-from mldcbp.widgets.common.settings import DescriptorPicker, fold, scale_choice
+from mldcbp.widgets.common.settings import scale_choice
 from mldcbp.widgets.common.views import Legend
 
 _ABOUT = "A code sums up the pattern of light and dark in the 5×5 pixels around a pixel."
@@ -21,12 +23,9 @@ _MILLISECONDS_BETWEEN_READINGS = 40
 
 
 class CodeMapsWidget(Dock):
-    takes_clicks = True
-
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.picker = LayerPicker(self)
-        self.descriptor = DescriptorPicker()
         self.scale = scale_choice()
         self.run_button = Button("Add code maps", "Add a Labels layer for each encoder.", self._run)
         self.shown_map = Choice("The first leaves out the background, and lets the image show.")
@@ -44,12 +43,12 @@ class CodeMapsWidget(Dock):
             self.legend,
             self.pixel,
             self.jobs,
-            fold("Advanced", self.descriptor),
         )
         self.picker.picked.connect(self._refresh)
-        self.descriptor.changed.connect(self._refresh)
         self.scale.currentIndexChanged.connect(self._on_scale)
         self.shown_map.currentIndexChanged.connect(self._on_map)
+        self.picker.picked.connect(self._on_scale)
+        self.signals.plane_changed.connect(self._refresh)
         self.signals.clicked.connect(self._on_click)
         hover = qthrottled(self._on_hover, _MILLISECONDS_BETWEEN_READINGS, parent=self)
         self.signals.pointer_moved.connect(hover)
@@ -60,49 +59,50 @@ class CodeMapsWidget(Dock):
     def _encoder(self) -> int:
         return self.shown_map.value or 0
 
-    def _choice(self) -> tuple[Any, Any, int]:
-        descriptor = self.descriptor.value
-        scale = self.scale.value if is_cross_binary(descriptor) else 1
-        return self.picker.images.value, descriptor, scale
+    def _choice(self) -> tuple[Channel, int] | None:
+        if self.picker.shown is None:
+            return None
+        return self.workspace.channel_of(self.picker.image), self.scale.value
 
     def _refresh(self) -> None:
         waiting = "" if self.picker.shown else NO_IMAGE
-        is_ours = is_cross_binary(self.descriptor.value)
-        has_maps = self._made_from == self._choice()
+        has_maps = bool(self._layers) and self._made_from == self._choice()
+        self.run_button.point_out(not has_maps)
         self.run_button.set_disabled_reason(waiting)
         self._hint.setText(waiting or _ABOUT)
-        self.scale.setVisible(is_ours)
         self.shown_map.setVisible(has_maps)
         self.legend.show_range(
             code_layers.LEGEND, "Middle darker than rim", "Middle brighter than rim"
         )
         for part in (self.legend, self.pixel):
-            part.setVisible(has_maps and is_ours)
+            part.setVisible(has_maps)
         self.pixel.show_code(None, 0)
 
     def _run(self) -> None:
-        if self.picker.shown:
-            image, descriptor, scale = choice = self._choice()
-            steps = self.workspace.code_maps.steps(image, descriptor=descriptor, scale=scale)
+        if choice := self._choice():
+            steps = self.workspace.code_maps.steps(self.picker.image, scale=self.scale.value)
             self.jobs.start("codes", steps, lambda layers: self._show(choice, layers))
 
     def _show(self, choice: Any, layers: list[Any]) -> str:
         self._made_from = choice
         self._layers = layers
         options = [(f"Show the full map of encoder {n + 1}", n) for n in range(len(layers))]
-        quiet = (
-            [("Show the codes that stand out from noise", None)]
-            if is_cross_binary(choice[1])
-            else []
-        )
-        self.shown_map.offer([*quiet, *options], self.shown_map.value)
+        quiet = "Show the codes that stand out from noise", None
+        self.shown_map.offer([quiet, *options], self.shown_map.value)
         self._on_map()
         self._refresh()
         zoom = "Zoom in to see the codes. " if any(layer.multiscale for layer in layers) else ""
-        return zoom + ("Click a pixel to light up all that have its code." if quiet else "")
+        return zoom + "Click a pixel to light up all that have its code."
 
     def _on_scale(self) -> None:
-        if self._layers:
+        """Follow another scale or channel of the image that has maps."""
+        choice = self._choice()
+        if (
+            choice
+            and self._layers
+            and choice != self._made_from
+            and self._layers[0] in self.workspace.display.layers.on(choice[0].source.layer)
+        ):
             self._run()
 
     def _on_map(self) -> None:
@@ -122,14 +122,14 @@ class CodeMapsWidget(Dock):
         if (shown := self.picker.shown) is None or not self.pixel.isVisible() or not self._layers:
             return None
         source = shown.source
-        plane = source.image().plane(self.workspace.images.plane(shown))
+        plane = self._made_from[0].image().plane(self.workspace.images.plane(shown))
         place = source.pixel_at(world, self.workspace.viewer.layers.units)[-2:]
         return explain_pixel(
             plane,
             self._layers[0].metadata["extent"][0][-2:],
             place,
             self._encoder,
-            self._made_from[2],
+            self._made_from[1],
         )
 
     def _on_hover(self) -> None:
@@ -142,10 +142,10 @@ class CodeMapsWidget(Dock):
         if self._hide_highlight():
             self.jobs.say("Click a pixel to light up all that have its code.")
         elif pixel := self._code_at(position):
-            image, descriptor, scale = self._made_from
+            channel, scale = self._made_from
             column = 512 * self._encoder + pixel.code
-            coder = at_scale(descriptor, scale)
-            steps = self.workspace.highlight.steps(image, column, descriptor=coder)
+            coder = at_scale(MLDCBP(), scale)
+            steps = self.workspace.highlight.steps(channel.layer, column, descriptor=coder)
             self.jobs.start("highlight", steps, self._on_lit)
 
     def _on_lit(self, layer: Any) -> str:

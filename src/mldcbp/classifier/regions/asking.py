@@ -99,7 +99,7 @@ class Clustering:
         from sklearn.cluster import KMeans
         from sklearn.exceptions import ConvergenceWarning
 
-        vectors = np.hstack([p.transform(features[number]) for number, p in projections.items()])
+        vectors = _projected(projections, features)
         count = min(_CLUSTERS, max(len(vectors) // 4, 1))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # copies make fewer clusters
@@ -109,12 +109,30 @@ class Clustering:
 
     def distances(self, features: Features, one: Features) -> np.ndarray:
         """Measure from some objects to one, by how they look and not by where they lie."""
+        return squared_lengths(self.looks(features) - self.looks(one))
+
+    def looks(self, features: Features) -> np.ndarray:
+        """Describe some objects by short vectors, which leave out their surroundings."""
         of_cells = {n: p for n, p in self.projections.items() if not p.describes_surroundings}
-        parts = [
-            squared_lengths(projection.transform(features[n]) - projection.transform(one[n]))
-            for n, projection in (of_cells or self.projections).items()
-        ]
-        return np.asarray(np.sum(parts, axis=0))
+        return _projected(of_cells or self.projections, features)
+
+    def layout(self, features: Features) -> np.ndarray:
+        """Place some objects in a plane by t-SNE, so that those which look alike are near."""
+        from sklearn.manifold import TSNE
+
+        vectors = self.looks(features)
+        if len(np.unique(vectors, axis=0)) < 3:
+            return np.pad(vectors[:, :1], [(0, 0), (0, 1)])
+        perplexity = min(30, len(vectors) / 4)
+        return np.asarray(
+            TSNE(perplexity=perplexity, max_iter=500, angle=0.8, random_state=0).fit_transform(
+                vectors
+            )
+        )
+
+
+def _projected(projections: dict[int, Projection], features: Features) -> np.ndarray:
+    return np.hstack([one.transform(features[number]) for number, one in projections.items()])
 
 
 # Once there is a model, this share of the questions is drawn at random. They test the model, and

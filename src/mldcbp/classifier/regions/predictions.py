@@ -145,7 +145,7 @@ def classify_objects(head: Head, classes: np.ndarray, frames: Sequence[Measureme
                 column[np.searchsorted(rows["label"], labels)] = part
         predictions.append(taken_together(prediction))
     prediction = Prediction.concatenate(predictions)
-    rows = _stack([frame.rows for frame in frames])
+    rows = stack([frame.rows for frame in frames])
     if (is_off := prediction.off_range).any():
         rows["note"][is_off] = [f"{note} {OTHER_EXPOSURE}".strip() for note in rows["note"][is_off]]
     if "track_key" in rows:
@@ -183,7 +183,7 @@ def classify_images(
         padded = np.arange(start, start + _IMAGES_AT_ONCE).clip(max=len(frames) - 1)
         parts.append(head.predict([block[padded] for block in blocks]))
     prediction = Prediction.concatenate(parts).take(slice(len(frames)))
-    rows = with_prediction(_stack([frame.rows for frame in frames]), prediction, classes)
+    rows = with_prediction(stack([frame.rows for frame in frames]), prediction, classes)
     ends = np.cumsum(list(map(len, images))).tolist()
     return [
         {name: values[end - len(image) : end] for name, values in rows.items()}
@@ -243,7 +243,7 @@ def histogram_rows(
     spec = InputSpec((), annotated.image.channels)
     working = annotated.with_image(spec.resampled(annotated.image))
     counts = np.concatenate([count_codes(working, f, descriptor, progress) for f in frames])
-    rows = _stack([describe_regions(spec, annotated, frame) for frame in frames])
+    rows = stack([describe_regions(spec, annotated, frame) for frame in frames])
     rows["note"] = np.where(has_features(counts), rows["note"], rows["reason"])
     return rows | dict(zip(_bin_columns(descriptor), counts.T, strict=True))
 
@@ -252,7 +252,8 @@ def _bin_columns(descriptor: Descriptor) -> list[str]:
     return [f"bin_{n}" for n in range(sum(descriptor.bins))]
 
 
-def _stack(parts: Sequence[Columns]) -> Columns:
+def stack(parts: Sequence[Columns]) -> Columns:
+    """Put the rows of some frames one below another."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -1,4 +1,4 @@
-"""The classes, with their keys, colours and counts."""
+"""The classes, with their keys, colours and counts, and their levels in each channel."""
 
 from functools import partial
 from typing import Any
@@ -10,12 +10,15 @@ from qtpy.QtWidgets import (
     QColorDialog,
     QHeaderView,
     QMenu,
+    QSizePolicy,
     QTableWidget,
     QTableWidgetItem,
 )
 from superqt.utils import signals_blocked
 
+from mldcbp.classifier.examples import Examples
 from mldcbp.project.document import ObjectClass
+from mldcbp.results.explaining import class_profiles, heat_colour
 from mldcbp.widgets.common.controls import SIZE_TITLES, add_action
 from mldcbp.widgets.common.dock import Dock
 
@@ -31,7 +34,8 @@ class ClassTable(QTableWidget):
         self._jobs = dock.jobs
         self.setToolTip(
             "Click a class, or press its key, to use it.\n"
-            "Double-click its name or its colour to change that.\nRight-click to merge it."
+            "Double-click its name or its colour to change that.\nRight-click to merge or remove "
+            "it."
         )
         self.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
@@ -49,8 +53,9 @@ class ClassTable(QTableWidget):
         self.itemChanged.connect(self._on_rename)
 
     def choose(self, row: int, column: int = 0) -> None:
+        """Choose the class of a row, or for -1 none."""
         with self._jobs.reporting():
-            self._workspace.choose_class(self._class_at(row).name)
+            self._workspace.choose_class(self._class_at(row).name if row >= 0 else None)
 
     def add_class(self) -> None:
         self._workspace.add_class()
@@ -59,11 +64,18 @@ class ClassTable(QTableWidget):
 
     def contextMenuEvent(self, event: Any) -> None:
         if (row := self.rowAt(event.pos().y())) >= 0:
-            self.merging_menu(self._class_at(row).name).popup(event.globalPos())
+            self.menu_of(self._class_at(row)).popup(event.globalPos())
 
-    def merging_menu(self, name: str) -> QMenu:
-        """Offer to merge a class into each of the others."""
+    def menu_of(self, object_class: ObjectClass) -> QMenu:
+        """Offer to remove a class, to leave it out of the shares, or to merge it."""
+        name = object_class.name
         menu = QMenu(self)
+        add_action(menu, f"Remove {name} and its examples", "", partial(self._remove, name))
+        if self._project.task.window:
+            toggle = partial(
+                self._workspace.change_class, name, background=not object_class.background
+            )
+            add_action(menu, "Background, in no share", "", toggle, checked=object_class.background)
         menu.aboutToHide.connect(menu.deleteLater)
         for other in self._project.task.classes.values():
             if other != name:
@@ -71,6 +83,11 @@ class ClassTable(QTableWidget):
                     menu, f"Merge {name} into {other}", "", partial(self._merge, name, other)
                 )
         return menu
+
+    def _remove(self, name: str) -> None:
+        with self._jobs.reporting():
+            self._workspace.remove_class(name)
+            self._jobs.say(f"Removed {name} and its examples. Undo brings them back.")
 
     def _merge(self, name: str, other: str) -> None:
         with self._jobs.reporting():
@@ -95,6 +112,11 @@ class ClassTable(QTableWidget):
                     ["Key", "Class", "Examples", amount, SIZE_TITLES[area]]
                 )
             self.setColumnHidden(_EXAMPLES, painting)
+            self.setColumnHidden(_FOUND, not project.task.has_model)
+            self.setColumnHidden(_AREA, not (painting and project.task.has_model))
+            if project.chosen_class is None:
+                self.setCurrentCell(-1, -1)
+                self.clearSelection()
             self.setRowCount(len(project.task.classes))
             for row, object_class in enumerate(project.task.classes):
                 total = totals.loc[object_class.name]
@@ -109,7 +131,7 @@ class ClassTable(QTableWidget):
                     self._put(row, _AREA, _rounded(total[area]) if area in total else "")
                 if object_class == project.chosen_class and self.currentRow() != row:
                     self.selectRow(row)
-        rows = min(max(self.rowCount(), 2), 5)
+        rows = min(max(self.rowCount(), 2), 8)
         self.setFixedHeight(self.horizontalHeader().sizeHint().height() + rows * _ROW_HEIGHT + 4)
 
     def _class_at(self, row: int) -> ObjectClass:
@@ -137,6 +159,46 @@ class ClassTable(QTableWidget):
             return
         if (colour := QColorDialog.getColor(QColor(object_class.colour), self)).isValid():
             self._workspace.change_class(object_class.name, colour=colour.name())
+
+
+class HeatMap(QTableWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setToolTip(
+            "The mean of each channel in your examples.\nRed is above the other classes, and blue "
+            "below. Those that differ most come first."
+        )
+        self.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
+        self.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
+        self.setStyleSheet(
+            "QHeaderView::section { padding: 0 2px; } QTableView::item { padding: 0; }"
+        )
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
+        self.setMinimumHeight(40)
+        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        self.horizontalHeader().setTextElideMode(Qt.TextElideMode.ElideRight)
+        self.verticalHeader().setMinimumSectionSize(16)
+        self.verticalHeader().setDefaultSectionSize(18)
+        self._examples: Examples | None = None
+
+    def show_examples(self, examples: Examples | None) -> None:
+        """Show the examples' means, or hide."""
+        self.setVisible(examples is not None)
+        if examples is None or examples is self._examples:
+            return
+        self._examples = examples
+        means, scores = class_profiles(examples)
+        self.setRowCount(len(means))
+        self.setColumnCount(means.shape[1])
+        self.setVerticalHeaderLabels(list(means.index))
+        self.setHorizontalHeaderLabels(list(map(str, means.columns)))
+        for line, (values, shades) in enumerate(zip(means.values, scores.values, strict=True)):
+            for place, (mean, score) in enumerate(zip(values, shades, strict=True)):
+                item = QTableWidgetItem(f"{mean:.0f}" if abs(mean) >= 10 else f"{mean:.2g}")
+                *colour, opacity = heat_colour(score)
+                item.setBackground(QColor(*colour, int(255 * opacity)))
+                item.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
+                self.setItem(line, place, item)
 
 
 def _rounded(area: float) -> str:

@@ -1,4 +1,4 @@
-"""The Classifier's menus for the project, its examples, the model and exports, and recovery."""
+"""The Classifier's menu for the project, its examples, the model and exports, and recovery."""
 
 import time
 from collections.abc import Callable
@@ -6,16 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from napari.layers import Labels
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QDialog, QMenu
 
 from mldcbp.classifier.model_file import MODEL_SUFFIX
 from mldcbp.core.options import FolderOptions
 from mldcbp.io.images.stored import AmbiguousAxesError
-from mldcbp.layers.choices import may_hold_classes
+from mldcbp.layers import choices
 from mldcbp.project import saving
 from mldcbp.project.file import EXAMPLES_SUFFIX
 from mldcbp.project.jobs import Steps
+from mldcbp.project.tissue import Tissue
+from mldcbp.widgets.classifier.settings import SettingsWindow
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, MenuButton, add_action, note, row
 from mldcbp.widgets.common.dock import Panel
@@ -24,35 +27,35 @@ from mldcbp.widgets.common.picker import NO_IMAGE
 from mldcbp.widgets.common.settings import OptionsForm
 from mldcbp.widgets.folders.fields import ListingView, naming_fields
 
-ABOUT_FOLDERS = "Step through a folder's images with their masks, and get results for all of them."
-NO_MODEL = "Waiting for a model. Train one, or open one under Model."
+_NO_MODEL = "Waiting for examples of two classes."
 
 
-class ClassifierMenus(Panel):
+class MoreMenu(Panel):
     def __init__(self, dock: Any) -> None:
         super().__init__(dock)
-        self.project_menu = MenuButton(
-            "Project", "Open a folder; save or reopen your work.", self._fill_project
+        self.button = MenuButton(
+            "More", "Projects, examples, models, exports and settings.", self._fill
         )
-        self.examples = MenuButton("Examples", "Import or clear examples.", self._fill_examples)
-        self.model = MenuButton("Model", "Save the model, or open one.", self._fill_model)
-        self.export = MenuButton("Export", "Write the results to a file.", self._fill_export)
-        self.results_button = Button(
-            "Results", "See every answer, each class's share, and check them.", self.open_results
-        )
-        self.setLayout(
-            row(self.project_menu, self.examples, self.model, self.export, self.results_button)
-        )
+        self.setLayout(row(self.button))
+        self.settings = SettingsWindow(dock)
 
-    def refresh(self) -> None:
-        self.results_button.set_disabled_reason("" if self.project.task.has_model else NO_MODEL)
-
-    def open_results(self) -> Any:
-        return self.dock.open_dock("Results")
+    def _fill(self, menu: QMenu) -> None:
+        for old in menu.findChildren(QMenu):
+            old.deleteLater()
+        for title, fill in {
+            "Project": self._fill_project,
+            "Examples": self._fill_examples,
+            "Model": self._fill_model,
+            "Export": self._fill_export,
+        }.items():
+            fill(part := menu.addMenu(title))
+            part.setToolTipsVisible(True)
+        add_action(
+            menu, "Settings…", "The method, and what the model relies on.", self.settings.show
+        )
 
     def _fill_project(self, menu: QMenu) -> None:
         no_image = "" if self.project.current else NO_IMAGE
-        add_action(menu, "Open a folder of images…", ABOUT_FOLDERS, self.open_folder)
         tip = "See what each file was taken for, or give a pattern for their names."
         reason = "" if self.workspace.listing else "Waiting for a folder."
         add_action(menu, "Files…", tip, self.show_files, disabled_reason=reason)
@@ -97,12 +100,17 @@ class ClassifierMenus(Panel):
             if (
                 shown
                 and layer is not shown.layer
-                and may_hold_classes(layer, len(self.project.task.classes))
+                and choices.may_hold_classes(layer, len(self.project.task.classes))
             ):
                 tip = "Points and shapes without a class of their own give the chosen one."
                 add_action(
                     menu, f"Take classes from {layer.name}", tip, partial(self._take_classes, layer)
                 )
+        for text, target in choices.targets(
+            space.images, (Labels,) if self.project.task.window else ()
+        ):
+            use = partial(self.dock.picker.pick, target._replace(task_type=Tissue))
+            add_action(menu, f"Use {text} as strokes", "Each of its values is a class.", use)
         menu.addSeparator()
         entries = self.project.document.entries
         no_closed = (
@@ -130,29 +138,29 @@ class ClassifierMenus(Panel):
 
     def _fill_model(self, menu: QMenu) -> None:
         save = partial(self.jobs.save_as, "model", MODEL_SUFFIX, self.workspace.save_model.steps)
-        reason = "" if self.project.task.has_model else NO_MODEL
+        reason = "" if self.project.task.has_model else _NO_MODEL
         add_action(
             menu, "Save…", "One file with all that prediction needs.", save, disabled_reason=reason
         )
         read = partial(self._open, self.workspace.open_model.steps, f"*{MODEL_SUFFIX}")
-        add_action(menu, "Open…", "Use a saved model; then press Predict.", read)
+        add_action(menu, "Open…", "Use a saved model.", read)
 
     def _fill_export(self, menu: QMenu) -> None:
         space = self.workspace
         formats = self.project.task.formats if self.project.current else ()
-        export = space.export.steps
+        export = partial(space.export.steps, empty_columns=False)
 
         def offer(text: str, tip: str, file: str, write: Any = export) -> None:
             save = partial(self.jobs.save_as, Path(file).stem, Path(file).suffix, write)
-            reason = "" if self.project.task.has_model else NO_MODEL
+            reason = "" if self.project.task.has_model or file.startswith("cells") else _NO_MODEL
             add_action(menu, text, tip, save, disabled_reason=reason)
 
         tip = "A row for everything that has been classified, in open and closed images."
         offer("Table (CSV)…", tip, "classes.csv")
         if ".h5ad" in formats:
-            tip = "The same, with each cell's shape and intensity."
-            offer("Table with measures (CSV)…", tip, "classes.csv", partial(export, measures=True))
-            offer("AnnData (h5ad)…", "The same, for scanpy and squidpy.", "cells.h5ad")
+            tip = "Each cell's shape and intensity, and its class if there is a model."
+            offer("Table with measures (CSV)…", tip, "cells.csv", partial(export, measures=True))
+            offer("AnnData (h5ad)…", "The same with the features, for scanpy.", "cells.h5ad")
         tip = "The count, share and area of each class, per image and per group."
         offer("Shares (CSV)…", tip, "shares.csv", space.export_shares.steps)
         tip = "The scores, the shares, a picture and a Methods paragraph."
@@ -190,20 +198,21 @@ class ClassifierMenus(Panel):
         return not self.project.has_unsaved_work or controls.confirm(self, question)
 
     def open_folder(self) -> None:
-        def steps(folder: Path) -> Steps[int]:
-            try:
-                return (yield from self.workspace.open_folder.steps(folder))
-            except AmbiguousAxesError as error:
-                question = (
-                    f"The files have the shape {error.shape} and do not say what their axes are.\n"
-                    "Give a letter for each, such as CYX (channels), ZYX (depth) or TYX (time):"
-                )
-                if not (axes := controls.ask_for_text(self, question)):
-                    raise
-            return (yield from self.workspace.open_folder.steps(folder, axes=axes))
-
         if folder := controls.ask_for_folder(self, "Open a folder of images"):
-            self.jobs.start("folder", steps(folder), self._report_folder)
+            self.jobs.start("folder", self.opening(folder), self._report_folder)
+
+    def opening(self, source: Path) -> Steps[int]:
+        """Open a folder or one image, and ask about axes that its files do not name."""
+        try:
+            return (yield from self.workspace.open_folder.steps(source))
+        except AmbiguousAxesError as error:
+            question = (
+                f"The files have the shape {error.shape} and do not say what their axes are.\n"
+                "Give a letter for each, such as CYX (channels), ZYX (depth) or TYX (time):"
+            )
+            if not (axes := controls.ask_for_text(self, question)):
+                raise
+        return (yield from self.workspace.open_folder.steps(source, axes=axes))
 
     def show_files(self) -> QDialog:
         """Show the table of the folder's files, with a field for a pattern of the user's."""
@@ -234,18 +243,14 @@ class ClassifierMenus(Panel):
         jobs.start("read", read(None))
         return dialog
 
-    def _report_folder(self, count: int) -> str:
+    def _report_folder(self, _: int) -> str:
         document = self.project.document
         examples = *document.cells.examples.items(), *document.tissue.examples.items()
         others = sum(len(some) for image, some in examples if not document.entries[image].is_listed)
-        caution = f" {others} examples from other images still count; Project > New starts afresh."
-        understood = self.workspace.listing and self.workspace.listing.describe()
-        about = (
-            f"{understood} See Project > Files."
-            if understood
-            else f"The folder has {count:,} images."
+        caution = (
+            f"{others} examples from other images still count; More > Project > New starts afresh."
         )
-        return about + (caution if others else "")
+        return caution if others else ""
 
     def _open_regions(self) -> None:
         if shown := self.workspace.images.current:

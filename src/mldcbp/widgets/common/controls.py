@@ -33,8 +33,8 @@ SIZE_TITLES = {
     "volume_um3": "Volume, µm³",
     "volume": "Voxels",
 }
-#: For the one button that a newcomer should press next. It suits both of napari's themes.
-NEXT_STEP_STYLE = "QPushButton { background: #1f6feb; color: white; padding: 8px 22px; }"
+# It suits both of napari's themes.
+_NEXT_STEP_STYLE = "QPushButton:enabled { background: #1f6feb; color: white; padding: 6px; }"
 #: Work that follows the view waits until panning has stopped for so long.
 MILLISECONDS_AFTER_PANNING = 250
 
@@ -51,6 +51,11 @@ class Button(QPushButton):
         """Disable the button and say why, or with no reason enable it."""
         self.setEnabled(not reason)
         self.setToolTip(reason or self._tip)
+
+    def point_out(self, is_next_step: bool = True) -> None:
+        """Colour it, if it is the one that a newcomer should press next."""
+        if self.styleSheet() != (style := _NEXT_STEP_STYLE if is_next_step else ""):
+            self.setStyleSheet(style)
 
 
 class MenuButton(Button):
@@ -78,6 +83,7 @@ class Choice(QComboBox):
         self.setToolTip(tip)
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self._values: list[Any] = []
+        self._texts: list[str] = []
         self.offer(options)
 
     @property
@@ -95,7 +101,8 @@ class Choice(QComboBox):
         texts = [text for text, _ in listed]
         self._values = [value for _, value in listed]
         with signals_blocked(self):
-            if texts != [self.itemText(n) for n in range(self.count())]:
+            if texts != self._texts:
+                self._texts = texts
                 self.clear()
                 self.addItems(texts)
             self.setCurrentIndex(self._values.index(chosen) if chosen in self._values else 0)
@@ -103,6 +110,10 @@ class Choice(QComboBox):
 
 class Tabs(QTabWidget):
     """They ask for the least height of their pages, or else the dock would scroll needlessly."""
+
+    def offer(self, page: QWidget, is_offered: bool) -> None:
+        """Show or hide the tab of one page."""
+        self.setTabVisible(self.indexOf(page), is_offered)
 
     def hasHeightForWidth(self) -> bool:
         return False
@@ -164,8 +175,9 @@ def scrolling(content: QWidget) -> QScrollArea:
     return area
 
 
-def note(text: str = "") -> QLabel:
+def note(text: str = "", *, is_bold: bool = False) -> QLabel:
     label = QLabel(text)
+    label.setStyleSheet("font-weight: bold" if is_bold else "")
     label.setTextFormat(Qt.TextFormat.PlainText)
     label.setWordWrap(True)
     label.setMinimumWidth(1)  # a long file name must not widen the dock
@@ -214,8 +226,8 @@ def stack(
         if isinstance(part, QLayout):
             layout.addLayout(part)
         else:
-            layout.addWidget(part, int(part is stretch))
-    layout.addStretch(int(stretch is None))
+            layout.addWidget(part, 1000 * (part is stretch))
+    layout.addStretch(1)  # it gets next to nothing, unless there is no `stretch` on show
     return layout
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from napari.layers import Shapes
 from qtpy.QtCore import QEvent, QObject, QPoint, QRect, QSize, Qt, Signal
 from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import (
@@ -41,12 +42,15 @@ class ViewerSignals(QObject):
     pointer_moved = Signal()
     theme_changed = Signal()
     help_changed = Signal()
+    status_changed = Signal()
     #: With the world position of a left click that is no drag, while no drawing tool is in use.
     clicked = Signal(object)
     #: With the world positions at which a drag with Shift began and ended.
     boxed = Signal(object, object)
     #: With the world positions along a drag that `takes_drag`.
     dragged = Signal(list)
+    #: The user has drawn a shape in the layer that is selected.
+    drawn = Signal()
 
     def __init__(self, dock: "Dock") -> None:
         super().__init__(dock)
@@ -70,6 +74,7 @@ class ViewerSignals(QObject):
                 "pointer_moved": [viewer.cursor.events.position],
                 "theme_changed": [viewer.events.theme],
                 "help_changed": [viewer.events.help],
+                "status_changed": [viewer.events.status],
             }.items()
             for source in sources
         ]
@@ -79,6 +84,9 @@ class ViewerSignals(QObject):
         self._callbacks = viewer.mouse_drag_callbacks
         #: Says whether a drag from a world position is the dock's, in which case it does not pan.
         self.takes_drag: Callable[[Any], bool] = lambda _: False
+        #: How many shapes a layer had when the user began to draw another.
+        self._shapes_before: int | None = None
+        self._after_drawing = single_shot(self, self._on_drawn)
 
     def listen_for_clicks(self, wanted: bool) -> None:
         if self._on_press in self._callbacks:
@@ -87,9 +95,14 @@ class ViewerSignals(QObject):
             self._callbacks.append(self._on_press)
 
     def _on_press(self, viewer: Any, event: Any) -> Iterator[None]:
-        tool = getattr(viewer.layers.selection.active, "mode", "pan_zoom")
+        layer = viewer.layers.selection.active
+        tool = getattr(layer, "mode", "pan_zoom")
         docks = [getattr(callback, "__self__", None) for callback in self._callbacks]
         latest = [dock for dock in docks if isinstance(dock, ViewerSignals)][-1]
+        is_drawing = isinstance(layer, Shapes) and tool.startswith("add_") and latest is self
+        if is_drawing and self._shapes_before is None:
+            self._shapes_before = layer.nshapes
+            layer.events.data.connect(self._on_shapes)
         if event.button != 1 or tool != "pan_zoom" or latest is not self:
             return
         start = np.array(event.pos)
@@ -121,13 +134,31 @@ class ViewerSignals(QObject):
         elif path:
             self.dragged.emit(path)
 
+    def _on_shapes(self, event: Any) -> None:
+        if event.action == "added":
+            event.source.events.data.disconnect(self._on_shapes)
+            self._after_drawing.start()  # once napari has finished
+
+    def _on_drawn(self) -> None:
+        """Announce a new shape. The tiny one that a mere click makes counts as a click."""
+        viewer = self.parent().workspace.viewer
+        layer = viewer.layers.selection.active
+        before, self._shapes_before = self._shapes_before, None
+        if isinstance(layer, Shapes) and layer.nshapes > (before or 0):
+            corners = np.array(list(map(layer.data_to_world, layer.data[-1])))
+            if np.ptp(corners, axis=0).max() * viewer.scene.camera.zoom > 2 * _STEADY_HAND:
+                self.drawn.emit()
+            else:
+                layer.remove([layer.nshapes - 1])
+                self.clicked.emit(corners[0])
+
 
 class Dock(QScrollArea):
     closing = Signal()
-    came_to_front = Signal()
-    went_to_back = Signal()
+    #: It has come to the front, or another tab has covered it.
+    tab_changed = Signal()
     #: Of several such docks, the one that was used last gets the clicks on the canvas.
-    takes_clicks = False
+    takes_clicks = True
 
     def __init__(self, viewer: Any) -> None:
         super().__init__()
@@ -191,7 +222,7 @@ class Dock(QScrollArea):
     def _on_tab(self, in_front: bool) -> None:
         self.signals.listen_for_clicks(in_front and self.takes_clicks)
         self.is_in_front = in_front
-        (self.came_to_front if in_front else self.went_to_back).emit()
+        self.tab_changed.emit()
 
 
 class Panel(QWidget):
@@ -203,6 +234,12 @@ class Panel(QWidget):
         self.workspace: Workspace = dock.workspace
         self.project = self.workspace.project
         self.jobs: JobBar = dock.jobs
+        self.signals: ViewerSignals = dock.signals
+
+    @property
+    def is_seen(self) -> bool:
+        """Say whether it is on show, and not on another page or behind another dock."""
+        return bool(self.isVisible() and self.dock.is_in_front)
 
     def fill(self, *parts: QWidget | QLayout, stretch: QWidget | None = None) -> None:
         """Show some parts, one above another."""

@@ -73,7 +73,7 @@ class JobBar(QWidget):
         self.failed = False
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._bar = QProgressBar()
-        self.cancel_button = Button("Cancel", "Stop the work. Nothing is lost.", self.cancel)
+        self.cancel_button = Button("Cancel", "Stop the work. Nothing is lost.", self._cancel_all)
         self.setLayout(row(self.message, self._bar, self.cancel_button))
         self._run: _Run | None = None
         self._waiting: dict[str, tuple[Steps[Any], OnDone | None, str]] = {}
@@ -105,10 +105,14 @@ class JobBar(QWidget):
             # Named by its file, so that it takes the place of no other save that is waiting.
             self.start(str(path), job(path, overwrite=True), lambda _: f"Saved {path.name}.")
 
-    def cancel(self) -> None:
-        self._waiting.clear()
-        if self._run is not None:
+    def cancel(self, name: str = "") -> None:
+        """Stop one job, or all."""
+        self._waiting = {key: job for key, job in self._waiting.items() if name and key != name}
+        if self._run is not None and name in {"", self._run.name}:
             self._run.cancelled = True
+
+    def _cancel_all(self) -> None:
+        self.cancel()
 
     def say(self, text: str, *, failed: bool = False) -> None:
         standing = "" if failed else next(reversed(self._refusals.values()), "")

@@ -4,7 +4,7 @@ import re
 from functools import partial
 from typing import Any
 
-from napari.layers import Image, Shapes
+from napari.layers import Image, Labels, Shapes
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QMenu, QSizePolicy
 
@@ -12,13 +12,13 @@ from mldcbp.core.image import UNNAMED
 from mldcbp.layers import choices, opening
 from mldcbp.layers.binding import ShownImage
 from mldcbp.layers.choices import Target
+from mldcbp.project.cells import Cells
 from mldcbp.project.tissue import Tissue
 from mldcbp.widgets.common import controls
-from mldcbp.widgets.common.controls import Choice, MenuButton, add_action, form, row
+from mldcbp.widgets.common.controls import Choice, MenuButton, add_action, form
 from mldcbp.widgets.common.dock import Dock, Panel
 
 NO_IMAGE = "Waiting for an image. Open one, or try File > Open Sample > MLD-CBP texture."
-_ABOUT_TARGETS = "Cells of a Labels layer, shapes, whole images, or tissue pixel by pixel."
 _MEANINGS = {
     "Z": ("depth", "An object that spans these planes is one object, with a volume."),
     "T": ("time", "Each frame has its own row for every object."),
@@ -33,17 +33,20 @@ class LayerPicker(Panel):
     picked = Signal()
 
     def __init__(self, dock: Dock, target_label: str = "", *, to_classify: bool = False) -> None:
+        """Pick an image `to_classify`, or else one of its channels."""
         super().__init__(dock)
         self._open_images = dock.workspace.images
         self._to_classify = to_classify
         self.images = Choice("The image whose texture is measured.")
-        self.targets = Choice(_ABOUT_TARGETS)
+        self.targets = Choice("The layer that holds the cells or shapes.")
         self.axes = MenuButton("", "How the image is read. Click to change that.", self._fill_axes)
-        self.image_row = row(self.images)
-        self.image_row.setStretch(0, 1)
-        rows: dict[str, Any] = {"Image": self.image_row, "Read as": self.axes}
-        self.setLayout(form(rows | ({target_label: self.targets} if target_label else {})))
         self.axes.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        rows: dict[str, Any] = {} if to_classify else {"Image": self.images}
+        rows["Read as"] = self.axes
+        self.setLayout(form(rows | ({target_label: self.targets} if target_label else {})))
+        #: The layer that is chosen, and what divides it.
+        self.image: Any = None
+        self.target = Target()
         #: The image for which the user has chosen the target themselves.
         self._picked_for: Any = None
         self._known: set[Any] = set()
@@ -56,41 +59,48 @@ class LayerPicker(Panel):
 
     @property
     def shown(self) -> ShownImage | None:
-        image = self.images.value
         images = self._open_images
-        if image is None or image not in images.viewer.layers or images.is_refilling:
+        if self.image is None or self.image not in images.viewer.layers or images.is_refilling:
             return None
-        return images.get(image)
+        return images.get(self.image)
 
-    @property
-    def target(self) -> Target:
-        return self.targets.value or Target()
+    def pick(self, target: Target) -> None:
+        """Choose what is classified in the image, as the user has asked."""
+        self._picked_for = self.image
+        self.show_choice(self.image, target)
+        self.picked.emit()
 
     def show_choice(self, image: Any, target: Target | None) -> None:
         """Show an image with its target, or without one the likeliest."""
-        images = self._open_images.main_layers()
-        chosen = image if image in images else images[-1] if images else None
-        listed = {
-            opened.source.layer: opened.entry.name
-            for opened in self._open_images
-            if opened.entry.is_listed
-        }
-        self.images.offer([(listed.get(layer, layer.name), layer) for layer in images], chosen)
+        images = self._open_images
+        layers = images.main_layers() if self._to_classify else images.user_layers(Image)
+        self.image = image if image in layers else layers[-1] if layers else None
+        self._offer_images(layers)
         shown = self.shown
-        options = choices.targets(self._open_images, to_classify=self._to_classify)
-        if shown is not None and (
-            chosen is not image or target not in [offered for _, offered in options]
-        ):
-            target = choices.likely_target(self._open_images, shown, to_classify=self._to_classify)
-        self.targets.offer(options, target)
-        self.targets.setEnabled(shown is not None)
-        self.targets.setToolTip(_ABOUT_TARGETS if shown else NO_IMAGE)
-        self.axes.setText(
-            f"{choices.describe_reading(shown.source, self.target.task_type)} ▾"
-            if shown
-            else "No image"
-        )
+        is_gone = target and target.layer is not None and target.layer not in images.viewer.layers
+        if shown is not None and (self.image is not image or target is None or is_gone):
+            target = choices.likely_target(images, shown, to_classify=self._to_classify)
+        self.target = target if shown and target else Target()
+        if self._to_classify:
+            is_of_objects = self.target.task_type is Cells and self.target.layer is not None
+            options = choices.targets(images, (type(self.target.layer),) * is_of_objects)
+            self.layout().setRowVisible(self.targets, len(options) > 1)
+        else:
+            options = [*choices.targets(images, (Labels, Shapes)), ("The whole image", Target())]
+        self.targets.offer(options, self.target)
+        reading = shown and choices.describe_reading(shown.source, self.target.task_type)
+        self.axes.setText(f"{reading} ▾" if shown else "No image")
         self.axes.set_disabled_reason("" if shown else NO_IMAGE)
+
+    def _offer_images(self, layers: list[Image]) -> None:
+        """Offer some layers. To classify, the folder's closed images are offered by their names."""
+        entries = self.project.document.entries
+        listed = self.project.document.collection.listed if self._to_classify else []
+        showing = {shown.id: shown.source.layer for shown in self._open_images}
+        options = [(entries[n].name, showing.get(n, entries[n].name)) for n in listed]
+        of_folder = [showing[n] for n in showing if entries[n].is_listed and self._to_classify]
+        options += [(layer.name, layer) for layer in layers if layer not in of_folder]
+        self.images.offer(options, self.image)
 
     def follow_layers(self, *, keep: bool = False) -> None:
         """Choose newly opened layers. With `keep`, only take note of those that there are."""
@@ -99,8 +109,8 @@ class LayerPicker(Panel):
         current = self._open_images.current
         new = [layer for layer in layers if opening.filling_of(layer) not in self._known]
         self._known = set(map(opening.filling_of, layers))
-        image = self.images.value
-        target = self.targets.value
+        image = self.image
+        target: Target | None = self.target
         before = image, target
         mains = [layer for layer in self._open_images.main_layers() if layer in new]
         is_chosen = current and current.source.layer in mains and current.layer in new
@@ -108,6 +118,8 @@ class LayerPicker(Panel):
             return  # the workspace has opened and chosen them itself
         if mains:
             image = [mains[0], *(layer for layer in mains if layer.visible)][-1]
+            if not self._to_classify and self.shown and self.shown.source.layer is image:
+                image = self.image  # the same channel of the folder's next image
             target = None
         elif (shown := self.shown) and not (shown.layer is not None and shown.has_examples):
             is_meant = self._picked_for is shown.source.layer or shown.source.layer.multiscale
@@ -125,8 +137,8 @@ class LayerPicker(Panel):
             current.source.layer,
             Target(self._open_images.project.task_type, current.layer),
         )
-        is_refilled = self.images.value in mains and not self._to_classify
-        now = self.images.value, self.targets.value
+        is_refilled = self.image in new and not self._to_classify
+        now = self.image, self.target
         if is_refilled or (chosen if self._to_classify else before) != now:
             self.picked.emit()
 
@@ -134,27 +146,26 @@ class LayerPicker(Panel):
         self._settle.start(0)
 
     def _on_active(self) -> None:
-        active = self._open_images.viewer.layers.selection.active
-        shown = None
-        if (
-            not self._settle.isActive()
-            and not self._open_images.is_removing
-            and isinstance(active, Image)
-        ):
-            shown = (
-                self._open_images.get(active) if opening.filling_of(active) in self._known else None
-            )
-        if shown is not None and shown is not self.shown:
-            self.show_choice(shown.source.layer, None)
-            self.picked.emit()
+        images = self._open_images
+        active = images.viewer.layers.selection.active
+        is_settled = not (self._settle.isActive() or images.is_removing)
+        if is_settled and isinstance(active, Image) and opening.filling_of(active) in self._known:
+            self._choose(images.get(active).source.layer if self._to_classify else active)
 
     def _on_target(self) -> None:
-        self._picked_for = self.images.value
-        self.picked.emit()
+        self.pick(self.targets.value)
 
     def _on_image(self) -> None:
-        self.show_choice(self.images.value, None)
-        self.picked.emit()
+        if isinstance(chosen := self.images.value, str):
+            self.jobs.start("image", self.workspace.show_image.steps(chosen), str)
+        else:
+            self._choose(chosen)
+
+    def _choose(self, layer: Image) -> None:
+        if layer is not self.image:
+            is_same = self._open_images.get(layer) is self.shown
+            self.show_choice(layer, self.target if is_same else None)
+            self.picked.emit()
 
     def _fill_axes(self, menu: QMenu) -> None:
         if (shown := self.shown) is None:
@@ -244,7 +255,11 @@ class LayerPicker(Panel):
             reading: dict[str, Any] = {name: getattr(source, name) for name in names}
             reading["planes"] = source.letters
             steps = self.workspace.read_as.steps(source.layer, **reading | change)
-            self.jobs.start("read as", steps, lambda _: self._on_read(source.layer, target))
+            self.jobs.start(
+                "read as",
+                steps,
+                lambda _: self._on_read(source.layer if self._to_classify else self.image, target),
+            )
 
     def _on_read(self, image: Any, target: Target) -> None:
         self.show_choice(image, target)

@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -33,9 +32,9 @@ from qtpy.QtWidgets import (
 )
 
 from mldcbp.core.outlines import NOT_A_CELL
+from mldcbp.project.project import Project
 from mldcbp.project.task import Task
-from mldcbp.widgets.common.controls import Choice
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common import controls
 
 
 def to_qimage(picture: np.ndarray) -> QImage:
@@ -44,10 +43,13 @@ def to_qimage(picture: np.ndarray) -> QImage:
     return QImage(picture.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
 
 
-def fitted(picture: QImage, size: QSize) -> QPixmap:
-    """Scale a picture to be as large as fits into that size."""
-    how = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
-    return QPixmap.fromImage(picture.scaled(size, *how))
+def draw_fitted(painter: QPainter, picture: QImage, box: QRectF) -> None:
+    """Draw a picture as large as fits into a box."""
+    target = QRectF(picture.rect())
+    target.setSize(target.size().scaled(box.size(), Qt.AspectRatioMode.KeepAspectRatio))
+    target.moveCenter(box.center())
+    painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+    painter.drawImage(target, picture)
 
 
 #: Gives a row's picture as (row, column, 3) uint8. It is called on one thread of its own.
@@ -90,13 +92,14 @@ class Loader:
 
 
 _LEAST_SIDE, _GAP, _FRAME = 88, 4, 3
-_NO_CLASS = "#808080"
 #: The number of the key X.
-NOT_A_CELL_KEY = -1
+IGNORE_KEY = -1
+#: The class that it gives, by what is asked about.
+_IGNORED = {"cell": NOT_A_CELL, "point": "background*"}
 _KEYS = {int(Qt.Key.Key_0) + n: n for n in range(10)} | {
     int(Qt.Key.Key_Delete): 0,
     int(Qt.Key.Key_Backspace): 0,
-    int(Qt.Key.Key_X): NOT_A_CELL_KEY,
+    int(Qt.Key.Key_X): IGNORE_KEY,
 }
 
 
@@ -107,8 +110,8 @@ class Gallery(QListView):
     keyed = Signal(int, list)
     #: The row that got a double click or Enter.
     opened = Signal(int)
-    #: Some pictures have become ready.
-    pictured = Signal()
+    #: The key that hides or shows the outline.
+    outline_toggled = Signal()
     #: For a dozen, the key for Undo.
     undone = Signal()
 
@@ -199,6 +202,10 @@ class Gallery(QListView):
         model.insertRows(model.rowCount(), max(more, 0))
         model.removeRows(len(rows), max(-more, 0))
 
+    @property
+    def thumbnail(self) -> Any:
+        return self._loader.thumbnail
+
     def last_visible_place(self) -> int:
         return self._places_in_view().stop - 1
 
@@ -240,6 +247,8 @@ class Gallery(QListView):
                 self.select(min(places[-1] + 1, len(rows) - 1))
         elif self._is_undo(event):
             self.undone.emit()
+        elif event.key() == Qt.Key.Key_H:
+            self.outline_toggled.emit()
         elif event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self._open(self.currentIndex())
         else:
@@ -265,7 +274,7 @@ class Gallery(QListView):
         side = max(width // max(width // self._least_side, 1), self._least_side)
         if self._filled_by:
             height = self.viewport().height()
-            lines = {columns: math.ceil(self._filled_by / columns) for columns in (3, 4, 6)}
+            lines = {columns: math.ceil(self._filled_by / columns) for columns in range(3, 7)}
             side = max(min(width // columns, height // n - caption) for columns, n in lines.items())
         self.setGridSize(QSize(side, side + caption))
         super().resizeEvent(event)
@@ -304,7 +313,6 @@ class Gallery(QListView):
     def _collect(self) -> None:
         if self._loader.collect(set(self.rows[self._places_in_view()].tolist())):
             self.viewport().update()
-            self.pictured.emit()
         if not self._loader.busy:
             self._timer.stop()
 
@@ -319,14 +327,10 @@ class Gallery(QListView):
         side = cell.width() - 2 * _GAP
         frame = QRectF(cell.left() + _GAP, cell.top() + _GAP, side, side)
         inner = frame.adjusted(_FRAME, _FRAME, -_FRAME, -_FRAME)
-        painter.fillRect(frame, QColor(self._colours.get(name, _NO_CLASS)))
+        painter.fillRect(frame, QColor(self._colours.get(name, "transparent")))
         painter.fillRect(inner, QColor("#303030"))
         if isinstance(picture, QImage):
-            target = QRectF(picture.rect())
-            target.setSize(target.size().scaled(inner.size(), Qt.AspectRatioMode.KeepAspectRatio))
-            target.moveCenter(inner.center())
-            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-            painter.drawImage(target, picture)
+            draw_fitted(painter, picture, inner)
         elif picture:
             painter.setPen(QPen(QColor("white")))
             painter.drawText(inner, Qt.AlignmentFlag.AlignCenter, "no picture")
@@ -338,7 +342,7 @@ class Gallery(QListView):
             painter.drawText(badge, Qt.AlignmentFlag.AlignCenter, mark)
         line = QRectF(frame.left(), frame.bottom() + 1, side, metrics.height())
         painter.setPen(QPen(ink))
-        short = metrics.elidedText(name or "?", Qt.TextElideMode.ElideRight, side)
+        short = metrics.elidedText(name, Qt.TextElideMode.ElideRight, side)
         painter.drawText(line, Qt.AlignmentFlag.AlignLeft, short)
 
 
@@ -364,16 +368,26 @@ def key_number(event: Any) -> int | None:
 
 def class_of_key(task: Task, number: int) -> str | None:
     """Name the class that a key gives. That is None for 0, and empty for a key without one."""
-    if number == NOT_A_CELL_KEY:
-        return NOT_A_CELL if task.subject == "cell" else ""
+    if number == IGNORE_KEY:
+        return _IGNORED.get(task.subject, "")
     return [None, *task.classes.values(), ""][min(number, len(task.classes) + 1)]
 
 
 def describe_keys(task: Task) -> str:
     """List the keys that give classes."""
-    keys = enumerate(list(task.classes.values())[:9], 1)
-    texts = [f"{key} {name}" for key, name in keys]
-    return ", ".join([*texts, "X not a cell"] if class_of_key(task, NOT_A_CELL_KEY) else texts)
+    return ", ".join(f"{_key_name(key)} {name}" for key, (name, _) in _class_keys(task).items())
+
+
+def _class_keys(task: Task) -> dict[int, tuple[str, str]]:
+    """Give the name and the colour of the class of each key."""
+    ignored = class_of_key(task, IGNORE_KEY)
+    keys = {key: (one.name, one.colour) for key, one in enumerate(task.classes, 1)}
+    is_new = ignored and ignored not in task.classes.values()
+    return keys | ({IGNORE_KEY: (str(ignored).rstrip("*"), "transparent")} if is_new else {})
+
+
+def _key_name(number: int) -> str:
+    return "X" if number == IGNORE_KEY else str(number) if number < 10 else ""
 
 
 class ClassButtons(QListWidget):
@@ -386,7 +400,7 @@ class ClassButtons(QListWidget):
         self.setSelectionMode(QListWidget.SelectionMode.NoSelection)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setIconSize(QSize(12, 12))
-        self.setStyleSheet("QListWidget::item { padding: 3px; }")
+        self.setStyleSheet("QListWidget::item { padding: 2px; }")
         self._on_number = on_number
         self._lines: dict[int, tuple[str, str]] = {}
         self.clicked.connect(self._on_click)
@@ -400,31 +414,43 @@ class ClassButtons(QListWidget):
         for number, (text, colour) in lines.items():
             swatch = QPixmap(self.iconSize())
             swatch.fill(QColor(colour))
-            key = "X" if number == NOT_A_CELL_KEY else number if number < 10 else ""
-            self.addItem(QListWidgetItem(QIcon(swatch), f"{key}  {text}".strip()))
+            self.addItem(QListWidgetItem(QIcon(swatch), f"{_key_name(number)}  {text}".strip()))
 
     def _on_click(self, index: Any) -> None:
         self._on_number(list(self._lines)[index.row()])
 
 
-_WIDTHS = ("Zoom 140%", 0.7), ("Zoom 100%", 1.0), ("Zoom 50%", 2.0), ("Zoom 25%", 4.0)
+class Answers(ClassButtons):
+    """The classes that can be given to pictures, in two columns, and a key for a new one."""
 
-
-class WidthChoice(Choice):
-    """It holds for all pictures, those of the report too."""
-
-    def __init__(self, dock: Dock) -> None:
+    def __init__(
+        self, project: Project, gallery: Gallery, answer: Callable[[str | None], object]
+    ) -> None:
         super().__init__(
-            "How much each picture shows. Its channels, colours and contrast are the canvas's.",
-            _WIDTHS,
+            "Press a class's key, or click it. Its examples are in brackets.", self._on_key
         )
-        self._project = dock.project
-        self._refresh()
-        self.currentIndexChanged.connect(self._on_choice)
-        dock.signals.look_changed.connect(self._refresh)
+        self._project = project
+        self._answer = answer
+        self.setFlow(QListView.Flow.LeftToRight)
+        self.setWrapping(True)
+        self.setGridSize(QSize(176, 24))
+        gallery.keyed.connect(self._on_key)
 
-    def _refresh(self) -> None:
-        self.offer(_WIDTHS, self._project.look.width)
+    def refresh(self) -> None:
+        task = self._project.task
+        lines = _class_keys(task)
+        for key, one in enumerate(task.classes, 1):
+            lines[key] = f"{one.name} ({task.lesson.counts[one.value]})", one.colour
+        lines[len(task.classes) + 1] = "New class…", "transparent"
+        self.show_lines(dict(sorted(lines.items(), key=lambda line: line[0] % 1000)))
+        self.setFixedHeight(24 * min(max(math.ceil(len(lines) / 2), 2), 5) + 6)
 
-    def _on_choice(self) -> None:
-        self._project.set_look(replace(self._project.look, width=self.value))
+    def _on_key(self, number: int, *_: object) -> None:
+        task = self._project.task
+        if number != len(task.classes) + 1:
+            if (name := class_of_key(task, number)) != "":
+                self._answer(name)
+        elif name := (controls.ask_for_text(self, "The name of the new class:") or "").strip():
+            task = self._project.task
+            self._project.edit(task.with_classes(task.classes.including(name)))
+            self._answer(name)

@@ -26,10 +26,9 @@ class ScoreView(QWidget):
 
     def __init__(self, placeholder: str) -> None:
         super().__init__()
-        self.headline = note()
+        self.headline = note(is_bold=True)
         self.details = note()
         self.matrix = QTableWidget()
-        self.headline.setStyleSheet("font-weight: bold")
         self.details.setToolTip(
             "The control leaves the codes out: for cells it has shape and intensity, and else\n"
             "brightness alone. If it scores as well, the classes may not differ in texture."
@@ -131,10 +130,9 @@ class AccuracyView(Panel):
     def __init__(self, dock: Dock, *, with_levels: bool = False) -> None:
         super().__init__(dock)
         self._with_levels = with_levels
-        self.headline = note()
-        self.headline.setStyleSheet("font-weight: bold")
+        self.headline = note(is_bold=True)
         self.headline.setToolTip(
-            "Some of the questions in Teach are drawn at random, and predicted before you answer.\n"
+            "Some of the questions are drawn at random, and predicted before you answer.\n"
             "This is how often those predictions were right, with its 95% interval."
         )
         self.advice = note()
@@ -143,6 +141,7 @@ class AccuracyView(Panel):
     def refresh(self) -> None:
         task = self.project.task
         self.headline.setText(task.describe_accuracy())
+        self.headline.setVisible(task.can_ask and not task.is_drawn)
         model = task.model if self._with_levels else None
         sentences = task.advise(self.project.question_log), describe_levels(model) if model else ""
         self.advice.setText(" ".join(filter(None, sentences)))

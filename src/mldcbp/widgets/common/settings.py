@@ -10,8 +10,8 @@ from superqt.utils import signals_blocked
 
 from mldcbp.classifier.presets import DEFAULT_ONLY
 from mldcbp.core.options import ClassifierOptions, Declaration, Options
-from mldcbp.descriptors import REGISTRY, Descriptor, get_descriptor
-from mldcbp.widgets.common.controls import Choice, check_box, column, form, note, spin_box, stack
+from mldcbp.descriptors import MLDCBP, REGISTRY, get_descriptor
+from mldcbp.widgets.common.controls import Choice, check_box, column, form, spin_box, stack
 from mldcbp.widgets.common.dock import Dock, Panel
 
 #: The most that a form's number may be, where its option has no limit.
@@ -26,53 +26,6 @@ def fold(title: str, content: QWidget) -> QCollapsible:
     folded.content().layout().setContentsMargins(0, 0, 0, 0)
     folded.addWidget(content)
     return folded
-
-
-class DescriptorPicker(QWidget):
-    """MLD-CBP, or one of the rivals that the paper compares it with."""
-
-    changed = Signal()
-
-    def __init__(self) -> None:
-        super().__init__()
-        kinds = sorted(REGISTRY.values(), key=lambda kind: kind.name != "MLD-CBP")
-        named = [
-            (kind.name + (" (reconstruction)" if kind.assumed else ""), kind) for kind in kinds
-        ]
-        self.kinds = Choice("The descriptor that turns pixels into codes.", named)
-        self._parameters = Choice(
-            "The descriptor's parameter, among the values that the paper tried."
-        )
-        self._about = note()
-        self._form = form({"Descriptor": self.kinds, "Parameter": self._parameters})
-        self._form.addRow(self._about)
-        self.setLayout(self._form)
-        self.kinds.currentIndexChanged.connect(self._on_kind)
-        self._parameters.currentIndexChanged.connect(self.changed)
-        self._on_kind()
-
-    @property
-    def value(self) -> Descriptor:
-        return self._parameters.value
-
-    def show_descriptor(self, descriptor: Descriptor) -> None:
-        kind = type(descriptor)
-        self.kinds.select(kind)
-        options = {
-            kind(**{name: value}): name
-            for name, values in kind.candidates.items()
-            for value in values
-        }
-        options.setdefault(descriptor, next(iter(kind.candidates), ""))
-        self._parameters.offer(
-            [(f"{name} = {getattr(d, name, '')}", d) for d, name in options.items()], descriptor
-        )
-        self._form.setRowVisible(self._parameters, bool(kind.candidates))
-        self._about.setText(kind.citation + (f". Assumed: {kind.assumed}" if kind.assumed else ""))
-
-    def _on_kind(self) -> None:
-        self.show_descriptor(self.kinds.value())
-        self.changed.emit()
 
 
 def scale_choice() -> Choice:
@@ -163,21 +116,24 @@ class OptionsForm(QWidget):
 
 
 class MethodForm(Panel):
-    """The options of the project's classifier, with all but the preset out of a newcomer's way."""
+    """The options of the project's classifier."""
 
-    def __init__(self, dock: Dock) -> None:
+    def __init__(self, dock: Dock, *, is_folded: bool = False) -> None:
         super().__init__(dock)
         self.preset = OptionsForm(ClassifierOptions, ["preset"])
-        names = "scales", "orientation", "brightness", "cytoplasm", "colour"
-        self.of_default = OptionsForm(ClassifierOptions, names)
-        self.of_both = OptionsForm(ClassifierOptions, ["channels", "reduction"])
-        self._descriptor = DescriptorPicker()
-        self.advanced = column(self.of_default, self._descriptor, self.of_both)
-        self.setLayout(stack(self.preset, fold("Advanced", self.advanced)))
+        self.of_default = OptionsForm(
+            ClassifierOptions, ["scales", "orientation", "brightness", "colour"]
+        )
+        self.channels = OptionsForm(ClassifierOptions, ["channels"])
+        self.descriptor = Choice("The descriptor that turns pixels into codes.")
+        self.advanced = column(self.of_default, self.descriptor, self.channels)
+        self.setLayout(
+            stack(self.preset, fold("Advanced", self.advanced) if is_folded else self.advanced)
+        )
         self._shown: ClassifierOptions | None = None
-        for part in (self.preset, self.of_default, self.of_both):
+        for part in (self.preset, self.of_default, self.channels):
             part.changed.connect(self._configure)
-        self._descriptor.changed.connect(self._on_descriptor)
+        self.descriptor.currentIndexChanged.connect(self._on_descriptor)
         dock.signals.changed.connect(self._refresh)
         self._refresh()
 
@@ -185,18 +141,23 @@ class MethodForm(Panel):
         if (options := self.project.document.options) is self._shown:
             return
         self._shown = options
-        for part in (self.preset, self.of_default, self.of_both):
+        for part in (self.preset, self.of_default, self.channels):
             part.show_options(options)
-        with signals_blocked(self._descriptor):
-            self._descriptor.show_descriptor(get_descriptor(options.descriptor or "MLD-CBP"))
+        chosen = get_descriptor(options.descriptor or MLDCBP())
+        kinds = {MLDCBP.name: MLDCBP()} | {kind.name: kind() for kind in REGISTRY.values()}
+        offers = (kinds | {chosen.name: chosen}).items()
+        self.descriptor.offer(
+            [(name + " (reconstruction)" * bool(one.assumed), one) for name, one in offers], chosen
+        )
         self.of_default.setVisible(options.preset == "default")
-        self._descriptor.setVisible(options.preset == "paper")
+        self.descriptor.setVisible(options.preset == "paper")
 
     def _on_descriptor(self) -> None:
-        self._configure("descriptor", self._descriptor.value)
+        descriptor = self.descriptor.value
+        self._configure("descriptor", None if descriptor == MLDCBP() else descriptor)
 
-    def _configure(self, name: str, value: object) -> None:
-        changes: dict[str, Any] = {name: value}
+    def _configure(self, name: str, value: Any) -> None:
+        changes = {name: value}
         if name == "preset":  # each has options that the other refuses
             changes |= {
                 one: getattr(ClassifierOptions, one) for one in (*DEFAULT_ONLY, "descriptor")

@@ -64,7 +64,7 @@ class ApplyPage(Panel):
         self.run_button = Button("Classify", "Do what the sentence above says.", self._run)
         self.save_button = MenuButton("Save", "Save the results.", self._fill_save)
         self.gallery_button = Button(
-            "Show results", "Open the images, and their gallery in the Results widget.", self._open
+            "Show results", "Open the images, and their gallery in the Classifier.", self._open
         )
         self.files = ListingView()
         self.results = FrameView("Save the table for all its columns.")
@@ -99,7 +99,7 @@ class ApplyPage(Panel):
     def _on_project(self) -> None:
         """Follow the project's model. Every click trains anew, so a hidden page does not."""
         task = self.project.task
-        if self.isVisible() and self.dock.is_in_front and not self.model.value:
+        if self.is_seen and not self.model.value:
             model = task.model or task.has_model
             if model is not self._followed and not self.jobs.has_job("plan"):
                 self._followed = model
@@ -108,7 +108,7 @@ class ApplyPage(Panel):
     def _refresh(self) -> None:
         maps = bool(self._planned and self._planned.makes_maps)
         needs = {
-            "a model. Train one, or choose a file": self.model.value or self.project.task.has_model,
+            "a model. Teach one, or choose a file": self.model.value or self.project.task.has_model,
             "a folder of images": self.folder.value,
             "the list of files": self._planned,
             "a folder for the maps": not maps or self.output.value,
@@ -201,7 +201,7 @@ class ApplyPage(Panel):
             self.jobs.start("open", steps, self._show_gallery)
 
     def _show_gallery(self, _: None) -> None:
-        self.dock.open_dock("Results")
+        self.dock.open_dock("Classifier").show_results()
 
 
 def _describe(planned: Application, listing: Listing) -> str:

@@ -12,6 +12,8 @@ from mldcbp.widgets.folders.learn_page import LearnPage
 
 
 class FoldersWidget(Dock):
+    takes_clicks = False
+
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.learn = LearnPage(self)

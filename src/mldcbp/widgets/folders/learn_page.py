@@ -52,7 +52,7 @@ class LearnPage(Panel):
             "How many random half/half splits are averaged. The paper uses 100.", 1, 1000
         )
         self.splits.setValue(100)
-        self.method = MethodForm(dock)
+        self.method = MethodForm(dock, is_folded=True)
         self.counts = note()
         self.reading.layout().insertRow(0, "Classes", self.table.native)
         self.reading.layout().addRow("Splits", self.splits)
@@ -186,7 +186,7 @@ class LearnPage(Panel):
             self.jobs.start(
                 "open",
                 self.workspace.open_sample.steps(data, per_class),
-                lambda layers: f"Opened {len(layers)} examples. Train on them in the Classifier.",
+                lambda layers: f"Opened {len(layers)} examples for the Classifier.",
             )
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from qtpy.QtCore import QSize, Signal
-from qtpy.QtWidgets import QGridLayout, QLabel, QTabWidget
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QTabWidget
 
-from mldcbp.descriptors import Descriptor
-from mldcbp.features.codes import at_scale, is_cross_binary
+from mldcbp.descriptors import MLDCBP, Descriptor
+from mldcbp.features.codes import at_scale
 from mldcbp.features.patterns import pattern_pictures
 from mldcbp.layers import code_layers, warm_up
 from mldcbp.layers.geometry import region_at
@@ -17,20 +17,16 @@ from mldcbp.project.jobs import Steps, Work
 from mldcbp.widgets.common.controls import Button, Choice, note, row
 from mldcbp.widgets.common.dock import Dock, Panel
 from mldcbp.widgets.common.picker import NO_IMAGE, LayerPicker
-from mldcbp.widgets.common.pictures import fitted, to_qimage
-from mldcbp.widgets.common.settings import DescriptorPicker, fold
+from mldcbp.widgets.common.pictures import Gallery
 from mldcbp.widgets.common.views import Legend
 from mldcbp.widgets.histograms.regions_page import RegionsPage
 from mldcbp.widgets.histograms.views import DIFFERING, Curve, HistogramViews
 
 
 class HistogramsWidget(Dock):
-    takes_clicks = True
-
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.picker = LayerPicker(self, "Count in")
-        self.descriptor = DescriptorPicker()
         self.views = HistogramViews(self)
         self.regions = RegionsPage(self)
         self.classes = ClassesPage(self)
@@ -40,17 +36,16 @@ class HistogramsWidget(Dock):
         self.tabs.addTab(self.classes, "Classes")
         self.tabs.addTab(self.nearest, "Nearest examples")
         self.tabs.setFixedHeight(160)
-        advanced = fold("Advanced", self.descriptor)
-        self.fill(self.picker, self.tabs, self.views, self.jobs, advanced, stretch=self.views)
+        self.fill(self.picker, self.tabs, self.views, self.jobs, stretch=self.views)
         self._pictured: object = None
         self._counted: object = None
         self.picker.picked.connect(self._reset)
-        self.descriptor.changed.connect(self._reset)
         for choice in (self.views.kind, self.views.scale):
             choice.currentIndexChanged.connect(self._on_view)
         self.tabs.currentChanged.connect(self._on_tab_chosen)
         self.regions.changed.connect(self._draw)
         self.classes.changed.connect(self._draw)
+        self.tab_changed.connect(self._on_front)
         self.views.chosen.connect(self._highlight)
         self.jobs.start("colours", warm_up.warm_up_labels(self.workspace.display))
         self.picker.follow_layers()
@@ -58,15 +53,15 @@ class HistogramsWidget(Dock):
 
     @property
     def exact_descriptor(self) -> Descriptor:
-        return at_scale(self.descriptor.value, self.views.scale.value)
+        return at_scale(MLDCBP(), self.views.scale.value)
 
     @property
     def choice(self) -> tuple[Any, Any, Descriptor]:
         """Return the image, the regions and the descriptor of the view."""
         scale = self.views.scale.value
         is_readable = self.views.shows_patterns
-        descriptor = at_scale(self.descriptor.value, scale, above_noise=is_readable)
-        return self.picker.images.value, self.picker.target.layer, descriptor
+        descriptor = at_scale(MLDCBP(), scale, above_noise=is_readable)
+        return self.picker.image, self.picker.target.layer, descriptor
 
     def picturing(self) -> Steps[None]:
         """Give the patterns their pictures from the plane shown, unless they have them."""
@@ -74,10 +69,10 @@ class HistogramsWidget(Dock):
             return
         index = self.workspace.images.plane(shown)
         descriptor = self.choice[2]
-        if self._pictured != (
-            wanted := (shown, self.project.snapshot.pixels_of(shown.id).revision, index, descriptor)
-        ):
-            plane = shown.source.image().plane(index)
+        channel = self.workspace.channel_of(self.picker.image)
+        wanted = channel, self.project.snapshot.pixels_of(shown.id).revision, index, descriptor
+        if self._pictured != wanted:
+            plane = channel.image().plane(index)
             self.views.chart.pictures = yield Work(
                 "Picturing",
                 lambda _: pattern_pictures(code_layers.working_image(plane), descriptor),
@@ -85,11 +80,17 @@ class HistogramsWidget(Dock):
             self._pictured = wanted
 
     def _reset(self) -> None:
-        self.views.allow_patterns(is_cross_binary(self.descriptor.value))
         self._counted = self.choice
         self.regions.reset()
         self.classes.reset()
-        self.jobs.say("Press Count codes." if self.picker.shown else NO_IMAGE)
+        self.jobs.say("" if self.picker.shown else NO_IMAGE)
+        self._draw()
+        if self.is_in_front and self.picker.shown and not self.picker.image.multiscale:
+            self.regions.count()  # a slide takes minutes, and waits for the button
+
+    def _on_front(self) -> None:
+        if self.is_in_front and not (self.regions.is_counted or self.jobs.has_job("count")):
+            self._reset()
         self._draw()
 
     def _on_view(self) -> None:
@@ -119,22 +120,15 @@ class HistogramsWidget(Dock):
 
 
 _EXAMPLES = 4
-_SIZE = QSize(70, 70)
 
 
 class NearestPage(Panel):
     def __init__(self, dock: Any) -> None:
         super().__init__(dock)
-        self.pictures = [QLabel() for _ in range(1 + _EXAMPLES)]
-        self.captions = [note() for _ in self.pictures]
-        layout = QGridLayout(self)
-        layout.setContentsMargins(2, 2, 2, 2)
-        layout.setSpacing(2)
-        layout.addWidget(note("Click a cell to see the examples most like it."), 0, 0, 1, -1)
-        for number, parts in enumerate(zip(self.pictures, self.captions, strict=True)):
-            for line, part in enumerate(parts, 1):
-                layout.addWidget(part, line, number)
-            layout.setColumnStretch(number, 1)
+        self.view = Gallery(filled_by=1 + _EXAMPLES)
+        self.fill(
+            note("Click a cell to see the examples most like it."), self.view, stretch=self.view
+        )
         dock.signals.clicked.connect(self._on_click)
 
     def showEvent(self, event: Any) -> None:
@@ -153,12 +147,10 @@ class NearestPage(Panel):
                 self.jobs.start("nearest", steps, self._show)
 
     def _show(self, rows: pd.DataFrame) -> str:
-        for label in (*self.pictures, *self.captions):
-            label.clear()
-        for number, example in enumerate(rows.to_dict("records")):
-            if example["picture"] is not None:
-                self.pictures[number].setPixmap(fitted(to_qimage(example["picture"]), _SIZE))
-            self.captions[number].setText(example["class"] or "This cell")
+        rows = rows.dropna(subset="picture")
+        names = [name or "This cell" for name in rows["class"]]
+        colours = self.project.task.classes.colours_by_name()
+        self.view.show_rows(rows, list(rows["picture"]).__getitem__, colours, judged=names)
         return ""
 
 
@@ -197,7 +189,11 @@ class ClassesPage(Panel):
         descriptor = self.dock.choice[2]
 
         def steps() -> Steps[str]:
-            by_class = yield from self.workspace.class_counts.steps(descriptor=descriptor)
+            image = self.dock.picker.image
+            channel = image and self.workspace.channel_of(image).number
+            by_class = yield from self.workspace.class_counts.steps(
+                descriptor=descriptor, channel=channel
+            )
             yield from self.dock.picturing()
             self._by_class = by_class if descriptor == self.dock.choice[2] else {}
             self.changed.emit()

@@ -22,7 +22,6 @@ from mldcbp.project import describing
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.widgets.common.controls import Button, check_box, row
 from mldcbp.widgets.common.dock import Panel
-from mldcbp.widgets.common.picker import NO_IMAGE
 from mldcbp.widgets.common.views import FrameView
 from mldcbp.widgets.histograms.views import Curve
 
@@ -46,8 +45,8 @@ class RegionsPage(Panel):
         self._counts = np.empty((0, 0))
         self._labels: list[int] = []
         self._planes: list[Any] = []
-        self._centres = np.empty((0, 2))
-        #: The counts and the middle of the shapes that have changed since all were counted.
+        self._corners = np.empty((0, 2))
+        #: The counts and a corner of the shapes that have changed since all were counted.
         self._live: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._survey: Any = None
         self._followed: Any = None
@@ -64,8 +63,10 @@ class RegionsPage(Panel):
         self.is_counted = False
         self._live = {}
         self.view.show_frame(self.view.frame.iloc[:0])
-        self.run_button.set_disabled_reason("" if self.dock.picker.shown else NO_IMAGE)
-        self.export_button.set_disabled_reason("Waiting for histograms. Press Count codes.")
+        self.run_button.setVisible(
+            bool(self.dock.picker.shown and self.dock.picker.image.multiscale)
+        )
+        self.export_button.set_disabled_reason("Waiting for histograms.")
 
     def count(self) -> None:
         if shown := self.dock.picker.shown:
@@ -81,7 +82,7 @@ class RegionsPage(Panel):
         shown = self.dock.picker.shown
         rows = self.view.selected_rows()[-_MOST_CURVES:]
         plotted = {
-            self._labels[n]: (self._counts[n], self._centres[n], self._planes[n]) for n in rows
+            self._labels[n]: (self._counts[n], self._corners[n], self._planes[n]) for n in rows
         }
         if shown and self._live:
             plane = self.workspace.images.plane(shown)
@@ -104,7 +105,7 @@ class RegionsPage(Panel):
         layer = self._followed
         if shown is None or not isinstance(layer, Shapes) or layer.mode == "pan_zoom":
             return
-        plane = shown.source.image().plane(self.workspace.images.plane(shown))
+        plane = self._plane(shown)
         if is_lazy(plane.data) or plane.downsample != 1:
             return
         outlines = shape_outlines(layer, shown.source)
@@ -115,9 +116,13 @@ class RegionsPage(Panel):
                 counts = describing.outline_counts(
                     plane, outline, self.dock.choice[2], self._survey
                 )
-                self._live[number + 1] = counts, outline.rings[0].mean(axis=0)
+                self._live[number + 1] = counts, outline.rings[0].min(axis=0)
         if self._live:
             self.changed.emit()
+
+    def _plane(self, shown: Any) -> Any:
+        channel = self.workspace.channel_of(self.dock.picker.image)
+        return channel.image().plane(self.workspace.images.plane(shown))
 
     def _counting(self, shown: Any, image: Any, regions: Any, descriptor: Any) -> Steps[Any]:
         table = pd.DataFrame(columns=["label", "plane"])
@@ -125,7 +130,7 @@ class RegionsPage(Panel):
             table = yield from self.workspace.histograms.steps(
                 image, regions, descriptor=descriptor
             )
-        plane = shown.source.image().plane(self.workspace.images.plane(shown))
+        plane = self._plane(shown)
         survey = None
         if isinstance(regions, Shapes) and not is_lazy(plane.data):
             survey = yield Work("Counting", lambda _: plane_statistics(descriptor, plane.data))
@@ -134,25 +139,26 @@ class RegionsPage(Panel):
 
     def _show(self, choice: tuple[Any, ...], table: pd.DataFrame, survey: Any) -> str:
         if choice != self.dock.choice or (shown := self.dock.picker.shown) is None:
-            return "Press Count codes."
+            return ""
         chosen = [self._labels[n] for n in self.view.selected_rows()]
         self.is_counted = True
         self._live = {}
         self._survey = survey
         self._counts = table.filter(like="bin_").to_numpy()
-        self._centres = table.reindex(columns=["centroid_row", "centroid_column"]).to_numpy(float)
+        places = table.reindex(columns=["centroid_row", "centroid_column", "area"]).to_numpy(float)
+        self._corners = places[:, :2] + [0.55, -0.55] * places[:, 2:] ** 0.5
         self._labels = table["label"].tolist() if "label" in table else [1] * len(table)
         self._planes = [plane_index(name, shown.source.shape) for name in table.get("plane", [0])]
         self.view.show_frame(_listed(table, with_planes=any(self._planes)))
         self.export_button.set_disabled_reason("")
         is_new = choice[1] is not self._followed
         self._follow(choice[1])
-        self._select_labels(chosen or self._labels[:1])
+        self._select_labels(chosen or self._labels[-1:])
         if is_new or isinstance(choice[1], Shapes):
             self._on_selection()
         self.changed.emit()
         return (
-            "Click a region to plot it, or the plot to light up pixels."
+            "Choose a region to plot it. Click the plot to light up those pixels."
             if len(table)
             else "Draw a shape."
         )
@@ -165,9 +171,10 @@ class RegionsPage(Panel):
         """Number every shape, or of a segmentation only the plotted objects."""
         places = {}
         if isinstance(self._followed, Shapes) and len(self._labels) <= 100:
-            rows = zip(self._labels, self._planes, self._centres, strict=True)
-            places = {label: (*plane, *centre) for label, plane, centre in rows}
-        places |= {label: (*plane, *centre) for label, (_, centre, plane) in plotted.items()}
+            rows = zip(self._labels, self._planes, self._corners, strict=True)
+            places = {label: (*plane, *corner) for label, plane, corner in rows}
+        places |= {label: (*plane, *corner) for label, (_, corner, plane) in plotted.items()}
+        places = places if self.is_seen else {}
         labels = [label for label, place in places.items() if np.isfinite(place).all()]
         points = np.array([places[label] for label in labels])
         colours = list(map(_colour, labels))
@@ -196,7 +203,7 @@ class RegionsPage(Panel):
                 handlers |= {"selected_label": self._on_selection, "paint": self._on_edit}
             for name, handler in handlers.items():
                 getattr(getattr(one.events, name), method)(handler)
-        clear_white_fill(layer)
+        clear_white_fill(layer, self.dock.picker.image)
         self._followed = layer
 
     def _on_selection(self) -> None:

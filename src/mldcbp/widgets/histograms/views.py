@@ -188,14 +188,6 @@ class HistogramViews(Panel):
     def shows_patterns(self) -> bool:
         return bool(self.kind.value != BINS)
 
-    def allow_patterns(self, allowed: bool) -> None:
-        """Offer patterns and scales, which only MLD-CBP has."""
-        if not allowed:
-            self.kind.select(BINS)
-            self.scale.select(1)
-        for choice in (self.kind, self.scale):
-            choice.setEnabled(allowed)
-
     def show_curves(self, curves: Sequence[Curve]) -> None:
         self._stack.setCurrentIndex(not self.shows_patterns)
         self.save_button.set_disabled_reason("" if curves else "Waiting for a histogram.")

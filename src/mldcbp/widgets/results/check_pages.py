@@ -61,7 +61,7 @@ class SquaresPage(Panel):
         self.of = Choice(tip)
         self.within = Choice(tip)
         self.start_button = Button("Start", "Show the squares, one at a time.", self._start)
-        self.start_button.setStyleSheet(controls.NEXT_STEP_STYLE)
+        self.start_button.point_out()
         self.learn_button = Button(
             "Learn from these squares",
             "Fit the finder to your recounts, and find all cells anew. You then need new squares.",
@@ -74,7 +74,7 @@ class SquaresPage(Panel):
             "Back", "Mend the square before this one.", partial(self._go_on, -1)
         )
         self.next_button = Button("Next (Enter)", "This square is right.", partial(self._go_on, 1))
-        self.next_button.setStyleSheet(controls.NEXT_STEP_STYLE)
+        self.next_button.point_out()
         self.stop_button = Button("Stop here", "See the result of the squares so far.", self.stop)
         self.view = FrameView(
             "The corrected numbers, with their 95% intervals.", stretch_first=True
@@ -151,8 +151,6 @@ class SquaresPage(Panel):
         is_editing = self.number is not None
         self._editing.setVisible(is_editing)
         self._idle.setVisible(not is_editing)
-        self.dock.takes_clicks = is_editing
-        self.dock.signals.listen_for_clicks(is_editing)
         application = QApplication.instance()
         (application.installEventFilter if is_editing else application.removeEventFilter)(self)
         if self.number is None or (check := self.project.cells.count_check) is None:
@@ -185,13 +183,14 @@ class SquaresPage(Panel):
         self.start_button.setText("Go on" if waiting else "More squares" if done else "Start")
         finder = counting.usable_finder(task)
         self.learn_button.setVisible(bool(done and finder and finder.segmenter in WATERSHEDS))
-        summary = self.dock.shares.summary
+        summary = self.dock.results.shares.summary
         is_checked = (
             self._results and self._results.check and self._results.check.finds_missed_cells
         )
         if not (check and is_checked and "checked" in summary):
             self.outcome.setText(_without_result(task))
             self.view.show_frame(pd.DataFrame())
+            self.view.hide()
             return
         more = check.squares_to_halve()
         advice = f" About {more} more would halve the intervals." if more else ""
@@ -199,6 +198,7 @@ class SquaresPage(Panel):
         is_meant = text_column(summary, "compartment") == self.within.value
         rows = summary[(summary["level"] == "all") & is_meant & summary["checked"]]
         of, title = ("per_mm2", "Per mm²") if rows["per_mm2"].notna().any() else ("count", "Count")
+        self.view.show()
         self.view.show_frame(_before_and_after(rows, of, title))
 
     def _start(self) -> None:
@@ -291,6 +291,7 @@ class SamplePage(Panel):
         self._rows = pd.DataFrame()
         self._thumbnail: Any = None
         self._sample: object = None
+        dock.stage.follow(self.view)
         self.view.keyed.connect(self._on_key)
         dock.signals.changed.connect(self._on_project)
 
@@ -308,13 +309,14 @@ class SamplePage(Panel):
         check = task.spot_check_of(self._results)
         self.outcome.setVisible(check is not None)
         self.start_button.setText("Start again" if check else "Start")
+        self.start_button.point_out(check is None)
         if check is None:
             self._about.setText(_OUTDATED if drawn else _ABOUT_SAMPLE)
             self.view.show_rows(self._rows, None, {}, [], [])
             return
         if not (rows := check.sample(self._results.rows)).equals(self._rows):
             self._rows = rows
-            self._thumbnail = review.thumbnails(task, rows, self.project.look)
+            self._thumbnail = review.Portraits(task, rows, self.project.look)
         self._about.setText(f"Press a key for each: {describe_keys(task)}. Space skips.")
         colours = task.classes.colours_by_name()
         self.view.show_rows(rows, self._thumbnail, colours, judged=check.judged)

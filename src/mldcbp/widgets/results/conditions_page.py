@@ -85,7 +85,7 @@ class ConditionsPage(Panel):
         self.remark.setVisible(bool(self.remark.text()))
 
     def _compare(self) -> None:
-        summary = self.dock.shares.summary
+        summary = self.dock.results.shares.summary
         reference = self.project.task.reference
         shares = replicates(summary)
         panels = list(dict.fromkeys(shares["class"] + describe_strata(shares)))

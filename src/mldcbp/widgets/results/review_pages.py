@@ -13,15 +13,13 @@ from mldcbp.project import review
 from mldcbp.results.table import Results
 from mldcbp.widgets.common.controls import Choice, note, row
 from mldcbp.widgets.common.dock import Panel
-from mldcbp.widgets.common.pictures import Gallery, WidthChoice, class_of_key, describe_keys
+from mldcbp.widgets.common.pictures import Gallery, class_of_key, describe_keys
 
 
 class GalleryPage(Panel):
     def __init__(self, dock: Any) -> None:
         super().__init__(dock)
-        self.which = Choice(
-            "Which ones to show. A click on the confusion matrix adds a choice.", [("All", None)]
-        )
+        self.which = Choice("Which ones to show.", [("All", None)])
         self.order = Choice(
             "Their order.",
             [("Unsure first", 1), ("Sure first", -1), ("By image", 0)],
@@ -30,7 +28,7 @@ class GalleryPage(Panel):
         self.view = Gallery()
         self._keys = note()
         self.fill(
-            row(self.which, self.order, WidthChoice(dock)),
+            row(self.which, self.order),
             self.compartment,
             self.view,
             self._keys,
@@ -44,6 +42,7 @@ class GalleryPage(Panel):
         self._cell: tuple[str, str | None] | None = None
         for choice in (self.which, self.order, self.compartment):
             choice.currentIndexChanged.connect(self._arrange)
+        dock.stage.follow(self.view)
         self.view.keyed.connect(self._on_key)
         self.view.opened.connect(self._on_open)
 
@@ -128,7 +127,7 @@ class GalleryPage(Panel):
             )
 
     def _on_open(self, number: int) -> None:
-        self.dock.go_to(self.table, number)
+        self.dock.look_at(review.place_in(self.table, number))
 
 
 class MapsPage(Panel):
@@ -160,4 +159,4 @@ class MapsPage(Panel):
         )
 
     def _on_open(self, number: int) -> None:
-        self.dock.go_to(self.table, number)
+        self.dock.look_at(review.place_in(self.table, number))

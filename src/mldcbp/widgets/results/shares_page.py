@@ -27,8 +27,8 @@ from mldcbp.widgets.common.controls import Button, Choice, MenuButton, add_actio
 from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.views import Canvas, FrameView
 
-_UNCHECKED = "These counts are unchecked, and can be far off. Correct them under Check."
-_NO_DENSITY = f"{NO_DENSITY} Type it under Read as, in the Classifier."
+_UNCHECKED = "These counts are unchecked, and can be far off. Correct them under Recount."
+_NO_DENSITY = f"{NO_DENSITY} Type it under Open > Read as."
 _LEVELS = {"all": 0, "condition": 1, "group": 2, "image": 3}
 
 
@@ -81,7 +81,7 @@ class SharesPage(Panel):
         names = [
             object_class.name
             for object_class in self.project.task.classes
-            if object_class.name in set(summary["class"])
+            if object_class.name in set(summary["class"]) and not object_class.background
         ]
         options: list[tuple[str, Any]] = [("Shares", None)]
         chosen = self.plots.value
@@ -127,7 +127,7 @@ class SharesPage(Panel):
             tip = "The table gets each cell's distance to this border, negative inside it."
             add_action(menu, f"Distance to {name}", tip, choose, checked=is_chosen)
         if not any(text_column(self.summary, "compartment")):
-            reason = "Train a model of tissue in the Classifier, or draw or open some regions."
+            reason = "Teach a map of the tissue, or draw or open some regions."
             add_action(
                 menu, "Map the tissue first, or draw regions", "", str, disabled_reason=reason
             )
@@ -178,7 +178,7 @@ def _readable(summary: pd.DataFrame, only: str | None) -> pd.DataFrame:
         shown["Part"] = parts
     if not only:
         shown["Class"] = rows["class"]
-    sizes = {"per_mm2": "Per mm²"} | controls.SIZE_TITLES
+    sizes = {"per_mm2": "Per mm²"} if "count" in rows else controls.SIZE_TITLES
     size = [column for column in sizes if column in rows and rows[column].notna().any()][:1]
     records = rows.to_dict("records")
     for column, title in ({"count": "Count", "share": "Share"} | sizes).items():

@@ -1,14 +1,11 @@
 """Twelve cells or points from the whole folder at a time, each answered with one key."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 import pandas as pd
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QImage
-from qtpy.QtWidgets import QLabel
 from superqt.utils import qdebounced
 
 from mldcbp.core.messages import Refusal
@@ -17,23 +14,16 @@ from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.teach import IN_NEW_BATCH, RESEMBLING, Teacher
 from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Button, note, row
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.jobs import JobBar
 from mldcbp.widgets.common.pictures import (
-    NOT_A_CELL_KEY,
-    ClassButtons,
+    Answers,
     Gallery,
     Thumbnail,
-    WidthChoice,
-    class_of_key,
-    fitted,
 )
 from mldcbp.widgets.common.scores import AccuracyView
 
-_PICTURE_SIDE, _LEAST_GALLERY_HEIGHT = 160, 258
-#: A picture is so many times as wide as a typical cell. All share one scale, so sizes show.
-_SURROUNDINGS = 4
-_RESEMBLING_HEIGHT = 106
+_LEAST_GALLERY_HEIGHT, _RESEMBLING_HEIGHT = 240, 106
 _SKIPPED = "(skipped)"
 
 
@@ -59,31 +49,24 @@ class _KeyPress(NamedTuple):
     made_an_edit: bool
 
 
-class TeachWidget(Dock):
-    def __init__(self, napari_viewer: Any) -> None:
-        super().__init__(napari_viewer)
-        self.picture = QLabel()
-        self.picture.setFixedSize(_PICTURE_SIDE, _PICTURE_SIDE)
-        self.picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.classes = ClassButtons(
-            "Press a class's number, or click it. Its examples are in brackets.", self._on_number
-        )
-        self.classes.setFixedHeight(_PICTURE_SIDE)
-        self.question = note()
+class QuestionsPage(Panel):
+    def __init__(self, dock: Any) -> None:
+        super().__init__(dock)
+        self.question = note(is_bold=True)
+        controls.reserve_lines(self.question, 2)
         self.view = Gallery(filled_by=12)
         self.view.setMinimumHeight(_LEAST_GALLERY_HEIGHT)
+        self.classes = Answers(self.project, self.view, self._answer)
         self.skip_button = Button("Skip", "You cannot tell what it is (Space).", self._skip)
         self.like_button = Button(
             "More like this", "Show the twelve that look most like the chosen one.", self._ask_alike
         )
         self.back_button = Button("Back", "Show the last twelve again.", self._go_back)
         self.next_button = Button("Next twelve", "Leave the rest of these.", self.ask)
-        self.results_button = Button(
-            "Results",
-            "See the classes of all, and their shares.",
-            partial(self.open_dock, "Results"),
+        self.check_button = Button(
+            "Next: check the results", "See all images' results, and save them.", dock.show_results
         )
-        self.accuracy = AccuracyView(self)
+        self.accuracy = AccuracyView(dock)
         self._about_resembling = note("It looks most like these examples of yours:")
         self.resembling = Gallery(filled_by=RESEMBLING)
         self.resembling.setFixedHeight(_RESEMBLING_HEIGHT)
@@ -93,20 +76,17 @@ class TeachWidget(Dock):
         #: Measures the rest of the folder while the user answers.
         self.measuring = JobBar()
         buttons = self.skip_button, self.like_button, self.back_button, self.next_button
-        for button in (*buttons, self.results_button):
+        for button in buttons:
             button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the keys stay with the cells
-        question_row = row(self.question, WidthChoice(self))
-        question_row.setStretch(0, 2)
-        question_row.setStretch(1, 1)
         self.fill(
-            question_row,
-            row(self.picture, self.classes),
-            row(*buttons, self.results_button),
+            self.question,
+            self.classes,
             self.view,
+            row(*buttons),
             self.accuracy,
+            self.check_button,
             self._about_resembling,
             self.resembling,
-            self.jobs,
             self.measuring,
             stretch=self.view,
         )
@@ -114,28 +94,29 @@ class TeachWidget(Dock):
         self._pressed: list[_KeyPress] = []
         self._is_back = False
         self._asked_of: object = None
+        #: The first round, which sets the scale of all pictures.
+        self._peers = pd.DataFrame()
         self._numbers = count()
-        self.view.keyed.connect(self._on_number)
+        for part in (self._about_resembling, self.resembling):
+            part.hide()
+        dock.stage.follow(self.view)
         self.view.undone.connect(self._undo)
         self.view.opened.connect(self._on_open)
-        self.view.pictured.connect(self._show_picture)
-        self.view.selectionModel().currentChanged.connect(self._show_picture)
+        self.view.selectionModel().currentChanged.connect(self._show_question)
         self.signals.changed.connect(self._refresh)
         self.jobs.finished.connect(self._refresh)
         self.signals.look_changed.connect(qdebounced(self._picture_anew, 200, parent=self))
-        self.came_to_front.connect(self.begin)
+
+    def showEvent(self, event: Any) -> None:
+        """Ask, unless some cells of these images are on show already."""
+        self.view.setFocus()
+        if self._asked_of != self._subject() and self.project.task.can_ask:
+            self.ask()
         self._refresh()
-        self.begin()
 
     @property
     def shown_rows(self) -> pd.DataFrame:
         return self._rounds[-1].rows
-
-    def begin(self) -> None:
-        """Ask, unless some cells of these images are on show already."""
-        self.view.setFocus()
-        if self._asked_of != self._subject() and not self.jobs.busy:
-            self.ask()
 
     def ask(self) -> None:
         """Show the next twelve, which after Back are those that were left."""
@@ -173,6 +154,7 @@ class TeachWidget(Dock):
         if self._asked_of != (subject := self._subject()):
             self._rounds = []
             self._asked_of = subject
+            self._peers = rows
         self._rounds = self._rounds[-1:]
         self._is_back = False
         self._rounds.append(self._new_round(rows))
@@ -181,13 +163,11 @@ class TeachWidget(Dock):
             self.measuring.start("measure", self._measure_folder())
         return "" if len(rows) else "You have answered all of them."
 
-    def _thumbnail(self, rows: pd.DataFrame, peers: pd.DataFrame) -> Thumbnail:
-        """Picture some rows at the scale that suits their `peers`."""
-        width = peers["area"].median() ** 0.5 if "area" in peers and len(peers) else 0
-        return review.thumbnails(self.project.task, rows, self.project.look, _SURROUNDINGS * width)
+    def _thumbnail(self, rows: pd.DataFrame) -> Thumbnail:
+        return review.Portraits(self.project.task, rows, self.project.look, self._peers)
 
     def _new_round(self, rows: pd.DataFrame) -> _Round:
-        shown = _Round(rows, self._thumbnail(rows, rows), [""] * len(rows))
+        shown = _Round(rows, self._thumbnail(rows), [""] * len(rows))
         for place, cell in enumerate(rows.to_dict("records")):
             if cell["annotated"] and (alike := self._teacher().resembling(cell)) is not None:
                 shown.doubted[place] = alike
@@ -197,7 +177,7 @@ class TeachWidget(Dock):
 
     def _picture_anew(self) -> None:
         for shown in self._rounds:
-            shown.thumbnail = self._thumbnail(shown.rows, shown.rows)
+            shown.thumbnail = self._thumbnail(shown.rows)
         if self._rounds:
             self.view.picture_anew(self._rounds[-1].thumbnail)
 
@@ -212,7 +192,9 @@ class TeachWidget(Dock):
         def steps() -> Steps[None]:
             yield Work("Undoing", lambda _: None)
             if not self._pressed or self._pressed[-1].shown not in self._rounds:
-                raise Refusal("No answer on show is left to take back. Use the Classifier's Undo.")
+                raise Refusal(
+                    "No answer on show is left to take back. Use Undo, under On the image."
+                )
             last = self._pressed.pop()
             if last.made_an_edit:
                 self.workspace.undo()
@@ -243,13 +225,6 @@ class TeachWidget(Dock):
         self.view.setFocus()
         self._refresh()
 
-    def _show_picture(self) -> None:
-        picture = self.view.picture(self._place) if len(self.view.rows) else None
-        self.picture.clear()
-        if isinstance(picture, QImage):
-            self.picture.setPixmap(fitted(picture, self.picture.size()))
-        self._show_question()
-
     def _show_question(self) -> None:
         """Ask about the chosen cell. A doubted one has its likes in the place of the accuracy."""
         task = self.project.task
@@ -265,24 +240,27 @@ class TeachWidget(Dock):
         elif shown.rows["note"].iloc[self._place] == IN_NEW_BATCH:
             question = f"What is this {task.noun}? Its image is unlike your examples."
         else:
-            where = " at the cross" if task.window else ""
+            what = "tissue at the cross" if task.window else task.noun
+            what += ", outlined in yellow" * (task.subject == "cell")
             how = "Press its number." if task.classes else "Press 1 to name it."
             # Guesses at borders are wrong about half of the time, and make the map worse.
-            how += " On a border, press Space." if task.window else ""
-            question = f"What is this {task.noun}{where}? {how}"
+            how += " On a border, or if unsure, press Space." if task.window else ""
+            question = f"What is this {what}? {how}"
         self.question.setText(question)
         self.accuracy.setVisible(alike is None)
+        self.check_button.setVisible(alike is None and task.forecasts().accuracy() is not None)
         for part in (self._about_resembling, self.resembling):
             part.setVisible(alike is not None)
         if shown and alike is not None and alike is not self._resembling_rows:
             self._resembling_rows = alike
             colours = task.classes.colours_by_name()
-            pictures = self._thumbnail(alike, shown.rows)
+            pictures = self._thumbnail(alike)
             self.resembling.show_rows(alike, pictures, colours, judged=list(alike["annotated"]))
             self.resembling.clearSelection()
 
     def _refresh(self) -> None:
-        project = self.project
+        if not self.isVisible():
+            return
         classes = self.project.task.classes
         if self._rounds and self._asked_of != self._subject():
             self._rounds = []
@@ -295,41 +273,15 @@ class TeachWidget(Dock):
             self._take_answers(shown)
             self.view.update_rows(shown.rows, classes.colours_by_name(), shown.answers)
         has_cells = shown is not None and len(shown.rows) > 0
-        self._show_classes()
+        self.classes.refresh()
         is_asking = self.jobs.has_job("ask")
         self.classes.setEnabled(has_cells and not is_asking)
         for button in (self.skip_button, self.like_button):
             button.set_disabled_reason("" if has_cells else "Waiting for something to ask about.")
         has_earlier = len(self._rounds) > 1 and not self._is_back
         self.back_button.set_disabled_reason("" if has_earlier else "There is no earlier round.")
-        self.results_button.set_disabled_reason(
-            "" if project.task.has_model else "Waiting for answers of two classes."
-        )
         self.accuracy.refresh()
-        self._show_picture()
-
-    def _show_classes(self) -> None:
-        task = self.project.task
-        lines = {
-            key: (f"{one.name} ({task.lesson.counts[one.value]})", one.colour)
-            for key, one in enumerate(task.classes, 1)
-        }
-        lines[len(task.classes) + 1] = "New class…", "transparent"
-        if class_of_key(task, NOT_A_CELL_KEY):
-            lines[NOT_A_CELL_KEY] = "Not a cell", "transparent"
-        self.classes.show_lines(lines)
-
-    def _on_number(self, number: int, *_: object) -> None:
-        """Answer by a key. The number after the last class makes a new one, and 0 skips."""
-        classes = self.project.task.classes.all
-        if number == len(classes) + 1:
-            name = controls.ask_for_text(self, "The name of the new class:")
-            if name and name.strip():
-                task = self.project.task
-                self.project.edit(task.with_classes(task.classes.including(name)))
-                self._answer(name.strip())
-        elif (name := class_of_key(self.project.task, number)) != "":
-            self._answer(name)
+        self._show_question()
 
     def _skip(self) -> None:
         self._answer(None)
@@ -362,5 +314,4 @@ class TeachWidget(Dock):
                 self.ask()
 
     def _on_open(self, number: int) -> None:
-        steps = self.workspace.go_to.steps(**review.place_in(self.shown_rows, number))
-        self.jobs.start("go", steps)
+        self.dock.look_at(review.place_in(self.shown_rows, number))

@@ -1,9 +1,9 @@
-"""Every answer as a thumbnail, each class's share, the conditions, and the check."""
+"""The last step: every answer as a thumbnail, each class's share, the conditions, and the check."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import pandas as pd
 from qtpy.QtCore import Qt
 from superqt.utils import qdebounced
 
@@ -12,8 +12,8 @@ from mldcbp.project import review
 from mldcbp.project.jobs import Steps
 from mldcbp.results.shares import describe_unlike, unlike_images
 from mldcbp.results.table import Results
-from mldcbp.widgets.common.controls import Button, Tabs, reserve_lines, row
-from mldcbp.widgets.common.dock import Dock
+from mldcbp.widgets.common.controls import Button, Tabs, row, stack
+from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.results.check_pages import SamplePage, SquaresPage
 from mldcbp.widgets.results.conditions_page import ConditionsPage
 from mldcbp.widgets.results.review_pages import GalleryPage, MapsPage
@@ -22,23 +22,23 @@ from mldcbp.widgets.results.shares_page import SharesPage
 _MILLISECONDS_AFTER_A_CHANGE = 300
 
 
-class ResultsWidget(Dock):
-    def __init__(self, napari_viewer: Any) -> None:
-        super().__init__(napari_viewer)
-        self.gallery = GalleryPage(self)
-        self.maps = MapsPage(self)
-        self.shares = SharesPage(self)
-        self.conditions = ConditionsPage(self)
-        self.squares = SquaresPage(self)
-        self.sample = SamplePage(self)
+class ResultsPage(Panel):
+    def __init__(self, dock: Any) -> None:
+        super().__init__(dock)
+        self.gallery = GalleryPage(dock)
+        self.maps = MapsPage(dock)
+        self.shares = SharesPage(dock)
+        self.conditions = ConditionsPage(dock)
+        self.squares = SquaresPage(dock)
+        self.sample = SamplePage(dock)
         self.tabs = Tabs()
         for title, page in (
             ("Gallery", self.gallery),
             ("Maps", self.maps),
             ("Shares", self.shares),
             ("Conditions", self.conditions),
-            ("Check", self.squares),
-            ("Check", self.sample),
+            ("Recount", self.squares),
+            ("Spot check", self.sample),
         ):
             self.tabs.addTab(page, title)
         self.table_button = Button(
@@ -49,9 +49,8 @@ class ResultsWidget(Dock):
             "Scores, shares, check and Methods, as one page.",
             self._save_report,
         )
-        reserve_lines(self.jobs, 2)
-        self.fill(
-            self.tabs, self.jobs, row(self.table_button, self.report_button), stretch=self.tabs
+        self.setLayout(
+            stack(self.tabs, row(self.table_button, self.report_button), stretch=self.tabs)
         )
         for button in (self.table_button, self.report_button):
             button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # the number keys stay with the gallery
@@ -61,20 +60,25 @@ class ResultsWidget(Dock):
         refresh_soon = qdebounced(self._refresh, _MILLISECONDS_AFTER_A_CHANGE, parent=self)
         self.signals.changed.connect(refresh_soon)
         self.signals.look_changed.connect(refresh_soon)
-        self.came_to_front.connect(refresh_soon)
-        self.went_to_back.connect(self.squares.stop)
-        self._refresh()
+        dock.tab_changed.connect(self._on_page)
+
+    def showEvent(self, event: Any) -> None:
+        self._on_page()
+
+    def leave(self) -> None:
+        """Stop what would keep the other steps waiting."""
+        self.squares.stop()
+        self._made_from = None
+        self.jobs.cancel("table")
 
     def show_held_out(self, actual: str, predicted: str | None) -> None:
         """Show the examples behind a row or a cell of the confusion matrix."""
         self.tabs.setCurrentWidget(self.gallery)
         self.gallery.show_held_out(actual, predicted)
 
-    def go_to(self, table: pd.DataFrame, number: int) -> None:
-        self.jobs.start("go", self.workspace.go_to.steps(**review.place_in(table, number)))
-
     def _on_page(self) -> None:
-        self.tabs.currentWidget().view.setFocus()
+        if self.is_seen:
+            self.tabs.currentWidget().view.setFocus()
         self.squares.stop()
         self._refresh()
 
@@ -94,19 +98,9 @@ class ResultsWidget(Dock):
         )
 
     def _refresh(self) -> None:
-        reason = (
-            ""
-            if self.project.task.has_model
-            else "Waiting for a model. Train one in the Classifier."
-        )
-        for button in (self.table_button, self.report_button):
-            button.set_disabled_reason(reason)
-        if reason:
-            self.tabs.hide()
-            self._made_from = None
-            self.jobs.say(reason)
-        # All images are classified for this dock, so it waits until it is looked at.
-        elif self.is_in_front and self.squares.number is None and self._made_from != self._state():
+        # All images are classified for this page, so it waits until it is looked at.
+        is_wanted = self.is_seen and self.project.task.has_model and self.squares.number is None
+        if is_wanted and self._made_from != self._state():
             self._made_from = self._state()
             self.jobs.start("table", self._results(), self._show, topic="table")
 
@@ -125,7 +119,7 @@ class ResultsWidget(Dock):
             self.maps.show_results(results)
             self._offer(self.maps, self.gallery)
         else:
-            thumbnails = review.thumbnails(task, results.rows, self.project.look)
+            thumbnails = review.Portraits(task, results.rows, self.project.look)
             self.gallery.show_table(results.rows.copy(), thumbnails)
             self._offer(self.gallery, self.maps)
         checks: list[Any] = [self.sample, self.squares]
@@ -133,18 +127,22 @@ class ResultsWidget(Dock):
         wanted.show_results(results)
         self._offer(wanted, other)
         self.conditions.show_results(results)
+        self.tabs.offer(self.conditions, len(task.images) > 1)
+        self.tabs.offer(self.sample, wanted is self.sample and not task.is_drawn)
         sources = list(map(task.snapshot.source, task.images.values()))
         notes = describe_unlike(unlike_images(results.rows)), review.describe_gaps(results.rows)
         return " ".join(filter(None, [*notes, *describe_conditions(sources)]))
 
     def _offer(self, page: Any, in_place_of: Any) -> None:
-        self.tabs.setTabVisible(self.tabs.indexOf(page), True)
+        self.tabs.offer(page, True)
         if self.tabs.currentWidget() is in_place_of:
             self.tabs.setCurrentWidget(page)
-        self.tabs.setTabVisible(self.tabs.indexOf(in_place_of), False)
+        self.tabs.offer(in_place_of, False)
 
     def _save_table(self) -> None:
-        self.jobs.save_as("classes", ".csv", self.workspace.export.steps)
+        self.jobs.save_as(
+            "classes", ".csv", partial(self.workspace.export.steps, empty_columns=False)
+        )
 
     def _save_report(self) -> None:
         self.jobs.save_as("report", ".html", self.workspace.export.steps)

@@ -1,0 +1,101 @@
+"""A plot of the folder's cells by their looks, from which a lasso picks some to name."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyqtgraph
+from qtpy.QtCore import Qt
+from skimage.measure import points_in_poly
+
+from mldcbp.project import review
+from mldcbp.widgets.common.controls import note
+from mldcbp.widgets.common.dock import Panel
+from mldcbp.widgets.common.pictures import Answers, Gallery
+from mldcbp.widgets.common.views import Plot
+
+
+class OverviewPage(Panel):
+    def __init__(self, dock: Any) -> None:
+        super().__init__(dock)
+        self.hint = note(is_bold=True)
+        self.plot = Plot(
+            dock, "Large dots are your examples, and small ones have the predicted class."
+        )
+        self.plot.setFixedHeight(210)
+        self.plot.hideButtons()
+        self.plot.setMouseEnabled(False, False)
+        self.plot.getViewBox().mouseDragEvent = self._on_drag
+        self.points = pyqtgraph.ScatterPlotItem(pen=None)
+        self._lasso = pyqtgraph.PlotCurveItem(pen=pyqtgraph.mkPen("#1f6feb", width=2))
+        self.plot.addItem(self.points)
+        self.plot.addItem(self._lasso, ignoreBounds=True)
+        for side in ("left", "bottom"):
+            self.plot.hideAxis(side)
+        self.view = Gallery(least_side=70)
+        self.classes = Answers(self.project, self.view, self._answer)
+        self.fill(self.hint, self.plot, self.classes, self.view, stretch=self.view)
+        self.table = pd.DataFrame()
+        self._path: list[tuple[float, float]] = []
+        dock.stage.follow(self.view)
+        self.view.opened.connect(self._on_open)
+
+    def showEvent(self, event: Any) -> None:
+        self._load()
+
+    def pick(self, path: list[tuple[float, float]]) -> None:
+        """Show in the gallery, and select, all whose dots lie inside a path."""
+        rows = np.flatnonzero(points_in_poly(self.table[["x", "y"]].to_numpy(), path))
+        task = self.project.task
+        portraits = review.Portraits(task, self.table, self.project.look)
+        self.view.show_rows(self.table, portraits, task.classes.colours_by_name(), rows)
+        self.view.selectAll()
+        self.view.setFocus()
+        self._show_hint()
+
+    def _load(self) -> None:
+        self.jobs.start("overview", self.workspace.overview.steps(), self._show)
+        self._show_hint()
+
+    def _show(self, table: pd.DataFrame) -> str:
+        colours = self.project.task.classes.colours_by_name()
+        if not table.filter(["file", "x"]).equals(self.table.filter(["file", "x"])):
+            self.view.show_rows(table, None, colours, [])
+            self._lasso.clear()
+        self.table = table
+        self.view.update_rows(table, colours)
+        is_example = (table["annotated"] != "").to_numpy()
+        names = table["annotated"].where(is_example, table["predicted"])
+        brushes = {name: pyqtgraph.mkBrush(colours.get(name, "grey")) for name in names.unique()}
+        x, y = table[["x", "y"]].to_numpy().T
+        self.points.setData(x, y, brush=[brushes[name] for name in names], size=4 + 3 * is_example)
+        self._show_hint()
+        return ""
+
+    def _show_hint(self) -> None:
+        noun = self.project.task.noun
+        self.classes.refresh()
+        self.classes.setEnabled(bool(len(self.view.rows)))
+        self.hint.setText(
+            f"One key names all {len(self.view.rows)}. To leave one out, click it with Ctrl held."
+            if len(self.view.rows)
+            else f"Each dot is one {noun}, and like ones lie close. Drag round a group to see it."
+        )
+
+    def _on_drag(self, event: Any, **_: Any) -> None:
+        event.accept()
+        if event.button() != Qt.MouseButton.LeftButton or self.table.empty:
+            return
+        point = self.plot.getViewBox().mapSceneToView(event.scenePos())
+        self._path = [*([] if event.isStart() else self._path), (point.x(), point.y())]
+        self._lasso.setData(*np.transpose([*self._path, self._path[0]]))
+        if event.isFinish():
+            self.pick(self._path)
+
+    def _answer(self, name: str | None) -> None:
+        if len(rows := self.view.rows[self.view.selected_places()]):
+            steps = self.workspace.correct.steps(self.table.iloc[rows], name)
+            self.jobs.start(f"name {rows}", steps, lambda _: self._load())
+
+    def _on_open(self, number: int) -> None:
+        self.dock.look_at(review.place_in(self.table, number))
