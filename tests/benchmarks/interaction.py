@@ -67,14 +67,14 @@ def clicks(viewer, widget):
     viewer.add_labels(labels, name="cells")
     space = mldcbp.workspace(viewer)
     space.annotate("image", "cells", {n: classes[n] for n in range(1, 5000, 25)})
-    widget.train_button.click()
+    widget.go_to_step("Teach", widget.on_image)
     print("First training: {:.2f} s, frozen {:.2f} s".format(*until(lambda: not widget.jobs.busy)))
 
     canvas, results = viewer.window._qt_viewer.canvas.native, []
     middle = QPoint(canvas.width() // 2, canvas.height() // 2)
     for label in range(1002, 1012):
         viewer.scene.camera.center = np.argwhere(labels == label).mean(axis=0)
-        widget.classes.choose((label - 1) % 3)
+        widget.on_image.classes.choose((label - 1) % 3)
         pause(1)
         before = viewer.layers["cells predicted"].data
         results.append(
@@ -96,7 +96,7 @@ def strokes_and_answers(viewer, widget, side):
     space = mldcbp.workspace(viewer)
     strokes = space.strokes(layer)
     strokes.data = scribbles.copy()
-    widget.train_button.click()
+    widget.go_to_step("Teach", widget.on_image)
     until(lambda: not widget.jobs.busy)
     rows = space.suggest(8)
 
@@ -130,14 +130,14 @@ def next_images(viewer, widget, data):
                 shutil.copy(path, Path(folder, part))
         space.open_folder(folder)
         space.annotate("test_01", "test_01 objects", {n: "abc"[n % 3] for n in range(1, 31)})
-        widget.train_button.click()
+        widget.go_to_step("Teach", widget.on_image)
         results = []
         for number in range(2, 10):
             until(lambda: not widget.jobs.busy)
             pause(2)
             name = f"test_0{number} objects predicted"
             is_shown = lambda name=name: name in viewer.layers and viewer.layers[name].data.any()  # noqa: E731
-            results.append(timed(viewer, widget, widget.next_image_button.click, is_shown))
+            results.append(timed(viewer, widget, widget.next_button.click, is_shown))
         report("Next image, until its predictions show", results)
 
 

@@ -154,7 +154,7 @@ def speed():
 
     def next_twelve():
         batch = space.suggest()
-        list(map(review.thumbnails(space.project.task, batch, space.project.look), range(12)))
+        list(map(review.Portraits(space.project.task, batch, space.project.look), range(12)))
         return batch
 
     with tempfile.TemporaryDirectory() as folder:

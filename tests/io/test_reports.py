@@ -19,7 +19,7 @@ from mldcbp.results.methods import ReportContent
 from mldcbp.results.report import write_report
 from mldcbp.results.scores import cross_validate
 from mldcbp.results.table import Results
-from mldcbp.results.thumbnails import Overlay, thumbnail
+from mldcbp.results.thumbnails import Overlay, Portrait
 
 NAMES = {"banded": "<b>x</b>", "fibrous": r"$\no$", "granular": "_核"}
 
@@ -106,16 +106,16 @@ def test_a_thumbnail_shows_its_own_object_at_its_own_brightness():
     labels = np.zeros((2, 90, 200), int)
     labels[1, :20, :20], labels[1, 40:60, 140:160] = 7, 9
     image = as_image(dask.array.from_array(np.select([labels == 7, labels == 9], [1000, 500])))
-    regions = AnnotatedImage.of(image, labels).regions
-    corner, dim = (thumbnail(image, regions, (1,), label)[..., 0] for label in (7, 9))
+    annotated = AnnotatedImage.of(image, labels)
+    corner, dim = (Portrait.of_object(annotated, (1,), n).picture()[..., 0] for n in (7, 9))
     assert (corner[10, 10], corner[150, 150], dim[80, 80]) == (255, 0, 128)
-    assert (dim[80] == 200).sum() == 4  # the outline, crossed twice
+    assert (dim[80] == 255).sum() == 2  # the outline, crossed twice
     with pytest.raises(ValueError, match="object 7 has no pixels"):
-        thumbnail(image, regions, (0,), 7)
+        Portrait.of_object(annotated, (0,), 7)
 
 
 def test_a_whole_slide_is_pictured_from_its_pyramid():
     levels = (np.full((3, 500, 1000), 77, np.uint8),)
     slide = Image(dask.array.zeros((3, 50_000, 100_000), dtype=np.uint8), rgb=True)
-    picture = thumbnail(replace(slide, coarser_levels=levels))
+    picture = Portrait(replace(slide, coarser_levels=levels)).picture()
     assert picture.shape == (80, 160, 3) and (picture == 77).all()

@@ -75,7 +75,7 @@ def test_pictures_and_the_next_image_look_like_the_canvas(space, viewer, tmp_pat
     space.annotate(viewer.layers[0], viewer.layers[8], classes)
     space.configure(cytoplasm=12)
     space.train()
-    picture = review.thumbnails(space.project.task, space.table(), space.project.look)(16)
+    picture = review.Portraits(space.project.task, space.table(), space.project.look)(16)
     assert 40 < np.quantile(picture[..., 0], 0.7) < 100
     assert np.quantile(picture[..., 1:], 0.8) == 0
     assert viewer.layers["0 objects cytoplasm"].data[24, 40:46].any()

@@ -35,10 +35,11 @@ class User:
         self.viewer.window.remove_dock_widget(widget.parent())
 
     def wait(self, widget):
-        self.qtbot.wait(20)
-        while widget.jobs.busy:  # the end of one job may set off the next
+        idle_turns = 0
+        while idle_turns < 3:  # the end of one job may set off the next, through timers
             self.qtbot.waitUntil(lambda: not widget.jobs.busy, timeout=120_000)
-            self.qtbot.wait(20)
+            self.qtbot.wait(8)
+            idle_turns = 0 if widget.jobs.busy else idle_turns + 1
 
     def join_workers(self):
         for thread in threading.enumerate():
@@ -50,20 +51,44 @@ class User:
         QTest.mouseClick(button, Qt.MouseButton.LeftButton)
         self.wait(widget)
 
-    def pick(self, widget, menu_button, text):
-        menu_button.menu().aboutToShow.emit()
-        (action,) = [a for a in menu_button.menu().actions() if a.text().startswith(text)]
+    def pick(self, widget, menu_button, *texts):
+        menu = menu_button.menu()
+        menu.aboutToShow.emit()
+        for text in texts:
+            (action,) = [a for a in menu.actions() if a.text().startswith(text)]
+            menu = action.menu()
         assert action.isEnabled(), action.toolTip()
         action.trigger()
         self.wait(widget)
 
+    def more(self, widget, *texts):
+        self.pick(widget, widget.menus.button, *texts)
+
+    def choose_job(self, widget, name):
+        self.press(widget, widget.steps["Open"])
+        self.press(widget, widget.opening.job_buttons[name])
+
+    def teach(self, widget, page):
+        widget.go_to_step("Teach", page)
+        self.wait(widget)
+        return page
+
+    def check(self):
+        widget = self.open("Classifier")
+        self.press(widget, widget.steps["Check"])
+        return widget.results
+
+    def type_name(self, widget, name):
+        editor = [e for e in widget.on_image.findChildren(QLineEdit) if e.isVisible()][-1]
+        QTest.keyClicks(editor, name)
+        QTest.keyClick(editor, Qt.Key.Key_Return)
+        self.wait(widget)
+
     def add_classes(self, widget, *names):
+        page = self.teach(widget, widget.on_image)
         for name in names:
-            self.press(widget, widget.add_button)
-            editor = [e for e in widget.classes.findChildren(QLineEdit) if e.isVisible()][-1]
-            QTest.keyClicks(editor, name)
-            QTest.keyClick(editor, Qt.Key.Key_Return)
-            self.wait(widget)
+            self.press(widget, page.add_button)
+            self.type_name(widget, name)
         self.viewer.reset_view()
 
     def delete_closed_widgets(self):

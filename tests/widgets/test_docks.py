@@ -21,7 +21,7 @@ from mldcbp.widgets.common.controls import ask_to_save
 IMAGE, LABELS, CLASSES = cells()
 
 
-@pytest.mark.parametrize("name", ["Classifier", "Code maps", "Histograms", "Folders", "Results"])
+@pytest.mark.parametrize("name", ["Classifier", "Code maps", "Histograms", "Folders"])
 def test_each_dock_fits_and_explains_itself(user, name):
     widget = user.open(name)
     user.viewer.theme = "light"
@@ -69,7 +69,7 @@ def test_histograms_follow_the_selection_overlay_and_light_up(user, dialogs):
     widget = user.open("Histograms")
     user.viewer.reset_view()
     widget.views.kind.setCurrentIndex(2)
-    user.press(widget, widget.regions.run_button)
+    user.wait(widget)
     counts = mldcbp.region_histograms(IMAGE, LABELS)
     shares = counts.div(counts.sum(axis=1), axis=0)
     labels.selected_label = 5
@@ -114,14 +114,14 @@ def test_histograms_follow_the_selection_overlay_and_light_up(user, dialogs):
     widget.tabs.setCurrentWidget(widget.nearest)
     user.drag((48, 48))
     user.wait(widget)
-    assert [label.text() for label in widget.nearest.captions[:2]] == ["This cell", CLASSES[8]]
+    assert [widget.nearest.view.caption(n)[0] for n in range(2)] == ["This cell", CLASSES[8]]
 
 
 def test_clicks_go_to_the_dock_that_was_used_last(user):
     user.viewer.add_image(IMAGE)
     user.viewer.add_labels(LABELS)
     user.space.add_class("a")
-    user.open("Classifier")
+    user.teach(widget := user.open("Classifier"), widget.on_image)
     user.open("Histograms")
     user.viewer.reset_view()
     user.drag((16, 16))
@@ -142,7 +142,7 @@ def test_histograms_follow_shapes_as_they_are_drawn_and_dragged(user):
     shapes = user.viewer.add_shapes([[(4, 4), (28, 28)]])
     widget = user.open("Histograms")
     widget.views.kind.setCurrentIndex(2)
-    user.press(widget, widget.regions.run_button)
+    user.wait(widget)
     shapes.add([[(4, 36), (28, 60)]])
     user.qtbot.waitUntil(lambda: len(widget.regions.view.frame) == 2)
     shapes.selected_data = {1}
@@ -171,7 +171,7 @@ def test_the_gallery_is_sorted_anew_when_the_model_changes(user):
     layers = user.viewer.add_image(image), user.viewer.add_labels(labels)
     user.space.annotate(*layers, {1: "fine", 2: "coarse"})
     user.space.train()
-    page = (results := user.open("Results")).gallery
+    page = (results := user.check()).gallery
     before = page.table
     user.space.annotate(*layers, {n: classes[n] for n in range(3, 9)})
     user.space.train()

@@ -1,4 +1,4 @@
-"""Conditions and compartments, from the Results dock."""
+"""Conditions and compartments, from the step Check."""
 
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def settle(user, results):
 
 
 def test_conditions_are_typed_or_opened_and_reach_the_files(user, taught, dialogs):
-    results = user.open("Results")
+    results = user.check()
     results.tabs.setCurrentWidget(page := results.conditions)
     settle(user, results)
     assert "plate map" in page.remark.text() and not page.save_button.isEnabled()
@@ -71,7 +71,7 @@ def test_tissue_and_cells_give_the_command_lines_densities(user, taught, dialogs
     taught.choose("A01", "A01 objects")
     taught.train()
     taught.measure_distance("class 1")
-    results = user.open("Results")
+    results = user.check()
     settle(user, results)
     assert (
         "Per mm²" in results.shares.view.frame and results.shares.plots.value[0] == "compartments"
@@ -96,7 +96,7 @@ def test_drawn_regions_are_compartments_and_are_saved(user, taught, dialogs):
 
 def test_a_drawn_shape_does_not_take_the_place_of_an_images_cells(user, taught):
     classifier = user.open("Classifier")
-    user.press(classifier, classifier.next_image_button)
+    user.press(classifier, classifier.next_button)
     counts = taught.table()["file"].value_counts()
     user.viewer.add_shapes([[(5, 5), (60, 60)]], shape_type="rectangle")
     settle(user, classifier)
@@ -106,14 +106,14 @@ def test_a_drawn_shape_does_not_take_the_place_of_an_images_cells(user, taught):
 def test_an_image_that_is_open_before_its_project_gets_its_cells(user, taught, dialogs):
     counts = taught.table()["file"].value_counts()
     classifier = user.open("Classifier")
-    user.pick(classifier, classifier.menus.project_menu, "Save")
+    user.more(classifier, "Project", "Save")
     assert not taught.recovery.has_unsaved_work
     taught.new_project()
     user.viewer.open(dialogs / "images/A01.tif", plugin="napari-mldcbp")
     user.viewer.add_shapes([[(5, 5), (60, 60)]], shape_type="rectangle")
-    user.pick(classifier, classifier.menus.project_menu, "Open…")
+    user.more(classifier, "Project", "Open…")
     settle(user, classifier)
-    assert classifier.picker.targets.currentText() == "Cells, from A01"
+    assert classifier.picker.target.layer.name == "A01 objects"
     pd.testing.assert_series_equal(taught.table()["file"].value_counts(), counts)
     taught.set_group("A01", "mouse 1")
     assert taught.recovery.has_unsaved_work
@@ -123,16 +123,15 @@ def test_a_typed_pixel_size_outlasts_next_image_and_an_image_that_is_open(user, 
     classifier, histograms = user.open("Classifier"), user.open("Histograms")
     shapes = user.viewer.add_shapes([[(5, 5), (60, 60)]], shape_type="rectangle")
     settle(user, histograms)
-    user.press(histograms, histograms.regions.run_button)
     taught.set_compartments("A01", shapes)
     taught.read_as("A01", pixel_size=0.25)
     for _ in WELLS:
-        user.press(classifier, classifier.next_image_button)
+        user.press(classifier, classifier.next_button)
     assert len(taught.project.document.entries) == len(WELLS)
     assert taught.table()["area_um2"].notna().all()
     taught.save_examples(dialogs / "saved.mldcbp-examples")
     taught.new_project()
     user.viewer.open(dialogs / "images/A01.tif", plugin="napari-mldcbp")
-    user.pick(classifier, classifier.menus.project_menu, "Open…")
+    user.more(classifier, "Project", "Open…")
     settle(user, classifier)
     assert taught.table()["area_um2"].notna().all()

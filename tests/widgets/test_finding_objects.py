@@ -7,7 +7,6 @@ from skimage import data
 from mldcbp.core import labels
 from mldcbp.layers import result_layers
 from mldcbp.layers.samples import make_cells
-from mldcbp.project.cells import Cells
 from mldcbp.segmentation import pretrained
 from mldcbp.widgets.common import controls
 
@@ -21,7 +20,10 @@ def test_a_width_is_previewed_and_shapes_confine_the_search_and_its_density(
     layers = user.viewer.layers
     image = user.viewer.add_image(picture, name="a", scale=(0.5, 0.5), units="um")
     widget = user.open("Classifier")
-    widget.finding.diameter.setValue(40)
+    user.choose_job(widget, "Cells")
+    layers.remove("a objects")
+    user.space.project.use_finder(None)
+    widget.opening.finding.diameter.setValue(40)
     user.wait(widget)
     assert np.asarray(layers["preview"].data[0]).max() > 20
     assert user.space.project.document.collection.finder is None
@@ -29,18 +31,18 @@ def test_a_width_is_previewed_and_shapes_confine_the_search_and_its_density(
     corners = np.array([(0, 0), (199, 199)])
     user.viewer.add_shapes([corners], shape_type="rectangle", scale=(0.5, 0.5), units="um")
     user.wait(widget)
-    assert widget.finding.button.text() == "Find inside shapes"
+    assert widget.opening.finding.button.text() == "Find inside shapes"
     for _ in range(2):
-        user.press(widget, widget.finding.button)
+        user.press(widget, widget.opening.finding.button)
     assert [layer.name for layer in layers] == ["a", "Shapes", "a objects"]
     found = np.asarray(layers["a objects"].data[0])
     assert found.max() == pytest.approx(len(np.unique(truth[20:180, 20:180])) - 1, abs=2)
-    assert f"Found {found.max()} objects" in widget.jobs.message.text()
+    assert f"Found {found.max()} cells" in widget.opening.remark.text()
 
     user.space.annotate(image, "a objects", {1: "x", 2: "y"})
-    user.wait(widget)
-    user.press(widget, widget.finding.button)
-    assert widget.finding.button.text() == "Find inside shapes"
+    user.press(widget, widget.steps["Open"])
+    user.press(widget, widget.opening.finding.button)
+    assert widget.opening.finding.button.text() == "Find inside shapes"
     assert np.asarray(layers["a objects predicted"].data[0]).any()
     layers["Shapes"].data = [2 * layers["Shapes"].data[0]]
     user.space.set_compartments(image, "Shapes")
@@ -57,14 +59,14 @@ def test_weights_are_asked_for_and_without_them_the_watershed_is_used(user, monk
     monkeypatch.setattr(pretrained, "is_installed", lambda: True)
     monkeypatch.setenv("MLDCBP_WEIGHTS", str(tmp_path))
     monkeypatch.setattr(controls, "ask_which", lambda _, question, __: questions.append(question))
-    image = user.viewer.add_image(data.immunohistochemistry()[:200, :200], name="a")
+    user.viewer.add_image(data.immunohistochemistry()[:200, :200], name="a")
     widget = user.open("Classifier")
-    user.space.images.choose(image, None, Cells)
-    widget.finding.segmenter.select("instanseg")
-    user.press(widget, widget.finding.button)
+    user.choose_job(widget, "Cells")
     assert questions == [pretrained.QUESTION]
     assert user.space.project.document.collection.finder.segmenter == "watershed"
-    assert user.viewer.layers["a objects"].colormap.colors[1, 1] > 0.5  # green, on a light image
+    assert (
+        user.viewer.layers["a objects"].colormap.colors[1, :3].sum() == 0
+    )  # black, on a light image
 
 
 def test_outlines_are_mended_with_the_mouse_and_debris_has_a_key(user):
@@ -73,22 +75,24 @@ def test_outlines_are_mended_with_the_mouse_and_debris_has_a_key(user):
     user.viewer.add_image(image)
     layer = user.viewer.add_labels(labels * (labels != 9))
     widget = user.open("Classifier")
-    user.press(widget, widget.mend)
+    user.choose_job(widget, "Cells")
+    widget.opening.mend.click()
     centre = user.viewer.scene.camera.center
     user.drag(missed)
     user.drag(one, np.mean([one, other], axis=0), other)
     assert layer.data[*np.int_(missed)]
     assert layer.data[*np.int_(other)] == 17
     assert user.viewer.scene.camera.center == centre
-    user.press(widget, widget.undo_button)
+    user.press(widget, widget.opening.undo_button)
     assert layer.data[*np.int_(other)] == 18
 
-    user.press(widget, widget.teach_button)
-    user.wait(teach := widget.open_dock("Teach"))
+    user.press(widget, widget.opening.next_button)
+    teach = widget.questions
     QTest.keyClick(teach.view, "x")
     user.wait(teach)
     user.space.add_class("debris")
-    widget.classes.merging_menu("not a cell*").actions()[0].trigger()
+    menu = widget.on_image.classes.menu_of(user.space.project.cells.classes.find("not a cell*"))
+    menu.actions()[-1].trigger()
     assert list(user.space.project.cells.classes.values()) == ["debris"]
     assert user.space.project.cells.lesson.counts == {2: 1}
     user.wait(widget)

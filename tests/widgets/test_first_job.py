@@ -35,9 +35,8 @@ def test_from_raw_images_to_the_report(user, dialogs, make_napari_viewer, qtbot)
         (dialogs / "images" / file).parent.mkdir(parents=True)
         tifffile.imwrite(dialogs / "images" / file, image)
     widget = user.open("Classifier")
-    user.press(widget, widget.folder_button)
-    assert "Find objects" in widget.hint.text()
-    user.press(widget, widget.finding.button)
+    user.press(widget, widget.opening.folder_button)
+    user.choose_job(widget, "Cells")
     user.add_classes(widget, *CLASSES)
     click_nuclei(user, widget, "control/control.tif", 3)
     user.viewer.close()  # without saving
@@ -49,18 +48,18 @@ def test_from_raw_images_to_the_report(user, dialogs, make_napari_viewer, qtbot)
     user.press(widget, widget.recovery.restore_button)
     assert user.space.project.task.lesson.counts.total() == 9
     assert "control objects predicted" in user.viewer.layers
-    user.press(widget, widget.next_image_button)
+    user.press(widget, widget.next_button)
     assert "drug objects predicted" in user.viewer.layers
     click_nuclei(user, widget, "drug/drug.tif", 1)
-    user.press(widget, widget.menus.results_button)
+    user.press(widget, widget.on_image.check_button)
 
-    results = user.open("Results")
+    results = widget.results
     gallery = results.gallery.view
     qtbot.waitUntil(lambda: len(results.gallery.table) > 90)
     gallery.setFocus()
     QTest.keyClick(gallery, "1")
     user.wait(results)
-    user.press(widget, widget.undo_button)
+    user.space.undo()
     assert user.space.project.task.lesson.counts.total() == 12
     qtbot.wait(400)
     user.wait(results)

@@ -113,7 +113,7 @@ def test_a_model_of_cells_classifies_cells(user, dialogs):
     user.pick(widget, apply.save_button, "Report")
     assert "streaked" in (dialogs / "saved.html").read_text("utf-8")
     user.press(widget, apply.gallery_button)
-    user.wait(user.open("Results"))
+    user.wait(user.open("Classifier"))
     assert (
         user.space.table()["predicted"].tolist() == apply.applied.results.rows["predicted"].tolist()
     )

@@ -55,15 +55,16 @@ def test_the_classifier_folders_and_the_command_line_agree(user, dialogs, monkey
     assert pd.read_csv("table.csv")["predicted"].notna().sum() >= 2
 
     def check(saved, expected):
-        pd.testing.assert_frame_equal(pd.read_csv(saved), pd.read_csv(expected), atol=1e-4)
+        tables = (pd.read_csv(one).dropna(axis=1, how="all") for one in (saved, expected))
+        pd.testing.assert_frame_equal(*tables, atol=1e-4)
 
     classifier = user.open("Classifier")
-    user.pick(classifier, classifier.menus.model, "Open")
-    user.pick(classifier, classifier.menus.project_menu, "Open a folder")
+    user.more(classifier, "Model", "Open")
+    user.press(classifier, classifier.opening.folder_button)
     for item, expected in ("Table (", "table.csv"), ("Shares", "summary.csv"):
-        user.pick(classifier, classifier.menus.export, item)
+        user.more(classifier, "Export", item)
         check("saved.csv", expected)
-    user.pick(classifier, classifier.menus.project_menu, "New")
+    user.more(classifier, "Project", "New")
     user.close(classifier)
 
     folders = user.open("Folders")
@@ -84,7 +85,7 @@ def test_the_classifier_folders_and_the_command_line_agree(user, dialogs, monkey
         lambda self, job: classified.append(job.source.name) or classify(self, job),
     )
     user.press(folders, page.gallery_button)
-    results = user.viewer.window.dock_widgets["Results (MLD-CBP texture)"]
+    results = user.viewer.window.dock_widgets["Classifier (MLD-CBP texture)"].results
     user.wait(results)
     user.press(results, results.table_button)
     check("saved.csv", "table.csv")

@@ -14,7 +14,7 @@ from textures import cells
 
 from mldcbp.widgets.common.jobs import JobBar
 
-DOCKS = "Classifier", "Histograms", "Code maps", "Results"
+DOCKS = "Classifier", "Histograms", "Code maps"
 
 
 class Monkey:
@@ -77,13 +77,11 @@ class Monkey:
 
     def press(self):
         for dock in self.docks.values():
-            names = [
-                n
-                for n in ("train", "predict", "next", "run", "means")
-                if hasattr(dock, f"{n}_button")
-            ]
-            if names:
-                getattr(dock, f"{self.random.choice(names)}_button").click()
+            buttons = [*getattr(dock, "steps", {}).values(), getattr(dock, "run_button", None)]
+            if button := self.random.choice(buttons):
+                button.click()
+            if hasattr(dock, "teaching"):
+                dock.teaching.setCurrentIndex(self.random.randrange(3))
 
     def cancel(self):
         for dock in self.docks.values():

@@ -18,14 +18,14 @@ def classifier(user, dialogs):
         tifffile.imwrite(dialogs / "images" / f"{seed}.tif", image)
         tifffile.imwrite(dialogs / "images" / f"{seed}_mask.tif", labels)
     widget = user.open("Classifier")
-    user.press(widget, widget.folder_button)
+    user.press(widget, widget.opening.folder_button)
     return widget
 
 
 def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeypatch):
-    user.press(classifier, classifier.teach_button)
-    teach, truth = classifier.open_dock("Teach"), cells()[2]
-    user.wait(teach)
+    user.choose_job(classifier, "Cells")
+    user.press(classifier, classifier.opening.next_button)
+    teach, truth = classifier.questions, cells()[2]
 
     def press(key):
         QTest.keyClick(teach.view, key)
@@ -65,8 +65,7 @@ def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeyp
     assert user.space.project.task.lesson.counts.total() == 36
     assert f"{user.space.accuracy().value:.0%}" in teach.accuracy.headline.text()
     user.wait(classifier)
-    assert classifier.accuracy.headline.text() == teach.accuracy.headline.text()
-    assert teach.widget().minimumSizeHint().height() <= teach.viewport().height()
+    assert classifier.verticalScrollBar().maximum() == 0
 
     kind = truth[teach.shown_rows["label"][0]]
     user.press(teach, teach.like_button)
@@ -90,8 +89,7 @@ def test_a_doubted_answer_waits_for_a_key_beside_the_cells_that_it_resembles(use
     wrong = next(name for name in truth.values() if name != truth[1])
     user.space.annotate(*user.viewer.layers[:2], truth | {1: wrong})
     user.wait(classifier)
-    user.press(classifier, classifier.teach_button)
-    user.wait(teach := classifier.open_dock("Teach"))
+    teach = user.teach(classifier, classifier.questions)
     assert f"your other {wrong}" in teach.question.text()
     assert {teach.resembling.caption(n)[0] for n in range(4)} == {truth[1]}
     teach.view.setFixedHeight(teach.view.minimumHeight())
@@ -99,7 +97,7 @@ def test_a_doubted_answer_waits_for_a_key_beside_the_cells_that_it_resembles(use
         tile = gallery.gridSize()
         room = gallery.viewport().size()
         assert (room.width() // tile.width()) * (room.height() // tile.height()) >= count
-    assert teach.widget().minimumSizeHint().height() <= teach.viewport().height()
+    assert classifier.verticalScrollBar().maximum() == 0
     names = list(user.space.project.task.classes.values())
     for key in (str(names.index(truth[1]) + 1), Qt.Key.Key_Space, str(names.index(wrong) + 1)):
         QTest.keyClick(teach.view, key)
@@ -121,11 +119,10 @@ def test_tissue_is_taught_looked_over_and_checked_with_number_keys(user, dialogs
     for seed in range(3):
         tifffile.imwrite(dialogs / "images" / f"{seed}.tif", mosaic(seed=seed)[0])
     classifier = user.open("Classifier")
-    user.press(classifier, classifier.folder_button)
+    user.press(classifier, classifier.opening.folder_button)
     user.space.strokes(user.viewer.layers[0])
     user.add_classes(classifier, *BLURS)
-    user.press(classifier, classifier.teach_button)
-    teach, truth = classifier.open_dock("Teach"), mosaic()[1]
+    teach, truth = user.teach(classifier, classifier.questions), mosaic()[1]
     for _ in range(4):
         user.wait(teach)
         for column in teach.shown_rows["centroid_column"]:
@@ -135,13 +132,14 @@ def test_tissue_is_taught_looked_over_and_checked_with_number_keys(user, dialogs
     assert f"{user.space.accuracy().value:.0%}" in teach.accuracy.headline.text()
     user.qtbot.waitUntil(lambda: isinstance(teach.view.picture(0), QImage), timeout=60_000)
     user.wait(classifier)
-    results = teach.open_dock("Results")
+    results = user.check()
     user.qtbot.waitUntil(lambda: len(results.maps.table) == 3, timeout=60_000)
     assert results.tabs.currentWidget() is results.maps
     results.maps.view.opened.emit(int(results.maps.table["file"].argmax()))
     user.wait(results)
     assert user.space.images.current.entry.name == "2.tif"
-    results.tabs.setCurrentWidget(page := results.sample)
+    user.check().tabs.setCurrentWidget(page := results.sample)
+    user.wait(results)
     user.press(results, page.start_button)
     QTest.keyClick(page.view, " ")
     for *_, column in user.space.project.task.spot_check.objects[1:]:

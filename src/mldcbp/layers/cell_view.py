@@ -12,8 +12,10 @@ from napari.utils.colormaps.standardize_color import transform_color
 from skimage.measure import points_in_poly
 from skimage.segmentation import find_boundaries
 
+from mldcbp.batch.source import origin_of
 from mldcbp.classifier.examples import MAX_EXAMPLES
 from mldcbp.classifier.regions.predictions import OTHER_EXPOSURE
+from mldcbp.core.columns import FOUND
 from mldcbp.core.image import PlaneIndex, is_lazy
 from mldcbp.core.labels import relabel
 from mldcbp.core.messages import Refusal
@@ -307,7 +309,12 @@ class CellView(TaskView):
         for layer in layers[:2]:
             if isinstance(layer, Labels):
                 restyle(layer, self.task.classes)
-        return [layer for layer in layers if layer is not None]
+        is_ours = isinstance(shown.regions, Labels) and origin_of(
+            shown.entry.source.regions
+        ).startswith(FOUND)
+        return [
+            layer for layer in (*layers, shown.regions if is_ours else None) if layer is not None
+        ]
 
     def _draw_objects(self, shown: ShownImage, regions: Regions) -> None:
         display = self.display

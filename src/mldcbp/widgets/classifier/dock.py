@@ -147,7 +147,7 @@ class ClassifierWidget(Dock):
 
     @property
     def _shows_canvas(self) -> bool:
-        return bool(self.opening.isVisible() or self.on_image.isVisible())
+        return self.isVisible() and not (self.questions.isVisible() or self.overview.isVisible())
 
     def _connect(self) -> None:
         # napari announces a stroke before its pixels change, and changes come in bursts.

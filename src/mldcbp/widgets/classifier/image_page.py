@@ -68,6 +68,7 @@ class ImagePage(Panel):
         self._keys = [QShortcut(QKeySequence(str(n)), self, self._on_key) for n in range(10)]
         self._undo_key = QShortcut(QKeySequence.StandardKey.Undo, self, self.undo)
         dock.tab_changed.connect(self.refresh)
+        self._soon = controls.single_shot(self, self._pick_tool)
         self.signals.clicked.connect(self._on_click)
         self.signals.drawn.connect(self._on_drawn)
         self.signals.boxed.connect(self._on_box)
@@ -77,6 +78,7 @@ class ImagePage(Panel):
         self.signals.status_changed.connect(self._tidy_status, later)
 
     def showEvent(self, event: QEvent) -> None:
+        self._soon.start()  # a page that is being shown must not add layers
         self.refresh()
 
     def hideEvent(self, event: QEvent) -> None:
@@ -124,6 +126,11 @@ class ImagePage(Panel):
     def undo(self) -> None:
         with self.jobs.reporting():
             self.workspace.undo()
+
+    def _pick_tool(self) -> None:
+        if self.isVisible() and (chosen := self.project.chosen_class):
+            with self.jobs.reporting():
+                self.workspace.choose_class(chosen.name)
 
     def _show_help(self) -> None:
         viewer = self.workspace.images.viewer

@@ -218,6 +218,7 @@ class MoreMenu(Panel):
         """Show the table of the folder's files, with a field for a pattern of the user's."""
         dialog = QDialog(self, windowTitle="The folder's files")
         files = ListingView()
+        files.view.horizontalHeader().setMaximumSectionSize(600)
         form = OptionsForm(FolderOptions, ["pattern"])
         about = note()
         jobs = JobBar()

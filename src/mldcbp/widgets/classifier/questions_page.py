@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 from qtpy.QtCore import Qt
-from superqt.utils import qdebounced
 
 from mldcbp.core.messages import Refusal
 from mldcbp.project import folders, review
@@ -105,7 +104,7 @@ class QuestionsPage(Panel):
         self.view.selectionModel().currentChanged.connect(self._show_question)
         self.signals.changed.connect(self._refresh)
         self.jobs.finished.connect(self._refresh)
-        self.signals.look_changed.connect(qdebounced(self._picture_anew, 200, parent=self))
+        self.signals.look_changed.connect(controls.single_shot(self, self._picture_anew, 200).start)
 
     def showEvent(self, event: Any) -> None:
         """Ask, unless some cells of these images are on show already."""

@@ -382,8 +382,7 @@ def _class_keys(task: Task) -> dict[int, tuple[str, str]]:
     """Give the name and the colour of the class of each key."""
     ignored = class_of_key(task, IGNORE_KEY)
     keys = {key: (one.name, one.colour) for key, one in enumerate(task.classes, 1)}
-    is_new = ignored and ignored not in task.classes.values()
-    return keys | ({IGNORE_KEY: (str(ignored).rstrip("*"), "transparent")} if is_new else {})
+    return keys | ({IGNORE_KEY: (ignored.rstrip("*"), "transparent")} if ignored else {})
 
 
 def _key_name(number: int) -> str:

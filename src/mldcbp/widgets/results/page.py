@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 from qtpy.QtCore import Qt
-from superqt.utils import qdebounced
 
 from mldcbp.batch.replicates import describe_conditions
 from mldcbp.project import review
 from mldcbp.project.jobs import Steps
 from mldcbp.results.shares import describe_unlike, unlike_images
 from mldcbp.results.table import Results
-from mldcbp.widgets.common.controls import Button, Tabs, row, stack
+from mldcbp.widgets.common.controls import Button, Tabs, row, single_shot, stack
 from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.results.check_pages import SamplePage, SquaresPage
 from mldcbp.widgets.results.conditions_page import ConditionsPage
@@ -57,7 +56,7 @@ class ResultsPage(Panel):
         self.tabs.currentChanged.connect(self._on_page)
         self._made_from: object = None
         self._spot_check: object = None
-        refresh_soon = qdebounced(self._refresh, _MILLISECONDS_AFTER_A_CHANGE, parent=self)
+        refresh_soon = single_shot(self, self._refresh, _MILLISECONDS_AFTER_A_CHANGE).start
         self.signals.changed.connect(refresh_soon)
         self.signals.look_changed.connect(refresh_soon)
         dock.tab_changed.connect(self._on_page)
