@@ -105,7 +105,7 @@ def test_a_screen_ends_in_differences_a_dot_plot_and_a_plate():
         save(f"plate/{well}_s1", image, labels * ~is_dropped)
     Path("wells.csv").write_text(",1,2,3\nA,DMSO,DMSO,DMSO\nB,$drug$,$drug$,$drug$\n")
     line = "predict cells.mldcbp plate --plate-map wells.csv -o c.csv --summary s.csv --reference"
-    assert "The conditions are DMSO, $drug$" in refusal(f"{line} water")
+    assert "The conditions are 'DMSO'; '$drug$'" in refusal(f"{line} water")
     assert not Path("c.csv").exists()
     assert "grainy: $drug$ against DMSO, +" in run(f"{line} DMSO").stderr
     expected = mldcbp.compare_conditions(read_table("c.csv"), reference="DMSO")

@@ -83,7 +83,7 @@ def test_one_replicate_gives_a_difference_and_the_reason_for_no_interval():
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({}, {"reference": "water"}, "The conditions are DMSO, drug"),
+        ({}, {"reference": "water"}, "The conditions are 'DMSO'; 'drug'"),
         ({"condition": ""}, {}, "no conditions. Give a plate map"),
         ({"condition": "DMSO"}, {}, "only condition"),
         ({}, {"of": "per_mm2"}, "pixel size"),

@@ -1,5 +1,6 @@
 """Teaching with the keyboard."""
 
+import numpy as np
 import pytest
 import tifffile
 from qtpy.QtCore import Qt
@@ -72,6 +73,25 @@ def test_from_a_folder_to_an_accuracy_with_number_keys(user, classifier, monkeyp
     assert {truth[label] for label in teach.shown_rows["label"]} == {kind}
     user.qtbot.waitUntil(lambda: not (teach.measuring.busy or teach.view.busy), timeout=60_000)
     user.wait(classifier)
+
+
+def test_a_marker_that_is_clicked_stays_in_view(user, dialogs):
+    image, labels, _ = cells()
+    (dialogs / "images").mkdir()
+    panel = np.random.default_rng(0).poisson(image, (12, *image.shape)).astype("u2")
+    tifffile.imwrite(dialogs / "images/a.tif", panel, metadata={"axes": "CYX"})
+    tifffile.imwrite(dialogs / "images/a_mask.tif", labels)
+    widget = user.open("Classifier")
+    user.press(widget, widget.opening.folder_button)
+    user.teach(widget, widget.questions)
+    user.qtbot.waitUntil(lambda: len(widget.stage._marker_boxes) == 10, timeout=60_000)
+    number, box = list(widget.stage._marker_boxes.items())[3]
+    QTest.mouseClick(widget.stage, Qt.MouseButton.LeftButton, pos=box.center().toPoint())
+    QTest.keyClick(widget.questions.view, " ")
+    user.qtbot.waitUntil(lambda: "★" in widget.stage.close_up.markers[0][1], timeout=60_000)
+    assert [one.channel for one in user.space.project.look.channels] == [number]
+    assert widget.stage.close_up.markers[0][0] == number
+    user.qtbot.waitUntil(lambda: not (widget.stage.jobs.busy or widget.questions.view.busy))
 
 
 def test_a_drag_with_shift_gives_a_class_to_all_in_the_box(user, classifier):

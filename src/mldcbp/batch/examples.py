@@ -153,8 +153,10 @@ def with_image_classes(listing: Listing) -> Listing:
     for image in listing.images:
         names = {*image.classes.values()} or {image.class_folder} - {""}
         if len(names) > 1:
-            cause = f"The table gives {image.name} several classes. Keep one row, or give its "
-            raise Refusal(cause, "regions with ", Option("regions"), ".")
+            cause = f"The table gives {image.name} several classes. If they are of its cells, give "
+            raise Refusal(
+                cause, "the masks' folder with ", Option("regions"), ". Else keep one row."
+            )
         images += [replace(image, classes={(None, None): name}) for name in names]
     if not images:
         raise Refusal(

@@ -11,7 +11,7 @@ import pandas as pd
 from mldcbp.batch.names import composed, drop_generic_folders, folded, stem_of
 from mldcbp.batch.source import ImageSource
 from mldcbp.core.messages import Refusal
-from mldcbp.core.wells import find_wells, parse_well
+from mldcbp.core.wells import find_wells, parse_well, well_of_group
 from mldcbp.io.spreadsheets import key_column, read_plate_map
 
 #: The series of an OME-Zarr plate, such as B/03/0.
@@ -124,6 +124,15 @@ def describe_conditions(images: Sequence[ImageSource]) -> tuple[str, ...]:
         notes[-1] += f" The first is {lacking[0]}."
     if any(image.group == image.name for image in images):
         notes.append("Each image counts as a replicate, because the images have no groups.")
+    layouts = defaultdict(set)
+    for image in images:
+        if image.condition and (well := well_of_group(image.group)):
+            layouts[well[0]].add((well[1], image.condition))
+    if len(layouts) > 1 and len(set(map(frozenset, layouts.values()))) == 1:
+        notes.append(
+            f"All {len(layouts)} plates are taken to have one layout. If they differ, give the map "
+            "a column plate."
+        )
     return tuple(notes)
 
 

@@ -146,7 +146,7 @@ _HEADINGS = {
     **dict.fromkeys(("column", "col"), "column"),
     "row": "row",
 }
-_CONDITION_HEADINGS = "condition", "treatment"
+_CONDITION_HEADINGS = "condition", "treatment", "compound", "drug"
 #: These tell wells apart without making them another condition.
 _REMARK_HEADINGS = {"replicate", "rep", "repeat", "note", "notes", "comment", "comments"}
 
@@ -251,7 +251,9 @@ def _table_records(path: Path, header: list[str], body: list[Row]) -> Iterator[R
     if (position := next(named, next(iter(others)) if len(others) == 1 else None)) is None:
         raise Refusal(
             f"{path} does not say which column holds the condition: "
-            f"{', '.join(header[n].strip() for n in others) or 'it has none'}. Name one condition."
+            f"{', '.join(header[n].strip() for n in others) or 'it has none'}. Rename that column "
+            "to "
+            "condition."
         )
     positions |= {" " + header[n].strip(): n for n in others if n != position}
     positions["condition"] = position

@@ -8,7 +8,7 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Shapes
 from napari.utils.colormaps import CyclicLabelColormap
 
-from mldcbp.core.look import ChannelDisplay
+from mldcbp.core.look import COLOURS, ChannelDisplay, nuclear_stains, shown_at_first
 
 #: The events of a layer after which its pictures look different.
 EVENTS = "visible", "colormap", "contrast_limits", "gamma"
@@ -44,6 +44,19 @@ def recolour_outlines(objects: Labels, image: ImageLayer) -> None:
     colormap = outline_style(image)["colormap"]
     if not np.array_equal(colormap.colors, objects.colormap.colors):  # an assignment redraws it
         objects.colormap = colormap
+
+
+def toggle_channel(layers: Sequence[ImageLayer], number: int, names: Sequence[str]) -> None:
+    """Show a channel in a colour of its own, or hide it. The user's first replaces our guesses."""
+    guessed = shown_at_first(names)
+    if len(guessed) < len(names) and [n for n, one in enumerate(layers) if one.visible] == guessed:
+        for other in set(guessed) - set(nuclear_stains(names)):
+            layers[other].visible = False
+    layer = layers[number]
+    taken = {one.colormap.name for one in layers if one.visible}
+    if not layer.visible and layer.colormap.name in taken:
+        layer.colormap = next((name for name in COLOURS if name not in taken), "gray")
+    layer.visible = not layer.visible
 
 
 def note_first_limits(layer: ImageLayer) -> None:

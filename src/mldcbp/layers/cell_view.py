@@ -112,10 +112,7 @@ class CellView(TaskView):
             return f"Drag a box on the image, round an example of {chosen.name}."
         if not task.has_model:
             return f"Draw more examples of {chosen.name}, or press Add class for the next kind."
-        return (
-            f"Each box that you draw is an example of {chosen.name}. Give each class a few, and "
-            "then press Classify new shapes."
-        )
+        return f"Each box that you draw is an example of {chosen.name}. Give each class a few."
 
     def caveats(self, shown: ShownImage) -> list[str]:
         notes = []

@@ -79,7 +79,7 @@ def code_maps(
 
 def on_show(display: Display, source: LayerImage) -> list[Any]:
     """List an image's visible layers of codes."""
-    names = _QUIET, "highlight", *(f"{MLDCBP.name} {number}" for number in range(2))
+    names = _QUIET, *(f"{MLDCBP.name} {number}" for number in range(2))
     layers = (display.layers.get((source.layer, name)) for name in names)
     return [layer for layer in layers if layer is not None and layer.visible]
 

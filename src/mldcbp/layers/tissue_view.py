@@ -66,7 +66,10 @@ class TissueView(TaskView):
             return "Press Add class for each kind of tissue, and for the background."
         painting = f"Paint a stroke on {chosen.name}"
         if self.project.tissue.has_model:
-            return f"{painting} where the map is wrong, or choose another class."
+            return (
+                f"{painting} where the map is wrong. Press H to hide the map, so that you see what "
+                "you paint on."
+            )
         return f"{painting}. The map appears once two classes have one."
 
     def is_partly_classified(self, shown: ShownImage) -> bool:

@@ -861,7 +861,8 @@ class Workspace:
     def overview(self) -> Steps[pd.DataFrame]:
         """Place a sample of the folder's cells or images so that those which look alike are near.
 
-        It needs no class. The rows are like those of `suggest`, with the columns x and y.
+        It needs no class. The rows are like those of `suggest`, with the columns x and y, and
+        the mean of each marker.
         """
         yield from self._catch_up()
         return (yield from Teacher(self.project.task, self.project.question_log).overview())

@@ -29,7 +29,7 @@ from mldcbp.results.thumbnails import Portrait, map_thumbnail, middle_plane
 
 #: A gallery keeps so many bytes of the images that it has last pictured.
 _PICTURED_BYTES = 2**28
-_WINDOWS_AROUND_A_POINT, _WIDTHS_AROUND_AN_OBJECT = 4, 2.6
+_WINDOWS_AROUND_A_POINT, _WIDTHS_AROUND_AN_OBJECT, _WIDTHS_AROUND_A_SHAPE = 4, 2.6, 1.3
 _IMAGES_FOR_CONTRAST = 12
 
 
@@ -79,7 +79,8 @@ class Portraits:
         self._given_look = look
         self._read = reader(task)
         areas = (table if peers is None else peers).reindex(columns=["area"])["area"].dropna()
-        self._side = _WIDTHS_AROUND_AN_OBJECT * areas.quantile(0.9) ** 0.5 if len(areas) else 0
+        widths = _WIDTHS_AROUND_A_SHAPE if task.is_drawn else _WIDTHS_AROUND_AN_OBJECT
+        self._side = widths * areas.quantile(0.9) ** 0.5 if len(areas) else 0
 
     def __call__(self, number: int) -> np.ndarray:
         return self.portrait(number).picture()

@@ -20,6 +20,7 @@ from mldcbp.core.columns import KEY, POINT, join, named, parse_plane, point_of
 from mldcbp.core.messages import Refusal, naming
 from mldcbp.core.parallel import Progress, one_blas_thread
 from mldcbp.core.regions import plane_name
+from mldcbp.features.families.levels import Levels
 from mldcbp.project.annotations import Forecast
 from mldcbp.project.document import ImageId
 from mldcbp.project.jobs import Steps, Work
@@ -183,7 +184,12 @@ class Teacher:
         x, y = (yield Work("Arranging", lambda _: pool.layout)).T
         model = (yield from self._task.train()) if self._task.has_model else None
         rows = yield from self._table(pool, pool.objects, np.arange(len(x)), model)
-        return rows.assign(annotated=self.answers(rows), x=x, y=y)
+        rows = rows.assign(annotated=self.answers(rows), x=x, y=y)
+        for family, values in zip(pool.subjects.spec.families, pool.objects.features, strict=False):
+            if isinstance(family, Levels) and family.channels > 1 and not family.cytoplasm:
+                names = [f"mean_{name}" for name in pool.subjects.spec.channel_labels]
+                rows = rows.join(pd.DataFrame(values[: len(x), : len(names)], columns=names))
+        return rows[~pool.subjects.slivers(pool.objects)[: len(x)]].reset_index(drop=True)
 
     def answers(self, rows: pd.DataFrame) -> list[str]:
         """Name the class that the user has given to each row, or give an empty text."""

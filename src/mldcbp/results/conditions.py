@@ -121,7 +121,7 @@ def find_reference(conditions: Iterable[str], reference: Any) -> str:
     names = [name for name in dict.fromkeys(conditions) if name]
     alike = [name for name in names if name.casefold() == str(reference).strip().casefold()]
     if reference not in names and len(alike) != 1:
-        listed = ", ".join(names[:20]) or "none: give a plate map, or a folder for each"
+        listed = "; ".join(map(repr, names[:20])) or "none: give a plate map, or a folder for each"
         raise Refusal(f"There is no condition {reference!r}. The conditions are {listed}.")
     if len(names) < 2:
         raise Refusal(f"{names[0]} is the only condition. Give another to compare with it.")
@@ -144,7 +144,8 @@ def describe_comparison(comparison: pd.DataFrame, most: int = 24) -> list[str]:
     """Describe the first differences in share, and each reason for having no interval."""
     lines = [
         f"{row['class']}{stratum}: {row['condition']} against {row['reference']}, "
-        f"{describe_difference(row['difference'], row['low'], row['high'])} points."
+        f"{describe_difference(row['difference'], row['low'], row['high'])} points, from "
+        f"{row['replicates']:.0f} and {row['reference_replicates']:.0f} replicates."
         for row, stratum in zip(
             comparison[:most].to_dict("records"), describe_strata(comparison), strict=False
         )

@@ -111,6 +111,12 @@ class Portrait:
         fits = self.look.channels and self.look.count == self.image.channels
         return self.look.channels if fits else usual_look(self.image.channel_labels)
 
+    @property
+    def are_channels_guessed(self) -> bool:
+        """Say whether there are too many channels to show, and the user has chosen none."""
+        usual = shown_at_first(self.image.channel_labels)
+        return len(usual) < self.image.channels and [one.channel for one in self.channels] == usual
+
     def markers(self) -> list[int]:
         """Order the channels by how far an object's mean exceeds those of the objects around."""
         if self.sections is None or self.side > _CONTEXT:
@@ -126,12 +132,10 @@ class Portrait:
         return np.argsort(-excess, kind="stable").tolist()
 
     def own_channels(self, markers: Sequence[int]) -> Sequence[ChannelDisplay]:
-        """Choose its first `markers`, where there are too many and the user has chosen none."""
-        labels = self.image.channel_labels
-        usual = shown_at_first(labels)
-        if len(usual) == len(labels) or [one.channel for one in self.channels] != usual:
+        """Choose its first `markers` in the place of guessed channels."""
+        if not self.are_channels_guessed:
             return self.channels
-        stains = nuclear_stains(labels)
+        stains = nuclear_stains(self.image.channel_labels)
         markers = [n for n in markers if n not in stains][:_MARKERS_IN_COLOUR]
         colours = [*zip(stains[:1], ["blue"], strict=False), *zip(markers, COLOURS, strict=False)]
         return [in_colour(number, colour) for number, colour in colours]

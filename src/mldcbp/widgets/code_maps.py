@@ -68,6 +68,7 @@ class CodeMapsWidget(Dock):
         waiting = "" if self.picker.shown else NO_IMAGE
         has_maps = bool(self._layers) and self._made_from == self._choice()
         self.run_button.point_out(not has_maps)
+        self.run_button.setText("Show them again" if has_maps else "Add code maps")
         self.run_button.set_disabled_reason(waiting)
         self._hint.setText(waiting or _ABOUT)
         self.shown_map.setVisible(has_maps)

@@ -121,7 +121,11 @@ class ClassTable(QTableWidget):
             for row, object_class in enumerate(project.task.classes):
                 total = totals.loc[object_class.name]
                 has_share = area in total and not object_class.background
-                share = f"{total[area] / (counted[area].sum() or 1):.0%}" if has_share else ""
+                share = (
+                    f"{total[area] / (counted[area].sum() or 1):.0%}"
+                    if has_share
+                    else "left out" * object_class.background
+                )
                 key = self._put(row, _KEY, str(row + 1) if row < 9 else "")
                 key.setData(Qt.ItemDataRole.DecorationRole, QColor(object_class.colour))
                 self._put(row, _NAME, object_class.name)

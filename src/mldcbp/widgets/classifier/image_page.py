@@ -30,7 +30,7 @@ class ImagePage(Panel):
         self.add_button = Button("Add class", "Add a class and name it.", self.classes.add_class)
         self.undo_button = Button("Undo", "Take back the last step (Ctrl+Z).", self.undo)
         self.classify_button = Button(
-            "Classify new shapes",
+            "Stop teaching, and classify what I draw",
             "The shapes that you draw next are no examples (key 0).",
             self._choose_none,
         )
@@ -66,6 +66,7 @@ class ImagePage(Panel):
         )
         # They work while the page is on show, ahead of napari's own number keys.
         self._keys = [QShortcut(QKeySequence(str(n)), self, self._on_key) for n in range(10)]
+        QShortcut(QKeySequence("H"), self, self._toggle_results)
         self._undo_key = QShortcut(QKeySequence.StandardKey.Undo, self, self.undo)
         dock.tab_changed.connect(self.refresh)
         self._soon = controls.single_shot(self, self._pick_tool)
@@ -150,6 +151,12 @@ class ImagePage(Panel):
     def _on_key(self) -> None:
         self.signals.listen_for_clicks(True)
         self.classes.choose(self._keys.index(self.sender()) - 1)
+
+    def _toggle_results(self) -> None:
+        if shown := self.workspace.images.current:
+            role = shown.source.layer, "map" if self.project.task.window else "predicted"
+            if (layer := self.workspace.display.layers.get(role)) is not None:
+                layer.visible = not layer.visible
 
     def _choose_none(self) -> None:
         self.classes.choose(-1)

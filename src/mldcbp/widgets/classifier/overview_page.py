@@ -14,6 +14,8 @@ from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.pictures import Answers, Gallery
 from mldcbp.widgets.common.views import Plot
 
+_NAMED_MARKERS = 5
+
 
 class OverviewPage(Panel):
     def __init__(self, dock: Any) -> None:
@@ -39,6 +41,7 @@ class OverviewPage(Panel):
         self._path: list[tuple[float, float]] = []
         dock.stage.follow(self.view)
         self.view.opened.connect(self._on_open)
+        self.signals.look_changed.connect(self._picture_anew)
 
     def showEvent(self, event: Any) -> None:
         self._load()
@@ -52,6 +55,12 @@ class OverviewPage(Panel):
         self.view.selectAll()
         self.view.setFocus()
         self._show_hint()
+
+    def _picture_anew(self) -> None:
+        if len(self.view.rows):
+            self.view.picture_anew(
+                review.Portraits(self.project.task, self.table, self.project.look)
+            )
 
     def _load(self) -> None:
         self.jobs.start("overview", self.workspace.overview.steps(), self._show)
@@ -76,11 +85,16 @@ class OverviewPage(Panel):
         noun = self.project.task.noun
         self.classes.refresh()
         self.classes.setEnabled(bool(len(self.view.rows)))
-        self.hint.setText(
-            f"One key names all {len(self.view.rows)}. To leave one out, click it with Ctrl held."
-            if len(self.view.rows)
-            else f"Each dot is one {noun}, and like ones lie close. Drag round a group to see it."
-        )
+        if not len(rows := self.view.rows):
+            self.hint.setText(
+                f"Each dot is one {noun}, and like ones lie close. Drag round a group to see it."
+            )
+            return
+        levels = self.table.filter(regex="^mean_").rank(pct=True)
+        ranks = levels.iloc[rows].mean().nlargest(_NAMED_MARKERS)
+        names = ", ".join(name.removeprefix("mean_") for name in ranks.index[ranks > 0.6])
+        about = f"These {len(rows)} are high in {names}. " if names else ""
+        self.hint.setText(f"{about}One key names all {len(rows)}. Ctrl+click leaves one out.")
 
     def _on_drag(self, event: Any, **_: Any) -> None:
         event.accept()

@@ -243,7 +243,7 @@ class QuestionsPage(Panel):
             what += ", outlined in yellow" * (task.subject == "cell")
             how = "Press its number." if task.classes else "Press 1 to name it."
             # Guesses at borders are wrong about half of the time, and make the map worse.
-            how += " On a border, or if unsure, press Space." if task.window else ""
+            how += " On a border, press Space." if task.window else " Space skips."
             question = f"What is this {what}? {how}"
         self.question.setText(question)
         self.accuracy.setVisible(alike is None)

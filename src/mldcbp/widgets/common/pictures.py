@@ -375,7 +375,12 @@ def class_of_key(task: Task, number: int) -> str | None:
 
 def describe_keys(task: Task) -> str:
     """List the keys that give classes."""
-    return ", ".join(f"{_key_name(key)} {name}" for key, (name, _) in _class_keys(task).items())
+    keys = _class_keys(task).items()
+    return ", ".join(
+        f"{_key_name(key)} {name}"
+        for key, (name, _) in keys
+        if name != class_of_key(task, IGNORE_KEY)
+    )
 
 
 def _class_keys(task: Task) -> dict[int, tuple[str, str]]:
@@ -440,6 +445,9 @@ class Answers(ClassButtons):
         lines = _class_keys(task)
         for key, one in enumerate(task.classes, 1):
             lines[key] = f"{one.name} ({task.lesson.counts[one.value]})", one.colour
+            if one.name == class_of_key(task, IGNORE_KEY):
+                lines[key] = f"or X  {lines[key][0]}", one.colour
+                del lines[IGNORE_KEY]
         lines[len(task.classes) + 1] = "New class…", "transparent"
         self.show_lines(dict(sorted(lines.items(), key=lambda line: line[0] % 1000)))
         self.setFixedHeight(24 * min(max(math.ceil(len(lines) / 2), 2), 5) + 6)

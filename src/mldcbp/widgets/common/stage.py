@@ -10,6 +10,7 @@ from qtpy.QtGui import QColor, QPainter
 from qtpy.QtWidgets import QMainWindow, QWidget
 
 from mldcbp.core.look import in_colour, nuclear_stains
+from mldcbp.layers.appearance import toggle_channel
 from mldcbp.project.jobs import single
 from mldcbp.project.review import Portraits
 from mldcbp.results.thumbnails import Portrait
@@ -27,8 +28,8 @@ class _CloseUp(NamedTuple):
     picture: np.ndarray
     #: The name and the colour of each of its channels.
     legend: Sequence[tuple[str, tuple[float, ...]]]
-    #: The name and the picture of each channel in which the subject stands out.
-    markers: Sequence[tuple[str, np.ndarray]]
+    #: The number, name and picture of the user's channels, and of those in which it stands out.
+    markers: Sequence[tuple[int, str, np.ndarray]]
 
 
 class Stage(QWidget):
@@ -46,6 +47,7 @@ class Stage(QWidget):
         self._width = _USUAL_WIDTH
         self._is_marked = True
         self._wanted: object = None
+        self._marker_boxes: dict[int, QRectF] = {}
         self._soon = single_shot(self, self.refresh)
         dock.tab_changed.connect(self.refresh)
         dock.destroyed.connect(self.deleteLater)
@@ -84,6 +86,16 @@ class Stage(QWidget):
             self._wanted = wanted
             work = partial(_picture, *wanted)
             self.jobs.start("picture", single("Picturing", work), self._show)
+            self.update()
+
+    def mousePressEvent(self, event: Any) -> None:
+        shown = self._dock.workspace.images.current
+        for number, box in self._marker_boxes.items():
+            has_layers = (
+                shown and shown.picture and shown.picture.channels == len(shown.source.layers)
+            )
+            if has_layers and box.contains(event.position()):
+                toggle_channel(shown.source.layers, number, shown.picture.channel_labels)
 
     def wheelEvent(self, event: Any) -> None:
         self._width = float(np.clip(self._width * 0.998 ** event.angleDelta().y(), *_WIDTHS))
@@ -92,6 +104,7 @@ class Stage(QWidget):
     def paintEvent(self, event: Any) -> None:
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), QColor("black"))
+            painter.setOpacity(0.2 if self.jobs.busy else 1)  # it is still the last cell's
             if self.close_up is not None:
                 self._draw(painter, self.close_up)
 
@@ -107,12 +120,14 @@ class Stage(QWidget):
         side = min(width / _MARKERS_ACROSS, self.height() / 6)
         lines = -(-len(close_up.markers) // _MARKERS_ACROSS)
         top = bottom - lines * (side + _LINE)
-        for number, (name, picture) in enumerate(close_up.markers):
-            line, place = divmod(number, _MARKERS_ACROSS)
+        self._marker_boxes = {}
+        for turn, (number, name, picture) in enumerate(close_up.markers):
+            line, place = divmod(turn, _MARKERS_ACROSS)
             box = QRectF(
                 place * width / _MARKERS_ACROSS + 2, top + line * (side + _LINE), side - 4, _LINE
             )
             _write(painter, box, name)
+            self._marker_boxes[number] = box.adjusted(0, 0, 0, side)
             draw_fitted(
                 painter, to_qimage(picture), QRectF(box.left(), box.bottom(), side - 4, side - 4)
             )
@@ -121,7 +136,8 @@ class Stage(QWidget):
             _write(
                 painter,
                 QRectF(4, top, width, _LINE),
-                "Each channel alone. Those in which it outshines other cells come first.",
+                "Channels in which it outshines other cells. Click one to keep it in view, or to "
+                "drop it.",
             )
         draw_fitted(painter, to_qimage(close_up.picture), QRectF(0, _LINE, width, top - _LINE))
 
@@ -146,12 +162,22 @@ def _picture(
         return _CloseUp(picture(640, width=width), [], [])
     names = portrait.image.channel_labels
     stains = nuclear_stains(names) if len(names) > _MOST_MARKERS else []
-    markers = [n for n in portrait.markers() if n not in stains][:_MOST_MARKERS]
+    kept = [] if portrait.are_channels_guessed else [one.channel for one in portrait.channels]
+    markers = [n for n in dict.fromkeys(kept + portrait.markers()) if n not in stains][
+        :_MOST_MARKERS
+    ]
     channels = portrait.own_channels(markers)
     return _CloseUp(
         picture(480, width=width, channels=channels),
         [(names[one.channel], one.colours[-1]) for one in channels],
-        [(names[n], picture(120, width=0.8, channels=[in_colour(n, "gray")])) for n in markers],
+        [
+            (
+                n,
+                names[n] + " ★" * (n in kept),
+                picture(120, width=0.8, channels=[in_colour(n, "gray")]),
+            )
+            for n in markers
+        ],
     )
 
 

@@ -89,6 +89,10 @@ class HistogramsWidget(Dock):
             self.regions.count()  # a slide takes minutes, and waits for the button
 
     def _on_front(self) -> None:
+        shown = self.picker.shown
+        lit = shown and self.workspace.display.layers.get((shown.source.layer, "highlight"))
+        if lit and not self.is_in_front:
+            lit.visible = False
         if self.is_in_front and not (self.regions.is_counted or self.jobs.has_job("count")):
             self._reset()
         self._draw()

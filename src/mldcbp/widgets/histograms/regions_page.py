@@ -260,4 +260,5 @@ def _listed(table: pd.DataFrame, *, with_planes: bool) -> pd.DataFrame:
 
 
 def _colour(label: int) -> str:
-    return CLASS_COLOURS[(label - 1) % len(CLASS_COLOURS)]
+    """Take the colours from the end, which the classes get last."""
+    return CLASS_COLOURS[-label % len(CLASS_COLOURS)]

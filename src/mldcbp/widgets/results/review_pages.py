@@ -137,8 +137,8 @@ class MapsPage(Panel):
         super().__init__(dock)
         self.view = Gallery(least_side=130)
         about = note(
-            "The least certain maps come first, but the model can be sure and wrong, so look at "
-            "all. Double-click one that looks wrong, and paint on it."
+            "Each map has the model's certainty, and the lowest come first. It can be sure and "
+            "wrong, so look at all. Double-click one that looks wrong, and paint on it."
         )
         self._legend = note()
         self._legend.setTextFormat(Qt.TextFormat.RichText)

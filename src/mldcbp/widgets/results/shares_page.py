@@ -76,6 +76,8 @@ class SharesPage(Panel):
         self.compartments.setVisible("compartment" in results.rows)
         remarks = [_UNCHECKED] if is_unchecked(summary) else []
         remarks += [_NO_DENSITY] if lacks_density(summary) else []
+        if project.task.can_ask and not project.task.is_drawn and "checked" not in summary:
+            remarks.append(project.task.describe_accuracy())
         self.remark.setText(" ".join(remarks))
         self.remark.setVisible(bool(remarks))
         names = [
