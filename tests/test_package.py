@@ -5,6 +5,7 @@ import sys
 import imageio.v3 as iio
 import npe2
 import numba
+import pytest
 
 from mldcbp.core.jit import kernel
 from mldcbp.io.tables import read_table
@@ -20,6 +21,7 @@ def test_the_manifest_names_only_commands_and_menus_that_exist():
     assert set(offers.menus) <= MenuId.contributables()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
 def test_the_demo_without_a_display_writes_a_picture_and_a_table(tmp_path):
     (tmp_path / "mldcbp-demo").mkdir()
     blind = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}

@@ -29,7 +29,7 @@ def listed(folder):
 
 
 @cache
-def measured(folder, gains=None):
+def measured(folder, gains=None, **options):
     """Those objects as examples, perhaps with a gain for each channel."""
     images = []
     for file, rows in listed(folder)[0].groupby("file"):
@@ -39,7 +39,7 @@ def measured(folder, gains=None):
         labels = mldcbp.read_labels(next((folder / "labels").glob(file.split(".")[0] + ".*")))
         classes = {(None, label): name for label, name in rows[["label", "class"]].to_numpy()}
         images.append(AnnotatedImage.of(image, labels, classes))
-    return mldcbp.TextureClassifier(**OPTIONS[folder.name]).measure(images)
+    return mldcbp.TextureClassifier(**OPTIONS[folder.name], **options).measure(images)
 
 
 def with_mistakes(classes, share, random):

@@ -9,6 +9,7 @@ from .descriptors import NO_CODE as NO_CODE
 from .descriptors import get_descriptor as get_descriptor
 from .features.codes import codes as codes
 from .features.codes import histogram as histogram
+from .features.networks import get_network as get_network
 from .features.region_histograms import region_histograms as region_histograms
 from .io.images.reading import list_series as list_series
 from .io.images.reading import read_image as read_image

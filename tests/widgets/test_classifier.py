@@ -9,6 +9,8 @@ from qtpy.QtTest import QTest
 from textures import cells, mosaic
 
 import mldcbp
+from mldcbp.core.messages import MissingWeightsError
+from mldcbp.features.networks import Network
 from mldcbp.io.tables import read_table
 from mldcbp.project.memo import Memo
 from mldcbp.widgets.common import controls
@@ -332,6 +334,33 @@ def test_the_status_bar_says_that_number_keys_choose_classes(user):
     assert "<4>" in user.viewer.help
     user.close(widget)
     assert "eraser" in user.viewer.help
+
+
+def test_the_network_is_downloaded_and_used_only_after_asking(user, monkeypatch):
+    def find(wish):
+        if not downloads:
+            raise MissingWeightsError("It is missing.")
+        return Network(source="small", function=lambda pictures: pictures[:, ::20, 40, 0])
+
+    downloads, questions, answers = [], [], [False, True, True]
+    monkeypatch.setattr(Network, "of", find)
+    monkeypatch.setattr("mldcbp.widgets.common.settings.get_network", lambda: downloads.append(1))
+    monkeypatch.setattr(
+        controls, "confirm", lambda _, text: questions.append(text) or answers.pop(0)
+    )
+    add_cells(user)
+    widget = user.open("Classifier")
+    tick = widget.menus.settings.method.of_default.controls["network"]
+    for is_wanted in (False, True):
+        tick.click()
+        user.wait(widget)
+        assert (
+            tick.isChecked()
+            == bool(downloads)
+            == user.space.project.document.options.network
+            == is_wanted
+        )
+    assert f"for {LABELS.max()} objects" in questions[-1]
 
 
 def test_the_status_bar_leaves_out_empty_columns(user):

@@ -30,11 +30,12 @@ from mldcbp.core.atomic import PathLike
 from mldcbp.core.columns import Columns, join, named
 from mldcbp.core.image import Image, ImageSequence
 from mldcbp.core.look import default_colour
-from mldcbp.core.messages import naming
+from mldcbp.core.messages import Refusal, naming
 from mldcbp.core.options import DEFAULT_WINDOW, ClassifierOptions, MapOptions
 from mldcbp.core.parallel import Progress, run_jobs
 from mldcbp.features.family import FeatureFamily
 from mldcbp.features.measuring import Features, measure_image
+from mldcbp.features.networks import Network
 from mldcbp.features.pixels import PixelFeatures
 from mldcbp.segmentation.finder import ObjectFinder
 
@@ -70,6 +71,10 @@ class TextureClassifier(ClassifierOptions):
     colour : bool, optional
         Let "default" compare channels with each other. If not given, it does so for RGB only,
         because separately exposed channels have no fixed balance.
+    network : bool, str, path or callable
+        Add what a pretrained network sees to the features of objects and whole images. True is
+        DINOv2-small. Else give a model's name on Hugging Face, its folder, or a function from
+        (pictures, rows, columns, 3) floats between 0 and 1 to a vector for each picture.
     descriptor : str or Descriptor, optional
         With "paper", another descriptor to put in MLD-CBP's place.
     gamma : str, optional
@@ -508,6 +513,18 @@ class TextureClassifier(ClassifierOptions):
         model._model = model_type.load(header, stored_arrays, len(values))
         return model
 
+    def with_network(self, wish: Any) -> Self:
+        """Take the model's network from somewhere else, or refuse if it is another one."""
+        own = self.input_spec_.network
+        given = Network.of(wish)
+        if own is None or (own.checksum or own.source) != (given.checksum or given.source):
+            used = own.source if own else "no network"
+            raise Refusal(f"The model was trained with {used}, and {given.source} is not that.")
+        families = self.input_spec_.families
+        moved = tuple(replace(one, **vars(given)) if one.is_slow else one for one in families)
+        self._model = replace(self._model, spec=replace(self.input_spec_, families=moved))
+        return self.set_params(network=wish)
+
     def _fitted(self) -> RegionModel | PixelModel:
         if not hasattr(self, "_model"):
             from sklearn.exceptions import NotFittedError
@@ -537,13 +554,15 @@ class TextureClassifier(ClassifierOptions):
         return Prediction.concatenate(parts)
 
 
-def load_model(path: PathLike) -> TextureClassifier:
+def load_model(path: PathLike, *, network: Any = None) -> TextureClassifier:
     """Read a model that `TextureClassifier.save` wrote. Nothing in the file is executed.
 
     Parameters
     ----------
     path : str or Path
         A model file of this release or of any earlier one.
+    network : path or callable, optional
+        The function that the model had as its `network`, or the folder of its weights now.
 
     Returns
     -------
@@ -555,7 +574,8 @@ def load_model(path: PathLike) -> TextureClassifier:
     array(['interphase', 'mitotic'], dtype='<U10')
     """
     with read_archive(path, "model", model_file.VERSION) as contents:
-        return TextureClassifier.from_contents(*contents)
+        model = TextureClassifier.from_contents(*contents)
+    return model.with_network(network) if network else model
 
 
 def _measure_whole(spec: InputSpec, whole: TrainingImage) -> Features:

@@ -11,6 +11,7 @@ from mldcbp.core.image import Image, PixelSize, channel_labels, check_size, is_l
 from mldcbp.core.messages import Option, Refusal
 from mldcbp.core.resampling import resample_image
 from mldcbp.features.family import FeatureFamily
+from mldcbp.features.networks import Network
 
 #: Scanners of one magnification differ by about this much; so does a texture from itself.
 PIXEL_SIZE_TOLERANCE = 0.1
@@ -39,6 +40,16 @@ class InputSpec:
     @property
     def margin(self) -> int:
         return max(family.full_margin for family in self.families)
+
+    @property
+    def quick(self) -> Self:
+        """Leave out the families that are slow to measure."""
+        return replace(self, families=tuple(one for one in self.families if not one.is_slow))
+
+    @property
+    def network(self) -> Network | None:
+        """Give the pretrained network, if one is used."""
+        return next((family for family in self.families if isinstance(family, Network)), None)
 
     @property
     def used_channels(self) -> list[str]:

@@ -1,6 +1,7 @@
 """The parts of a model's file, and its earlier versions. CONTRIBUTING.md describes the file."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from mldcbp.core.look import default_colour
 from mldcbp.descriptors import get_descriptor
 from mldcbp.descriptors.base import Descriptor
 from mldcbp.features.embedding import class_balance
+from mldcbp.features.networks import name_of
 from mldcbp.segmentation.finder import WATERSHED, WATERSHED_0_2, WATERSHED_0_3
 
 VERSION = 4
@@ -50,6 +52,8 @@ def to_json(value: Any) -> Any:
         return {name: to_json(item) for name, item in value.items()}
     if isinstance(value, Descriptor):
         return {"name": value.name, "parameters": to_json(asdict(value))}
+    if callable(value) or isinstance(value, Path):  # a network
+        return name_of(value)
     if isinstance(value, list | tuple):  # channels may be names and numbers
         return list(map(to_json, value))
     return np.asarray(value).tolist()

@@ -323,7 +323,9 @@ def _weigh_blocks(examples: Examples, targets: np.ndarray) -> tuple[Examples, np
     weights = pair_weights(examples, targets)
     totals = weights.sum(axis=(1, 2))
     kept = np.flatnonzero(totals).tolist()
-    textures = [n for n in kept if families[n].describes_images and not families[n].cytoplasm]
+    textures = [
+        n for n in kept if isinstance(families[n], CodeHistograms) and not families[n].cytoplasm
+    ]
     first = max(textures, key=lambda number: totals[number], default=kept[0])
     kept.sort(key=lambda number: number != first)
     spec = replace(examples.spec, families=tuple(families[number] for number in kept))

@@ -14,13 +14,14 @@ from mldcbp.core.regions import Regions
 from mldcbp.descriptors import MLDCBP, get_descriptor
 from mldcbp.features.cytoplasm import check_width
 from mldcbp.features.families import choose_families
+from mldcbp.features.families.network import NetworkFeatures
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.features.families.texture import Texture
 from mldcbp.features.family import FeatureFamily, FeatureSettings
 
 PRESETS = ("default", "paper")
 #: The options that the preset "paper" does not have.
-DEFAULT_ONLY = "features", "scales", "cytoplasm", "orientation", "brightness", "colour"
+DEFAULT_ONLY = "features", "scales", "cytoplasm", "orientation", "brightness", "colour", "network"
 #: Among cells with both outlines, the cytoplasm of an object that has only one, in pixels.
 _BESIDE_DRAWN_CELLS = 5
 
@@ -45,7 +46,8 @@ def input_spec_for(
 
 def check_options(options: ClassifierOptions) -> None:
     """Refuse options that no image could be measured with, or that clash."""
-    _families_for(options, Image(np.zeros((1, 1, 1))), Regions([], (1, 1)), None, rgb=False)
+    quick = replace(options, network=False) if options.preset == "default" else options
+    _families_for(quick, Image(np.zeros((1, 1, 1))), Regions([], (1, 1)), None, rgb=False)
 
 
 def _families_for(
@@ -69,7 +71,7 @@ def _families_for(
     if options.preset == "paper":
         is_changed = any(getattr(options, name) for name in DEFAULT_ONLY if name != "scales")
         if is_changed or scales != ClassifierOptions.scales:
-            cause = "features, scales, cytoplasm, orientation, brightness and colour need "
+            cause = "features, scales, cytoplasm, orientation, brightness, colour and network need "
             raise Refusal(cause, Option("preset", "default"), ".")
         return [CodeCounts(descriptor=descriptor, channels=image.channels)]
     if descriptor != MLDCBP():
@@ -82,7 +84,7 @@ def _families_for(
     settings = FeatureSettings(image.channels, scales, orientation, brightness, colour)
     if regions is None:
         choose_families(options.features, settings)  # refuses unknown names
-        return list(Texture.blocks(settings))
+        return [*Texture.blocks(settings), *_network(options, settings, window, by_region=False)]
     usual_width = _BESIDE_DRAWN_CELLS * regions.have_nuclei
     settings = replace(
         settings,
@@ -90,4 +92,13 @@ def _families_for(
         levels=not rgb and options.brightness is not False,
         cytoplasm=check_width(usual_width if options.cytoplasm is None else options.cytoplasm),
     )
-    return choose_families(options.features, settings)
+    added = _network(options, settings, window, by_region=True)
+    return [*choose_families(options.features, settings), *added]
+
+
+def _network(
+    options: ClassifierOptions, settings: FeatureSettings, window: int | None, *, by_region: bool
+) -> list[NetworkFeatures]:
+    if not options.network or window is not None:  # maps gain nothing from it
+        return []
+    return NetworkFeatures.blocks_of(options.network, settings, by_region=by_region)

@@ -10,8 +10,8 @@ import typer
 from mldcbp.cli.applying import features, map_textures, predict
 from mldcbp.cli.compare import compare
 from mldcbp.cli.console import InUtf8, as_command, show
-from mldcbp.cli.finding import weights
 from mldcbp.cli.learning import evaluate, train
+from mldcbp.cli.weights import weights
 
 app = typer.Typer(
     cls=InUtf8,

@@ -11,6 +11,7 @@ from mldcbp.cli import options
 from mldcbp.cli.console import connected, in_option_terms, progress_bars, show_csv, show_json, tell
 from mldcbp.cli.finding import Finding
 from mldcbp.cli.options import Running
+from mldcbp.cli.weights import prepare_network
 from mldcbp.core.messages import Refusal, with_name
 from mldcbp.core.options import ClassifierOptions, FolderOptions, MapOptions, parse_channels
 
@@ -63,6 +64,7 @@ def predict(
     export_format: Annotated[
         str, Option("--format", metavar="geojson|tif|zarr", help="For --export.")
     ] = "geojson",
+    network_model: options.NetworkModel = None,
     reading: FolderOptions,
     resume: options.Resume = False,
     running: options.Running,
@@ -92,7 +94,7 @@ def predict(
     from mldcbp.batch.predict import prediction_batch
     from mldcbp.classifier.estimator import load_model
 
-    classifier = load_model(model)
+    classifier = load_model(model, network=network_model)
     finder = None
     if finding.asked:
         finder = finding.finder(list_folder(images, **reading.as_dict()), classifier.object_finder_)
@@ -126,6 +128,8 @@ def predict(
             files.add_comparison(reference)
         if within:
             files.add_compartments()
+    if not running.dry_run:
+        prepare_network(classifier, batch.listing)
     run_batch(batch, running, model, files)
 
 

@@ -1,13 +1,12 @@
 """The options by which objects are found in images that have no masks."""
 
-import sys
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, confirm
+from typer import Option
 
 from mldcbp.cli.console import tell
+from mldcbp.cli.weights import offering
 from mldcbp.core.messages import Refusal
 
 if TYPE_CHECKING:
@@ -48,6 +47,7 @@ class Finding:
     def finder(self, listing: "Listing", known: "ObjectFinder | None" = None) -> "ObjectFinder":
         """Take a model's `known` finder, or else estimate one, and apply the options to it."""
         from mldcbp.batch.listing import estimate_finder
+        from mldcbp.segmentation import pretrained
 
         channel = self.object_channel
         if known is None or channel is not None or self.segmenter or self.whole_cells:
@@ -62,34 +62,5 @@ class Finding:
         elif self.diameter is not None:
             known = replace(known, diameter=self.diameter, pixel_size=None)
         tell(f"Finding {known}. {known.advice}".strip())
-        prepare(known)
+        offering(known.check_ready, pretrained.QUESTION, pretrained.get_weights)
         return known
-
-
-def prepare(finder: "ObjectFinder") -> None:
-    """Refuse before the first image if it cannot run. At a terminal, offer what it lacks."""
-    from mldcbp.segmentation import pretrained
-
-    try:
-        finder.check_ready()
-    except pretrained.MissingWeightsError:
-        if not (sys.stdin.isatty() and confirm(pretrained.QUESTION, err=True)):
-            raise
-        pretrained.get_weights()
-
-
-def weights(
-    folder: Annotated[
-        Path | None, Argument(help="A folder with instanseg.pt, in place of the download.")
-    ] = None,
-) -> None:
-    """Get the weights with which InstanSeg finds nuclei in H&E. This is needed only once.
-
-    \b
-    Examples:
-      mldcbp weights
-      mldcbp weights brightfield_nuclei/
-    """
-    from mldcbp.segmentation.pretrained import get_weights
-
-    tell(f"The weights are in {get_weights(folder)}.")

@@ -12,6 +12,7 @@ from mldcbp.cli import options
 from mldcbp.cli.applying import show_listing
 from mldcbp.cli.console import connected, progress_bars, show, show_json, show_table, tell
 from mldcbp.cli.finding import Finding
+from mldcbp.cli.weights import prepare_network
 from mldcbp.core.messages import Refusal
 from mldcbp.core.options import DEFAULT_WINDOW, ClassifierOptions, FolderOptions
 
@@ -66,6 +67,7 @@ def evaluate(
     splitting: Splitting,
     reading: FolderOptions,
     classifier: ClassifierOptions,
+    network_model: options.NetworkModel = None,
     running: options.Running,
 ) -> None:
     """Score the classifier on examples that it has not learnt from.
@@ -86,13 +88,16 @@ def evaluate(
     from mldcbp.results.report import write_report
     from mldcbp.results.scores import score
 
-    model = TextureClassifier(**classifier.as_dict())
+    model = TextureClassifier(
+        **replace(classifier, network=network_model or classifier.network).as_dict()
+    )
     listing = list_source(source, chosen, finding, reading, report)
     if running.dry_run:
         show_listing(listing, running)
         return
     if splitting.sized and any(image.group for image in listing.images):
         raise Refusal("Groups are held out whole. Leave out --train-size and --per-class.")
+    prepare_network(model, listing)
     with connected(running.scheduler), progress_bars() as bar:
         listed = choose_examples(listing, chosen, bar("Listing"))
         examples, notes = listed.measure(model, bar("Measuring"))
@@ -133,6 +138,7 @@ def train(
     ] = None,
     reading: FolderOptions,
     classifier: ClassifierOptions,
+    network_model: options.NetworkModel = None,
     running: options.Running,
 ) -> None:
     """Learn from images, regions or strokes, and save the model.
@@ -160,7 +166,9 @@ def train(
     from mldcbp.classifier.pixels.class_map import background_classes
     from mldcbp.results.explaining import describe_levels
 
-    model = TextureClassifier(**classifier.as_dict())
+    model = TextureClassifier(
+        **replace(classifier, network=network_model or classifier.network).as_dict()
+    )
     values = None
     listing = list_source(
         source, replace(chosen, regions=scribbles or chosen.regions), finding, reading, output
@@ -168,6 +176,8 @@ def train(
     if running.dry_run:
         show_listing(listing, running)
         return
+    if not scribbles:
+        prepare_network(model, listing)
     with connected(running.scheduler), progress_bars() as bar:
         if scribbles:
             window = window or DEFAULT_WINDOW

@@ -47,6 +47,11 @@ Background = Annotated[
     Option(metavar="CLASS", help="Leave this class out of a map's shares. It may be repeated."),
 ]
 
+NetworkModel = Annotated[
+    str | None,
+    Option(metavar="NAME|FOLDER", help="Take the network from here, on Hugging Face or on disk."),
+]
+
 Rows = Annotated[
     Path | None,
     Option("--output", "-o", help="The table's file. Without it, rows go to stdout."),

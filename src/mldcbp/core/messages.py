@@ -76,3 +76,7 @@ def numbered(names: Iterable[str]) -> tuple[str, ...]:
         seen[name] += 1
         distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return tuple(distinct)
+
+
+class MissingWeightsError(Refusal):
+    """Nothing is downloaded unasked. The window and the command line catch this, and ask."""

@@ -151,6 +151,13 @@ class ClassifierOptions(Options):
         kind=bool,
         choices={"In colour photographs": None, "Always": True, "Never": False},
     )
+    network: Any = option(
+        False,
+        "Add a pretrained network (slow)",
+        "Also learn from what DINOv2 sees in each object or image. It is about a hundred times "
+        "slower, and needs the extra `network`.",
+        kind=bool,
+    )
     descriptor: "str | Descriptor | None" = option(
         None,
         "Descriptor",

@@ -116,6 +116,8 @@ class FeatureFamily(ABC):
     #: Whether it also describes a whole image, whose patches have no labels, and a region that
     #: is larger than a tile. Both are added up tile by tile.
     describes_images: ClassVar[bool] = False
+    #: Whether it takes so long that it is measured only on request, and Teach does without it.
+    is_slow: ClassVar[bool] = False
     #: Whether each channel that is no colour gets a block of its own.
     is_by_channel: ClassVar[bool] = True
     #: Whether it has blocks for the object, for its cytoplasm, and by default in many channels.

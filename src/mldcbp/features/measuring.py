@@ -25,6 +25,8 @@ Features = list[np.ndarray]
 #: Some labels, and their features.
 Measured = tuple[np.ndarray, Features]
 _NUMBERS_PER_JOB, _REGIONS_PER_JOB, _LEAST_BAND = 2**24, 4096, 200
+#: So that progress is seen, and Cancel is heard, about once a second.
+_SLOW_REGIONS_PER_JOB = 32
 
 
 def measure_regions(
@@ -47,6 +49,7 @@ def measure_regions(
     used = list(compress(families, usable))
     margin = max((family.full_margin for family in used), default=0)
     most = int(np.clip(_NUMBERS_PER_JOB // sum(f.width for f in families), 1, _REGIONS_PER_JOB))
+    most = _SLOW_REGIONS_PER_JOB if any(family.is_slow for family in used) else most
     work = []
     for index in frame:
         sections = regions.sections(index, progress)

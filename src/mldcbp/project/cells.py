@@ -248,7 +248,7 @@ class Cells(Task):
 
         def work(progress: Progress | None) -> None:
             load = cache(partial(self.memo.load, source))
-            spec = input_spec_for(self.document.options, load())
+            spec = input_spec_for(replace(self.document.options, network=False), load())
             for frame in self.memo.measure(spec, source, load, progress, plane):
                 deque(frame.features, maxlen=0)  # they are measured as they are consumed
 
@@ -307,7 +307,7 @@ class Cells(Task):
     # Asking
 
     def subjects(self, spec: InputSpec) -> Subjects:
-        return RegionSubjects(spec, self.by_region)
+        return RegionSubjects(spec.quick, self.by_region)
 
     def draw_spot_check(self, results: Results, size: int, *, by_condition: bool) -> SpotCheck:
         border = self.document.without_border

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -25,9 +25,9 @@ from mldcbp.core.columns import POINT, Columns
 from mldcbp.core.messages import Refusal
 from mldcbp.core.parallel import Progress, one_blas_thread, run_jobs
 from mldcbp.core.regions import plane_index
-from mldcbp.features.family import has_features
+from mldcbp.features.family import FeatureFamily, has_features
 from mldcbp.features.filters import LEVEL_BLOCK
-from mldcbp.features.measuring import Features
+from mldcbp.features.measuring import Features, collect, measure_regions
 from mldcbp.project.memo import Memo
 
 #: A kind that is 1% of the objects has 60 among so many. Wide rows make a pool smaller.
@@ -132,6 +132,12 @@ class Subjects(ABC):
         """Weigh some for a random draw, unless all count alike."""
         return None
 
+    def completed(
+        self, model: TextureClassifier, objects: Objects, sources: Sequence[ImageSource], memo: Memo
+    ) -> Objects:
+        """Measure for a few what is too slow for the pool, so that they get their final classes."""
+        return objects
+
     def slivers(self, objects: Objects) -> np.ndarray:
         """Mark those of which an image's edge leaves too little to judge."""
         return np.zeros(len(objects), bool)
@@ -165,7 +171,30 @@ class RegionSubjects(Subjects):
         return asking.project_families(self.spec.families, features)
 
     def predict(self, model: TextureClassifier, objects: Objects) -> Prediction:
-        return model.predict_features(dict(zip(self.spec.families, objects.features, strict=True)))
+        """Classify by the quick families, unless the objects have been `completed`."""
+        slow = _slow_families(model)
+        silent = [np.zeros((len(objects), family.row_width), np.int8) for family in slow]
+        rows = zip((*self.spec.families, *slow), (*objects.features, *silent), strict=False)
+        return model.predict_features(dict(rows))
+
+    def completed(
+        self, model: TextureClassifier, objects: Objects, sources: Sequence[ImageSource], memo: Memo
+    ) -> Objects:
+        if not (slow := _slow_families(model)):
+            return objects
+        load = lru_cache(1)(
+            lambda n: self.spec.prepare(predictions.as_classified(self.spec, memo.load(sources[n])))
+        )
+        files = objects.files.tolist()
+        rows = []
+        for file, plane, label in objects.keys:
+            annotated = load(files.index(file))
+            frame = annotated.regions.frame_of(plane_index(plane, annotated.image.shape))
+            labels = np.array([label])
+            rows.append(collect(slow, labels, measure_regions(slow, annotated, frame, labels)))
+        return replace(
+            objects, features=[*objects.features, *map(np.vstack, zip(*rows, strict=True))]
+        )
 
     def classified_rows(
         self, model: TextureClassifier, objects: Objects, sources: Sequence[ImageSource]
@@ -379,6 +408,10 @@ def _lowest(
             limit = kept[0][1][-1]
             held = count
     return merged() if len(kept) > 1 else kept
+
+
+def _slow_families(model: TextureClassifier) -> list[FeatureFamily]:
+    return [family for family in model.input_spec_.families if family.is_slow]
 
 
 def _random_rank(objects: Objects) -> np.ndarray:

@@ -183,7 +183,7 @@ class Teacher:
         yield from self._task.place_examples(self._images.values())
         x, y = (yield Work("Arranging", lambda _: pool.layout)).T
         model = (yield from self._task.train()) if self._task.has_model else None
-        rows = yield from self._table(pool, pool.objects, np.arange(len(x)), model)
+        rows = yield from self._table(pool, pool.objects, np.arange(len(x)), model, is_rough=True)
         rows = rows.assign(annotated=self.answers(rows), x=x, y=y)
         for family, values in zip(pool.subjects.spec.families, pool.objects.features, strict=False):
             if isinstance(family, Levels) and family.channels > 1 and not family.cytoplasm:
@@ -332,7 +332,13 @@ class Teacher:
         return (yield Work("Searching", work))
 
     def _table(
-        self, pool: Pool, objects: Objects, chosen: np.ndarray, model: TextureClassifier | None
+        self,
+        pool: Pool,
+        objects: Objects,
+        chosen: np.ndarray,
+        model: TextureClassifier | None,
+        *,
+        is_rough: bool = False,
     ) -> Steps[pd.DataFrame]:
         """Give the chosen objects the columns of the results."""
         subjects = pool.subjects
@@ -342,9 +348,12 @@ class Teacher:
 
         @one_blas_thread()
         def work(_: object) -> pd.DataFrame:
-            rows = (
-                subjects.classified_rows(model, some, sources) if model and sources else some.rows()
-            )
+            rows = some.rows()
+            if model and sources:
+                measured = (
+                    some if is_rough else subjects.completed(model, some, sources, self._task.memo)
+                )
+                rows = subjects.classified_rows(model, measured, sources)
             pairs = zip(rows, sources, strict=True)
             parts = [named(row, source.name, source.group) for row, source in pairs]
             return join(parts, subjects.columns(model, objects))

@@ -227,6 +227,9 @@ def _model(model: TextureClassifier) -> Iterator[str]:
     elif scales := getattr(first, "scales", None):
         steps = _listed(map(str, scales))
         yield f"Texture was described by MLD-CBP codes ({_PAPER}) at steps of {steps} pixels."
+    if network := spec.network:
+        revision = f", revision {network.revision}" if network.revision else ""
+        yield f"Further features were those of a pretrained network ({network.source}{revision})."
     if model.window_:
         yield f"The map's window was set to {model.window_} pixels."
     if model.min_area_:

@@ -14,7 +14,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.messages import Refusal
+from mldcbp.core.messages import MissingWeightsError, Refusal
 from mldcbp.segmentation.signals import FAINTEST_STAIN, filled, signal
 
 MODEL, VERSION = "brightfield_nuclei", "0.1.1"
@@ -26,10 +26,6 @@ NUCLEUS_DIAMETER = 7.0
 #: In µm. The network enlarges a tile to pixels of 0.5 µm, and needs 1 kB for each of those.
 TILE_WIDTH = 500
 _FILE_NAME = "instanseg.pt"
-
-
-class MissingWeightsError(Refusal):
-    """Nothing is downloaded unasked. The window and the command line catch this, and ask."""
 
 
 def is_installed() -> bool:

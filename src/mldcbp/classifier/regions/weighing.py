@@ -143,7 +143,8 @@ def _trust(images: np.ndarray, members: np.ndarray, by_surroundings: np.ndarray)
 def _is_needed(families: Sequence[FeatureFamily], weights: np.ndarray) -> np.ndarray:
     """Mark the blocks that are worth measuring.
 
-    Each kind but the levels keeps its best channel, for objects that the others cannot measure.
+    Each kind but the levels and the network keeps its best channel, for objects that the others
+    cannot measure.
     """
     between_classes = 1 - np.eye(weights.shape[1])
     shares = (weights / weights.max(axis=0) * between_classes).max(axis=(1, 2))
@@ -152,7 +153,7 @@ def _is_needed(families: Sequence[FeatureFamily], weights: np.ndarray) -> np.nda
     for place, block in enumerate(np.argsort(-shares, kind="stable").tolist()):
         kind = type(families[block]), families[block].zone
         is_busy = shares[block] > _IDLE_SHARE and place < _MOST_BLOCKS
-        is_needed[block] = is_busy or kind not in kinds
+        is_needed[block] = is_busy or not (kind in kinds or families[block].is_slow)
         kinds.add(kind)
     return is_needed
 

@@ -18,7 +18,8 @@ _MOST_FULL_CHANNELS, _COARSEST_IN_PANELS = 6, 4
 
 
 def family_names() -> list[str]:
-    registered = {kind.name for kind in REGISTRY.values()}
+    """List the families that are measured by default."""
+    registered = {kind.name for kind in REGISTRY.values() if not kind.is_slow}
     return [name for name in dict.fromkeys([*_ORDER, *sorted(registered)]) if name in registered]
 
 

@@ -110,10 +110,12 @@ class FamilyBars(Panel):
             for name, switch in self.switches.items()
             if switch.isChecked() and name not in weights
         ]
+        remarks = [f"The network has {weights['network']:.0%}."] if "network" in weights else []
+        remarks += [f"Not used with these examples: {', '.join(idle)}."] if idle else []
         self._about.setText(
             "Once there is a model, the bars show what the model relies on."
             if model is None
-            else (f"Not used with these examples: {', '.join(idle)}." if idle else "")
+            else " ".join(remarks)
         )
         self._about.setVisible(bool(self._about.text()))
 

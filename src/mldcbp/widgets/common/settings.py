@@ -9,8 +9,13 @@ from superqt import QCollapsible
 from superqt.utils import signals_blocked
 
 from mldcbp.classifier.presets import DEFAULT_ONLY
+from mldcbp.core.messages import MissingWeightsError
 from mldcbp.core.options import ClassifierOptions, Declaration, Options
 from mldcbp.descriptors import MLDCBP, REGISTRY, get_descriptor
+from mldcbp.features.networks import DEFAULT_NETWORK, Network, download_question, get_network
+from mldcbp.project.cells import Cells
+from mldcbp.project.jobs import Steps, Work
+from mldcbp.widgets.common import controls
 from mldcbp.widgets.common.controls import Choice, check_box, column, form, spin_box, stack
 from mldcbp.widgets.common.dock import Dock, Panel
 
@@ -67,7 +72,7 @@ class OptionsForm(QWidget):
                     extra = {} if value in choices.values() else {str(value): value}
                     control.offer((choices | extra).items(), value)
                 elif isinstance(control, QCheckBox):
-                    control.setChecked(value)
+                    control.setChecked(bool(value))
                 elif isinstance(control, QSpinBox):
                     control.setValue(round(value or 0))
                 elif not control.isModified():  # the user is typing in it
@@ -122,7 +127,7 @@ class MethodForm(Panel):
         super().__init__(dock)
         self.preset = OptionsForm(ClassifierOptions, ["preset"])
         self.of_default = OptionsForm(
-            ClassifierOptions, ["scales", "orientation", "brightness", "colour"]
+            ClassifierOptions, ["network", "scales", "orientation", "brightness", "colour"]
         )
         self.channels = OptionsForm(ClassifierOptions, ["channels"])
         self.descriptor = Choice("The descriptor that turns pixels into codes.")
@@ -156,7 +161,35 @@ class MethodForm(Panel):
         descriptor = self.descriptor.value
         self._configure("descriptor", None if descriptor == MLDCBP() else descriptor)
 
+    def _adding_network(self) -> Steps[None]:
+        """Get the network and say how long it takes, before anything is measured."""
+        task = self.project.task
+        regions = self.project.cells.regions(self.project.current or "")
+        by_region = self.project.task_type is Cells and regions is not None
+
+        def estimate(_: object) -> str:
+            frames = regions.frames() if regions and by_region else ()
+            each = sum(len(regions.objects(frame)["label"]) for frame in frames) if regions else 0
+            count = max(each, 1) * len(task.images) or 1000
+            return Network.of(True).describe_time(count, by_region=by_region)
+
+        try:
+            try:
+                time = yield Work("Loading the network", estimate)
+            except MissingWeightsError:
+                if not controls.confirm(self, download_question(DEFAULT_NETWORK)):
+                    return
+                yield Work("Downloading", lambda _: get_network())
+                time = yield Work("Loading the network", estimate)
+            if controls.confirm(self, f"{time} Teach needs little of that. Use it?"):
+                self.workspace.configure(network=True)
+        finally:
+            self.of_default.show_options(self.project.document.options)
+
     def _configure(self, name: str, value: Any) -> None:
+        if name == "network" and value:
+            self.jobs.start("network", self._adding_network())
+            return
         changes = {name: value}
         if name == "preset":  # each has options that the other refuses
             changes |= {
