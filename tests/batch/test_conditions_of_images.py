@@ -75,7 +75,7 @@ def test_images_are_matched_by_well_file_or_group(tmp_path, names, text, expecte
     ("text", "message"),
     [
         ("A01,DMSO\nA02,drug", "no plate map"),
-        ("well,drug,dose\nA01,x,1", "which column holds the condition"),
+        ("well,siRNA pool,dose\nA01,x,1", "which column holds the condition"),
         ("well,condition,cells\nA01,x,310\nA02,x,295", "cells has another value in each well"),
         ("well,condition\nA01,x\nA1,y", "line 3, lists A01 again"),
         ("well,condition\nA01,DMSO\nA02,dmso", "Spell them alike"),

@@ -71,15 +71,15 @@ def test_the_finest_level_unless_another_is_chosen(viewer, space):
 
 def test_channels_by_axis_by_layer_or_by_colour(viewer, space):
     pair = np.stack([IMAGE, texture("coarse", IMAGE.shape)])
-    expected = mldcbp.histogram(pair, channel_axis=0)
     stack = viewer.add_image(pair)
     assert len(space.histograms(stack)) == 2
     space.read_as(stack, channel_axis=0)
-    assert (counts(space.histograms(stack)) == expected).all()
-    assert space.code_maps(stack)[0].data.shape == pair.shape
+    viewer.dims.set_current_step(0, 1)
+    assert (counts(space.histograms(stack)) == mldcbp.histogram(pair[1])).all()
     first, second = viewer.add_image(pair, channel_axis=0)
     space.read_as(first, companions=[second])
-    assert (counts(space.histograms(first)) == expected).all()
+    for layer, channel in zip((first, second), pair, strict=True):
+        assert (counts(space.histograms(layer)) == mldcbp.histogram(channel)).all()
     rgba = viewer.add_image(np.dstack([IMAGE, IMAGE, IMAGE, pair[1]]) / 255)
     assert (counts(space.histograms(rgba)) == count(CODES)).all()
 

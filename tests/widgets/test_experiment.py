@@ -40,8 +40,7 @@ def test_conditions_are_typed_or_opened_and_reach_the_files(user, taught, dialog
     assert "plate map" in page.remark.text() and not page.save_button.isEnabled()
     for number, name in enumerate(["DMSO", "dmso ", "<b>drug"]):
         page.groups.item(number, 1).setText(name)
-    settle(user, results)
-    assert "<b>drug has only one replicate" in page.remark.text()
+    user.qtbot.waitUntil(lambda: "<b>drug has only one replicate" in page.remark.text())
 
     (dialogs / "map.txt").write_text("\t1\t2\nA\tcontrol\tcontrol\nB\t<b>drug\t<b>drug\n")
     user.press(results, page.map_button)

@@ -252,8 +252,7 @@ def _table_records(path: Path, header: list[str], body: list[Row]) -> Iterator[R
         raise Refusal(
             f"{path} does not say which column holds the condition: "
             f"{', '.join(header[n].strip() for n in others) or 'it has none'}. Rename that column "
-            "to "
-            "condition."
+            "to condition."
         )
     positions |= {" " + header[n].strip(): n for n in others if n != position}
     positions["condition"] = position

@@ -638,6 +638,8 @@ class Task(ABC):
         """Describe the present model, images and classes as a forecast records them."""
         opened = self.lesson.opened and self.lesson.opened.estimator
         method = to_json((opened or self.document.options).as_dict())
+        if not method["network"]:  # as in the forecasts of files from before there was one
+            del method["network"]
         method |= opened.provenance_ if opened else {}
         method |= {"window": self.window} if self.window else {}
         examples = opened.provenance_["examples"] if opened else self.lesson.counts.total()
