@@ -37,8 +37,9 @@ def until(condition):
 
 def pause(seconds):
     """As a user who looks at the image. Unlike QTest.qWait, it lets other threads run."""
-    end = time.perf_counter() + seconds
-    until(lambda: time.perf_counter() > end)
+    loop = QEventLoop()
+    QTimer.singleShot(int(1000 * seconds), loop.quit)
+    loop.exec()
 
 
 def timed(viewer, widget, action, is_shown):
@@ -67,14 +68,17 @@ def clicks(viewer, widget):
     viewer.add_labels(labels, name="cells")
     space = mldcbp.workspace(viewer)
     space.annotate("image", "cells", {n: classes[n] for n in range(1, 5000, 25)})
-    widget.go_to_step("Teach", widget.on_image)
+    if hasattr(widget, "go_to_step"):  # release 0.3.0, which waits.py times too, has no steps
+        widget.go_to_step("Teach", widget.on_image)
+    else:
+        widget.train_button.click()
     print("First training: {:.2f} s, frozen {:.2f} s".format(*until(lambda: not widget.jobs.busy)))
 
     canvas, results = viewer.window._qt_viewer.canvas.native, []
     middle = QPoint(canvas.width() // 2, canvas.height() // 2)
     for label in range(1002, 1012):
         viewer.scene.camera.center = np.argwhere(labels == label).mean(axis=0)
-        widget.on_image.classes.choose((label - 1) % 3)
+        space.choose_class(classes[label])
         pause(1)
         before = viewer.layers["cells predicted"].data
         results.append(
@@ -88,6 +92,7 @@ def clicks(viewer, widget):
     report("A click, until the predictions are repainted", results)
     viewer.layers.clear()
     space.new_project()
+    return np.array(results)
 
 
 def strokes_and_answers(viewer, widget, side):
@@ -141,12 +146,17 @@ def next_images(viewer, widget, data):
         report("Next image, until its predictions show", results)
 
 
-def main(data=None):
+def open_classifier():
     viewer = napari.Viewer()
     viewer.window.resize(1366, 740)
     start = time.perf_counter()
     _, widget = viewer.window.add_plugin_dock_widget("napari-mldcbp", "Classifier")
     print(f"Opening the Classifier: {time.perf_counter() - start:.2f} s")
+    return viewer, widget
+
+
+def main(data=None):
+    viewer, widget = open_classifier()
     clicks(viewer, widget)
     for side in (1024, 2048, 4096):
         strokes_and_answers(viewer, widget, side)

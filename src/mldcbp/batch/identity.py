@@ -78,7 +78,8 @@ class Swatch(NamedTuple):
 
     @classmethod
     def of(cls, place: Sequence[int], pixels: Any) -> "Swatch":
-        plain = np.nan_to_num(np.ma.filled(np.asanyarray(pixels).astype("<f8"), np.nan))
+        plain = np.ma.filled(np.asanyarray(pixels).astype("<f8"), np.nan)
+        plain = plain if np.isfinite(plain).all() else np.nan_to_num(plain)
         return cls(tuple(map(int, place)), tuple(zlib.crc32(c.tobytes()) for c in plain))
 
 

@@ -271,6 +271,11 @@ def missing_pixels(pixels: np.ndarray) -> Any:
     return missing | ~np.isfinite(np.asarray(pixels)) if pixels.dtype.kind == "f" else missing
 
 
+def in_memory(array: Any) -> Any:
+    """Compute a lazy array on this thread, which works even while Python shuts down."""
+    return array.compute(scheduler="synchronous") if is_lazy(array) else array
+
+
 def is_lazy(array: Any) -> bool:
     return hasattr(array, "numblocks")  # a dask array, recognised without importing dask
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from mldcbp.core.image import is_lazy
+from mldcbp.core.image import in_memory, is_lazy
 
 #: Called with (steps done, steps in all). Whatever it raises stops the work.
 Progress = Callable[[int, int], object]
@@ -62,7 +62,7 @@ def run_jobs(
     if client is not None:
         results = _on_cluster(client, function, jobs, if_killed)
     elif nested or total <= 1 or thread_count() == 1:
-        results = (function(*_read(job)) for job in jobs)
+        results = (function(*map(in_memory, job)) for job in jobs)
     else:
         results = _on_threads(function, jobs)
     try:
@@ -94,14 +94,10 @@ def _active_client() -> Any:
         return None
 
 
-def _read(job: tuple[Any, ...]) -> list[Any]:
-    return [part.compute(scheduler="synchronous") if is_lazy(part) else part for part in job]
-
-
 def _run(function: Callable[..., Result], *job: Any) -> Result:
     _inside_job.active = True
     try:
-        return function(*_read(job))
+        return function(*map(in_memory, job))
     finally:
         _inside_job.active = False
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mldcbp.core.image import Image, as_array, is_lazy
+from mldcbp.core.image import Image, as_array, in_memory, is_lazy
 from mldcbp.core.jit import kernel
 from mldcbp.core.outlines import Box
 from mldcbp.core.parallel import run_jobs
@@ -162,7 +162,7 @@ class _Resampled:
 
 
 def _read(array: Any) -> np.ndarray:
-    return np.asarray(array.compute(scheduler="synchronous") if is_lazy(array) else array)
+    return np.asarray(in_memory(array))
 
 
 def _mixed(source: np.ndarray, down: list[np.ndarray], across: list[np.ndarray]) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mldcbp.core.image import Image, is_lazy, missing_pixels, to_grey
+from mldcbp.core.image import Image, in_memory, missing_pixels, to_grey
 from mldcbp.core.resampling import Shape, nearest_level, window_of
 from mldcbp.core.tiles import middle_box
 from mldcbp.descriptors import Descriptor
@@ -47,7 +47,7 @@ def explain_pixel(
         return None
     box = np.s_[row - reach : row + reach + 1, column - reach : column + reach + 1]
     pixels = window_of(nearest_level(plane, shape), shape, box)
-    grey = to_grey(pixels.compute() if is_lazy(pixels) else pixels)
+    grey = to_grey(in_memory(pixels))
     if missing_pixels(grey).any():
         return None
     code = int(coder.encode(grey, None)[encoder, reach, reach])

@@ -357,8 +357,8 @@ class ShownImage:
             return checksum_of(layer)
         data = finest(layer)
         known, checksum = self._checksums.get(layer, (None, None))
-        in_memory = isinstance(data, np.ndarray)
-        if known is not data or (in_memory and (verify or data.nbytes <= _ALWAYS_CHECKED_BYTES)):
+        most_bytes = np.inf if verify else _ALWAYS_CHECKED_BYTES / len(self.source.layers)
+        if known is not data or (isinstance(data, np.ndarray) and data.nbytes <= most_bytes):
             checksum = checksum_of(layer)
             self._checksums[layer] = data, checksum
         return checksum
@@ -424,7 +424,7 @@ class OpenImages:
         self.is_removing = False
         #: Meanwhile, layers show neither their last image nor their next one.
         self.is_refilling = False
-        #: The pairs of entry and layer that were found not to be one image.
+        #: Each entry and set of layers among which it was not found.
         self._compared: set[tuple[str, object]] = set()
         project.changed.connect(self.follow_look)
         viewer.layers.events.removing.connect(self._on_removing)
@@ -454,10 +454,12 @@ class OpenImages:
     def main_layers(self) -> list[ImageLayer]:
         """List the Image layers that are not further channels of another."""
         images = self.user_layers(ImageLayer)
-        sources = (
-            self._open[i].source if i in self._open else LayerImage.guess(i, images) for i in images
-        )
-        channels = {layer for source in sources for layer in source.companions}
+        channels: set[ImageLayer] = set()
+        for layer in images:
+            if layer in self._open:
+                channels.update(self._open[layer].source.companions)
+            elif layer not in channels:
+                channels.update(LayerImage.guess(layer, images).companions)
         return [layer for layer in images if layer not in channels]
 
     def layer(self, layer: Any) -> Any:
@@ -594,6 +596,8 @@ class OpenImages:
         seen = project.snapshot.pixels.items()
         closed = [image for image, pixels in seen if pixels.signature and not pixels.content]
         layers = self.user_layers(ImageLayer) if closed else []
+        present = frozenset(layer.unique_id for layer in layers)
+        closed = [image for image in closed if (image, present) not in self._compared]
         with project.changing():
             for same_name in (True, False):  # of equal images, each goes to its namesake
                 for image, layer in product(closed, layers):
@@ -605,11 +609,10 @@ class OpenImages:
                         and (LayerImage(layer).file == entry.source.file) == same_name
                     ):
                         self._reopen_in(entry, layer)
+        self._compared |= {(image, present) for image in closed}
 
     def _reopen_in(self, entry: ImageEntry, layer: ImageLayer) -> None:
         """Make a layer show a closed image, if it has that image's pixels."""
-        if (pair := (entry.id, layer.unique_id)) in self._compared:
-            return
         project = self.project
         shown = self._open.get(layer)
         pixels = project.snapshot.pixels_of(entry.id)
@@ -622,9 +625,8 @@ class OpenImages:
         is_copy = shown and shown.entry.is_listed and paths and paths[0].exists()
         source = None if is_twin or is_copy else self._reading_that_shows(entry, signature, layer)
         if source is None:
-            if signature.channels == 1 or signature.shape[-2:] != LayerImage(layer).shape[-2:]:
-                self._compared.add(pair)  # else its other channels may yet be opened
-        elif shown is not None and (project.document.has_work(shown.id) or shown.entry.is_listed):
+            return
+        if shown is not None and (project.document.has_work(shown.id) or shown.entry.is_listed):
             merge_twin(project, shown.id, entry.id)
         else:
             new = self.show(source, entry)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -240,11 +241,10 @@ class LayerImage:
             )
 
     def _has_length(self, axis: int) -> bool:
-        return bool(self.layer.units[axis].is_compatible_with("um"))
+        return _microns_in(self.layer.units[axis]) is not None
 
     def _microns(self, axis: int, values: Any) -> float:
-        factor = (1 * self.layer.units[axis]).to("um").magnitude if self._has_length(axis) else 1
-        return float(values[axis] * factor)
+        return float(values[axis] * (_microns_in(self.layer.units[axis]) or 1))
 
     def _levels(self, layer: ImageLayer) -> list[Any]:
         levels = [as_array(level) for level in (layer.data if layer.multiscale else [layer.data])]
@@ -310,6 +310,11 @@ def convert(position: Any, units: Any, new_units: Any) -> np.ndarray:
         if old != new and old.is_compatible_with(new):
             converted[-back] = (value * old).to(new).magnitude
     return converted
+
+
+@cache
+def _microns_in(unit: Any) -> float | None:
+    return (1 * unit).to("um").magnitude if unit.is_compatible_with("um") else None
 
 
 def _from_reader(layer: Layer) -> dict[str, Any]:

@@ -100,7 +100,7 @@ class Cells(Task):
         return origin_of(regions) == "drawn" if regions else self.is_folder_drawn
 
     def loaded(self, image: ImageId, progress: Progress | None = None) -> Self:
-        annotated = self.memo.load(self.source(image), progress)
+        annotated = self.memo.load_recent(self.source(image), progress)
         content = Content(annotated.image, annotated.regions, annotated.note)
         return type(self)(self.snapshot.seeing(image, content=content))
 

@@ -14,7 +14,7 @@ from mldcbp.batch.source import ImageSource
 from mldcbp.classifier.input_spec import InputSpec, StrokeSpec
 from mldcbp.classifier.pixels.strokes import at_working_resolution
 from mldcbp.core.annotated import AnnotatedImage, RegionKey, fingerprint
-from mldcbp.core.image import Image, PlaneIndex, is_lazy
+from mldcbp.core.image import Image, PlaneIndex, in_memory, is_lazy
 from mldcbp.core.outlines import Box, Outline
 from mldcbp.core.regions import SIDES, Regions
 from mldcbp.core.tiles import tile_at
@@ -186,7 +186,9 @@ class Cropper:
                 self._shape,
                 repr((spans, box)),
             )
-            data = self._memo.cached(key, data.compute, lambda pixels: pixels.nbytes)
+            data = self._memo.cached(
+                key, functools.partial(in_memory, data), lambda pixels: pixels.nbytes
+            )
         image: Image = replace(self._image, data=data, coarser_levels=(), downsample=1.0)
         if hasattr(regions, "reshape"):
             regions = np.asarray(regions).reshape(image.shape)

@@ -15,7 +15,7 @@ from mldcbp.classifier.model_file import from_json, to_json
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.archive import Arrays, Damaged, read_archive, write_archive
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import Image, as_array, is_lazy, overlay
+from mldcbp.core.image import Image, as_array, in_memory, is_lazy, overlay
 from mldcbp.core.options import ClassifierOptions, MapOptions
 from mldcbp.core.regions import Regions
 from mldcbp.project import file_header as stored
@@ -254,7 +254,7 @@ def _read_pixels(
 def _store_crop(
     crop: AnnotatedImage, places: Mapping[int, int], prefix: str, arrays: Arrays
 ) -> stored.StoredCrop:
-    pixels = crop.image.data.compute() if is_lazy(crop.image.data) else crop.image.data
+    pixels = in_memory(crop.image.data)
     arrays[f"{prefix}/pixels"] = np.asarray(pixels)
     if np.ma.is_masked(pixels):
         arrays[f"{prefix}/missing"] = pixels.mask.any(axis=-3)

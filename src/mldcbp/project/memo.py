@@ -43,6 +43,8 @@ _MEMORY_COST = 64
 _COMPRESSION = 50
 #: The features of a frame are gathered in memory first, so larger ones are not kept.
 _MOST_FRAME_NUMBERS = 2**28
+#: So many bytes of the closed images that were last looked at stay in memory.
+_RECENT_BYTES = 2**28
 #: With two, work that has been overtaken cannot push the newest value out, and Undo is instant.
 _VALUES_PER_SLOT = 2
 
@@ -62,6 +64,7 @@ class Memo(Measurer):
         self._results: dict[Slot, list[tuple[object, Any]]] = {}
         self._measurements: LRUCache[Hashable, tuple[Any, int]]
         self._measurements = LRUCache(budget, lambda item: item[1])
+        self._recent: LRUCache[Hashable, AnnotatedImage] = LRUCache(_RECENT_BYTES, _bytes_of)
         self._lock = threading.Lock()
 
     # Results
@@ -146,6 +149,18 @@ class Memo(Measurer):
         )
         return annotated
 
+    def load_recent(self, source: ImageSource, progress: Progress | None = None) -> AnnotatedImage:
+        """Load an image that the user is looking at or answering about, and keep it a while."""
+        if source.content:
+            return self.load(source, progress)
+        key = source.version(), source.name, source.group
+        with self._lock:
+            annotated = self._recent.get(key)
+        annotated = annotated or self.load(source, progress)
+        with self._lock:
+            self._recent[key] = annotated
+        return annotated
+
     def measure(
         self,
         spec: InputSpec,
@@ -216,6 +231,12 @@ class ArrayFile:
         if 0 in shape:  # an empty file cannot be mapped
             return np.empty(shape, dtype)
         return np.asarray(np.memmap(self.path, dtype, "c", shape=shape))
+
+
+def _bytes_of(annotated: AnnotatedImage) -> int:
+    arrays = annotated.image.data, annotated.regions.source
+    size = sum(getattr(array, "nbytes", 0) for array in arrays if not is_lazy(array))
+    return int(np.clip(size, 2**20, _RECENT_BYTES))
 
 
 def _version(spec: InputSpec, source_version: Hashable) -> tuple[Hashable, InputSpec]:

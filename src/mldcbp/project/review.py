@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from cachetools import LRUCache, cached
 
 from mldcbp.batch.source import ImageSource
 from mldcbp.classifier.pixels.strokes import at_working_resolution
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.columns import KEY, POINT, point_of
-from mldcbp.core.image import is_lazy
 from mldcbp.core.look import DisplaySettings
 from mldcbp.core.messages import Refusal, with_name
 from mldcbp.core.regions import plane_index, plane_name
@@ -27,8 +25,6 @@ from mldcbp.results.scores import Report
 from mldcbp.results.table import Results
 from mldcbp.results.thumbnails import Portrait, map_thumbnail, middle_plane
 
-#: A gallery keeps so many bytes of the images that it has last pictured.
-_PICTURED_BYTES = 2**28
 _WINDOWS_AROUND_A_POINT, _WIDTHS_AROUND_AN_OBJECT, _WIDTHS_AROUND_A_SHAPE = 4, 2.6, 1.3
 _IMAGES_FOR_CONTRAST = 12
 
@@ -49,20 +45,6 @@ def describe_gaps(rows: pd.DataFrame) -> str:
     return f"Rows without a class: {len(gaps):,}. The first is in {with_name(file, note)}"
 
 
-def reader(task: Task) -> Callable[[str], AnnotatedImage]:
-    """Make a function that loads an image of the results by its name, for a worker to call."""
-
-    def size(annotated: AnnotatedImage) -> int:
-        arrays = annotated.image.data, annotated.regions.source
-        in_memory = sum(getattr(array, "nbytes", 0) for array in arrays if not is_lazy(array))
-        return int(np.clip(in_memory, 2**20, _PICTURED_BYTES))
-
-    def load(name: str) -> AnnotatedImage:
-        return task.memo.load(task.source(task.images[name]))
-
-    return cached(LRUCache(_PICTURED_BYTES, size))(load)
-
-
 class Portraits:
     """Pictures the rows of a table at one scale, on a worker."""
 
@@ -77,7 +59,6 @@ class Portraits:
         self._task = task
         self._table = table
         self._given_look = look
-        self._read = reader(task)
         areas = (table if peers is None else peers).reindex(columns=["area"])["area"].dropna()
         widths = _WIDTHS_AROUND_A_SHAPE if task.is_drawn else _WIDTHS_AROUND_AN_OBJECT
         self._side = widths * areas.quantile(0.9) ** 0.5 if len(areas) else 0
@@ -88,7 +69,7 @@ class Portraits:
     def portrait(self, number: int) -> Portrait:
         """Frame what one row shows."""
         row = place_in(self._table, number)
-        annotated = self._read(row["file"])
+        annotated = self._task.read(row["file"])
         look = self._given_look if annotated.image.rgb else self._look
         shape = annotated.image.shape
         plane = plane_index(row["plane"], shape) if "plane" in row else middle_plane(shape)
@@ -131,11 +112,10 @@ def contact_sheet(
     table = pd.DataFrame(listed, columns=["file", "plane", "confidence"])
     table = table.sort_values("confidence", kind="stable", ignore_index=True)
     colours = list(map(task.classes.colours_by_name().__getitem__, task.model_classes))
-    read = reader(task)
 
     def picture(number: int) -> np.ndarray:
         file, name, _ = table.iloc[number]
-        image = read(file).image
+        image = task.read(file).image
         plane = plane_index(name, image.shape)
         return map_thumbnail(image, plane, results.sketches[file].classes[plane], colours, look)
 
@@ -183,11 +163,10 @@ def write_report(task: Task, look: DisplaySettings, path: Path, *, overwrite: bo
     if task.spot_check and task.spot_check.checked and check is None:
         notes.insert(0, "A spot check was made of other predictions, and is left out.")
     images = task.images
-    load = reader(task)
 
     def read(name: str) -> AnnotatedImage | None:
         with suppress(KeyError, Refusal, OSError):
-            return replace(load(name), name=name)
+            return replace(task.read(name), name=name)
         return None
 
     content = ReportContent(

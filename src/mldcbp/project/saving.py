@@ -66,8 +66,7 @@ def save(project: Project, path: Path, *, overwrite: bool) -> Steps[None]:
             raise Refusal(
                 f"Another window has saved {path.name} since you opened it. Take its work over "
                 "with More > Examples > Add those of a saved project and save again, or choose "
-                "another "
-                "name."
+                "another name."
             )
         write(progress)
         return content_stamp(path)

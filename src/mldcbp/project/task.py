@@ -282,6 +282,10 @@ class Task(ABC):
         source = self.source(image)
         return source if source.name == name else replace(source, file=name, series="")
 
+    def read(self, name: str) -> AnnotatedImage:
+        """Load an image of the results by its name, to look at it. This may be slow."""
+        return self.memo.load_recent(self.source(self.images[name]))
+
     def loaded(self, image: ImageId, progress: Progress | None = None) -> Self:
         """Read a closed image, and return the task in which it is open. This may be slow."""
         content = Content(self.source(image).read())

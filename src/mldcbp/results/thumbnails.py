@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -12,7 +11,7 @@ import PIL.Image
 import PIL.ImageColor
 import PIL.ImageDraw
 import PIL.ImageOps
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, find_objects
 from skimage.segmentation import find_boundaries
 
 from mldcbp.core.annotated import AnnotatedImage
@@ -30,6 +29,7 @@ from mldcbp.core.look import (
 from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Box
 from mldcbp.core.regions import plane_index
+from mldcbp.core.tiles import tile_at
 
 THUMBNAIL_SIDE = 160
 _OVERLAY_SIDE = 1200
@@ -39,7 +39,7 @@ _CONTEXT, _CONTEXT_SAMPLES = 1024, 256
 #: be read, and yet a difference in level is seen.
 _DIMMING = 0.4
 _MARK = "yellow"
-_MARKERS_IN_COLOUR = 3
+_MARKERS_IN_COLOUR, _STEP_AMONG_OTHERS = 3, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +100,11 @@ class Portrait:
             )
             is_inside = np.asarray(mask.resize(picture.size, PIL.Image.Resampling.BICUBIC)) > 127
             # A little way out, where it hides no membrane.
-            distance = distance_transform_edt(~is_inside) - size / 32
+            near = find_objects(is_inside.view(np.uint8))[:1] or [np.s_[0:0, 0:0]]
+            rows, columns = tile_at(near[0], is_inside.shape, size // 32 + 2).window
+            distance = distance_transform_edt(~is_inside[rows, columns]) - size / 32
             ring = PIL.Image.fromarray((distance > 0) & (distance <= 1.5))
-            picture.paste(_MARK, mask=ring)
+            picture.paste(_MARK, (columns.start, rows.start), ring)
         return np.asarray(picture)
 
     @property
@@ -122,12 +124,18 @@ class Portrait:
         if self.sections is None or self.side > _CONTEXT:
             return list(range(self.image.channels))
         box = self._around(max(_CONTEXT // 2, 2 * self.side))
-        pixels = _finite(np.asarray(self.image.data[*self._plane, :, *box]))
+        own_box = self._subject
+        inside = np.asarray(self.sections.mask(self.row, own_box))
+        own = _finite(np.asarray(self.image.data[*self._plane, :, *own_box])[:, inside]).mean(
+            axis=1
+        )
+        sparse = [slice(span.start, span.stop, _STEP_AMONG_OTHERS) for span in box]
+        pixels = _finite(np.asarray(self.image.data[*self._plane, :, *sparse]))
         labels = np.asarray(self.sections.raster(box, np.array([self.row])))
+        labels = labels[::_STEP_AMONG_OTHERS, ::_STEP_AMONG_OTHERS]
         labels, owners, areas = np.unique(labels, return_inverse=True, return_counts=True)
         means = np.array([np.bincount(owners.ravel(), one.ravel()) / areas for one in pixels])
-        own = means[:, labels.searchsorted(self.sections.extents["label"][self.row])]
-        others = means[:, labels != 0]
+        others = means[:, labels != 0] if labels.any() else means
         excess = (own - others.mean(axis=1)) / others.std(axis=1).clip(min=1e-12)
         return np.argsort(-excess, kind="stable").tolist()
 
@@ -142,7 +150,7 @@ class Portrait:
 
     def highest_levels(self) -> tuple[float, ...]:
         """Find the level of each channel that only a few hot pixels exceed."""
-        return tuple(np.quantile(self._context, 0.999, axis=(1, 2)).tolist())
+        return tuple(np.quantile(self._context(), 0.999, axis=(1, 2)).tolist())
 
     @property
     def _plane(self) -> PlaneIndex:
@@ -155,14 +163,13 @@ class Portrait:
     def _around(self, side: float) -> Box:
         return _square(self._subject, side, self.image.shape[-2:])
 
-    @cached_property
-    def _context(self) -> np.ndarray:
+    def _context(self, channels: slice = slice(None)) -> np.ndarray:
         box = self._around(max(_CONTEXT, _longer_side(self._subject)))
-        return _finite(_read(self.image, self._plane, box, _CONTEXT_SAMPLES))
+        return _finite(_read(self.image, self._plane, box, _CONTEXT_SAMPLES, channels))
 
     def _limits(self, channel: int) -> tuple[float, float]:
         """Stretch a channel, but the less the dimmer it is here than in the folder's brightest."""
-        low, high = np.quantile(self._context[channel], [0.001, 0.999])
+        low, high = _extremes(self._context(slice(channel, channel + 1)))
         brightest = self.look.brightest
         if len(brightest) == self.image.channels and brightest[channel] > high > low:
             high = low + (high - low) * ((brightest[channel] - low) / (high - low)) ** _DIMMING
@@ -173,9 +180,7 @@ class Portrait:
         if self.image.rgb and pixels.dtype == np.uint8:
             return np.ascontiguousarray(np.moveaxis(pixels, 0, -1))
         if self.image.rgb:
-            return _as_bytes(
-                _stretched(np.moveaxis(pixels, 0, -1), *np.quantile(self._context, [0.001, 0.999]))
-            )
+            return _as_bytes(_stretched(np.moveaxis(pixels, 0, -1), *_extremes(self._context())))
         picture = np.zeros((*pixels.shape[1:], 3))
         for shown in channels:
             levels = _stretched(pixels[shown.channel], *shown.limits or self._limits(shown.channel))
@@ -295,18 +300,26 @@ def _square(box: Box, side: float, shape: tuple[int, ...]) -> Box:
     return span(box[0], shape[0]), span(box[1], shape[1])
 
 
-def _read(image: Image, plane: PlaneIndex, box: Box, side: int) -> np.ndarray:
+def _read(
+    image: Image, plane: PlaneIndex, box: Box, side: int, channels: slice = slice(None)
+) -> np.ndarray:
     """Read (channel, row, column), at most `side` across, from the coarsest level that will do."""
     wanted = min(side / _longer_side(box), 1) * image.shape[-1]
     level = [image.data, *(a for a in image.coarser_levels if a.shape[-1] >= wanted)][-1]
     zoom = level.shape[-1] / image.shape[-1]
     step = ceil(zoom * _longer_side(box) / side)
     spans = (slice(int(zoom * span.start), ceil(zoom * span.stop), step) for span in box)
-    return np.asarray(level[*plane, :, *spans])
+    return np.asarray(level[*plane, channels, *spans])
+
+
+def _extremes(pixels: np.ndarray) -> tuple[float, float]:
+    """Find the levels beyond which a thousandth of the pixels lie."""
+    ordered = np.sort(pixels, axis=None)  # quicker than a quantile
+    return ordered[len(ordered) // 1000], ordered[-1 - len(ordered) // 1000]
 
 
 def _finite(pixels: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+    return np.where(np.isfinite(pixels), pixels, 0).astype(np.float32)
 
 
 def _stretched(pixels: np.ndarray, low: float, high: float) -> np.ndarray:

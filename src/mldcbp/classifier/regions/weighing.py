@@ -143,18 +143,19 @@ def _trust(images: np.ndarray, members: np.ndarray, by_surroundings: np.ndarray)
 def _is_needed(families: Sequence[FeatureFamily], weights: np.ndarray) -> np.ndarray:
     """Mark the blocks that are worth measuring.
 
-    Each kind but the levels and the network keeps its best channel, for objects that the others
-    cannot measure.
+    Each family keeps its best block, for objects that the others cannot measure. The levels would
+    make an idle block depend on exposure, and the network is too slow for that.
     """
     between_classes = 1 - np.eye(weights.shape[1])
     shares = (weights / weights.max(axis=0) * between_classes).max(axis=(1, 2))
     is_needed = np.zeros(len(families), bool)
-    kinds: set[object] = {(Levels, family.zone) for family in families}
+    kept = set()
     for place, block in enumerate(np.argsort(-shares, kind="stable").tolist()):
-        kind = type(families[block]), families[block].zone
-        is_busy = shares[block] > _IDLE_SHARE and place < _MOST_BLOCKS
-        is_needed[block] = is_busy or not (kind in kinds or families[block].is_slow)
-        kinds.add(kind)
+        family = families[block]
+        is_needed[block] = shares[block] > _IDLE_SHARE and place < _MOST_BLOCKS
+        if not (family.is_slow or isinstance(family, Levels)):
+            is_needed[block] |= (family.name, family.zone) not in kept
+            kept.add((family.name, family.zone))
     return is_needed
 
 

@@ -39,6 +39,7 @@ class Stage(QWidget):
         super().__init__(dock)
         self.hide()
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self.jobs = JobBar(self)
         self.jobs.hide()
         self.close_up: _CloseUp | None = None
