@@ -7,6 +7,7 @@ exclude_docs: "*.py"
 validation:
   omitted_files: warn
   anchors: warn
+hooks: [docs/commands.py]
 markdown_extensions:
   - tables
   - pymdownx.superfences
@@ -26,6 +27,6 @@ plugins:
             members_order: source
 nav:
   - index.md
-  - Guides: [cells.md, finding-objects.md, tissue.md, images.md, experiments.md, describe.md]
-  - Reference: [widgets.md, command-line.md, scripting.md, files.md, limits.md]
+  - Guides: [shapes.md, cells.md, finding-objects.md, tissue.md, images.md, experiments.md, describe.md]
+  - Reference: [widgets.md, command-line.md, scripting.md, files.md, formats.md, limits.md]
   - Background: [method.md, accuracy.md, performance.md, descriptors.md]

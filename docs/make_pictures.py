@@ -7,6 +7,7 @@ from typing import Any
 
 import imageio.v3 as iio
 import napari
+import numpy as np
 from PIL import Image
 from qtpy.QtTest import QTest
 from scipy.ndimage import find_objects
@@ -16,6 +17,8 @@ from mldcbp.layers import samples
 
 FOLDER = Path(__file__).resolve().with_name("images")
 GROUPS = "control", "treated"
+#: Those of the animation.
+FRAMES: list[Image.Image] = []
 
 
 class Scene:
@@ -38,13 +41,66 @@ class Scene:
         button.click()
         self.settle()
 
-    def save(self, name: str) -> None:
+    def picture(self) -> Image.Image:
         self.settle()
-        picture = Image.fromarray(self.viewer.screenshot(canvas_only=False, flash=False)[..., :3])
-        picture.quantize(256, Image.Quantize.FASTOCTREE).save(FOLDER / f"{name}.png", optimize=True)
+        return Image.fromarray(self.viewer.screenshot(canvas_only=False, flash=False)[..., :3])
+
+    def save(self, name: str) -> None:
+        picture = self.picture().quantize(256, Image.Quantize.FASTOCTREE)
+        picture.save(FOLDER / f"{name}.png", optimize=True)
+
+    def film(self) -> None:
+        FRAMES.append(self.picture().resize((910, 493), Image.Resampling.LANCZOS))
 
 
-def regions() -> None:
+def shapes() -> None:
+    iio.imwrite("section.png", samples.make_tissue()[0])
+    scene = Scene(None, "Classifier")
+    classifier = scene.widget
+    space = mldcbp.workspace(scene.viewer)
+    space.open_folder("section.png")
+    scene.film()
+    image = scene.viewer.layers[0]
+    layer = space.shapes(image)
+    classifier.begin_teaching()
+    for name, corners in {
+        "epithelium": [(60, 40), (60, 360)],
+        "stroma": [(420, 180), (235, 260)],
+        None: [(150, 120), (340, 280), (290, 160)],
+    }.items():
+        if name:
+            space.add_class(name)
+        space.choose_class(name)
+        for row, column in corners:
+            layer.add_rectangles([[(row, column), (row + 64, column + 64)]])
+            space.cell_view.take_drawn_shape(space.images.current)
+            layer.selected_data = set()
+        scene.film()
+    scene.save("shapes")
+    scene.widget = classifier.open_dock("Histograms")
+    scene.settle()
+    rows = scene.widget.regions.view
+    rows.setSelectionMode(rows.SelectionMode.MultiSelection)
+    rows.clearSelection()
+    for number in (0, 2):
+        rows.selectRow(number)
+    scene.save("shapes-histogram")
+    scene.film()
+    scene.viewer.close()
+
+
+def codes() -> None:
+    scene = Scene(None, "Code maps")
+    scene.viewer.add_image(samples.make_cells()[0][:160, :160], name="nuclei")
+    scene.settle()
+    scene.press(scene.widget.run_button)
+    scene.viewer.cursor.position = 40, 44
+    scene.save("codes")
+    scene.film()
+    scene.viewer.close()
+
+
+def cells() -> None:
     fields = {
         f"{group}/{group}_{n}.png": 3 * g + n for g, group in enumerate(GROUPS) for n in (1, 2)
     }
@@ -52,37 +108,48 @@ def regions() -> None:
         Path("nuclei", name).parent.mkdir(parents=True, exist_ok=True)
         iio.imwrite(Path("nuclei", name), samples.make_cells(seed)[0])
     scene = Scene(None, "Classifier")
+    classifier = scene.widget
     space = mldcbp.workspace(scene.viewer)
     space.open_folder("nuclei")
     scene.settle()
-    scene.press(scene.widget.finding.button)
-    scene.save("regions-found")
-    classifier, scene.widget = scene.widget, scene.widget.open_dock("Teach")
+    scene.press(classifier.opening.job_buttons["Cells"])
+    scene.save("cells-found")
     for name in samples.CLASSES:
         space.add_class(name)
+    scene.press(classifier.opening.next_button)
     for number in range(4 * 12 + 7):
         scene.settle() if number % 12 == 0 else QTest.qWait(50)
-        row = scene.widget.shown_rows.iloc[number % 12]
+        row = classifier.questions.shown_rows.iloc[number % 12]
         _, labels, classes = samples.make_cells(fields[row["file"]])
         name = classes[labels[round(row["centroid_row"]), round(row["centroid_column"])]]
-        QTest.keyClick(scene.widget.view, str(list(samples.CLASSES).index(name) + 1))
-    scene.save("regions-teach")
-    scene.widget = classifier.open_dock("Classifier")
-    scene.save("regions-predicted")
-    scene.widget = scene.widget.menus.open_results()
-    scene.save("regions-gallery")
-    scene.widget.tabs.setCurrentWidget(scene.widget.shares)
-    scene.save("regions-shares")
-    scene.widget.tabs.setCurrentWidget(scene.widget.squares)
-    scene.press(scene.widget.squares.start_button)
-    scene.save("regions-check")
+        QTest.keyClick(classifier.questions.view, str(list(samples.CLASSES).index(name) + 1))
+    scene.save("cells-teach")
+    scene.film()
+    classifier.go_to_step("Teach", classifier.on_image)
+    scene.save("cells-predicted")
+    scene.film()
+    classifier.go_to_step("Teach", classifier.overview)
+    scene.settle()
+    places = classifier.overview.table[["x", "y"]]
+    middle, radius = places.iloc[0].to_numpy(), places.std().mean() / 2
+    turns = np.linspace(0, 2 * np.pi, 24)
+    classifier.overview.pick(middle + radius * np.column_stack([np.cos(turns), np.sin(turns)]))
+    scene.save("cells-overview")
+    classifier.show_results()
+    scene.save("cells-gallery")
+    results = classifier.results
+    results.tabs.setCurrentWidget(results.shares)
+    scene.save("cells-shares")
+    results.tabs.setCurrentWidget(results.squares)
+    scene.press(results.squares.start_button)
+    scene.save("cells-check")
     scene.viewer.close()
 
 
 def maps() -> None:
     scene = Scene("tissue", "Classifier")
     scene.save("map-result")
-    scene.widget = scene.widget.open_dock("Teach")
+    scene.widget.begin_teaching()
     scene.save("map-teach")
     scene.viewer.close()
 
@@ -116,6 +183,7 @@ def folders() -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        for draw in (regions, maps, histograms, folders):
+        for draw in (shapes, codes, cells, maps, histograms, folders):
             draw()
         os.chdir(FOLDER)
+    FRAMES[0].save("tour.gif", save_all=True, append_images=FRAMES[1:], duration=900, loop=0)

@@ -77,11 +77,10 @@ def test_worked_example(name):
 def test_the_manual_is_up_to_date(name):
     descriptor, manual = get_descriptor(name), MANUAL.read_text(encoding="utf-8")
     row = next(line for line in manual.splitlines() if line.startswith(f"| {name} "))
-    label, bins, reach, _, codes, citation = (cell.strip() for cell in row.split("|")[1:-1])
+    label, bins, reach, _, citation = (cell.strip() for cell in row.split("|")[1:-1])
     assert label.endswith("†") == bool(descriptor.assumed)
     assert bins == " + ".join(map(str, descriptor.bins))
     assert int(reach) == descriptor.reach
-    assert codes == ", ".join(map(str, encode(descriptor, EXAMPLE)[:, 4, 4]))
     assert citation == descriptor.citation
 
 

@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -166,6 +167,13 @@ class OwnRegions:
         """Keep labels or outlines. Labels that are in memory are compressed."""
         is_in_memory = isinstance(regions, np.ndarray)
         return cls(RunLengths.of(regions) if is_in_memory else regions, origin, **details)
+
+    @cached_property
+    def runs(self) -> RunLengths:
+        """Give the labels as a file holds them. Lazy ones are read for that only once."""
+        return (
+            self.data if isinstance(self.data, RunLengths) else RunLengths.of(as_array(self.data))
+        )
 
     def read(self) -> Any:
         """Give the labels or the outlines back."""

@@ -76,7 +76,7 @@ class ContrastSensitive(Levelled):
 
 
 def infer_grey_level(plane: Any) -> float:
-    """Judge the bit depth from the values, since a dtype says little: see docs/descriptors.md."""
+    """Judge the bit depth from the values, since a dtype says little."""
     if plane.dtype.itemsize == 1:
         return 1 / 255 if plane.dtype.kind == "b" else 1.0
     extremes = (end for pixels, _ in _tiles(plane) for end in (pixels.min(), pixels.max()))

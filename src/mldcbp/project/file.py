@@ -15,7 +15,7 @@ from mldcbp.classifier.model_file import from_json, to_json
 from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.archive import Arrays, Damaged, read_archive, write_archive
 from mldcbp.core.atomic import PathLike
-from mldcbp.core.image import Image, as_array, in_memory, is_lazy, overlay
+from mldcbp.core.image import Image, in_memory, overlay
 from mldcbp.core.options import ClassifierOptions, MapOptions
 from mldcbp.core.regions import Regions
 from mldcbp.project import file_header as stored
@@ -41,8 +41,6 @@ from mldcbp.segmentation.tiling import MAX_PIXELS
 
 VERSION = 4
 EXAMPLES_SUFFIX = ".mldcbp-examples"
-#: Pixels. Reading a larger lazy layer would hold up every save.
-_MOST_LAZY_LABELS = 2**30
 
 
 class StoredProject(NamedTuple):
@@ -303,9 +301,9 @@ def _store_regions(
     )
     if isinstance(data, list):
         return described.model_copy(update={"outlines": list(map(stored.StoredOutline.of, data))})
-    if is_lazy(data) and math.prod(data.shape) > _MOST_LAZY_LABELS:
+    if math.prod(data.shape) > MAX_PIXELS:
         return None
-    runs = data if isinstance(data, RunLengths) else RunLengths.of(as_array(data))
+    runs = regions.runs
     arrays[f"{prefix}/lengths"] = runs.lengths
     arrays[f"{prefix}/labels"] = runs.labels
     return described.model_copy(update={"shape": runs.shape})

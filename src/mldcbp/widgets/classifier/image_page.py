@@ -1,6 +1,5 @@
 """Teaching on the canvas: by clicks, strokes or drawn shapes."""
 
-import re
 from typing import Any
 
 from qtpy.QtCore import QEvent, Qt
@@ -18,7 +17,6 @@ from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.scores import AccuracyView
 
 _OPENED = "This model was taught elsewhere, so your examples do not change it."
-_EMPTY_FIELD = re.compile(r"[;,] (?:mldcbp_)?(?:class|predicted|note): (?=,|$)")
 
 
 class ImagePage(Panel):
@@ -76,7 +74,6 @@ class ImagePage(Panel):
         # Queued, so that napari has finished first.
         later = Qt.ConnectionType.QueuedConnection
         self.signals.help_changed.connect(self._show_help, later)
-        self.signals.status_changed.connect(self._tidy_status, later)
 
     def showEvent(self, event: QEvent) -> None:
         self._soon.start()  # a page that is being shown must not add layers
@@ -138,15 +135,6 @@ class ImagePage(Panel):
         if viewer is not None and (layer := viewer.layers.selection.active) is not None:
             taken = min(len(self.project.task.classes), 9) if self.isVisible() else 0
             viewer.help = "" if self.dock.stage.isVisible() else key_help(layer.help, taken)
-
-    def _tidy_status(self) -> None:
-        """Leave our empty columns out of napari's status bar."""
-        viewer = self.workspace.images.viewer
-        if viewer is not None and isinstance(status := viewer.status, dict):
-            viewer.status = {
-                name: _EMPTY_FIELD.sub("", text) if isinstance(text, str) else text
-                for name, text in status.items()
-            }
 
     def _on_key(self) -> None:
         self.signals.listen_for_clicks(True)

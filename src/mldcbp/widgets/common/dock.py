@@ -1,5 +1,6 @@
 """What every dock is: a scrolling panel that hears the viewer for as long as it is open."""
 
+import re
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -27,6 +28,7 @@ from mldcbp.widgets.common.jobs import JobBar
 #: Fits beside napari's canvas on a screen of 1366×768.
 _SIZE = QSize(400, 640)
 _STEADY_HAND = 5  # screen pixels
+_EMPTY_FIELD = re.compile(r"[;,] (?:mldcbp_)?(?:class|predicted|note): (?=,|$)")
 
 
 class ViewerSignals(QObject):
@@ -170,6 +172,7 @@ class Dock(QScrollArea):
         self.is_in_front = True
         self._parent_timer = single_shot(self, self._on_new_parent)
         QApplication.instance().focusChanged.connect(self._on_focus)
+        self.signals.status_changed.connect(self._tidy_status, Qt.ConnectionType.QueuedConnection)
         self.setWidgetResizable(True)
         self.setFrameShape(QScrollArea.Shape.NoFrame)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -197,6 +200,15 @@ class Dock(QScrollArea):
             self.signals.blockSignals(self.parent() is None)
             self._parent_timer.start(0)
         super().changeEvent(event)
+
+    def _tidy_status(self) -> None:
+        """Leave our empty columns out of napari's status bar."""
+        viewer = self.workspace.images.viewer
+        if viewer is not None and isinstance(status := viewer.status, dict):
+            viewer.status = {
+                name: _EMPTY_FIELD.sub("", text) if isinstance(text, str) else text
+                for name, text in status.items()
+            }
 
     def _on_focus(self, _: QWidget | None, widget: QWidget | None) -> None:
         if widget is not None and self.isVisible() and self.isAncestorOf(widget):
