@@ -483,7 +483,7 @@ class Task(ABC):
         """
         model = yield from self.require_model()
         if not (images := self.images if images is None else images):
-            raise Refusal("There is nothing to export yet. Predict first.")
+            raise Refusal("No image has results yet. Open one, and choose what to classify.")
         failed = yield from self.classify(images.values(), measures=measures)
         if len(failed) == len(images):
             raise next(iter(failed.values())).refusal

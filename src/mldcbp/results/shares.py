@@ -24,7 +24,7 @@ UNLIKE_EXAMPLES = "unlike the examples"
 UNCHECKED = "unchecked"
 UNCHECKED_COUNTS = (
     "These counts are unchecked. A finder misses some cells and splits others, so they can be far "
-    "off. Correct them in napari, under Results > Check, before you publish them."
+    "off. Correct them in napari, under Check > Recount, before you publish them."
 )
 _MOST_NAMED = 5
 _IMAGE = ["condition", "group", "file", *STRATA]
