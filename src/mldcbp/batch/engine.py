@@ -133,26 +133,22 @@ class Outcome(NamedTuple):
 def analyse(
     analysis: Analysis,
     jobs: Sequence[ImageJob],
-    progress: Progress | None = None,
-    tile_progress: Progress | None = None,
+    progress: Progress,
+    tile_progress: Progress | None,
 ) -> Generator[list[Outcome], None, None]:
     """Yield the outcomes in order, a few at a time. A cancel loses nothing that is finished."""
 
-    def report(done: int, *tiles: int) -> None:
-        if progress:  # for each tile too, so that a cancel need not wait for a whole slide
-            progress(done, len(jobs))
-        if tiles and tile_progress:
-            tile_progress(*tiles)
-
-    def report_tile(done: int, *tiles: int) -> None:
-        try:
-            report(done, *tiles)
-        except Exception as error:
-            raise _Stopped(error) from None
-
     def attempt_here(done: int, job: ImageJob) -> Outcome | None:
+        def on_tile(tiles_done: int, tiles: int) -> None:
+            try:
+                progress(done, len(jobs))  # so that a cancel need not wait for a whole slide
+                if tile_progress:
+                    tile_progress(tiles_done, tiles)
+            except Exception as error:
+                raise _Stopped(error) from None
+
         try:
-            return _attempt(analysis, replace(job, progress=partial(report_tile, done)))
+            return _attempt(analysis, replace(job, progress=on_tile))
         except _Stopped as stop:
             raise stop.args[0] from None
 
@@ -170,7 +166,7 @@ def analyse(
         partial(_attempt, analysis), zip(jobs), len(jobs), remote=is_portable, if_killed=_killed
     )
     try:
-        report(0)
+        progress(0, len(jobs))
         with one_blas_thread(), closing(attempts):  # type: ignore[type-var]
             for done, job in enumerate(jobs):
                 outcome = next(attempts) if len(jobs) > 1 else None
@@ -182,7 +178,7 @@ def analyse(
                 if time.monotonic() > due or len(pending) >= _MOST_PENDING:
                     yield finished()
                     due = time.monotonic() + _SECONDS_PENDING
-                report(done + 1)
+                progress(done + 1, len(jobs))
     except (Exception, KeyboardInterrupt, SystemExit):
         yield finished()
         raise
@@ -215,6 +211,7 @@ def on_one_bar(progress: Progress | None) -> tuple[Progress, Progress]:
 
 
 def _attempt(analysis: Analysis, job: ImageJob) -> Outcome | None:
+    """Analyse one image, or give None if it has to be left to the calling thread."""
     try:
         return Outcome(job.source, analysis(job))
     except _ReadInTiles:

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
@@ -95,10 +95,6 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self)} images: {self.counts}>"
-
-    @property
-    def paths(self) -> list[Path]:
-        return [image.path for image in self.images.listed]
 
     @property
     def names(self) -> list[str]:
@@ -321,18 +317,16 @@ def _at_working_resolution(
 
 def _regions_in(image: ImageSource) -> tuple[list[tuple[TableKey, Any]], str]:
     """List each region with its class or None, and the note on them."""
-
-    def regions() -> Iterator[tuple[TableKey, Any]]:
+    regions: list[tuple[TableKey, Any]] = []
+    with naming(image.name):
+        annotated = image.load()
+        annotated.check_regions_exist()
         for frame in annotated.regions.frames():
             objects = annotated.regions.objects(frame)
             planes = (plane_name(frame[number]) for number in objects["section"])
             keys = zip(planes, objects["label"].tolist(), strict=True)
-            yield from zip(keys, annotated.classes_in(frame), strict=True)
-
-    with naming(image.name):
-        annotated = image.load()
-        annotated.check_regions_exist()
-        return list(regions()), annotated.note
+            regions += zip(keys, annotated.classes_in(frame), strict=True)
+    return regions, annotated.note
 
 
 def _with_regions(listing: Listing) -> tuple[Listing, tuple[str, ...]]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,14 +61,11 @@ class Journal:
 
     def _read(self) -> None:
         """Read the records, up to the first line that a stopped writer has left torn."""
-        self._length = 0
-        try:
-            with self.path.open("rb") as file:
-                for line in file:
-                    if line.endswith(b"\n"):
-                        self._note(json.loads(line), len(line))
-        except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError):
-            pass
+        damage = FileNotFoundError, ValueError, TypeError, KeyError, AttributeError
+        with suppress(*damage), self.path.open("rb") as file:
+            for line in file:
+                if line.endswith(b"\n"):
+                    self._note(json.loads(line), len(line))
         if not self.settings:
             cause = f"{self.path.name} beside {self.table} is missing, damaged or too old."
             raise Refusal(cause, *_START_AFRESH)
@@ -84,7 +81,7 @@ class Journal:
         if changed := [name for name in settings if self.settings.get(name) != settings[name]]:
             cause = f"{self.table} was begun with another {' and '.join(changed)}, so it cannot "
             raise Refusal(cause, "be resumed with this one.", *_START_AFRESH)
-        self.table_is_complete()
+        self.table_is_complete()  # which refuses an edited table
 
     def add(self, records: Iterable[dict[str, Any]]) -> None:
         """Append a record. That of a finished image has `image`, `stamp`, `rows` and `results`."""

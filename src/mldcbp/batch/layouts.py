@@ -125,6 +125,11 @@ class NamedFile(NamedTuple):
         return text
 
     @property
+    def is_plane(self) -> bool:
+        """Say whether it is one plane of a stack, and not a projection."""
+        return self.parts.get("plane") not in {None, self.layout.projection}
+
+    @property
     def field_key(self) -> tuple[str, ...]:
         """Give what the files of its image have in common."""
         common = (self.parts.get(name, "") for name in ("plate", "field"))
@@ -191,15 +196,8 @@ def find_fields(
     passed_over: dict[Path, str] = {}
     for files in by_field.values():
         first = files[0]
-        planes = [
-            one for one in files if one.parts.get("plane") not in {None, one.layout.projection}
-        ]
-        if planes:
-            passed_over |= {
-                one.path: PROJECTIONS
-                for one in files
-                if one.parts.get("plane") in {None, one.layout.projection}
-            }
+        if planes := [file for file in files if file.is_plane]:
+            passed_over |= {file.path: PROJECTIONS for file in files if not file.is_plane}
         files, places = _arranged(planes or files)
         if first.well or files[1:]:
             folders = _folders(first)
@@ -229,14 +227,15 @@ def _arranged(files: list[NamedFile]) -> tuple[list[NamedFile], tuple[FilePlace,
 
     def numbers(*names: str) -> list[int]:
         values = [" ".join(file.parts.get(name, "") for name in names) for file in files]
-        order = sorted(set(values), key=natural_order)
-        return list(map({value: n for n, value in enumerate(order)}.__getitem__, values))
+        ranks = {value: n for n, value in enumerate(sorted(set(values), key=natural_order))}
+        return [ranks[value] for value in values]
 
     def channel(file: NamedFile) -> str:
         words = ((name, file.parts[name]) for name in ("cycle", "channel") if name in file.parts)
         return " ".join(f"{name} {int(text)}" if text.isdecimal() else text for name, text in words)
 
     places = list(map(FilePlace, numbers("time"), numbers("plane"), map(channel, files)))
+    # The first file of every channel comes first, then the second of every channel, and so on.
     seen: Counter[str] = Counter()
     keys = {}
     for place, number, n in sorted(

@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -299,10 +300,11 @@ def list_folder(
     )
 
 
-def _amount(counts: Iterable[int], noun: str) -> str:
+def _amount(counts: Collection[int], noun: str) -> str:
     """Write a number or a range of things, as in "2 to 4 fields"."""
-    least, *_, most = sorted([*counts] * 2)
-    return f"{f'{least:,} to ' * (least < most)}{most:,} {noun}{'s' * (most > 1)}"
+    least, most = min(counts), max(counts)
+    number = f"{least:,} to {most:,}" if least < most else f"{most:,}"
+    return f"{number} {noun}s" if most > 1 else f"{number} {noun}"
 
 
 def _absolute(path: PathLike) -> Path:
@@ -334,8 +336,7 @@ def estimate_finder(images: Sequence[ImageSource], **options: Any) -> ObjectFind
             break
     if not finders:
         raise refusals[0]
-    kinds = [(finder.contrast, finder.channel) for finder in finders]
-    usual = max(kinds, key=kinds.count)
-    alike = [finder for finder, kind in zip(finders, kinds, strict=True) if kind == usual]
+    usual = mode((finder.contrast, finder.channel) for finder in finders)
+    alike = [finder for finder in finders if (finder.contrast, finder.channel) == usual]
     # The lower of two, since clumps and glands make an estimate too large.
     return sorted(alike, key=lambda finder: finder.diameter or 0)[(len(alike) - 1) // 2]

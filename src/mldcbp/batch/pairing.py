@@ -221,7 +221,7 @@ def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[Image
     for claim in claims:
         if claim.mirrors or claim.place not in mirrored:
             by_file[claim.regions].append(claim)
-    by_key = defaultdict(list)
+    by_image = defaultdict(list)
     spoilt = {}
     doubts: dict[ImageId, ValueError] = {}
     for path, file_claims in by_file.items():
@@ -238,10 +238,10 @@ def _settle(claims: list[_Claim]) -> tuple[dict[ImageId, list[Path]], dict[Image
             spoilt[file_claims[0].place] = doubt
     for file_claims in by_file.values():
         for claim in file_claims:
-            by_key[claim.image].append(claim.regions)
+            by_image[claim.image].append(claim.regions)
             if not claim.mirrors and claim.place in spoilt:
                 doubts.setdefault(claim.image, spoilt[claim.place])
-    return by_key, doubts
+    return by_image, doubts
 
 
 def _rivals(claims: list[_Claim]) -> list[Path]:

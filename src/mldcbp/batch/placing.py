@@ -74,7 +74,7 @@ class Compartments:
         if self.border_of:
             drawn = _drawn_alone(self.border_of, regions, image) if not self.model else None
             places |= compartments.measure_distances(rows, drawn or class_map, self.border_of)
-        if not self.model:  # whose maps leave that out
+        if not self.model:  # a model's map already leaves out what was never scanned
             class_map = replace(
                 class_map, labels=compartments.where_scanned(class_map.labels, image)
             )
@@ -116,9 +116,7 @@ class Compartments:
         if self.model:
             mapper = self.model.mapper(replace(image, downsample=1.0), self.window)
             return mapper.whole(regions=regions and regions.source, progress=progress)
-        return (
-            compartments.regions_as_map(regions, image, _names_in_file(within)) if regions else None
-        )
+        return _regions_as_map(regions, image, within) if regions else None
 
 
 def check_compartment_name(name: str | None, known: Iterable[Any]) -> None:
@@ -140,10 +138,8 @@ def compartment_names(images: Iterable[tuple[ImageSource, RegionSource]]) -> Ite
         with suppress(Refusal, OSError):  # its row in the table gives the reason
             if within or _roi_file(source):
                 image = source.read()
-                class_map = Compartments()._map(
-                    image, _regions(source, image, within), within, None
-                )
-                yield from class_map.legend.names.values() if class_map else ()
+                if regions := _regions(source, image, within):
+                    yield from _regions_as_map(regions, image, within).legend.names.values()
 
 
 def _drawn_alone(name: str, regions: Regions | None, image: Image) -> ClassMap | None:
@@ -155,9 +151,10 @@ def _drawn_alone(name: str, regions: Regions | None, image: Image) -> ClassMap |
     return compartments.regions_as_map(Regions.of(own, image), image, {}) if own else None
 
 
-def _names_in_file(within: RegionSource) -> dict[int, str]:
-    has_names = isinstance(within, Path) and is_image_file(within)
-    return read_class_names(str(within)) if has_names else {}
+def _regions_as_map(regions: Regions, image: Image, within: RegionSource) -> ClassMap:
+    """Make a map of regions, with the names that their label image gives them."""
+    names = read_class_names(within) if isinstance(within, Path) and is_image_file(within) else {}
+    return compartments.regions_as_map(regions, image, names)
 
 
 def with_places(rows: Columns, places: ImageRows) -> ImageRows:

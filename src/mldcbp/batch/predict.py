@@ -359,10 +359,10 @@ class MapImage(TableAnalysis):
                 progress=job.progress,
                 folder=Path(folder),
             )
-            contents: list[dict[str, Any]] = [
-                {},
-                *([{"confidence": True}] if self.confidence else []),
-            ]
+            # What each target holds, in the order in which `map_batch` names them.
+            contents: list[dict[str, Any]] = [{}]
+            if self.confidence:
+                contents.append({"confidence": True})
             contents += [{"probability": name} for name in self.model.classes_.tolist()]
             for path, content in zip(targets, contents, strict=False):
                 write_map(class_map, path, **content, overwrite=True, progress=job.progress)

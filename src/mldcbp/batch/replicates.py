@@ -120,8 +120,8 @@ def describe_conditions(images: Sequence[ImageSource]) -> tuple[str, ...]:
         return ()
     notes = []
     if lacking := [image.name for image in images if not image.condition]:
-        notes.append(f"Images without a condition, which are not compared: {len(lacking):,}.")
-        notes[-1] += f" The first is {lacking[0]}."
+        count = f"Images without a condition, which are not compared: {len(lacking):,}."
+        notes.append(f"{count} The first is {lacking[0]}.")
     if any(image.group == image.name for image in images):
         notes.append("Each image counts as a replicate, because the images have no groups.")
     layouts = defaultdict(set)
@@ -208,12 +208,8 @@ def _possible_wells(image: ImageSource) -> list[tuple[str, str]]:
     """List the wells in an image's path, each with all that stands before it."""
     if has_well(image):
         folders, slash, well = folder_group(image).rpartition("/")
-        return [
-            (
-                folders + slash + (image.layout.plate if image.layout else ""),
-                str(parse_well(well) or well),
-            )
-        ]
+        plate = image.layout.plate if image.layout else ""
+        return [(folders + slash + plate, str(parse_well(well) or well))]
     *parents, file = image.file.split("/")
     name = "/".join([*drop_generic_folders(parents), stem_of(file), image.series]).rstrip("/")
     in_name = find_wells(name)
@@ -232,13 +228,10 @@ def _plates_in_map(
     shared = set.intersection(*map(set, parts.values())) if len(parts) > 1 else set()
     plates = {}
     for place, image in dict(zip(places, images, strict=True)).items():
-        texts = [" ".join(part for part in parts[place] if part not in shared), place]
-        texts.append(
-            image.path.parents[image.file.count("/")]
-            .as_posix()
-            .removesuffix("/Images")
-            .rpartition("/")[2]
-        )
+        own_parts = " ".join(part for part in parts[place] if part not in shared)
+        root = image.path.parents[image.file.count("/")]
+        root_name = root.parent.name if root.name == "Images" else root.name
+        texts = own_parts, place, root_name
         # A number alone is too easily found where it means something else.
         fitting = (
             [
@@ -260,7 +253,7 @@ def _plates_in_map(
                 "give each plate the whole name of its folder."
             )
         plates[place] = longest[0]
-    return list(map(plates.__getitem__, places))
+    return [plates[place] for place in places]
 
 
 def _on_plate(

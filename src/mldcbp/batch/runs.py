@@ -7,9 +7,8 @@ import secrets
 import shutil
 import time
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import cache
 from importlib.metadata import version
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -123,7 +122,7 @@ class Outputs:
             self.journal.add([self._record(paths)])
         self._put_in_place(paths)
 
-    def _results(self, skipped: Any = ()) -> list[Path]:
+    def _results(self, skipped: Container[str] = ()) -> list[Path]:
         of_images = (
             path for name, paths in self.targets.items() if name not in skipped for path in paths
         )
@@ -145,10 +144,7 @@ class Outputs:
             return False
 
         def is_current(path: Path) -> bool:
-            """Say whether an image's results exist.
-
-            Edited ones count, and older ones of ours do not.
-            """
+            """Say whether a result is the latest that we wrote, or the user has edited it."""
             now = result_stamp(path)
             return now == done.results[str(path)] or (str(path), now) not in journal.replaceable
 
@@ -267,7 +263,7 @@ class Batch:
         settings = self.analysis.settings | {
             "source": str(self.listing.source.resolve()),
             "set of columns": self.analysis.columns,
-            "version": _version(),
+            "version": version("napari-mldcbp"),
         }
 
         def report(done: int, _: int) -> None:
@@ -336,8 +332,3 @@ class Batch:
             )
             # However long the table grows, writing it takes a twentieth of the time.
             self._next_table = start + 20 * (time.monotonic() - start)
-
-
-@cache
-def _version() -> str:
-    return version("napari-mldcbp")

@@ -161,12 +161,10 @@ class Search:
                 image = replace(
                     image, paths=(path, *map(path.joinpath, others)), layout=Field(places)
                 )
-            if best is not None:
-                image = (
-                    replace(image, regions=best)
-                    if isinstance(best, Path)
-                    else replace(image, problem=best)
-                )
+            if isinstance(best, Path):
+                image = replace(image, regions=best)
+            elif best is not None:
+                image = replace(image, problem=best)
             images.append(image)
         self.passed_over |= unused
         for path in files_of(images):
@@ -193,6 +191,7 @@ class Search:
                     f" fits no file. It is searched for in names such as {example}.",
                 )
             return [path for path, _ in self.images if path not in fitting]
+        # They are strays only in a folder where at least as many files are in wells.
         balance: Counter[Path] = Counter()
         others = []
         for path, _ in self.images:
@@ -224,10 +223,10 @@ class Search:
     def _stand_ins(self, paths: Iterable[Path]) -> list[Path]:
         """List the names of planes and fields that masks may go by, though no file has them."""
         paths = set(paths)
-        return list({name for path in paths for name in self._mask_names(path)} - paths)
+        return sorted({name for path in paths for name in self._mask_names(path)} - paths)
 
     def _pair(self, places: dict[Path, Place], root: Path) -> dict[ImageId, Pairing]:
-        stand_ins = dict.fromkeys(sorted(self._stand_ins(path for path, _ in self.images)))
+        stand_ins = self._stand_ins(path for path, _ in self.images)
         return pair([*self.images, *((name, "") for name in stand_ins)], places, root)
 
     def _assign_roles(
@@ -324,7 +323,7 @@ class UnpackedArchive:
         try:
             with refusing_damage(archive, "a zip or tar archive"):
                 unpack = _unzip if archive.suffix.lower() == ".zip" else _untar
-                unpack(archive, self.folder)
+                unpack(archive, self.folder, shutil.disk_usage(self.folder).free)
             if is_zarr_store(self.folder):  # zipped from the inside, so it has no name yet
                 name = re.sub(r"(\.zarr)?\.(zip|tgz|tar.*)$", ".zarr", archive.name, flags=re.I)
                 members = list(self.folder.iterdir())
@@ -336,7 +335,7 @@ class UnpackedArchive:
             raise
 
 
-def _unzip(archive: Path, folder: Path) -> None:
+def _unzip(archive: Path, folder: Path, free: int) -> None:
     try:
         # macOS writes UTF-8 names without saying so.
         opened = zipfile.ZipFile(archive, metadata_encoding="utf-8")
@@ -346,24 +345,19 @@ def _unzip(archive: Path, folder: Path) -> None:
         ) from error
     with opened:
         members = opened.infolist()
-        _check_room(archive, len(members), sum(m.file_size for m in members), _free(folder))
+        _check_room(archive, len(members), sum(m.file_size for m in members), free)
         for member in members:
             member.filename = member.filename.replace("\\", "/")  # as PowerShell 5 writes them
             opened.extract(member, folder)  # which drops any "..", and makes no links
 
 
-def _untar(archive: Path, folder: Path) -> None:
+def _untar(archive: Path, folder: Path, free: int) -> None:
     size = 0
-    free = _free(folder)
     with tarfile.open(archive, encoding="utf-8") as opened:
         for count, member in enumerate(opened, 1):
             size += member.size
             _check_room(archive, count, size, free)
             opened.extract(member, folder, filter="data")  # which refuses to leave the folder
-
-
-def _free(folder: Path) -> int:
-    return shutil.disk_usage(folder).free
 
 
 def _check_room(archive: Path, count: int, size: int, free: int) -> None:

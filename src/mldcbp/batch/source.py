@@ -260,7 +260,7 @@ class ImageSource:
 
     #: Its path within the listed folder, with forward slashes, or else the name of its layer.
     file: str
-    #: One file, or those of a `layout`. None for a layer that came from no file.
+    #: One file, or those of a `layout`. Empty for a layer that came from no file.
     paths: tuple[Path, ...] = ()
     series: str = ""
     reading: Reading = field(default_factory=Reading)
@@ -372,12 +372,11 @@ class ImageSource:
         by_place = dict(zip(layout.places, parts, strict=True))
         if len(by_place) < len(parts):
             raise Refusal("Several of its files have the same channel, plane and time. Keep one.")
-        if odd := [
-            path.name
-            for path, one in zip(self.paths, parts, strict=True)
-            if one.shape != first.shape
-        ]:
-            raise Refusal(f"{odd[0]} and {self.path.name} differ in size. Export the field again.")
+        for path, one in zip(self.paths, parts, strict=True):
+            if one.shape != first.shape:
+                raise Refusal(
+                    f"{path.name} and {self.path.name} differ in size. Export the field again."
+                )
 
         def pixels(time: int, plane: int, channel: str) -> Any:
             if part := by_place.get(FilePlace(time, plane, channel)):
@@ -436,8 +435,8 @@ class ImageSource:
             for (plane, label), name in self.classes.items()
         }
         if not classes and is_outlines(regions.source):
-            numbered = enumerate(regions.source, 1)
-            classes = {(None, n): o.class_name for n, o in numbered if o.class_name}
+            outlines = enumerate(regions.source, 1)
+            classes = {(None, n): o.class_name for n, o in outlines if o.class_name}
         annotated = AnnotatedImage(image, regions, classes, self.name, self.group, note=note)
         if isinstance(own := self.regions, OwnRegions):
             annotated = replace(annotated, edited=own.edited, searched_share=own.searched_share)
@@ -473,7 +472,8 @@ class ImageSource:
             ]
             labels = np.asarray(self.layout.stacked(planes))
             if "Z" in image.axes and not (strokes or reading.by_plane):
-                join_sections(labels := labels.astype(np.int32), image.axes.index("Z"))
+                labels = labels.astype(np.int32)
+                join_sections(labels, image.axes.index("Z"))
             return labels, ""
         if strokes:
             return read_labels(source), ""

@@ -303,7 +303,8 @@ def run_batch(
         tell(f"Wrote {written[0]}" + (f" and {len(written) - 1:,} more." if written[1:] else "."))
     if summary:
         tell(summary.describe())
-    for note in () if running.as_json else notes:
-        tell(note)
+    if not running.as_json:
+        for note in notes:
+            tell(note)
     if failed:
         raise typer.Exit(1)

@@ -19,7 +19,7 @@ from rich.console import Console
 from rich.table import Table
 from typer.core import TyperGroup
 
-from mldcbp.cli.options import declared, parse_group
+from mldcbp.cli.options import declared
 from mldcbp.core.messages import Message, Option
 from mldcbp.core.options import Options
 
@@ -140,9 +140,13 @@ def _members(group: Any) -> Iterator[inspect.Parameter]:
 
 def _take_group(group: Any, values: dict[str, Any]) -> Any:
     """Build a group, and take its options out of a command's values."""
-    if issubclass(group, Options):
-        return parse_group(group, values)
-    return group(**{field.name: values.pop(field.name) for field in fields(group)})
+    if not issubclass(group, Options):
+        return group(**{field.name: values.pop(field.name) for field in fields(group)})
+    given = {}
+    for name, declaration in group.declarations().items():
+        if (value := values.pop(name)) is not None:
+            given[name] = declaration.parse(value) if declaration.parse else value
+    return group.from_command(**given)
 
 
 def in_option_terms(message: Message) -> str:

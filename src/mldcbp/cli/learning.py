@@ -191,9 +191,10 @@ def train(
     model.background_ = background_classes(model.classes_, background or [])
     model.object_finder_ = listing.images[0].finder
     model.save(output, overwrite=running.overwrite)
-    report, notes = (None, (*notes, score)) if isinstance(score, str) else (score, notes)
 
-    notes = (*notes, *filter(None, [describe_levels(model)]))
+    report = None if isinstance(score, str) else score
+    why_no_score = score if isinstance(score, str) else ""
+    notes += tuple(filter(None, [why_no_score, describe_levels(model)]))
     counts = count_classes(examples.classes)
     if running.as_json:
         scores = report and report.to_dict()

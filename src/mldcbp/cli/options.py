@@ -97,12 +97,3 @@ def check_file(path: Path | None, *, overwrite: bool) -> None:
     if path.expanduser().is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name a file to write.")
     check_target(path, overwrite=overwrite)
-
-
-def parse_group(group: type[Options], values: dict[str, Any]) -> Any:
-    """Build a group of options from what the command line gave for each."""
-    given = {}
-    for name, declaration in group.declarations().items():
-        if (value := values.pop(name)) is not None:
-            given[name] = declaration.parse(value) if declaration.parse else value
-    return group.from_command(**given)

@@ -12,15 +12,13 @@ from mldcbp.classifier.estimator import TextureClassifier
 from mldcbp.core.messages import Refusal
 from mldcbp.core.wells import are_wells
 from mldcbp.io.tables import write_table
-from mldcbp.results import conditions
-from mldcbp.results import figures as figures
-from mldcbp.results.figures import plot_summary, write_figure
+from mldcbp.results import conditions, figures
 from mldcbp.results.report import class_colours
 from mldcbp.results.shares import NO_DENSITY, UNCHECKED_COUNTS, Summary, is_unchecked, lacks_density
 
 
 class SummaryFiles:
-    """Checks their names and the reference when it is made, which is before the long work."""
+    """The files that a batch writes at its end. Their names are checked before the long work."""
 
     def __init__(
         self, path: Path, batch: Batch, model: TextureClassifier, *, without_border: bool
@@ -34,7 +32,7 @@ class SummaryFiles:
         self._paths: list[Path] = []
         self._reference = ""
         self._add(path.suffix, lambda: self._table)
-        self._add(".svg", lambda: plot_summary(self._table, self._colours))
+        self._add(".svg", lambda: figures.plot_summary(self._table, self._colours))
         if are_wells(image.group for image in batch.listing.images):
             plate = partial(figures.plot_plate, colours=self._colours)
             self._add("_plate.svg", lambda: plate(figures.well_shares(self._table)))
@@ -74,6 +72,6 @@ class SummaryFiles:
         return conditions.compare_conditions(self._table, self._reference)
 
     def _add(self, ending: str, make: Callable[[], Any]) -> None:
-        write: Any = write_figure if ending.endswith(".svg") else write_table
+        write: Any = figures.write_figure if ending.endswith(".svg") else write_table
         self._paths.append(self._path.with_name(self._path.stem + ending))
         self._batch.end_with(lambda draft: write(make(), draft, overwrite=True), self._paths[-1])

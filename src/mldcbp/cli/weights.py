@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,15 +31,20 @@ def prepare_network(model: "TextureClassifier", listing: "Listing") -> None:
     """Make sure of a model's network, if it has one, and say how long that will take."""
     from mldcbp.features.networks import Network, download_question, get_network, name_of
 
-    own = model.input_spec_.network if hasattr(model, "classes_") else None
-    if not (own or (model.network and not hasattr(model, "classes_"))):
+    is_trained = hasattr(model, "classes_")
+    if is_trained and (network := model.input_spec_.network):
+        download = partial(get_network, network.source, network.revision)
+        offering(network.check_ready, download_question(network.source), download)
+        examples = 0
+    elif not is_trained and model.network:
+        name = name_of(model.network)
+        offering(partial(Network.of, name), download_question(name), partial(get_network, name))
+        network = Network.of(name)
+        examples = sum(len(image.classes) for image in listing.images)
+    else:
         return
-    name, revision = (own.source, own.revision) if own else (name_of(model.network), None)
-    check = own.check_ready if own else lambda: Network.of(name)
-    offering(check, download_question(name), lambda: get_network(name, revision))
-    examples = 0 if own else sum(len(image.classes) for image in listing.images)
     count = (examples or 1000) if listing.by_region else len(listing.images)
-    tell((own or Network.of(name)).describe_time(count, by_region=listing.by_region))
+    tell(network.describe_time(count, by_region=listing.by_region))
 
 
 def weights(

@@ -1,4 +1,4 @@
-"""What the tables that people type have in common: any separator, a title, and slips."""
+"""Class tables and plate maps, as people type them: with any separator, a title, and slips."""
 
 import re
 import unicodedata
@@ -169,7 +169,7 @@ def read_plate_map(path: PathLike) -> pd.DataFrame:
             f"{path} is no plate map. Give a table with the columns well and condition, or file "
             "and condition, or a grid with the columns' numbers above and the rows' letters left."
         )
-    if not (records := [(line, record) for line, record in records if record["condition"]]):
+    if not records:
         raise Refusal(f"{path} names no condition. Fill in some.")
     table = pd.DataFrame([record for _, record in records], [line for line, _ in records])
     check_spellings(path, table["condition"])

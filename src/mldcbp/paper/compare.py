@@ -1,10 +1,9 @@
-"""The data sets of a comparison, each under a name of its own."""
+"""Running the paper's comparison: every method on the same splits of each data set."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -54,7 +53,7 @@ def named_datasets(sources: Sources, **reading: Any) -> dict[str, Dataset]:
             sources = [sources]
         for source in sources:
             data = _loaded(source, reading)
-            folder = _folder_of(source).name
+            folder = data.listing.source.resolve().name
             names = chain([folder], (f"{folder} ({number})" for number in count(2)))
             named[next(name for name in names if name not in named)] = data
     if not named:
@@ -71,11 +70,6 @@ def _loaded(source: object, reading: dict[str, Any]) -> Dataset:
         f"A data set cannot be of type {type(source).__name__}. Give a folder of class folders, "
         "or what load_dataset returns."
     )
-
-
-def _folder_of(source: Source) -> Path:
-    given = source.listing.source if isinstance(source, Dataset) else source
-    return Path(given).resolve()
 
 
 _VARIANTS = {PAPER: (*GAMMA_STUDY, *REDUCTIONS), DEFAULT: (UNCHANGED, *REDUCTIONS)}
@@ -236,9 +230,8 @@ class _Experiment:
         if variant == NEAREST_NEIGHBOUR:
             return nearest_neighbour(counts, self.steps.stage(0))
         if variant != UNCHANGED:
-            model = replace(model).set_params(
-                **{"reduction" if variant in REDUCTIONS else "gamma": variant}
-            )
+            option = "reduction" if variant in REDUCTIONS else "gamma"
+            model = replace(model).set_params(**{option: variant})
         return svm_learner(model, family, counts)
 
 

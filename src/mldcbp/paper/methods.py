@@ -1,4 +1,4 @@
-"""What a comparison sets against each other."""
+"""The methods of a comparison, and how each is counted, timed and tried on one split."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from mldcbp.core.annotated import fingerprint
 from mldcbp.core.image import Image, ImageSequence
 from mldcbp.core.messages import naming
 from mldcbp.core.parallel import Progress, run_jobs
-from mldcbp.core.tiles import TILE_SIDE
+from mldcbp.core.tiles import TILE_SIDE, middle_box
 from mldcbp.descriptors import MLDCBP, REGISTRY, Descriptor, get_descriptor
 from mldcbp.features.embedding import scale_to_total
 from mldcbp.features.family import CodeHistograms, FeatureFamily
@@ -104,8 +104,7 @@ def count_all(
 def timing_patch(image: Image) -> np.ndarray:
     """Cut or mirror the middle of the first plane to `TIMED_SIDE` on each side."""
     plane = image.data[next(image.plane_indices())]
-    top, left = (max(0, side - TIMED_SIDE) // 2 for side in plane.shape[1:])
-    middle = np.asarray(plane[:, top : top + TIMED_SIDE, left : left + TIMED_SIDE])
+    middle = np.asarray(plane[:, *middle_box(plane.shape[1:], TIMED_SIDE)])
     lacking = [(0, TIMED_SIDE - side) for side in middle.shape[1:]]
     return np.pad(middle, [(0, 0), *lacking], mode="symmetric")
 
@@ -176,7 +175,7 @@ def svm_learner(model: TextureClassifier, family: FeatureFamily, counts: np.ndar
     return learn
 
 
-def nearest_neighbour(counts: np.ndarray, progress: Progress | None = None) -> Learner:
+def nearest_neighbour(counts: np.ndarray, progress: Progress) -> Learner:
     """Find the class of the nearest training histogram by L1 distance, with areas made equal."""
     shares = scale_to_total(counts, 1)
     starts = range(0, len(shares), _ROWS_PER_JOB)

@@ -53,14 +53,16 @@ class Calibration(NamedTuple):
     time_step: float | None = None
 
 
-def calibrate(steps: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Calibration:
+def calibrate(
+    steps: Sequence[float], origin: Sequence[float] = (0, 0, 0), time_step: float | None = None
+) -> Calibration:
     """Calibrate by (depth, row, column) in µm, with 0 or NaN for what the file leaves open."""
     depth, row, column = (float(step) if 0 < step < math.inf else None for step in steps)
     if row is None or column is None:
-        return Calibration(z_spacing=depth)
+        return Calibration(z_spacing=depth, time_step=time_step)
     # Adding 0.0 turns -0.0 into 0.0.
     z, y, x = (float(start) + 0.0 if math.isfinite(start) else 0.0 for start in origin)
-    return Calibration((row, column), depth, (z, y, x))
+    return Calibration((row, column), depth, (z, y, x), time_step)
 
 
 def micrometres(length: float | str, unit: str | None) -> float:

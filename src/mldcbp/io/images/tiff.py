@@ -12,7 +12,6 @@ from typing import Any
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 import numpy as np
-import tifffile
 from tifffile import (
     COMPRESSION,
     EXTRASAMPLE,
@@ -61,7 +60,11 @@ def list_series(path: Path) -> list[str]:
 def first_look(path: Path) -> tuple[list[Path], bool]:
     """Find the further files of an OME-TIFF, and whether this is a plain TIFF of one page."""
     with TiffFile(path) as tiff:
-        return other_files(path, tiff), not (tiff.is_ome or tiff.pages.is_multipage)
+        if not tiff.is_ome:
+            return [], not tiff.pages.is_multipage
+        root = fromstring(tiff.ome_metadata or "")
+    names = [pointer.attrib["MetadataFile"] for pointer in root.iterfind("{*}BinaryOnly")]
+    return [path.parent / name for name in names + _referenced(_part_in_file(path, root))], False
 
 
 def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
@@ -78,11 +81,10 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
         def pixels(number: int, level: int) -> Any:
             source = tiff.series[number].levels[level]
             _check_complete(source)
-            if lazy:
-                return TiffChunks(path, tiff, number, level).to_dask()
-            if has_gaps(source):
-                return TiffChunks(path, tiff, number, level).to_dask().compute()
-            return source.asarray(maxworkers=1)
+            if not (lazy or has_gaps(source)):
+                return source.asarray(maxworkers=1)
+            chunks = TiffChunks(path, tiff, number, level).to_dask()
+            return chunks if lazy else chunks.compute()
 
         depth = min(len(tiff.series[number].levels) for number in numbers)
         parts = [[pixels(number, level) for number in numbers] for level in range(depth)]
@@ -200,7 +202,7 @@ def _calibration(tiff: TiffFile, described: list[Element], number: int) -> Calib
     time_step = calibration.time_step or seconds(
         imagej.get("finterval", 0), imagej.get("tunit", "s")
     )
-    return calibrate(steps, origin)._replace(time_step=time_step)
+    return calibrate(steps, origin, time_step)
 
 
 def _channel_names(tiff: TiffFile, described: list[Element], number: int) -> tuple[str, ...]:
@@ -249,15 +251,6 @@ def open_tiff(path: Path) -> TiffFile:
     return TiffFile(path, is_mmstack=False, omexml=tostring(root, encoding="unicode"))
 
 
-def other_files(path: Path, tiff: TiffFile) -> list[Path]:
-    """List the files that an OME-TIFF's images go on in, or that describe them."""
-    if not tiff.is_ome:
-        return []
-    root = fromstring(tiff.ome_metadata or "")
-    names = [pointer.attrib["MetadataFile"] for pointer in root.iterfind("{*}BinaryOnly")]
-    return [path.parent / name for name in names + _referenced(_part_in_file(path, root))]
-
-
 def ome_images(path: Path, tiff: TiffFile) -> list[Element]:
     """Describe each series of a file from `open_tiff`, if it is OME-TIFF."""
     if tiff.is_ome:
@@ -282,11 +275,11 @@ def begins_elsewhere(tiff: TiffFile, image: Element) -> bool:
 def ome_calibration(image: Element) -> Calibration:
     pixels, plane = (image.find(path) for path in ("{*}Pixels", "{*}Pixels/{*}Plane"))
     sizes, position = ({} if element is None else element.attrib for element in (pixels, plane))
-    time_step = seconds(sizes.get("TimeIncrement", 0), sizes.get("TimeIncrementUnit", "s"))
     return calibrate(
         [_length(sizes, f"PhysicalSize{axis}", "um") for axis in "ZYX"],
         [_length(position, f"Position{axis}", "reference frame") for axis in "ZYX"],
-    )._replace(time_step=time_step)
+        seconds(sizes.get("TimeIncrement", 0), sizes.get("TimeIncrementUnit", "s")),
+    )
 
 
 def ome_note(image: Element) -> str:
@@ -349,7 +342,7 @@ class TiffChunks:
     uncompressed page without the rest of its strip.
     """
 
-    def __init__(self, path: Path, tiff: tifffile.TiffFile, series: int, level: int) -> None:
+    def __init__(self, path: Path, tiff: TiffFile, series: int, level: int) -> None:
         source = tiff.series[series].levels[level]
         self._path = path.absolute()
         self._series_shape = source.shape
@@ -458,7 +451,7 @@ class TiffChunks:
         )[0]
 
 
-def has_gaps(series: tifffile.TiffPageSeries) -> bool:
+def has_gaps(series: TiffPageSeries) -> bool:
     """Say whether the file leaves out tiles, as scanners do where they saw no tissue."""
     pages: Any = () if series.dataoffset else series
     return any(0 in page.databytecounts or 0 in page.dataoffsets for page in pages)

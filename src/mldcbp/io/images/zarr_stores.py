@@ -220,7 +220,7 @@ def _calibration(described: list[Any], transforms: list[Any], axes: str) -> Cali
     time_step = None
     if (axis := axes.find("T")) >= 0 and (units[axis] or scale[axis] != 1):
         time_step = seconds(scale[axis], units[axis]) if units[axis] else Unitless(scale[axis])
-    return calibrate(steps, origin)._replace(time_step=time_step)
+    return calibrate(steps, origin, time_step)
 
 
 def _pixels(path: Path, array: Any, axes: str, *, lazy: bool | None, is_labels: bool) -> Any:

@@ -1,11 +1,9 @@
 """GeoJSON as QuPath writes and reads it."""
 
-import colorsys
 import gzip
 import json
 import math
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +19,7 @@ from mldcbp.io.refusals import BadFileError, open_member
 from mldcbp.io.rois.coordinates import from_xy, plane_at, to_xy
 
 _MOST_BYTES = 256 * 2**20
+_GREY = 128, 128, 128
 _WITHOUT_AREA = {"Point", "MultiPoint", "LineString", "MultiLineString"}
 # QuPath's z and t cannot say "every plane", nor name a position, so we note the index too.
 _PLANE_PROPERTY = "mldcbpPlane"
@@ -72,15 +71,9 @@ def write_geojson(
 ) -> None:
     """Write outlines for QuPath, by default as annotations. Those without an area are left out.
 
-    `colours` are 0 to 255, by class name; a class without one gets a colour from its name.
+    `colours` are 0 to 255, by class name; a class without one is grey.
     `measurements` has one mapping per outline. `like` is their image.
     """
-    outlines = list(outlines)
-    if measurements is not None and len(measurements) != len(outlines):
-        raise Refusal(
-            f"{path} was not written: there are {len(outlines)} outlines and "
-            f"{len(measurements)} sets of measurements. Give one set for each."
-        )
     with replacing(path, overwrite=overwrite) as draft, draft.open("w", encoding="utf-8") as file:
         file.write('{"type": "FeatureCollection", "features": [')
         separator = "\n"
@@ -156,8 +149,6 @@ def _position(
 
 
 def _geometry(outline: Outline, like: Image | None) -> dict[str, Any] | None:
-    if not all(np.isfinite(ring).all() for ring in outline.rings):
-        raise Refusal(f"The region {outline.name!r} has a vertex that is not a number.")
     area = valid_polygons([to_xy(ring) for ring in outline.rings])
     if area.is_empty:
         return None
@@ -188,17 +179,11 @@ def _properties(
     if outline.name:
         properties["name"] = outline.name
     if outline.class_name:
-        colour = colours.get(outline.class_name, _colour_of(outline.class_name))
+        colour = colours.get(outline.class_name, _GREY)  # QuPath insists on one
         properties["classification"] = {"name": outline.class_name, "color": list(map(int, colour))}
     if finite := {name: float(n) for name, n in measurements.items() if math.isfinite(n)}:
         properties["measurements"] = finite
     return properties
-
-
-def _colour_of(class_name: str) -> list[int]:
-    """Choose a class's colour, the same in every file, since QuPath insists on one."""
-    hue = zlib.crc32(class_name.encode()) / 2**32
-    return [round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.8, 0.9)]
 
 
 # QuPath rounds the vertices that it reads to this many pixels.

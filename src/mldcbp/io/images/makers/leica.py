@@ -67,8 +67,7 @@ def _calibration(image: Any) -> Calibration:
         steps = max(int(described.get("NumberOfElements", 1)) - 1, 1)
         return abs(float(described.get("Length", 0))) / steps, described.get("Unit", "")
 
-    calibration = calibrate([micrometres(*step(axis)) for axis in "ZYX"])
-    return calibration._replace(time_step=seconds(*step("T")))
+    return calibrate([micrometres(*step(axis)) for axis in "ZYX"], time_step=seconds(*step("T")))
 
 
 def _channel_names(image: Any) -> tuple[str, ...]:

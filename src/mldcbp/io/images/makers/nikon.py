@@ -39,7 +39,7 @@ def read(path: Path, series: str, *, lazy: bool | None) -> StoredImage:
         # Nikon stores blue, green and red, and the nd2 package leaves them in that order.
         [pixels[..., ::-1] if "S" in sizes else pixels],
         "".join(sizes).translate(_OUR_LETTERS),
-        calibrate(steps.tolist())._replace(time_step=seconds(sum(periods), "ms")),
+        calibrate(steps.tolist(), time_step=seconds(sum(periods), "ms")),
         tuple(channel.channel.name for channel in channels),
     )
 

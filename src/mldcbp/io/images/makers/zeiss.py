@@ -155,8 +155,7 @@ def _calibration(metadata: Element, layout: _Layout) -> Calibration:
     ]
     left, top, _, _ = layout.rectangle
     interval = metadata.findtext(".//Image/Dimensions/T/Positions/Interval/Increment") or 0
-    calibration = calibrate(steps, (0, top * steps[1], left * steps[2]))
-    return calibration._replace(time_step=seconds(interval, "s"))
+    return calibrate(steps, (0, top * steps[1], left * steps[2]), seconds(interval, "s"))
 
 
 def _channel_names(metadata: Element) -> tuple[str, ...]:
