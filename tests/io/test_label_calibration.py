@@ -9,7 +9,7 @@ import tifffile
 import zarr
 
 import mldcbp
-from mldcbp.core.image import as_image
+from mldcbp.core.image import Unitless, as_image
 from mldcbp.io.rois.geojson import write_geojson
 
 
@@ -30,6 +30,18 @@ def test_the_time_step_is_passed_on(tmp_path, name):
             assert 'TimeIncrement="120' in (tiff.ome_metadata or "") or (
                 tiff.imagej_metadata["finterval"] == 120
             )
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.ome.tif", "a.zarr"])
+def test_a_time_step_without_a_unit_does_not_become_seconds(tmp_path, name):
+    labels = np.ones((3, 8, 8), "u1")
+    movie = replace(as_image(labels, axes="TYX"), time_step=Unitless(5))
+    mldcbp.write_labels(labels, path := tmp_path / name, like=movie)
+    step = mldcbp.read_image(path).time_step
+    if name == "a.zarr":
+        assert step == 5 and isinstance(step, Unitless)
+    else:
+        assert step is None
 
 
 def test_stage_positions_do_not_share_a_plane(tmp_path):

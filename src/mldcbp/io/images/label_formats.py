@@ -30,6 +30,12 @@ class LabelHeader:
     #: Red, green and blue from 0 to 255, for each named class.
     colours: Mapping[int, tuple[int, int, int]]
 
+    @property
+    def seconds(self) -> float | None:
+        """Give the time step, unless it has no unit. Only OME-Zarr can hold one without."""
+        step = self.calibration.time_step
+        return None if isinstance(step, Unitless) else step
+
     def note(self, order: Sequence[int]) -> dict[str, Any]:
         """Note what `restore` needs, for a file that keeps the plane axes in this order."""
         names = {str(int(value)): str(name) for value, name in self.class_names.items()}
@@ -39,6 +45,7 @@ class LabelHeader:
             "order": list(order),
             "class_names": None if self.dtype.kind == "f" else names,
             **self.calibration._asdict(),
+            "time_step": self.seconds,
         }
 
 
@@ -53,7 +60,8 @@ def restore(stored: StoredImage) -> tuple[StoredImage, dict[int, str] | None]:
     size, names = note["pixel_size"], note["class_names"]
     z, y, x = note.get("origin", (0.0, 0.0, 0.0))
     size = size and (size[0], size[1])
-    calibration = Calibration(size, note.get("z_spacing"), (z, y, x), note.get("time_step"))
+    time_step = note.get("time_step") or stored.calibration.time_step
+    calibration = Calibration(size, note.get("z_spacing"), (z, y, x), time_step)
     return (
         replace(stored, levels=levels, axes=note["axes"], calibration=calibration),
         names and {int(value): name for value, name in names.items()},
@@ -122,20 +130,20 @@ def _as_ome(header: LabelHeader, order: list[int]) -> dict[str, Any]:
             f"OME-TIFF cannot hold {header.dtype} labels with the axes {header.axes}. End the "
             "name in .tif alone, or in .zarr."
         )
-    size, spacing, _, time_step = header.calibration
+    size, spacing, _, _ = header.calibration
     steps = dict(zip(("PhysicalSizeY", "PhysicalSizeX"), size or (), strict=False))
-    steps |= {"PhysicalSizeZ": spacing or 0, "TimeIncrement": time_step or 0}
+    steps |= {"PhysicalSizeZ": spacing or 0, "TimeIncrement": header.seconds or 0}
     note = f"{NOTE_KEY}={json.dumps(header.note(order))}"
     given = {name: step for name, step in steps.items() if step}
     return {"ome": True, "metadata": {"axes": header.axes, "Description": note, **given}}
 
 
 def _as_hyperstack(header: LabelHeader, order: list[int]) -> dict[str, Any]:
-    size, spacing, origin, time_step = header.calibration
+    size, spacing, origin, _ = header.calibration
     # The description is lines of key=value.
     fields: dict[str, Any] = {NOTE_KEY: json.dumps(header.note(order)).replace("=", r"\u003d")}
-    if time_step:
-        fields["finterval"] = time_step
+    if header.seconds:
+        fields["finterval"] = header.seconds
     if header.colours and header.dtype != np.uint8:
         fields |= {"min": 0, "max": max(header.colours)}
     if size:
