@@ -124,6 +124,7 @@ def test_h5ad_holds_the_means_the_table_and_the_places():
     np.testing.assert_allclose(cells.obsm["spatial"][4], np.argwhere(labels == 5).mean(0)[::-1])
     assert set(cells.obs["compartment"]) == {"tumour", "stroma"}
     assert "--overwrite" in refusal("predict cells.mldcbp slides -o cells.h5ad")
+    assert "Leave out --resume" in refusal("predict cells.mldcbp slides -o cells.h5ad --resume")
 
 
 def test_probabilities_add_up_and_agree_with_the_map():

@@ -135,6 +135,9 @@ def prediction_batch(
     listing = _list_for(model, source, whole_images, finder, options)
     by_region = listing.by_region
     h5ad = Path(output) if output is not None and is_h5ad(output) else None
+    if h5ad and resume:
+        cause = "An .h5ad file is written at the end, so it cannot be resumed. Leave out "
+        raise Refusal(cause, Option("resume", True), ", or write a .csv file.")
     if (export is not None or measures or h5ad or within or distance_to) and not by_region:
         cause = (
             "Only regions are exported, measured or placed. Give label images or ROI files with "
