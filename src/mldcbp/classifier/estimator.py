@@ -365,7 +365,7 @@ class TextureClassifier(ClassifierOptions):
         table = self.predict_table(annotated, progress=progress, measures=measures)
         about_files = ["file", "group", "condition", "origin", "edited", "annotated", "class"]
         about_compartments = ["compartment", "compartment_mm2", "compartments_mm2"]
-        return table.drop(columns=table.filter([*about_files, *about_compartments]))
+        return table.drop(columns=[*about_files, *about_compartments], errors="ignore")
 
     def predict_table(
         self, annotated: AnnotatedImage, *, progress: Progress | None = None, measures: bool = False

@@ -25,6 +25,7 @@ TOO_SMALL = "too small, too thin or too near the edge for a code"
 
 #: Arrays with a row per example: its image's `name`, `group` and `fingerprint`, its `plane` and
 #: `label`, and its bounding box. Regions also have their `row` and `column` as they are measured.
+#: In a training set, `part` numbers the frames that the examples came from.
 Origins = dict[str, np.ndarray]
 
 
@@ -112,8 +113,7 @@ class Examples:
         """Number the examples' images, so that copies of one image count as one."""
         origins = self.origins
         # A flat image has no fingerprint, and so is a copy of nothing but itself.
-        parts = origins["name"] + np.char.add("/", origins["part"].astype(str)).astype(object)
-        keys = np.where(origins["fingerprint"] == "", parts, origins["fingerprint"])
+        keys = np.where(origins["fingerprint"] == "", origins["part"], origins["fingerprint"])
         return np.asarray(pd.factorize(keys)[0])
 
 

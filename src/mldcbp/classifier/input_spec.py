@@ -9,6 +9,7 @@ from mldcbp.core.annotated import AnnotatedImage
 from mldcbp.core.archive import stored
 from mldcbp.core.image import Image, PixelSize, channel_labels, check_size, is_lazy
 from mldcbp.core.messages import Option, Refusal
+from mldcbp.core.options import MapOptions
 from mldcbp.core.resampling import resample_image
 from mldcbp.features.family import FeatureFamily
 from mldcbp.features.networks import Network
@@ -154,6 +155,9 @@ class StrokeSpec(InputSpec):
     by_pixel: bool = stored("by_pixel", False)
     #: That of the training image, which holds for others that have no pixel size.
     downsample: float = stored("downsample", 1.0)
+
+    def __post_init__(self) -> None:
+        MapOptions(self.window)  # refuses a size that cannot map
 
     def for_map(self, image: Image) -> Image:
         """Take the working resolution of the strokes, unless the image has its own."""

@@ -134,10 +134,10 @@ class Mapper:
         ]
         sums = np.zeros((*labels.shape[:-2], 2))
         for (plane, box), found in self._tiles(self._places(inside), progress, probabilities):
-            mask = True if inside is None else inside.sections(plane).raster(box, np.empty(0)) != 0
+            mask = True if inside is None else inside.sections(plane).covered(box)
             for target, values in zip((labels, certainty, *shares), found, strict=True):
                 if target is not None:
-                    target[*plane, *box] = values * np.asarray(mask)
+                    target[*plane, *box] = values * mask
             sums[plane] += self._sum_confidence(*found[:2], mask)
         if min_area:
             image_pixels = math.prod(self.image.shape[-2:]) / math.prod(self.shape)
@@ -188,8 +188,8 @@ class Mapper:
             source_places(working, full, slice(0, full))
             for working, full in zip(self.shape, self.image.shape[-2:], strict=True)
         ]
-        estimate = dask.delayed(_Estimate(self.method), traverse=False)
-        decide = dask.delayed(_Decide(self.method, self.legend), nout=2, traverse=False)
+        estimate = opaque(partial(_estimate, self.method))
+        decide = dask.delayed(partial(_decide, self.method, self.legend), nout=2, traverse=False)
         estimates = {}
         for plane in self.image.plane_indices():
             statistics = dask.delayed(self.method.statistics)(opaque(self.image), plane)
@@ -271,8 +271,9 @@ class Mapper:
 
         jobs = starmap(job, distinct.values())
         is_remote = is_lazy(level) and not kept
-        made = run_jobs(_Estimate(self.method), jobs, len(uses), progress, remote=is_remote)
-        decide = _Decide(self.method, self.legend, probabilities)
+        work = partial(_estimate, self.method)
+        made = run_jobs(work, jobs, len(uses), progress, remote=is_remote)
+        decide = partial(_decide, self.method, self.legend, probabilities=probabilities)
         held = {}
         waiting = deque(places)
         with one_blas_thread():
@@ -329,42 +330,41 @@ def _key(plane: PlaneIndex, box: Box) -> tuple[int, ...]:
     return *plane, box[0].start, box[1].start
 
 
-@dataclass(frozen=True, eq=False)
-class _Estimate:
-    """Gives a tile's probabilities and its missing pixels. It travels to a cluster's workers."""
-
-    method: ByPixel | ByWindow
-
-    def __call__(
-        self, tile: Any, statistics: Any, box: Box, store: Callable[..., None] | None = None
-    ) -> tuple[np.ndarray, Any]:
-        """Take a tile's pixels, or what was measured in them before."""
-        if not isinstance(tile, _MeasuredTile):
-            is_missing = None
-            if (missing := missing_pixels(tile)).any():
-                is_missing = missing.any(axis=0)[intersect(box, self.method.needs(box))[1]]
-            tile = _MeasuredTile(self.method.measure(tile, statistics, box), is_missing)
-            if store:
-                store(tile)
-        return self.method.shares(tile.arrays, box), tile.is_missing
+def _estimate(
+    method: ByPixel | ByWindow,
+    tile: Any,
+    statistics: Any,
+    box: Box,
+    store: Callable[..., None] | None = None,
+) -> tuple[np.ndarray, Any]:
+    """Give a tile's probabilities and missing pixels, from its pixels or its `_MeasuredTile`."""
+    if not isinstance(tile, _MeasuredTile):
+        is_missing = None
+        if (missing := missing_pixels(tile)).any():
+            is_missing = missing.any(axis=0)[intersect(box, method.needs(box))[1]]
+        tile = _MeasuredTile(method.measure(tile, statistics, box), is_missing)
+        if store:
+            store(tile)
+    return method.shares(tile.arrays, box), tile.is_missing
 
 
-@dataclass(frozen=True, eq=False)
-class _Decide:
-    """Gives a tile's labels, confidence and perhaps probabilities, from its planes' estimates."""
-
-    method: ByPixel | ByWindow
-    legend: Legend
-    probabilities: bool = False
-
-    def __call__(self, estimates: list[Any], weights: list[float], box: Box) -> list[np.ndarray]:
-        (shares, is_missing), *others = estimates
-        if others:
-            shares = np.tensordot(np.array(weights, np.float32), [part for part, _ in estimates], 1)
-            shares /= shares.sum(axis=0).clip(min=1e-12)
-        winners, confidence = self.method.winners(shares, box)
-        each = [self.method.winners(one[None], box)[1] for one in shares if self.probabilities]
-        for values in (winners, confidence, *each) if is_missing is not None else ():
+def _decide(
+    method: ByPixel | ByWindow,
+    legend: Legend,
+    estimates: list[Any],
+    weights: list[float],
+    box: Box,
+    probabilities: bool = False,
+) -> list[np.ndarray]:
+    """Give a tile's labels, confidence and perhaps probabilities, from its planes' estimates."""
+    (shares, is_missing), *others = estimates
+    if others:
+        shares = np.tensordot(np.array(weights, np.float32), [part for part, _ in estimates], 1)
+        shares /= shares.sum(axis=0).clip(min=1e-12)
+    winners, confidence = method.winners(shares, box)
+    by_class = [method.winners(one[None], box)[1] for one in shares] if probabilities else []
+    if is_missing is not None:
+        for values in (winners, confidence, *by_class):
             values[is_missing] = 0
-        values = np.array([0, *self.legend.names], self.legend.dtype)
-        return [values.take(winners), confidence, *each]
+    values = np.array([0, *legend.names], legend.dtype)
+    return [values.take(winners), confidence, *by_class]

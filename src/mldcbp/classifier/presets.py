@@ -84,21 +84,17 @@ def _families_for(
     settings = FeatureSettings(image.channels, scales, orientation, brightness, colour)
     if regions is None:
         choose_families(options.features, settings)  # refuses unknown names
-        return [*Texture.blocks(settings), *_network(options, settings, window, by_region=False)]
-    usual_width = _BESIDE_DRAWN_CELLS * regions.have_nuclei
-    settings = replace(
-        settings,
-        short_rows=not orientation,
-        levels=not rgb and options.brightness is not False,
-        cytoplasm=check_width(usual_width if options.cytoplasm is None else options.cytoplasm),
-    )
-    added = _network(options, settings, window, by_region=True)
-    return [*choose_families(options.features, settings), *added]
-
-
-def _network(
-    options: ClassifierOptions, settings: FeatureSettings, window: int | None, *, by_region: bool
-) -> list[NetworkFeatures]:
-    if not options.network or window is not None:  # maps gain nothing from it
-        return []
-    return NetworkFeatures.blocks_of(options.network, settings, by_region=by_region)
+        families: list[FeatureFamily] = [*Texture.blocks(settings)]
+    else:
+        usual_width = _BESIDE_DRAWN_CELLS * regions.have_nuclei
+        settings = replace(
+            settings,
+            short_rows=not orientation,
+            levels=not rgb and options.brightness is not False,
+            cytoplasm=check_width(usual_width if options.cytoplasm is None else options.cytoplasm),
+        )
+        families = choose_families(options.features, settings)
+    if options.network and window is None:  # maps gain nothing from it
+        by_region = regions is not None
+        families += NetworkFeatures.blocks_of(options.network, settings, by_region=by_region)
+    return families

@@ -49,6 +49,10 @@ class Sections(ABC):
         labels = self.raster(box, np.array([row]))
         return None if labels is None else labels == self.extents["label"][row]
 
+    def covered(self, box: Box) -> np.ndarray:
+        """Mark the pixels of a box that lie in any region."""
+        return np.asarray(self.raster(box, np.empty(0, int)) != 0)
+
     def box(self, rows: int | np.ndarray) -> Box:
         """Find the bounding box of one row, or of several."""
         top, left, bottom, right = (self.extents[side][rows] for side in SIDES)
@@ -324,11 +328,9 @@ def plane_name(plane: PlaneIndex) -> int | PlaneIndex:
 
 def plane_index(name: int | PlaneIndex, shape: Sequence[int]) -> PlaneIndex:
     """Turn a `plane_name` back into an index, in an image of that shape."""
-    return (
-        name
-        if isinstance(name, tuple)
-        else ((int(name),) if len(shape) > 2 or int(name) != 0 else ())
-    )
+    if isinstance(name, tuple):
+        return name
+    return () if len(shape) == 2 and int(name) == 0 else (int(name),)
 
 
 def _stacked(parts: list[Extents]) -> Extents:

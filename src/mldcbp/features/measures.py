@@ -1,7 +1,6 @@
 """Shape and intensity as a table reports them, under scikit-image's names. No model uses these."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from mldcbp.core.image import PixelSize
 from mldcbp.core.parallel import Progress
 from mldcbp.core.regions import Frame
 from mldcbp.descriptors.base import plain_pixels
-from mldcbp.features.family import FeatureFamily, FeatureSettings, Patch
+from mldcbp.features.family import FeatureFamily, Patch
 from mldcbp.features.geometry import Geometry
 from mldcbp.features.measuring import collect, measure_regions
 
@@ -55,18 +54,12 @@ def measure_objects(
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Reported(FeatureFamily):
+class _Lengths(FeatureFamily):
+    """The `_LENGTHS` in pixels, then in µm, then the solidity."""
+
+    name = "shape"
     needs_surroundings = False
     margin = 0
-
-    @classmethod
-    def blocks(cls, settings: FeatureSettings) -> list[Self]:
-        return []
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Lengths(_Reported):
-    name = "shape"
     width = 2 * len(_LENGTHS) + 1
 
     pixel_size: PixelSize | None
@@ -81,11 +74,13 @@ class _Lengths(_Reported):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Sums(_Reported):
+class _Sums(FeatureFamily):
     """The number of pixels, then each channel's sum, then its sum of squares."""
 
     name = "intensity"
     adds_up = describes_images = True
+    needs_surroundings = False
+    margin = 0
 
     @property
     def width(self) -> int:

@@ -79,12 +79,10 @@ def measure_regions(
     yield from _joined(families, pieces, every, appearances, results)
 
 
-def _measure_piece(
-    is_complete: bool, families: Sequence[FeatureFamily], *tile: Any
-) -> tuple[Features, bool]:
+def _measure_piece(is_complete: bool, families: Sequence[FeatureFamily], *tile: Any) -> Features:
     """Measure a piece, and finish its rows unless some objects go on in another piece."""
     features = measure_tile(families, *tile)
-    return _finished(families, features) if is_complete else features, is_complete
+    return _finished(families, features) if is_complete else features
 
 
 def _finished(families: Sequence[FeatureFamily], features: Features) -> Features:
@@ -161,20 +159,20 @@ def _joined(
     pieces: list[tuple[np.ndarray, np.ndarray]],
     every: np.ndarray,
     appearances: np.ndarray,
-    results: Iterable[tuple[Features, bool]],
+    results: Iterable[Features],
 ) -> Iterator[Measured]:
     """Yield each object once, when the last of its tiles and planes has been measured."""
     is_split = appearances > 1
     left = appearances.copy()
     #: By label: each family's weighted sum, and its weight.
     sums: dict[int, list[list[Any]]] = {}
-    for (features, is_finished), (ids, areas) in zip(results, pieces, strict=True):
-        if is_finished:
+    for features, (ids, areas) in zip(results, pieces, strict=True):
+        places = np.searchsorted(every, ids)
+        split = is_split[places]
+        if not split.any():  # `_measure_piece` has finished them
             yield ids, features
             continue
-        places = np.searchsorted(every, ids)
         left[places] -= 1
-        split = is_split[places]
         for row in np.flatnonzero(split).tolist():
             totals = sums.setdefault(int(ids[row]), [[0, 0] for _ in families])
             for total, family, values in zip(totals, families, features, strict=True):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mldcbp.core.jit import kernel
-from mldcbp.core.options import MapOptions
 from mldcbp.core.outlines import Box
 from mldcbp.descriptors.cross_binary import bit_pixel, encode_span
 from mldcbp.features import filters
@@ -68,9 +67,6 @@ class PixelFeatures:
     texture: Texture
     cell: int
     window: int
-
-    def __post_init__(self) -> None:
-        MapOptions(self.window)  # refuses a size that cannot map
 
     @property
     def sigmas(self) -> list[float]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.jit import inlined, kernel
-from mldcbp.core.options import MapOptions
 from mldcbp.core.outlines import Box
 from mldcbp.core.tiles import Tile, tile_at
 from mldcbp.features.family import CodeHistograms
+from mldcbp.features.pixels import interpolation
 
 _CELLS_ACROSS = 4  # a window
 
@@ -25,9 +25,6 @@ class WindowGrid:
 
     shape: tuple[int, ...]
     window: int
-
-    def __post_init__(self) -> None:
-        MapOptions(self.window)  # refuses a size that cannot map
 
     @property
     def cell(self) -> int:
@@ -122,9 +119,7 @@ class WindowGrid:
 
     def _interpolation(self, pixels: slice, cells: slice) -> np.ndarray:
         position = (np.arange(pixels.start, pixels.stop) + 0.5) / self.cell - 0.5
-        position = position.clip(cells.start, cells.stop - 1)
-        distance = abs(position[:, None] - np.arange(cells.start, cells.stop))
-        return np.maximum(1 - distance, 0).astype(np.float32)
+        return interpolation(position - cells.start, cells.stop - cells.start)
 
     def _neighbourhood(self, cells: Box) -> Tile:
         return tile_at(cells, self.cells, len(self.weights) // 2)

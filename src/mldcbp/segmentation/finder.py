@@ -186,7 +186,8 @@ class ObjectFinder:
         """Take the standard for all tiles of some planes from the most detailed part."""
         _, box = estimating.most_detailed_square(image)
         sample = np.asanyarray(self.channels_of(image)[*planes, ..., *box])
-        return self.watershed(image).survey(sample)
+        candidates = self.watershed(image).candidates(sample)
+        return candidates and candidates.standard
 
     def check_ready(self) -> None:
         """Refuse if the segmenter cannot run on this computer."""

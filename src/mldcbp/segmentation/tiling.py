@@ -106,10 +106,8 @@ def _reaches(regions: Regions, planes: Planes, box: Box) -> bool:
 
 
 def _inside(regions: Regions, planes: Planes, box: Box) -> np.ndarray:
-    sections = map(regions.sections, _each_plane(planes, regions.shape))
-    return np.array(
-        [np.asarray(section.raster(box, np.empty(0, int))) != 0 for section in sections]
-    )
+    indices = _each_plane(planes, regions.shape)
+    return np.array([regions.sections(index).covered(box) for index in indices])
 
 
 def _paste(

@@ -78,11 +78,6 @@ class Watershed(NamedTuple):
         size = self.size._replace(diameter=self.size.diameter / self.shrink)
         return find_candidates(small, size, self.recipe, standard)
 
-    def survey(self, channels: np.ndarray) -> Standard | None:
-        """Take a slide's standard from a sample of it."""
-        candidates = self.candidates(channels)
-        return candidates and candidates.standard
-
     def label(self, channels: np.ndarray, standard: Standard | None = None) -> np.ndarray:
         """Label the objects from 1."""
         shape = *channels.shape[:-3], *channels.shape[-2:]
@@ -97,19 +92,20 @@ def find_candidates(
     values: np.ndarray, size: Size, recipe: Recipe, standard: Standard | None = None
 ) -> Candidates | None:
     """Split what is bright in a (depth, row, column) signal, and weigh up each piece."""
-    mask = foreground(values, size, recipe, standard and standard.floor)
-    if mask is None or not mask.mask.any():
+    thresholded = foreground(values, size, recipe, standard and standard.floor)
+    if thresholded is None or not thresholded.mask.any():
         return None
-    pieces = split(mask.mask, np.maximum(mask.height, mask.floor), size)
-    sharpness, is_cut = _outlines(pieces.labels, mask.height, len(pieces.counts))
+    mask, height, floor = thresholded
+    pieces = split(mask, np.maximum(height, floor), size)
+    sharpness, is_cut = _outlines(pieces.labels, height, len(pieces.counts))
     widest_sections = pieces.counts / np.maximum(2 / 3 * pieces.thickness, 1)
     sizes = np.clip(widest_sections / size.area, 1e-6, 1)
-    heights = np.maximum(pieces.brightness / mask.floor, 1)
+    heights = np.maximum(pieces.brightness / floor, 1)
     if standard is None:
         # The clear objects say what sharp is, and one very bright speck cannot outvote them.
         votes = sizes * pieces.fills**8 * np.minimum(heights, 10) * (pieces.counts > 0)
         usual = np.quantile(sharpness, 0.6, weights=votes, method="inverted_cdf")
-        standard = Standard(mask.floor, float(usual) or 1)
+        standard = Standard(floor, float(usual) or 1)
     evidence = [
         np.ones(len(sizes)),
         np.log(sizes),

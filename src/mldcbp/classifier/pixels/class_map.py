@@ -1,7 +1,6 @@
 """A finished map, and the table of its areas."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -126,7 +125,7 @@ class ClassMap:
         names, axes = self.legend.names, self.image.axes
         keys = [(*key, value) for key in self._counts for value in names]
         planes, regions, values = zip(*keys, strict=True)
-        pixels = np.array([self._counts[plane, region][value] for plane, region, value in keys])
+        pixels = np.concatenate(list(self._counts.values()))
         rows = {
             "plane": np.fromiter(map(plane_name, planes), object if axes[3:] else int),
             "class": np.array([names[value] for value in values], object),
@@ -147,32 +146,29 @@ class ClassMap:
         return with_shares(rows, len(names), {names[value] for value in self.legend.background})
 
     @cached_property
-    def _counts(self) -> dict[tuple[PlaneIndex, int], Counter[int]]:
+    def _counts(self) -> dict[tuple[PlaneIndex, int], np.ndarray]:
+        """Count the pixels of each class, in the legend's order, by plane and region."""
         values = np.array(sorted({0, *self.legend.names}), self.labels.dtype)
         # How many of the image's own rows and columns each working row and column stands for.
         down, across = (
             np.bincount(source_places(working, full, slice(0, full)), minlength=working)
             for working, full in zip(self.labels.shape[-2:], self.image.shape[-2:], strict=True)
         )
-        counters: dict[tuple[PlaneIndex, int], Counter[int]] = {}
+        places = np.searchsorted(values, list(self.legend.names))
+        by_region = {}
         for plane in self.image.plane_indices():
             ids = self.regions.sections(plane).extents["label"] if self.regions else np.ones(1, int)
             counts = np.zeros((len(ids), len(values)), np.int64)
             for box, owners in self._owners(plane):
                 labels = np.ascontiguousarray(self.labels[*plane, *box])
                 _count(labels, values, owners, down[box[0]], across[box[1]], counts)
-            for region, row in zip(ids.tolist(), counts.tolist(), strict=True):
-                counters[plane, region] = Counter(dict(zip(values.tolist(), row, strict=True)))
+            for region, row in zip(ids.tolist(), counts[:, places], strict=True):
+                by_region[plane, region] = row
         if self.regions and self.regions.are_drawn:
             together = replace(self, regions=None)._counts
-            apart = sum(
-                counts[value] for counts in counters.values() for value in self.legend.names
-            )
-            if apart > sum(
-                counts[value] for counts in together.values() for value in self.legend.names
-            ):
-                counters |= {(plane, 0): counts for (plane, _), counts in together.items()}
-        return counters
+            if sum(map(sum, by_region.values())) > sum(map(sum, together.values())):  # they overlap
+                by_region |= {(plane, 0): counts for (plane, _), counts in together.items()}
+        return by_region
 
     def _owners(self, plane: PlaneIndex) -> Iterator[tuple[Box, np.ndarray]]:
         """Yield boxes with the row of each pixel's region, or -1.

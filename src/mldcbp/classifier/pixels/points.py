@@ -43,7 +43,7 @@ def random_points(
     ]
     chosen = [squares[n] for n in np.sort(random.permutation(len(squares))[:_MOST_SQUARES])]
     masks = [
-        np.asarray(inside.sections(plane).raster(box, np.empty(0))) != 0
+        inside.sections(plane).covered(box)
         if inside
         else np.broadcast_to(True, [span.stop - span.start for span in box])
         for plane, box in chosen

@@ -74,7 +74,7 @@ def stroke_examples(
         kept = _rows_to_keep(spec, points["class"].to_numpy(), points["stroke"].to_numpy(), points)
         points = points.iloc[kept]
         points["window"] = _turns(pd.factorize(points["class"])[0]) < _WINDOWS_FOR_REGIONS
-        measure = measure_pixels if spec.by_pixel else _measure_windows
+        measure = _measure_pixels if spec.by_pixel else _measure_windows
         with one_blas_thread():
             points, counts, brightness, *pixels = measure(
                 spec, image, index, shape, points, progress
@@ -132,7 +132,7 @@ def _rows_to_keep(
     return np.asarray(order[_turns(numbers[order]) < min(most, MAX_EXAMPLES // len(names))])
 
 
-def measure_pixels(
+def _measure_pixels(
     spec: StrokeSpec,
     image: Image,
     index: PlaneIndex,
@@ -211,9 +211,8 @@ def _windows_at(
 ) -> tuple[np.ndarray, np.ndarray]:
     corner = [span.start for span in grid.needs(family, grid.around(at)).window]
     centres = at * grid.cell + grid.cell // 2 - corner
-    return grid.pooled_at(family, pixels, statistics, at), window_brightness(
-        pixels, centres, grid.window
-    )
+    counts = grid.pooled_at(family, pixels, statistics, at)
+    return counts, window_brightness(pixels, centres, grid.window)
 
 
 MAX_STROKE_CLASSES = 50

@@ -23,7 +23,7 @@ _LAST_RESORT = 1e-7
 
 @dataclass(frozen=True)
 class HeadSettings:
-    #: A rule of `metric.RULES`.
+    #: A rule of `choose_gamma`.
     gamma: str = "distances"
     reduction: str | None = None
     #: With one, it is libsvm's SVM, and its votes are counted. Without, it has a soft margin.
@@ -204,7 +204,8 @@ class Head:
         svm = self.texture_only_svm
         kept = np.asarray(svm.weights.any(axis=1) | ~svm.weights.any())
         svm = replace(svm, targets=svm.targets[kept], weights=svm.weights[kept])
-        block = replace(block, metric=block.metric.take(kept), svm=svm)
+        metric = replace(block.metric, vectors=block.metric.vectors[kept])
+        block = replace(block, metric=metric, svm=svm)
         return replace(self, blocks=(block,), texture_only_svm=svm, novelty_threshold=np.inf)
 
     def _predict(self, features: Sequence[np.ndarray]) -> Prediction:

@@ -1,9 +1,7 @@
 """Distances from new vectors to the training vectors, as the training set says to measure."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -47,10 +45,6 @@ class Metric:
         if kind == "damped":
             return cls(kind, vectors, centre, _nuisances(vectors, targets))
         return cls(kind, vectors, centre, np.empty((len(centre), 0), vectors.dtype))
-
-    def take(self, rows: np.ndarray) -> "Metric":
-        """Keep only some of the training vectors."""
-        return replace(self, vectors=self.vectors[rows])
 
     def measure(self, vectors: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Measure squared distances to each training vector: for the kernel, and unaltered.
@@ -127,32 +121,21 @@ def _nuisances(vectors: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.asarray(deviations / np.sqrt(variances + floor), vectors.dtype)
 
 
-class Training(NamedTuple):
-    """What the rules know of a training set."""
-
-    examples: int
-    features: int
-    total_count: float
-    mean_squared_distance: float
-
-
-RULES: dict[str, Callable[[Training], float]] = {
-    "paper": lambda training: 1 / (2 * training.total_count),  # Eq. 19
-    "distances": lambda training: 1 / (2 * training.mean_squared_distance or 1),
-    "kim": lambda _: 1 / (2 * 13**4.1),  # as Table 7 quotes Kim et al. 2002
-    "li": lambda _: 1 / (2 * 5**2),  # as Table 7 quotes Li et al. 2003
-    "libsvm": lambda training: 1 / training.features,
-    "images": lambda training: 1 / training.examples,  # the paper's reading of libsvm's default
-}
-
-
 def choose_gamma(rule: str, distances: np.ndarray, features: int, total_count: float) -> float:
     """Choose γ by the named rule, given the squared distances between the training examples."""
-    if rule not in RULES:
-        raise Refusal(f"There is no γ rule {rule!r}. Choose from {', '.join(RULES)}.")
-    count = len(distances)
-    mean = float(distances.sum(dtype=float)) / (count * (count - 1))
-    return RULES[rule](Training(count, features, total_count, mean))
+    examples = len(distances)
+    mean_distance = float(distances.sum(dtype=float)) / (examples * (examples - 1))
+    denominators = {
+        "paper": 2 * total_count,  # Eq. 19
+        "distances": 2 * mean_distance or 1,
+        "kim": 2 * 13**4.1,  # as Table 7 quotes Kim et al. 2002
+        "li": 2 * 5**2,  # as Table 7 quotes Li et al. 2003
+        "libsvm": features,
+        "images": examples,  # the paper's reading of libsvm's default
+    }
+    if rule not in denominators:
+        raise Refusal(f"There is no γ rule {rule!r}. Choose from {', '.join(denominators)}.")
+    return 1 / denominators[rule]
 
 
 def squared_distances(products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -66,8 +66,8 @@ class PooledCodes(Pooled, ScaleHistograms):
     def blocks(cls, settings: FeatureSettings) -> list[Self]:
         # The finest codes say most about noise, and the texture family has them already.
         scales = tuple(scale for scale in settings.scales if scale > 1) or settings.scales
-        options = {name: getattr(settings, name) for name in ("channels", "colour", "orientation")}
-        return [cls(scales=scales, **options)]
+        (block,) = super().blocks(settings)
+        return [replace(block, scales=scales, orientation=settings.orientation)]
 
     @property
     def kinds(self) -> list[str]:
