@@ -192,6 +192,7 @@ def test_long_strokes_are_sampled_and_short_ones_still_heard():
         (lambda m: m.fit([None] * (MAX_EXAMPLES + 1), range(MAX_EXAMPLES + 1)), "limit is 5,000"),
         (lambda m: m.fit_regions(*cells()[:2], {1: "a", 77: "b"}), r"no region \[77\]"),
         (lambda m: m.fit_scribbles(IMAGES[0], 0 * IMAGES[0]), "Nothing is painted"),
+        (lambda m: m.fit_scribbles([], []), "no image"),
         (lambda m: m.fit_scribbles(IMAGES[0], IMAGES[0]), "one value per class"),
         (lambda m: m.fit_scribbles(*mosaic()[::2], window=3), "Choose from 10 to 400"),
         (lambda m: m.set_params(preset="best").fit(IMAGES, CLASSES), "no preset"),
@@ -202,6 +203,12 @@ def test_long_strokes_are_sampled_and_short_ones_still_heard():
 def test_refusals_name_the_cause(call, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         call(TextureClassifier())
+
+
+@pytest.mark.parametrize("scales", [(), (3,), (1, 3, 4)])
+def test_scales_are_checked_without_the_texture_family(scales):
+    with pytest.raises(ValueError, match="scales must"):
+        TextureClassifier(features=["edge"], scales=scales).fit_regions(*cells())
 
 
 def test_identical_and_flat_examples_give_an_even_guess():

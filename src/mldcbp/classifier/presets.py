@@ -18,6 +18,7 @@ from mldcbp.features.families.network import NetworkFeatures
 from mldcbp.features.families.paper import CodeCounts
 from mldcbp.features.families.texture import Texture
 from mldcbp.features.family import FeatureFamily, FeatureSettings
+from mldcbp.features.pyramid import check_scales
 
 PRESETS = ("default", "paper")
 #: The options that the preset "paper" does not have.
@@ -78,6 +79,7 @@ def _families_for(
         raise Refusal(f"The descriptor {descriptor.name} needs ", Option("preset", "paper"), ".")
     if window is not None:  # a pattern wider than half the window would blur the boundaries
         scales = tuple(scale for scale in scales if 8 * scale <= window) or scales[:1]
+    check_scales(scales)
     colour = image.rgb if options.colour is None else bool(options.colour)
     orientation = bool(options.orientation)
     brightness = bool(options.brightness)

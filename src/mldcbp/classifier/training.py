@@ -46,6 +46,8 @@ def gather_examples(
 
     The first image sets the channels, and the first that has a pixel size sets that.
     """
+    if not images:
+        raise TooFewClasses("There is no image to learn from. Give at least one.")
     first = images[0].load()
     with naming(first.name):
         spec = input_spec_for(options, first, window)

@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 
 from mldcbp.core.jit import inlined, kernel
+from mldcbp.core.messages import Refusal
 from mldcbp.descriptors.base import plain_pixels
 from mldcbp.descriptors.cross_binary import DIRECTIONS, bit_pixel
 
 SCALES = (1, 2, 4, 8, 16, 32)
 # No instrument gives more, but programs mark gaps with the largest float, whose sums overflow.
 _NO_DATA = 2.0**100
+
+
+def check_scales(scales: tuple[int, ...]) -> None:
+    if not scales or list(scales) != sorted(set(scales) & set(SCALES)):
+        raise Refusal(f"scales must be some of {SCALES} in that order, not {scales}.")
 
 
 def single_precision(

@@ -11,15 +11,14 @@ from numba.extending import intrinsic
 
 from mldcbp.core.archive import stored
 from mldcbp.core.jit import inlined, kernel
-from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import Box
 from mldcbp.descriptors.cross_binary import encode_span
 from mldcbp.features.family import CodeHistograms, FeatureSettings
 from mldcbp.features.pyramid import (
     FOLDED_BINS,
-    SCALES,
     bins_of_codes,
     channel_pairs,
+    check_scales,
     own_samples,
     pyramid,
     single_precision,
@@ -59,8 +58,7 @@ class Texture(CodeHistograms, ScaleHistograms, stored_as="Texture"):
         return self if self.brightness else super().with_short_rows(copies)
 
     def __post_init__(self) -> None:
-        if not self.scales or list(self.scales) != sorted(set(self.scales) & set(SCALES)):
-            raise Refusal(f"scales must be some of {SCALES} in that order, not {self.scales}.")
+        check_scales(self.scales)
 
     @property
     def kinds(self) -> list[str]:
