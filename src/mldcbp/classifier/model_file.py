@@ -1,4 +1,4 @@
-"""The parts of a model's file, and its earlier versions. CONTRIBUTING.md describes the file."""
+"""The parts of a model's file, and its earlier versions. docs/formats.md describes the file."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -83,7 +83,7 @@ def finder_from_0_2(fields: dict[str, Any] | None) -> dict[str, Any] | None:
 
 
 def finder_from_0_3(fields: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Do likewise for release 0.3, which also had other segmenters."""
+    """Name the watershed of release 0.3 likewise. Its other segmenters keep their names."""
     is_ours = fields and fields.get("segmenter", WATERSHED) == WATERSHED
     return fields | {"segmenter": WATERSHED_0_3} if fields and is_ours else fields
 

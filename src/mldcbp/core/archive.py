@@ -1,4 +1,4 @@
-"""A zip of JSON and plain arrays. Nothing in it is ever executed. See CONTRIBUTING.md."""
+"""A zip of JSON and plain arrays. Nothing in it is ever executed. See docs/formats.md."""
 
 import json
 import math

@@ -101,7 +101,7 @@ _NO_LOCKS = {errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS}
 
 
 class Lock:
-    """On a file beside `path`. The system lets go of it when its process dies."""
+    """A lock on a file beside `path`. The system lets go of it when its process dies."""
 
     def __init__(self, path: Path) -> None:
         self._lock = FileLock(path.with_suffix(".lock"), blocking=False, thread_local=False)

@@ -148,7 +148,7 @@ def label_objects(mask: Any, *, axes: str = "") -> tuple[Any, str]:
 
 
 class _Numbering:
-    """Not a partial, whose table of ids dask would search for tasks."""
+    """Gives the pieces of a tile their ids. In a partial, dask would search the ids for tasks."""
 
     def __init__(self, ids: dict[_Corner, np.ndarray]) -> None:
         self.ids = ids

@@ -14,7 +14,7 @@ _WELL = re.compile(
 
 
 class Well(NamedTuple):
-    """Both count from 1."""
+    """A place on a plate. Rows and columns count from 1."""
 
     row: int
     column: int

@@ -9,12 +9,12 @@ from mldcbp.core.messages import Refusal
 from mldcbp.core.options import WIDEST_CYTOPLASM
 from mldcbp.core.regions import Regions
 
-#: In pixels. Each tile is read with twice this margin.
+#: The width of cytoplasm, in pixels, that is offered before any nucleus has been measured.
 USUAL_WIDTH = 20
 
 
 class Zones(NamedTuple):
-    """Arrays of the labels' shape."""
+    """The nucleus and the cytoplasm of each cell, as arrays of the labels' shape."""
 
     #: The label of each cell's pixels in that zone, and else 0.
     nucleus: np.ndarray

@@ -12,9 +12,9 @@ from mldcbp.core.jit import kernel
 
 @dataclass(frozen=True, eq=False)
 class Embedding(ABC):
-    """Learnt from the training examples. Its fields, arrays and numbers, are what is stored."""
+    """Turns a family's rows into vectors. It is fitted to the examples, and stored in models."""
 
-    #: How to measure between its vectors: "plain" or "damped". See `classifier/metric.py`.
+    #: How to measure between its vectors: "plain" or "damped". See the classifier's `Metric`.
     metric: ClassVar[str] = "plain"
 
     @classmethod

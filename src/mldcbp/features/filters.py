@@ -20,7 +20,7 @@ _USUAL_CONTRAST = 0.25
 
 
 class Layout(NamedTuple):
-    """For each of some features."""
+    """Arrays that describe some features of a pixel, with an entry for each."""
 
     blocks: np.ndarray
     is_intensity: np.ndarray

@@ -28,7 +28,7 @@ class Planes(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectFamily(FeatureFamily):
-    """It says nothing of a rectangle, which is a sample of texture and not an object."""
+    """A family for whole objects. It passes over rectangles, which are samples of texture."""
 
     def measure(self, patch: Patch) -> np.ndarray:
         geometry = Geometry.of(patch)

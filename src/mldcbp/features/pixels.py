@@ -62,7 +62,7 @@ class Description(NamedTuple):
 
 @dataclass(frozen=True)
 class PixelFeatures:
-    """Every piece of a plane that is given to it must start at a multiple of `cell`."""
+    """Measures pieces of a plane for a map. Each piece must start at a multiple of `cell`."""
 
     texture: Texture
     cell: int

@@ -21,7 +21,7 @@ FAINTEST = 0.02
 
 
 class Size(NamedTuple):
-    """That of a typical object."""
+    """The size of a typical object."""
 
     #: In pixels.
     diameter: float

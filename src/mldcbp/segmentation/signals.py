@@ -48,7 +48,7 @@ def with_nan(channels: np.ndarray) -> np.ndarray:
 
 
 def filled(channels: np.ndarray) -> np.ndarray:
-    """Do as `with_nan`, with each channel's median in place of NaN."""
+    """Convert to floats, with each channel's median where `with_nan` gives NaN."""
     values = with_nan(channels)
     for plane in values:
         if not (known := np.isfinite(plane)).all():
@@ -74,7 +74,7 @@ def grey_contrasts(plane: np.ndarray) -> dict[Contrast, float]:
 
 
 def colour_contrasts(rgb: np.ndarray) -> dict[Contrast, float]:
-    """Do as `grey_contrasts`, for a colour picture in transmitted light."""
+    """List the contrasts of a colour picture in transmitted light, with their trials' weights."""
     density = _density(rgb)
     # Haematoxylin outlines nuclei better, unless they are brown with DAB, which hides it.
     red, green, blue = density[:, ::4, ::4]

@@ -62,7 +62,7 @@ class EarlierFeatures(PixelFeatures):
 
 @dataclass(frozen=True, eq=False)
 class KnownExposures:
-    """Those of the planes that were painted. A plane takes its own only if that plainly fits."""
+    """The exposures of the painted planes. A new plane keeps its own only if that plainly fits."""
 
     #: (planes, channels, 2) the level and the spread of each painted plane.
     exposures: np.ndarray = stored("exposures")
@@ -96,7 +96,7 @@ class KnownExposures:
 
 @dataclass(frozen=True, eq=False)
 class EarlierByPixel(ByPixel):
-    """Without `exposures`, each plane is taken at its own."""
+    """Maps with `EarlierFeatures`. Without `exposures`, each plane has its own exposure."""
 
     exposures: KnownExposures | None = None
 

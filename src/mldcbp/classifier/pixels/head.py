@@ -55,8 +55,9 @@ class Strokes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PixelHead:
-    """Its features are the components in each window, followed by the filters.
+    """The SVMs that turn a pixel's features into the probability of each class.
 
+    Its features are the components in each window, followed by the filters.
     Classes are numbered from 0, and their pairs are in the order of `np.triu_indices`.
     """
 

@@ -31,7 +31,7 @@ class HeadSettings:
 
 
 class Prediction(NamedTuple):
-    """For each sample. One of which no block says anything has probabilities of 0."""
+    """Arrays with a row per sample. A sample that no block measures has probabilities of 0."""
 
     winners: np.ndarray
     #: (samples, classes)

@@ -20,7 +20,7 @@ _MOST_DAMPED = 32
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """`kind` says what `directions` are for.
+    """The training vectors, and how to measure to them. `kind` says what `directions` are for.
 
     "plain" has none. "projected" measures along them only. "damped" takes them, the directions
     in which examples of one class differ, partly out, and then measures angles, because the

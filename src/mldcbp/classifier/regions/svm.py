@@ -24,7 +24,7 @@ _MOST_STEPS = 5_000_000
 
 @dataclass(frozen=True, eq=False)
 class PairwiseSVM:
-    """Classes are numbered from 0. Kernels have a column for each training example."""
+    """An SVM for each two classes, numbered from 0. Kernels have a column per training example."""
 
     #: (examples,) the class of each training example.
     targets: np.ndarray = stored("targets")

@@ -20,7 +20,7 @@ from mldcbp.features.objects import (
 
 @dataclass(frozen=True, kw_only=True)
 class RelativeIntensity(PlaneFamily, stored_as="RelativeIntensity"):
-    """Against the backdrop, so that gain and offset drop out."""
+    """An object's levels against the pixels around it, so that gain and offset drop out."""
 
     name = "intensity"
     looks_outside = True
@@ -42,7 +42,7 @@ class RelativeIntensity(PlaneFamily, stored_as="RelativeIntensity"):
 
 @dataclass(frozen=True, kw_only=True)
 class AbsoluteIntensity(PlaneFamily, stored_as="AbsoluteIntensity"):
-    """In the image's own units, for those who ask for brightness."""
+    """An object's levels in the image's own units, for those who ask for brightness."""
 
     name = "intensity"
     needs_surroundings = False

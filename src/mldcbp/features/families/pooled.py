@@ -168,7 +168,7 @@ def _pool(
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeCodes(PooledCodes, stored_as="EdgeCodes"):
-    """Which patterns they are."""
+    """The codes under an object. Near its outline, their patterns reach across it."""
 
     name = "edge"
     in_cytoplasm = in_panels = True
@@ -181,7 +181,7 @@ class EdgeCodes(PooledCodes, stored_as="EdgeCodes"):
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeContrast(Pooled, stored_as="EdgeContrast"):
-    """How strong they are at each scale, which histograms of codes leave out."""
+    """The contrast under an object at each scale, which histograms of codes leave out."""
 
     name = "edge"
     embedding = Whitened
