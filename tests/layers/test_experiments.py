@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import tifffile
 from napari.components import ViewerModel
+from napari.layers import Layer
 from napari.layers._layer_actions import _duplicate_layer, _project
 from sklearn.base import clone
 from textures import cells, mosaic
@@ -19,7 +20,7 @@ import mldcbp
 from mldcbp.batch.source import ImageSource
 from mldcbp.features.families.texture import Texture
 from mldcbp.layers import samples
-from mldcbp.layers.reader import as_layer, get_reader
+from mldcbp.layers.reader import get_reader
 
 IMAGE, LABELS, CLASSES = cells()
 EXAMPLES = {n: CLASSES[n] for n in range(1, 7)}
@@ -234,7 +235,8 @@ def test_classes_come_back_from_our_class_image_by_their_names(space, trained, t
     path = str(space.export(tmp_path / "classes.tif"))
     later = mldcbp.workspace(viewer := ViewerModel())
     later.add_class("streaked")
-    image, marks = viewer.add_image(IMAGE), viewer.add_layer(as_layer(get_reader(path)(path)[0]))
+    image = viewer.add_image(IMAGE)
+    marks = viewer.add_layer(Layer.create(*get_reader(path)(path)[0]))
     if kind == "regions":
         later.annotate_from(image, viewer.add_labels(LABELS), marks)
         later.train()

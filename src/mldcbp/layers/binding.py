@@ -602,12 +602,9 @@ class OpenImages:
             for same_name in (True, False):  # of equal images, each goes to its namesake
                 for image, layer in product(closed, layers):
                     entry = project.document.entries.get(image)
-                    is_waiting = entry and not project.snapshot.is_open(image)
-                    if (
-                        entry
-                        and is_waiting
-                        and (LayerImage(layer).file == entry.source.file) == same_name
-                    ):
+                    if entry is None or project.snapshot.is_open(image):
+                        continue
+                    if (LayerImage(layer).file == entry.source.file) == same_name:
                         self._reopen_in(entry, layer)
         self._compared |= {(image, present) for image in closed}
 
@@ -751,10 +748,3 @@ class OpenImages:
                 self.project.notify()
         finally:
             self.is_removing = False
-
-
-def task_of(layer: Layer | None, *, strokes: bool = False) -> type[Task]:
-    """Say which task a layer is for. Without one, images are classified as wholes."""
-    if strokes or is_our_strokes(layer):
-        return Tissue
-    return WholeImages if layer is None else Cells

@@ -12,10 +12,8 @@ from napari.utils.colormaps.standardize_color import transform_color
 from skimage.measure import points_in_poly
 from skimage.segmentation import find_boundaries
 
-from mldcbp.batch.source import origin_of
 from mldcbp.classifier.examples import MAX_EXAMPLES
 from mldcbp.classifier.regions.predictions import OTHER_EXPOSURE
-from mldcbp.core.columns import FOUND
 from mldcbp.core.image import PlaneIndex, is_lazy
 from mldcbp.core.labels import relabel
 from mldcbp.core.messages import Refusal
@@ -306,9 +304,7 @@ class CellView(TaskView):
         for layer in layers[:2]:
             if isinstance(layer, Labels):
                 restyle(layer, self.task.classes)
-        is_ours = isinstance(shown.regions, Labels) and origin_of(
-            shown.entry.source.regions
-        ).startswith(FOUND)
+        is_ours = isinstance(shown.regions, Labels) and shown.entry.has_found_regions
         return [
             layer for layer in (*layers, shown.regions if is_ours else None) if layer is not None
         ]
@@ -551,9 +547,7 @@ class WholeImageView(CellView):
         layer.text = {"string": "caption", "color": "white", "size": 8, "translation": above}
         layers = self.images.viewer.layers
         if layers.index(layer) < max(layers.index(shown.source.layer) for shown in wholes):
-            active = layers.selection.active
-            layers.move(layers.index(layer), len(layers))
-            layers.selection.active = active
+            display.layers.move(layer, len(layers))
 
     def _beside(self, shown: ShownImage) -> list[ShownImage]:
         others = map(self.images.get, self.images.main_layers())

@@ -154,22 +154,11 @@ def number_regions(
     display: Display, source: LayerImage, places: np.ndarray, labels: list[int], colours: list[str]
 ) -> None:
     """Write each label at a (*plane, row, column), on a disc of its curve's colour."""
-    role = source.layer, "numbers"
-    layer = display.layers.get(role)
-    if layer is None and not labels:
+    if not labels and display.layers.get((source.layer, "numbers")) is None:
         return
-    if layer is None:
-        blank = Points(
-            ndim=source.layer.ndim, name="region numbers", border_width=0, **source.placement()
-        )
-        layer = display.layers.add(role, blank)
-        layer.canvas_size_limits = 22, 22
-    points = np.zeros((len(labels), source.layer.ndim))
-    points[:, source.axes] = places.reshape(len(labels), len(source.axes))
+    style = {"name": "region numbers", "border_width": 0, "canvas_size_limits": (22, 22)}
+    layer = display.layers.show_points(source, "numbers", places, **style)
     is_same = layer.metadata.get("labels") == labels
-    if not np.array_equal(layer.data, points):
-        layer.data = points
-        layer.editable = False
     layer.metadata["labels"] = labels
     if labels and not is_same:
         layer.face_color = colours
@@ -190,9 +179,7 @@ def keep_under_regions(display: Display, layer: Any) -> None:
     for other in drawn:
         clear_white_fill(other, layers[images[-1]])
     if drawn and layers.index(layer) > layers.index(drawn[0]):
-        active = layers.selection.active
-        layers.move(layers.index(layer), layers.index(drawn[0]))
-        layers.selection.active = active
+        display.layers.move(layer, layers.index(drawn[0]))
 
 
 def split_bin(descriptor: Descriptor, column: int) -> tuple[int, int]:
@@ -210,6 +197,7 @@ def name_bin(descriptor: Descriptor, column: int) -> str:
 
 
 def working_image(image: Image) -> Image:
+    """Resample an image to the working resolution that the user has chosen for it."""
     return InputSpec((), image.channels).resampled(image)
 
 

@@ -159,19 +159,11 @@ class Display:
 
     def mark(self, shown: ShownImage, plane: PlaneIndex, centre: np.ndarray, size: float) -> None:
         """Ring an object, until the next example is given."""
-        point = np.zeros(shown.source.layer.ndim)
-        point[shown.source.axes] = *plane, *centre
-        role = (shown.source.layer, "marker")
-        look = {"face_color": "transparent", "border_color": "white"}
-        if (layer := self.layers.get(role)) is None:
-            layer = self.layers.add(
-                role,
-                Points(point, name="marker", border_width=0.04, **look, **shown.source.placement()),
-            )
-        layer.data = point[None]
+        style = {"face_color": "transparent", "border_color": "white", "border_width": 0.04}
+        pixels = [(*plane, *centre)]
+        layer = self.layers.show_points(shown.source, "marker", pixels, name="marker", **style)
         layer.size = 1.5 * size + 4
         layer.visible = True
-        layer.editable = False
         self.note_change(shown, "marker", self._examples_of(shown))
 
     def refresh(self) -> None:

@@ -57,7 +57,9 @@ def find(
     labels, source, count = yield Work("Finding objects", work)
     with images.project.changing():
         images.project.use_finder(finder)
-        end_preview(display, shown)
+        if is_previewing(display, shown) and shown.regions is not None:
+            shown.regions.visible = True
+        display.layers.remove((shown.source.layer, "preview"))
         if not display.shows(shown.source):
             return None
         layer = opening.show_objects(images, shown, labels, source)
@@ -69,7 +71,7 @@ def find_again(images: OpenImages, display: Display, finder: ObjectFinder) -> St
     """Use another finder, also for the found objects that are on show and have not been edited."""
     images.project.use_finder(finder)
     for shown in sorted(images, key=lambda one: one is images.current):
-        if opening.origin_is_found(shown) and not shown.entry.has_edited_regions:
+        if shown.entry.has_found_regions and not shown.entry.has_edited_regions:
             old = shown.entry.source.regions
             within = old.searched.read() if isinstance(old, OwnRegions) and old.searched else None
             yield from find(images, display, shown, finder, within)
@@ -103,7 +105,7 @@ def preview(
     labels, start = yield Work("Previewing", work)
     if not display.shows(shown.source):
         return None
-    if shown.regions is not None and opening.origin_is_found(shown):
+    if shown.regions is not None and shown.entry.has_found_regions:
         shown.regions.visible = False
     planes = np.zeros((*image.shape[:-2], *labels.shape), labels.dtype)
     planes[plane] = labels
@@ -118,12 +120,8 @@ def preview(
 def _share_covered(regions: Regions, image: Image) -> float:
     """Measure how much of what was scanned lies in some regions."""
     if regions.are_drawn:
-        covered = (
-            regions_as_map(
-                Regions.of([replace(o, class_name="a") for o in regions.source], image), image, {}
-            ).labels
-            > 0
-        )
+        as_one = Regions.of([replace(one, class_name="all") for one in regions.source], image)
+        covered = regions_as_map(as_one, image, {}).labels > 0
     else:
         covered = np.broadcast_to(regions.source, image.shape) != 0
     scanned = where_scanned(np.ones_like(covered), image)
@@ -131,13 +129,8 @@ def _share_covered(regions: Regions, image: Image) -> float:
 
 
 def is_previewing(display: Display, shown: ShownImage) -> bool:
+    """Say whether a preview of an image's objects is on show."""
     return display.layers.get((shown.source.layer, "preview")) is not None
-
-
-def end_preview(display: Display, shown: ShownImage) -> None:
-    if is_previewing(display, shown) and shown.regions is not None:
-        shown.regions.visible = True
-    display.layers.remove((shown.source.layer, "preview"))
 
 
 # Mending by hand
@@ -162,9 +155,7 @@ def outline_object(images: OpenImages, shown: ShownImage, pixel: Sequence[int]) 
     diameter = _typical_diameter(shown, plane)
     start, box = _around(np.array([pixel[-2:]]), diameter)
     finder = images.project.document.collection.finder
-    channels = (
-        finder.channels_of(image) if finder and opening.origin_is_found(shown) else image.data
-    )
+    channels = finder.channels_of(image) if finder and shown.entry.has_found_regions else image.data
     window = np.asanyarray(channels[*plane, :, *box])
     inside = outlining.outline_at(window, labels[*plane, *box] > 0, pixel[-2:] - start, diameter)
     label = int(labels.max()) + 1

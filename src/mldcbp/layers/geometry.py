@@ -168,7 +168,7 @@ def _key(vertices: np.ndarray) -> bytes:
 def _of_axes(placement: dict[str, Any], axes: list[int]) -> dict[str, Any]:
     """Return the placement of a layer that has only some of the axes."""
     count = len(placement["scale"])
-    shear = np.eye(len(placement["scale"]))
+    shear = np.eye(count)
     given = np.asarray(placement["shear"])
     shear[np.triu_indices(count, 1) if given.ndim == 1 else ...] = given
     names = "scale", "translate", "units", "axis_labels"
@@ -199,6 +199,7 @@ def is_our_strokes(layer: Any) -> bool:
 
 
 def new_strokes_layer(source: LayerImage) -> Labels:
+    """Make an empty layer to paint in, which lies on the image."""
     *stack, height, width = source.shape
     longest = max(height, width)
     step = 1 if longest <= _LONGEST_FULL_SIDE else math.ceil(longest / _COARSE_SIDE)
@@ -219,7 +220,6 @@ def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Ann
 
     `known` are the values of the classes.
     """
-
     painted = (labels_on_own_grid if is_our_strokes(layer) else labels_on)(layer, source)
     painted = np.broadcast_to(painted, (*source.shape[:-2], *painted.shape[-2:]))
     zoom = np.divide(source.shape[-2:], painted.shape[-2:])
@@ -234,11 +234,10 @@ def read_strokes(layer: Labels, source: LayerImage, known: set[int]) -> list[Ann
         for row, value in enumerate(values.extents["label"].tolist()):
             box = values.box(row)
             pieces = LabelSections(label(np.asarray(values.mask(row, box))))
+            corner = np.array([span.start for span in box]) + 0.5
             for piece in range(len(pieces.extents["label"])):
-                rings = trace_mask(
-                    pieces.mask(piece, pieces.box(piece)), pieces.box(piece), ()
-                ).rings
-                corner = np.array([span.start for span in box]) + 0.5
+                own_box = pieces.box(piece)
+                rings = trace_mask(pieces.mask(piece, own_box), own_box, ()).rings
                 moved = [(ring + corner) * zoom - 0.5 for ring in rings]
                 strokes.append(Annotation(Outline(moved, index), value))
     return strokes
@@ -266,6 +265,7 @@ def _under(answer: Annotation, zoom: np.ndarray) -> tuple[int, ...]:
 
 
 def paint_strokes(layer: Labels, source: LayerImage, strokes: Sequence[Annotation]) -> None:
+    """Replace all the paint in a layer by these strokes."""
     shape = (*source.shape[:-2], *layer.data.shape[-2:])
     painted = np.zeros(shape, np.min_scalar_type(max((s.value for s in strokes), default=1)))
     outlines = Regions([stroke.outline for stroke in strokes], source.shape).resampled(shape[-2:])

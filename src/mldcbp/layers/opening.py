@@ -45,7 +45,6 @@ from mldcbp.project import folders
 from mldcbp.project.cells import Cells
 from mldcbp.project.document import ImageEntry, ImageId, Lesson
 from mldcbp.project.file import StoredProject
-from mldcbp.project.folders import with_stamps
 from mldcbp.project.jobs import Steps, Work
 from mldcbp.project.merging import add_stored
 from mldcbp.project.project import Project
@@ -72,7 +71,7 @@ def read_image_files(project: Project, image: ImageId) -> Steps[ReadImage]:
     entry = snapshot.document.entries[image]
 
     def work(progress: Progress | None) -> ReadImage:
-        pixels = with_stamps(snapshot.pixels_of(image), entry.source, entry.stamps())
+        pixels = folders.with_stamps(snapshot.pixels_of(image), entry.source, entry.stamps())
         source = snapshot.seeing(image, **vars(pixels)).source(image)
 
         def read() -> tuple[Image, Content]:
@@ -163,7 +162,7 @@ def _add_layers(
     else:
         if old:
             close_layers(images, display, old)
-        layers = [images.viewer.add_layer(reader.as_layer(one)) for one in data]
+        layers = [images.viewer.add_layer(Layer.create(*one)) for one in data]
     layers[0].metadata["file"] = entry.source.file
     for layer in layers:
         appearance.note_first_limits(layer)
@@ -265,7 +264,7 @@ def show_objects(images: OpenImages, shown: ShownImage, labels: Any, source: Reg
 
 def origin_is_found(shown: ShownImage) -> bool:
     """Say whether an image's objects came from a finder."""
-    return origin_of(shown.entry.source.regions).startswith(FOUND)
+    return shown.entry.has_found_regions
 
 
 def _layer_name(entry: ImageEntry) -> str:
@@ -290,9 +289,7 @@ def open_regions(
     images: OpenImages, display: Display, source: LayerImage, path: PathLike
 ) -> Steps[Shapes]:
     """Add an ImageJ or QuPath file as shapes that lie on the image."""
-    outlines = yield Work(
-        "Reading regions", lambda _: reader.read_outlines(path, source.layer, source.axes)
-    )
+    outlines = yield Work("Reading regions", lambda _: reader.read_outlines(path, source))
     yield from warm_up_shapes(display)
     layers = reader.outline_layers(outlines, source, Path(path).stem)
     for layer in layers:

@@ -1,7 +1,7 @@
 """napari's reader: files as layers, with their axes, channels, calibration and classes."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import numpy as np
 from napari.layers import Image as ImageLayer
-from napari.layers import Labels, Layer, Shapes
+from napari.layers import Labels, Shapes
 from napari.utils.notifications import show_info
 from napari.viewer import current_viewer
 from napari_builtins.io import magic_imread
@@ -59,16 +59,16 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
 def layer_data(file: ImageFile, axes: str | None = None) -> list[LayerData]:
     """Make a layer for each channel, or one for an RGB image or for labels."""
     image = file.image
-    name = _name(file)
+    name = f"{_stem(file.path)} {file.series}".strip()
     levels = [image.data, *image.coarser_levels]
     if file.class_names is not None and image.channels == 1:
         labels = [level[..., 0, :, :] for level in levels]
-        data, arguments, kind = label_layer_data(labels, image, name)
+        arguments = _placement(image, labels[0].ndim, len(labels)) | {"name": name, "metadata": {}}
         if file.class_names:
             # Not "class", or each value would be taken for an annotated object.
             names = {"index": list(file.class_names), "name": list(file.class_names.values())}
             arguments["features"] = names
-        return [(data, arguments, kind)]
+        return [(labels if len(labels) > 1 else labels[0], arguments, "labels")]
 
     source = ImageSource(name, (file.path,), file.series, Reading(axes))
     return image_layer_data(image, name, source)
@@ -116,28 +116,14 @@ def image_layer_data(image: Image, name: str, source: ImageSource) -> list[Layer
     return layers
 
 
-def label_layer_data(labels: Any, like: Image, name: str) -> LayerData:
-    """Lay labels on the image, as an array or as a list of levels. See also `as_layer`."""
-    levels = labels if isinstance(labels, list) else [labels]
-    arguments = _placement(like, levels[0].ndim, len(levels)) | {"name": name, "metadata": {}}
-    return levels if len(levels) > 1 else levels[0], arguments, "labels"
-
-
-def as_layer(data: LayerData) -> Layer:
-    """Make a layer. Labels are drawn as outlines, which napari has no argument for."""
-    layer = Layer.create(*data)
-    if data[2] == "labels":
-        layer.contour = 1
-    return layer
-
-
-def read_outlines(path: PathLike, layer: ImageLayer, axes: Sequence[int]) -> list[Outline]:
-    """Read a ROI file's regions for an image that lies along these axes of a layer.
+def read_outlines(path: PathLike, source: LayerImage) -> list[Outline]:
+    """Read a ROI file's regions for an image.
 
     A shape lies on one plane or on all, so a region that lies on some comes once for each.
     """
-    *stack, rows, columns = (int(layer.level_shapes[0][axis]) for axis in axes)
-    labels = [layer.axis_labels[axis].upper() for axis in axes[:-2]]
+    layer = source.layer
+    *stack, rows, columns = source.shape
+    labels = [layer.axis_labels[axis].upper() for axis in source.axes[:-2]]
     # ImageJ gives the unnamed axes of a stack these meanings.
     letters = "".join(labels) if set(labels) <= set("RTZ") else "RTZ"[-len(stack) :]
     channels = layer.metadata.get("mldcbp", {}).get("channels", 1)
@@ -174,10 +160,6 @@ def _stem(path: PathLike) -> str:
     return re.sub(r"\.ome$", "", Path(path).stem, flags=re.I)
 
 
-def _name(file: ImageFile) -> str:
-    return f"{_stem(file.path)} {file.series}".strip()
-
-
 def _read_file(path: str) -> list[LayerData]:
     names = list_series(path) or [""]
     layers: list[LayerData] = []
@@ -210,6 +192,7 @@ def _outlined(layers: list[LayerData]) -> list[LayerData]:
 
 
 def outline_new_labels(event: Any) -> None:
+    """Draw a layer that has just been added as outlines, if our reader marked it for that."""
     if event.value.metadata.pop(_TO_OUTLINE, False) and isinstance(event.value, Labels):
         event.value.contour = 1
 
@@ -258,11 +241,10 @@ def _read_stack(paths: str | list[str]) -> list[LayerData]:
 
 def _read_regions(path: str) -> list[LayerData]:
     """Read ROI files as layers on the topmost image, since their coordinates are pixels."""
-
     viewer = current_viewer()
     images = [layer for layer in (viewer.layers if viewer else ()) if isinstance(layer, ImageLayer)]
     source = LayerImage.guess(images[-1] if images else ImageLayer(np.zeros((1, 1))))
-    outlines = read_outlines(path, source.layer, source.axes)
+    outlines = read_outlines(path, source)
     return [
         layer.as_layer_data_tuple() for layer in outline_layers(outlines, source, Path(path).stem)
     ]

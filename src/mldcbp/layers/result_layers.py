@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from napari.layers import Labels, Layer, Shapes
+from napari.layers import Labels, Layer, Points, Shapes
 from napari.utils.colormaps import DirectLabelColormap
 
 from mldcbp.core.image import PlaneIndex, is_lazy
@@ -26,6 +26,8 @@ _LONGEST_SIDE = 8192
 
 
 class ResultLayers:
+    """Finds each result's layer by its `Role`, for as long as the user has not deleted it."""
+
     def __init__(self, viewer: Callable[[], Any]) -> None:
         self._viewer = viewer
         self._layers: dict[Role, Layer] = {}
@@ -62,6 +64,13 @@ class ResultLayers:
         if active is not None:
             layers.selection.active = active
         return layer
+
+    def move(self, layer: Layer, index: int) -> None:
+        """Move a layer in the viewer's list, leaving the user's selection as it is."""
+        layers = self.layer_list
+        active = layers.selection.active
+        layers.move(layers.index(layer), index)
+        layers.selection.active = active
 
     def show(
         self,
@@ -120,6 +129,21 @@ class ResultLayers:
                 data[index] = plane
         return self.show(source, what, data, **style)
 
+    def show_points(self, source: LayerImage, what: str, pixels: Any, **style: Any) -> Any:
+        """Show a point at each (*plane, row, column). Only a new layer takes the `style`."""
+        points = np.zeros((len(pixels), source.layer.ndim))
+        points[:, source.axes] = np.reshape(pixels, (-1, len(source.axes)))
+        role = source.layer, what
+        placement = source.placement()
+        if (layer := self.get(role)) is None:
+            layer = self.add(role, Points(points, ndim=source.layer.ndim, **placement, **style))
+        elif not np.array_equal(layer.data, points):  # an assignment redraws the layer
+            layer.data = points
+            layer.editable = False
+        place(layer, placement)
+        layer.metadata["extent"] = source.shape, (0, 0)
+        return layer
+
     def show_shapes(self, role: Role, data: list[np.ndarray], **style: Any) -> Shapes:
         """Colour shapes. Triangulating is slow, so the layer keeps them until they change."""
         layer = self.get(role)
@@ -166,9 +190,9 @@ def direct_colours(colours: Mapping[int, Any]) -> DirectLabelColormap:
 
 
 def pyramid(data: Any, blank: int | None, shown: int = 1) -> list[Any]:
-    """Make levels for a layer.
+    """Make levels for a layer, if it is too large for one.
 
-    Of lazy data, all but the first `shown` are any `blank` value given.
+    If the data is lazy and `blank` is given, the levels after the first `shown` hold only that.
     """
     levels = [data]
     if max(data.shape[-2:]) > _LONGEST_SIDE:

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from napari.layers import Layer, Points
+from napari.layers import Layer
 
 from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import is_ignored
 from mldcbp.layers import navigation
 from mldcbp.layers.binding import OpenImages, ShownImage
 from mldcbp.layers.display import Display
-from mldcbp.layers.layer_image import place
 from mldcbp.layers.result_layers import direct_colours
 from mldcbp.results.counts import CELL_COLUMNS, Square
 
@@ -131,16 +130,11 @@ class SquareView:
 
     def _draw(self) -> None:
         assert self._shown is not None
-        source = self._shown.source
-        role = source.layer, "marks"
         marks = [*self.cells, *self._neighbours]
-        points = np.zeros((len(marks), source.layer.ndim))
-        points[:, source.axes] = np.reshape([mark[:2] for mark in marks], (-1, 2))
-        if (layer := self._display.layers.get(role)) is None:
-            style = {"name": "marks", "ndim": source.layer.ndim, "border_width": 0.15}
-            layer = self._display.layers.add(role, Points(**style, **source.placement()))
-        place(layer, source.placement())
-        layer.data = points
+        pixels = [mark[:2] for mark in marks]
+        layer = self._display.layers.show_points(
+            self._shown.source, "marks", pixels, name="marks", border_width=0.15
+        )
         layer.selected_data = set()
         if marks:
             colours = self._images.project.cells.classes.colours_by_name()
@@ -149,4 +143,3 @@ class SquareView:
             layer.size = (
                 _MARK * self._side * np.where(np.arange(len(marks)) < len(self.cells), 1, 0.5)
             )
-        layer.editable = False

@@ -34,7 +34,7 @@ from mldcbp.layers import (
     opening,
     reader,
 )
-from mldcbp.layers.binding import OpenImages, ShownImage, task_of
+from mldcbp.layers.binding import OpenImages, ShownImage
 from mldcbp.layers.cell_view import CellView, WholeImageView
 from mldcbp.layers.display import Display, TaskView
 from mldcbp.layers.geometry import is_our_strokes, labels_on, shape_outlines
@@ -106,7 +106,7 @@ class Workspace:
         for view in self.cell_view, WholeImageView(self.images, self.display), self.tissue_view:
             self.display.views[view.task_type] = view
         self.square_view = SquareView(self.images, self.display)
-        #: That of the folder which was opened last.
+        #: The files of the folder that is open, if `open_folder` listed them.
         self.listing: Listing | None = None
         self.recovery = Recovery(self.project)
         viewer.layers.events.inserted.connect(reader.outline_new_labels)
@@ -319,8 +319,8 @@ class Workspace:
         """Find nuclei or cells, and choose them. Images without a mask then get theirs alike.
 
         The options are those of `mldcbp.find_objects`, and are estimated for all of an image's
-        folder. `within` is a layer of regions in this
-        image. Densities are then taken over their area.
+        folder. `within` is a layer of regions in this image. Densities are then taken over
+        their area.
         """
         regions = None if within is None else self.regions_of(image, within).source
         shown = self.images.choose(image, None, Cells)
@@ -540,7 +540,8 @@ class Workspace:
         if regions is not None and not isinstance(classes, Mapping):
             raise TypeError('Give the regions their classes by label, as in {7: "mitotic"}.')
         shown = self._choose(image, regions)
-        view = self._object_view()
+        if not isinstance(view := self.view, CellView):
+            raise Refusal("A map has no objects. Paint on it, or choose the objects first.")
         given = classes if isinstance(classes, Mapping) else {1: classes}
         names = {view.place_of(shown, key): name for key, name in given.items()}
         self.project.annotate(view.task_type, shown.id, names)
@@ -844,7 +845,8 @@ class Workspace:
         if not self.images.showing(image):
             yield from self._step_to([image])
         index = plane_index(plane, self._shown(image).source.shape)
-        self._look_at(image, index, self.project.task.box_of(image, index, point or label))
+        box = self.project.task.box_of(image, index, point or label)
+        navigation.look_at(self.images, self.display, self._bring_forward(image), index, box)
 
     @Job
     def correct(self, rows: pd.DataFrame, name: str | None) -> Steps[None]:
@@ -887,7 +889,7 @@ class Workspace:
 
     @Job
     def results(self, *, measures: bool = False) -> Steps[Results]:
-        """Give what `table` flattens."""
+        """Classify every image of the results, and give the rows with their areas and check."""
         yield from self._catch_up()
         if (current := self.project.current) and current in self.project.task.images.values():
             self.project.enrol(current, self.project.task)
@@ -1146,7 +1148,9 @@ class Workspace:
 
     def _choose(self, image: ImageLike, regions: LayerLike, *, strokes: bool = False) -> ShownImage:
         layer = None if regions is None else self.images.layer(regions)
-        return self.images.choose(image, layer, task_of(layer, strokes=strokes))
+        if strokes or is_our_strokes(layer):
+            return self.images.choose(image, layer, Tissue)
+        return self.images.choose(image, layer, WholeImages if layer is None else Cells)
 
     def _choose_map(self, image: ImageLike) -> ShownImage:
         return self.images.choose(image, self.images.get(image).strokes, Tissue)
@@ -1184,14 +1188,6 @@ class Workspace:
         if (shown := self.images.showing(image)) is None:
             raise Refusal("That image has been closed. Open it again to see it.")
         return shown
-
-    def _object_view(self) -> CellView:
-        if not isinstance(view := self.view, CellView):
-            raise Refusal("A map has no objects. Paint on it, or choose the objects first.")
-        return view
-
-    def _look_at(self, image: ImageId, plane: PlaneIndex, box: np.ndarray) -> None:
-        navigation.look_at(self.images, self.display, self._bring_forward(image), plane, box)
 
     def _bring_forward(self, image: ImageId) -> ShownImage:
         shown = self._shown(image)

@@ -26,7 +26,7 @@ from mldcbp.classifier.input_spec import InputSpec
 from mldcbp.classifier.presets import input_spec_for
 from mldcbp.classifier.regions.predictions import as_classified, with_user_classes
 from mldcbp.core.annotated import AnnotatedImage, RegionKey
-from mldcbp.core.columns import FOUND, Columns, join, named
+from mldcbp.core.columns import Columns, join, named
 from mldcbp.core.image import PlaneIndex
 from mldcbp.core.messages import Message, Option, Refusal
 from mldcbp.core.outlines import Outline
@@ -44,7 +44,7 @@ from mldcbp.project.annotations import (
 )
 from mldcbp.project.crops import Cropper, Crops
 from mldcbp.project.document import Document, ImageId
-from mldcbp.project.jobs import Steps, Work
+from mldcbp.project.jobs import Steps, Work, single
 from mldcbp.project.pool import RegionSubjects, Subjects
 from mldcbp.project.task import Placements, Task
 from mldcbp.project.tissue import Tissue
@@ -332,11 +332,8 @@ class Cells(Task):
     def count_check(self) -> CountCheck | None:
         """Give the count check, if it was drawn from these very images."""
         check = self.document.count_check
-        return (
-            check
-            if self.by_region and check and set(check.drawn_from) == set(self.images)
-            else None
-        )
+        is_current = self.by_region and check and set(check.drawn_from) == set(self.images)
+        return check if is_current else None
 
     def checked_results(self, *, measures: bool = False) -> Steps[Results]:
         results = yield from super().checked_results(measures=measures)
@@ -517,7 +514,7 @@ class Cells(Task):
 
     def _model_settings(self) -> dict[str, Any]:
         entries = (self.document.entries[image] for image in self.teachers[0].annotated)
-        were_found = any(origin_of(entry.source.regions).startswith(FOUND) for entry in entries)
+        were_found = any(entry.has_found_regions for entry in entries)
         finder = self.document.collection.finder
         is_ours = (finder and finder.weights) or (were_found and not self.lesson.opened)
         return {"object_finder_": finder} if is_ours else {}
@@ -597,9 +594,7 @@ class WholeImages(Cells):
     ) -> Steps[Results]:
         by_plane = any(one.result and len(one.result.rows["note"]) > 1 for one in outcomes.values())
         analysis = Classify(model, by_region=False, by_plane=by_plane)
-        return (
-            yield Work("Listing", lambda _: analysis.tabulate(failures_last(outcomes.values())))
-        )
+        return single("Listing", lambda _: analysis.tabulate(failures_last(outcomes.values())))
 
 
 def _by_frame(rows: Columns, regions: Regions) -> dict[Frame, pd.DataFrame]:

@@ -11,8 +11,6 @@ import pandas as pd
 
 from mldcbp.batch.listing import estimate_finder
 from mldcbp.batch.placing import check_compartment_name
-from mldcbp.batch.source import origin_of
-from mldcbp.core.columns import FOUND
 from mldcbp.core.image import Image
 from mldcbp.core.messages import Refusal
 from mldcbp.core.outlines import is_ignored
@@ -115,14 +113,9 @@ def fit_finder(project: Project) -> Steps[ObjectFinder]:
 
     def marked() -> Iterator[tuple[Image, list[MarkedSquare]]]:
         for file in files:
-            yield (
-                task.source(task.images[file]).read(),
-                [
-                    MarkedSquare(one.box, one.centres, one.draws / one.chance)
-                    for one in squares
-                    if one.file == file
-                ],
-            )
+            own = (one for one in squares if one.file == file)
+            marks = [MarkedSquare(one.box, one.centres, one.draws / one.chance) for one in own]
+            yield task.source(task.images[file]).read(), marks
 
     def work(progress: Progress | None) -> ObjectFinder:
         return learn_finder(finder, marked(), len(files), progress)
@@ -132,6 +125,6 @@ def fit_finder(project: Project) -> Steps[ObjectFinder]:
 
 def usable_finder(task: Cells) -> ObjectFinder | None:
     """Give the project's finder, if it found the objects of any image of the results."""
-    sources = (task.document.entries[image].source for image in task.images.values())
-    were_found = any(origin_of(source.regions).startswith(FOUND) for source in sources)
+    entries = task.document.entries
+    were_found = any(entries[image].has_found_regions for image in task.images.values())
     return task.document.collection.finder if were_found else None

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mldcbp.batch.identity import change_stamp
-from mldcbp.batch.source import ImageSource, OwnRegions, RegionSource
+from mldcbp.batch.source import ImageSource, OwnRegions, RegionSource, origin_of
 from mldcbp.classifier.estimator import TextureClassifier
+from mldcbp.core.columns import FOUND
 from mldcbp.core.look import default_colour
 from mldcbp.core.messages import Refusal
 from mldcbp.core.options import ClassifierOptions, MapOptions
@@ -260,6 +261,11 @@ class ImageEntry:
         regions = self.source.regions
         data = regions.data if isinstance(regions, OwnRegions) else None
         return bool(data if isinstance(data, list) else regions)
+
+    @property
+    def has_found_regions(self) -> bool:
+        """Say whether its objects come from a finder."""
+        return origin_of(self.source.regions).startswith(FOUND)
 
     @property
     def has_edited_regions(self) -> bool:

@@ -1,4 +1,4 @@
-"""The header of a project's file. These names are the file's, and CONTRIBUTING.md explains them."""
+"""The header of a project's file. These names are the file's, so they must not change."""
 
 import uuid
 from pathlib import Path, PureWindowsPath

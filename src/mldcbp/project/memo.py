@@ -88,12 +88,11 @@ class Memo(Measurer):
 
     def derive(self, slot: Slot, inputs: object, steps: Steps[Value]) -> Steps[Value]:
         """Return a result, running the job that makes it if need be."""
-        if self.peek(slot, inputs) is None:
-            value = yield from steps
-            value = self.get(slot, inputs, lambda: value)  # another dock may have been quicker
+        if (value := self.peek(slot, inputs)) is None:
+            made = yield from steps
+            value = self.get(slot, inputs, lambda: made)  # another dock may have been quicker
             self.updated.emit()
-            return value
-        return self.peek(slot, inputs)
+        return value
 
     def release(self, is_unwanted: Callable[[Slot], bool]) -> None:
         """Free the memory of some slots."""

@@ -68,10 +68,11 @@ class Project:
         self.saved = Document()
         #: The `content_stamp` that each project file had when it was last opened or saved here.
         self.file_stamps: dict[Path, str] = {}
-        # What the user is working on, which is no work of theirs.
+        # The state of the session, which neither counts as unsaved work nor can be undone.
         self.task_type: type[Task] = Cells
         self.question_log = QuestionLog()
         self.look = DisplaySettings()
+        #: By the name of the lesson, the value of the chosen class, or 0 for none.
         self._chosen_values: dict[str, int] = {}
 
     # The present state
@@ -114,7 +115,7 @@ class Project:
 
     @property
     def chosen_class(self) -> ObjectClass | None:
-        """Give the class that a click or a stroke gives."""
+        """Give the class that a click or a stroke gives. A drawn shape may be given none."""
         classes = self.task.classes
         value = self._chosen_values.get(self.task.lesson_name)
         usual = None if value == 0 and self.task.is_drawn else next(iter(classes), None)
@@ -400,7 +401,7 @@ class Project:
         self.edit(self.document.with_collection(finder=finder).with_entries(*changed))
 
     def move_planes(
-        self, image: ImageId, before: list[int], after: list[int], shown: PlaneIndex = ()
+        self, image: ImageId, before: list[int], after: list[int], shown: PlaneIndex
     ) -> None:
         """Keep an image's examples in place when other axes of its layer become its planes."""
         with self.changing():

@@ -158,9 +158,10 @@ def write_report(task: Task, look: DisplaySettings, path: Path, *, overwrite: bo
     results = yield from task.checked_results()
     # Strokes lie where the classes are plain, so a score on them says little about a map.
     score = "" if task.window else (yield from task.score())
-    check = task.spot_check_of(results)
+    is_judged = task.spot_check and task.spot_check.checked
+    check = task.spot_check_of(results) if is_judged else None
     notes = [describe_gaps(results.rows)]
-    if task.spot_check and task.spot_check.checked and check is None:
+    if is_judged and check is None:
         notes.insert(0, "A spot check was made of other predictions, and is left out.")
     images = task.images
 
@@ -180,7 +181,7 @@ def write_report(task: Task, look: DisplaySettings, path: Path, *, overwrite: bo
         without_border=task.document.without_border,
         reference=task.document.reference,
         forecasts=task.forecasts(),
-        spot_check=check if check and check.checked else None,
+        spot_check=check,
         notes=list(filter(None, notes)),
     )
     chosen = next((name for name, image in images.items() if image == task.snapshot.current), None)

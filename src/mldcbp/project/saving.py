@@ -190,7 +190,7 @@ def discard(path: Path) -> None:
 
 
 def relocate(
-    stored: StoredProject, now_in: Path, folder: Path | None, progress: Progress | None = None
+    stored: StoredProject, now_in: Path, folder: Path | None, progress: Progress | None
 ) -> StoredProject:
     """Point a project at its files: in `folder`, else beside its own file, else where they were."""
     entries = list(stored.document.entries.values())
@@ -204,7 +204,7 @@ def relocate(
         image = next(iter(entry.source.paths), None)
         for path in entry.files:
             # A mask may have been made anew since, so it goes where its image has gone.
-            is_mask = image and path not in entry.source.paths
+            is_mask = path not in entry.source.paths
             follows = is_mask and image and places[image] == search.beside_project(image) != image
             if follows and search.beside_project(path).exists():
                 places[path] = search.beside_project(path)

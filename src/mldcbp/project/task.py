@@ -582,8 +582,7 @@ class Task(ABC):
     @property
     def can_ask(self) -> bool:
         """Say whether Teach has something to ask about."""
-        images = self.images.values()
-        return any(map(self.is_ready, images))
+        return any(map(self.is_ready, self.images.values()))
 
     @abstractmethod
     def subjects(self, spec: InputSpec) -> Subjects:

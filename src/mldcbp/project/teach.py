@@ -63,7 +63,7 @@ class QuestionLog:
     asked: dict[object, Forecast | None] = field(default_factory=dict)
     #: The answers that have been doubted, with the examples that their objects resemble.
     repeated: dict[object, pd.DataFrame] = field(default_factory=dict)
-    #: The questions that Next uncertain has gone to.
+    #: The questions that `next_uncertain` has gone to.
     visited: set[object] = field(default_factory=set)
     #: The class values that one pool's objects had in each round, by the model of that round.
     _rounds: dict[Forecast, np.ndarray] = field(default_factory=dict)

@@ -37,7 +37,7 @@ from mldcbp.io.tables import is_h5ad
 from mldcbp.project.annotations import Annotation, ObjectKey, outline_point, plane_of_row
 from mldcbp.project.crops import Crops
 from mldcbp.project.document import ImageId
-from mldcbp.project.jobs import Steps, Work
+from mldcbp.project.jobs import Steps, Work, single
 from mldcbp.project.pool import PointSubjects, Subjects
 from mldcbp.project.task import Placements, Predicted, Task
 from mldcbp.results.checks import AreaCheck, SpotCheck
@@ -305,17 +305,12 @@ class Tissue(Task):
     ) -> Steps[Results]:
         by_region = any(one.result and "region" in one.result.rows for one in outcomes.values())
         analysis = replace(self._analysis(model), by_region=by_region)
-        return (
-            yield Work("Listing", lambda _: analysis.tabulate(failures_last(outcomes.values())))
-        )
+        return single("Listing", lambda _: analysis.tabulate(failures_last(outcomes.values())))
 
     def _add_up(self, parts: Sequence[Columns]) -> pd.DataFrame:
         rows = without_overlaps(join(parts, ["file", "region", "class", "pixels", "volume"]))
-        return (
-            rows.groupby("class")["pixels"]
-            .sum()
-            .to_frame("volume" if rows["volume"].notna().any() else "area")
-        )
+        size = "volume" if rows["volume"].notna().any() else "area"
+        return rows.groupby("class")["pixels"].sum().to_frame(size)
 
     def _without_model(self) -> str:
         return "There is no model of tissue yet. Give examples of two classes, or open a model."
@@ -337,7 +332,7 @@ class Tissue(Task):
         inputs = self.source(image).with_regions(None).version(), model.input_spec_
         return replace(mapper, kept=self.memo.get(("tiles", image), inputs, KeptTiles))
 
-    def _show(self, what: str, image: ImageId, shown: ShownMap | None) -> None:
+    def _show(self, what: str, image: ImageId, shown: ShownMap) -> None:
         self.memo.keep((what, image), self._prediction_inputs(image), shown)
         self.memo.updated.emit()
 

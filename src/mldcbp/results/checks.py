@@ -198,6 +198,7 @@ class SpotCheck:
 
     @property
     def checked(self) -> int:
+        """Count the objects that have been judged."""
         return sum(map(bool, self.judged))
 
     @property
@@ -309,7 +310,8 @@ class SpotCheck:
         counted = set(filter(self._has_share, self.classes))
 
         def amount(names: Collection[str]) -> np.ndarray:
-            return self._count_of(names) + sum(self.annotated.get(name, 0) for name in names)
+            annotated = sum(self.annotated.get(name, 0) for name in names)
+            return self._count(lambda _, true: true in names) + annotated
 
         raw = Counter(self.population) + Counter(self.annotated)
         rows = {}
@@ -328,9 +330,6 @@ class SpotCheck:
                     zip((unit, f"{unit}_low", f"{unit}_high"), own * size, strict=True)
                 )
         return pd.DataFrame.from_dict(rows, "index").rename_axis("class")
-
-    def _count_of(self, names: Collection[str]) -> np.ndarray:
-        return self._count(lambda _, true: true in names)
 
     def _count(self, is_wanted: Callable[[str, str], bool]) -> np.ndarray:
         """Estimate with limits for how many the predicted and the true class are as wanted."""
@@ -523,7 +522,7 @@ _LEAST_KAPPA, _MOST_CHANCE = 0.15, 0.75
 
 
 class Forecasts(NamedTuple):
-    """A value for each object."""
+    """What a model predicted for random objects, and the classes that they were then given."""
 
     predicted: np.ndarray
     given: np.ndarray
@@ -544,6 +543,7 @@ class Forecasts(NamedTuple):
         return bool(is_hard and self.were_right.mean() - chance < _LEAST_KAPPA * (1 - chance))
 
     def recent(self) -> "Forecasts":
+        """Leave out those of models that had far fewer examples than the present one."""
         kept = self.shares_of_examples >= _LEAST_SHARE_OF_EXAMPLES
         return Forecasts(*(values[kept] for values in self))
 

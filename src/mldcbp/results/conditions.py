@@ -28,6 +28,7 @@ ONE_REPLICATE = (
 NO_CONTROL = "{} is not compared, because its plates have no wells of {}."
 NO_VARIATION = "There is no interval, because the replicates do not vary."
 _ALPHA = 0.05
+_MOST_DESCRIBED = 24
 _INTERVAL = ["difference", "low", "high"]
 
 
@@ -140,31 +141,32 @@ def choose_reference(conditions: Iterable[str], wanted: str | None) -> str:
     return next(usual, names[0])
 
 
-def describe_comparison(comparison: pd.DataFrame, most: int = 24) -> list[str]:
+def describe_comparison(comparison: pd.DataFrame) -> list[str]:
     """Describe the first differences in share, and each reason for having no interval."""
     lines = [
         f"{row['class']}{stratum}: {row['condition']} against {row['reference']}, "
         f"{describe_difference(row['difference'], row['low'], row['high'])} points, from "
         f"{row['replicates']:.0f} and {row['reference_replicates']:.0f} replicates."
         for row, stratum in zip(
-            comparison[:most].to_dict("records"), describe_strata(comparison), strict=False
+            comparison[:_MOST_DESCRIBED].to_dict("records"),
+            describe_strata(comparison),
+            strict=False,
         )
     ]
     return [*lines, describe_intervals(comparison), *filter(None, comparison["note"].unique()[:3])]
 
 
 def describe_intervals(comparison: pd.DataFrame) -> str:
+    """Say in a sentence what a comparison's intervals are."""
     count = comparison["condition"].nunique()
-    return (
-        "The intervals are 95% ones"
-        + (f", widened for {count} comparisons" if count > 1 else "")
-        + "."
-    )
+    widened = f", widened for {count} comparisons" if count > 1 else ""
+    return f"The intervals are 95% ones{widened}."
 
 
 def describe_difference(
     difference: float, low: float = np.nan, high: float = np.nan, *, scale: float = 100
 ) -> str:
+    """Write a difference with its sign and any interval, by default in percentage points."""
     values = scale * np.array([difference, low, high])
     form = "+,.0f" if (abs(values) > 100).any() else "+,.1f"
     middle, start, end = (format(value, form) for value in values)
@@ -244,13 +246,12 @@ def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:
         used[:, 0] == 0, [NO_CONTROL.format(name, reference) for name in rows["condition"]], notes
     )
     intervals = {"difference": difference, "low": difference - margin, "high": difference + margin}
-    basis = dict(
-        zip(
-            ("mean", "reference_mean", "replicates", "reference_replicates"),
-            [*means.T, *used.T],
-            strict=True,
-        )
-    )
+    basis = {
+        "mean": means[:, 0],
+        "reference_mean": means[:, 1],
+        "replicates": used[:, 0],
+        "reference_replicates": used[:, 1],
+    }
     tests = {"p": p, "p_adjusted": np.minimum(comparisons * p, 1), "note": notes}
     return rows.assign(**intervals, reference=reference, **basis, **tests)
 

@@ -206,7 +206,7 @@ class Recount:
     """A count check, laid beside the results as they are now."""
 
     check: CountCheck
-    #: For each square that counts: its file, condition, group, chance and draws.
+    #: For each square that counts: its file, chance and draws.
     squares: pd.DataFrame
     #: For each square, compartment and class: how many cells are `true`, and how many `raw`.
     cells: pd.DataFrame
@@ -242,9 +242,8 @@ class Recount:
             cells = pd.DataFrame(listed, columns=[*CELL_COLUMNS, "true", "raw"])
             points = cells[CELL_COLUMNS[:2]].to_numpy(float)
             territory = territories[square.file]
-            is_clear = (np.minimum(points, np.subtract(territory.shape, 1) - points) > margin).all(
-                1
-            )
+            from_edges = np.minimum(points, np.subtract(territory.shape, 1) - points)
+            is_clear = (from_edges > margin).all(axis=1)
             cells = cells.assign(square=number, compartment=territory.compartments_at(points))
             parts.append(cells[is_clear & territory.is_searched(points)])
         cells = by_compartment(pd.concat(parts).astype({"true": int, "raw": int}))
@@ -348,12 +347,10 @@ def _grid(
         return np.asarray(chances / (chances.sum() or 1))
 
     def chances(area: pd.Series, weights: list[np.ndarray]) -> np.ndarray:
-        by_cells = [spread(np.bincount(places, one, len(grid))) for one in weights] or [
-            0 * conditions
-        ]
-        mixed = _SHARE_BY_AREA * spread(area.to_numpy()) + (1 - _SHARE_BY_AREA) * np.mean(
-            by_cells, 0
-        )
+        """Mix chances by area with chances by cells, of which each class has its `weights`."""
+        by_class = [spread(np.bincount(places, one, len(grid))) for one in weights]
+        by_cells = np.mean(by_class, axis=0) if by_class else 0
+        mixed = _SHARE_BY_AREA * spread(area.to_numpy()) + (1 - _SHARE_BY_AREA) * by_cells
         return np.asarray(mixed / (mixed.sum() or 1))
 
     # Where the model hesitates, some cells of a class hide under other names.

@@ -1,4 +1,4 @@
-"""The examples as a model sees them: in two dimensions, and nearest to an object."""
+"""What sets classes apart: the examples' places and levels, and the evidence of codes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -105,9 +105,9 @@ def evidence(
     image: Image,
     counts: Mapping[Descriptor, tuple[np.ndarray, np.ndarray]],
     *,
-    labels: Any = None,
-    orientation: bool = False,
-    progress: Progress | None = None,
+    labels: Any,
+    orientation: bool,
+    progress: Progress | None,
 ) -> Any:
     """Compute the local mean of the log ratio of each code's share in two classes.
 

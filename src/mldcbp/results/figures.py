@@ -45,7 +45,7 @@ def plot_summary(
     level = finest_level(summary)
     rows = summary[(summary["level"] == level) & (text_column(summary, "compartment") == "")]
     if "frame" in rows and rows["frame"].nunique() > 1:
-        return _plot_over_time(rows, _marked("Share", summary), level, colours, figure, ink)
+        return _plot_over_time(rows, "Share" + _caution(summary), level, colours, figure, ink)
     names = list(dict.fromkeys(rows["class"]))
     units = rows[:: len(names) or 1]
     shares = rows["share"].to_numpy().reshape(len(units), len(names))
@@ -77,17 +77,11 @@ def plot_summary(
         jitter = np.linspace(-0.25, 0.25, len(units))
         labels = list(map(shortened, shown))
         for place, (name, class_shares) in enumerate(shown.items()):
-            axes.scatter(
-                class_shares,
-                place + jitter,
-                9,
-                colours.get(name, GREY),
-                rasterized=len(class_shares) > 500,
-            )
+            colour = colours.get(name, GREY)
+            axes.scatter(class_shares, place + jitter, 9, colour, rasterized=len(units) > 500)
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
     axes.set(xlim=(0, 1), ylim=(max(len(labels), 1) - 0.5, -0.5), facecolor="none")
-    what = "Share" if "count" in rows else "Share of the area"
-    what = _marked(what, summary)
+    what = ("Share" if "count" in rows else "Share of the area") + _caution(summary)
     axes.set_xlabel(what if as_bars else f"{what}, with a dot for each {level}", color=ink)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.tick_params(colors=ink, left=False, labelsize=min(2 * figure.get_figwidth(), 10))
@@ -134,15 +128,20 @@ def _plot_checked(
     axes.set_yticks(places, list(labels), parse_math=False)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(4))
-    what = "Share" if of == "share" else "Cells per mm²"
-    axes.set_xlabel(f"{what}, checked (95% interval)", color=ink)
-    if of == "share":
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _label_amounts(axes, of, ", checked (95% interval)", ink)
     return figure
 
 
-def _marked(what: str, summary: pd.DataFrame) -> str:
-    return f"{what} ({UNCHECKED})" if is_unchecked(summary) else what
+def _label_amounts(axes: Any, of: str, remark: str, ink: str) -> None:
+    """Label a horizontal axis of the column "share" or "per_mm2"."""
+    axes.set_xlabel(("Share" if of == "share" else "Cells per mm²") + remark, color=ink)
+    if of == "share":
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _caution(summary: pd.DataFrame) -> str:
+    """Give what follows the title of an axis if the counts are unchecked."""
+    return f" ({UNCHECKED})" if is_unchecked(summary) else ""
 
 
 def finest_level(summary: pd.DataFrame) -> str:
@@ -242,27 +241,17 @@ def plot_conditions(
         figure.supxlabel(f"{caption}\n{describe_intervals(comparison)}{corrected}", fontsize=8)
     for title, axes in panels:
         panel_values = values[values["panel"] == title]
-        _dots(
-            axes,
-            panel_values["condition"],
-            panel_values["value"],
-            order,
-            colours.get(panel_values["class"].iloc[0], GREY),
-        )
+        colour = colours.get(panel_values["class"].iloc[0], GREY)
+        _dots(axes, panel_values["condition"], panel_values["value"], order, colour)
         _bars(axes, panel_values.groupby("condition")["value"].mean(), order, ink)
         for row in comparison[comparison["panel"] == title].to_dict("records"):
-            for prefix, below, colour in (
-                ("", 0.33, ink),
-                ("corrected_", 0.48, colours.get(row["class"], GREY)),
-            ):
+            for prefix, below, shade in ("", 0.33, ink), ("corrected_", 0.48, colour):
                 ends = np.array([row.get(prefix + end, np.nan) for end in ("low", "high")])
                 height = [order.index(row["condition"]) + below] * 2
-                axes.plot(row["reference_mean"] + ends, height, "|-", color=colour, linewidth=1)
+                axes.plot(row["reference_mean"] + ends, height, "|-", color=shade, linewidth=1)
         if (base := panel_values["value"][panel_values["condition"] == order[0]]).size:
             axes.axvline(base.mean(), color=ink, linewidth=0.7, linestyle=":")
-        axes.set_xlabel("Share" if of == "share" else "Cells per mm²", color=ink)
-        if of == "share":
-            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        _label_amounts(axes, of, "", ink)
     return figure
 
 
@@ -285,10 +274,7 @@ def plot_compartments(
         pooled = summary[(summary["level"] == "all") & (summary["class"] == name)]
         _dots(axes, class_rows["compartment"], class_rows[of], order, colours.get(name, GREY))
         _bars(axes, pooled.groupby("compartment")[of].mean(), order, ink)
-        what = "Share" if of == "share" else "Cells per mm²"
-        axes.set_xlabel(f"{_marked(what, summary)}, with a dot for each {level}", color=ink)
-        if of == "share":
-            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        _label_amounts(axes, of, f"{_caution(summary)}, with a dot for each {level}", ink)
     return figure
 
 
@@ -381,6 +367,7 @@ _LETTER_WIDTH, _LINE_HEIGHT, _DOT_RADIUS = 5.8, 11, 4
 
 
 def plot_ranking(ranking: pd.DataFrame, ours: Collection[str]) -> Figure:
+    """Plot each descriptor's wins against its time, with `ours` in colour."""
     figure = Figure((9.5, 5.25), dpi=72)  # so that a pixel is a point
     axes = figure.add_axes((0.08, 0.1, 0.9, 0.88), xscale="log", ylim=(-0.06, 1.06))
     dots = ranking[["milliseconds", "win_ratio"]].to_numpy(float)

@@ -44,6 +44,7 @@ class ReportContent:
     #: The results, and whether their summary leaves out the objects at an image's edge.
     results: Results | None = None
     without_border: bool = False
+    #: Only one that has judgements, and is of these results.
     spot_check: SpotCheck | None = None
     #: The model of tissue that gave the objects their compartments, and what it learnt from.
     tissue_model: TextureClassifier | None = None
@@ -133,7 +134,7 @@ def describe_methods(content: ReportContent) -> str:
         sentences.append("Objects that touched the edge of their image were not counted.")
     if content.results and isinstance(recount := content.results.check, Recount):
         sentences += _recount(recount)
-    elif spot_check and spot_check.checked:
+    elif spot_check:
         drawn = "points of the maps" if is_map else "predictions, none of them an example,"
         sentences.append(
             f"A random sample of {spot_check.checked} {drawn} was "

@@ -17,10 +17,10 @@ from mldcbp.core.atomic import PathLike, replacing
 from mldcbp.core.columns import text_column
 from mldcbp.core.look import DisplaySettings
 from mldcbp.core.regions import SIDES, plane_name
-from mldcbp.results import figures as figures
+from mldcbp.results import figures
 from mldcbp.results.conditions import describe_difference, replicates
 from mldcbp.results.explaining import class_profiles, describe_levels, has_markers, heat_colour
-from mldcbp.results.figures import plot_overlay, plot_summary, to_svg
+from mldcbp.results.figures import to_svg
 from mldcbp.results.methods import Read, ReportContent, describe_methods
 from mldcbp.results.scores import Report
 from mldcbp.results.shares import (
@@ -81,13 +81,12 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
             "is_long": is_long,
             "unchecked": UNCHECKED_COUNTS if is_unchecked(summary) else "",
             "is_of_objects": "per_mm2" in summary,
-            "summary_plot": to_svg(plot_summary(summary, colours)),
+            "summary_plot": to_svg(figures.plot_summary(summary, colours)),
             "experiment": _experiment(content, summary, colours),
         }
     unlike = unlike_images(content.results.rows) if content.results else []
     cautions = describe_unlike(unlike), describe_levels(content.model)
-    check = content.spot_check
-    judged = check if check and check.checked else content.forecasts
+    judged = content.spot_check or content.forecasts
     write_html(
         "classification.html",
         path,
@@ -96,7 +95,7 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
         notes=[*content.notes, *filter(None, cautions)],
         colours=colours,
         without_border=content.without_border,
-        overlay=overlay and to_svg(plot_overlay(overlay, colours)),
+        overlay=overlay and to_svg(figures.plot_overlay(overlay, colours)),
         overlay_caption=overlay and f"{caption} {overlay.name}.",
         spot_check=content.spot_check,
         forecasts=content.forecasts,
@@ -108,6 +107,7 @@ def write_report(path: PathLike, content: ReportContent, *, overwrite: bool = Fa
 
 
 def class_colours(model: TextureClassifier) -> dict[str, str]:
+    """List a model's colours by the names of its classes."""
     return dict(zip(map(str, model.classes_), model.colours_, strict=True))
 
 

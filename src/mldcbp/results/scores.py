@@ -215,6 +215,7 @@ def cross_validate(
 def score(
     model: TextureClassifier, examples: Examples, splits: Splits, progress: Progress | None = None
 ) -> Report:
+    """Fit a model's settings and the control on each split, and predict what it holds out."""
     from sklearn.pipeline import make_pipeline  # slow to import
     from sklearn.preprocessing import StandardScaler
     from sklearn.svm import SVC
@@ -258,7 +259,6 @@ def score_or_reason(
     model: TextureClassifier, examples: Examples, progress: Progress | None = None
 ) -> Report | str:
     """Cross-validate a fitted model on its examples, and note the score in its provenance."""
-
     try:
         report = cross_validate(model, examples, progress)
     except TooLittleData as reason:

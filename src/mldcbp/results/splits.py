@@ -32,6 +32,7 @@ class Holdout(NamedTuple):
 
 
 def find_holdout(examples: Examples) -> Holdout:
+    """Find the examples that must stay on one side of a split, and those that should."""
     origins = examples.origins
     count = len(examples)
     images = examples.image_numbers

@@ -272,10 +272,11 @@ class Overlay:
         plane: PlaneIndex,
         box: Box,
         look: DisplaySettings,
-        *drawn: Any,
+        values: np.ndarray,
+        names: Mapping[int, str],
+        opacity: float,
     ) -> "Overlay":
         height, width = np.multiply([s.stop - s.start for s in box], image.pixel_size or 1).tolist()
-        values, names, opacity = drawn
         picture = Portrait(image, look, plane, box).picture(min(_longer_side(box), _OVERLAY_SIDE))
         unit = "µm" if image.pixel_size else "pixels"
         return cls(name, picture, values, names, opacity, (height, width), unit)
@@ -291,7 +292,7 @@ def _longer_side(box: Box) -> int:
 
 
 def _square(box: Box, side: float, shape: tuple[int, ...]) -> Box:
-    """Round the middle of a box, and moved or cut to lie inside the plane."""
+    """Put a square round the middle of a box, moved or cut to lie inside the plane."""
 
     def span(extent: slice, length: int) -> slice:
         start = max(min((extent.start + extent.stop - int(side)) // 2, length - int(side)), 0)
