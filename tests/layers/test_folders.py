@@ -294,3 +294,10 @@ def test_an_image_that_changes_after_it_was_read_ahead_is_read_again(viewer, spa
     expected = space.model.predict_regions(changed, LABELS, pixel_size=0.5)
     seen = space.table().query("file == 'A1_2.tif'")
     np.testing.assert_allclose(seen["confidence"], expected["confidence"], atol=1e-4)
+
+
+def test_a_new_project_has_no_listing_of_the_last_folder(space, plate):
+    space.open_folder(plate)
+    assert space.listing.source == plate
+    space.new_project()
+    assert space.listing is None

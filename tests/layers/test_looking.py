@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from scipy.ndimage import gaussian_filter
 from textures import cells
 
 import mldcbp
+from mldcbp.layers import code_layers
 from mldcbp.project.review import Portraits
 from mldcbp.results.figures import plot_summary
 
@@ -77,3 +79,35 @@ def test_the_shares_of_a_film_are_curves_over_time():
     table = pd.DataFrame({"file": "a", "label": 1, "frame": frames, "class": list("aaabbb")})
     (axes,) = plot_summary(mldcbp.summarise(table), {}).axes
     assert [list(line.get_ydata()) for line in axes.lines] == [[1, 0.5, 0], [0, 0.5, 1]]
+
+
+def test_a_preview_on_a_slide_depends_only_on_the_part_in_view(space, viewer):
+    random = np.random.default_rng(0)
+    spots = np.zeros((1400, 2800))
+    spots[40:300:40, 40:300:40] = 1  # in view
+    spots[1100::20, 2500::20] = 1  # far more, out of view
+    slide = random.poisson(20 + 10_000 * gaussian_filter(spots, 4)).astype("u2")
+    previews = []
+    for data in slide, [slide, slide[::4, ::4]]:
+        image = viewer.add_image(data)
+        viewer.scene.camera.center = 700, 700
+        viewer.scene.camera.zoom = 0.1
+        previews.append(space.preview_objects(image, diameter=14, whole_cells=True).data)
+    assert previews[0].max() == 49
+    assert np.array_equal(*previews)
+
+
+def test_the_marker_and_the_numbers_stay_on_an_image_that_is_moved(space, viewer, trained):
+    image = viewer.layers["image"]
+    space.go_to("image", label=8)
+    source = space.images.current.source
+    for places in [(5, 6)], [(5, 6), (7, 8)]:
+        labels = list(range(len(places)))
+        code_layers.number_regions(
+            space.display, source, np.array(places), labels, ["red"] * len(labels)
+        )
+    image.translate = 100, 200
+    assert viewer.layers["region numbers"].data.tolist() == [[5, 6], [7, 8]]
+    for name in ("marker", "region numbers"):
+        assert viewer.layers[name].translate.tolist() == [100, 200]
+        assert not viewer.layers[name].editable

@@ -96,9 +96,8 @@ def preview(
         box = map(slice, start, (start + sides).astype(int))
         axes = image.axes[:-2]
         frame = [slice(None) if axis == "Z" else at for axis, at in zip(axes, plane, strict=True)]
-        part = replace(
-            image, data=image.data[*frame, :, *box], plane_axes="Z" if "Z" in axes else ""
-        )
+        data = image.data[*frame, :, *box]
+        part = replace(image, data=data, plane_axes="Z" if "Z" in axes else "", coarser_levels=())
         labels = finder.find(part)
         return (labels[plane[axes.index("Z")]] if "Z" in axes else labels), start
 

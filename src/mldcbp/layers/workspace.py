@@ -246,6 +246,7 @@ class Workspace:
         folders.check_listing(applied.listing)
         opening.close_folder(self.images, self.display)
         batches.take_over(self.project, applied)
+        self.listing = None
         yield from self._step_to(self.project.document.collection.listed)
 
     @Job
@@ -623,6 +624,7 @@ class Workspace:
         """Forget all classes, examples, results and settings, and close the folder."""
         self.forget()
         opening.close_project(self.images, self.display, samples=close_samples)
+        self.listing = None
 
     # Training and predicting
 
