@@ -100,7 +100,8 @@ class Cells(Task):
         return origin_of(regions) == "drawn" if regions else self.is_folder_drawn
 
     def loaded(self, image: ImageId, progress: Progress | None = None) -> Self:
-        annotated = self.memo.load_recent(self.source(image), progress)
+        source = self.source(image)
+        annotated = self.memo.recall_recent(source) or self.memo.load(source, progress)
         content = Content(annotated.image, annotated.regions, annotated.note)
         return type(self)(self.snapshot.seeing(image, content=content))
 

@@ -148,16 +148,17 @@ class Memo(Measurer):
         )
         return annotated
 
-    def load_recent(self, source: ImageSource, progress: Progress | None = None) -> AnnotatedImage:
-        """Load an image that the user is looking at or answering about, and keep it a while."""
-        if source.content:
-            return self.load(source, progress)
-        key = source.version(), source.name, source.group
+    def recall_recent(self, source: ImageSource) -> AnnotatedImage | None:
+        """Return a closed image that `load_recent` still keeps, or None."""
         with self._lock:
-            annotated = self._recent.get(key)
-        annotated = annotated or self.load(source, progress)
-        with self._lock:
-            self._recent[key] = annotated
+            return None if source.content else self._recent.get(_recent_key(source))
+
+    def load_recent(self, source: ImageSource) -> AnnotatedImage:
+        """Load an image that the user is looking at, and keep it a while if it is closed."""
+        annotated = self.recall_recent(source) or self.load(source)
+        if not source.content:
+            with self._lock:
+                self._recent[_recent_key(source)] = annotated
         return annotated
 
     def measure(
@@ -230,6 +231,10 @@ class ArrayFile:
         if 0 in shape:  # an empty file cannot be mapped
             return np.empty(shape, dtype)
         return np.asarray(np.memmap(self.path, dtype, "c", shape=shape))
+
+
+def _recent_key(source: ImageSource) -> Hashable:
+    return source.version(), source.name, source.group
 
 
 def _bytes_of(annotated: AnnotatedImage) -> int:
