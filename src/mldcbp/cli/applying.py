@@ -226,6 +226,8 @@ def features(
     from mldcbp.batch.runs import Batch, Outputs
     from mldcbp.descriptors import get_descriptor
 
+    if output and output.suffix.lower() == ".h5ad":
+        raise Refusal("Only `mldcbp predict` writes .h5ad. End the table's name in .csv.")
     analysis = CountCodes(
         get_descriptor(descriptor),
         None if channels is None else parse_channels(channels),

@@ -108,8 +108,7 @@ def evaluate(
         show_json(scores.to_dict() | {"examples": counts, "notes": notes})
     else:
         show_scores(scores, counts)
-        for note in notes:
-            show(note)
+        show_notes(notes, listing)
     if report:
         model.fit_examples(examples).object_finder_ = listing.images[0].finder
         title = source.resolve().name
@@ -202,8 +201,7 @@ def train(
         return
     if report:
         show_scores(report, counts)
-    for note in notes:
-        show(note)
+    show_notes(notes, listing)
     tell(f"Wrote {output}.")
 
 
@@ -244,6 +242,12 @@ def choose_examples(
 
 def count_classes(classes: Iterable[object]) -> dict[str, int]:
     return dict(sorted(Counter(map(str, classes)).items()))
+
+
+def show_notes(notes: Iterable[str], listing: "Listing") -> None:
+    for note in notes:
+        if note != listing.describe():  # which was said before the work
+            show(note)
 
 
 def show_scores(report: "Report", counts: dict[str, int]) -> None:

@@ -571,6 +571,10 @@ class OpenImages:
         """Give the plane of an image that is on show."""
         return shown.source.shown_plane(self.viewer)
 
+    def pixel_at(self, shown: ShownImage, world: Any) -> np.ndarray:
+        """Find the (*plane, row, column) of an image under a position on the canvas."""
+        return shown.source.pixel_at(world, self.viewer.layers.units).round().astype(int)
+
     def sync(self, shown: ShownImage, *, verify: bool = True) -> None:
         """Pass on what has changed in one image's layers."""
         shown.sync(self.plane(shown), verify=verify)

@@ -204,7 +204,7 @@ class CellView(TaskView):
         project = self.project
         self._check_view(shown)
         self.images.sync(shown, verify=False)
-        pixel = self._pixel_at(shown, world)
+        pixel = self.images.pixel_at(shown, world)
         *plane, row, column = pixel.tolist()
         regions = self.task.regions(shown.id)
         place = regions and region_at(regions, pixel)
@@ -278,9 +278,6 @@ class CellView(TaskView):
         if self.images.viewer.dims.ndisplay != 2:
             raise Refusal("Regions are annotated in the 2D view. Switch to it first.")
         shown.source.check_view(self.images.viewer)
-
-    def _pixel_at(self, shown: ShownImage, world: Any) -> np.ndarray:
-        return np.round(shown.source.pixel_at(world, self.images.viewer.layers.units)).astype(int)
 
     # Drawing
 
@@ -507,7 +504,7 @@ class WholeImageView(CellView):
         self._check_view(shown)
         for layer in reversed(self.images.main_layers()):
             under = self.images.get(layer)
-            pixel = self._pixel_at(under, world)
+            pixel = self.images.pixel_at(under, world)
             if layer.visible and ((pixel >= 0) & (pixel < under.source.shape)).all():
                 super().click(self.images.choose(layer, None, WholeImages), world)
                 return

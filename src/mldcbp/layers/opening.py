@@ -262,11 +262,6 @@ def show_objects(images: OpenImages, shown: ShownImage, labels: Any, source: Reg
     return layer
 
 
-def origin_is_found(shown: ShownImage) -> bool:
-    """Say whether an image's objects came from a finder."""
-    return shown.entry.has_found_regions
-
-
 def _layer_name(entry: ImageEntry) -> str:
     return f"{stem_of(Path(entry.source.file).name)} {entry.source.series}".strip()
 

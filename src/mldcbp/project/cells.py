@@ -176,7 +176,7 @@ class Cells(Task):
         for row in np.flatnonzero(objects["label"] == label):
             return np.array([objects[side][row] for side in SIDES])
         name = self.document.entries[image].name
-        raise Refusal(f"{name} has no region {label} any more. Refresh the results.")
+        raise Refusal(f"{name} has no region {label} any more. Choose another.")
 
     def place_examples(self, images: Iterable[ImageId]) -> Steps[None]:
         unplaced = [

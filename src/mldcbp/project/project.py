@@ -350,7 +350,7 @@ class Project:
         task = self.task
         history = [*self.history, self.document]
         if unknown := set(rows["file"]) - set(task.images):
-            raise Refusal(f"{min(unknown)} is no longer among the results. Refresh them.")
+            raise Refusal(f"{min(unknown)} is no longer among the results. Choose another row.")
         traced = {}
         for file, some in rows.groupby("file"):
             work = partial(_trace_rows, task, task.images[file], some, name, history)

@@ -124,7 +124,7 @@ class Head:
         metrics = run_jobs(_fit_metric, jobs, len(features))
         for number, (metric, scales, distances, nearest) in enumerate(metrics):
             if not number:
-                total = float(features[0].sum(dtype=float))
+                total = float(abs(features[0]).sum(dtype=float))  # short rows are signed
                 width = metric.vectors.shape[1]
                 gamma = choose_gamma(settings.gamma, distances / scales[0], width, total)
             rows = known[number]

@@ -222,15 +222,14 @@ class MoreMenu(Panel):
         form = OptionsForm(FolderOptions, ["pattern"])
         about = note()
         jobs = JobBar()
+        space: Any = self.workspace
+        first = space.listing
 
         def read(pattern: str | None) -> Steps[None]:
-            assert self.workspace.listing is not None
             if pattern is not None:
-                yield from naming_fields(
-                    self.workspace.open_folder.steps(self.workspace.listing.source, pattern=pattern)
-                )
-            about.setText(self.workspace.listing.describe())
-            yield from files.showing(self.workspace.listing)
+                yield from naming_fields(space.open_folder.steps(first.source, pattern=pattern))
+            about.setText(space.listing.describe())
+            yield from files.showing(space.listing)
 
         again = Button(
             "Read again",

@@ -11,7 +11,7 @@ from mldcbp.batch.listing import Listing
 from mldcbp.core.image import is_lazy
 from mldcbp.core.options import WIDEST_CYTOPLASM
 from mldcbp.features.cytoplasm import USUAL_WIDTH, suggested_width
-from mldcbp.layers import choices, finding, opening, warm_up
+from mldcbp.layers import choices, finding, warm_up
 from mldcbp.layers.binding import ShownImage
 from mldcbp.layers.choices import Target
 from mldcbp.layers.geometry import region_at
@@ -193,8 +193,7 @@ class OpenPage(Panel):
 
     def _pixel_at(self, position: Any) -> Any:
         shown = self.workspace.images.current
-        units = self.workspace.viewer.layers.units
-        return shown and shown.source.pixel_at(position, units).round().astype(int)
+        return shown and self.workspace.images.pixel_at(shown, position)
 
     def _is_mending_at(self, position: Any) -> bool:
         shown = self.workspace.images.current
@@ -274,7 +273,7 @@ class FindingRow(Panel):
         """Show the row, unless the image has a segmentation of the user's."""
         shown = self.workspace.images.current
         lacks_cells = shown is None or shown.regions is None or self.project.task.is_drawn
-        self.setVisible(lacks_cells or bool(shown and opening.origin_is_found(shown)))
+        self.setVisible(lacks_cells or bool(shown and shown.entry.has_found_regions))
         self.button.point_out(lacks_cells)
         finder = self.project.document.collection.finder
         image = shown and shown.picture

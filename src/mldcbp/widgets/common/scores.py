@@ -8,7 +8,6 @@ from qtpy.QtWidgets import (
     QSizePolicy,
     QTableWidget,
     QTableWidgetItem,
-    QVBoxLayout,
     QWidget,
 )
 
@@ -54,12 +53,7 @@ class ScoreView(QWidget):
         down.setMaximumWidth(100)
         self.matrix.cellClicked.connect(self._on_cell)
         down.sectionClicked.connect(self._on_cell)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 2, 0, 0)
-        layout.setSpacing(2)
-        for part in (self.headline, self.details, self.matrix):
-            layout.addWidget(part, 1000 if part is self.matrix else 0)
-        layout.addStretch(1)
+        self.setLayout(stack(self.headline, self.details, self.matrix, stretch=self.matrix))
         self._placeholder = placeholder
         self._classes: list[object] = []
         self._shown: object = None

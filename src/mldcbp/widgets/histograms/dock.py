@@ -143,8 +143,7 @@ class NearestPage(Panel):
         space = self.workspace
         shown = self.dock.picker.shown
         if self.isVisible() and shown and shown.objects:
-            pixel = shown.source.pixel_at(position, space.viewer.layers.units).round().astype(int)
-            if clicked := region_at(shown.objects, pixel):
+            if clicked := region_at(shown.objects, space.images.pixel_at(shown, position)):
                 steps = space.nearest_examples.steps(
                     shown.source.layer, (*clicked[0], clicked[1]), _EXAMPLES
                 )

@@ -223,8 +223,7 @@ class RegionsPage(Panel):
         if self.is_counted and (shown := self.dock.picker.shown):
             with self.jobs.reporting():
                 regions = self.workspace.regions_of(shown.source.layer, self._followed)
-                pixel = shown.source.pixel_at(position, self.workspace.viewer.layers.units)
-                if clicked := region_at(regions, pixel.round().astype(int)):
+                if clicked := region_at(regions, self.workspace.images.pixel_at(shown, position)):
                     self._select_labels([clicked[1]])
 
     def _on_step(self) -> None:
