@@ -87,3 +87,15 @@ def test_a_project_with_everything_in_it_opens_whole(study, name):
     assert check.checked == 8
     assert check.is_current(space.table(), without_border=True)
     assert "#123456" in space.model.colours_
+
+
+def test_recounted_squares_and_judged_points_come_back(study):
+    viewer = ViewerModel()
+    space = mldcbp.workspace(viewer)
+    assert not space.open_examples("checks-4.mldcbp-examples")
+    document = space.project.document
+    assert [len(square.cells) for square in document.count_check.squares] == [1, 2, 3]
+    assert document.area_check.checked == 6
+    answers = [one for some in document.tissue.examples.values() for one in some if one.point]
+    assert len(answers) == 2
+    assert space.checked_counts()["high"].notna().any()

@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from command_line import refusal
 from napari.components import ViewerModel
+from stored_jobs import STORED
 from textures import cells, image_set, mosaic
 
 import mldcbp
@@ -104,3 +105,10 @@ def test_torch_is_not_imported_unasked():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mldcbp.features.networks" in loaded
     assert not {"torch", "transformers", "huggingface_hub"} & set(loaded)
+
+
+def test_a_stored_model_with_a_network_predicts_as_it_did():
+    model = mldcbp.load_model(STORED / "network-4.mldcbp", network=halves)
+    confidence = model.predict_regions(spotted(IMAGE), LABELS)["confidence"]
+    assert confidence.mean() == pytest.approx(0.9906, abs=0.001)
+    assert right(model, spotted(IMAGE)) == 1

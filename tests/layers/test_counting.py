@@ -76,6 +76,17 @@ def test_a_census_is_exact_in_every_output(viewer, space, tmp_path):
 
 
 @pytest.mark.usefixtures("experiment")
+def test_a_condition_that_the_summary_leaves_unchecked_gets_no_corrected_difference(space):
+    squares = space.start_count_check(1000)
+    conditions = space.table().groupby("file")["condition"].first()[squares["file"]].to_numpy()
+    is_first = conditions == conditions[0]
+    recount_all(space, squares[is_first | (np.cumsum(~is_first) == 1)])
+    assert set(space.shares().query("checked")["condition"]) == {"", conditions[0]}
+    comparison = space.compare_conditions()
+    assert comparison.reindex(columns=["corrected"])["corrected"].isna().all()
+
+
+@pytest.mark.usefixtures("experiment")
 def test_the_intervals_hold_and_an_aim_narrows_them(viewer, space):
     space.set_compartments(viewer.layers[0], viewer.add_shapes([box(0, 96)]))
     results = space.results()

@@ -6,6 +6,7 @@ import shapely
 import tifffile
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
+from stored_jobs import with_markers
 from textures import cells, mosaic
 
 import mldcbp
@@ -229,6 +230,17 @@ def test_a_lasso_round_like_cells_names_them_all_before_there_is_a_class(user, m
     assert widget.stage.isVisible()
     user.teach(widget, widget.on_image)
     assert not widget.stage.isVisible()
+
+
+def test_the_overview_finds_the_cells_that_are_highest_in_a_marker(user):
+    user.viewer.add_image(with_markers(IMAGE, LABELS), name="image", axis_labels=("C", "Y", "X"))
+    user.viewer.add_labels(LABELS, name="cells")
+    widget = user.open("Classifier")
+    page = user.teach(widget, widget.overview)
+    page.marker.select("mean_channel 3")
+    page.marker.activated.emit(page.marker.currentIndex())
+    marked = set(range(1, LABELS.max() + 1, 3))
+    assert set(page.table["label"].iloc[page.view.rows[: len(marked)]]) == marked
 
 
 @pytest.mark.parametrize("interruption", ["cancel", "delete", "close"])

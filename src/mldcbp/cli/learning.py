@@ -154,6 +154,8 @@ def train(
     options.check_file(output, overwrite=running.overwrite)
     if scribbles and chosen != options.Examples(seed=chosen.seed):
         raise Refusal("--scribbles takes no --regions, --table, --by-plane or --sample.")
+    if scribbles and (classifier.network or network_model):
+        raise Refusal("A map gains nothing from a network. Leave out --network.")
     if (window or background) and not scribbles:
         option = "--window" if window else "--background"
         raise Refusal(f"{option} is for --scribbles. Give it to `mldcbp map` instead.")
@@ -175,8 +177,7 @@ def train(
     if running.dry_run:
         show_listing(listing, running)
         return
-    if not scribbles:
-        prepare_network(model, listing)
+    prepare_network(model, listing)
     with connected(running.scheduler), progress_bars() as bar:
         if scribbles:
             window = window or DEFAULT_WINDOW

@@ -41,6 +41,9 @@ class Message:
     def __str__(self) -> str:
         return self.spelled(str)
 
+    def __repr__(self) -> str:
+        return repr(str(self))
+
 
 class Refusal(ValueError):
     """Input that cannot be used, with the cause and the cure. Any other ValueError is a bug.

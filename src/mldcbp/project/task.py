@@ -675,7 +675,7 @@ class Task(ABC):
             )
         rounds = math.ceil((FEWEST_FORECASTS - count) / _FORECASTS_PER_ROUND) + (not self.has_model)
         number = "one more round" if rounds == 1 else f"about {rounds} rounds"
-        return f"No accuracy yet. To get one, answer {number} of twelve questions."
+        return f"No accuracy yet. To get one, answer {number} of twelve after your last new class."
 
     def advise(self, question_log: QuestionLog) -> str:
         """Say whether the classes are being told apart, and whether more answers still matter."""

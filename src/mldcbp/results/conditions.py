@@ -153,7 +153,8 @@ def describe_comparison(comparison: pd.DataFrame) -> list[str]:
             strict=False,
         )
     ]
-    return [*lines, describe_intervals(comparison), *filter(None, comparison["note"].unique()[:3])]
+    intervals = [describe_intervals(comparison)] if comparison["low"].notna().any() else []
+    return [*lines, *intervals, *filter(None, comparison["note"].unique()[:3])]
 
 
 def describe_intervals(comparison: pd.DataFrame) -> str:
@@ -260,7 +261,11 @@ def _recounted(
     values: pd.DataFrame, summary: pd.DataFrame, results: Results, of: str
 ) -> pd.DataFrame:
     """Correct each replicate by its own squares. One that has none is left out."""
-    corrected = with_check(summary[summary["level"] == "group"], results, ["group"])
+    # Only in the conditions that have enough squares for their own rows to be corrected.
+    is_checked = summary.get("checked", False) & (summary["level"] == "condition")
+    groups = summary[summary["level"] == "group"]
+    groups = groups[groups["condition"].isin(summary["condition"][is_checked])]
+    corrected = with_check(groups, results, ["group"])
     if "checked" not in corrected or not corrected["checked"].any():
         return values[:0]
     keys = [name for name in ("condition", *STRATA, "class") if name in values]

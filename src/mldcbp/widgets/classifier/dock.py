@@ -85,6 +85,7 @@ class ClassifierWidget(Dock):
         for name, page in self._pages.items():
             pages.addTab(page, name)
         self.fill(steps, self.recovery, self._image_row, pages, self.jobs, stretch=pages)
+        controls.reserve_lines(self.jobs, 1)
         self.step = "Open"
         self._had_model = False
         self._connect()
@@ -173,7 +174,11 @@ class ClassifierWidget(Dock):
         self._refresh()
 
     def _on_step_button(self) -> None:
-        self.go_to_step(self.sender().text())
+        step = self.sender().text()
+        if step == "Teach" and not self.project.task.lesson.examples:
+            self.begin_teaching()
+        else:
+            self.go_to_step(step)
 
     def _on_page(self) -> None:
         self.jobs.say("")

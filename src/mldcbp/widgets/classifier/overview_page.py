@@ -9,12 +9,12 @@ from qtpy.QtCore import Qt
 from skimage.measure import points_in_poly
 
 from mldcbp.project import review
-from mldcbp.widgets.common.controls import note
+from mldcbp.widgets.common.controls import Choice, note
 from mldcbp.widgets.common.dock import Panel
 from mldcbp.widgets.common.pictures import Answers, Gallery
 from mldcbp.widgets.common.views import Plot
 
-_NAMED_MARKERS = 5
+_NAMED_MARKERS, _HIGHEST = 5, 10
 
 
 class OverviewPage(Panel):
@@ -36,7 +36,10 @@ class OverviewPage(Panel):
             self.plot.hideAxis(side)
         self.view = Gallery(least_side=70)
         self.classes = Answers(self.project, self.view, self._answer)
-        self.fill(self.hint, self.plot, self.classes, self.view, stretch=self.view)
+        self.marker = Choice("Show the cells that are highest in one channel.")
+        self.marker.activated.connect(self._pick_highest)
+        self.fill(self.hint, self.plot, self.marker, self.classes, self.view, stretch=self.view)
+        self.marker.hide()
         self.table = pd.DataFrame()
         self._path: list[tuple[float, float]] = []
         dock.stage.follow(self.view)
@@ -48,7 +51,15 @@ class OverviewPage(Panel):
 
     def pick(self, path: list[tuple[float, float]]) -> None:
         """Show in the gallery, and select, all whose dots lie inside a path."""
-        rows = np.flatnonzero(points_in_poly(self.table[["x", "y"]].to_numpy(), path))
+        self.marker.select(None)
+        self._pick_rows(np.flatnonzero(points_in_poly(self.table[["x", "y"]].to_numpy(), path)))
+
+    def _pick_highest(self) -> None:
+        if self.marker.value:
+            self._lasso.clear()
+            self._pick_rows(self.table[self.marker.value].nlargest(_HIGHEST).index.to_numpy())
+
+    def _pick_rows(self, rows: np.ndarray) -> None:
         task = self.project.task
         portraits = review.Portraits(task, self.table, self.project.look)
         self.view.show_rows(self.table, portraits, task.classes.colours_by_name(), rows)
@@ -73,6 +84,10 @@ class OverviewPage(Panel):
             self._lasso.clear()
         self.table = table
         self.view.update_rows(table, colours)
+        means = sorted(table.filter(regex="^mean_"), key=str.casefold)
+        markers = [(f"Highest in {name.removeprefix('mean_')}", name) for name in means]
+        self.marker.offer([("Or find the cells of a marker…", None), *markers], self.marker.value)
+        self.marker.setVisible(bool(means))
         is_example = (table["annotated"] != "").to_numpy()
         names = table["annotated"].where(is_example, table["predicted"])
         brushes = {name: pyqtgraph.mkBrush(colours.get(name, "grey")) for name in names.unique()}
@@ -84,7 +99,6 @@ class OverviewPage(Panel):
     def _show_hint(self) -> None:
         noun = self.project.task.noun
         self.classes.refresh()
-        self.classes.setEnabled(bool(len(self.view.rows)))
         if not len(rows := self.view.rows):
             self.hint.setText(
                 f"Each dot is one {noun}, and like ones lie close. Drag round a group to see it."

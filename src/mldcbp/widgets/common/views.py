@@ -32,6 +32,7 @@ class FrameView(QTableView):
         self.horizontalHeader().setStretchLastSection(not stretch_first)
         self.horizontalHeader().setResizeContentsPrecision(50)
         self.horizontalHeader().setMaximumSectionSize(190)
+        self.horizontalHeader().setMinimumSectionSize(60 if stretch_first else 20)
 
     @property
     def frame(self) -> pd.DataFrame:

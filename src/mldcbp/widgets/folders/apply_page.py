@@ -38,8 +38,8 @@ class ApplyPage(Panel):
     def __init__(self, dock: Dock) -> None:
         super().__init__(dock)
         self.model = path_field(
-            "The one last trained",
-            "A saved model. Leave it empty for the one last trained or opened.",
+            "That of the Classifier",
+            "A saved model. Leave it empty for the one that the Classifier has.",
             self._list,
             f"*{MODEL_SUFFIX}",
         )
@@ -144,7 +144,8 @@ class ApplyPage(Panel):
                 listing = yield Work("Listing", planned.listing)
                 yield from self.files.showing(listing)
                 self.views.setCurrentWidget(self.files)
-                self.plan.setText(_describe(planned, listing))
+                classes = ", ".join(map(str, planned.model.classes_[:12]))
+                self.plan.setText(f"{_describe(planned, listing)} The classes are {classes}.")
                 self._planned = planned
                 self._refresh()
 

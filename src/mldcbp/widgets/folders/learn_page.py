@@ -139,7 +139,9 @@ class LearnPage(Panel):
             trained = f"Trained on {model.provenance_['examples']:,} images."
             if (opened := self.project.task.lesson.opened) and opened.note == TRAINED_IN_FOLDERS:
                 return f"{trained} Save the model, or use it under Apply."
-            return f"{trained} Your project keeps its own model, so save this one to apply it."
+            return (
+                f"{trained} The Classifier keeps its own model. Save this one, and choose its file."
+            )
 
         self.jobs.start("train", naming_fields(steps()), str)
 

@@ -142,12 +142,11 @@ class NearestPage(Panel):
     def _on_click(self, position: Any) -> None:
         space = self.workspace
         shown = self.dock.picker.shown
-        if self.isVisible() and shown and shown.objects:
-            if clicked := region_at(shown.objects, space.images.pixel_at(shown, position)):
-                steps = space.nearest_examples.steps(
-                    shown.source.layer, (*clicked[0], clicked[1]), _EXAMPLES
-                )
-                self.jobs.start("nearest", steps, self._show)
+        regions = self.isVisible() and shown and shown.objects
+        if regions and (clicked := region_at(regions, space.images.pixel_at(shown, position))):
+            plane, label = clicked
+            steps = space.nearest_examples.steps(shown.source.layer, (*plane, label), _EXAMPLES)
+            self.jobs.start("nearest", steps, self._show)
 
     def _show(self, rows: pd.DataFrame) -> str:
         rows = rows.dropna(subset="picture")

@@ -174,7 +174,7 @@ def _readable(summary: pd.DataFrame, only: str | None) -> pd.DataFrame:
     for column in rows.filter(["condition", "group", "file"]):
         names = names.mask(rows[column] != "", rows[column])
     if "checked" in rows:
-        names = names.mask(~rows["checked"], "Raw: " + names)
+        names = names.mask(~rows["checked"], names + " (raw)")
     shown = pd.DataFrame({"Where": names})
     if any(parts := name_strata(rows)):
         shown["Part"] = parts
