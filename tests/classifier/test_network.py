@@ -108,7 +108,7 @@ def test_torch_is_not_imported_unasked():
 
 
 def test_a_stored_model_with_a_network_predicts_as_it_did():
-    model = mldcbp.load_model(STORED / "network-4.mldcbp", network=halves)
+    model = mldcbp.load_model(STORED / "network/network-4.mldcbp", network=halves)
     confidence = model.predict_regions(spotted(IMAGE), LABELS)["confidence"]
     assert confidence.mean() == pytest.approx(0.9906, abs=0.001)
     assert right(model, spotted(IMAGE)) == 1

@@ -86,7 +86,7 @@ def compare_conditions(
         checked = _recounted(values, summary, table, of)
     elif spot_check and spot_check.checked and of == "share" and "pixels" not in rows:
         checked = _corrected(values, spot_check.corrections(rows, without_border=without_border))
-    if len(checked):
+    if reference in set(checked["condition"]) and checked["condition"].nunique() > 1:
         keys = [name for name in comparison if name in {"condition", "class", *STRATA}]
         corrected = _compare(checked, reference)[[*keys, *_INTERVAL]]
         names = dict(zip(_INTERVAL, ("corrected", "corrected_low", "corrected_high"), strict=True))
@@ -209,7 +209,7 @@ def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:
     )
     every = moments[~is_reference].merge(moments[is_reference][keys[1:]].drop_duplicates())
     rows = every[keys].drop_duplicates(ignore_index=True)
-    pairs = every.join(base, on=shared, how="inner").merge(rows.reset_index(names="row"))
+    pairs = every.merge(base.reset_index(), on=shared).merge(rows.reset_index(names="row"))
 
     def total(terms: Any) -> np.ndarray:
         """Add up a value or two of each plate, for each row. NaN without a plate."""
