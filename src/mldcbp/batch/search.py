@@ -257,7 +257,10 @@ class Search:
         for done, path in enumerate(paths):
             if self.progress:
                 self.progress(done, len(paths))
-            series, self._companions[path] = list_contents(path)
+            # A plate reader saves one plane in each file, and opening them all would take long.
+            named = None if self._pattern or ".ome." in path.name else self._named(path)
+            is_plane = named and named.is_plane
+            series, self._companions[path] = ([""], []) if is_plane else list_contents(path)
             if not series and path != self.source:
                 self.passed_over[path] = "parts of an image that another file opens"
             else:

@@ -358,6 +358,9 @@ class Task(ABC):
 
     def gather(self, options: ClassifierOptions) -> Steps[Examples]:
         """Measure the examples. Their origins also have the id of their `entry`."""
+        return (yield Work("Measuring the examples", self._gatherer(options)))
+
+    def _gatherer(self, options: ClassifierOptions) -> Callable[[Progress | None], Examples]:
         images = [
             _ProjectImage(partial(task.stand_in, image), task=task, image=image)
             for task in self.teachers
@@ -368,8 +371,7 @@ class Task(ABC):
                 "There are no examples yet. Give a few regions a class, or paint strokes."
             )
         check_count(0 if self.window else self.lesson.counts.total())
-        work = partial(gather_examples, options, images, self.window)
-        return (yield Work("Measuring the examples", work))
+        return partial(gather_examples, options, images, self.window)
 
     @property
     def known_score(self) -> Report | str:
@@ -777,10 +779,12 @@ class Task(ABC):
 
     def _fit(self) -> Steps[Trained]:
         estimator = TextureClassifier(**self.document.options.as_dict())
-        examples = yield from self.gather(estimator)
+        gather = self._gatherer(estimator)
 
+        # One piece of work, so that training does not wait while the window is painted.
         @one_blas_thread()
-        def fit(_: object) -> Trained:
+        def fit(progress: Progress | None) -> Trained:
+            examples = gather(progress)
             estimator.fit_examples(examples, self.classes.values())
             return Trained(estimator, tuple(estimator.map_values_.tolist()), examples.measurable())
 
