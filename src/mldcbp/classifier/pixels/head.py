@@ -343,7 +343,7 @@ def _fit_pair(
     inputs -= mean
     signs = np.repeat([1, -1], len(one))
     coefficients = np.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ signs)
-    return centres / np.where(scale, scale, 1), coefficients, -mean @ coefficients
+    return centres / np.where(scale, scale, 1), coefficients, float(-mean @ coefficients)
 
 
 def _cluster_centres(values: np.ndarray) -> np.ndarray:
