@@ -97,7 +97,7 @@ def test_one_part_of_a_plate_is_harmed_before_or_during_a_run(model, seed):
 
     def progress(done, total):
         if done == moment and not harmed:
-            with suppress(PermissionError):  # Windows protects a file that is being read
+            with suppress(OSError):  # Windows protects a file that is being read
                 harmed.append(harm(chance, fields[victim], is_listed=True))
 
     if moment is None:
