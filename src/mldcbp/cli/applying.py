@@ -225,8 +225,9 @@ def features(
     from mldcbp.batch.predict import CountCodes
     from mldcbp.batch.runs import Batch, Outputs
     from mldcbp.descriptors import get_descriptor
+    from mldcbp.io.tables import is_h5ad
 
-    if output and output.suffix.lower() == ".h5ad":
+    if output and is_h5ad(output):
         raise Refusal("Only `mldcbp predict` writes .h5ad. End the table's name in .csv.")
     analysis = CountCodes(
         get_descriptor(descriptor),

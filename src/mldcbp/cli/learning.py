@@ -19,6 +19,7 @@ from mldcbp.core.options import DEFAULT_WINDOW, ClassifierOptions, FolderOptions
 if TYPE_CHECKING:
     from mldcbp.batch.examples import ListedExamples
     from mldcbp.batch.listing import Listing
+    from mldcbp.classifier.estimator import TextureClassifier
     from mldcbp.classifier.examples import Examples
     from mldcbp.results.scores import Report
     from mldcbp.results.splits import Splits
@@ -83,14 +84,11 @@ def evaluate(
     """
     options.check_file(report, overwrite=running.overwrite)
 
-    from mldcbp.classifier.estimator import TextureClassifier
     from mldcbp.results.methods import ReportContent
     from mldcbp.results.report import write_report
     from mldcbp.results.scores import score
 
-    model = TextureClassifier(
-        **replace(classifier, network=network_model or classifier.network).as_dict()
-    )
+    model = new_model(classifier, network_model)
     listing = list_source(source, chosen, finding, reading, report)
     if running.dry_run:
         show_listing(listing, running)
@@ -163,13 +161,10 @@ def train(
         raise Refusal("--downsample is for --scribbles. Leave it out.")
 
     from mldcbp.batch.examples import fit_and_score, measure_scribbles
-    from mldcbp.classifier.estimator import TextureClassifier
     from mldcbp.classifier.pixels.class_map import background_classes
     from mldcbp.results.explaining import describe_levels
 
-    model = TextureClassifier(
-        **replace(classifier, network=network_model or classifier.network).as_dict()
-    )
+    model = new_model(classifier, network_model)
     values = None
     listing = list_source(
         source, replace(chosen, regions=scribbles or chosen.regions), finding, reading, output
@@ -204,6 +199,13 @@ def train(
         show_scores(report, counts)
     show_notes(notes, listing)
     tell(f"Wrote {output}.")
+
+
+def new_model(classifier: ClassifierOptions, network_model: str | None) -> "TextureClassifier":
+    from mldcbp.classifier.estimator import TextureClassifier
+
+    network = network_model or classifier.network
+    return TextureClassifier(**replace(classifier, network=network).as_dict())
 
 
 def list_source(
@@ -246,8 +248,9 @@ def count_classes(classes: Iterable[object]) -> dict[str, int]:
 
 
 def show_notes(notes: Iterable[str], listing: "Listing") -> None:
+    said_before = listing.describe()
     for note in notes:
-        if note != listing.describe():  # which was said before the work
+        if note != said_before:
             show(note)
 
 

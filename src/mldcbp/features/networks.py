@@ -105,7 +105,7 @@ def name_of(wish: Any) -> str:
     if callable(wish):
         function = getattr(wish, "func", wish)  # that of a partial
         return FUNCTION + getattr(function, "__name__", type(function).__name__)
-    return DEFAULT_NETWORK if wish is True else str(Path(wish).expanduser().as_posix())
+    return DEFAULT_NETWORK if wish is True else Path(wish).expanduser().as_posix()
 
 
 def download_question(name: str) -> str:

@@ -348,12 +348,13 @@ class Teacher:
 
         @one_blas_thread()
         def work(_: object) -> pd.DataFrame:
-            rows = some.rows()
             if model and sources:
                 measured = (
                     some if is_rough else subjects.completed(model, some, sources, self._task.memo)
                 )
                 rows = subjects.classified_rows(model, measured, sources)
+            else:
+                rows = some.rows()
             pairs = zip(rows, sources, strict=True)
             parts = [named(row, source.name, source.group) for row, source in pairs]
             return join(parts, subjects.columns(model, objects))

@@ -204,12 +204,11 @@ def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:
     )
     is_reference = moments["condition"] == reference
     shared = [*keys[1:], "plate"]
-    base = (
-        moments[is_reference].set_index(shared).drop(columns="condition").add_prefix("reference_")
-    )
-    every = moments[~is_reference].merge(moments[is_reference][keys[1:]].drop_duplicates())
+    base = moments[is_reference].drop(columns="condition")
+    every = moments[~is_reference].merge(base[keys[1:]].drop_duplicates())
     rows = every[keys].drop_duplicates(ignore_index=True)
-    pairs = every.merge(base.reset_index(), on=shared).merge(rows.reset_index(names="row"))
+    pairs = every.merge(base, on=shared, suffixes=("", "_reference"))
+    pairs = pairs.merge(rows.reset_index(names="row"))
 
     def total(terms: Any) -> np.ndarray:
         """Add up a value or two of each plate, for each row. NaN without a plate."""
@@ -218,7 +217,7 @@ def _compare(values: pd.DataFrame, reference: str) -> pd.DataFrame:
         )
 
     def both(name: str) -> np.ndarray:
-        return np.asarray(pairs[[name, f"reference_{name}"]], float)
+        return np.asarray(pairs[[name, f"{name}_reference"]], float)
 
     counts = both("replicates")
     sizes = counts.sum(axis=1, keepdims=True)

@@ -126,9 +126,8 @@ class Portrait:
         box = self._around(max(_CONTEXT // 2, 2 * self.side))
         own_box = self._subject
         inside = np.asarray(self.sections.mask(self.row, own_box))
-        own = _finite(np.asarray(self.image.data[*self._plane, :, *own_box])[:, inside]).mean(
-            axis=1
-        )
+        own_pixels = np.asarray(self.image.data[*self._plane, :, *own_box])[:, inside]
+        own = _finite(own_pixels).mean(axis=1)
         sparse = [slice(span.start, span.stop, _STEP_AMONG_OTHERS) for span in box]
         pixels = _finite(np.asarray(self.image.data[*self._plane, :, *sparse]))
         labels = np.asarray(self.sections.raster(box, np.array([self.row])))

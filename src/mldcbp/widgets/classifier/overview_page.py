@@ -60,18 +60,18 @@ class OverviewPage(Panel):
             self._pick_rows(self.table[self.marker.value].nlargest(_HIGHEST).index.to_numpy())
 
     def _pick_rows(self, rows: np.ndarray) -> None:
-        task = self.project.task
-        portraits = review.Portraits(task, self.table, self.project.look)
-        self.view.show_rows(self.table, portraits, task.classes.colours_by_name(), rows)
+        colours = self.project.task.classes.colours_by_name()
+        self.view.show_rows(self.table, self._portraits(), colours, rows)
         self.view.selectAll()
         self.view.setFocus()
         self._show_hint()
 
     def _picture_anew(self) -> None:
         if len(self.view.rows):
-            self.view.picture_anew(
-                review.Portraits(self.project.task, self.table, self.project.look)
-            )
+            self.view.picture_anew(self._portraits())
+
+    def _portraits(self) -> review.Portraits:
+        return review.Portraits(self.project.task, self.table, self.project.look)
 
     def _load(self) -> None:
         self.jobs.start("overview", self.workspace.overview.steps(), self._show)

@@ -91,11 +91,10 @@ class Stage(QWidget):
 
     def mousePressEvent(self, event: Any) -> None:
         shown = self._dock.workspace.images.current
+        if not (shown and shown.picture and shown.picture.channels == len(shown.source.layers)):
+            return
         for number, box in self._marker_boxes.items():
-            has_layers = (
-                shown and shown.picture and shown.picture.channels == len(shown.source.layers)
-            )
-            if has_layers and box.contains(event.position()):
+            if box.contains(event.position()):
                 toggle_channel(shown.source.layers, number, shown.picture.channel_labels)
 
     def wheelEvent(self, event: Any) -> None:
