@@ -310,3 +310,18 @@ def test_the_samples_are_classified_well_whatever_classes_there_are(viewer, spac
     strokes = viewer.layers["strokes"].data
     assert (space.predict_map("tissue").data == strokes)[strokes > 0].mean() > 0.9
     assert space.model.classes_.tolist() == ["epithelium", "lumen", "stroma"]
+
+
+def test_a_mask_changed_in_place_is_seen_however_many_channels_there_are(
+    viewer, space, monkeypatch
+):
+    monkeypatch.setattr("mldcbp.layers.binding._ALWAYS_CHECKED_BYTES", LABELS.nbytes)
+    first, *others = viewer.add_image(np.stack([IMAGE] * 4), channel_axis=0)
+    space.read_as(first, companions=others)
+    labels = viewer.add_labels(LABELS.copy())
+    space.choose(first, labels)
+    shown = space.images.current
+    before = space.project.snapshot.pixels_of(shown.id)
+    labels.data[LABELS == 23] = 0
+    space.images.sync(shown, verify=False)  # as a click does
+    assert space.project.snapshot.pixels_of(shown.id) is not before

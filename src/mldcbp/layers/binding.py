@@ -357,7 +357,8 @@ class ShownImage:
             return checksum_of(layer)
         data = finest(layer)
         known, checksum = self._checksums.get(layer, (None, None))
-        most_bytes = np.inf if verify else _ALWAYS_CHECKED_BYTES / len(self.source.layers)
+        sharing = len(self.source.layers) if layer in self.source.layers else 1  # as one image
+        most_bytes = np.inf if verify else _ALWAYS_CHECKED_BYTES / sharing
         if known is not data or (isinstance(data, np.ndarray) and data.nbytes <= most_bytes):
             checksum = checksum_of(layer)
             self._checksums[layer] = data, checksum
