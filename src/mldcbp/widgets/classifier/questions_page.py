@@ -160,11 +160,11 @@ class QuestionsPage(Panel):
         self._show()
         if not self.measuring.busy:
             self.measuring.start("measure", self._measure_folder())
+        if not len(rows):
+            return "You have answered all of them."
         task = self.project.task
         if task.window and task.has_model:
             return "Here are twelve more. Also look On the image, and paint where the map is wrong."
-        if not len(rows):
-            return "You have answered all of them."
         return "Here are twelve more." if self._rounds[1:] else ""
 
     def _thumbnail(self, rows: pd.DataFrame) -> Thumbnail:

@@ -32,6 +32,7 @@ from mldcbp.widgets.folders.fields import (
 _SHOWN = ["file", "label", "class", "confidence", "share", "note"]
 _INVITATION = "Choose a model and a folder of images. You will see what is to be done with them."
 _OVERWRITE = Option("overwrite", True)
+_MOST_NAMED = 12
 
 
 class ApplyPage(Panel):
@@ -144,7 +145,10 @@ class ApplyPage(Panel):
                 listing = yield Work("Listing", planned.listing)
                 yield from self.files.showing(listing)
                 self.views.setCurrentWidget(self.files)
-                classes = ", ".join(map(str, planned.model.classes_[:12]))
+                names = planned.model.classes_
+                classes = ", ".join(map(str, names[:_MOST_NAMED]))
+                if len(names) > _MOST_NAMED:
+                    classes += f" and {len(names) - _MOST_NAMED} more"
                 self.plan.setText(f"{_describe(planned, listing)} The classes are {classes}.")
                 self._planned = planned
                 self._refresh()
